@@ -1,0 +1,12 @@
+"""The one error that people and models are meant to read."""
+
+
+class Refusal(Exception):
+    """Something cannot be done. The text is one line that names the cause or the next step."""
+
+
+def explain(error: Refusal | OSError) -> str:
+    """The line to show for a refusal or for a failure of the operating system."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error)

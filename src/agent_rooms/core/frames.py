@@ -1,0 +1,97 @@
+"""One JSON object per line: bytes in, lines out, and back."""
+
+import json
+import re
+from itertools import accumulate
+
+from attrs import frozen
+
+from agent_rooms.core.convert import Data
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.text import well_formed
+
+PROTOCOL = 1
+# Holds the longest text even when every character takes a twelve-byte escape.
+MAX_LINE = 1 << 20
+# Far above what any request needs, and far below what overflows a parser's stack.
+MAX_NESTING = 100
+# How much of each end of an overlong line is kept: enough to find a request's id.
+_END = 256
+
+# Some readers take these for line ends, and terminals obey C1 codes. JSON leaves them raw.
+_UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[^\[\]{}"]+')
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@frozen
+class Overlong:
+    """The two ends of a line that was past `MAX_LINE`."""
+
+    head: bytes
+    tail: bytes
+
+
+Line = bytes | Overlong
+
+
+class Splitter:
+    """Cuts a byte stream into lines, holding at most `MAX_LINE` bytes. Blank lines are dropped."""
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+        self._head: bytes | None = None
+
+    def feed(self, data: bytes) -> list[Line]:
+        """The lines that `data` completes. Empty `data` is the end of the stream."""
+        *ended, rest = (data or b"\n").split(b"\n")
+        lines: list[Line] = []
+        for piece in ended:
+            self._hold(piece)
+            if self._head is not None:
+                lines.append(Overlong(self._head, bytes(self._held)))
+            elif self._held.strip():
+                lines.append(bytes(self._held))
+            self._held, self._head = bytearray(), None
+        self._hold(rest)
+        return lines
+
+    def _hold(self, piece: bytes) -> None:
+        self._held += piece
+        if self._head is None and len(self._held) > MAX_LINE:
+            self._head = bytes(self._held[:_END])
+        if self._head is not None:
+            self._held = self._held[-_END:]
+
+
+def escape(json_text: str) -> str:
+    """The same JSON, safe to split into lines and to show in a terminal."""
+    return well_formed(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text))
+
+
+def encode(data: Data) -> bytes:
+    return escape(_compact(data)).encode() + b"\n"
+
+
+def text_of(line: Line) -> str:
+    if isinstance(line, Overlong):
+        raise Refusal(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
+    return line.decode("utf-8-sig", "replace")
+
+
+def parse(text: str) -> Data:
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        steps = (1 if char in "[{" else -1 for char in _NOT_BRACKETS.sub("", text))
+        if any(depth > MAX_NESTING for depth in accumulate(steps)):
+            raise Refusal(f"The JSON is nested deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        data = json.loads(text)
+    except ValueError as error:
+        raise Refusal(f"Not valid JSON: {error}.") from None
+    if not isinstance(data, dict):
+        raise Refusal("Expected a JSON object.")
+    return data
+
+
+def decode(line: Line) -> Data:
+    return parse(text_of(line))

@@ -1,0 +1,105 @@
+"""A message, before and after it is stored."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from agent_rooms.core import times
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.names import ALL
+
+Kind = Literal["agent", "human", "script"]
+
+# What the sender's brakes stamped on a message.
+CLOSE = "close"
+STOP = "stop"
+
+
+@frozen(kw_only=True)
+class Message:
+    """One file in a room.
+
+    `at` rises strictly within a room, and is what cursors hold. `seq` is only the file's slot and
+    the number that people quote. Messages left by the Node program have no `seq`.
+    """
+
+    sender: str = field(metadata={"key": "from"})
+    room: str
+    text: str
+    depth: int = 0
+    ts: str
+    seq: int | None = None
+    at: int = 0
+    id: str = ""
+    kind: str = "agent"
+    mentions: tuple[str, ...] = ()
+    reply_to: int | None = None
+    brake: str | None = None
+
+    @property
+    def time(self) -> int:
+        """When it was sent. Unlike `at`, this follows a clock that steps back."""
+        return times.from_iso(self.ts)
+
+    def check_times(self) -> None:
+        try:
+            if 0 <= self.time < times.END_OF_TIME and 0 <= self.at < times.END_OF_TIME:
+                return
+        except ValueError:
+            pass
+        raise Refusal("ts or at is not a time")
+
+    def is_from(self, agent: str | None) -> bool:
+        return self.sender == agent and self.kind == "agent"
+
+    def is_for(self, name: str) -> bool:
+        return self.sender != name and (name in self.mentions or ALL in self.mentions)
+
+    def answers(self, question: "Message") -> bool:
+        """Whether this is a reply to `question`, or comes later from someone it mentions."""
+        if self.room != question.room or self.at <= question.at or self.sender == question.sender:
+            return False
+        return (
+            self.reply_to == question.seq
+            or question.is_for(self.sender)
+            or (self.kind == "human" and "human" in question.mentions)
+        )
+
+
+@frozen(kw_only=True)
+class Draft:
+    """A message on its way to the hub. It is sent again, unchanged, until it is acknowledged.
+
+    `since` is the sender's clock at the first attempt: any stored copy has a later `at`.
+    """
+
+    sender: str = field(metadata={"key": "from"})
+    room: str
+    text: str
+    id: str
+    since: int
+    kind: Kind
+    mentions: tuple[str, ...] = ()
+    reply_to: int | None = None
+    depth: int = 0
+    brake: str | None = None
+
+    def stamp(self, *, seq: int, after: int, now: int) -> Message:
+        """The message for slot `seq` of a room whose newest `at` is `after`."""
+        return self.stored(seq=seq, at=max(now, after + 1, self.since + 1), ts=times.iso(now))
+
+    def stored(self, *, seq: int, at: int, ts: str) -> Message:
+        return Message(
+            sender=self.sender,
+            room=self.room,
+            text=self.text,
+            depth=self.depth,
+            ts=ts,
+            seq=seq,
+            at=at,
+            id=self.id,
+            kind=self.kind,
+            mentions=self.mentions,
+            reply_to=self.reply_to,
+            brake=self.brake,
+        )

@@ -1,0 +1,110 @@
+"""Names of agents and rooms.
+
+Everything past the edge of the program uses the folded form, which is also the name on disk.
+A direct conversation is the room `@a+b`, and each party sees it as `@other`.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.text import one_line
+
+MAX_NAME = 32
+MAX_ROOM = 60  # At four bytes a character, this still fits in a file name.
+
+ALL = "all"
+HUMAN = "human"
+SCRIPT = "script"
+RESERVED = (ALL, HUMAN, SCRIPT, "user", "system")
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).casefold())
+
+
+def is_name_character(char: str) -> bool:
+    return char in "-_" or unicodedata.category(char).startswith(("L", "M", "Nd", "Nl"))
+
+
+def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
+    word = fold(typed.strip().lstrip(sigils).strip())
+    if not 0 < len(word) <= limit or not all(map(is_name_character, word)):
+        raise Refusal(
+            f'"{one_line(typed, 70)}" is not a valid {what}: '
+            f"use 1 to {limit} letters, digits, - or _."
+        )
+    return word
+
+
+def parse_name(typed: str, *, allow: tuple[str, ...] = ()) -> str:
+    """The name that `typed` means. Reserved names are refused, except those in `allow`."""
+    name = _parse(typed, "@＠", "name", MAX_NAME)
+    if name in RESERVED and name not in allow:
+        raise Refusal(f'The name "{name}" is reserved, as are all of {", ".join(RESERVED)}.')
+    return name
+
+
+def parse_room(typed: str, viewer: str | None) -> str:
+    """The room that `viewer` means by `general`, `#General`, `@other` or `@a+b`."""
+    if not typed.lstrip().startswith(("@", "＠")):
+        return _parse(typed, "#＃", "room", MAX_ROOM)
+    names = [parse_name(part, allow=(HUMAN, SCRIPT)) for part in typed.split("+", 1)]
+    if len(names) == 1:
+        if viewer is None:
+            raise Refusal("A direct conversation needs your name: call register_name first.")
+        names.append(viewer)
+    if names[0] == names[1]:
+        raise Refusal(f"You are {names[0]}: a direct conversation needs someone else.")
+    return "@" + "+".join(sorted(names))
+
+
+def is_room(folder: str) -> bool:
+    """Whether a folder's name is a room in its folded form."""
+    try:
+        return parse_room(folder, None) == folder
+    except Refusal:
+        return False
+
+
+def is_name(stem: str) -> bool:
+    """Whether a file's stem is an agent's name in its folded form."""
+    try:
+        return parse_name(stem) == stem
+    except Refusal:
+        return False
+
+
+def parties(room: str) -> list[str]:
+    """The two names in a direct conversation; none for any other room."""
+    return room[1:].split("+") if room.startswith("@") else []
+
+
+def visible_to(room: str, viewer: str | None) -> bool:
+    return not parties(room) or viewer in parties(room)
+
+
+def seen_as(room: str, viewer: str | None) -> str:
+    """The room as `viewer` would pass it to a tool: `general`, or `@other`."""
+    others = [name for name in parties(room) if name != viewer]
+    return "@" + "+".join(others) if others else room
+
+
+def label(room: str, viewer: str | None = None) -> str:
+    """The room as it is shown: `#general`, or `@other`."""
+    return seen_as(room, viewer) if parties(room) else f"#{room}"
+
+
+def near(word: str, choices: Iterable[str]) -> list[str]:
+    """What `word` may be a slip for, likeliest first."""
+    others = sorted(set(choices) - {word})
+    close = get_close_matches(word, others, n=3, cutoff=0.65)
+    stems = [c for c in others if min(len(c), len(word)) > 2 and (c in word or word in c)]
+    return list(dict.fromkeys(close + stems))[:3]
+
+
+def did_you_mean(matches: Iterable[str]) -> str:
+    """A question to add to a sentence, or nothing."""
+    options = " or ".join(matches)
+    return f" Did you mean {options}?" if options else ""

@@ -1,0 +1,1 @@
+"""Every word that a model reads. Each is paid for in tokens, so they are few."""

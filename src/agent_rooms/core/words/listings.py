@@ -1,0 +1,107 @@
+"""The results of the tools that read."""
+
+from collections.abc import Mapping, Sequence
+
+from agent_rooms.core import times
+from agent_rooms.core.message import Message
+from agent_rooms.core.names import label, seen_as, visible_to
+from agent_rooms.core.text import searchable
+from agent_rooms.core.views import AgentView, Page, RoomView
+from agent_rooms.core.words.quoting import brief, count, entry, heading
+
+# Characters in one result. Hosts warn at about 10,000 tokens. One message may exceed it alone.
+BUDGET = 24_000
+
+REACHES = {
+    "channel": "channel",
+    "unconfirmed": "channel (unconfirmed)",
+    "inbox": "inbox",
+    "pull": "pull only",
+}
+
+
+def history(page: Page, room: str, you: str | None, now: int) -> str:
+    if not page.messages:
+        return f"No messages in {label(room, you)}{'' if page.reaches_newest else ' before that'}."
+    parts = [f"{label(room, you)}, oldest first, as [seq] sender:"]
+    parts += [entry(message, you, now, room=False) for message in page.messages]
+    if page.before is not None:
+        parts.append(f'Older: read_history(room="{seen_as(room, you)}", before={page.before}).')
+    return "\n".join(parts)
+
+
+def unread(messages: Sequence[Message], more: int, you: str, now: int) -> str:
+    if not messages:
+        return "No new messages."
+    parts = []
+    for title, wanted in ((f"For you, {you}:", True), ("Not for you; just take note:", False)):
+        if chosen := [m for m in messages if m.is_for(you) == wanted]:
+            parts += [title, *(entry(message, you, now) for message in chosen)]
+    if more:
+        parts.append(f"{more:,} more unread: call wait_for_messages again.")
+    return "\n".join(parts)
+
+
+def found(messages: Sequence[Message], more: bool, query: str, you: str | None, now: int) -> str:
+    def hit(message: Message) -> str:
+        text = " ".join(message.text.split())
+        start = max(0, searchable(text).find(searchable(query).split()[0]) - 80)
+        around = text if len(text) <= 300 or not start else "…" + text[start:]
+        when = times.ago(message.time, now)
+        return f"{heading(message, you, when, room=True)} {brief(around, 300)}"
+
+    if not messages:
+        return "No message matches."
+    parts = ["Newest first, as [room seq] sender:", *map(hit, messages)]
+    if more:
+        parts.append("There are older matches: add words to the query, or name a room.")
+    return "\n".join(parts)
+
+
+def rooms(views: Sequence[RoomView], mine: Mapping[str, int], you: str | None, now: int) -> str:
+    """`mine` holds the unread count of each room that the caller is in."""
+
+    def line(view: RoomView) -> str:
+        notes = [f"yours, {mine[view.room]:,} unread"] if view.room in mine else []
+        notes.append(f"members: {', '.join(view.members) or 'none'}")
+        if view.last_ts:
+            notes.append(f"last message {times.ago(times.from_iso(view.last_ts), now)}")
+        if view.paused:
+            notes.append("paused")
+        return f"{label(view.room, you)}: {'; '.join(notes)}"
+
+    ordered = sorted(views, key=lambda view: view.room not in mine)
+    return _bounded([line(view) for view in ordered]) or "No rooms yet. join_room creates one."
+
+
+def agents(views: Sequence[AgentView], you: str | None, now: int) -> str:
+    def line(view: AgentView) -> str:
+        notes = [view.state, f"rooms: {', '.join(map(label, view.rooms)) or 'none'}"]
+        if view.project:
+            notes.append(f"project: {brief(view.project)}")
+        if view.state != "offline":
+            notes.append(f"reached by {REACHES.get(view.reach, 'pull only')}")
+        if debts := [debt for debt in view.unanswered if visible_to(debt.room, you)]:
+            newest = ", ".join(
+                f"{label(d.room, you)} {d.seq} from {brief(d.by, 40)} "
+                f"{times.ago(times.from_iso(d.ts), now)}"
+                for d in debts[-3:]
+            )
+            notes.append(f"{count(len(debts), 'mention')} unanswered ({newest})")
+        if view.status and view.status_ts:
+            age = times.ago(times.from_iso(view.status_ts), now)
+            notes.append(f"status ({age}): {brief(view.status)}")
+        return f"{view.name}{' (you)' if view.name == you else ''}: {'; '.join(notes)}"
+
+    ordered = sorted(views, key=lambda view: (view.name != you, view.state == "offline"))
+    listing = _bounded([line(view) for view in ordered]) or "No agents yet."
+    return listing if you else f"{listing}\nYou have no name yet."
+
+
+def _bounded(lines: list[str]) -> str:
+    size = 0
+    for index, line in enumerate(lines):
+        size += len(line) + 1
+        if size > BUDGET:
+            return "\n".join([*lines[:index], f"And {len(lines) - index:,} more."])
+    return "\n".join(lines)

@@ -1,0 +1,59 @@
+"""Showing messages to a model so that no text can pose as another message, or as the host."""
+
+import re
+
+from agent_rooms.core import times
+from agent_rooms.core.message import CLOSE, STOP, Message
+from agent_rooms.core.names import label
+from agent_rooms.core.text import indent, inert, one_line
+
+# Starts whatever this server says in its own voice next to other people's text.
+MARK = "[agent-rooms]"
+
+_HOST_TAG = re.compile(r"<(?=\s*+/?\s*+(?:channel|system-reminder|cross-session))", re.IGNORECASE)
+_OUR_MARK = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
+
+
+def defuse(text: str) -> str:
+    return _OUR_MARK.sub(r"(\1)", _HOST_TAG.sub("&lt;", inert(text)))
+
+
+def brief(text: str, limit: int = 200) -> str:
+    return defuse(one_line(text, limit))
+
+
+def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> str:
+    """As in `[#general 12] lead (3m ago, reply to 7):`."""
+    where = [label(message.room, viewer)] if room else []
+    where.append("-" if message.seq is None else str(message.seq))
+    notes = [when] if message.kind in ("agent", message.sender) else [brief(message.kind), when]
+    if message.reply_to is not None:
+        notes.append(f"reply to {message.reply_to}")
+    if message.brake == STOP:
+        notes.append("chain stopped")
+    elif message.brake == CLOSE:
+        notes.append("deep thread: close it")
+    return f"[{' '.join(where)}] {brief(message.sender, 40)} ({', '.join(notes)}):"
+
+
+def body(text: str) -> str:
+    return indent(defuse(text), "  | ")
+
+
+def entry(message: Message, viewer: str | None, now: int, *, room: bool = True) -> str:
+    when = times.ago(message.time, now)
+    return f"{heading(message, viewer, when, room=room)} {body(message.text)}"
+
+
+def short_entry(message: Message, viewer: str | None, now: int, limit: int = 200) -> str:
+    when = times.ago(message.time, now)
+    return f"{heading(message, viewer, when, room=True)} {brief(message.text, limit)}"
+
+
+def cost(message: Message) -> int:
+    """About how many characters `entry` takes, for budgets."""
+    return len(body(message.text)) + 80
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
