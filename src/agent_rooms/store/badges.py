@@ -1,0 +1,86 @@
+"""The files in `agents/`. Only the holder of a name's lock writes or removes its badge."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import evolve
+
+from agent_rooms.core import times
+from agent_rooms.core.badge import Badge
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.names import is_name, is_room, parse_room, parties
+from agent_rooms.store import locks
+from agent_rooms.store.base import Base, names_in, pretty, read_value, remove, report_damage
+
+
+def path_of(base: Base, name: str) -> Path:
+    return base.agents / f"{name}.json"
+
+
+def load(base: Base, name: str) -> Badge | None:
+    """A badge; None if there is no file; a refusal if it is damaged."""
+    badge = read_value(Badge, path_of(base, name))
+    if badge is None:
+        return None
+    if not 0 <= badge.status_at < times.END_OF_TIME:
+        raise Refusal("statusAt is not a time")
+    rooms = []
+    for typed in badge.rooms:
+        with suppress(Refusal):
+            rooms.append(parse_room(typed, None))
+    return evolve(
+        badge,
+        name=name,
+        rooms=tuple(room for room in dict.fromkeys(rooms) if not parties(room)),
+        places={room: place for room, place in badge.places.items() if is_room(room)},
+    )
+
+
+def read(base: Base, name: str) -> Badge | None:
+    try:
+        return load(base, name)
+    except Refusal as damage:
+        report_damage(str(path_of(base, name)), str(damage))
+        return None
+
+
+def write(base: Base, badge: Badge) -> None:
+    base.replace(path_of(base, badge.name), pretty(badge))
+
+
+def _stems(folder: Path, suffix: str) -> set[str]:
+    return {name.removesuffix(suffix) for name in names_in(folder) if name.endswith(suffix)}
+
+
+def known_names(base: Base) -> set[str]:
+    """Every agent with a badge, and every live one whose badge a reset has just taken."""
+    names = _stems(base.agents, ".json")
+    names.update(n for n in _stems(base.locks, ".lock") - names if locks.is_held(base, n))
+    return set(filter(is_name, names))
+
+
+def read_all(base: Base) -> list[Badge]:
+    return [badge for name in sorted(known_names(base)) if (badge := read(base, name))]
+
+
+def unused_since(base: Base, cutoff: int) -> list[str]:
+    """The offline agents whose badge was last written before `cutoff`."""
+    names = []
+    for name in sorted(known_names(base)):
+        with suppress(FileNotFoundError):
+            old = path_of(base, name).stat().st_mtime_ns // 1000 < cutoff
+            if old and not locks.is_held(base, name):
+                names.append(name)
+    return names
+
+
+def forget(base: Base, name: str) -> bool:
+    """Remove an offline agent. Returns False if it has come back."""
+    lock = locks.try_lock(base, name)
+    if lock is None:
+        return False
+    try:
+        remove(path_of(base, name))
+    finally:
+        lock.delete()
+    return True

@@ -1,0 +1,124 @@
+"""The base folder: where things are in it, and how a file is read and written."""
+
+import json
+import logging
+import os
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from agent_rooms.core import frames
+from agent_rooms.core.convert import dump, load
+from agent_rooms.core.errors import Refusal
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+# How often a write starts again because a reset removed its folder meanwhile.
+ATTEMPTS = 10
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def token() -> str:
+    return os.urandom(12).hex()
+
+
+class Base:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.socket = path / "hub.sock"
+        self.log = path / "agent-rooms.log"
+        self.rooms = path / "rooms"
+        self.agents = path / "agents"
+        self.locks = path / "locks"
+        self.archive = path / "archive"
+        self.paused = path / "paused"
+        self.resumed = path / "resumed"
+        self.tmp = path / "tmp"
+
+    def write_temporary(self, prefix: str, content: bytes) -> str:
+        """Write a new private file under `tmp/`. The caller moves, links or removes it."""
+        path = f"{self.tmp}/{prefix}-{token()}"
+        try:
+            with open(path, "xb", opener=open_private) as file:
+                file.write(content)
+        except OSError:
+            remove(path)
+            raise
+        return path
+
+    def replace(self, path: Path, content: bytes) -> None:
+        """Make `path` hold `content`, whole or not at all."""
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                temporary = self.write_temporary("file", content)
+                try:
+                    return os.replace(temporary, path)
+                except OSError:
+                    remove(temporary)
+                    raise
+            except FileNotFoundError:
+                if not attempts_left:
+                    raise
+                make_folder(self.tmp)
+                make_folder(path.parent)
+        return None
+
+
+def open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def make_folder(path: Path) -> None:
+    """Like `mkdir -p`, with every new folder private."""
+    while True:
+        try:
+            return path.mkdir(0o700)
+        except FileExistsError:
+            return None
+        except FileNotFoundError:
+            if path.parent.is_symlink() and not path.parent.exists():
+                raise
+            make_folder(path.parent)
+
+
+def remove(path: str | Path) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def pretty(value: object) -> bytes:
+    return frames.escape(json.dumps(dump(value), ensure_ascii=False, indent=2)).encode() + b"\n"
+
+
+def read_value(cls: type[T], path: str | Path) -> T | None:
+    """What a file holds; None if there is no file; a refusal if it is damaged."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            content = os.read(fd, os.fstat(fd).st_size)
+        finally:
+            os.close(fd)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (IsADirectoryError, PermissionError) as error:
+        raise Refusal(error.strerror) from None
+    return load(cls, frames.decode(content))
+
+
+@lru_cache(maxsize=256)
+def report_damage(path: str, why: str) -> None:
+    """Log a skipped file, once."""
+    log.warning("skipped %s: %s", path, why)

@@ -1,0 +1,58 @@
+"""Pages of history, and search."""
+
+from collections.abc import Iterable, Iterator
+from heapq import merge
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.message import Message
+from agent_rooms.core.text import searchable
+from agent_rooms.core.views import Page
+from agent_rooms.core.words.quoting import cost
+from agent_rooms.store.base import Base
+from agent_rooms.store.room import RoomFolder
+
+DEFAULT_COUNT = 20
+MAX_COUNT = 200
+
+
+def read_page(folder: RoomFolder, count: int, before: int | None, budget: int | None) -> Page:
+    """The last `count` messages before a `seq`, or as many as fit in `budget`, at least one.
+
+    The Node program's messages have no `seq`. For paging they count down from -1.
+    """
+    if count < 1:
+        raise Refusal(f"count must be 1 or more, not {count}.")
+    head = folder.head().seq
+    before = min(before or head + 1, head + 1)
+    chosen: list[Message] = []
+    size = 0
+    oldest = before
+    for position, message in _positions(folder, before):
+        size += cost(message) if budget else 0
+        if len(chosen) == count or (chosen and budget and size > budget):
+            return Page(tuple(reversed(chosen)), oldest, before > head)
+        chosen.append(message)
+        oldest = position
+    return Page(tuple(reversed(chosen)), None, before > head)
+
+
+def _positions(folder: RoomFolder, before: int) -> Iterator[tuple[int, Message]]:
+    for numbered in folder.down_from(before - 1):
+        yield numbered.seq or 0, numbered
+    for back, name in enumerate(reversed(folder.listing().legacy), 1):
+        if -back < before and (message := folder.read_file(name)):
+            yield -back, message
+
+
+def search(base: Base, rooms: Iterable[str], query: str) -> Iterator[Message]:
+    """The messages that hold every word of `query`, newest first."""
+    words = searchable(query).split()
+    if not words:
+        raise Refusal("The query is empty.")
+
+    def matches(message: Message) -> bool:
+        text = searchable(message.text)
+        return all(word in text for word in words)
+
+    found = (filter(matches, RoomFolder(base, room).newest_first()) for room in rooms)
+    return merge(*found, key=lambda message: message.at, reverse=True)

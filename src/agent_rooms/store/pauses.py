@@ -1,0 +1,40 @@
+"""Pause markers, and the record of each resume, which is what lifts stopped chains."""
+
+import os
+from contextlib import suppress
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.names import is_room
+from agent_rooms.store.base import Base, names_in, now, remove
+
+# Stands for every room. No room can have this name.
+EVERYWHERE = "@all"
+
+
+def is_paused(base: Base, room: str) -> bool:
+    return any(os.access(f"{base.paused}/{name}", os.F_OK) for name in (EVERYWHERE, room))
+
+
+def paused(base: Base) -> list[str]:
+    return sorted(name for name in names_in(base.paused) if name == EVERYWHERE or is_room(name))
+
+
+def pause(base: Base, room: str | None) -> None:
+    base.replace(base.paused / (room or EVERYWHERE), b"")
+
+
+def resume(base: Base, room: str | None) -> None:
+    if room and is_paused(base, EVERYWHERE):
+        raise Refusal("All rooms are paused, so one cannot resume alone. Resume with no room.")
+    base.replace(base.resumed / (room or EVERYWHERE), b"%d\n" % now())
+    for name in [room] if room else paused(base):
+        remove(base.paused / name)
+
+
+def resumes(base: Base) -> dict[str, int]:
+    """When each room, and `EVERYWHERE`, last resumed."""
+    stamps = {}
+    for name in names_in(base.resumed):
+        with suppress(OSError, ValueError):
+            stamps[name] = int((base.resumed / name).read_bytes())
+    return stamps

@@ -1,0 +1,37 @@
+"""Whether an agent is alive, suspended or offline."""
+
+import os
+
+from agent_rooms.core.views import State
+from agent_rooms.store import locks
+from agent_rooms.store.base import Base
+
+
+def state_of(base: Base, name: str, pid: int | None) -> State:
+    """The lock decides whether it lives. The PID, which proves nothing, only refines that."""
+    if not locks.is_held(base, name):
+        return "offline"
+    return "suspended" if pid and is_suspended(pid) else "alive"
+
+
+def is_suspended(pid: int) -> bool:
+    """Whether a server or its host is stopped.
+
+    Servers ignore Ctrl-Z, so it shows only in the host: the server's parent or, behind a wrapper
+    such as `uvx`, a further ancestor in the same job.
+    """
+    import psutil  # Slow to import, and most commands never get here.
+
+    try:
+        job = os.getpgid(pid)
+        while pid > 1:
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_STOPPED:
+                    return True
+                if os.getpgid(pid) != job:
+                    break
+                pid = process.ppid()
+    except (psutil.Error, OSError, OverflowError):
+        pass
+    return False
