@@ -1,0 +1,1 @@
+"""The link to whichever process is the hub: election, watch, resend and resubscribe."""

@@ -1,0 +1,73 @@
+"""A client's connection to one particular hub."""
+
+import socket
+from contextlib import suppress
+
+import trio
+
+from agent_rooms.core import frames
+from agent_rooms.core.convert import Data
+from agent_rooms.core.errors import Refusal
+from agent_rooms.hub.seat import Identity
+from agent_rooms.wire import LineReader, LineWriter
+
+
+class Lost(Exception):
+    """The connection ended, or its hub was replaced."""
+
+
+class Silent(Lost):
+    """The hub owes a reply, and has said nothing for too long."""
+
+
+class Connection:
+    def __init__(self, connected: socket.socket, identity: Identity | None) -> None:
+        self.identity = identity
+        self._socket = connected
+        self.reader = LineReader(connected.fileno())
+        self._writer = LineWriter(connected.fileno())
+
+    @property
+    def closed(self) -> bool:
+        return self._socket.fileno() < 0
+
+    def post(self, request: Data) -> None:
+        """Start sending. `receive` finishes the job, and reports any failure."""
+        if not self.closed:
+            with suppress(OSError):
+                self._writer.write(frames.encode({**request, "v": frames.PROTOCOL}))
+
+    async def receive(self, deadline: float | None) -> Data:
+        """The next line from the hub, which has `deadline` seconds if it owes one.
+
+        The time runs in two halves. If this process was the frozen one, the first half ends as it
+        thaws, and the hub still has the second.
+        """
+        if deadline is None:
+            return await self._receive()
+        for _ in range(2):
+            with trio.move_on_after(deadline / 2):
+                return await self._receive()
+        raise Silent
+
+    async def _receive(self) -> Data:
+        while not self.closed:
+            try:
+                with suppress(ConnectionError):  # The hub may have said why before it hung up.
+                    await self._writer.flush()
+                line = await self.reader.receive()
+            except (OSError, trio.ClosedResourceError):
+                break
+            if line is None:
+                break
+            with suppress(Refusal):  # Half a line from a dying hub, which its successor repeats.
+                return frames.decode(line)
+        raise Lost
+
+    def interrupt(self) -> None:
+        """Make the connection end, without closing a descriptor that a task may be using."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()

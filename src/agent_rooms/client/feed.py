@@ -1,0 +1,116 @@
+"""Following rooms through any change of hub, with no gap and no repeat.
+
+The feed has a connection of its own. A consumer that stalls simply stops reading it, which holds
+up neither the hub nor this process's requests.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NoReturn
+
+from agent_rooms.client.connection import Connection, Lost, Silent
+from agent_rooms.client.link import Link, Patience
+from agent_rooms.core.convert import dump, load
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.interest import Interest
+from agent_rooms.core.message import Message
+from agent_rooms.core.recent import Recent
+from agent_rooms.store.base import Base
+from agent_rooms.store.room import RoomFolder
+
+log = logging.getLogger(__name__)
+
+# A read this large may have emptied a full socket, behind which the hub holds more for us.
+_BACKLOG = 4096
+
+
+def cursors_now(base: Base, rooms: Iterable[str]) -> dict[str, int]:
+    """Cursors from which only later messages arrive."""
+    return {room: RoomFolder(base, room).head().at for room in rooms}
+
+
+async def _nothing() -> None:
+    pass
+
+
+class Feed:
+    def __init__(self, link: Link, interest: Interest) -> None:
+        self._election = link.election
+        self.interest = interest
+        self._connection: Connection | None = None
+        # A message that was resent across a reset is stored anew, with a later `at`.
+        self._delivered = Recent()
+        self._patience = Patience()
+
+    def resubscribe(self) -> None:
+        """Call this after changing `interest`."""
+        if self._connection:
+            self._connection.interrupt()
+            self._connection = None
+
+    async def run(
+        self,
+        on_message: Callable[[Message], Awaitable[None]],
+        on_change: Callable[[], Awaitable[None]] = _nothing,
+    ) -> NoReturn:
+        """`on_change` is called whenever a pause or a resume may have happened."""
+        silent = None
+        while True:
+            connection = None
+            try:
+                connection = self._connection = await self._election.connect(depose=silent)
+                await self._follow(connection, on_message, on_change)
+            except (Lost, Refusal) as failure:
+                silent = connection if isinstance(failure, Silent) else None
+                if isinstance(failure, Refusal) and not self._patience.failures:
+                    log.warning("cannot follow the rooms: %s", failure)
+                if connection is None or self._connection:
+                    await self._patience.after(failure)
+            finally:
+                if connection:
+                    connection.close()
+
+    async def _follow(
+        self,
+        connection: Connection,
+        on_message: Callable[[Message], Awaitable[None]],
+        on_change: Callable[[], Awaitable[None]],
+    ) -> NoReturn:
+        # The hub answers `sync` once we have everything. Until then its silence is timed, so a
+        # hub that freezes while it holds messages for us is deposed without waiting for a send.
+        connection.post({"op": "subscribe", **dump(self.interest)})
+        connection.post({"op": "sync"})
+        owed, subscribed = 2, False
+        while self._connection is connection:
+            if not owed and connection.reader.largest_read >= _BACKLOG:
+                connection.reader.largest_read = 0
+                connection.post({"op": "sync"})
+                owed = 1
+            data = await connection.receive(self._patience.deadline if owed else None)
+            if self._connection is not connection:
+                break
+            if "ok" in data:
+                if not data["ok"]:
+                    raise Refusal(str(data.get("error")))
+                owed -= 1
+                if not owed:
+                    self._patience = Patience()
+                if not owed and not subscribed:
+                    subscribed = True
+                    await on_change()
+            elif "event" in data:
+                await on_change()
+            elif message := self._accept(data):
+                await on_message(message)
+        raise Lost
+
+    def _accept(self, data: object) -> Message | None:
+        try:
+            message = load(Message, data)
+        except Refusal as refusal:
+            log.warning("skipped a line from the hub: %s", refusal)
+            return None
+        if not self.interest.advance(message) or message in self._delivered:
+            return None
+        self._delivered.add(message)
+        return message

@@ -1,0 +1,93 @@
+"""Requests to the hub, sent again until some hub answers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from agent_rooms.client.connection import Connection, Lost, Silent
+from agent_rooms.client.election import COMMAND_DELAY, Election
+from agent_rooms.core.convert import Data, dump
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.message import Draft, Message
+from agent_rooms.store.base import Base
+
+# How long a hub may be silent before it is deposed. It doubles each time that this does not help,
+# so that a slow machine ends up with a hub that is given enough time.
+DEADLINE = 1.0
+_MAX_ATTEMPTS = 50
+
+
+class Patience:
+    """The waits of one run of fruitless attempts."""
+
+    def __init__(self) -> None:
+        self.deadline = DEADLINE
+        self.failures = 0
+
+    async def after(self, failure: Exception) -> None:
+        self.failures += 1
+        if isinstance(failure, Silent):
+            self.deadline *= 2
+        elif self.failures > 4:  # A contested election costs a few. More is a fault: do not spin.
+            await trio.sleep(min(2.0, 0.002 * 2 ** min(self.failures - 4, 10)))
+
+
+class Link:
+    def __init__(self, base: Base, election: Election) -> None:
+        self.base = base
+        self.election = election
+        self._connection: Connection | None = None
+        self._turn = trio.StrictFIFOLock()
+
+    async def request(self, request: Data) -> Data:
+        """The hub's reply. One request is in flight at a time, and it is resent unchanged."""
+        async with self._turn:
+            patience = Patience()
+            silent = None
+            while patience.failures < _MAX_ATTEMPTS:
+                connection = self._connection or await self.election.connect(depose=silent)
+                self._connection = None
+                try:
+                    connection.post(request)
+                    reply = await connection.receive(patience.deadline)
+                    self._connection = connection
+                except Lost as failure:
+                    silent = connection if isinstance(failure, Silent) else None
+                    await patience.after(failure)
+                    continue
+                finally:
+                    if self._connection is None:  # Its reply may still come, and must not be used.
+                        connection.close()
+                if not reply.get("ok"):
+                    raise Refusal(str(reply.get("error")))
+                return reply
+        raise Refusal(f"The hub keeps hanging up. See {self.base.log}.")
+
+    async def send(self, draft: Draft, key: str | None = None) -> tuple[Message, bool]:
+        """The message as stored, and whether a person is watching its room."""
+        reply = await self.request({"op": "send", **dump(draft), "key": key})
+        message = draft.stored(seq=reply["seq"], at=reply["at"], ts=reply["ts"])
+        return message, bool(reply.get("watched"))
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+@asynccontextmanager
+async def open_link(base: Base, *, server: bool = False) -> AsyncIterator[Link]:
+    """While this is open, the process may be the hub. An MCP `server` stands before others."""
+    failure = None
+    async with trio.open_nursery() as nursery:
+        link = Link(base, Election(base, nursery, delay=0 if server else COMMAND_DELAY))
+        await nursery.start(link.election.keep_watching)
+        try:
+            yield link
+        except Exception as error:
+            failure = error  # Raised below, so that the nursery does not wrap it in a group.
+        finally:
+            link.close()
+            nursery.cancel_scope.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,45 @@
+"""Asking the hub how it is, without standing for it or deposing it."""
+
+import time
+from typing import Literal
+
+from attrs import frozen
+
+from agent_rooms.client.connection import Connection, Lost
+from agent_rooms.client.link import DEADLINE
+from agent_rooms.core.errors import Refusal
+from agent_rooms.hub import seat
+from agent_rooms.store.base import Base
+
+
+@frozen
+class HubHealth:
+    state: Literal["running", "silent", "none"]
+    pid: int | None = None
+    version: str | None = None
+    round_trip_ms: float | None = None
+
+    def __str__(self) -> str:
+        if self.state == "running":
+            return f"pid {self.pid}, version {self.version}, round trip {self.round_trip_ms} ms"
+        if self.state == "silent":
+            return "not answering; the next send will replace it"
+        return "none running; the next session or send will start one"
+
+
+async def probe(base: Base) -> HubHealth:
+    connected = seat.connect(base.socket)
+    if connected is None:
+        return HubHealth("none")
+    with connected:
+        connection = Connection(connected, None)
+        start = time.perf_counter()
+        connection.post({"op": "status"})
+        try:
+            reply = await connection.receive(DEADLINE)
+        except Lost:
+            return HubHealth("silent")
+    if not reply.get("ok"):
+        raise Refusal(str(reply.get("error")))
+    elapsed = round(1000 * (time.perf_counter() - start), 1)
+    return HubHealth("running", reply.get("pid"), reply.get("version"), elapsed)

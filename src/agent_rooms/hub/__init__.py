@@ -1,0 +1,1 @@
+"""The hub: accept, commit, fan out. It keeps nothing that a successor needs."""

@@ -1,0 +1,118 @@
+"""The hub's side of one connection.
+
+There is no queue. A peer that keeps up is written to directly. One that does not has only its
+cursors and one unsent batch, and is fed from the files whenever it reads.
+"""
+
+import socket
+from heapq import merge
+
+import trio
+
+from agent_rooms.core import frames
+from agent_rooms.core.convert import dump
+from agent_rooms.core.interest import Interest
+from agent_rooms.core.message import Message
+from agent_rooms.store.base import Base
+from agent_rooms.store.room import RoomFolder
+from agent_rooms.wire import LineReader, LineWriter
+
+# One turn of catching up, during which the hub does nothing else.
+_BATCH_MESSAGES = 200
+_BATCH_BYTES = 256 * 1024
+
+CHANGED = frames.encode({"event": "changed"})
+
+
+class Peer:
+    def __init__(self, base: Base, connection: socket.socket) -> None:
+        self._base = base
+        self._connection = connection
+        self.reader = LineReader(connection.fileno())
+        self.writer = LineWriter(connection.fileno())
+        self.scope = trio.CancelScope()
+        self.interest: Interest | None = None
+        self.half_closed = False
+        # The agent whose key this connection has shown.
+        self.proven: str | None = None
+        self._behind: set[str] = set()
+        self._changed = False
+        self._work = trio.Event()
+        self._caught_up = trio.Event()
+        self._caught_up.set()
+
+    def follows(self, room: str) -> bool:
+        return self.interest is not None and self.interest.covers(room)
+
+    def subscribe(self, interest: Interest) -> None:
+        self.interest = interest
+        self._behind.clear()
+
+    def offer(self, message: Message, line: bytes) -> None:
+        """Hand over the newest message of a room that this peer follows."""
+        if self._behind or self.writer.blocked:
+            self.fall_behind(message.room)
+        elif self.interest and self.interest.advance(message):
+            self._write(line)
+
+    def fall_behind(self, room: str) -> None:
+        self._behind.add(room)
+        self._wake()
+
+    def announce_change(self) -> None:
+        if self._behind or self.writer.blocked:
+            self._changed = True
+            self._wake()
+        else:
+            self._write(CHANGED)
+
+    async def wait_caught_up(self) -> None:
+        await self._caught_up.wait()
+
+    def is_gone(self) -> bool:
+        """Whether a half-closed peer has since closed fully, of which no event tells."""
+        if self.half_closed:
+            try:
+                self._connection.send(b"")
+            except BlockingIOError:
+                return False
+            except OSError:
+                return True
+        return False
+
+    async def keep_feeding(self) -> None:
+        while True:
+            await self._work.wait()
+            while self._behind or self._changed or self.writer.blocked:
+                await self.writer.flush()
+                self.writer.write(self._next_batch())
+                await trio.lowlevel.checkpoint()
+            self._work = trio.Event()
+            self._caught_up.set()
+
+    def _next_batch(self) -> bytes:
+        interest = self.interest or Interest()
+        batch = bytearray(CHANGED if self._changed else b"")
+        self._changed = False
+        unsent = (RoomFolder(self._base, r).after(interest.cursor(r)) for r in self._behind)
+        for count, message in enumerate(merge(*unsent, key=lambda message: message.at), 1):
+            if interest.advance(message):
+                batch += frames.encode(dump(message))
+            if count == _BATCH_MESSAGES or len(batch) >= _BATCH_BYTES:
+                break
+        else:
+            self._behind.clear()
+        return bytes(batch)
+
+    def _write(self, line: bytes) -> None:
+        try:
+            self.writer.write(line)
+        except OSError:
+            self.scope.cancel()
+        if self.writer.blocked:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._caught_up.is_set():
+            self._caught_up = trio.Event()
+        self._work.set()

@@ -1,0 +1,112 @@
+"""The socket at `hub.sock`: who holds it, connecting to it, and taking it.
+
+The hub is whoever's socket is there. Nobody unlinks it: a successor renames its own over it.
+There is no election lock, since a frozen holder would keep it.
+"""
+
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from attrs import frozen
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.store.base import Base, make_folder, remove, token
+
+# A socket's inode and `mtime_ns`. Inodes alone are used again too soon.
+Identity = tuple[int, int]
+
+# The longest socket address on macOS. Linux allows four bytes more.
+_MAX_ADDRESS = 103
+
+
+def identify(path: Path) -> Identity | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+@frozen
+class Seat:
+    """A listening socket that was put at `hub.sock`, and may since have been replaced."""
+
+    path: Path
+    identity: Identity | None
+    listener: socket.socket
+
+    def is_mine(self) -> bool:
+        return identify(self.path) == self.identity
+
+
+def take_seat(base: Base, expected: Identity | None) -> Seat | None:
+    """Put a new socket at `hub.sock`, unless the one there is no longer `expected`."""
+    make_folder(base.tmp)
+    temporary = base.tmp / f"s-{token()[:8]}"
+    with ExitStack() as undo:
+        listener = undo.enter_context(_new_socket())
+        try:
+            with _short_address(temporary) as address:
+                listener.bind(address)
+            listener.listen(socket.SOMAXCONN)
+            temporary.chmod(0o600)
+            identity = identify(temporary)
+            if identify(base.socket) != expected:
+                return None
+            os.rename(temporary, base.socket)
+        except FileNotFoundError:
+            return None  # The folder is being deleted under us.
+        finally:
+            remove(temporary)
+        undo.pop_all()
+    return Seat(base.socket, identity, listener)
+
+
+def connect(path: Path) -> socket.socket | None:
+    """A connection to whoever listens at `path`, or None if nobody does."""
+    with ExitStack() as undo:
+        connection = undo.enter_context(_new_socket())
+        try:
+            with _short_address(path) as address:
+                connection.connect(address)
+        except PermissionError as error:
+            raise Refusal(f"{error.strerror}: {path}") from None
+        except OSError:
+            return None
+        if not is_own_user(connection):
+            raise Refusal(f"{path} is served by another user.")
+        undo.pop_all()
+    return connection
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    if sys.platform == "darwin":
+        # SOL_LOCAL and LOCAL_PEERCRED give a 76-byte xucred: a version, then the uid.
+        credentials = connection.getsockopt(0, 1, 76)
+    else:
+        # A ucred: the pid, then the uid.
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    uid: int = struct.unpack_from("II", credentials)[1]
+    return uid == os.geteuid()
+
+
+def _new_socket() -> socket.socket:
+    new = socket.socket(socket.AF_UNIX)
+    new.setblocking(False)
+    return new
+
+
+@contextmanager
+def _short_address(path: Path) -> Iterator[str]:
+    if len(os.fsencode(path)) <= _MAX_ADDRESS:
+        yield str(path)
+        return
+    with TemporaryDirectory(prefix="agent-rooms-", dir="/tmp") as private:
+        os.symlink(path.parent, f"{private}/d")
+        yield f"{private}/d/{path.name}"

@@ -1,0 +1,98 @@
+"""Accepting connections and running each, so that one's failure ends only it."""
+
+import logging
+import resource
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from agent_rooms.core import frames
+from agent_rooms.hub import requests
+from agent_rooms.hub.ledger import Deposed, fence
+from agent_rooms.hub.peer import Peer
+from agent_rooms.hub.seat import Seat, is_own_user
+from agent_rooms.hub.state import Hub
+from agent_rooms.store.base import Base
+
+log = logging.getLogger(__name__)
+
+# A session uses two. The limit bounds the hub's memory, at one line's worth for each.
+MAX_CONNECTIONS = 512
+# Descriptors that connections may not take, because commits and the hub's own session need them.
+_SPARE_DESCRIPTORS = 48
+
+
+async def serve_hub(base: Base, seat: Seat) -> None:
+    """Be the hub until cancelled."""
+    with seat.listener:
+        fence(base)
+        hub = Hub(base, seat)
+        async with trio.open_nursery() as nursery:
+            while True:
+                await trio.lowlevel.wait_readable(seat.listener)
+                try:
+                    connection, _ = seat.listener.accept()
+                except (BlockingIOError, ConnectionError):
+                    continue
+                except OSError as error:
+                    log.warning("cannot accept a connection: %s", error)
+                    await trio.sleep(0.1)
+                    continue
+                nursery.start_soon(_serve_connection, hub, connection)
+
+
+def _connection_limit() -> int:
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if descriptors == resource.RLIM_INFINITY:
+        return MAX_CONNECTIONS
+    return min(MAX_CONNECTIONS, descriptors - _SPARE_DESCRIPTORS)
+
+
+def _objection(hub: Hub, connection: socket.socket) -> str | None:
+    if not is_own_user(connection):
+        return "This hub serves only the user who runs it."
+    for peer in hub.peers:
+        if peer.is_gone():
+            peer.scope.cancel()
+    limit = _connection_limit()
+    if sum(not peer.scope.cancel_called for peer in hub.peers) >= limit:
+        return f"The hub is at its limit of {limit} connections."
+    return None
+
+
+async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
+    with connection, suppress(OSError):
+        connection.setblocking(False)
+        if objection := _objection(hub, connection):
+            log.warning("refused a connection: %s", objection)
+            connection.send(frames.encode({"ok": False, "error": objection}))
+            return
+        peer = Peer(hub.base, connection)
+        hub.peers.append(peer)
+        try:
+            with peer.scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(_until_it_ends, peer, peer.keep_feeding)
+                    await _until_it_ends(peer, lambda: _converse(hub, peer))
+        finally:
+            hub.peers.remove(peer)
+
+
+async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await task()
+    except (ConnectionError, Deposed):
+        pass
+    except Exception:
+        log.exception("a connection failed")
+    peer.scope.cancel()
+
+
+async def _converse(hub: Hub, peer: Peer) -> None:
+    while (line := await peer.reader.receive()) is not None:
+        await peer.writer.send(frames.encode(await requests.answer(hub, peer, line)))
+    peer.half_closed = True
+    if peer.interest and not peer.is_gone():
+        await trio.sleep_forever()
