@@ -1,0 +1,165 @@
+"""What a registered agent does: join, leave, send and clear."""
+
+import trio
+from attrs import evolve, frozen
+
+from agent_rooms.agent.identity import Identity
+from agent_rooms.agent.mailbox import Mailbox
+from agent_rooms.client.feed import Feed
+from agent_rooms.client.link import Link
+from agent_rooms.core.badge import Notify, Place
+from agent_rooms.core.brakes import RateLimit, brake_at
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.message import Draft, Message
+from agent_rooms.core.names import parties
+from agent_rooms.core.text import check_text, shorten
+from agent_rooms.core.views import Receipt
+from agent_rooms.core.words import results
+from agent_rooms.settings import Settings
+from agent_rooms.store import addressing, removal
+from agent_rooms.store.base import now, token
+from agent_rooms.store.room import RoomFolder
+
+MAX_STATUS = 200
+
+
+@frozen
+class Sent:
+    receipt: Receipt
+    joined: bool
+    # Unread mentions that the send marked as read, other than the one that it answers.
+    passed: list[Message]
+    answer: Message | None = None
+
+
+class Agent:
+    def __init__(
+        self,
+        identity: Identity,
+        mailbox: Mailbox,
+        link: Link,
+        feed: Feed,
+        settings: Settings,
+        rate: RateLimit,
+    ) -> None:
+        self.identity = identity
+        self.name = identity.name
+        self.mailbox = mailbox
+        self._base = link.base
+        self._link = link
+        self._feed = feed
+        self._settings = settings
+        self._rate = rate
+
+    def join(self, room: str, notify: Notify | None) -> str:
+        """Returns the room's `notify`. Joining again changes nothing else."""
+        if parties(room):
+            raise Refusal(results.no_joining_direct(room, self.name))
+        badge = self.identity.badge
+        folder = RoomFolder(self._base, room)
+        folder.create()
+        if room in badge.rooms:
+            place = evolve(badge.place(room), notify=notify or badge.place(room).notify)
+            self.identity.change(places=badge.places | {room: place})
+            return place.notify
+        head = folder.head()
+        place = Place(notify or self._settings.notify, joined=head.at, read=head.at)
+        self.identity.change(rooms=(*badge.rooms, room), places=badge.places | {room: place})
+        self.mailbox.enter(room, head)
+        self._feed.interest.rooms[room] = head.at
+        self._feed.resubscribe()
+        return place.notify
+
+    def leave(self, room: str) -> None:
+        if parties(room):
+            raise Refusal(results.no_joining_direct(room, self.name))
+        self._check_member(room)
+        badge = self.identity.badge
+        self.identity.change(
+            rooms=tuple(other for other in badge.rooms if other != room),
+            places={other: place for other, place in badge.places.items() if other != room},
+        )
+        self.mailbox.leave(room)
+        del self._feed.interest.rooms[room]
+        self._feed.resubscribe()
+
+    async def clear(self, room: str) -> int:
+        self._check_member(room)
+        folder = RoomFolder(self._base, room)
+        head = folder.head()
+        moved = await trio.to_thread.run_sync(removal.archive, folder)
+        self.mailbox.unread.mark_up_to(room, head.at, ())
+        return moved
+
+    def set_status(self, text: str) -> str:
+        status = shorten(" ".join(text.split()), MAX_STATUS)
+        self.identity.change(status=status, status_at=now())
+        return status
+
+    async def send(self, room: str, text: str, reply_to: int | None, wait: float) -> Sent:
+        draft, to, joined = self._prepare(room, text, reply_to)
+        if not wait:
+            return await self._deliver(draft, to, joined)
+        with self.mailbox.waiters.open(first=True) as waiter:
+            sent = await self._deliver(draft, to, joined)
+            waiter.want(lambda message: message.answers(sent.receipt.message))
+            with trio.move_on_after(wait):
+                await waiter.wait()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if waiter.message:
+                self.mailbox.unread.mark_shown(room, [waiter.message])
+            return evolve(sent, answer=waiter.message)
+
+    def _prepare(
+        self, room: str, text: str, reply_to: int | None
+    ) -> tuple[Draft, addressing.Address, bool]:
+        text = check_text(text)
+        to = addressing.address(self._base, self.name, room, text, reply_to)
+        self._rate.take(trio.current_time())
+        joined = not self.identity.badge.is_in(room)
+        if joined:
+            self.join(room, None)
+        depth = self.mailbox.chain.depth(
+            room, mentions=bool(to.mentions), replied=to.replied, now=now()
+        )
+        draft = Draft(
+            sender=self.name,
+            room=room,
+            text=text,
+            id=token(),
+            since=now(),
+            kind="agent",
+            mentions=to.mentions,
+            reply_to=reply_to,
+            depth=depth,
+            brake=brake_at(
+                depth,
+                close_from=self._settings.max_thread_depth,
+                stop_from=self._settings.stop_thread_depth,
+            ),
+        )
+        return draft, to, joined
+
+    async def _deliver(self, draft: Draft, to: addressing.Address, joined: bool) -> Sent:
+        try:
+            message, watched = await self._link.send(draft, self.identity.badge.key)
+        except Refusal as refusal:
+            self._rate.give_back()
+            raise Refusal(f"Not sent. {refusal}") from None
+        passed = await self.mailbox.sent(message)
+        answered = self._answered_by(message, passed)
+        return Sent(
+            addressing.receipt(self._base, message, to, watched=watched),
+            joined,
+            [mention for mention in passed if mention.seq != answered],
+        )
+
+    def _answered_by(self, message: Message, unread: list[Message]) -> int | None:
+        """The `seq` being answered. In doubt it is none: showing a mention twice costs less."""
+        if message.reply_to or self.identity.badge.reach == "pull":
+            return message.reply_to
+        return next((m.seq for m in reversed(unread) if m.sender in message.mentions), None)
+
+    def _check_member(self, room: str) -> None:
+        if not self.identity.badge.is_in(room):
+            raise Refusal(results.not_a_member(room, self.identity.badge.rooms))

@@ -1,0 +1,1 @@
+"""The MCP server. Only this package imports `mcp`, which takes most of a second."""
