@@ -1,0 +1,86 @@
+"""What the commands share: the folder, the speaker, room arguments and output."""
+
+import os
+from functools import cache
+from typing import TYPE_CHECKING
+
+import click
+
+from agent_rooms.core import frames
+from agent_rooms.core.convert import Data, dump
+from agent_rooms.core.message import Kind, Message
+from agent_rooms.core.names import HUMAN, fold, parse_room, seen_as
+from agent_rooms.settings import base_folder
+from agent_rooms.store import badges, roster
+from agent_rooms.store.base import Base
+from agent_rooms.store.log import log_to
+from agent_rooms.store.room import RoomFolder, room_names
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+# Set by Claude Code, Codex and Gemini CLI in the commands that they run.
+_AGENT_VARIABLES = ("CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
+
+
+def open_base() -> Base:
+    base = Base(base_folder(os.environ))
+    log_to(base.log)
+    return base
+
+
+def speaker(terminal: int) -> Kind:
+    """A person, if the descriptor `terminal` is one and no agent is running this command."""
+    run_by_agent = any(os.environ.get(name) for name in _AGENT_VARIABLES)
+    return "human" if os.isatty(terminal) and not run_by_agent else "script"
+
+
+def find_room(base: Base, typed: str) -> RoomFolder:
+    return roster.existing_room(base, parse_room(typed, HUMAN))
+
+
+def complete_room(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    base = Base(base_folder(os.environ))
+    rooms = {seen_as(room, HUMAN) for room in room_names(base)}
+    rooms.update(f"@{name}" for name in badges.known_names(base))
+    return sorted(room for room in rooms if room.startswith(fold(typed)))
+
+
+def write(text: str, *, flush: bool = False) -> None:
+    """Print a line. If the reader has gone, as `head` does, the command is simply over."""
+    try:
+        print(text, flush=flush)
+    except BrokenPipeError:
+        os._exit(0)
+
+
+def write_json(data: Data, *, flush: bool = False) -> None:
+    write(frames.encode(data).decode().removesuffix("\n"), flush=flush)
+
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(soft_wrap=True, color_system=None if os.environ.get("NO_COLOR") else "auto")
+
+
+def write_styled(text: "Text", *, flush: bool = False) -> None:
+    if _console().color_system is None:
+        write(text.plain, flush=flush)
+        return
+    with _console().capture() as capture:
+        _console().print(text, end="")
+    write(capture.get(), flush=flush)
+
+
+def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = False) -> None:
+    if as_json:
+        write_json(dump(message), flush=flush)
+    else:
+        from agent_rooms import display
+
+        write_styled(display.entry(message, room=room), flush=flush)

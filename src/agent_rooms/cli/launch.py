@@ -1,0 +1,44 @@
+"""The commands that hand over to a front end: `serve`, `demo` and `chat`."""
+
+import os
+import signal
+
+import click
+
+from agent_rooms.cli import common
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.names import HUMAN, parse_room
+
+
+@click.command()
+def serve() -> None:
+    from agent_rooms.cli.serve import serve as start
+
+    start()
+
+
+@click.command()
+def demo() -> None:
+    """It uses a scratch folder, and leaves your rooms alone."""
+    from agent_rooms.demo.story import run_demo
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # So that the folder is removed.
+    try:
+        whole = run_demo(lambda line: common.write(line, flush=True))
+    except* KeyboardInterrupt:
+        raise Refusal("The demo was interrupted.") from None
+    if not whole:
+        raise Refusal("The demo failed.")
+
+
+@click.command()
+@click.argument("room", required=False, shell_complete=common.complete_room)
+def chat(room: str | None) -> None:
+    if common.speaker(0) != "human" or not os.isatty(1):
+        raise Refusal("chat needs a person at a terminal. Scripts and agents use send and tail.")
+    from agent_rooms.tui.app import ChatApp
+
+    app = ChatApp(common.open_base(), parse_room(room, HUMAN) if room else None)
+    if failure := app.run():
+        raise Refusal(failure)
+    click.get_current_context().exit(app.return_code or 0)

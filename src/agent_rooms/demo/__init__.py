@@ -1,0 +1,1 @@
+"""The narrated demo, and the small MCP host that drives it."""

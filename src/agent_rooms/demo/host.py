@@ -1,0 +1,176 @@
+"""A minimal MCP host: it starts a real server, calls its tools and records its pushes in order.
+
+The demo, the tests and the scripts all drive servers with it.
+"""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import trio
+from attrs import frozen
+
+from agent_rooms.core.convert import Data
+from agent_rooms.wire import LineReader, LineWriter
+
+T = TypeVar("T")
+
+PROGRAM = (sys.executable, "-m", "agent_rooms")
+
+
+class ServerGone(Exception):
+    """The server's stdout has ended."""
+
+
+@frozen
+class Push:
+    content: str
+    meta: dict[str, str]
+    # On the `time.perf_counter` clock.
+    arrived: float
+
+
+@frozen
+class Result:
+    text: str
+    is_error: bool
+
+
+def scratch_environment(home: Path, **settings: object) -> dict[str, str]:
+    """An environment that shares nothing with the user's own rooms or session."""
+    environment = {"HOME": str(home), "AGENT_ROOMS_DIR": str(home / "base")}
+    environment |= {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    return environment | {f"AGENT_ROOMS_{k.upper()}": str(v) for k, v in settings.items()}
+
+
+class Host:
+    def __init__(self, process: trio.Process, stdin: socket.socket, stdout: socket.socket) -> None:
+        self.process = process
+        self.stdin = stdin
+        self.stdout = stdout
+        self.pushes: list[Push] = []
+        self.replies: dict[object, Data] = {}
+        self.gone = False
+        self._writer = LineWriter(stdin.fileno())
+        self._ids = itertools.count(1)
+        self._news = trio.Event()
+        self._reading = trio.Event()
+        self._reading.set()
+
+    async def write(self, line: bytes) -> None:
+        try:
+            await self._writer.send(line + b"\n")
+        except OSError:
+            raise ServerGone from None
+
+    async def notify(self, method: str, **params: object) -> None:
+        await self.write(
+            json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode()
+        )
+
+    async def begin(self, method: str, params: Data) -> int:
+        request_id = next(self._ids)
+        request = {"method": method, "params": params, "jsonrpc": "2.0", "id": request_id}
+        await self.write(json.dumps(request).encode())
+        return request_id
+
+    async def reply_to(self, request_id: object) -> Data:
+        return await self.until(lambda: self.replies.pop(request_id, None))
+
+    async def request(self, method: str, **params: object) -> Data:
+        return await self.reply_to(await self.begin(method, params))
+
+    async def initialize(self, name: str = "agent-rooms-demo") -> Data:
+        client = {"name": name, "version": "0"}
+        reply = await self.request(
+            "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client
+        )
+        await self.notify("notifications/initialized")
+        return reply
+
+    async def attempt(self, tool: str, /, **arguments: Any) -> Result:
+        result = (await self.request("tools/call", name=tool, arguments=arguments))["result"]
+        return Result(result["content"][0]["text"], bool(result.get("isError")))
+
+    async def call(self, tool: str, /, **arguments: Any) -> str:
+        result = await self.attempt(tool, **arguments)
+        if result.is_error:
+            raise RuntimeError(f"{tool} was refused: {result.text}")
+        return result.text
+
+    async def until(self, find: Callable[[], T | None]) -> T:
+        """What `find` returns, as soon as that is something."""
+        while not (found := find()):
+            if self.gone:
+                raise ServerGone
+            await self._news.wait()
+        return found
+
+    async def push_with(self, text: str) -> Push:
+        return await self.until(lambda: next((p for p in self.pushes if text in p.content), None))
+
+    def stall(self) -> None:
+        """Stop reading stdout, as a suspended host does."""
+        if self._reading.is_set():
+            self._reading = trio.Event()
+
+    def unstall(self) -> None:
+        self._reading.set()
+
+    async def keep_reading(self) -> None:
+        reader = LineReader(self.stdout.fileno())
+        while isinstance(line := await reader.receive(), bytes):
+            if not self._reading.is_set():
+                await self._reading.wait()
+            arrived = time.perf_counter()
+            with suppress(json.JSONDecodeError):  # A kill can cut the last line short.
+                self._record(json.loads(line), arrived)
+        self.gone = True
+        self._news.set()
+
+    def _record(self, data: Data, arrived: float) -> None:
+        if data.get("method") == "notifications/claude/channel":
+            self.pushes.append(Push(data["params"]["content"], data["params"]["meta"], arrived))
+        else:
+            self.replies[data["id"]] = data
+        self._news.set()
+        self._news = trio.Event()
+
+
+@asynccontextmanager
+async def open_host(
+    environment: Mapping[str, str], command: Sequence[str] = (*PROGRAM, "serve")
+) -> AsyncIterator[Host]:
+    """Start a server on socket pairs, as Claude Code does, and kill it afterwards."""
+    (stdin, their_stdin), (stdout, their_stdout) = socket.socketpair(), socket.socketpair()
+    with stdin, stdout:
+        with their_stdin, their_stdout:
+            process = await trio.lowlevel.open_process(
+                command,
+                stdin=their_stdin.fileno(),
+                stdout=their_stdout.fileno(),
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                cwd=environment["HOME"],
+                start_new_session=True,
+            )
+        try:
+            stdin.setblocking(False)
+            stdout.setblocking(False)
+            host = Host(process, stdin, stdout)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(host.keep_reading)
+                yield host
+                nursery.cancel_scope.cancel()
+        finally:
+            process.kill()
+            with trio.CancelScope(shield=True):
+                await process.wait()

@@ -1,0 +1,1 @@
+"""The chat screen. Only this package imports `textual`."""
