@@ -1,0 +1,1 @@
+"""The programs behind `scripts/chaos`, `scripts/bench` and `scripts/screenshot`."""

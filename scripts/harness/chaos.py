@@ -1,0 +1,217 @@
+"""Real servers under load, with seeded kills, stops, resets and stalls. Linux only."""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+
+import trio
+
+from agent_rooms.demo.host import PROGRAM, ServerGone, open_host, scratch_environment
+from scripts.harness.rig import hub_pid
+from scripts.harness.verdict import Copy, Life, Record, Send, judge
+
+ROOMS = ("red", "blue")
+# Each takes one rule out of the servers, to show that the checker notices.
+SABOTAGE = {
+    "id-check": "from agent_rooms.hub.ledger import Ledger; Ledger.find = lambda *_: None",
+    "catch-up": "from agent_rooms.hub.peer import Peer; Peer.fall_behind = lambda *_: None",
+}
+
+
+class Chaos:
+    def __init__(self, home, options):
+        self.options = options
+        self.random = random.Random(options.seed)
+        self.environment = scratch_environment(home, rate_limit=0, stop_thread_depth=0)
+        self.environment["AGENT_ROOMS_MAX_THREAD_DEPTH"] = str(10**8)
+        self.base = home / "base"
+        self.record = Record()
+        self.members = {}
+        self.killed, self.frozen, self.stalled, self.in_flight = set(), set(), set(), set()
+        self.done = Counter()
+        self.trouble = Counter({"crashed": 0, "failed calls": 0})
+        self.acknowledged = 0
+        self.sending = True
+
+    async def run(self):
+        async with trio.open_nursery() as members:
+            for number in range(self.options.agents):
+                members.start_soon(self.keep_member, f"agent{number}")
+            async with trio.open_nursery() as faults:
+                await self.cause_faults(faults)
+            await self.until(lambda: self.acknowledged >= self.options.messages)
+            await self.until(lambda: len(self.members) == self.options.agents)
+            self.sending = False
+            with trio.move_on_after(30):
+                await self.until(lambda: not self.in_flight)
+                await self.drain()
+            self.trouble["failed calls"] += len(self.in_flight)
+            self.look_at_files(None)
+            members.cancel_scope.cancel()
+
+    async def until(self, holds):
+        while not holds():
+            await trio.sleep(0.01)
+
+    async def keep_member(self, name):
+        command = (*PROGRAM, "serve")
+        if self.options.without:
+            start = "from agent_rooms.__main__ import main; main()"
+            command = (sys.executable, "-c", f"{SABOTAGE[self.options.without]}; {start}", "serve")
+        for generation in count():
+            async with open_host(self.environment, command) as host:
+                life = Life(name, float("inf"))
+                try:
+                    await host.initialize()
+                    while (await host.attempt("register_name", name=name)).is_error:
+                        self.done["registrations refused at first"] += 1
+                    for room in ROOMS:
+                        await host.call("join_room", room=room)
+                    life.joined = perf_counter()
+                    self.members[name] = host
+                    await self.talk(host, name, generation)
+                    life.survived = True
+                    await host.until(lambda: False)
+                except ServerGone:
+                    life.survived = False
+                    self.trouble["crashed"] += host not in self.killed
+                    self.killed.discard(host)
+                finally:
+                    self.members.pop(name, None)
+                    life.pushes = [(push.content, push.arrived) for push in host.pushes]
+                    self.record.lives.append(life)
+
+    async def talk(self, host, name, generation):
+        chance = random.Random(f"{self.options.seed}/{name}/{generation}")
+        for number in count():
+            if not self.sending:
+                return
+            await self.send(host, name, chance.choice(ROOMS), f"{name}/{generation}/{number}")
+            await trio.sleep(chance.uniform(0, 2 * self.options.pause))
+
+    async def send(self, host, name, room, text):
+        send = self.record.sends[text] = Send(room, name, perf_counter())
+        self.in_flight.add(text)
+        try:
+            result = await host.attempt("send_message", room=room, text=text)
+        finally:
+            self.in_flight.discard(text)
+        send.acknowledged = not result.is_error
+        self.acknowledged += send.acknowledged
+        if result.is_error:
+            self.trouble["failed calls"] += 1
+            print(f"{name}: {result.text}", file=sys.stderr)
+
+    async def drain(self):
+        """Send a last word in each room, and wait until everyone has it."""
+        (name, speaker), *others = self.members.items()
+        for room in ROOMS:
+            await self.send(speaker, name, room, f"end of {room}")
+            await self.send(others[0][1], others[0][0], room, f"very end of {room}")
+            for _, host in [(name, speaker), *others[1:]]:
+                await host.push_with(f"very end of {room}")
+            await others[0][1].push_with(f"end of {room}")
+
+    async def cause_faults(self, nursery):
+        kinds = ("kills", "stops", "stalls", "resets")
+        plan = [kind for kind in kinds for _ in range(getattr(self.options, kind))]
+        self.random.shuffle(plan)
+        await self.until(lambda: len(self.members) == self.options.agents)
+        for kind in plan:
+            await trio.sleep(self.random.uniform(0.02, 0.3))
+            await self.until(lambda: len(self.running()) > self.options.agents // 2)
+            self.done[kind] += 1
+            if kind == "resets":
+                self.reset()
+                continue
+            hub = [host for host in self.running() if host.process.pid == hub_pid(self.base)]
+            host = self.random.choice(hub if hub and self.random.random() < 0.8 else self.running())
+            self.done[f"{kind} of the hub"] += host in hub
+            # Half of the stops outlast the deadline, and half end before a takeover.
+            seconds = self.random.uniform(*self.random.choice([(0.001, 0.2), (0.9, 1.6)]))
+            if kind == "kills":
+                self.killed.add(host)
+                host.process.kill()
+            else:
+                await nursery.start(self.freeze if kind == "stops" else self.stall, host, seconds)
+
+    def running(self):
+        out = self.killed | self.frozen | self.stalled
+        return [host for _, host in sorted(self.members.items()) if host not in out]
+
+    async def freeze(self, host, seconds, task_status):
+        self.frozen.add(host)
+        host.process.send_signal(signal.SIGSTOP)
+        task_status.started()
+        await trio.sleep(seconds)
+        host.process.send_signal(signal.SIGCONT)
+        self.frozen.remove(host)
+
+    async def stall(self, host, seconds, task_status):
+        self.stalled.add(host)
+        host.stall()
+        task_status.started()
+        await trio.sleep(4 * seconds)
+        host.unstall()
+        self.stalled.remove(host)
+
+    def reset(self):
+        """This never awaits, so only the sends already in flight can meet it."""
+        how = self.random.choice(["rooms and agents", "socket", "folder"])
+        if how == "socket":
+            (self.base / "hub.sock").unlink(missing_ok=True)
+            return
+        for text in self.in_flight:
+            self.record.sends[text].met_reset = True
+        self.look_at_files(perf_counter())
+        for path in [self.base] if how == "folder" else list(self.base.glob("rooms/*")):
+            shutil.rmtree(path, ignore_errors=True)
+        for path in list(self.base.glob("agents/*")) if how != "folder" else []:
+            path.unlink(missing_ok=True)
+
+    def look_at_files(self, deleted):
+        for room in ROOMS:
+            with suppress(FileNotFoundError):
+                folder = self.base / "rooms" / room
+                for name in (name for name in os.listdir(folder) if name.endswith(".json")):
+                    message = json.loads((folder / name).read_bytes())
+                    copies = self.record.files[message["text"]]
+                    if all(copy.at != message["at"] for copy in copies):
+                        copies.append(Copy(message["at"], deleted))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    defaults = {"seed": 1, "agents": 6, "messages": 2000, "kills": 10, "stops": 10}
+    for name, default in (defaults | {"stalls": 3, "resets": 3}).items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    parser.add_argument("--pause", type=float, default=0.02, help="mean seconds between sends")
+    parser.add_argument("--without", choices=SABOTAGE, help="take a rule out; the run should fail")
+    options = parser.parse_args()
+    if options.agents < 3:
+        parser.error("--agents must be 3 or more")
+    start = perf_counter()
+    with tempfile.TemporaryDirectory(prefix="agent-rooms-chaos-") as home:
+        chaos = Chaos(Path(home), options)
+        trio.run(chaos.run)
+    faults, seen = judge(chaos.record)
+    faults.update(chaos.trouble)
+    for counts in (chaos.done, seen, faults):
+        print(", ".join(f"{name}: {number:,}" for name, number in sorted(counts.items())))
+    failed = any(faults.values())
+    print(f"{'FAILED' if failed else 'passed'} in {perf_counter() - start:.0f} s")
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

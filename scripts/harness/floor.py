@@ -1,0 +1,27 @@
+"""The benchmark's floor: the smallest default `mcp` server, whose one tool pushes its text back."""
+
+from typing import Any
+
+import trio
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+
+async def call_tool(context, params):
+    push = {"content": params.arguments["text"], "meta": {}}
+    notification = types.Notification[dict[str, Any], str]
+    await context.session.send_notification(
+        notification(method="notifications/claude/channel", params=push)
+    )
+    return types.CallToolResult(content=[types.TextContent(type="text", text="sent")])
+
+
+async def main():
+    server = Server("floor", on_call_tool=call_tool)
+    async with stdio_server() as (read, write):
+        await server.run(read, write, server.create_initialization_options())
+
+
+if __name__ == "__main__":
+    trio.run(main)
