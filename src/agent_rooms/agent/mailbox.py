@@ -60,7 +60,8 @@ class Mailbox:
 
     async def receive(self, message: Message) -> None:
         self._note(message)
-        await self._release()
+        if self._held:
+            await self._release()
         wakes = self._identity.badge.is_woken_by(message)
         if not self.is_held(message):
             await self.waiters.offer(message, self.was_shown)

@@ -66,6 +66,8 @@ class Splitter:
 
 def escape(json_text: str) -> str:
     """The same JSON, safe to split into lines and to show in a terminal."""
+    if json_text.isascii() and "\x7f" not in json_text:
+        return json_text
     return well_formed(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text))
 
 

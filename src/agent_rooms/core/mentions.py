@@ -47,6 +47,8 @@ def find_mentions(text: str, names: Container[str]) -> Iterator[Mention]:
 
 def _blank_code(text: str) -> str:
     """Turn code and URLs into spaces, keeping every position."""
+    if not any(sign in text for sign in ("`", "~~~", "://", "www.", "mailto:")):
+        return text
     lines = text.split("\n")
     return "\n".join(
         " " * len(line) if code else _CODE_OR_URL.sub(lambda found: " " * len(found[0]), line)

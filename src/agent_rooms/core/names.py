@@ -7,6 +7,7 @@ A direct conversation is the room `@a+b`, and each party sees it as `@other`.
 import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.text import one_line
@@ -28,6 +29,7 @@ def is_name_character(char: str) -> bool:
     return char in "-_" or unicodedata.category(char).startswith(("L", "M", "Nd", "Nl"))
 
 
+@lru_cache(maxsize=256)
 def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
     word = fold(typed.strip().lstrip(sigils).strip())
     if not 0 < len(word) <= limit or not all(map(is_name_character, word)):

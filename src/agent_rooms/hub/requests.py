@@ -121,7 +121,9 @@ async def _send(hub: Hub, peer: Peer, request: Data) -> Data:
     draft = load(Draft, {"from": SCRIPT, "kind": SCRIPT, "id": token(), "since": now(), **given})
     sender = parse_name(draft.sender, allow=(HUMAN, SCRIPT))
     room = parse_room(draft.room, sender)
-    draft = evolve(draft, sender=sender, room=room, text=check_text(draft.text))
+    check_text(draft.text)
+    if (sender, room) != (draft.sender, draft.room):
+        draft = evolve(draft, sender=sender, room=room)
     _check_fields(draft)
     _check_sender(hub, peer, draft, request.get("key"))
     if "mentions" not in given:
@@ -157,7 +159,7 @@ def _check_sender(hub: Hub, peer: Peer, draft: Draft, key: object) -> None:
     """Only an agent's own session, which knows the key in its badge, sends under its name."""
     name = draft.sender
     if draft.kind != "agent":
-        if name not in (HUMAN, SCRIPT) and name in badges.known_names(hub.base):
+        if name not in (HUMAN, SCRIPT) and name in badges.Registered(hub.base):
             raise Refusal(f'"{name}" is a registered agent. Send under another name.')
         if name in (HUMAN, SCRIPT) and name != draft.kind:
             raise Refusal(f'A {draft.kind} cannot send as "{name}".')

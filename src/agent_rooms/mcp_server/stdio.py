@@ -103,12 +103,11 @@ def _parse(line: frames.Line) -> types.JSONRPCMessage:
     if _ESCAPED_SURROGATE.search(text):  # The SDK can neither take nor write a lone one.
         data = json.loads(well_formed(json.dumps(data, ensure_ascii=False)))
     try:
-        message = types.jsonrpc_message_adapter.validate_python(data, by_name=False)
+        if "id" in data and "method" in data:
+            return types.JSONRPCRequest.model_validate(data, by_name=False)
+        return types.jsonrpc_message_adapter.validate_python(data, by_name=False)
     except ValueError:
         raise Refusal("Not a JSON-RPC 2.0 message.") from None
-    if "id" in data and isinstance(message, types.JSONRPCNotification):
-        raise Refusal("A request's id must be a string or a whole number.")
-    return message
 
 
 def _refusal_for(line: frames.Line, refusal: Refusal) -> Data:

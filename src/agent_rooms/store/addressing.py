@@ -27,14 +27,14 @@ class Address:
 
 def address(base: Base, sender: str, room: str, text: str, reply_to: int | None) -> Address:
     """Work out a message's mentions. Refuses an unknown recipient or `reply_to`."""
-    names = badges.known_names(base) if "@" in room + text or "＠" in text else set()
-    found = list(find_mentions(text, names))
+    registered = badges.Registered(base)
+    found = list(find_mentions(text, registered))
     mentions = [mention.name for mention in found if mention.known]
     if parties(room) and sender not in parties(room):
         raise Refusal(f"{room} is a conversation between others.")
     for other in set(parties(room)) - {sender}:
-        if other not in {*names, HUMAN, SCRIPT} and not RoomFolder(base, room).exists():
-            raise roster.unknown_agent(other, names)
+        if other not in (HUMAN, SCRIPT) and other not in registered:
+            roster.existing_room(base, room, known=sender)
         mentions.append(other)
     replied = None
     if reply_to is not None:
@@ -46,6 +46,7 @@ def address(base: Base, sender: str, room: str, text: str, reply_to: int | None)
             )
         mentions.append(HUMAN if replied.kind == "human" else replied.sender)
     unknown = dict.fromkeys(m.name for m in found if not m.known and m.name not in mentions)
+    names = badges.known_names(base) if unknown else set()
     return Address(
         tuple(name for name in dict.fromkeys(mentions) if name != sender),
         tuple(

@@ -1,5 +1,6 @@
 """The files in `agents/`. Only the holder of a name's lock writes or removes its badge."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,6 +58,19 @@ def known_names(base: Base) -> set[str]:
     names = _stems(base.agents, ".json")
     names.update(n for n in _stems(base.locks, ".lock") - names if locks.is_held(base, n))
     return set(filter(is_name, names))
+
+
+class Registered:
+    """`name in Registered(base)` is `name in known_names(base)`, without listing any folder."""
+
+    def __init__(self, base: Base) -> None:
+        self._base = base
+
+    def __contains__(self, name: object) -> bool:
+        if not isinstance(name, str) or not is_name(name):
+            return False
+        has_badge = os.access(f"{self._base.agents}/{name}.json", os.F_OK)
+        return has_badge or locks.is_held(self._base, name)
 
 
 def read_all(base: Base) -> list[Badge]:

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 # How often a write starts again because a reset removed its folder meanwhile.
 ATTEMPTS = 10
 
+_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def now() -> int:
     return time.time_ns() // 1000
@@ -45,8 +47,12 @@ class Base:
         """Write a new private file under `tmp/`. The caller moves, links or removes it."""
         path = f"{self.tmp}/{prefix}-{token()}"
         try:
-            with open(path, "xb", opener=open_private) as file:
-                file.write(content)
+            fd = open_private(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            try:
+                while content:
+                    content = content[os.write(fd, content) :]
+            finally:
+                os.close(fd)
         except OSError:
             remove(path)
             raise
@@ -100,7 +106,9 @@ def names_in(folder: Path) -> list[str]:
 
 
 def pretty(value: object) -> bytes:
-    return frames.escape(json.dumps(dump(value), ensure_ascii=False, indent=2)).encode() + b"\n"
+    """JSON with a line for each field. `json`'s own `indent` is several times slower."""
+    fields = ",\n".join(f'  "{key}": {_json(item)}' for key, item in dump(value).items())
+    return frames.escape(f"{{\n{fields}\n}}\n").encode()
 
 
 def read_value(cls: type[T], path: str | Path) -> T | None:

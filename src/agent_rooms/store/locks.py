@@ -15,11 +15,12 @@ class NameLock:
     def __init__(self, path: Path, fd: int) -> None:
         self._path = path
         self._fd = fd
+        self._status = os.fstat(fd)
 
     def is_in_place(self) -> bool:
         """Whether the file that we hold is still the one that others would try."""
         try:
-            return os.path.samestat(os.fstat(self._fd), self._path.stat())
+            return self._fd >= 0 and os.path.samestat(self._status, os.stat(self._path))
         except OSError:
             return False
 

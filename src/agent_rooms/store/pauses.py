@@ -12,7 +12,9 @@ EVERYWHERE = "@all"
 
 
 def is_paused(base: Base, room: str) -> bool:
-    return any(os.access(f"{base.paused}/{name}", os.F_OK) for name in (EVERYWHERE, room))
+    return os.access(base.paused, os.F_OK) and any(
+        os.access(f"{base.paused}/{name}", os.F_OK) for name in (EVERYWHERE, room)
+    )
 
 
 def paused(base: Base) -> list[str]:

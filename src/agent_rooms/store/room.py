@@ -17,6 +17,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 from attrs import Factory, define, evolve, frozen
 
@@ -64,11 +65,15 @@ class RoomFolder:
     def __init__(self, base: Base, room: str) -> None:
         self.base = base
         self.room = room
-        self.path = base.rooms / room
-        self._prefix = f"{self.path}/"
+        # Plain strings: on the way of a message, `Path` costs more than the system calls do.
+        self._prefix = f"{base.rooms}/{room}/"
+
+    @property
+    def path(self) -> Path:
+        return Path(self._prefix)
 
     def exists(self) -> bool:
-        return os.path.isdir(self._prefix)
+        return os.access(self._prefix, os.F_OK)
 
     def create(self) -> None:
         make_folder(self.path)
@@ -107,7 +112,7 @@ class RoomFolder:
     def listing(self) -> Listing:
         listing = Listing()
         slots = array("q")
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.path) as entries:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._prefix) as entries:
             for entry in entries:
                 if not (found := _FILE.fullmatch(entry.name)):
                     continue
@@ -126,7 +131,8 @@ class RoomFolder:
 
     def bound(self) -> int:
         try:
-            return int((self.path / ".bound").read_bytes())
+            with open(self._prefix + ".bound", "rb", buffering=0) as file:
+                return int(file.read(20))
         except (OSError, ValueError):
             return 0
 

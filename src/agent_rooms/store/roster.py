@@ -9,7 +9,7 @@ from attrs import evolve
 from agent_rooms.core import times
 from agent_rooms.core.badge import Badge
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import did_you_mean, label, near, parties, visible_to
+from agent_rooms.core.names import HUMAN, SCRIPT, did_you_mean, label, near, parties, visible_to
 from agent_rooms.core.views import AgentView, Debt, RoomView
 from agent_rooms.store import badges, pauses
 from agent_rooms.store.base import Base
@@ -98,18 +98,17 @@ def similar_if_new(base: Base, room: str) -> list[str] | None:
     return None if room in known else near(room, (r for r in known if visible_to(r, None)))
 
 
-def existing_room(base: Base, room: str) -> RoomFolder:
-    """The folder of a room that can be read, or a refusal with near matches."""
+def existing_room(base: Base, room: str, known: str = HUMAN) -> RoomFolder:
+    """A room's folder, or a refusal with near matches.
+
+    A direct conversation exists as soon as its parties do. The party `known` needs no badge.
+    """
     folder = RoomFolder(base, room)
     if (similar := similar_if_new(base, room)) is not None:
         raise Refusal(f"There is no room {label(room)}." + did_you_mean(map(label, similar)))
     if parties(room) and not folder.exists():
         names = badges.known_names(base)
-        for name in set(parties(room)) - names - {"human", "script"}:
-            raise unknown_agent(name, names)
+        for name in set(parties(room)) - names - {known, HUMAN, SCRIPT}:
+            matches = (f"@{match}" for match in near(name, names - {known}))
+            raise Refusal(f"There is no agent @{name}." + did_you_mean(matches))
     return folder
-
-
-def unknown_agent(name: str, names: set[str]) -> Refusal:
-    matches = (f"@{match}" for match in near(name, names))
-    return Refusal(f"There is no agent @{name}." + did_you_mean(matches))
