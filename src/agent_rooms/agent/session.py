@@ -63,18 +63,21 @@ class Session:
         return self.agent.name if self.agent else None
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_name)
-            await self._feed.run(self._receive, self._check_pauses)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_name)
+                await self._feed.run(self._receive, self._check_pauses)
+        finally:
+            self._give_up_name()
 
     async def settle(self) -> None:
         """After a reset, give every live agent time to put its badge back before we look."""
-        if self._naming.locked():
-            async with self._naming:
-                pass
         self._check_files()
         if self._calm_at > trio.current_time():
             await trio.sleep_until(self._calm_at)
+        if self._naming.locked():
+            async with self._naming:
+                pass
 
     def require_agent(self) -> Agent:
         if self.agent is None:
@@ -161,8 +164,8 @@ class Session:
     async def _keep_name(self) -> None:
         while True:
             await self._disturbed.wait()
-            await trio.sleep(RESET_GRACE)
             async with self._naming:
+                await trio.sleep(RESET_GRACE)
                 restored = await self._restore()
             self._disturbed = trio.Event()
             if restored:

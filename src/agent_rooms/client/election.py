@@ -27,11 +27,11 @@ COMMAND_DELAY = 0.25
 
 
 class Election:
-    def __init__(self, base: Base, nursery: trio.Nursery, *, delay: float) -> None:
+    def __init__(self, base: Base, watch: Watch, nursery: trio.Nursery, *, delay: float) -> None:
         self._base = base
         self._nursery = nursery
         self._delay = delay
-        self.watch = Watch(base)
+        self.watch = watch
         self._connections: WeakSet[Connection] = WeakSet()
         self._term: tuple[seat.Seat, trio.CancelScope] | None = None
         self._connecting = trio.Lock()
@@ -40,17 +40,14 @@ class Election:
         self.on_change: Callable[[], None] = lambda: None
 
     async def keep_watching(self, task_status: trio.TaskStatus[None]) -> None:
-        try:
+        self.watch.arm()
+        task_status.started()
+        while True:
+            await self.watch.wait()
             self.watch.arm()
-            task_status.started()
-            while True:
-                await self.watch.wait()
-                self.watch.arm()
-                with suppress(OSError):
-                    self._let_go_of_the_replaced()
-                self.on_change()
-        finally:
-            self.watch.close()
+            with suppress(OSError):
+                self._let_go_of_the_replaced()
+            self.on_change()
 
     async def connect(self, *, depose: Connection | None = None) -> Connection:
         """Connect to the hub, standing if there is none or if it is the one behind `depose`."""

@@ -1,12 +1,13 @@
 """Requests to the hub, sent again until some hub answers."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import trio
 
 from agent_rooms.client.connection import Connection, Lost, Silent
 from agent_rooms.client.election import COMMAND_DELAY, Election
+from agent_rooms.client.watch import Watch
 from agent_rooms.core.convert import Data, dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.message import Draft, Message
@@ -79,15 +80,16 @@ class Link:
 async def open_link(base: Base, *, server: bool = False) -> AsyncIterator[Link]:
     """While this is open, the process may be the hub. An MCP `server` stands before others."""
     failure = None
-    async with trio.open_nursery() as nursery:
-        link = Link(base, Election(base, nursery, delay=0 if server else COMMAND_DELAY))
-        await nursery.start(link.election.keep_watching)
-        try:
-            yield link
-        except Exception as error:
-            failure = error  # Raised below, so that the nursery does not wrap it in a group.
-        finally:
-            link.close()
-            nursery.cancel_scope.cancel()
+    with closing(Watch(base)) as watch:
+        async with trio.open_nursery() as nursery:
+            link = Link(base, Election(base, watch, nursery, delay=0 if server else COMMAND_DELAY))
+            await nursery.start(link.election.keep_watching)
+            try:
+                yield link
+            except Exception as error:
+                failure = error  # Raised below, so that the nursery does not wrap it in a group.
+            finally:
+                link.close()
+                nursery.cancel_scope.cancel()
     if failure:
         raise failure

@@ -102,7 +102,7 @@ class Chain:
 
     def depth(self, room: str, *, mentions: bool, replied: Message | None, now: int) -> int:
         parents = [self._addressed if mentions else self._heard.get(room)]
-        if replied and replied.at >= self._lifted:
+        if replied and replied.at > self._lifted:
             parents.append(_link(replied, now))
         return max((p.depth + 1 for p in parents if p and _is_recent(p, now)), default=0)
 

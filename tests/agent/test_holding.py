@@ -1,0 +1,91 @@
+"""Stopped chains and pauses."""
+
+import pytest
+
+from agent_rooms.client import outsider
+from tests.agent.test_reading import blocked
+from tests.support import texts
+
+BRAKES = {"max_thread_depth": 2, "stop_thread_depth": 4}
+
+
+async def loop_until_stopped(a, b):
+    for depth in range(4):
+        sender, receiver, name = (b, a, "a") if depth % 2 else (a, b, "b")
+        await sender.say(f"@{name} turn {depth}")
+        push = await receiver.push_with(f"turn {depth}")
+        assert ("Close it" in push.content) == (depth >= 2)
+    result = await a.say("@b one too many")
+    assert "@b: kept for later (chain stopped)" in result
+    assert "agent-rooms resume" in result
+
+
+async def set_paused(world, room, paused):
+    async with world.link() as link:
+        await outsider.set_paused(link, room, paused)
+
+
+@pytest.mark.parametrize("lift", ["human", "resume"])
+async def test_a_stop_wakes_nobody_spares_others_and_is_lifted_by_a_person(world, lift):
+    a, b, c, d = await world.agents(*"abcd", **BRAKES)
+    await loop_until_stopped(a, b)
+    assert "@d: pushed" in await c.say("@d we go on")
+    await d.push_with("we go on")
+    await world.raw().ask("say general a script lifts nothing")
+    await b.push_with("lifts nothing")
+    assert "too many" not in "".join(texts(b)) + await b.call("wait_for_messages", timeout=0)
+    assert "a's chain in #general" in (await world.command("status")).stdout
+    assert "chain stopped at depth 4" in (await world.command("history", "general")).stdout
+    if lift == "human":
+        async with world.link() as link:
+            await outsider.say(link, "human", "human", "general", "carry on")
+    else:
+        await set_paused(world, None, False)
+    assert (await b.push_with("too many")).meta["mentioned"] == "true"
+    assert "too many" in await b.call("wait_for_messages")
+    await b.say("@a fresh start", reply_to=5)
+    assert (await a.push_with("fresh start")).meta["depth"] == "0"
+    assert "stopped" not in (await world.command("status")).stdout
+
+
+async def test_a_stopped_mention_is_still_unread_after_a_restart(world):
+    a, b = await world.agents("a", "b", **BRAKES)
+    await loop_until_stopped(a, b)
+    await world.raw().ask("say general later")
+    await b.call("wait_for_messages")
+    await b.stop()
+    assert "one too many" in await (await world.session()).call("register_name", name="b")
+
+
+@pytest.mark.parametrize("room", ["general", None])
+async def test_a_pause_survives_a_change_of_hub_and_ends_in_one_push(world, room):
+    hub = await world.agent("hub")
+    await hub.say("first", room="@human")
+    a, b = await world.agents("a", "b")
+    await set_paused(world, room, True)
+    assert "@b: kept for later (paused)" in await a.say("@b job one")
+    await hub.stop()
+    await a.say("chatter")
+    await a.say("@b job two")
+    assert await b.call("wait_for_messages", timeout=0) == "No new messages."
+    await set_paused(world, room, False)
+    await a.say("end")
+    await b.push_with("end")
+    held, _ = b.pushes
+    assert all(text in held.content for text in ("3 messages", "job one", "job two", "chatter"))
+    assert (held.meta["seq"], held.meta["mentioned"]) == ("3", "true")
+
+
+async def test_a_wait_blocks_through_a_pause_and_other_rooms_go_on(world):
+    a, b = [await world.agent(name, "general", "other") for name in "ab"]
+    await set_paused(world, "general", True)
+    await a.say("@b held")
+    await a.say("free", room="other")
+    await b.push_with("free")
+    assert "held" not in await b.call("wait_for_messages")
+    result, _ = await blocked(world, b, "wait_for_messages")
+    await set_paused(world, "general", False)
+    assert "@b held" in await result()
+    await a.say("end")
+    await b.push_with("end")
+    assert texts(b) == ["free", "end"]

@@ -1,0 +1,69 @@
+"""A real hub that sends itself a signal at one step of committing the message "trap".
+
+usage: faulty_hub.py STEP SIGNAL
+"""
+
+import os
+import signal
+import sys
+
+import trio
+
+from agent_rooms.client.link import open_link
+from agent_rooms.hub.ledger import Ledger
+from agent_rooms.hub.peer import Peer
+from agent_rooms.settings import base_folder
+from agent_rooms.store.base import Base
+from agent_rooms.wire import LineWriter
+
+STEPS = {
+    "before the temporary file": (Base, "write_temporary", "before"),
+    "after the temporary file": (Base, "write_temporary", "after"),
+    "before the link": (os, "link", "before"),
+    "after the link": (os, "link", "after"),
+    "before the first subscriber": (Peer, "offer", "before"),
+    "after the first subscriber": (Peer, "offer", "after"),
+    "before the acknowledgement": (LineWriter, "send", "before"),
+    "after the acknowledgement": (LineWriter, "send", "after"),
+}
+
+
+def set_trap(step, number):
+    owner, name, when = STEPS[step]
+    real, commit, armed = getattr(owner, name), Ledger.commit, []
+
+    def arm(self, draft, searched):
+        if draft.text == "trap":
+            armed.append(True)
+        return commit(self, draft, searched)
+
+    def spring(moment):
+        if armed and moment == when:
+            armed.clear()
+            os.kill(os.getpid(), number)
+
+    def call(*arguments):
+        spring("before")
+        result = real(*arguments)
+        spring("after")
+        return result
+
+    async def call_async(*arguments):
+        spring("before")
+        await real(*arguments)
+        spring("after")
+
+    Ledger.commit = arm
+    setattr(owner, name, call_async if name == "send" else call)
+
+
+async def main():
+    async with open_link(Base(base_folder(os.environ))) as link:
+        await link.request({"op": "status"})
+        print("hub", flush=True)
+        await trio.sleep_forever()
+
+
+if __name__ == "__main__":
+    set_trap(sys.argv[1], signal.Signals[sys.argv[2]])
+    trio.run(main)

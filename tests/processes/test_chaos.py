@@ -1,0 +1,49 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from scripts.harness.verdict import Copy, Life, Record, Send, judge
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the hub through SO_PEERCRED")
+def test_a_short_chaos_run(shell):
+    faults = ["--kills=5", "--stops=6", "--stalls=2", "--resets=3", "--messages=1000"]
+    done = subprocess.run(
+        [sys.executable, "-m", "scripts.harness.chaos", *faults],
+        cwd=Path(__file__).parents[2],
+        env=shell.environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("stored", "pushed", "survived", "fault"),
+    [
+        ("abc", "abc", True, None),
+        ("abc", "a", False, None),
+        ("abc", "ab", True, "lost"),
+        ("abc", "ac", False, "lost"),
+        ("abc", "abbc", True, "repeated"),
+        ("abc", "acb", True, "reordered"),
+        ("ab", "abc", True, "unstored"),
+        ("abcb", "abc", True, "stored twice"),
+    ],
+)
+def test_the_checker_finds_each_fault(stored, pushed, survived, fault):
+    record = Record({text: Send("room", "sender", 1, acknowledged=True) for text in "abc"})
+    for at, text in enumerate(stored):
+        record.files[text].append(Copy(at, None))
+    record.lives.append(Life("member", 0, [(text, 2) for text in pushed], survived))
+    assert list(+judge(record)[0]) == ([fault] if fault else [])
+
+
+@pytest.mark.parametrize(("reset", "lost"), [(3, 0), (9, 1)])
+def test_a_reset_excuses_a_loss_only_if_the_member_was_still_behind(reset, lost):
+    record = Record({text: Send("room", "sender", 1, acknowledged=True) for text in "ab"})
+    record.files |= {"a": [Copy(1, reset)], "b": [Copy(2, reset)]}
+    record.lives.append(Life("member", 0, [("b", 5)], True))
+    assert judge(record)[0]["lost"] == lost

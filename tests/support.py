@@ -1,0 +1,223 @@
+"""Ways to stand up agents: in this process, where it is quick, and as real servers."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import trio
+
+from agent_rooms.agent.session import Session
+from agent_rooms.client.link import open_link
+from agent_rooms.core import times
+from agent_rooms.core.message import Message
+from agent_rooms.demo.host import PROGRAM, Push, Result, open_host, scratch_environment
+from agent_rooms.mcp_server import dispatch
+from agent_rooms.mcp_server.delivery import Router
+from agent_rooms.mcp_server.tools import Context
+from agent_rooms.settings import Settings
+from agent_rooms.store.base import Base
+from agent_rooms.wire import LineReader, LineWriter
+from scripts.harness.rig import hub_pid
+
+FIXTURES = Path(__file__).parent / "fixtures"
+SCRIPT = str(Path(sys.executable).with_name("agent-rooms"))
+
+
+def message(sender="a", text="hi", room="general", at=1, **fields):
+    fields = {"seq": at, "id": f"{room}-{at}", "ts": times.iso(at), **fields}
+    return Message(sender=sender, room=room, text=text, at=at, **fields)
+
+
+def texts(agent):
+    return [push.content for push in agent.pushes]
+
+
+class Local:
+    """Everything in a server but its stdio, with real files and sockets. Mirrors `Host`."""
+
+    def __init__(self):
+        self.pushes = []
+        self.context = None
+        self.scope = trio.CancelScope()
+        self.ended = trio.Event()
+        self._news = trio.Event()
+
+    async def run(self, base, settings, task_status):
+        with self.scope:
+            async with open_link(base, server=True) as link:
+                router = Router(settings.delivery, self._write)
+                self.context = Context(Session(link, settings, router, "/project"), router)
+                task_status.started(self)
+                await self.context.session.run()
+        self.ended.set()
+
+    async def _write(self, line):
+        params = json.loads(line)["params"]
+        self.pushes.append(Push(params["content"], params["meta"], 0))
+        self._news.set()
+        self._news = trio.Event()
+
+    async def attempt(self, tool, /, **arguments):
+        result = await dispatch.call(self.context, tool, arguments)
+        return Result(result.content[0].text, result.is_error)
+
+    async def call(self, tool, /, **arguments):
+        result = await self.attempt(tool, **arguments)
+        assert not result.is_error, result.text
+        return result.text
+
+    async def refusal(self, tool, /, **arguments):
+        result = await self.attempt(tool, **arguments)
+        assert result.is_error, result.text
+        return result.text
+
+    async def say(self, text, room="general", **more):
+        return await self.call("send_message", room=room, text=text, **more)
+
+    async def until(self, find):
+        with trio.fail_after(60):
+            while not (found := find()):
+                await self._news.wait()
+        return found
+
+    async def push_with(self, text):
+        return await self.until(lambda: next((p for p in self.pushes if text in p.content), None))
+
+    async def stop(self):
+        self.scope.cancel()
+        await self.ended.wait()
+
+
+class Raw:
+    """A plain connection to a socket."""
+
+    def __init__(self, connection):
+        self.socket = connection
+        self._reader = LineReader(connection.fileno())
+        self._writer = LineWriter(connection.fileno())
+
+    async def write(self, request):
+        line = json.dumps(request) if isinstance(request, dict) else request
+        await self._writer.send((line if isinstance(line, bytes) else line.encode()) + b"\n")
+
+    async def read(self):
+        line = await self._reader.receive()
+        return line and json.loads(line)
+
+    async def ask(self, request):
+        await self.write(request)
+        return await self.read()
+
+
+class World:
+    """One scratch home, and whatever a test starts in it."""
+
+    def __init__(self, home, nursery=None):
+        self.home = home
+        self.base = Base(home / "base")
+        self.nursery = nursery
+        self.sockets = []
+
+    def environment(self, **more):
+        return scratch_environment(self.home, dir=self.base.path, rate_limit=0) | more
+
+    async def session(self, **settings):
+        settings = Settings(**{"rate_limit": 0, "delivery": "channel", **settings})
+        return await self.nursery.start(Local().run, self.base, settings)
+
+    async def agent(self, name, *rooms, **settings):
+        return await _enter(await self.session(**settings), name, rooms)
+
+    async def agents(self, *names, **settings):
+        return [await self.agent(name, **settings) for name in names]
+
+    async def process(self, command=(*PROGRAM, "serve"), **environment):
+        async def keep(task_status):
+            async with open_host(self.environment(**environment), command) as host:
+                task_status.started(host)
+                await trio.sleep_forever()
+
+        return await self.nursery.start(keep)
+
+    async def server(self, name=None, *rooms, client="test", **how):
+        host = await self.process(**how)
+        await host.initialize(client)
+        return await _enter(host, name, rooms) if name else host
+
+    async def servers(self, *names):
+        hosts = [await self.process() for _ in names]
+        for host, name in zip(hosts, names, strict=True):
+            await host.initialize()
+            await _enter(host, name, ())
+        return hosts
+
+    def raw(self):
+        connection = socket.socket(socket.AF_UNIX)
+        self.sockets.append(connection)
+        connection.connect(str(self.base.socket))
+        connection.setblocking(False)
+        return Raw(connection)
+
+    @asynccontextmanager
+    async def link(self):
+        async with open_link(self.base) as link:
+            yield link
+
+    def hub_pid(self):
+        return hub_pid(self.base.path)
+
+    def files(self, room="general"):
+        paths = sorted((self.base.rooms / room).glob("*.json"))
+        return [json.loads(path.read_bytes()) for path in paths]
+
+    def stored(self, room="general"):
+        return [data["text"] for data in self.files(room)]
+
+    def copy_fixture(self, name):
+        shutil.copytree(FIXTURES / name, self.base.path, dirs_exist_ok=True)
+        self.base.path.chmod(0o700)
+
+    def run(self, *arguments, stdin=b"", cwd=None, **environment):
+        """Run a command to its end."""
+        done = subprocess.run(
+            [SCRIPT, *arguments],
+            **{"input" if isinstance(stdin, bytes) else "stdin": stdin},
+            capture_output=True,
+            env=self.environment(**environment),
+            cwd=cwd or self.home,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        return done
+
+    async def command(self, *arguments, **how):
+        return await trio.to_thread.run_sync(lambda: self.run(*arguments, **how))
+
+    async def start(self, *command, **how):
+        """Start any program, which is killed when the test ends."""
+
+        async def keep(task_status):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            options = {"env": self.environment(), **pipes, **how}
+            process = await trio.lowlevel.open_process(command, **options)
+            try:
+                task_status.started(process)
+                await trio.sleep_forever()
+            finally:
+                process.kill()
+                with trio.CancelScope(shield=True):
+                    await process.wait()
+                    for stream in filter(None, (process.stdin, process.stdout)):
+                        await stream.aclose()
+
+        return await self.nursery.start(keep)
+
+
+async def _enter(agent, name, rooms):
+    await agent.call("register_name", name=name)
+    for room in rooms or ["general"]:
+        await agent.call("join_room", room=room)
+    return agent

@@ -1,0 +1,48 @@
+"""Folders that earlier programs wrote must keep opening. Add fixtures; never edit one."""
+
+import json
+import re
+
+from agent_rooms.settings import load_settings
+from agent_rooms.store.damage import find_damage
+
+
+async def test_format_1(world):
+    world.copy_fixture("format-1")
+    assert list(find_damage(world.base)) == []
+    assert load_settings({"AGENT_ROOMS_DIR": str(world.base.path)}).rate_limit == 20
+    exported = (await world.command("export", "general", "--json")).stdout.splitlines()
+    assert len(exported) == 4
+    for line, stored in zip(exported, world.files(), strict=True):
+        assert json.loads(line).items() >= stored.items()
+    agent = await world.session()
+    assert re.search(r"revisão: offline.*reviewing", await agent.call("list_agents"))
+    result = await agent.call("register_name", name="revisão")
+    assert re.search(r"#general.*missed 2 mentions.*índice.*só para você", result, re.DOTALL)
+    assert "notify=mentions" in await agent.call("join_room", room="general")
+    assert re.search(r"as seq 2\..*paused", await agent.say("new", room="old"))
+    assert "as seq 5." in await agent.say("new")
+
+
+async def test_a_folder_left_by_the_node_program(world):
+    world.copy_fixture("node")
+    assert list(find_damage(world.base)) == []
+    agent = await world.session()
+    assert "backend: offline" in await agent.call("list_agents")
+    result = await agent.call("register_name", name="backend")
+    assert result == "You are backend. Your rooms: #general."
+    assert "as seq 1." in await agent.say("novo")
+    exported = (await world.command("export", "general", "--json")).stdout.splitlines()
+    assert [(m["seq"], m["text"]) for m in map(json.loads, exported)] == [
+        (None, "@backend prepara a migração"),
+        (None, "@lead feito"),
+        (1, "novo"),
+    ]
+    assert "prepara" in await agent.call("search_messages", query="migracao")
+    before = None
+    for expected in ("novo", "feito", "prepara"):
+        page = await agent.call("read_history", room="general", count=1, before=before)
+        assert expected in page
+        before = (re.findall(r"before=(-?\d+)", page) or [None])[0]
+    assert before is None
+    assert "Moved 3 messages" in await agent.call("clear_room", room="general")
