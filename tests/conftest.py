@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import World  # noqa: E402  # After the line above, or asserts explain nothing.
+from tests.support import WATCHDOG, World  # noqa: E402  # Must follow the line above.
 
 settings.register_profile(
     "seeded",
@@ -37,11 +37,18 @@ def base(shell):
     return shell.base
 
 
+async def watchdog():
+    """Ends a stuck test from inside trio, which also ends the processes that it started."""
+    await trio.sleep(WATCHDOG)
+    pytest.fail("the test is stuck")
+
+
 @pytest.fixture
 async def world(home):
     world = World(home)
     try:
         async with trio.open_nursery() as world.nursery:
+            world.nursery.start_soon(watchdog)
             try:
                 yield world
             finally:

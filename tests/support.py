@@ -24,6 +24,7 @@ from agent_rooms.wire import LineReader, LineWriter
 from scripts.harness.rig import hub_pid
 
 FIXTURES = Path(__file__).parent / "fixtures"
+WATCHDOG = 150
 SCRIPT = str(Path(sys.executable).with_name("agent-rooms"))
 
 
@@ -79,9 +80,8 @@ class Local:
         return await self.call("send_message", room=room, text=text, **more)
 
     async def until(self, find):
-        with trio.fail_after(60):
-            while not (found := find()):
-                await self._news.wait()
+        while not (found := find()):
+            await self._news.wait()
         return found
 
     async def push_with(self, text):
@@ -149,7 +149,9 @@ class World:
         return await _enter(host, name, rooms) if name else host
 
     async def servers(self, *names):
-        hosts = [await self.process() for _ in names]
+        """Many at once, with no brakes to add notices to what they say."""
+        free = {"AGENT_ROOMS_MAX_THREAD_DEPTH": "100000", "AGENT_ROOMS_STOP_THREAD_DEPTH": "0"}
+        hosts = [await self.process(**free) for _ in names]
         for host, name in zip(hosts, names, strict=True):
             await host.initialize()
             await _enter(host, name, ())

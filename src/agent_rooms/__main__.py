@@ -9,7 +9,8 @@ def main() -> None:
     # Imports make many objects and no garbage. Collecting during them is a fifth of start-up.
     gc.disable()
     arguments = sys.argv[1:]
-    if arguments == ["serve"] or (not arguments and not os.isatty(0)):
+    completing = "_AGENT_ROOMS_COMPLETE" in os.environ
+    if arguments == ["serve"] or not (arguments or completing or os.isatty(0)):
         from agent_rooms.cli.serve import serve
 
         serve()

@@ -7,7 +7,7 @@ import trio
 import trio.testing
 
 from agent_rooms.store import locks
-from tests.support import texts
+from tests.support import WATCHDOG, texts
 
 
 @pytest.mark.parametrize(
@@ -117,9 +117,11 @@ async def test_a_session_whose_name_was_taken_during_a_reset_is_told(world):
     rival.release()
 
 
-async def test_an_idle_session_has_no_timer(world):
+async def test_an_idle_session_has_no_timer_but_the_tests_own(world):
+    started = trio.current_time()
     a, b = await world.agents("a", "b")
     await a.say("hi")
     await b.push_with("hi")
     await trio.testing.wait_all_tasks_blocked(0.05)
-    assert trio.lowlevel.current_statistics().seconds_to_next_deadline == float("inf")
+    remaining = trio.lowlevel.current_statistics().seconds_to_next_deadline
+    assert remaining == pytest.approx(WATCHDOG - (trio.current_time() - started), abs=5)

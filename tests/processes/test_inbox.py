@@ -151,8 +151,8 @@ async def test_a_stopped_host_shows_as_suspended_while_its_server_runs(world):
 
 
 @pytest.fixture
-async def paced(nursery, autojump_clock):
-    """An inbox on a mock clock, posting straight into the stand-in."""
+async def paced(nursery):
+    """An inbox that posts straight into the stand-in, so that a mock clock can pace it."""
     host, inbox = Limits(), Inbox("unused", None, lambda message: False, lambda: None)
     inbox._post = host.post
     nursery.start_soon(inbox.run)
@@ -165,7 +165,7 @@ def wake(number, mention=True, size=0):
 
 
 @pytest.mark.parametrize(("gap", "size"), [(0.4, 0), (0, 7000)])
-async def test_a_long_flood_stays_inside_the_hosts_limits(paced, gap, size):
+async def test_a_long_flood_stays_inside_the_hosts_limits(paced, autojump_clock, gap, size):
     host, inbox = paced
     for number in range(400):
         await inbox.deliver(wake(number, size=size))
@@ -174,7 +174,7 @@ async def test_a_long_flood_stays_inside_the_hosts_limits(paced, gap, size):
     assert re.findall(r"item-(\d+)", "".join(host.posts)) == [str(n) for n in range(400)]
 
 
-async def test_after_twenty_unheeded_posts_only_mentions_wake(paced):
+async def test_after_twenty_unheeded_posts_only_mentions_wake(paced, autojump_clock):
     host, inbox = paced
     for number in range(30):
         await inbox.deliver(wake(number, mention=False))
@@ -187,7 +187,7 @@ async def test_after_twenty_unheeded_posts_only_mentions_wake(paced):
     await host.post_with("item-31.")
 
 
-async def test_posts_are_held_while_the_host_is_suspended(paced, monkeypatch):
+async def test_posts_are_held_while_the_host_is_suspended(paced, autojump_clock, monkeypatch):
     host, inbox = paced
     monkeypatch.setattr("agent_rooms.mcp_server.inbox.is_suspended", lambda pid: True)
     for number in range(40):

@@ -169,9 +169,10 @@ async def test_a_disk_that_takes_no_more_fails_the_send_with_the_cause(world):
 
 
 async def test_a_server_with_an_unusable_folder_lives_and_says_why(world):
-    world.base.path.write_text("a file, where the folder should be")
+    world.base.path.mkdir()
+    world.base.tmp.write_text("a file, where a folder should be")
     host = await world.server()
     assert "Not a directory" in (await host.attempt("register_name", name="a")).text
-    world.base.path.unlink()
+    world.base.tmp.unlink()
     await host.call("register_name", name="a")
     assert "as seq 1" in await host.call("send_message", room="general", text="now it works")

@@ -22,8 +22,6 @@ from tests.hub import faulty_hub
 class Chat(ChatApp):
     """Counts bells, and lets a test wait for the screen to change."""
 
-    CSS_PATH = os.path.join(os.path.dirname(sys.modules[ChatApp.__module__].__file__), "app.tcss")
-
     def __init__(self, base, room):
         super().__init__(base, room)
         self.bells = 0
@@ -40,7 +38,7 @@ class Chat(ChatApp):
 
     async def shows(self, text):
         try:
-            async with asyncio.timeout(60):
+            async with asyncio.timeout(30):
                 while text not in self.text():
                     self.drawn.clear()
                     await self.drawn.wait()
@@ -163,7 +161,7 @@ def test_a_burst_a_change_of_hub_and_a_resize(shell):
         await pilot.resize_terminal(160, 50)
         await app.shows("wide " * 20 + "end")
         await pilot.resize_terminal(50, 16)
-        await app.shows("wide end")
+        await app.shows("│   end ")
 
     with other_hub(shell) as hub:
         play(shell, scene)
