@@ -60,6 +60,7 @@ async def main(home):
             else:
                 await hosts[name].call("send_message", room="general", text=text)
         picture = await trio.to_thread.run_sync(asyncio.run, photograph(base, environment))
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Or some viewers trim.
     TARGET.write_text(re.sub(r" +$", "", picture, flags=re.MULTILINE))
 
 

@@ -157,3 +157,19 @@ async def test_a_command_lets_a_server_stand_first(world):
     await hub.wait()
     await agent.say("third")
     assert world.hub_pid() == os.getpid()
+
+
+async def test_a_member_that_runs_out_of_descriptors_comes_back(world, monkeypatch):
+    a, b = await world.agents("a", "b")
+    failed = trio.Event()
+
+    def exhausted(path):
+        failed.set()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(seat, "connect", exhausted)
+    await b.call("join_room", room="other")
+    await failed.wait()
+    monkeypatch.undo()
+    await a.say("still there?")
+    await b.push_with("still there?")

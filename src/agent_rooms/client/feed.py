@@ -60,9 +60,9 @@ class Feed:
             try:
                 connection = self._connection = await self._election.connect(depose=silent)
                 await self._follow(connection, on_message, on_change)
-            except (Lost, Refusal) as failure:
+            except (Lost, Refusal, OSError) as failure:
                 silent = connection if isinstance(failure, Silent) else None
-                if isinstance(failure, Refusal) and not self._patience.failures:
+                if not isinstance(failure, Lost) and not self._patience.failures:
                     log.warning("cannot follow the rooms: %s", failure)
                 if connection is None or self._connection:
                     await self._patience.after(failure)

@@ -9,6 +9,7 @@ from mcp import types
 from agent_rooms.core.convert import Data, load_typed
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.names import did_you_mean, near
+from agent_rooms.core.text import well_formed
 from agent_rooms.core.words import guide, results
 from agent_rooms.core.words.quoting import brief
 from agent_rooms.mcp_server.tools import TOOLS, Context, Tool, WaitForMessages
@@ -66,5 +67,5 @@ async def call(context: Context, name: str, arguments: Data) -> types.CallToolRe
         mailbox = session.agent.mailbox
         if mentions := mailbox.unread.name_mentions(mailbox.is_held):
             parts.append(results.still_unread(mentions, session.agent.name))
-    content = types.TextContent(type="text", text="\n".join(parts))
+    content = types.TextContent(type="text", text=well_formed("\n".join(parts)))
     return types.CallToolResult(content=[content], is_error=failed)
