@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    # Imports make many objects and no garbage. Collecting during them is a fifth of start-up.
+    # Imports make many objects and no garbage. Collecting during them only slows the start.
     gc.disable()
     arguments = sys.argv[1:]
     completing = "_AGENT_ROOMS_COMPLETE" in os.environ

@@ -89,3 +89,35 @@ async def test_a_wait_blocks_through_a_pause_and_other_rooms_go_on(world):
     await a.say("end")
     await b.push_with("end")
     assert texts(b) == ["free", "end"]
+
+
+async def test_a_held_mention_outlasts_a_restart_and_the_agents_own_send(world):
+    a, b = await world.agents("a", "b")
+    await b.stop()
+    await set_paused(world, None, True)
+    await a.say("@b " + "x" * 1000 + " end")
+    b = await world.agent("b")
+    await b.say("@a back")
+    await set_paused(world, None, False)
+    await b.push_with("Resumed")
+    assert "x end" in await b.call("wait_for_messages", timeout=0)
+
+
+async def test_a_resume_ends_a_wait_for_what_was_unread_before_the_pause(world):
+    a, b = await world.agents("a", "b")
+    await a.say("@b early")
+    await b.push_with("early")
+    await set_paused(world, None, True)
+    result, _ = await blocked(world, b, "wait_for_messages", timeout=600)
+    await set_paused(world, None, False)
+    assert "@b early" in await result()
+
+
+async def test_an_answer_given_during_a_pause_is_returned_on_resume(world):
+    a, b = await world.agent("a", notify="mentions"), await world.agent("b")
+    result, _ = await blocked(world, a, "send_message", room="general", text="@b so?", wait=600)
+    await b.push_with("so?")
+    await set_paused(world, None, True)
+    await b.say("forty-two")
+    await set_paused(world, None, False)
+    assert "forty-two" in await result()

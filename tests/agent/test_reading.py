@@ -95,6 +95,7 @@ async def test_a_send_first_shows_the_unread_mentions_that_it_does_not_answer(wo
     result = await b.say("@a done")
     assert result.index("from c") < result.index("Sent to")
     assert "from a" not in result
+    assert "Taken as your answer to seq 2" in result
     assert await b.call("wait_for_messages", timeout=0) == "No new messages."
     await b.push_with("from a")
     assert texts(b) == ["@b from c", "@b from a"]
@@ -129,3 +130,21 @@ async def test_an_unanswered_question_is_said_to_be_sent(world):
     a, _ = await world.agents("a", "b")
     assert "was sent: do not send it again" in await a.say("@b hello?", wait=0.01)
     assert world.stored() == ["@b hello?"]
+
+
+async def test_a_cancelled_question_marks_nothing_read(world):
+    a, b = await world.agent("a"), await world.agent("b", delivery="pull")
+    await a.say("@b important")
+    result, scope = await blocked(world, b, "send_message", room="general", text="so?", wait=60)
+    await a.push_with("so?")
+    scope.cancel()
+    await result()
+    assert "@b important" in await b.call("wait_for_messages", timeout=0)
+
+
+async def test_a_mention_that_was_cleared_away_is_not_named(world):
+    a, b = await world.agents("a", "b")
+    await a.say("@b look")
+    await b.push_with("look")
+    await a.call("clear_room", room="general")
+    assert "Unread mentions" not in await b.call("list_rooms")

@@ -1,3 +1,5 @@
+import errno
+import os
 import re
 
 import pytest
@@ -84,6 +86,7 @@ async def test_a_mistyped_room_is_created_and_named_as_such(world):
         ("wait_for_messages", {"timeout": "nan"}, "timeout must be a number"),
         ("search_messages", {"query": " "}, "empty"),
         ("clear_room", {"room": "new"}, "not in #new"),
+        ("clear_room", {"room": "@nobody"}, "no agent @nobody"),
         ("send_mesage", {}, "Did you mean send_message"),
     ],
     ids=lambda value: str(value)[:30],
@@ -235,3 +238,28 @@ async def test_mentions_only_costs_one_push_for_twenty_messages_and_a_mention(wo
     assert "20 messages" in push.content
     assert "talk 19" in push.content
     assert len(push.content) < 1500
+
+
+async def test_code_that_only_resembles_a_host_tag_is_left_alone(world):
+    a, b = await world.agents("a", "b")
+    code = "for (c = 0; c < channels; c++) f<channel_t>(List<Channel>, <ChannelList />)"
+    await a.say(code)
+    assert (await b.push_with("for")).content == code
+    assert code in await b.call("search_messages", query='"channel_t"')
+
+
+async def test_a_room_that_cannot_be_read_holds_up_no_other(world, monkeypatch):
+    a, b = [await world.agent(name, "general", "shut") for name in "ab"]
+    scandir = os.scandir
+
+    def refuse(path):
+        if "shut" in str(path):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refuse)
+    (world.base.rooms / "general/0000000001.json").symlink_to("0000000001.json")
+    world.base.socket.unlink()
+    await a.say("flows")
+    await b.push_with("flows")
+    assert "flows" in await b.call("wait_for_messages")

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.times import DAY, HOUR
+from agent_rooms.core.times import HOUR
 from agent_rooms.hub import seat, server
 from agent_rooms.store.base import Base, now
 from scripts.harness.rig import fill_room
@@ -111,7 +111,7 @@ async def test_unknown_versions_and_fields_are_ignored(world, api):
 
 async def test_a_resend_far_back_in_history_is_still_recognised(world, api):
     fill_room(world.base.path, "old", 1000)
-    request = {"op": "send", "room": "old", "text": "t", "since": now() - DAY}
+    request = {"op": "send", "room": "old", "from": "writer", "text": "message 3"}
     assert (await world.raw().ask(request | {"id": "old-3"}))["seq"] == 3
     assert (await world.raw().ask(request | {"id": "fresh"}))["seq"] == 1001
 
@@ -186,3 +186,21 @@ async def test_a_client_refuses_another_users_hub(world):
     await other.stdout.receive_some()
     with pytest.raises(Refusal, match="another user"):
         seat.connect(world.home / "hub.sock")
+
+
+async def test_an_id_alone_is_enough_to_send_once(world, api):
+    raw, request = world.raw(), {"op": "say", "room": "general", "text": "once", "id": "1"}
+    assert [(await raw.ask(request))["seq"] for _ in range(2)] == [2, 2]
+    assert "another message" in (await raw.ask(request | {"text": "other"}))["error"]
+    assert world.stored() == ["first", "once"]
+
+
+async def test_a_message_found_in_the_files_is_also_delivered_before_its_acknowledgement(
+    world, api
+):
+    raw = world.raw()
+    await raw.ask("tail late")
+    fill_room(world.base.path, "late", 1)
+    assert (await raw.ask("say late mine"))["text"] == "message 1"
+    assert (await raw.read())["text"] == "mine"
+    assert (await raw.read())["ok"]

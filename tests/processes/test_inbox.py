@@ -13,6 +13,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.core.wake import Wake
 from agent_rooms.mcp_server.inbox import Inbox
+from agent_rooms.store.room import RoomFolder
 from tests.support import SCRIPT, message, texts
 
 TOKEN = "stand-in-token"
@@ -153,7 +154,7 @@ async def test_a_stopped_host_shows_as_suspended_while_its_server_runs(world):
 @pytest.fixture
 async def paced(nursery):
     """An inbox that posts straight into the stand-in, so that a mock clock can pace it."""
-    host, inbox = Limits(), Inbox("unused", None, lambda message: False, lambda: None)
+    host, inbox = Limits(), Inbox("unused", None, lambda wake: False, lambda: None)
     inbox._post = host.post
     nursery.start_soon(inbox.run)
     return host, inbox
@@ -197,3 +198,32 @@ async def test_posts_are_held_while_the_host_is_suspended(paced, autojump_clock,
     assert host.posts == []
     monkeypatch.undo()
     assert (await host.post_with("item-0.")).count("item-") == 40
+
+
+async def test_a_failed_post_is_tried_again_unprompted(paced, autojump_clock):
+    host, inbox = paced
+
+    async def fail_once(text):
+        inbox._post = host.post
+        raise ConnectionRefusedError
+
+    inbox._post = fail_once
+    await inbox.deliver(wake(0))
+    await host.post_with("item-0.")
+    assert inbox.working
+
+
+async def test_a_delayed_push_is_withdrawn_once_read_and_held_once_paused(world):
+    a, b = await world.agents("a", "b")
+    inbox = Inbox("never posts", None, b.context.session.withdraw, lambda: None)
+    await a.say("@b read meanwhile")
+    await b.call("wait_for_messages")
+    await a.say("@b paused meanwhile")
+    await b.push_with("paused meanwhile")
+    for stored in RoomFolder(world.base, "general").oldest_first():
+        await inbox.deliver(Wake("b", stored))
+    await world.command("pause")
+    assert await inbox.hand_over() == []
+    await world.command("resume")
+    held = (await b.push_with("Resumed")).content
+    assert ("paused meanwhile" in held, "read meanwhile" in held) == (True, False)

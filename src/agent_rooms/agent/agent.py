@@ -1,5 +1,7 @@
 """What a registered agent does: join, leave, send and clear."""
 
+from contextlib import nullcontext
+
 import trio
 from attrs import evolve, frozen
 
@@ -16,7 +18,7 @@ from agent_rooms.core.text import check_text, shorten
 from agent_rooms.core.views import Receipt
 from agent_rooms.core.words import results
 from agent_rooms.settings import Settings
-from agent_rooms.store import addressing, removal
+from agent_rooms.store import addressing, removal, roster
 from agent_rooms.store.base import now, token
 from agent_rooms.store.room import RoomFolder
 
@@ -27,9 +29,11 @@ MAX_STATUS = 200
 class Sent:
     receipt: Receipt
     joined: bool
-    # Unread mentions that the send marked as read, other than the one that it answers.
+    # The unread mention that a send without `reply_to` is taken to answer.
+    answered: Message | None
+    # The other unread mentions that it marked as read.
     passed: list[Message]
-    answer: Message | None = None
+    answer: Message | None
 
 
 class Agent:
@@ -85,7 +89,7 @@ class Agent:
 
     async def clear(self, room: str) -> int:
         self._check_member(room)
-        folder = RoomFolder(self._base, room)
+        folder = roster.existing_room(self._base, room)
         head = folder.head()
         moved = await trio.to_thread.run_sync(removal.archive, folder)
         self.mailbox.unread.mark_up_to(room, head.at, ())
@@ -98,17 +102,18 @@ class Agent:
 
     async def send(self, room: str, text: str, reply_to: int | None, wait: float) -> Sent:
         draft, to, joined = self._prepare(room, text, reply_to)
-        if not wait:
-            return await self._deliver(draft, to, joined)
-        with self.mailbox.waiters.open(first=True) as waiter:
-            sent = await self._deliver(draft, to, joined)
-            waiter.want(lambda message: message.answers(sent.receipt.message))
-            with trio.move_on_after(wait):
-                await waiter.wait()
-            await trio.lowlevel.checkpoint_if_cancelled()
-            if waiter.message:
-                self.mailbox.unread.mark_shown(room, [waiter.message])
-            return evolve(sent, answer=waiter.message)
+        answer = None
+        with self.mailbox.waiters.open(first=True) if wait else nullcontext() as waiter:
+            message, watched = await self._deliver(draft)
+            receipt = addressing.receipt(self._base, message, to, watched=watched)
+            if waiter:
+                answer = await self.mailbox.answer_to(message, waiter, wait)
+            # Last, because a call that is cancelled shows nothing, and so must mark nothing read.
+            passed = [m for m in self.mailbox.mark_up_to(message) if m.seq != reply_to]
+        answered = None
+        if reply_to is None and self.identity.badge.reach != "pull":
+            answered = next((m for m in reversed(passed) if m.sender in message.mentions), None)
+        return Sent(receipt, joined, answered, [m for m in passed if m is not answered], answer)
 
     def _prepare(
         self, room: str, text: str, reply_to: int | None
@@ -140,25 +145,14 @@ class Agent:
         )
         return draft, to, joined
 
-    async def _deliver(self, draft: Draft, to: addressing.Address, joined: bool) -> Sent:
+    async def _deliver(self, draft: Draft) -> tuple[Message, bool]:
         try:
             message, watched = await self._link.send(draft, self.identity.badge.key)
         except Refusal as refusal:
             self._rate.give_back()
             raise Refusal(f"Not sent. {refusal}") from None
-        passed = await self.mailbox.sent(message)
-        answered = self._answered_by(message, passed)
-        return Sent(
-            addressing.receipt(self._base, message, to, watched=watched),
-            joined,
-            [mention for mention in passed if mention.seq != answered],
-        )
-
-    def _answered_by(self, message: Message, unread: list[Message]) -> int | None:
-        """The `seq` being answered. In doubt it is none: showing a mention twice costs less."""
-        if message.reply_to or self.identity.badge.reach == "pull":
-            return message.reply_to
-        return next((m.seq for m in reversed(unread) if m.sender in message.mentions), None)
+        await self.mailbox.sent(message)
+        return message, watched
 
     def _check_member(self, room: str) -> None:
         if not self.identity.badge.is_in(room):

@@ -15,7 +15,7 @@ from attrs import evolve
 
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.unread import Unread, gather
-from agent_rooms.agent.waiters import Waiters
+from agent_rooms.agent.waiters import Waiter, Waiters
 from agent_rooms.core.brakes import Chain
 from agent_rooms.core.holding import Holding, as_one_wake
 from agent_rooms.core.message import STOP, Message
@@ -40,7 +40,7 @@ class Mailbox:
         self._name = identity.name
         self._push = push
         self.chain = Chain(identity.name)
-        self.unread = Unread(identity)
+        self.unread = Unread(base, identity)
         self.waiters = Waiters()
         # The newest message that has been taken into account in each room.
         self._noted = dict(heads)
@@ -66,8 +66,7 @@ class Mailbox:
         if not self.is_held(message):
             await self.waiters.offer(message, self.was_shown)
         elif wakes:
-            key = message.room, self._is_stopped(message)
-            self._held.setdefault(key, Holding(self._name)).add(message)
+            self.hold(message)
             return
         if self.was_shown(message) or self._is_stopped(message):
             return
@@ -84,26 +83,55 @@ class Mailbox:
             if mine and known.get(room) != at:
                 self._lift(at)
         await self._release()
+        self.waiters.nudge()
+
+    def hold(self, message: Message) -> None:
+        key = message.room, self._is_stopped(message)
+        self._held.setdefault(key, Holding(self._name)).add(message)
+
+    def recall(self, missed: Message) -> None:
+        """Take in a mention from while the agent was offline, which registration has listed."""
+        self.unread.add_mention(missed, named=True)
+        self.chain.hear(missed, now())
+        if self.is_held(missed):
+            self.hold(missed)
 
     async def wait(self, seconds: float) -> Batch:
         """What is unread, as soon as any of it is worth a turn or the time is up."""
         with self.waiters.open() as waiter:
             waiter.want(lambda message: self._identity.badge.is_woken_by(message))
             batch = await self._gather()
-            if seconds and not batch.wakes:
-                with trio.move_on_after(seconds):
+            deadline = trio.current_time() + seconds
+            while not batch.wakes and not waiter.message and trio.current_time() < deadline:
+                with trio.move_on_at(deadline):
                     await waiter.wait()
                 batch = await self._gather()
-            if waiter.message and not batch.messages:  # Its file has been removed meanwhile.
-                batch = evolve(batch, messages=(waiter.message,))
+            if waiter.message and not batch.wakes:  # It is newer than our look, or was removed.
+                batch = evolve(batch, messages=(waiter.message, *batch.messages))
             await trio.lowlevel.checkpoint_if_cancelled()
             self.unread.mark_batch(batch)
             for room in {message.room for message in batch.messages}:
                 self._context.pop(room, None)
             return batch
 
-    async def sent(self, message: Message) -> list[Message]:
-        """Take in the agent's own send. Returns the unread mentions that its cursor passes."""
+    async def answer_to(self, question: Message, waiter: Waiter, seconds: float) -> Message | None:
+        def on_disk() -> Message | None:
+            later = RoomFolder(self._base, question.room).after(question.at)
+            return next((m for m in later if m.answers(question) and not self.is_held(m)), None)
+
+        waiter.want(lambda message: message.answers(question))
+        answer = None
+        with trio.move_on_after(seconds):
+            while not answer:
+                await waiter.wait()
+                answer = waiter.message or await trio.to_thread.run_sync(on_disk)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if answer:
+            self.unread.mark_shown(question.room, [answer])
+        return answer
+
+    async def sent(self, message: Message) -> None:
+        """Take in the agent's own send."""
         noted = self._noted.get(message.room, Head())
         if message.seq != noted.seq + 1:  # The acknowledgement has outrun the feed.
             for earlier in await trio.to_thread.run_sync(self._notable_before, message, noted.at):
@@ -111,7 +139,12 @@ class Mailbox:
         self._note(message)
         self.chain.sent(message, now())
         self._identity.note(stopped_in=message.room if message.brake == STOP else None)
-        return self._mark_up_to(message)
+
+    def mark_up_to(self, message: Message) -> list[Message]:
+        """Move the cursor, leaving what is held unread. Returns the mentions that it passes."""
+        holdings = (held for (room, _), held in self._held.items() if room == message.room)
+        held = [m.at for holding in holdings for m in holding.messages()]
+        return self.unread.mark_up_to(message.room, message.at, held)
 
     def looked_at(self, room: str, page: Page) -> list[Message]:
         """Take in a page of history. Returns the unread mentions that it passes without showing."""
@@ -119,7 +152,7 @@ class Mailbox:
             return []
         self.unread.mark_shown(room, page.messages)
         self._context.pop(room, None)
-        return self._mark_up_to(page.messages[-1])
+        return self.mark_up_to(page.messages[-1])
 
     def was_shown(self, message: Message) -> bool:
         return message in self.unread.shown
@@ -162,11 +195,6 @@ class Mailbox:
             batch = await trio.to_thread.run_sync(gather, self._base, badge, self._is_stopped)
             if badge.places == self._identity.badge.places:  # No other call has read meanwhile.
                 return batch
-
-    def _mark_up_to(self, message: Message) -> list[Message]:
-        holding = self._held.get((message.room, True))
-        stopped = [m.at for m in holding.messages() if self._is_stopped(m)] if holding else []
-        return self.unread.mark_up_to(message.room, message.at, stopped)
 
     def _notable_before(self, message: Message, after: int) -> list[Message]:
         later = RoomFolder(self._base, message.room).after(after)

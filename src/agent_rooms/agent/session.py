@@ -88,8 +88,16 @@ class Session:
         if self.agent:
             self.agent.identity.note(reach=self._courier.reach)
 
-    def was_shown(self, message: Message) -> bool:
-        return self.agent is not None and self.agent.mailbox.was_shown(message)
+    def withdraw(self, wake: Wake) -> bool:
+        """Take back a delayed push, if the model has read it since or its room has been paused."""
+        if self.agent is None or wake.held:
+            return False
+        mailbox = self.agent.mailbox
+        if mailbox.was_shown(wake.message):
+            return True
+        if held := mailbox.is_held(wake.message):
+            mailbox.hold(wake.message)
+        return held
 
     async def register(self, name: str, *, rename: bool) -> Digest | None:
         """Take a name, and return the mentions that it missed; None if it is ours already."""
@@ -132,8 +140,7 @@ class Session:
     def _become(self, identity: Identity, heads: dict[str, Head], missed: Digest) -> None:
         mailbox = Mailbox(self.base, identity, heads, self._courier.deliver)
         for message in missed.messages:
-            mailbox.unread.add_mention(message, named=True)
-            mailbox.chain.hear(message, now())
+            mailbox.recall(message)
         self.agent = Agent(identity, mailbox, self._link, self._feed, self._settings, self._rate)
         cursors = {room: head.at for room, head in heads.items()}
         self._follow(Interest(cursors, others="direct", agent=identity.name))

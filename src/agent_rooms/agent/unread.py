@@ -64,7 +64,8 @@ class _Mention:
 
 
 class Unread:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, base: Base, identity: Identity) -> None:
+        self._base = base
         self._identity = identity
         self._mentions: deque[_Mention] = deque(maxlen=_KEPT_MENTIONS)
         # Messages that a tool result has carried whole, and that need no push any more.
@@ -80,7 +81,8 @@ class Unread:
             if not mention.named and self._is_unread(mention.message):
                 if is_held(mention.message):
                     continue
-                fresh.append(mention.message)
+                if RoomFolder(self._base, mention.message.room).has(mention.message.seq or 0):
+                    fresh.append(mention.message)
                 self._mentions[index] = evolve(mention, named=True)
         return fresh
 

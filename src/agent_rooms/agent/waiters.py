@@ -22,7 +22,12 @@ class Waiter:
         self._ready.set()
 
     async def wait(self) -> None:
+        """Returns when there is a `message`, or after a nudge."""
         await self._woken.wait()
+        self._woken = trio.Event()
+
+    def nudge(self) -> None:
+        self._woken.set()
 
     async def offer(self, message: Message) -> None:
         """If the message is wanted, return once the call has ended, with it or without."""
@@ -50,6 +55,11 @@ class Waiters:
         finally:
             self._waiting.remove(waiter)
             waiter.end()
+
+    def nudge(self) -> None:
+        """Have each look at the files again: a resume may have freed something."""
+        for waiter in self._waiting:
+            waiter.nudge()
 
     async def offer(self, message: Message, is_taken: Callable[[Message], bool]) -> None:
         for waiter in list(self._waiting):

@@ -81,7 +81,7 @@ def run(arguments: list[str]) -> NoReturn:
         status = _fail(error.format_message(), error.exit_code)
     except (Refusal, OSError) as error:
         status = _fail(explain(error), 1)
-    # Skipping the interpreter's teardown saves a script a fifth of the time of each send.
+    # Everything is flushed, and the interpreter's teardown would only keep a script waiting.
     os._exit(status)
 
 

@@ -34,15 +34,11 @@ def find_mentions(text: str, names: Container[str]) -> Iterator[Mention]:
     for sign in _AT.finditer(prose):
         start = sign.end()
         word = "".join(takewhile(is_name_character, prose[start : start + 3 * MAX_NAME]))
-        if not word.strip("-_") or _is_address(prose, sign.start(), start + len(word)):
-            continue
-        for reading in _readings(word):
-            name = fold(reading)
-            if name in names or name in (ALL, HUMAN):
-                yield Mention(name, True, sign.start(), start + len(reading))
-                break
-        else:
-            yield Mention(fold(word.rstrip("-_")), False, sign.start(), start + len(word))
+        readings = (r for r in _readings(word) if fold(r) in (ALL, HUMAN) or fold(r) in names)
+        known = next(readings, None)
+        end = start + len(known or word)
+        if word.strip("-_") and not _is_address(prose, sign.start(), end):
+            yield Mention(fold(known or word.rstrip("-_")), bool(known), sign.start(), end)
 
 
 def _blank_code(text: str) -> str:
@@ -64,7 +60,9 @@ def _is_address(prose: str, sign: int, end: int) -> bool:
     """Whether this `@` belongs to `ops@host`, `git@host:repo` or `@scope/package`."""
     if _PACKAGE_PATH.match(prose, end):
         return True
-    before = prose[max(0, sign - 3) : sign].rstrip("_")[-1:]
+    # A mark belongs to the character before it, which may be a letter or an emoji.
+    bases = [c for c in prose[max(0, sign - 4) : sign] if unicodedata.category(c)[0] != "M"]
+    before = "".join(bases).rstrip("_")[-1:]
     if not before or before == "-" or not is_name_character(before):
         return False
     return not _is_unspaced(before) or bool(_DOMAIN.match(prose, end))

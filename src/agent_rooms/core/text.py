@@ -80,3 +80,8 @@ def searchable(text: str) -> str:
             char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char)
         )
     return " ".join(text.casefold().split())
+
+
+def query_words(query: str) -> list[str]:
+    """What a search looks for. Quotation marks around words are not part of them."""
+    return [word.strip("\"'“”") or word for word in searchable(query).split()]

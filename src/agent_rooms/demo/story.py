@@ -64,7 +64,8 @@ class Story:
         self._say(f"{sender}> {text}")
         self._said.append(text)
         result = await self._hosts[sender].call("send_message", room=ROOM, text=text)
-        self._say(f"    {result.splitlines()[-1]}")
+        sent = next(line for line in result.splitlines() if line.startswith("Sent"))
+        self._say(f"    {sent}")
         for name, host in self._hosts.items():
             if name != sender and host.process.returncode is None:
                 self._owed[name].append(text)

@@ -51,7 +51,7 @@ class Ledger:
     def refresh(self) -> bool:
         """Catch up with the folder. Returns whether it had messages that we did not know of."""
         known = self.at
-        if self.seq and not self.folder.has(self.seq):
+        if not self.folder.has(self.seq):
             head = self.folder.head()
             self.seq = max(self.seq, head.seq) if head.seq else 0  # A reset starts again from 1.
             self.at = max(self.at, head.at)

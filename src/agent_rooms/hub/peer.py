@@ -59,6 +59,14 @@ class Peer:
         self._behind.add(room)
         self._wake()
 
+    def feed_now(self) -> None:
+        """Send what the peer lacks without waiting for its turn, as far as it will take it."""
+        if not self.writer.blocked:
+            try:
+                self._write(self._next_batch())
+            except OSError:  # Its cursors have moved past what it got, so it must subscribe anew.
+                self.scope.cancel()
+
     def announce_change(self) -> None:
         if self._behind or self.writer.blocked:
             self._changed = True

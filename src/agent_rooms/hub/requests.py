@@ -118,7 +118,8 @@ async def _say(hub: Hub, peer: Peer, request: Data) -> Data:
 
 async def _send(hub: Hub, peer: Peer, request: Data) -> Data:
     given = {key: value for key, value in request.items() if value is not None}
-    draft = load(Draft, {"from": SCRIPT, "kind": SCRIPT, "id": token(), "since": now(), **given})
+    fresh = {"since": 0} if "id" in given else {"id": token(), "since": now()}
+    draft = load(Draft, {"from": SCRIPT, "kind": SCRIPT, **fresh, **given})
     sender = parse_name(draft.sender, allow=(HUMAN, SCRIPT))
     room = parse_room(draft.room, sender)
     check_text(draft.text)
@@ -132,6 +133,8 @@ async def _send(hub: Hub, peer: Peer, request: Data) -> Data:
     if draft.kind != "agent":
         draft = evolve(draft, depth=0, brake=None)
     message = await hub.publish(draft)
+    if (message.sender, message.text) != (draft.sender, draft.text):
+        raise Refusal(f"That id belongs to another message, seq {message.seq}.")
     return {
         "seq": message.seq,
         "at": message.at,

@@ -53,6 +53,8 @@ class Hub:
                     peer.offer(message, line)
         else:
             self._send_from_files(draft.room)
+            for peer in self.peers:
+                peer.feed_now()
         return message
 
     def subscribe(self, peer: Peer, interest: Interest) -> None:

@@ -1,1 +1,1 @@
-"""The MCP server. Only this package imports `mcp`, which takes most of a second."""
+"""The MCP server. Only this package imports `mcp`, which is slow to import."""

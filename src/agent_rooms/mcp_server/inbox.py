@@ -13,7 +13,6 @@ from collections.abc import Callable
 import trio
 
 from agent_rooms.core import frames
-from agent_rooms.core.message import Message
 from agent_rooms.core.wake import CONTEXT, Digest, Wake
 from agent_rooms.core.words import pushes
 from agent_rooms.store.base import now
@@ -31,6 +30,8 @@ UNHEEDED_POSTS = 20
 MAX_POST = 24_000
 # Past this many waiting, talk becomes context, and a mention waits for room.
 _MAX_PENDING = 200
+# After this many, a failed post waits for the next message or tool call.
+_RETRIES = 5
 
 
 class Inbox:
@@ -38,12 +39,12 @@ class Inbox:
         self,
         path: str,
         token: str | None,
-        was_shown: Callable[[Message], bool],
+        withdraw: Callable[[Wake], bool],
         on_health: Callable[[], None],
     ) -> None:
         self._path = path
         self._token = token
-        self._was_shown = was_shown
+        self._withdraw = withdraw
         self._on_health = on_health
         self.working = True
         self._pending: deque[Wake] = deque()
@@ -75,7 +76,7 @@ class Inbox:
     async def hand_over(self) -> list[Wake]:
         """Give up what has not been posted, for delivery another way."""
         async with self._posting:
-            wakes = list(self._pending)
+            wakes = [wake for wake in self._pending if not self._withdraw(wake)]
             self._pending.clear()
         self._room.unpark_all()
         return wakes
@@ -83,6 +84,7 @@ class Inbox:
     async def run(self) -> None:
         # The bucket is full again at this time.
         full_at = trio.current_time()
+        failures = 0
         while True:
             await self._work.wait()
             await trio.sleep_until(full_at - (BURST - 1) * REFILL_SECONDS)
@@ -92,7 +94,12 @@ class Inbox:
             async with self._posting:
                 posted = await self._post_batch()
             self._room.unpark_all()
-            if posted:
+            failures = failures + 1 if self._pending and not self.working else 0
+            if 0 < failures <= _RETRIES:
+                with trio.move_on_after(2**failures):
+                    await self._work.wait()
+                self._work.set()
+            elif posted:
                 full_at = max(full_at, trio.current_time()) + REFILL_SECONDS
                 if self._pending:
                     self._work.set()
@@ -106,7 +113,7 @@ class Inbox:
         try:
             await self._post(pushes.inbox_post(batch, list(talk.messages), talk.count, now()))
         except (OSError, trio.BrokenResourceError, trio.TooSlowError) as error:
-            self._pending.extendleft(reversed(batch))  # For the next message or tool call.
+            self._pending.extendleft(reversed(batch))
             if self.working:
                 log.warning("cannot post to the session's inbox: %r", error)
             self.working = False
@@ -121,7 +128,7 @@ class Inbox:
         size = 0
         while self._pending:
             wake = self._pending[0]
-            if wake.held or not self._was_shown(wake.message):
+            if not self._withdraw(wake):
                 size += len(pushes.inbox_item(wake, now())) + 1
                 if batch and size > MAX_POST:
                     break

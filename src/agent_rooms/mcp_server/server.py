@@ -52,7 +52,7 @@ async def _run(
         session = Session(link, settings, router, project)
         if path := environ.get("CLAUDE_CODE_MESSAGING_SOCKET"):
             token = environ.get("CLAUDE_CODE_MESSAGING_TOKEN")
-            router.inbox = Inbox(path, token, session.was_shown, session.reach_changed)
+            router.inbox = Inbox(path, token, session.withdraw, session.reach_changed)
             nursery.start_soon(router.inbox.run)
         nursery.start_soon(session.run)
         nursery.start_soon(lifetime.leave_after_hangup, _STDIN, 2 * LAST_CALLS)

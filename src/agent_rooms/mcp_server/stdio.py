@@ -1,7 +1,7 @@
 """The SDK's two streams, over stdin and stdout.
 
-The SDK's own transport reads in a thread, which costs a millisecond a call and cannot be
-cancelled, and it holds a line of any length. This one is bounded, and answers every bad line.
+The SDK's own transport reads in a thread, which is slow and cannot be cancelled, and
+it holds a line of any length. This one is bounded, and answers every bad line.
 """
 
 import json

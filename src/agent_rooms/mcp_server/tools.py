@@ -115,6 +115,8 @@ class SendMessage(Tool):
         sent = await agent.send(room, self.text, self.reply_to, wait)
         parts = [results.passed_over(sent.passed, agent.name, now())] if sent.passed else []
         parts.append(results.sent(sent.receipt, joined=sent.joined))
+        if sent.answered:
+            parts.append(results.taken_as_answer(sent.answered))
         if wait:
             parts.append(results.answer(sent.answer, wait, agent.name, now()))
         return "\n".join(parts)

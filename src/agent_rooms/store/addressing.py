@@ -79,6 +79,8 @@ def receipt(base: Base, message: Message, to: Address, *, watched: bool) -> Rece
         return _BY_REACH.get(badge.reach, "pull") if badge else "unconfirmed"
 
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
+    if to.replied and to.replied.kind == "script":  # Its name is nobody's that could be reached.
+        names = [name for name in names if name != to.replied.sender]
     alone = False
     if ALL in message.mentions or to.similar is not None:
         members = [b.name for b in badges.read_all(base) if b.is_in(room)]

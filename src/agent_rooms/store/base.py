@@ -1,5 +1,6 @@
 """The base folder: where things are in it, and how a file is read and written."""
 
+import errno
 import json
 import logging
 import os
@@ -121,7 +122,9 @@ def read_value(cls: type[T], path: str | Path) -> T | None:
             os.close(fd)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (IsADirectoryError, PermissionError) as error:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # Our fault, not the file's.
+            raise
         raise Refusal(error.strerror) from None
     return load(cls, frames.decode(content))
 

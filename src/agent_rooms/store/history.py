@@ -5,7 +5,7 @@ from heapq import merge
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.message import Message
-from agent_rooms.core.text import searchable
+from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.views import Page
 from agent_rooms.core.words.quoting import cost
 from agent_rooms.store.base import Base
@@ -46,7 +46,7 @@ def _positions(folder: RoomFolder, before: int) -> Iterator[tuple[int, Message]]
 
 def search(base: Base, rooms: Iterable[str], query: str) -> Iterator[Message]:
     """The messages that hold every word of `query`, newest first."""
-    words = searchable(query).split()
+    words = query_words(query)
     if not words:
         raise Refusal("The query is empty.")
 

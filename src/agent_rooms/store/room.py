@@ -15,7 +15,6 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -112,22 +111,28 @@ class RoomFolder:
     def listing(self) -> Listing:
         listing = Listing()
         slots = array("q")
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._prefix) as entries:
-            for entry in entries:
-                if not (found := _FILE.fullmatch(entry.name)):
-                    continue
-                if found[1]:
-                    slots.append(int(found[1]))
-                elif found[2]:
-                    listing.legacy.append(entry.name)
-                else:
-                    listing.removed.append(Head(int(found[3]), int(found[4])))
+        for found in filter(None, map(_FILE.fullmatch, self._names())):
+            if found[1]:
+                slots.append(int(found[1]))
+            elif found[2]:
+                listing.legacy.append(found[0])
+            else:
+                listing.removed.append(Head(int(found[3]), int(found[4])))
         if slots and max(slots) - min(slots) + 1 == len(slots):
             listing.slots = range(min(slots), max(slots) + 1)
         else:
             listing.slots = sorted(slots)
         listing.legacy.sort()
         return listing
+
+    def _names(self) -> Iterator[str]:
+        try:
+            with os.scandir(self._prefix) as entries:
+                yield from (entry.name for entry in entries)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except PermissionError as error:
+            report_damage(self._prefix, error.strerror)
 
     def bound(self) -> int:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from agent_rooms.core import times
 from agent_rooms.core.message import Message
 from agent_rooms.core.names import label, seen_as, visible_to
-from agent_rooms.core.text import searchable
+from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.views import AgentView, Page, RoomView
 from agent_rooms.core.words.quoting import brief, count, entry, heading
 
@@ -45,7 +45,7 @@ def unread(messages: Sequence[Message], more: int, you: str, now: int) -> str:
 def found(messages: Sequence[Message], more: bool, query: str, you: str | None, now: int) -> str:
     def hit(message: Message) -> str:
         text = " ".join(message.text.split())
-        start = max(0, searchable(text).find(searchable(query).split()[0]) - 80)
+        start = max(0, searchable(text).find(query_words(query)[0]) - 80)
         around = text if len(text) <= 300 or not start else "…" + text[start:]
         when = times.ago(message.time, now)
         return f"{heading(message, you, when, room=True)} {brief(around, 300)}"

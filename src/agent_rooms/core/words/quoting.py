@@ -10,7 +10,9 @@ from agent_rooms.core.text import indent, inert, one_line
 # Starts whatever this server says in its own voice next to other people's text.
 MARK = "[agent-rooms]"
 
-_HOST_TAG = re.compile(r"<(?=\s*+/?\s*+(?:channel|system-reminder|cross-session))", re.IGNORECASE)
+_TAG = r"(?:channel|system-reminder|cross-session-message)(?![\w-])"
+# The host's own tags, however they are dressed, but not `i < channels` or `List<Channel>`.
+_HOST_TAG = re.compile(rf"<(?={_TAG}|(?i:\s*+/\s*+{_TAG}|\s*+{_TAG}\s++[\w-]++\s*+=))")
 _OUR_MARK = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
 
 

@@ -113,6 +113,11 @@ def passed_over(mentions: Sequence[Message], you: str, now: int) -> str:
     return "\n".join([intro, *(short_entry(m, you, now) for m in mentions[-LISTED:])])
 
 
+def taken_as_answer(mention: Message) -> str:
+    """The two may have crossed, or the host may have dropped the push."""
+    return f"Taken as your answer to seq {mention.seq}; if you have not seen it, read_history."
+
+
 def still_unread(mentions: Sequence[Message], you: str) -> str:
     names = [f"{label(m.room, you)} {m.seq} from {brief(m.sender, 40)}" for m in mentions[-LISTED:]]
     more = " and more" if len(mentions) > LISTED else ""
