@@ -254,6 +254,8 @@ async def growth(home, rounds):
         def running(how, *arguments):
             return lambda size: trio.to_thread.run_sync(how, homes[size], *arguments)
 
+        for _ in range(rounds):  # As many as "Send" adds to the others: `list_agents` reads these.
+            await time_to_push(a[10_000], b[10_000])
         search = ("search", "message 7 ", "--json")
         rows = [
             await compare("History", 100, 1.5, calling("read_history", room="bench"), rounds),
