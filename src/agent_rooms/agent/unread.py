@@ -1,7 +1,7 @@
 """What an agent has not read. A push never counts as read.
 
 The cursors live in the badge and the messages in the files. Memory holds only the newest unread
-mentions, so that a tool result can name them without a look at the disk.
+mentions, so that a tool result can name them without a search of the rooms.
 """
 
 from collections import deque

@@ -87,6 +87,11 @@ def visible_to(room: str, viewer: str | None) -> bool:
     return not parties(room) or viewer in parties(room)
 
 
+def check_visible(room: str, viewer: str | None) -> None:
+    if not visible_to(room, viewer):
+        raise Refusal(f"{room} is a conversation between others.")
+
+
 def seen_as(room: str, viewer: str | None) -> str:
     """The room as `viewer` would pass it to a tool: `general`, or `@other`."""
     others = [name for name in parties(room) if name != viewer]

@@ -12,7 +12,7 @@ from agent_rooms.core.convert import Data, dump, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.interest import Interest
 from agent_rooms.core.message import Draft
-from agent_rooms.core.names import HUMAN, SCRIPT, parse_name, parse_room, visible_to
+from agent_rooms.core.names import HUMAN, SCRIPT, check_visible, parse_name, parse_room
 from agent_rooms.core.text import check_text, one_line
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.state import MAX_CLOCK_LEAD, Hub
@@ -154,8 +154,7 @@ def _check_fields(draft: Draft) -> None:
         raise Refusal("depth is out of range.")
     if sum(map(len, (*draft.mentions, draft.brake or ""))) + len(draft.mentions) > 32_000:
         raise Refusal("mentions and brake must stay under 32,000 characters in all.")
-    if not visible_to(draft.room, draft.sender):
-        raise Refusal(f"{draft.room} is a conversation between others.")
+    check_visible(draft.room, draft.sender)
 
 
 def _check_sender(hub: Hub, peer: Peer, draft: Draft, key: object) -> None:

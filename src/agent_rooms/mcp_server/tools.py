@@ -10,7 +10,7 @@ from agent_rooms.agent import unread
 from agent_rooms.agent.session import Session
 from agent_rooms.core.badge import Notify
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import label, parse_name, parse_room, visible_to
+from agent_rooms.core.names import check_visible, parse_name, parse_room, visible_to
 from agent_rooms.core.words import listings, results
 from agent_rooms.mcp_server.delivery import Router
 from agent_rooms.store import history, roster
@@ -30,8 +30,7 @@ class Context:
 
     def room(self, typed: str) -> str:
         room = parse_room(typed, self.session.name)
-        if not visible_to(room, self.session.name):
-            raise Refusal(f"{label(room)} is a conversation between others.")
+        check_visible(room, self.session.name)
         return room
 
 

@@ -5,7 +5,7 @@ from attrs import frozen
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.mentions import find_mentions
 from agent_rooms.core.message import STOP, Message
-from agent_rooms.core.names import ALL, HUMAN, SCRIPT, label, near, parties
+from agent_rooms.core.names import ALL, HUMAN, SCRIPT, check_visible, label, near, parties
 from agent_rooms.core.views import Fate, Outcome, Receipt
 from agent_rooms.store import badges, pauses, roster
 from agent_rooms.store.base import Base
@@ -30,8 +30,7 @@ def address(base: Base, sender: str, room: str, text: str, reply_to: int | None)
     registered = badges.Registered(base)
     found = list(find_mentions(text, registered))
     mentions = [mention.name for mention in found if mention.known]
-    if parties(room) and sender not in parties(room):
-        raise Refusal(f"{room} is a conversation between others.")
+    check_visible(room, sender)
     for other in set(parties(room)) - {sender}:
         if other not in (HUMAN, SCRIPT) and other not in registered:
             roster.existing_room(base, room, known=sender)
