@@ -72,7 +72,7 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
     try:
         make_folder(path.parent)
         timeout = _PATIENCE / 1000 if wait else 0
-        with closing(sqlite3.connect(path, timeout, isolation_level=None)) as db:
+        with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
             _prepare(db, path)
             return work(db)
     except sqlite3.Error as error:
