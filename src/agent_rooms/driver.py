@@ -24,6 +24,9 @@ from agent_rooms.wire import LineReader, LineWriter
 T = TypeVar("T")
 
 PROGRAM = (sys.executable, "-m", "agent_rooms")
+# All that a scratch environment inherits. With the last, a test run makes warnings errors in the
+# processes that it starts, where pytest's own filter does not reach.
+_INHERITED = ("PATH", "PYTHONPATH", "PYTHONWARNINGS")
 
 
 class ServerGone(Exception):
@@ -47,7 +50,7 @@ class Result:
 def scratch_environment(home: Path, **settings: object) -> dict[str, str]:
     """An environment that shares nothing with the user's own rooms or session."""
     environment = {"HOME": str(home), "AGENT_ROOMS_DIR": str(home / "base")}
-    environment |= {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    environment |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return environment | {f"AGENT_ROOMS_{k.upper()}": str(v) for k, v in settings.items()}
 
 
