@@ -131,3 +131,47 @@ def test_a_full_disk_leaves_nothing_half_written(home):
         hubs.hub.commit(draft("second"))
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["0000000001.json"]
     assert hubs.hub.commit(draft("third"))[0].seq == 2
+
+
+def test_a_deposed_hub_stores_nothing(home):
+    hubs = Hubs(home)
+    hubs.send(draft("first"))
+    deposed = hubs.hub
+    hubs.elect()
+    with pytest.raises(Deposed):
+        deposed.commit(draft("second"))
+    assert [m.id for m in hubs.stored()] == ["first"]
+
+
+def test_a_deposed_hub_does_not_acknowledge_a_resend(home):
+    hubs, sent = Hubs(home), draft("first")
+    hubs.send(sent)
+    deposed = hubs.hub
+    hubs.elect()
+    with pytest.raises(Deposed):
+        deposed.commit(sent)
+
+
+def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
+    """Its successor may not have seen the file. The sender's resend is what gets it delivered."""
+    hubs, link = Hubs(home), os.link
+    hubs.send(draft("first"))
+
+    def link_and_be_deposed(*paths):
+        link(*paths)
+        hubs.elect()
+
+    with mock.patch.object(os, "link", link_and_be_deposed), pytest.raises(Deposed):
+        hubs.hub.commit(draft("second"))
+    assert [m.id for m in hubs.stored()] == ["first", "second"]
+
+
+def test_a_deposed_hub_does_not_make_again_the_folders_that_a_reset_removed(base):
+    hubs = Hubs(base.path)
+    hubs.send(draft("first"))
+    deposed = hubs.hub
+    hubs.elect()
+    shutil.rmtree(base.path)
+    with pytest.raises(Deposed):
+        deposed.commit(draft("second"))
+    assert not base.path.exists()

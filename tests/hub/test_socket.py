@@ -13,7 +13,9 @@ import trio
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import HOUR
 from agent_rooms.hub import listener, seat
+from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now
+from agent_rooms.store.room import RoomLog
 from scripts.harness.rig import fill_room
 from tests.support import texts
 
@@ -215,3 +217,24 @@ async def test_a_message_found_in_the_files_is_also_delivered_before_its_acknowl
     assert (await raw.ask("say late mine"))["text"] == "message 1"
     assert (await raw.read())["text"] == "mine"
     assert (await raw.read())["ok"]
+
+
+@pytest.mark.parametrize(
+    ("sender", "kind", "stored"),
+    [
+        ("script", "script", (0, None)),
+        ("human", "human", (0, None)),
+        ("api", "agent", (7, "stop")),
+        ("web@box", "agent", (7, "stop")),
+        ("script@box", "script", (7, "stop")),
+        ("human@box", "human", (7, "stop")),
+    ],
+)
+async def test_only_agents_and_other_machines_may_set_depth_and_brake(
+    world, api, sender, kind, stored
+):
+    request = {"op": "send", "room": "other", "text": "t", "from": sender, "kind": kind}
+    request |= {"depth": 7, "brake": "stop", "key": badges.read(world.base, "api").key}
+    assert (await world.raw().ask(request))["ok"]
+    message = RoomLog(world.base, "other").read(1)
+    assert (message.depth, message.brake) == stored
