@@ -14,10 +14,9 @@ from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.message import Message
 from agent_rooms.core.names import label
-from agent_rooms.core.selection import PERSON, Selection
 from agent_rooms.core.text import lines, one_line
 from agent_rooms.queries import history as stored
-from agent_rooms.queries import index
+from agent_rooms.queries import unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
 
@@ -77,8 +76,7 @@ def history(
 
 
 def _unread(base: Base, rooms: list[str], since: int | None) -> Iterator[Message]:
-    others, start = Selection(none_of=(PERSON,)), (since or 1) - 1
-    each = (index.select(base, r, others, max(start, person.read_up_to(base, r))) for r in rooms)
+    each = (unread.messages(base, room, after=(since or 1) - 1) for room in rooms)
     return merge(*each, key=lambda message: message.time)
 
 

@@ -7,6 +7,7 @@ from agent_rooms.core.message import STOP, Message
 # The index stores these tags, so its version goes up with any change to them.
 ANY = "any"
 STOPPED = "stopped"
+# A person wrote it, on this machine or on another. `Message.author` tells which.
 PERSON = "person"
 # A task, or a step of one.
 TASK = "task"

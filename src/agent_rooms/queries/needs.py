@@ -12,7 +12,7 @@ from agent_rooms.core.names import HUMAN, SCRIPT, parties, seen_as, visible_to
 from agent_rooms.core.selection import PERSON, STOPPED, Selection, to
 from agent_rooms.core.tasks import notice_id
 from agent_rooms.core.views import AgentView
-from agent_rooms.queries import history, index, machines, roster, tasks
+from agent_rooms.queries import history, index, machines, roster, tasks, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base, now
 
@@ -49,11 +49,7 @@ def needs(base: Base) -> list[Need]:
 
 def unread_counts(base: Base) -> dict[str, int]:
     """For every room, how many messages past the person's position are not the person's own."""
-    others = Selection(none_of=(PERSON,))
-    return {
-        room: index.count(base, room, others, person.read_up_to(base, room))
-        for room in base.room_names()
-    }
+    return {room: unread.count(base, room) for room in base.room_names()}
 
 
 def _command(verb: str, room: str, *more: object) -> str:

@@ -1,5 +1,7 @@
 """How far a stored message has got with each name that it mentions."""
 
+from collections.abc import Iterator
+
 from agent_rooms.core.message import Message
 from agent_rooms.core.names import ALL, HUMAN, SCRIPT
 from agent_rooms.core.position import STAGES
@@ -28,8 +30,17 @@ def _stage(base: Base, message: Message, name: str) -> Stage:
     if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
         place = badge.place(message.room)
         stage = next((s for s in reversed(STAGES) if place.has(s, message, name)), stage)
-    theirs = Selection((PERSON if name == HUMAN else by(name),))
-    for later in index.select(base, message.room, theirs, message.at):
+    for later in _written_after(base, message, name):
         if later.reply_to == message.seq or (stage == "seen" and later.reply_to is None):
             return "answered"
     return stage
+
+
+def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]:
+    """Yield what `name` has written in the room since `message`.
+
+    The people of all machines share one tag, so the author is checked as well.
+    """
+    tag = PERSON if name.partition("@")[0] == HUMAN else by(name)
+    tagged = index.select(base, message.room, Selection((tag,)), message.at)
+    return (later for later in tagged if later.author == name)

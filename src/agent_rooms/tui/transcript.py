@@ -19,7 +19,7 @@ from textual.strip import Strip
 
 from agent_rooms import display
 from agent_rooms.core.message import Message
-from agent_rooms.queries import history
+from agent_rooms.queries import history, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
 
@@ -143,8 +143,7 @@ class Transcript(ScrollView, can_focus=False):
         return time.monotonic() - self.touched < PRESENT_SECONDS and bool(self.size.height)
 
     def _first_unread(self) -> Message | None:
-        later = history.after(self._base, self._room, person.read_up_to(self._base, self._room))
-        return next((message for message in later if message.kind != "human"), None)
+        return next(unread.messages(self._base, self._room), None)
 
     def _save_position(self, at: int) -> None:
         with suppress(OSError):  # A full disk costs the unread counts, and not the screen.

@@ -1,0 +1,34 @@
+"""The person on another machine is a person, but not the one who reads here."""
+
+import json
+
+import pytest
+
+from agent_rooms.queries import index, needs, stops
+from tests.queries.talk import say
+
+# Enough later talk that the index, and not the files, answers for the first messages.
+with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
+
+
+@with_and_without_index
+def test_all_but_the_local_persons_own_messages_are_unread(shell, base, later):
+    for sender in ("human", "human@box", "ann", "human@lab"):
+        say(base, sender=sender, kind="human")
+    for _ in range(later):
+        say(base)
+    assert needs.unread_counts(base) == {"general": 2 + later}
+    shown = shell.run("history", "--unread", "--json").stdout.splitlines()
+    senders = [json.loads(line)["from"] for line in shown]
+    assert senders == ["human@box", "human@lab", *["api"] * later]
+    assert needs.unread_counts(base) == {"general": 0}
+
+
+@with_and_without_index
+def test_a_remote_person_lifts_stops_but_settles_no_question_here(base, later):
+    asked = say(base, text="@human may I?", mentions=("human",))
+    said = say(base, sender="human@box", kind="human", mentions=("api",), reply_to=asked.seq)
+    for _ in range(later):
+        say(base)
+    assert stops.lifted(base, "general", 0) == said.at
+    assert [(need.kind, need.seq) for need in needs.needs(base)] == [("question", asked.seq)]
