@@ -410,3 +410,87 @@ def test_a_crash_behind_the_screen_closes_it_with_a_reason(shell):
         app._backend.do(crash)
 
     assert "crashed" in asyncio.run(app.run_async(headless=True, auto_pilot=pilot))
+
+
+def test_a_paste_keeps_its_lines_and_cannot_steer_the_terminal(shell):
+    async def scene(app, pilot):
+        app.post_message(events.Paste("one\rtwo\r\nthree\n\x1b[2Jend"))
+        await app.shows("Jend")
+        assert app.composer.text == "one\ntwo\nthree\n\\x1b[2Jend"
+
+    play(shell, scene)
+
+
+@pytest.mark.parametrize("paused", [["general"], ["other"], ["general", "other"]])
+def test_ctrl_s_pauses_all_while_rooms_are_paused_only_one_by_one(shell, base, paused):
+    for room in ("general", "other"):
+        store(base, room, "backend", "hello")
+    for room in paused:
+        pauses.pause(base, room)
+
+    async def scene(app, pilot):
+        await app.shows(r"\^s pause all")
+        app.keys("<ctrl+s>")
+        await app.shows(r"(?s)Paused all rooms.*\^s resume all")
+
+    play(shell, scene)
+    assert pauses.paused(base) == [pauses.EVERYWHERE, *paused]
+    assert pauses.resumed(base, "general") == 0
+
+
+@pytest.mark.parametrize(("presses", "paused"), [(2, False), (3, True)])
+def test_each_quick_press_of_ctrl_s_acts_on_what_the_last_one_left(shell, base, presses, paused):
+    async def scene(app, pilot):
+        # No job runs until every key has been read, as when a send ahead of them is slow.
+        keys_read = trio.Event()
+        app._backend.do(lambda link: keys_read.wait())
+        app.keys(*["<ctrl+s>"] * presses, "typed")
+        await app.shows("│ typed")
+        keys_read.set()
+
+    play(shell, scene)
+    assert pauses.is_paused(base, "general") == paused
+
+
+def test_the_footer_follows_a_pause_made_elsewhere_and_can_be_clicked(shell, base):
+    pauses.pause(base, None)
+
+    async def scene(app, pilot):
+        await app.shows(r"\^s resume all")
+        pauses.resume(base, None)
+        await app.shows(r"\^s pause all")
+        await pilot.click(offset=(app.text().splitlines()[-1].index("pause all"), 23))
+        await app.shows(r"(?s)Paused all rooms.*\^s resume all")
+
+    play(shell, scene)
+
+
+@pytest.mark.parametrize(
+    ("settling", "replies"), [("/dismiss", [None]), ("yes", [1, None])], ids=["dismiss", "answer"]
+)
+def test_keys_typed_ahead_do_not_answer_a_question_just_settled(
+    shell, base, backend, settling, replies
+):
+    store(base, "general", "backend", "may I?", "human")
+
+    async def scene(app, pilot):
+        await app.shows(r"reply to backend \[1\]")
+        app._backend.look.ask = lambda: None  # As in a busy folder, where a look takes seconds.
+        app.keys(settling, "<enter>", "<ctrl+g>", "unrelated", "<enter>")
+        await app.shows(rf"Sent as \[{1 + len(replies)}\]")
+
+    play(shell, scene, None)
+    assert [sent["reply_to"] for sent in shell.files()[1:]] == replies
+
+
+def test_what_a_person_on_another_machine_wrote_is_new(shell, base):
+    store(base, "general", "human", "mine", kind="human")
+    store(base, "general", "human@box", "theirs", kind="human")
+    store(base, "other", "human@box", "elsewhere", kind="human")
+
+    async def scene(app, pilot):
+        await app.shows("(?s)mine.*─ new ─.*theirs")
+        await app.shows(r"#other +\(1\)")
+
+    play(shell, scene)
+    assert needs.unread_counts(base) == {"general": 0, "other": 1}

@@ -17,6 +17,7 @@ from agent_rooms.core.text import one_line, query_words, searchable
 from agent_rooms.core.views import SendReport
 from agent_rooms.core.words import results
 from agent_rooms.queries import history, machines, roster
+from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now
 from agent_rooms.tui import commands
 from agent_rooms.tui.commands import Line
@@ -85,6 +86,19 @@ async def steer(link: Link, room: str, line: Line) -> str:
         case "notify":
             return await outsider.notify(link, line.level, line.name or None, label(room))
     return await set_paused(link, room, line.command == "pause")
+
+
+def is_all_paused(base: Base) -> bool:
+    """Tell whether everything is paused. Rooms paused one by one leave new rooms running."""
+    return pauses.is_paused(base, pauses.EVERYWHERE)
+
+
+async def pause_or_resume_all(link: Link) -> str:
+    """Pause everything, or resume everything if it is all paused already.
+
+    The state is read here and not when the key is pressed, as an earlier press may still be queued.
+    """
+    return await set_paused(link, None, not is_all_paused(link.base))
 
 
 async def set_paused(link: Link, room: str | None, paused: bool) -> str:

@@ -23,7 +23,7 @@ from agent_rooms.core.text import one_line
 from agent_rooms.core.views import SendReport
 from agent_rooms.queries import history, roster
 from agent_rooms.queries.needs import Need
-from agent_rooms.store import pauses, person
+from agent_rooms.store import person
 from agent_rooms.store.base import Base
 from agent_rooms.tui import actions, commands, scene
 from agent_rooms.tui.backend import Backend
@@ -58,7 +58,9 @@ class ChatApp(App[str]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+g", "key('ctrl+g')", "needs you"),
         Binding("ctrl+n", "key('ctrl+n')", "next room"),
-        Binding("ctrl+s", "key('ctrl+s')", "pause all"),
+        # `check_action` shows one of these two at a time.
+        Binding("ctrl+s", "pause_all", "pause all"),
+        Binding("ctrl+s", "resume_all", "resume all"),
         Binding("f1", "key('f1')", "help"),
         Binding("ctrl+q", "quit", "quit", priority=True),
     ]
@@ -78,6 +80,7 @@ class ChatApp(App[str]):
         self._last_need: Need | None = None
         self._arrived: list[Message] = []
         self._said = self._doubts = ""
+        self._footer_offers_resume = actions.is_all_paused(base)
         self.transcript = Transcript(base, self.room)
         self.composer = Composer(self._intercept, self._choices)
         self.sidebar = Sidebar(self._go)
@@ -163,6 +166,16 @@ class ChatApp(App[str]):
     def action_key(self, key: str) -> None:
         self._intercept(key)
 
+    def action_pause_all(self) -> None:
+        self._intercept("ctrl+s")
+
+    # It is the same key. The second name lets the footer give it a second label.
+    action_resume_all = action_pause_all
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Tell Textual which bindings apply now. The footer leaves the others out."""
+        return action != ("pause_all" if self._footer_offers_resume else "resume_all")
+
     def _intercept(self, key: str) -> bool:
         composer, transcript, listing = self.composer, self.transcript, self.listing
         if self._said:
@@ -195,13 +208,17 @@ class ChatApp(App[str]):
             case "ctrl+o":
                 transcript.fold_or_unfold(transcript.in_view())
             case "ctrl+s":
-                paused = not pauses.is_paused(self._base, self.room)
-                self._do(lambda link: actions.set_paused(link, None, paused))
+                self._do(self._pause_or_resume_all)
             case "f1":
                 self._obey("/help", "")
             case _:
                 return False
         return True
+
+    async def _pause_or_resume_all(self, link: Link) -> str:
+        said = await actions.pause_or_resume_all(link)
+        self.call_later(self._draw_footer)  # The next scene may be seconds away.
+        return said
 
     def _choices(self, left: str) -> tuple[str, Sequence[str]]:
         names = [agent.name for agent in self.scene.agents_for(self.room)]
@@ -251,7 +268,10 @@ class ChatApp(App[str]):
 
         # Whoever answers an old question has not thereby read what came after it.
         self.listing.show("", ())
-        if not self._needs.pop(self.room, None) or self.transcript.following:
+        need = self._needs.pop(self.room, None)
+        if need and need.kind == "question" and need.seq == outgoing.reply_to:
+            self._forget(need)
+        if not need or self.transcript.following:
             self.transcript.go_to_newest(all_read=not outgoing.reply_to)
         self._do(send, typed)
 
@@ -262,7 +282,16 @@ class ChatApp(App[str]):
             numbers = ", ".join(str(need.seq) for need in here) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         person.dismiss(self._base, self.room, chosen[0].at)
+        self._forget(chosen[0])
         self.tell(f"Dismissed [{chosen[0].seq}].")
+
+    def _forget(self, settled: Need) -> None:
+        """Drop a need at once, so that keys typed before the next scene do not act on it again.
+
+        If it was not settled after all, as when the answer is refused, that scene brings it back.
+        """
+        self.scene_read(evolve(self.scene, needs=[n for n in self.scene.needs if n != settled]))
+        self._backend.look.ask()
 
     async def _fetch(self, line: Line) -> str:
         rows = await actions.listing(self._base, self.scene, line)
@@ -330,7 +359,15 @@ class ChatApp(App[str]):
 
     def _draw_scene(self) -> None:
         self.transcript.annotate(actions.notes(self.scene, self.room))
+        self._draw_footer()
         self._draw()
+
+    def _draw_footer(self) -> None:
+        """Label Ctrl-S with what it would do. A scene could be older than the last press."""
+        all_paused = actions.is_all_paused(self._base)
+        if all_paused != self._footer_offers_resume:
+            self._footer_offers_resume = all_paused
+            self.refresh_bindings()
 
     def _draw_composer(self) -> None:
         composer = self.composer

@@ -39,7 +39,7 @@ KEYS = {
     "Tab": "Complete a name, a room or a command",
     "Up, Down": "Recall what you sent",
     "Ctrl-J": "Start a new line",
-    "Ctrl-S": "Pause or resume all rooms",
+    "Ctrl-S": "Pause all rooms, or resume if all are paused",
     "//": "Start a message with a slash",
 }
 
