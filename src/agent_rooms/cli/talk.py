@@ -5,10 +5,7 @@ import re
 import select
 import stat
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from typing import get_args
@@ -16,17 +13,16 @@ from typing import get_args
 import click
 import trio
 
-from agent_rooms.cli import common
+from agent_rooms.cli import common, piped
 from agent_rooms.client import sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.link import Link, open_link
 from agent_rooms.core.convert import dump
-from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.errors import Refusal
 from agent_rooms.core.message import Message
 from agent_rooms.core.names import check_new_name, did_you_mean, label, parse_name, parse_room
 from agent_rooms.core.subscription import Subscription
 from agent_rooms.core.tasks import Step
-from agent_rooms.core.text import MAX_TEXT
 from agent_rooms.core.times import SECOND
 from agent_rooms.core.views import SendReport
 from agent_rooms.core.words import results
@@ -35,30 +31,10 @@ from agent_rooms.queries import history
 NO_ANSWER = 3
 
 _OPTION = re.compile(r"--?[a-z][\w-]*(=\S*)?")
-# Enough of a refused pipe to keep a build log, and little enough to end an endless one.
-_MAX_PIPED = 16 << 20
 
 
 class _Unanswered(click.ClickException):
     exit_code = NO_ANSWER
-
-
-@contextmanager
-def _piped_text() -> Iterator[str]:
-    """The text on stdin. It cannot be read twice, so it goes to a file if it is refused."""
-    data = sys.stdin.buffer.read(_MAX_PIPED)
-    try:
-        if len(data) == _MAX_PIPED:
-            raise Refusal(f"The limit is {MAX_TEXT:,} characters, and reading stopped at 16 MiB.")
-        yield data.decode("utf-8-sig", "replace").rstrip("\r\n")
-    except (Refusal, OSError) as error:
-        if data.strip() and not stat.S_ISREG(os.fstat(0).st_mode):
-            with suppress(OSError):
-                descriptor, path = tempfile.mkstemp(".txt", "agent-rooms-unsent-")
-                with open(descriptor, "wb") as file:
-                    file.write(data)
-                raise Refusal(f"{explain(error).rstrip('.')}. The text is kept in {path}") from None
-        raise
 
 
 def _slips(report: SendReport) -> str:
@@ -96,6 +72,12 @@ def _seq(typed: str) -> int:
 )
 @click.option("--wait", type=common.SPAN, help="Wait this long for the answer, and print it.")
 @click.option("--strict", is_flag=True, help="Send nothing if the room is new or a name is missed.")
+@click.option(
+    "--tail",
+    "send_end",
+    is_flag=True,
+    help="If piped text is too long, send its end and the path of a copy of the whole.",
+)
 @common.json_option
 def send(
     room: str,
@@ -105,14 +87,13 @@ def send(
     task: Step | None,
     wait: int | None,
     strict: bool,
+    send_end: bool,
     as_json: bool,
 ) -> None:
-    """ROOM may be @name, for a direct message. A TEXT of - is read from stdin."""
+    """ROOM may be @name, for a direct message. Piped text takes the place of a - in TEXT."""
     for word in (room, *words):
         if _OPTION.fullmatch(word) and "--" not in sys.argv:
             raise click.UsageError(f"No such option: {word}. To send it as text, put -- before it.")
-    piped = words == ("-",)
-    kind = common.speaker(2 if piped else 0)
 
     async def talk(outgoing: sending.Outgoing) -> None:
         base = common.open_base()
@@ -132,12 +113,14 @@ def send(
                 answer = await _answer_to(link, report.message, wait / SECOND)
                 common.write_message(answer, as_json=as_json, room=False)
 
-    with _piped_text() if piped else nullcontext(" ".join(words)) as text:
+    with piped.compose(words, tail=send_end) as composed:
+        # When stdin carries the text, stderr shows whether a person is at a terminal.
+        kind = common.speaker(2 if composed.is_piped else 0)
         sender = parse_name(name, allow=(kind,)) if name else kind
         check_new_name(sender)
         room = parse_room(room, sender)
         outgoing = sending.Outgoing(
-            sender=sender, kind=kind, room=room, text=text, reply_to=reply_to, task=task
+            sender=sender, kind=kind, room=room, text=composed.text, reply_to=reply_to, task=task
         )
         trio.run(talk, outgoing)
 

@@ -1,0 +1,152 @@
+"""`send` with piped text, and who its sender is."""
+
+import pty
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent_rooms.cli import talk
+from agent_rooms.core.mentions import find_mentions
+from agent_rooms.core.text import MAX_TEXT
+from tests.cli.test_commands import in_terminal
+from tests.support import SCRIPT, message, settled
+
+LOG = "".join(f"line {number} é\n" for number in range(10_000))
+
+
+def send(shell, *words, stdin):
+    piped = stdin.encode() if isinstance(stdin, str) else stdin
+    return shell.run("send", "general", *words, stdin=piped, TMPDIR=str(shell.home))
+
+
+def mentioned(text):
+    return [mention.name for mention in find_mentions(text, {"api"})]
+
+
+def whole(text):
+    return Path(re.search(r"whole text is in (\S+)", text)[1])
+
+
+@pytest.mark.parametrize(
+    ("words", "piped", "text"),
+    [
+        (["@api see:", "-"], "FAILED\n", "@api see:\nFAILED"),
+        (["-", "@api", "look"], "FAILED\n", "FAILED\n@api look"),
+        (["see", "-", "@api"], "a\n b\n", "see\na\n b\n@api"),
+        (["red", "-", "see:", "-"], "FAILED\n", "red - see:\nFAILED"),
+        (["-", "@api"], "~~~~\ncode\n", "~~~~\ncode\n~~~~\n@api"),
+        (["```", "-", "```"], "code\n", "```\ncode\n```"),
+        (["see", "--tail"], "short\n", "see\nshort"),
+        (["red", "-", "see", "log"], "", "red - see log"),
+        (["red", "-"], subprocess.DEVNULL, "red -"),
+    ],
+)
+def test_piped_text_takes_the_place_of_the_dash(shell, words, piped, text):
+    assert send(shell, *words, stdin=piped).returncode == 0
+    assert shell.stored() == [text]
+    assert list(shell.home.glob("*.txt")) == []
+
+
+def test_at_a_terminal_a_dash_is_text_and_a_pipe_is_still_the_persons(shell):
+    in_terminal(shell, "send", "general", "red", "-", "see", "log")
+    ours, theirs = pty.openpty()
+    with open(ours), open(theirs) as terminal:
+        how = {"env": shell.environment(), "stderr": terminal, "check": True}
+        for piped in (b"FAILED", b""):
+            subprocess.run([SCRIPT, "send", "general", "see", "-"], input=piped, **how)
+    assert [(sent["kind"], sent["text"]) for sent in shell.files()] == [
+        ("human", "red - see log"),
+        ("human", "see\nFAILED"),
+        ("script", "see -"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("loop", "sent", "warnings"),
+    [
+        ("while read x; do SEND $x - red; done < list", ["a - red", "b - red"], 0),
+        ("cat list | while read x; do SEND $x; done", ["a", "b"], 1),
+        ("SEND hi < list", ["hi"], 1),
+        ("SEND a - b <&-", ["a - b"], 0),
+    ],
+)
+def test_stdin_that_is_not_asked_for_is_left_unread(shell, loop, sent, warnings):
+    (shell.home / "list").write_text("a\nb\n")
+    command = ["sh", "-c", loop.replace("SEND", f"{SCRIPT} send general")]
+    done = subprocess.run(command, env=shell.environment(), cwd=shell.home, capture_output=True)
+    assert (shell.stored(), done.stderr.count(b"stdin is left out")) == (sent, warnings)
+
+
+async def test_a_slow_pipe_is_awaited_with_a_notice(world):
+    process = await world.start(SCRIPT, "send", "general", "a", "-", "b", stderr=subprocess.STDOUT)
+    assert b"Waiting for the text on stdin" in await process.stdout.receive_some()
+    await process.stdin.send_all(b"late")
+    await process.stdin.aclose()
+    assert (await process.wait(), world.stored()) == (0, ["a\nlate\nb"])
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["see", "-"], "Pass --tail"),
+        (["-", "--tail", "--as", "human"], "reserved"),
+        (["x" * MAX_TEXT, "-", "--tail"], "leave no room"),
+    ],
+    ids=["too long", "a bad name", "long words"],
+)
+def test_a_refused_log_is_kept_once(shell, words, cause):
+    done = send(shell, *words, stdin=LOG)
+    (kept,) = shell.home.glob("*.txt")
+    assert (done.returncode, shell.stored(), kept.read_text()) == (1, [], LOG)
+    assert cause in done.stderr
+    assert done.stderr.endswith(f"kept in {kept}\n")
+
+
+@pytest.mark.parametrize("copies", [1, 140], ids=["long", "over 16 MiB"])
+def test_tail_sends_the_words_the_end_and_the_path_of_the_whole(shell, copies):
+    log = LOG * copies + "FAILED\n"
+    assert send(shell, "@api see:", "-", "thanks", "--tail", stdin=log).returncode == 0
+    (text,) = shell.stored()
+    first, _, *end, last = text.split("\n")
+    assert (first, last) == ("@api see:", "thanks")
+    assert log.endswith("\n" + "\n".join(end) + "\n")
+    assert MAX_TEXT - 100 < len(text) <= MAX_TEXT
+    assert (whole(text).read_bytes() == log.encode(), whole(text).stat().st_mode & 0o77) == (
+        True,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "log"),
+    [
+        (["-", "@api"], f"```\n{LOG}@all\n```\n"),
+        (["-", "@api"], f"{LOG}````\n@all\n"),
+        (["-"], f"~~~\n{LOG * 20}@all\n~~~\n@api look\n"),
+        (["-"], f"@api look: ```\n{LOG}@all\n```\n"),
+        (["-"], f"@api look\n{LOG}"),
+        (["-", "@api"], "é" * 100_000),
+    ],
+    ids=["cut in code", "left open", "last line", "late fence", "first line", "one line"],
+)
+def test_a_cut_changes_nothing_about_who_is_mentioned(shell, words, log):
+    assert send(shell, *words, "--tail", stdin=log).returncode == 0
+    (text,) = shell.stored()
+    assert mentioned(text) == ["api"]
+    assert log[-1000:].rstrip() in text
+
+
+@pytest.mark.parametrize(("kind", "watching"), [("human", True), ("script", False)])
+async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, kind, watching):
+    api = await world.agent("api")
+    question = message(kind, "@api there?", kind=kind, mentions=("api",))
+
+    async def wait():
+        async with world.link() as link:
+            await talk._answer_to(link, question, 1000)
+
+    world.nursery.start_soon(wait)
+    await settled()
+    assert ("no human watching" not in await api.say("@human look")) == watching
