@@ -16,7 +16,7 @@ from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
 from agent_rooms.hosts.files import Change, Plan
 from agent_rooms.hosts.gemini.install import Gemini
-from agent_rooms.hosts.installer import NAME, Installer, Options
+from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
 from agent_rooms.settings import project_folder, relative_folder_warning, top_folder
 from agent_rooms.store.base import Base, names_in
@@ -77,11 +77,16 @@ def setup(
         write("This would:" if dry_run else "This will:")
     for title, change in changes:
         write(f"  - {title}: {change.description}")
-    if changes and not dry_run:
+    is_applied = bool(changes) and not dry_run
+    if is_applied:
         if not yes and not click.confirm("Go ahead?", default=True):
             write("Nothing was changed.")
             return
         notes += _apply([change for _, change in changes])
+    # In a dry run with changes, the checks would only report what those are about to mend.
+    if not remove and (is_applied or not changes):
+        notes = [problem for host in hosts for problem in _problems(host, notes)] + notes
+    if is_applied:
         write("Done, except:" if notes else "Done.")
         if not remove and not notes:
             programs = " or ".join(host.program for host in hosts)
@@ -105,6 +110,22 @@ def _apply(changes: list[Change]) -> list[str]:
             cause = explain(error).rstrip(".")
             left.append(f"Could not {change.description}\n{cause}. {change.by_hand}")
     return left
+
+
+def _problems(host: Installer, notes: list[str]) -> list[str]:
+    """Return what `doctor` would now say against a host, except for what `notes` covers."""
+    problems = []
+    for name, check in host.checks().items():
+        try:
+            texts = [text for level, text in check() if level != "ok"]
+        except (Refusal, OSError) as error:
+            texts = [explain(error)]
+        label = host.title if name == host.title else f"{host.title}, {name}"
+        for text in texts:
+            # Where setup could not do its part, a note gives a better remedy than to run it again.
+            if not any(text in note or text.endswith(SETUP) for note in notes):
+                problems.append(f"{label}: {text}")
+    return problems
 
 
 def _plan_settings(top: Base) -> Plan:

@@ -11,7 +11,7 @@ from pathlib import Path
 from attrs import frozen
 
 from agent_rooms.core.convert import Data
-from agent_rooms.core.errors import Refusal
+from agent_rooms.core.errors import Refusal, explain
 
 
 @frozen
@@ -34,10 +34,13 @@ def read(path: Path) -> bytes:
 
 
 def rewrite(path: Path, content: bytes) -> None:
-    """Replace a file's content whole, keeping its mode, its owner and any symlink to it."""
+    """Replace a file's content whole, keeping its mode, its owner and every link to it."""
     path = path.resolve()
     if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
         raise Refusal(f"{path} is read-only, so it was left as it is.")
+    if has_hard_links(path):
+        _rewrite_in_place(path, content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         draft = Path(scratch, path.name)
@@ -46,6 +49,45 @@ def rewrite(path: Path, content: bytes) -> None:
             shutil.copymode(path, draft)
             os.chown(draft, path.stat().st_uid, path.stat().st_gid)
         draft.replace(path)
+
+
+def has_hard_links(path: Path) -> bool:
+    return path.is_file() and path.stat().st_nlink > 1
+
+
+def _rewrite_in_place(path: Path, content: bytes) -> None:
+    """Write into the file itself, since renaming a new one over it would cut its hard links.
+
+    That is not atomic, so a copy of the old content lies beside the file until it is whole again.
+    """
+    old = path.read_bytes()
+    descriptor, name = tempfile.mkstemp(".backup", f"{path.name}.", path.parent)
+    os.close(descriptor)
+    backup = Path(name)
+    try:
+        _overwrite(backup, old)
+    except OSError:
+        backup.unlink()
+        raise
+    try:
+        _overwrite(path, content)
+    except OSError as error:
+        failure = f"{path} could not be written ({explain(error)})"
+        try:
+            _overwrite(path, old)
+        except OSError:
+            raise Refusal(f"{failure}. What it held is kept in {backup}") from None
+        backup.unlink()
+        raise Refusal(f"{failure}, so it was left as it is.") from None
+    backup.unlink()
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """Write first and truncate last, so that a full disk still has room for the old content."""
+    with path.open("r+b") as file:
+        file.write(content)
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 def read_json(path: Path) -> Data:

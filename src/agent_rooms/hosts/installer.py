@@ -18,6 +18,8 @@ from agent_rooms.hosts.files import Change, Plan, Plugin, read, rewrite, section
 
 NAME = "agent-rooms"
 SETUP = "Run: agent-rooms setup"
+# An agent cannot take part without these. A user may well turn off others, such as `clear_room`.
+NEEDED_TOOLS = ("register_name", "join_room", "send_message", "wait_for_messages", "read_history")
 
 Level = Literal["ok", "warn", "fail"]
 Findings = Iterator[tuple[Level, str]]
@@ -56,6 +58,8 @@ class FileInstaller(Installer):
     """For a host that is set up by editing one entry, `table.agent-rooms`, in its `config()`."""
 
     table: str
+    # The keys of an entry for a server that is reached over a network. They rule out a command.
+    remote_keys: tuple[str, ...]
 
     @abstractmethod
     def fields(self, entry: Data, *, allow: bool) -> Data:
@@ -64,6 +68,14 @@ class FileInstaller(Installer):
     def remarks(self, entry: Data) -> Findings:
         """What else `doctor` should say of a host that has our entry."""
         yield from ()
+
+    @abstractmethod
+    def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
+        """Yield each setting that can turn tools off, with the needed tools that it does."""
+
+    def settings(self) -> Data:
+        """Return all that `config()` holds."""
+        return self._load(read(self.config()))
 
     def plugin(self) -> Plugin | None:
         return None
@@ -88,6 +100,9 @@ class FileInstaller(Installer):
 
     def _plan_entry(self, options: Options) -> Plan:
         entry = self._entry(read(self.config()))
+        if not options.remove and (conflict := self._remote_conflict(entry)):
+            yield f"{self.title} was not set up: {conflict}"
+            return
         fields = self.fields(entry, allow=options.allow)
         if options.remove and entry:
             description = f"remove the server from {self.config()}"
@@ -101,6 +116,8 @@ class FileInstaller(Installer):
         path = self.config()
         before = read(path)  # Again, since the host may have written it while we were asking.
         entry, text = self._entry(before), before.decode()
+        if not options.remove and (conflict := self._remote_conflict(entry)):
+            raise Refusal(conflict)
         wanted = {} if options.remove else entry | self.fields(entry, allow=options.allow)
         try:
             if not entry or not wanted:
@@ -115,6 +132,19 @@ class FileInstaller(Installer):
         if not safe:
             raise Refusal(f"{path} cannot be changed safely, so it was left as it is.")
         rewrite(path, after)
+
+    def _remote_conflict(self, entry: Data) -> str | None:
+        """Say what makes the entry a remote server's, if anything does.
+
+        Those keys are the user's, and may hold a token, so they are named and never deleted.
+        """
+        if not (keys := ", ".join(remote_settings(entry, self.remote_keys))):
+            return None
+        return (
+            f"{self.table}.{NAME} in {self.config()} has {keys}, which only a remote server may "
+            f"have. Beside a command, that makes {self.title} reject the file or not run the "
+            f"command. Remove {keys} from the entry, or rename the entry. {SETUP}"
+        )
 
     def _by_hand(self, options: Options, entry: Data) -> str:
         if options.remove:
@@ -156,12 +186,28 @@ class FileInstaller(Installer):
             return
         command = entry.get("command")
         program = str(command[0] if isinstance(command, list) and command else command)
-        if entry.get("enabled") is False:
+        if conflict := self._remote_conflict(entry):
+            yield "fail", conflict
+        elif entry.get("enabled") is False:
             yield "warn", f"the server is turned off in {path}. Set enabled to true."
         elif not shutil.which(program):
             yield "fail", f"{path} names {program}, which cannot be run. {SETUP}"
         else:
-            yield from list(self.remarks(entry)) or [("ok", f"{program}, in {path}")]
+            findings = [*self.remarks(entry), *self._check_tools(entry)]
+            yield from findings or [("ok", f"{program}, in {path}")]
+
+    def _check_tools(self, entry: Data) -> Findings:
+        for setting, tools in self.tools_turned_off(entry):
+            if tools:
+                yield "warn", f"{setting} turns off {', '.join(tools)}, which agents need."
+
+
+def remote_settings(entry: Data, keys: Sequence[str]) -> list[str]:
+    """Name those of `keys` that the entry has, and its type if that is a remote one."""
+    found = [key for key in keys if key in entry]
+    if entry.get("type") in ("remote", "http", "streamable-http", "sse", "ws"):
+        found.append(f'the type "{entry["type"]}"')
+    return found
 
 
 def server_command() -> list[str]:

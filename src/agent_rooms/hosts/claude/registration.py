@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agent_rooms.core.convert import Data
 from agent_rooms.git import repository
-from agent_rooms.hosts.files import Change, Plan, items, read_json, section
-from agent_rooms.hosts.installer import NAME, SETUP, Findings, run, server_command
+from agent_rooms.hosts.files import Change, Plan, has_hard_links, items, read_json, section
+from agent_rooms.hosts.installer import NAME, SETUP, Findings, remote_settings, run, server_command
 
 
 def config_folder() -> Path:
@@ -37,9 +37,18 @@ def _entry(data: Data, path: Path) -> Data:
     return section(section(data, "mcpServers", path), NAME, path)
 
 
+def _file(scope: str) -> Path:
+    return Path.cwd() / ".mcp.json" if scope == "project" else state_file()
+
+
+def _is_remote(entry: Data) -> bool:
+    """Tell by the type alone, which is how Claude Code chooses between a URL and a command."""
+    return bool(remote_settings(entry, keys=()))
+
+
 def registered(scope: str) -> Data:
     """Our entry in the `user` scope, or in this folder's `project` scope."""
-    path = Path.cwd() / ".mcp.json" if scope == "project" else state_file()
+    path = _file(scope)
     return _entry(read_json(path), path)
 
 
@@ -50,7 +59,7 @@ def _commands(scope: str, *, remove: bool) -> list[list[str]]:
     if remove:
         return removal
     program, *arguments = server_command()
-    if (entry.get("command"), entry.get("args")) == (program, arguments):
+    if (entry.get("command"), entry.get("args")) == (program, arguments) and not _is_remote(entry):
         return []
     kept = section(entry, "env", Path(NAME))
     variables = [part for key, value in kept.items() for part in ("--env", f"{key}={value}")]
@@ -60,6 +69,8 @@ def _commands(scope: str, *, remove: bool) -> list[list[str]]:
 def plan(scope: str, *, remove: bool) -> Plan:
     for arguments in _commands(scope, remove=remove):
         description = f"run: claude {shlex.join(arguments)}"
+        if has_hard_links(_file(scope)):
+            description += f" (claude writes {_file(scope)} itself, and may cut its hard links)"
         if shutil.which("claude"):
             yield Change(description, partial(run, "claude", *arguments))
         else:
@@ -83,14 +94,15 @@ def check() -> Findings:
         yield "fail" if shutil.which("claude") else "warn", f"none in Claude Code. {SETUP}"
     elif NAME in items(local, "disabledMcpServers", path):
         yield "fail", f"the server is turned off for {project_root()}. Enable it under /mcp."
-    elif shutil.which(program):
+    elif shutil.which(program) and not _is_remote(entry):
         yield "ok", f"{scope} scope, {program}"
     else:
         remedy = {
             "local": f"Run: claude mcp remove {NAME} --scope local",
             "project": f"{SETUP} --scope project, in the folder of its .mcp.json",
         }.get(scope, SETUP)
-        yield "fail", f"the {scope} scope names {program}, which cannot be run. {remedy}"
+        named = "a remote server" if _is_remote(entry) else f"{program}, which cannot be run"
+        yield "fail", f"the {scope} scope names {named}. {remedy}"
 
 
 def _expanded(variable: re.Match[str]) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -14,7 +14,14 @@ import tomlkit
 
 from agent_rooms.core.convert import Data
 from agent_rooms.hosts.files import items
-from agent_rooms.hosts.installer import NAME, SETUP, FileInstaller, Findings, server_command
+from agent_rooms.hosts.installer import (
+    NAME,
+    NEEDED_TOOLS,
+    SETUP,
+    FileInstaller,
+    Findings,
+    server_command,
+)
 from agent_rooms.settings import Settings
 
 _APPROVAL = "default_tools_approval_mode"
@@ -34,6 +41,18 @@ class Codex(FileInstaller):
     title = "Codex"
     program = "codex"
     table = "mcp_servers"
+    # Codex refuses its whole file if one of these stands beside `command`.
+    remote_keys = (
+        "url",
+        "bearer_token",
+        "bearer_token_env_var",
+        "http_headers",
+        "env_http_headers",
+        "http_headers_helper",
+        "auth",
+        "oauth",
+        "oauth_resource",
+    )
 
     def config(self) -> Path:
         return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
@@ -52,6 +71,14 @@ class Codex(FileInstaller):
         if entry.get(_APPROVAL) != "approve":
             remedy = f'Set {_APPROVAL} = "approve" for it in {self.config()}'
             yield "warn", f"a woken agent may wait at a permission prompt. {remedy}"
+
+    def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
+        path = self.config()
+        if "enabled_tools" in entry:
+            enabled = items(entry, "enabled_tools", path)
+            yield f"enabled_tools in {path}", [tool for tool in NEEDED_TOOLS if tool not in enabled]
+        disabled = items(entry, "disabled_tools", path)
+        yield f"disabled_tools in {path}", [tool for tool in NEEDED_TOOLS if tool in disabled]
 
     def parse(self, text: str) -> object:
         return tomllib.loads(text.removeprefix("\ufeff"))
