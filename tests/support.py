@@ -89,7 +89,11 @@ class Local:
         self._news = trio.Event()
 
     async def attempt(self, tool, meta=None, /, **arguments):
-        return Result(*await self.tools.call(tool, arguments, meta or {}))
+        try:
+            return Result(*await self.tools.call(tool, arguments, meta or {}))
+        except trio.Cancelled:
+            self.tools.call_cancelled()
+            raise
 
     async def hook(self, event, **fields):
         return json.loads(await self.call("hook", event=event, **fields))

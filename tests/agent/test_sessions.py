@@ -419,3 +419,56 @@ async def test_a_note_about_another_worktree_does_not_use_up_the_refusal(world, 
     await a.hook("PreToolUse", file=str(world.home / "one/x.py"))
     await b.hook("PreToolUse", file=str(world.home / "twig/x.py"))
     assert "deny" in str(await b.hook("PreToolUse", file=str(world.home / "one/x.py")))
+
+
+@pytest.mark.parametrize("by", ["prompt", "call"])
+@pytest.mark.parametrize("environ", [in_session("s"), {"AGENT_ROOMS_NAME": "B"}])
+async def test_a_session_takes_its_name_once_its_first_process_has_ended(world, environ, by):
+    first = await claude.agent(world, "b", in_session("s"))
+    twin = await claude.session(world, "b", environ)
+    assert "is not b" in (await world.command("doctor")).stdout
+    await first.stop()
+    if by == "prompt":
+        answer = await twin.hook("UserPromptSubmit", text="go on")
+        assert ("You are b" in added(answer), "systemMessage" in answer) == (True, False)
+    else:
+        assert "You are b" in await twin.call("set_status", text="back")
+    assert view(world, "b").state == "alive"
+    assert "is not b" not in (await world.command("doctor")).stdout
+
+
+@pytest.mark.parametrize("first", ["resumed", "new"])
+async def test_two_repositories_that_want_one_name_are_both_told(world, repositories, first):
+    yesterday = repositories["one"] | in_session("old")
+    api = await world.agent("api", notify="mentions")
+    lead = await claude.agent(world, "lead", yesterday, notify="mentions")
+    await lead.say("@api build it", task="new")
+    await lead.stop()
+    today = repositories["two"] | in_session("new") | {"AGENT_ROOMS_NAME": "lead"}
+    order = [yesterday, today] if first == "resumed" else [today, yesterday]
+    holder, loser = [await claude.session(world, "lead", e, notify="mentions") for e in order]
+    theirs = order[0]["CLAUDE_PROJECT_DIR"]
+    told = await loser.hook("UserPromptSubmit", text="good morning")
+    assert theirs in added(told) and theirs in told["systemMessage"]
+    assert await loser.hook("UserPromptSubmit", text="once is enough") == {}
+    assert theirs in await loser.refusal("set_status", text="hi")
+    doctor = (await world.command("doctor")).stdout
+    assert f"a session in {order[1]['CLAUDE_PROJECT_DIR']} is not lead" in doctor
+    if first == "new":
+        told = await holder.hook("UserPromptSubmit", text="good morning")
+        assert "another repository" in added(told) and "has moved here" in told["systemMessage"]
+        assert f"from {world.home / 'one'}" in doctor
+        await api.say("the old team's result", task="done", reply_to=1)
+        await api.say("@lead end")
+        await lead.inbox.post_with("@lead end")
+        assert "] api (0s ago, mentions you, reply to 1" not in "".join(lead.inbox.posts)
+
+
+async def test_the_folder_and_the_branch_follow_the_hooks(world, repositories):
+    b = await world.agent("b", environ=repositories["one"])
+    twig = repositories["twig"]["CLAUDE_PROJECT_DIR"]
+    for ignored in ({"cwd": twig, "subagent": "helper"}, {"cwd": ""}, {"cwd": "${cwd}"}):
+        await b.hook("PostToolUse", **ignored)
+        assert view(world, "b").branch == "main"
+    await b.hook("PostToolUse", cwd=twig)
+    assert (view(world, "b").project, view(world, "b").branch) == (twig, "twig")

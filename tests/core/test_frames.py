@@ -33,7 +33,7 @@ def test_an_overlong_line_keeps_only_its_ends_and_spares_the_next():
     longest = b"x" * frames.MAX_LINE
     fits, overlong, after = split(longest + b"\n<" + longest + b">\nnext\n", 65536)
     assert (fits, after) == (longest, b"next")
-    assert overlong == frames.Overlong(b"<" + b"x" * 255, b"x" * 255 + b">")
+    assert overlong == frames.Overlong(b"<" + b"x" * 1023, b"x" * 1023 + b">")
 
 
 @pytest.mark.parametrize(

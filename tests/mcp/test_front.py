@@ -37,7 +37,7 @@ LISTING = [
 class Toy:
     def __init__(self):
         self.events = []
-        self.waiting = 0
+        self.waiting = self.cancelled = 0
 
     async def greet(self, client):
         self.events.append(f"greet {client}")
@@ -51,6 +51,9 @@ class Toy:
 
     def ready(self):
         self.events.append("ready")
+
+    def call_cancelled(self):
+        self.cancelled += 1
 
     async def call(self, tool, arguments, meta):
         self.events.append(arguments.get("text", tool))
@@ -254,6 +257,7 @@ async def test_a_batch_gets_one_array_without_its_notifications_and_cancelled_ca
     await host.write(json.dumps(batch))
     answers = await host.ask(notice("cancelled", requestId=2))
     assert {each["id"]: "result" in each for each in answers} == {1: True, None: False, 3: True}
+    assert host.toy.cancelled == 1
     too_many = json.dumps([request(1, "ping")] * (calls.MAX_OPEN + 1))
     assert (await host.ask(too_many))["error"]["code"] == -32600
 

@@ -9,6 +9,7 @@ import trio
 from attrs import evolve, frozen
 
 from agent_rooms.agent.activity import Collision, Recorder
+from agent_rooms.agent.call import Call
 from agent_rooms.agent.duties import Duties
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.mailbox import Mailbox
@@ -42,14 +43,6 @@ MAX_STATUS = 200
 RECOVERY_SECONDS = 5
 # The first is the one in the server's environment, which a reconnect may bring again.
 _KEPT_SESSIONS = 8
-
-
-@frozen
-class Caller:
-    """The host's id for a tool call, and whether a subagent made it."""
-
-    id: str = ""
-    subagent: bool = False
 
 
 @frozen
@@ -121,6 +114,9 @@ class Agent:
         if message.kind == "human":
             await self._restate()
 
+    def receive_second_copy(self, message: Message) -> None:
+        self._attention.arrived_again(message)
+
     async def check_markers(self) -> None:
         """The person may have steered this agent, or paused or resumed a room."""
         self.take_steering()
@@ -132,8 +128,7 @@ class Agent:
     def take_steering(self) -> None:
         markers = steering.pending(self._base, self.name)
         for steer in markers.values():
-            level = self._settings.notify if steer.action == "invite" else steer.level
-            self._steer(evolve(steer, level=level))
+            self._steer(steer)
             self.tell(results.steered(steer))
             if steer.action == "invite" and steer.room:
                 self._duties.untold[steer.room] = steer.at
@@ -225,7 +220,7 @@ class Agent:
         return status
 
     async def send(
-        self, room: str, text: str, reply_to: int | None, task: Step | None, wait: float, by: Caller
+        self, room: str, text: str, reply_to: int | None, task: Step | None, wait: float, by: Call
     ) -> Sent:
         outgoing = sending.Outgoing(
             sender=self.name,
@@ -234,7 +229,7 @@ class Agent:
             text=text,
             reply_to=reply_to,
             task=task,
-            extra={"subagent": True} if by.subagent else {},
+            extra={"subagent": True} if by.by_subagent else {},
             key=self._attention.badge.key,
         )
         to = await sending.address(self._base, outgoing)
@@ -242,7 +237,7 @@ class Agent:
         if to.replied and to.replied.step == "new" and not task:
             asked = await trio.to_thread.run_sync(tasks.task_of, self._base, to.replied)
             owed = not asked.objection(self.name, "done")
-        if (joined := not self._attention.badge.is_in(room)) and by.subagent:
+        if (joined := not self._attention.badge.is_in(room)) and by.by_subagent:
             raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         self._rate.take(trio.current_time())
         if joined:
@@ -258,29 +253,32 @@ class Agent:
             self._duties.sent(report.message)
             if waiter:
                 answer = await mailbox.answer_to(report.message, waiter, wait)
-            if not by.subagent:
+            if not by.by_subagent:
                 doubtful = waiter is not None and waiter.is_doubtful
-                passed = await mailbox.spoke(report.message, to.replied, answer, doubtful, by.id)
+                passed = await mailbox.spoke(report.message, to.replied, answer, doubtful, by)
         self._duties.hear([*passed.messages, *answer.messages])
         return Sent(report, joined, to.replied, owed, passed, answer)
 
-    async def wait(self, seconds: float, by: Caller) -> Look:
-        look = await self._mailbox.wait(seconds, by.id)
+    async def wait(self, seconds: float, by: Call) -> Look:
+        look = await self._mailbox.wait(seconds, by)
         self._duties.hear(look.messages)
         return look
 
     async def skip(self) -> int:
         return await self._mailbox.skip()
 
-    async def read(self, page: Page) -> Look:
+    async def read(self, page: Page, by: Call) -> Look:
         """Take in a page of history. Returns the unread mentions that it passes."""
         if not page.reaches_newest or not page.messages:
             return Look()
         self._duties.hear(page.messages)
-        return await self._mailbox.read(list(page.messages))
+        return await self._mailbox.read(list(page.messages), by)
 
-    async def overdue(self) -> Look:
-        return await self._mailbox.overdue()
+    async def overdue(self, by: Call) -> Look:
+        return await self._mailbox.overdue(by)
+
+    def cancelled(self, call: Call) -> None:
+        self._mailbox.cancelled(call)
 
     async def unread_counts(self) -> dict[str, int]:
         return await self._mailbox.counts()
@@ -293,6 +291,11 @@ class Agent:
     def doing(self, state: str, *, only_if: str | None = None) -> None:
         if only_if in (None, self._recorder.state):
             self._recorder.set(state)
+
+    def works_in(self, folder: str) -> None:
+        if folder != self._attention.badge.project:
+            self._identity.note(project=folder)
+            self._identity.save()
 
     def about_to_edit(self, path: str) -> list[Collision]:
         collisions = self._recorder.collisions(path)

@@ -28,6 +28,8 @@ def heads_of(base: Base, badge: Badge) -> dict[str, int]:
 class StoredFiles:
     _base: Base
     _you: str
+    # When the name came from another repository, whose tasks are no concern of this agent's.
+    _moved: int = 0
 
     def is_paused(self, room: str) -> bool:
         return pauses.is_paused(self._base, room)
@@ -48,6 +50,9 @@ class StoredFiles:
         return tasks.task_of(self._base, asked, until).unfinished
 
     def is_moot(self, message: Message) -> bool:
+        if self._moved and (message.step not in (None, "new") or message.is_notice):
+            asked = history.message(self._base, message.room, message.reply_to)
+            return asked is not None and asked.at < self._moved
         if not is_offered(message, self._you):
             return False
         return tasks.task_of(self._base, message).objection(self._you, "done") is not None

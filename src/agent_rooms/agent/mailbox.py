@@ -1,16 +1,17 @@
 """Where arrivals, blocked calls and results meet the agent's attention.
 
-Every look runs in a thread, on a snapshot. What it found is marked only after the call's last
-`await`, because a call that is cancelled shows nothing.
+Every look runs in a thread, on a snapshot. What it found is marked at once, so that no push repeats
+it. A call that is cancelled shows nothing, so its marks are then taken back.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TypeVar
 
 import trio
 
+from agent_rooms.agent.call import Call
 from agent_rooms.agent.files import StoredFiles, heads_of
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.outbox import Outbox
@@ -20,6 +21,7 @@ from agent_rooms.core.attention import Attention, Found, Look
 from agent_rooms.core.brakes import Chain
 from agent_rooms.core.looks import Looker
 from agent_rooms.core.message import Message
+from agent_rooms.core.position import STAGES
 from agent_rooms.queries import history
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now
@@ -36,7 +38,7 @@ class Mailbox:
         self._attention = attention
         self._identity = identity
         self._route = route
-        self._files = StoredFiles(base, attention.you)
+        self._files = StoredFiles(base, attention.you, attention.badge.moved)
         self._waiters = Waiters()
         # The last doubtful call, and what it returned.
         self._doubtful: tuple[str, list[Found]] = ("", [])
@@ -70,7 +72,7 @@ class Mailbox:
         self._waiters.overtake()
         self.outbox.heeded()
 
-    async def wait(self, seconds: float, call: str) -> Look:
+    async def wait(self, seconds: float, call: Call) -> Look:
         """What is unread, as soon as any of it is worth a turn or the time is up."""
         attention, courier = self._attention, self._route.courier
         trust = courier is not None and courier.confirms
@@ -87,13 +89,17 @@ class Mailbox:
                         break
                     await waiter.rest(deadline)
             await trio.lowlevel.checkpoint_if_cancelled()
+            if not look.more:
+                attention.counted = {}
             mentions = [found for found in look.whole if found.message.is_for(attention.you)]
-            self._returned(look, mentions if waiter.is_doubtful else [], call)
+            self._returned(look, call, mentions if waiter.is_doubtful else [])
             return look
 
     async def skip(self) -> int:
-        """Give up the backlog that was last counted, or else all that is unread now."""
-        look = await self._look(Looker.backlog, self._attention.counted or None)
+        """Give up what is left of the backlog that was last counted, or else all that is unread."""
+        look = await self._look(Looker.backlog, self._attention.counted)
+        if not look.more:
+            look = await self._look(Looker.backlog)
         self._attention.skip(look.heads)
         self._identity.save()
         return look.more
@@ -118,7 +124,7 @@ class Mailbox:
             self._identity.save()
 
     async def spoke(
-        self, message: Message, replied: Message | None, answer: Look, doubtful: bool, call: str
+        self, message: Message, replied: Message | None, answer: Look, doubtful: bool, call: Call
     ) -> Look:
         """Take in the result of a send. Returns the unread mentions that the result is to bring."""
         attention, route = self._attention, self._route
@@ -130,22 +136,23 @@ class Mailbox:
         await trio.lowlevel.checkpoint_if_cancelled()
         if not self._files.is_paused(message.room):
             attention.spoke(message, pushes=route.is_channel or route.courier is not None)
-        self._returned(answer, answer.whole if doubtful else [], call)
-        self._returned(passed)
+        self._returned(answer, call, answer.whole if doubtful else [])
+        self._returned(passed, call)
         if replied:
             self._identity.save()
         return passed
 
-    async def read(self, page: list[Message]) -> Look:
+    async def read(self, page: list[Message], call: Call) -> Look:
         """Take in a room's newest messages. Returns the unread mentions before them."""
         passed = await self._passed(page[0], page[0].at - 1)
         await trio.lowlevel.checkpoint_if_cancelled()
+        self._note_shown(call, page)
         self._attention.read(page, paused=self._files.is_paused(page[0].room))
-        self._returned(passed)
+        self._returned(passed, call)
         self._identity.save()
         return passed
 
-    async def overdue(self) -> Look:
+    async def overdue(self, call: Call) -> Look:
         """For the end of a result: what a doubtful wait took, and mentions that none has named."""
         attention, look = self._attention, Look()
         heard = {r: at for r, at in attention.heard.items() if not self._files.is_paused(r)}
@@ -159,8 +166,24 @@ class Mailbox:
         attention.named |= heard
         look.whole = [f for (r, _), f in attention.doubted.items() if r in heard]
         look.named = [found for found in look.named if not found.repeat]
+        self._note_shown(call, look.messages)
         self.shown(look.whole)
         return look
+
+    def cancelled(self, call: Call) -> None:
+        """Make the mentions that a cancelled call was to show unread again."""
+        for message, stages in call.shown:
+            self._attention.take_back(message, stages)
+        if call.shown:
+            self._identity.save()
+            self.outbox.nudge()
+
+    def _note_shown(self, call: Call, messages: Iterable[Message]) -> None:
+        attention = self._attention
+        for message in messages:
+            stages = [stage for stage in STAGES if not attention.has(stage, message)]
+            if stages and message.is_for(attention.you):
+                call.shown.append((message, stages))
 
     def shown(self, found: list[Found]) -> None:
         if found:
@@ -206,13 +229,14 @@ class Mailbox:
             self._identity.note()
         return is_news
 
-    def _returned(self, look: Look, doubted: list[Found] | None = None, call: str = "") -> None:
+    def _returned(self, look: Look, call: Call, doubted: list[Found] | None = None) -> None:
+        self._note_shown(call, (found.message for found in look.whole + look.named))
         self._attention.returned(look)
         self.shown([found for found in look.whole + look.named if found not in (doubted or ())])
         self._identity.note()
         if doubted:
             self._attention.doubt(doubted)
-            self._doubtful = call, doubted
+            self._doubtful = call.id, doubted
             self.outbox.spare_repeats()
 
     async def _passed(self, message: Message, until: int) -> Look:

@@ -18,6 +18,8 @@ from agent_rooms.queries import stops
 from agent_rooms.store import activity, badges, steering
 from agent_rooms.store.base import Base, now, token
 
+_KEPT_FORMER_SESSIONS = 16
+
 
 @frozen
 class Return:
@@ -28,10 +30,12 @@ class Return:
     elsewhere: str = ""
 
 
-def name_of_session(base: Base, session: str) -> str | None:
-    """The name that a host's session last held."""
-    held = [badge for badge in badges.read_all(base) if session in badge.sessions]
-    return max(held, key=lambda badge: badge.registered_at).name if held else None
+def badge_of_session(base: Base, session: str) -> Badge | None:
+    """The badge of the name that a host's session last held, even if another has it now."""
+    everyone = badges.read_all(base)
+    held = [badge for badge in everyone if session in badge.sessions]
+    lost = [badge for badge in everyone if session in badge.former_sessions]
+    return max(held or lost, key=lambda badge: badge.registered_at, default=None)
 
 
 def look_back(
@@ -41,7 +45,8 @@ def look_back(
     badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
     ours = _repository(project)
     theirs = badge.repository or _repository(badge.project)
-    known = badge.sessions if sessions[-1] in badge.sessions else filter(None, sessions)
+    known = badge.sessions if sessions[-1] in badge.sessions else tuple(filter(None, sessions))
+    former = [s for s in (*badge.former_sessions, *badge.sessions) if s not in known]
     badge = evolve(
         badge,
         pid=os.getpid(),
@@ -49,6 +54,7 @@ def look_back(
         project=project,
         repository=ours or theirs,
         sessions=tuple(dict.fromkeys(known)),
+        former_sessions=tuple(former[-_KEPT_FORMER_SESSIONS:]),
         status="",
         status_at=0,
         reach=reach,
@@ -71,12 +77,12 @@ def look_back(
         attention.lift(room, stops.lifted(base, room, min(badge.stops.get(room, at), at, *holes)))
     if not earlier:
         steering.clear(base, steering.pending(base, name))  # They were for a forgotten agent.
-    missed = Looker(attention, StoredFiles(base, name), heads).missed()
+    missed = Looker(attention, StoredFiles(base, name, badge.moved), heads).missed()
     attention.looked(missed)
     attention.pass_by(["talk"], missed.heads)
     if ours and theirs and ours != theirs:
         attention.skip(heads)
-        attention.badge = evolve(attention.badge, moved=now())
+        attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)
         return Return(attention, Look(more=missed.more + len(missed.named)), [], theirs)
     return Return(attention, missed, duties.involving(base, attention))
 

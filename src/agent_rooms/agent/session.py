@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -16,14 +17,15 @@ from agent_rooms.agent.route import Route
 from agent_rooms.client.election import RESET_GRACE
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.link import Link
+from agent_rooms.core.badge import Badge
 from agent_rooms.core.brakes import RateLimit
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.message import Message
-from agent_rooms.core.names import check_new_name
+from agent_rooms.core.names import check_new_name, is_name
 from agent_rooms.core.subscription import Subscription
 from agent_rooms.core.words import guide
 from agent_rooms.settings import Settings
-from agent_rooms.store import badges
+from agent_rooms.store import badges, locks, nameless
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +46,14 @@ class Session:
         self._nursery = nursery
         self._named: _Named | None = None
         # Even a nameless session follows the hub, so that it stands when the hub dies.
-        self._feed = Feed(link, Subscription())
+        self._feed = Feed(link, Subscription(), self._receive_second_copy)
         self._rate = RateLimit(settings.rate_limit)
         self._naming = trio.Lock()
         self._nameless = guide.REGISTER_FIRST
+        # The name that it asked for when nobody was there to see the refusal.
+        self._denied: str | None = None
+        # What the person should be shown at their next prompt.
+        self.for_the_person: list[str] = []
         self._disturbed = trio.Event()
         self._calm_at = 0.0
 
@@ -82,12 +88,27 @@ class Session:
             raise Refusal(self._nameless)
         return self._named.agent
 
-    def refuse_with(self, problem: Refusal | OSError) -> None:
-        """Nobody was there to be told why a name was not taken, so the first refusal says."""
-        self._nameless = guide.not_registered(explain(problem))
+    def deny(self, name: str, problem: Refusal | OSError) -> None:
+        """Keep the reason why `name` was not taken, for the model, the person and `doctor`."""
+        why = explain(problem)
+        if self._nameless != guide.not_registered(why):
+            self._nameless = guide.not_registered(why)
+            self.for_the_person = [guide.left_nameless(name, why)]
+        self._denied = name
+        with suppress(OSError):
+            nameless.record(self.base, name, self._project, why)
 
-    async def name_of(self, session: str) -> str | None:
-        return await trio.to_thread.run_sync(registration.name_of_session, self.base, session)
+    @property
+    def why_nameless(self) -> str:
+        return self._nameless
+
+    def may_ask_again(self) -> bool:
+        """Whether a name that it was denied is free now, as when its first process has ended."""
+        name = self._denied
+        return name is not None and is_name(name) and not locks.is_held(self.base, name)
+
+    async def badge_of(self, session: str) -> Badge | None:
+        return await trio.to_thread.run_sync(registration.badge_of_session, self.base, session)
 
     async def register(
         self, name: str, rooms: Sequence[str], route: Route, *, rename: bool = False
@@ -113,7 +134,11 @@ class Session:
             reach=route.reach,
             notify=self._settings.notify,
         )
-        lock = await claim(self.base, name)
+        try:
+            lock = await claim(self.base, name)
+        except Refusal:
+            holder = badges.read(self.base, name)
+            raise Refusal(guide.name_taken(name, holder.project if holder else "")) from None
         try:
             back = await trio.to_thread.run_sync(look_back, self.base, name)
             badges.write(self.base, back.attention.badge)
@@ -128,6 +153,9 @@ class Session:
         self._named = _Named(agent, identity, trio.CancelScope())
         self._nursery.start_soon(self._run_agent, self._named)
         self._link.rearm(identity.path)
+        if self._denied:
+            self._denied, self.for_the_person = None, []
+            nameless.withdraw(self.base)
         return back
 
     @staticmethod
@@ -146,6 +174,10 @@ class Session:
     async def _receive(self, message: Message) -> None:
         if self._named:
             await self._named.agent.receive(message)
+
+    def _receive_second_copy(self, message: Message) -> None:
+        if self._named:
+            self._named.agent.receive_second_copy(message)
 
     async def _check_markers(self) -> None:
         if self._named:

@@ -17,6 +17,7 @@ from agent_rooms.cli import common, machines
 from agent_rooms.cli.setup import found_hosts
 from agent_rooms.client.probe import probe
 from agent_rooms.client.watch import Watch
+from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.names import label
 from agent_rooms.core.text import one_line
@@ -26,8 +27,8 @@ from agent_rooms.core.words.quoting import count
 from agent_rooms.hosts.installer import Checks, Findings, Level
 from agent_rooms.queries import roster
 from agent_rooms.settings import load_settings, relative_folder_warning
-from agent_rooms.store import pauses
-from agent_rooms.store.base import Base
+from agent_rooms.store import badges, nameless, pauses
+from agent_rooms.store.base import Base, now
 from agent_rooms.store.damage import find_damage
 
 _MAX_DAMAGED = 20
@@ -116,6 +117,24 @@ def _agents(base: Base) -> Findings:
         yield level, f"{view.name} {text}"
 
 
+def _names(base: Base) -> Findings:
+    """Two repositories that use one name take it from each other."""
+    apart = "To keep two repositories apart, run in one of them: agent-rooms space NAME"
+    problems = [
+        f"a session in {session.project} is not {session.name}. {session.why} {apart}"
+        for session in nameless.read_live(base)
+    ]
+    problems += [
+        f"{badge.name} came to {badge.repository} from {badge.moved_from}, "
+        f"{times.ago(badge.moved, now())}, without its tasks. {apart}"
+        for badge in badges.read_live(base)
+        if badge.moved_from and now() - badge.moved < times.DAY
+    ]
+    yield from (("warn", problem) for problem in problems)
+    if not problems:
+        yield "ok", "no session lacks its name"
+
+
 def _pauses(base: Base) -> Findings:
     if rooms := pauses.paused(base):
         yield "warn", f"{' '.join(map(label, rooms))} paused. Run: agent-rooms resume"
@@ -148,6 +167,7 @@ def doctor(everything: bool, as_json: bool) -> None:
         "hub": partial(_hub, base),
         "folder watch": partial(_watch, base),
         "agents": partial(_agents, base),
+        "names": partial(_names, base),
         "pauses": partial(_pauses, base),
         "machines": partial(machines.findings, base),
         "files": partial(_files, base, everything),

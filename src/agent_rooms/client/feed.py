@@ -13,7 +13,7 @@ from agent_rooms.client.link import Backoff, Link
 from agent_rooms.core.convert import load
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.message import Message
-from agent_rooms.core.recent import Recent
+from agent_rooms.core.recent import RecentMessages
 from agent_rooms.core.requests import WITH_EXTRA, accepted, request
 from agent_rooms.core.subscription import Subscription
 from agent_rooms.queries import history
@@ -29,13 +29,18 @@ async def _nothing() -> None:
 
 
 class Feed:
-    def __init__(self, link: Link, subscription: Subscription) -> None:
+    def __init__(
+        self,
+        link: Link,
+        subscription: Subscription,
+        on_second_copy: Callable[[Message], None] = lambda message: None,
+    ) -> None:
         self._base = link.base
         self._election = link.election
         self.subscription = subscription
         self._connection: Connection | None = None
-        # A message that was resent across a reset is stored anew, with a later `at`.
-        self._delivered = Recent()
+        self._recent = RecentMessages()
+        self._on_second_copy = on_second_copy
         self._backoff = Backoff()
 
     def resubscribe(self) -> None:
@@ -96,7 +101,7 @@ class Feed:
                     await on_change()
             elif "event" in data:
                 await on_change()
-            elif message := self._accept(data):
+            elif message := self._accept(data, connection):
                 whole = connection.protocol >= WITH_EXTRA
                 await on_message(message if whole else self._from_its_file(message))
         raise Lost
@@ -105,13 +110,15 @@ class Feed:
         stored = history.message(self._base, message.room, message.seq)
         return stored if stored and stored.id == message.id else message
 
-    def _accept(self, data: object) -> Message | None:
+    def _accept(self, data: object, connection: Connection) -> Message | None:
         try:
             message = load(Message, data)
         except Refusal as refusal:
             log.warning("skipped a line from the hub: %s", refusal)
             return None
-        if not self.subscription.advance(message) or message in self._delivered:
+        if not self.subscription.advance(message):
             return None
-        self._delivered.add(message)
+        if self._recent.is_second_copy(message, connection.identity):
+            self._on_second_copy(message)
+            return None
         return message

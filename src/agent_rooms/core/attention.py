@@ -144,6 +144,11 @@ class Attention:
         self._place(room, caught_up)
         return self.badge.is_woken_by(message) and not self.is_stopped(message)
 
+    def arrived_again(self, copy: Message) -> None:
+        """A second copy of a message is not pushed, but stays unread: the first may be gone."""
+        self.arrived(copy)
+        self._mark(["pushed"], [self.alone(copy).stretch])
+
     def catch_up(self, room: str, at: int) -> None:
         self.heard[room] = max(at, self.heard.get(room, 0))
 
@@ -200,6 +205,16 @@ class Attention:
 
     def seen(self, found: Iterable[Found]) -> None:
         self._see([each.stretch for each in found])
+
+    def take_back(self, message: Message, stages: Iterable[Stage]) -> None:
+        """The result that was to show a mention was never sent, so it has not reached `stages`."""
+        room = message.room
+        if self.badge.is_in(room):
+            place = self.badge.place(room)
+            for stage in stages:
+                place = place.unmarking(stage, lane_of(message, self.you), message.at)
+            self.badge = evolve(self.badge, places=self.badge.places | {room: place})
+            self.named[room] = min(self.named.get(room, 0), message.at - 1)
 
     def doubt(self, found: Iterable[Found]) -> None:
         """A result has carried these, and may have reached nobody. They stay unread."""

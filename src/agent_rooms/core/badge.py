@@ -40,6 +40,9 @@ class Badge:
     repository: str = ""
     # When the name last came from another repository. Earlier tasks were not given to its holder.
     moved: int = field(default=0, metadata=RARE)
+    moved_from: str = field(default="", metadata=RARE)
+    # The host's ids for sessions that had the name until another took it, so that they can be told.
+    former_sessions: tuple[str, ...] = field(default=(), metadata=RARE)
     # The host's ids for the session that holds the name. `/clear` gives it another.
     sessions: tuple[str, ...] = ()
     wakes: int = 0

@@ -15,8 +15,8 @@ from agent_rooms.core.text import well_formed
 MAX_LINE = 1 << 20
 # Far above what any request needs, and far below what overflows a parser's stack.
 MAX_NESTING = 100
-# How much of each end of an overlong line is kept: enough to find a request's id.
-_END = 256
+# How much of each end of an overlong line is kept: enough for a request's id and its short fields.
+_END = 1024
 
 # Some readers take these for line ends, and terminals obey C1 codes. JSON leaves them raw.
 _UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")

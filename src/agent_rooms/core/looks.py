@@ -138,7 +138,8 @@ class Looker:
         def unproven() -> Iterator[Found]:
             stretches = self._gaps("seen", _FIRST, after=dict.fromkeys(self._heads, after))
             for found in islice(self._scan(stretches, newest_first=True), _NUMBERED):
-                if found.message.is_for(self._attention.you) and self._wakes(found):
+                # A task that went to another is passed too, or each would leave a gap for ever.
+                if found.message.is_for(self._attention.you) and not self._is_early(found):
                     if self._attention.surely_got(found.message):
                         look.named.insert(0, found)
                     elif cost(found.message) <= _ALONG:
@@ -193,8 +194,10 @@ class Looker:
         return badge.is_woken_by(message) and (hears_all or not found.moot)
 
     def _wakes(self, found: Found) -> bool:
-        until = self._heads[found.message.room]
-        return self._concerns(found) and not self._files.is_early(found.message, until)
+        return self._concerns(found) and not self._is_early(found)
+
+    def _is_early(self, found: Found) -> bool:
+        return self._files.is_early(found.message, self._heads[found.message.room])
 
     def _gaps(
         self,

@@ -40,6 +40,11 @@ def cover(spans: Spans, low: int, high: int) -> Spans:
     return spans[:first] + (low,) * (1 - first % 2) + (high,) * (1 - last % 2) + spans[last:]
 
 
+def uncover(spans: Spans, low: int, high: int) -> Spans:
+    first, last = bisect_left(spans, low), bisect_right(spans, high)
+    return spans[:first] + (low,) * (first % 2) + (high,) * (last % 2) + spans[last:]
+
+
 def gaps(spans: Spans, low: int, high: int) -> list[tuple[int, int]]:
     first, last = bisect_right(spans, low), bisect_left(spans, high)
     edges = (low,) * (1 - first % 2) + spans[first:last] + (high,) * (1 - last % 2)
@@ -99,6 +104,14 @@ class ReadPosition:
         }
         for stage, lane, low, high in stretches:
             marks[f"{stage} {lane}"] = cover(marks.get(f"{stage} {lane}", ()), low, high)
+        return self._with_marks(marks)
+
+    def unmarking(self, stage: Stage, lane: Lane, at: int) -> "ReadPosition":
+        """As if the message at `at` had never reached `stage`."""
+        spans = uncover(self.spans(stage, lane), at - 1, at)
+        return self._with_marks(self.marking().marks | {f"{stage} {lane}": spans})
+
+    def _with_marks(self, marks: dict[str, Spans]) -> "ReadPosition":
         seen = (marks.get(f"seen {lane}", ()) for lane in LANES)
         read = min(spans[1] if covers(spans, 1) else 0 for spans in seen)
         return ReadPosition(

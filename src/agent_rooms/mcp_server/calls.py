@@ -91,6 +91,8 @@ class Calls:
         with scope:
             answer = await run(params)
         progress.cancel()
+        if scope.cancel_called:
+            self._service.call_cancelled()
         await reply(None if scope.cancel_called else answer)
         del self._open[scope]
         self._ended.unpark_all()

@@ -69,6 +69,11 @@ class _Front:
         self._ready = False
 
     async def take_line(self, line: frames.Line) -> None:
+        # A hook carries the user's prompt, which may be of any size. It must never fail a turn.
+        call = jsonrpc.call_without_its_bulk(line) if isinstance(line, frames.Overlong) else None
+        if call and self._service.caller(call["params"]["name"]) == "hook":
+            await self._take(call, self._send)
+            return
         try:
             parsed = jsonrpc.parse(line)
         except Refusal as refusal:

@@ -15,6 +15,7 @@ _ID = r'"id"\s*:\s*(-?\d{1,18}(?![\d.eE])|"[ !#-\[\]-~]*")'
 _SCALAR_FIELD = r'"\w+"\s*:\s*"[^"\\]*"'
 _ID_FIRST = re.compile(rf"\s*\{{\s*(?:{_SCALAR_FIELD}\s*,\s*)*{_ID}")
 _ID_LAST = re.compile(rf"{_ID}(?:\s*,\s*{_SCALAR_FIELD})*\s*\}}\s*$")
+_SHORT_TEXT_FIELD = re.compile(r'"(\w+)"\s*:\s*"([^"\\\n]*)"')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -52,6 +53,17 @@ def is_valid(message: Any) -> bool:
         case {"jsonrpc": "2.0", "result": _} | {"jsonrpc": "2.0", "error": _}:
             return "method" not in message
     return False
+
+
+def call_without_its_bulk(line: frames.Overlong) -> Data | None:
+    """A `tools/call` made from the short fields at the two ends of a line that was too long."""
+    head, tail = (end.decode("utf-8", "replace") for end in (line.head, line.tail))
+    fields = dict(_SHORT_TEXT_FIELD.findall(f"{tail}\n{head}"))
+    found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
+    if not found or fields.get("method") != "tools/call" or "name" not in fields:
+        return None
+    params = {"name": fields["name"], "arguments": fields}
+    return {"jsonrpc": "2.0", "id": json.loads(found[1]), "method": "tools/call", "params": params}
 
 
 def refuse(line: frames.Line, refusal: Refusal) -> tuple[int | str | None, Data]:

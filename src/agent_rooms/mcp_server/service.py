@@ -20,3 +20,6 @@ class Service(Protocol):
 
     async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
         """The result's text, and whether it is an error. Never raises."""
+
+    def call_cancelled(self) -> None:
+        """The result of the call that this task ran is not sent, even if `call` has returned it."""

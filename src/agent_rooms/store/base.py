@@ -53,6 +53,7 @@ class Base:
         self.resumed = path / "resumed"
         self.steering = path / "steering"
         self.activity = path / "activity"
+        self.nameless = path / "nameless"
         self.uplink = path / "link.json"
         self.tmp = path / "tmp"
 

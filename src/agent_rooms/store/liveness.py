@@ -35,3 +35,17 @@ def is_suspended(pid: int) -> bool:
     except (psutil.Error, OSError, OverflowError):
         pass
     return False
+
+
+def start_of(pid: int) -> int | None:
+    """When a process began, in hundredths of a second after the boot. None if it has ended."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        # Counted from the boot, it stays the same when the clock is set.
+        return round(100 * (process.create_time() - psutil.boot_time()))
+    except (psutil.Error, ValueError, OverflowError):
+        return None

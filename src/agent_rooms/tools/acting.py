@@ -66,7 +66,7 @@ class SendMessage(Tool):
     async def run(self, context: Context) -> str:
         agent, room = context.agent, context.room(self.room)
         wait = context.seconds("wait", self.wait)
-        sent = await agent.send(room, self.text, self.reply_to, self.task, wait, context.caller)
+        sent = await agent.send(room, self.text, self.reply_to, self.task, wait, context.call)
         report, replied = sent.report, sent.replied
         parts = results.passed(Look(sent.passed.whole), agent.name, now())
         parts.append(results.sent(report, joined=sent.joined))
@@ -78,7 +78,7 @@ class SendMessage(Tool):
             parts += await _owed_in(context, room)
         if wait:
             parts.append(results.answer(sent.answer, wait, agent.name, now()))
-        elif report.woken and asks and not context.caller.subagent:
+        elif report.woken and asks and not context.call.by_subagent:
             parts.append(results.after_asking(context.route.reach))
         return "\n".join(parts)
 
@@ -110,7 +110,7 @@ class WaitForMessages(Tool):
         default = 0 if self.skip else host.default_wait
         seconds = context.seconds("timeout", default if self.timeout is None else self.timeout)
         parts = [results.skipped(await agent.skip())] if self.skip else []
-        look = await agent.wait(seconds, context.caller)
+        look = await agent.wait(seconds, context.call)
         parts.append(listings.unread(look, agent.name, now()))
         return "\n".join([*parts, *agent.take_notes(), *host.after_wait(seconds)])
 

@@ -35,17 +35,37 @@ class Hook:
     call: str = ""
     file: str = ""
     notebook: str = ""
+    cwd: str = ""
 
     async def answer(self, context: Context) -> Data:
-        host = context.route.host
-        if self.session and self.session != host.session:
-            host.session = self.session
-            if agent := context.session.agent:
+        await self._follow_the_session(context)
+        answer, session = await self._answer(context), context.session
+        if self.event == "UserPromptSubmit" and session.for_the_person:
+            if session.agent is None:
+                answer = self._adding(pushes.from_us([session.why_nameless]))
+            answer["systemMessage"], session.for_the_person = "\n".join(session.for_the_person), []
+        return answer
+
+    async def _follow_the_session(self, context: Context) -> None:
+        """Notice a new session id or folder, and take back a name that is this session's."""
+        host, session = context.route.host, context.session
+        is_new = bool(self.session) and self.session != host.session
+        host.session = self.session or host.session
+        if agent := session.agent:
+            if is_new:
                 agent.in_session(self.session)
-                if self.event != "SessionStart":  # After /resume, the model knows another name.
-                    agent.tell(pushes.from_us(await naming.whereabouts(context)))
-            elif said := await naming.come_back(context):
+            if is_new and self.event != "SessionStart":
+                # After /resume, the model knows another name.
+                agent.tell(pushes.from_us(await naming.whereabouts(context)))
+        elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
+            said = await naming.come_back(context)
+            if said:
                 context.agent.tell(pushes.from_us(said))
+        # A subagent may have a worktree of its own.
+        if session.agent and os.path.isabs(self.cwd) and not self.subagent:
+            session.agent.works_in(self.cwd)
+
+    async def _answer(self, context: Context) -> Data:
         if self.event == "UserPromptExpansion":
             return {"continue": False, "stopReason": await self._join(context)}
         if (agent := context.session.agent) is None or self.text.startswith(_JOIN):

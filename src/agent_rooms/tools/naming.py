@@ -24,6 +24,7 @@ def _rooms(typed: str, name: str) -> list[str]:
 
 def _warnings(context: Context, back: Return | None) -> list[str]:
     if back and back.elsewhere:
+        context.session.for_the_person.append(guide.name_moved(context.agent.name, back.elsewhere))
         used = results.used_elsewhere(context.agent.name, back.elsewhere, back.missed.more)
         return [used, *context.warnings]
     return list(context.warnings)
@@ -75,16 +76,22 @@ async def take_unasked(
     return [*await whereabouts(context), *_warnings(context, back)]
 
 
-async def come_back(
-    context: Context, typed: str = "", join: str = "", *, in_call: bool = False
-) -> list[str]:
-    """Take the name that was `typed`, or else the one that the host's session last had."""
+async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
+    """Take the name given at launch, or else the one that the host's session last had."""
     session, host = context.session, context.route.host
+    name = context.launch_name
     try:
-        name = typed or (host.session and await session.name_of(host.session))
-        return await take_unasked(context, name, join, in_call=in_call) if name else []
+        if name:
+            name = parse_name(name)
+        elif host.session and (badge := await session.badge_of(host.session)):
+            name = badge.name
+            if host.session not in badge.sessions:
+                raise Refusal(guide.name_went_to_another(name, badge.project))
+        else:
+            return []
+        return await take_unasked(context, name, context.launch_rooms, in_call=in_call)
     except (Refusal, OSError) as problem:
-        session.refuse_with(problem)
+        session.deny(name, problem)
         return []
 
 

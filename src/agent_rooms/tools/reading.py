@@ -37,8 +37,8 @@ class ReadHistory(Tool):
         asked = room, min(self.count, history.MAX_COUNT), self.before
         page = await trio.to_thread.run_sync(history.read_page, session.base, *asked, BUDGET)
         parts = [listings.history(page, room, session.name, now())]
-        if (agent := session.agent) and not context.caller.subagent:
-            parts += results.passed(await agent.read(page), agent.name, now())
+        if (agent := session.agent) and not context.call.by_subagent:
+            parts += results.passed(await agent.read(page, context.call), agent.name, now())
         return "\n".join(parts)
 
 

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal, get_args, get_origin
 import attrs
 from attrs import frozen
 
-from agent_rooms.agent.agent import Agent, Caller
+from agent_rooms.agent.agent import Agent
+from agent_rooms.agent.call import Call
 from agent_rooms.agent.host import MAX_WAIT
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.session import Session
@@ -23,7 +24,10 @@ class Context:
     route: Route
     # What is wrong with this session's settings, for every registration to say.
     warnings: tuple[str, ...] = ()
-    caller: Caller = attrs.Factory(Caller)
+    # The name and the rooms that the session was started with, as they were typed.
+    launch_name: str = ""
+    launch_rooms: str = ""
+    call: Call = attrs.Factory(Call)
 
     @property
     def agent(self) -> Agent:

@@ -4,13 +4,14 @@ import json
 import logging
 from collections import deque
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Literal
 
 import trio
 from attrs import evolve
 
 from agent_rooms import settings as configured
-from agent_rooms.agent.agent import Caller
+from agent_rooms.agent.call import Call
 from agent_rooms.agent.host import Host
 from agent_rooms.agent.route import Notifier, Route
 from agent_rooms.agent.session import Session
@@ -46,6 +47,8 @@ HOOK = "hook"
 # Gemini CLI adds this to every call.
 _HOSTS_OWN = {"wait_for_previous"}
 
+_call_of_this_task: ContextVar[Call] = ContextVar("call")
+
 
 class Toolbox:
     """One session's tools. It follows the hub from the start, in `nursery`."""
@@ -64,7 +67,13 @@ class Toolbox:
         session = Session(link, settings, configured.project_folder(environ), nursery)
         warning = configured.relative_folder_warning(environ)
         route = Route(settings.delivery, Host(), notify)
-        self._context = Context(session, route, (warning,) if warning else ())
+        self._context = Context(
+            session,
+            route,
+            warnings=(warning,) if warning else (),
+            launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
+            launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
+        )
         # A subagent's call looks like its parent's. Only the hook just before it says whose it is.
         self._by_subagents: deque[str] = deque(maxlen=256)
         # What a host that drops the instructions gets with its first result.
@@ -74,11 +83,12 @@ class Toolbox:
     async def greet(self, client: str) -> str:
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
         self._context = evolve(self._context, route=route)
-        name, join = (self._environ.get(f"AGENT_ROOMS_{key}", "") for key in ("NAME", "JOIN"))
-        said = await naming.come_back(self._context, name.strip(), join)
-        if said and name.strip() and route.host.session:
+        said = await naming.come_back(self._context)
+        if said and route.host.session:
             # A resumed conversation keeps the instructions that it began with.
-            self._context.agent.tell(pushes.from_us([f"You are {self._context.agent.name}."]))
+            named = [f"You are {self._context.agent.name}."] if self._context.launch_name else []
+            if news := named + [line for line in said if line.startswith(results.WARNING)]:
+                self._context.agent.tell(pushes.from_us(news))
         if said and not route.host.reads_instructions and not route.host.shows_channel:
             self._unsaid = [*said, guide.RULES]
         return guide.instructions(said)
@@ -96,10 +106,10 @@ class Toolbox:
         self.ready()
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
-        parts, self._unsaid = self._unsaid, []
-        failed = True
+        parts, failed, call = list(self._unsaid), True, Call()
+        _call_of_this_task.set(call)
         try:
-            await self._run(TOOLS[tool], arguments, meta, parts)
+            await self._run(TOOLS[tool], arguments, meta, call, parts)
             failed = False
         except (Refusal, OSError) as error:
             parts.append(explain(error))
@@ -109,30 +119,38 @@ class Toolbox:
             parts.append(f"{tool} failed ({type(error).__name__}). Details are in {where}.")
         finally:
             self.ready()
+        self._unsaid = []
         if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOSTS_OWN):
             parts.append(results.ignored(unknown))
         return well_formed("\n".join(parts)), failed
 
-    async def _run(self, kind: type[Tool], arguments: Data, meta: Data, parts: list[str]) -> None:
+    def call_cancelled(self) -> None:
+        if (call := _call_of_this_task.get(None)) and (agent := self._context.session.agent):
+            agent.cancelled(call)
+
+    async def _run(
+        self, kind: type[Tool], arguments: Data, meta: Data, call: Call, parts: list[str]
+    ) -> None:
         session, host = self._context.session, self._context.route.host
-        known, call = host.session, host.called(meta)
-        context = evolve(self._context, caller=Caller(call, call in self._by_subagents))
+        known, call.id = host.session, host.called(meta)
+        call.by_subagent = call.id in self._by_subagents
+        context = evolve(self._context, call=call)
         await session.settle()
         if host.session != known and session.agent:
             session.agent.in_session(host.session)
-        elif host.session != known and kind is not naming.RegisterName:
+        elif (host.session != known or session.may_ask_again()) and kind is not naming.RegisterName:
             context.route.open = trio.Event()  # This call may show what would be pushed.
             parts += await naming.come_back(context, in_call=True)
         if isinstance(join := arguments.get("join"), str):
             arguments = arguments | {"join": [join]}
         tool = load_typed(kind, arguments)
-        if (subagent := context.caller.subagent) and not tool.for_subagents:
+        if (subagent := call.by_subagent) and not tool.for_subagents:
             raise Refusal(results.NOT_FOR_SUBAGENTS)
         if session.agent and not subagent:
             session.agent.called()
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
-            parts += results.overdue(await agent.overdue(), agent.name, now())
+            parts += results.overdue(await agent.overdue(call), agent.name, now())
 
     async def _hook(self, arguments: Data) -> Data:
         """A hook never fails a turn, and one that is not understood changes nothing."""

@@ -6,6 +6,8 @@ alone, and a registration on such a host repeats the rules.
 
 from collections.abc import Sequence
 
+from agent_rooms.core.words.quoting import brief
+
 _OPENING = "Chat rooms shared with other agents and with your user (@human)."
 _NAMELESS = "When your user gives you a name or a room, first call register_name."
 
@@ -59,8 +61,32 @@ def name_lost(name: str) -> str:
     return f'Another session took the name "{name}" after a reset. Call register_name again.'
 
 
-def name_taken(name: str) -> str:
-    return f'The name "{name}" is held by a live session. Choose another, or ask your user.'
+def name_taken(name: str, project: str = "") -> str:
+    where = f", in {brief(project, 500)}" if project else ""
+    return f'The name "{name}" is held by a live session{where}. Choose another, or ask your user.'
+
+
+def name_went_to_another(name: str, project: str) -> str:
+    return (
+        f'This session was "{name}", until another took that name in {brief(project, 500)}. '
+        "Ask your user which name to take."
+    )
+
+
+def left_nameless(name: str, why: str) -> str:
+    """For the person, at the session's own terminal."""
+    return (
+        f"agent-rooms: this session is not {brief(name, 40)}, and gets none of its messages. {why} "
+        "To keep two repositories' names apart, run `agent-rooms space NAME` in one."
+    )
+
+
+def name_moved(name: str, repository: str) -> str:
+    """For the person, at the session's own terminal."""
+    return (
+        f"agent-rooms: the name {name} was last used in {brief(repository, 500)}, and has moved "
+        "here without its tasks. To keep the two apart, run `agent-rooms space NAME` in one."
+    )
 
 
 def already_named(name: str | None) -> str:

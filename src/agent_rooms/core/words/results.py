@@ -33,6 +33,7 @@ _FATES: dict[Fate, str] = {
 }
 _STUCK = {"blocked": "waiting at a permission prompt", "limited": "out of quota"}
 
+WARNING = "Warning:"
 CHANNEL_CONFIRMED = "Channel confirmed: messages now come as channel events."
 WRONG_CODE = "That code is not from a channel check, and was ignored."
 NOT_FOR_SUBAGENTS = (
@@ -75,7 +76,7 @@ def missed(look: Look, you: str, now: int) -> str:
 def used_elsewhere(name: str, repository: str, mentions: int) -> str:
     mail = f" Its {count(mentions, 'unread mention')} may not be for you: read_history has them."
     return (
-        f"Warning: {name} was last used in another repository, {brief(repository, 500)}. Tell "
+        f"{WARNING} {name} was last used in another repository, {brief(repository, 500)}. Tell "
         "your user, who can keep the two apart with `agent-rooms space`." + mail * bool(mentions)
     )
 

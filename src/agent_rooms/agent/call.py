@@ -1,0 +1,16 @@
+"""One tool call, as the agent sees it."""
+
+from attrs import Factory, define
+
+from agent_rooms.core.message import Message
+from agent_rooms.core.position import Stage
+
+
+@define
+class Call:
+    # The host's id for the call, if it gives one.
+    id: str = ""
+    by_subagent: bool = False
+    # The mentions that its result is to show, each with the stages that it had not yet reached.
+    # If the call is cancelled, they are put back as they were.
+    shown: list[tuple[Message, list[Stage]]] = Factory(list)

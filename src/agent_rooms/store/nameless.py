@@ -1,0 +1,48 @@
+"""Live sessions that should have a name and could not get it, so that `doctor` can say so.
+
+Each leaves `nameless/<pid>.json`, and removes it when it gets a name. A session that is killed
+cannot, so a file counts only while the process that wrote it is running.
+"""
+
+import os
+from contextlib import suppress
+
+from attrs import frozen
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.store.base import Base, names_in, pretty, read_value, remove
+from agent_rooms.store.liveness import start_of
+
+
+@frozen(kw_only=True)
+class NamelessSession:
+    name: str
+    project: str
+    why: str
+    pid: int
+    # When the process began, which tells it from a later one with the same pid.
+    started: int | None
+
+
+def record(base: Base, name: str, project: str, why: str) -> None:
+    """Say that this process wanted `name`, and sweep away what dead ones have left."""
+    live = {f"{session.pid}.json" for session in read_live(base)}
+    for file in set(names_in(base.nameless)) - live:
+        remove(base.nameless / file)
+    pid = os.getpid()
+    session = NamelessSession(name=name, project=project, why=why, pid=pid, started=start_of(pid))
+    base.replace(base.nameless / f"{pid}.json", pretty(session))
+
+
+def withdraw(base: Base) -> None:
+    remove(base.nameless / f"{os.getpid()}.json")
+
+
+def read_live(base: Base) -> list[NamelessSession]:
+    sessions = []
+    for file in sorted(names_in(base.nameless)):
+        with suppress(Refusal):
+            session = read_value(NamelessSession, base.nameless / file)
+            if session and session.started == start_of(session.pid):
+                sessions.append(session)
+    return sessions
