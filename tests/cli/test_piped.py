@@ -34,10 +34,10 @@ def whole(text):
     [
         (["@api see:", "-"], "FAILED\n", "@api see:\nFAILED"),
         (["-", "@api", "look"], "FAILED\n", "FAILED\n@api look"),
-        (["see", "-", "@api"], "a\n b\n", "see\na\n b\n@api"),
+        (["see this", "-", "@api"], "a\n b\n", "see this\na\n b\n@api"),
         (["red", "-", "see:", "-"], "FAILED\n", "red - see:\nFAILED"),
         (["-", "@api"], "~~~~\ncode\n", "~~~~\ncode\n~~~~\n@api"),
-        (["```", "-", "```"], "code\n", "```\ncode\n```"),
+        (["```", "-", "``` ok"], "code\n", "```\ncode\n``` ok"),
         (["see", "--tail"], "short\n", "see\nshort"),
         (["red", "-", "see", "log"], "", "red - see log"),
         (["red", "-"], subprocess.DEVNULL, "red -"),
@@ -68,6 +68,8 @@ def test_at_a_terminal_a_dash_is_text_and_a_pipe_is_still_the_persons(shell):
     [
         ("while read x; do SEND $x - red; done < list", ["a - red", "b - red"], 0),
         ("cat list | while read x; do SEND $x; done", ["a", "b"], 1),
+        ("cat list | while read x; do SEND $x - red; done", ["a - red", "b - red"], 1),
+        ("while read x; do SEND $x: - red; done < list", ["a: - red", "b: - red"], 0),
         ("SEND hi < list", ["hi"], 1),
         ("SEND a - b <&-", ["a - b"], 0),
     ],
@@ -80,11 +82,11 @@ def test_stdin_that_is_not_asked_for_is_left_unread(shell, loop, sent, warnings)
 
 
 async def test_a_slow_pipe_is_awaited_with_a_notice(world):
-    process = await world.start(SCRIPT, "send", "general", "a", "-", "b", stderr=subprocess.STDOUT)
+    process = await world.start(SCRIPT, "send", "general", "a:", "-", "b", stderr=subprocess.STDOUT)
     assert b"Waiting for the text on stdin" in await process.stdout.receive_some()
     await process.stdin.send_all(b"late")
     await process.stdin.aclose()
-    assert (await process.wait(), world.stored()) == (0, ["a\nlate\nb"])
+    assert (await process.wait(), world.stored()) == (0, ["a:\nlate\nb"])
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """The text of `send`: the words that were typed, and what is piped in the place of a `-`.
 
 A `-` alone always stands for stdin. Among other words it may be punctuation, so it stands for
-stdin only if text is piped there. Of several dashes, the last one is that place. With no dash and
-no `--tail`, stdin is never read, because it may belong to a `while read` loop around the command.
+stdin only if text is piped there, and only where it is set apart: first, last, after a colon, or
+beside a quoted phrase. Of several dashes, the last one is that place. With no such dash and no
+`--tail`, stdin is never read, because it may belong to a `while read` loop around the command.
 
 A pipe cannot be read twice, so whatever is read and not sent is kept in a private file.
 """
@@ -123,8 +124,10 @@ def _should_read(words: Sequence[str], *, tail: bool) -> bool:
         return False
     if tail or "-" in (words[0], words[-1]):
         return True
-    # A dash between words is punctuation in `while read ...; done < file`.
-    return "-" in words and not _is_partly_read_file()
+    return not _is_partly_read_file() and any(
+        word == "-" and (before.endswith(":") or " " in before + after)
+        for before, word, after in zip(words, words[1:], words[2:], strict=False)
+    )
 
 
 def _is_partly_read_file() -> bool:
@@ -137,7 +140,7 @@ def _warn_of_unread_text() -> None:
         if os.isatty(0) or _is_partly_read_file():
             return
         if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
-            remedy = "To send it, add a - to the words. If it is not for send, add </dev/null."
+            remedy = "To send it, end the words with a -. If it is not for send, add </dev/null."
             click.echo(f"agent-rooms: The text on stdin is left out. {remedy}", err=True)
 
 
