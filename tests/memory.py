@@ -24,17 +24,17 @@ class MemoryFiles:
     def is_paused(self, room):
         return room in self.paused
 
-    def _matching(self, stretch, wanted):
-        within = (m for m in self.rooms[stretch.room] if stretch.after < m.at <= stretch.until)
-        return list(filter(wanted.matches, within))
+    def _matching(self, within, wanted):
+        inside = (m for m in self.rooms[within.room] if within.after < m.at <= within.until)
+        return list(filter(wanted.matches, inside))
 
-    def select(self, stretch, wanted, newest_first):
-        for found in self._matching(stretch, wanted)[:: -1 if newest_first else 1]:
+    def select(self, within, wanted, newest_first):
+        for found in self._matching(within, wanted)[:: -1 if newest_first else 1]:
             self.reads += 1
             yield found
 
-    def count(self, stretch, wanted):
-        return len(self._matching(stretch, wanted))
+    def count(self, within, wanted):
+        return len(self._matching(within, wanted))
 
     def is_moot(self, message):
         return False

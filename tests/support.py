@@ -11,15 +11,15 @@ from pathlib import Path
 import trio
 import trio.testing
 
-from agent_rooms.client import outsider, sending
-from agent_rooms.client.link import open_link
+from agent_rooms.client import admin, sending
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core import times
-from agent_rooms.core.message import Message
+from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.driver import PROGRAM, Push, Result, open_driver, scratch_environment
 from agent_rooms.settings import Settings
 from agent_rooms.store.base import Base
+from agent_rooms.streams import LineReader, LineWriter
 from agent_rooms.tools.toolbox import Toolbox
-from agent_rooms.wire import LineReader, LineWriter
 from scripts.harness.rig import hub_pid
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -76,7 +76,7 @@ class Local:
 
     async def run(self, base, settings, client, environ, task_status):
         with self.scope:
-            async with open_link(base, server=True) as link, trio.open_nursery() as nursery:
+            async with open_hub_client(base, server=True) as link, trio.open_nursery() as nursery:
                 self.tools = Toolbox(link, settings, environ, self._notify, nursery)
                 self.instructions = await self.tools.greet(client)
                 self.tools.ready()
@@ -198,21 +198,21 @@ class World:
         return Raw(connection)
 
     @asynccontextmanager
-    async def link(self):
-        async with open_link(self.base) as link:
+    async def hub_client(self):
+        async with open_hub_client(self.base) as link:
             yield link
 
     async def pause(self, room=None, paused=True):
-        async with self.link() as link:
-            await outsider.set_paused(link, room, paused)
+        async with self.hub_client() as link:
+            await admin.set_paused(link, room, paused)
 
     async def resume(self, room=None):
         await self.pause(room, False)
 
-    async def person(self, text, room="general", **more):
-        outgoing = sending.Outgoing(sender="human", kind="human", room=room, text=text, **more)
-        async with self.link() as link:
-            return await sending.send(link, outgoing)
+    async def person(self, text, room="general", task=None, **more):
+        draft = Draft(sender="human", kind="human", room=room, text=text, **more).as_step(task)
+        async with self.hub_client() as link:
+            return await sending.send(link, draft)
 
     def hub_pid(self):
         return hub_pid(self.base.path)

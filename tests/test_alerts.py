@@ -6,6 +6,7 @@ import pytest
 
 from agent_rooms import alerts
 from agent_rooms.client import sending
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.store.base import Base
 from tests.support import WATCHDOG, message
 
@@ -111,11 +112,11 @@ def test_a_command_that_hangs_is_ended_with_its_children(desktop, monkeypatch):
 
 
 async def test_a_send_alerts_the_person(desktop, world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         report = await sending.send(
-            link, sending.Outgoing(sender="script", kind="script", room="ci", text="@human red")
+            link, Draft(sender="script", kind="script", room="ci", text="@human red")
         )
-    assert [outcome.fate for outcome in report.outcomes] == ["alerted"]
+    assert [outcome.delivery for outcome in report.outcomes] == ["alerted"]
     assert desktop.next()[2] == "[#ci 1] script: @human red"
 
 

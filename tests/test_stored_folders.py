@@ -4,7 +4,7 @@ import json
 import re
 
 from agent_rooms.settings import load_settings
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 
@@ -46,8 +46,8 @@ async def test_format_2(world):
     (task,) = await rows("tasks", AGENT_ROOMS_SPACE="lab")
     assert (task["from"], task["holders"]) == ("gpu@box", ["docs"])
     lab = Base(world.base.path / "spaces/lab")
-    assert (uplink.require(lab).machine, list(uplink.require(lab).rooms)) == ("laptop", ["runs"])
-    assert list(uplink.read_health(lab).machines) == ["box"]
+    assert (links.require(lab).machine, list(links.require(lab).rooms)) == ("laptop", ["runs"])
+    assert list(links.read_health(lab).machines) == ["box"]
 
 
 async def test_a_folder_left_by_the_node_program(world):

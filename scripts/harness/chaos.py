@@ -27,9 +27,9 @@ ROOMS = ("red", "blue")
 SABOTAGE = {
     "id-check": "from agent_rooms.hub.ledger import Ledger; Ledger.find = lambda *_: None",
     "catch-up": "from agent_rooms.hub.peer import Peer; Peer.fall_behind = lambda *_: None",
-    "showing": "from agent_rooms.wire import LineWriter as W; write = W.write; W.write = lambda "
+    "showing": "from agent_rooms.streams import LineWriter as W; write = W.write; W.write = lambda "
     "self, line: write(self, line.replace(b'mention-1-', b'') if b'jsonrpc' in line else line)",
-    "pulse": "from agent_rooms.hub.pulse import Pulse; Pulse.beat = lambda *_: None",
+    "heartbeat": "from agent_rooms.hub.heartbeat import Heartbeat as H; H.beat = lambda *_: None",
 }
 # What the busy run allows: elections after the first, and seconds for one send.
 MAX_ELECTIONS, MAX_SEND = 1, 3.0

@@ -15,8 +15,8 @@ from contextlib import suppress
 
 import trio
 
-from agent_rooms.client.link import open_link
-from agent_rooms.core.message import Draft
+from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.driver import ServerGone, open_driver, scratch_environment
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now, token
@@ -111,7 +111,7 @@ class LastStep:
         async with trio.open_nursery() as nursery:
             for model in self.models:
                 await nursery.start(model.live)
-            async with open_link(self.base) as link:
+            async with open_hub_client(self.base) as link:
                 while self._busy:
                     await self.disturb(link)
                 pauses.resume(self.base, None)

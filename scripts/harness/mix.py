@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import tempfile
 from contextlib import AsyncExitStack
@@ -10,10 +11,11 @@ from pathlib import Path
 import trio
 
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import open_link
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.client.probe import probe
-from agent_rooms.core.message import Draft
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.wire.requests import PROTOCOL
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.driver import PROGRAM, open_driver, scratch_environment
 from agent_rooms.store.base import Base, now, token
 from agent_rooms.store.room import RoomLog
@@ -61,20 +63,25 @@ class Mix:
         await receiver.push_with(text)
 
     async def run(self):
+        print((await self.command("old", "--version")).decode().strip(), flush=True)
         old = await self.server("old")
         await self.until_hub(old)
         await self.command("new", "send", "general", "@old one")
         await old.push_with("one")
         check("a new command sends through an old hub", await self.hub() == old.process.pid)
 
-        async with open_link(self.base) as link:
+        async with open_hub_client(self.base) as link:
+            is_outdated = (await link.status()).protocol < PROTOCOL
             fields = {"id": token(), "since": now(), "kind": "agent", "extra": EXTRA}
             sent, _ = await link.send(Draft(sender="a@far", room="general", text="two", **fields))
-            check("one that needs extra takes its place", await self.hub() == os.getpid())
+            expected = os.getpid() if is_outdated else old.process.pid
+            check(
+                "one that needs extra replaces only an outdated hub", await self.hub() == expected
+            )
             await old.push_with("two")
         check("extra is in the file", RoomLog(self.base, "general").read(2).extra == EXTRA)
         await self.until_hub(old)
-        async with open_link(self.base) as link, trio.open_nursery() as nursery:
+        async with open_hub_client(self.base) as link, trio.open_nursery() as nursery:
             give, take = trio.open_memory_channel(1)
             nursery.start_soon(Feed(link, Subscription({"general": sent.at - 1})).run, give.send)
             check("a new command reads it through an old hub", await take.receive() == sent)
@@ -82,6 +89,12 @@ class Mix:
             nursery.cancel_scope.cancel()
 
         new = await self.server("new")
+        if not is_outdated:  # A new server leaves such a hub in place, so make it silent instead.
+            await self.talk(new, "@old two-and-a-half", old)
+            check("a new server is served by an old hub", await self.hub() == old.process.pid)
+            old.process.send_signal(signal.SIGSTOP)
+            await new.call("send_message", room="elsewhere", text="anyone?")
+            old.process.send_signal(signal.SIGCONT)
         await self.until_hub(new)
         await self.talk(old, "@new three", new)
         await self.talk(new, "@old four", old)
@@ -93,12 +106,15 @@ class Mix:
         await new.process.wait()
         await old.call("send_message", room="general", text="six")
         check("an old server takes over from a dead one", await self.hub() == old.process.pid)
+        between = [] if is_outdated else ["two-and-a-half"]
         for side in self.programs:
             lines = (await self.command(side, "history", "general", "--json")).splitlines()
             texts = [json.loads(line)["text"].split()[-1] for line in lines]
-            check(f"the {side} history is whole", " ".join(texts) == "one two three four five six")
+            said = ["one", "two", *between, "three", "four", "five", "six"]
+            check(f"the {side} history is whole", texts == said)
         pushed = [push.content.split()[-1] for push in old.pushes]
-        check("the old server got each message once", pushed == ["one", "two", "four", "five"])
+        expected = ["one", "two", *between, "four", "five"]
+        check("the old server got each message once", pushed == expected)
 
 
 async def main(release):

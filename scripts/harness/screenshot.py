@@ -13,8 +13,9 @@ from pathlib import Path
 import trio
 
 from agent_rooms.client import sending
-from agent_rooms.client.link import open_link
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core import times
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.driver import open_driver, scratch_environment
 from agent_rooms.store import activity, person
 from agent_rooms.store.base import Base, now
@@ -71,12 +72,10 @@ async def open_morning(home, talk=TALK):
             await hosts[name].call("set_status", text=status)
             for room in rooms:
                 await hosts[name].call("join_room", room=room, notify="mentions")
-        link = await stack.enter_async_context(open_link(base))
+        link = await stack.enter_async_context(open_hub_client(base))
         for minutes, room, name, text, more in talk:
             if name == "human":
-                await sending.send(
-                    link, sending.Outgoing(sender=name, kind="human", room=room, text=text)
-                )
+                await sending.send(link, Draft(sender=name, kind="human", room=room, text=text))
             else:
                 await hosts[name].call("send_message", room=room, text=text, **more)
             log = RoomLog(base, room)

@@ -6,7 +6,6 @@ hangs, merges the notes that others leave meanwhile into the next run, and exits
 none. So a sender never waits, and may exit straight after its send.
 """
 
-import fcntl
 import logging
 import os
 import signal
@@ -19,11 +18,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.message import STOP, Message
-from agent_rooms.core.names import HUMAN, label
+from agent_rooms.core.messages.message import STOP, Message
+from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.core.text import one_line
-from agent_rooms.settings import Settings, load_settings, top_folder
+from agent_rooms.settings import settings_of
 from agent_rooms.store.base import Base, names_in, now, remove, token
+from agent_rooms.store.flock import FileLock
 from agent_rooms.store.log import log_to
 
 log = logging.getLogger(__name__)
@@ -43,19 +43,12 @@ def consider(base: Base, message: Message, watched: bool) -> bool:
     if message.brake != STOP and (watched or HUMAN not in message.mentions):
         return False
     try:
-        if command := settings_of(base).alert_command:
+        if command := settings_of(base.path).alert_command:
             _alert(base, command, message)
     except (Refusal, OSError, ValueError) as error:
         log.warning(_NOT_STARTED, str(error) if isinstance(error, ValueError) else explain(error))
         return False
     return bool(command)
-
-
-def settings_of(base: Base) -> Settings:
-    """A space has the settings of the top folder that holds it."""
-    is_space = base.path.parent.name == "spaces" and base.path != top_folder(os.environ)
-    top = base.path.parents[1] if is_space else base.path
-    return load_settings(os.environ | {"AGENT_ROOMS_DIR": str(top)})
 
 
 def _alert(base: Base, command: Sequence[str], message: Message) -> None:
@@ -64,25 +57,17 @@ def _alert(base: Base, command: Sequence[str], message: Message) -> None:
     body = f"[{label(message.room, HUMAN)} {message.seq}] {message.sender}: {message.text}"
     note = base.path / "alerts" / f"{now()}-{token()}"
     base.replace(note, f"{one_line(title)}\n{one_line(body, 300)}".encode())
-    lock = os.open(note.parent, os.O_RDONLY)
+    lock = FileLock(note.parent, os.open(note.parent, os.O_RDONLY))
     try:
-        if _try_lock(lock):
+        if lock.try_acquire():
             pid = _run(base, command)
-            words = [str(word) for word in (base.path, lock, pid, GAP, DEADLINE, *command)]
-            _start([sys.executable, "-P", "-m", __name__, *words], lock)
+            words = [str(word) for word in (base.path, lock.fd, pid, GAP, DEADLINE, *command)]
+            _start([sys.executable, "-P", "-m", __name__, *words], lock.fd)
     except (OSError, ValueError):
         remove(note)
         raise
     finally:
-        os.close(lock)
-
-
-def _try_lock(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        lock.release()
 
 
 def _notes(base: Base) -> list[Path]:
@@ -127,14 +112,14 @@ def _start(words: Sequence[str], *keep: int) -> int:
 
 
 def _follow(
-    base: Base, lock: int, pid: int, gap: float, deadline: float, command: Sequence[str]
+    base: Base, lock: FileLock, pid: int, gap: float, deadline: float, command: Sequence[str]
 ) -> None:
     while True:
         time.sleep(gap)
         _see_out(pid, deadline - gap)
         # Let go before looking: a note left after the look finds the lock free.
-        fcntl.flock(lock, fcntl.LOCK_UN)
-        if not _notes(base) or not _try_lock(lock):
+        lock.unlock()
+        if not _notes(base) or not lock.try_acquire():
             return None
         try:
             pid = _run(base, command)
@@ -157,6 +142,7 @@ def _see_out(pid: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    folder, lock, pid, gap, deadline, *command = sys.argv[1:]
+    folder, fd, pid, gap, deadline, *command = sys.argv[1:]
     log_to(Base(Path(folder)).log)
-    _follow(Base(Path(folder)), int(lock), int(pid), float(gap), float(deadline), command)
+    inherited = FileLock(Path(folder, "alerts"), int(fd))
+    _follow(Base(Path(folder)), inherited, int(pid), float(gap), float(deadline), command)

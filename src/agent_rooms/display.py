@@ -10,14 +10,15 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_rooms.core import times
-from agent_rooms.core.mentions import find_mentions
-from agent_rooms.core.message import CLOSE, STOP, Message
-from agent_rooms.core.names import HUMAN, label
-from agent_rooms.core.tasks import Task
+from agent_rooms.core.agents.views import AgentView
+from agent_rooms.core.messages.heading import heading_of
+from agent_rooms.core.messages.mentions import find_mentions
+from agent_rooms.core.messages.message import CLOSE, STOP, Message
+from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.core.text import fenced, lines, one_line
-from agent_rooms.core.views import AgentView
 from agent_rooms.core.words.listings import REACHES, doing
 from agent_rooms.core.words.quoting import count
+from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries.needs import Need
 
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
@@ -37,29 +38,22 @@ def local_time(time: int) -> str:
     return f"{local:%H:%M:%S}" if local.date() == date.today() else f"{local:%Y-%m-%d %H:%M}"
 
 
-def relation(message: Message) -> str:
-    """What a message is to a task or to an earlier message, as in `task 4 done`."""
-    if message.step in (None, "new"):
-        reply = [] if message.reply_to is None else [f"reply to {message.reply_to}"]
-        return ", ".join(["task", *reply] if message.step else reply)
-    return f"task {message.reply_to} {message.step if message.step in _TASK_STYLES else 'step'}"
-
-
 def heading(message: Message, *, room: bool) -> Text:
+    facts = heading_of(message)
     text = Text.assemble((f"{local_time(message.time)} ", "dim"))
     if room:
         text.append(f"{label(message.room, HUMAN)} ")
-    text.append(f"[{'-' if message.seq is None else message.seq}] ", "dim")
-    text.append(one_line(message.sender, 40), name_style(message.sender))
-    if message.kind not in ("agent", message.sender):
-        text.append(f" ({one_line(message.kind, 20)})", "dim")
-    if message.extra.get("subagent"):
+    text.append(f"[{facts.number}] ", "dim")
+    text.append(one_line(facts.sender, 40), name_style(facts.sender))
+    if facts.kind:
+        text.append(f" ({one_line(facts.kind, 20)})", "dim")
+    if facts.by_subagent:
         text.append(" (subagent)", "dim")
-    if note := relation(message):
-        text.append(f" ({note})", "bold magenta" if message.step else "dim")
-    if message.brake == STOP:
+    if facts.relation:
+        text.append(f" ({facts.relation})", "bold magenta" if message.step else "dim")
+    if facts.brake == STOP:
         text.append(f" (chain stopped at depth {message.depth}: nobody was woken)", "bold red")
-    elif message.brake == CLOSE:
+    elif facts.brake == CLOSE:
         text.append(f" (depth {message.depth})", "yellow")
     return text
 

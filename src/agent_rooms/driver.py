@@ -19,7 +19,7 @@ import trio
 from attrs import frozen
 
 from agent_rooms.core.convert import Data
-from agent_rooms.wire import LineReader, LineWriter
+from agent_rooms.streams import LineReader, LineWriter
 
 T = TypeVar("T")
 

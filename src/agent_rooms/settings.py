@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import attrs
 
-from agent_rooms.core.badge import Notify
+from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.convert import load_typed
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import RESERVED, did_you_mean, near, parse_name
+from agent_rooms.core.messages.names import RESERVED, did_you_mean, near, parse_name
 from agent_rooms.git import repository
 
-Delivery = Literal["auto", "channel", "inbox", "pull"]
+DeliverySetting = Literal["auto", "channel", "inbox", "pull"]
 
 DEFAULT_SPACE = "default"
 SPACE_KEY = "agent-rooms.space"
@@ -29,7 +29,7 @@ class Settings:
     max_thread_depth: int = 15
     stop_thread_depth: int = 50
     notify: Notify = "all"
-    delivery: Delivery = "auto"
+    delivery: DeliverySetting = "auto"
     alert_command: tuple[str, ...] = ()
 
 
@@ -99,6 +99,13 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
         if environ.get(variable, "").strip():
             given[key] = (environ[variable], variable)
     return Settings(**{key: _checked(key, *source) for key, source in given.items()})
+
+
+def settings_of(base_folder: Path) -> Settings:
+    """Load the settings that apply in a base folder. A space uses those of its top folder."""
+    is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
+    top = base_folder.parents[1] if is_space else base_folder
+    return load_settings(os.environ | {"AGENT_ROOMS_DIR": str(top)})
 
 
 def _checked(key: str, value: object, where: str) -> Any:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_rooms.client import outsider
+from agent_rooms.client import admin
 from agent_rooms.client.feed import Feed
 from agent_rooms.queries.needs import needs
 from tests.agent.test_holding import BRAKES
@@ -63,8 +63,8 @@ async def test_a_holder_that_enters_the_room_later_hears_of_its_task(world, how)
     lead, api = await member(world, "lead"), await member(world, "api", "other")
     assert "not in this room" in await lead.say("@api build it", task="new")
     if how == "invite":
-        async with world.link() as link:
-            await outsider.invite(link, "api", "general")
+        async with world.hub_client() as link:
+            await admin.invite(link, "api", "general")
         assert "build it" in (await api.push_with("You owe")).content
     else:
         result = await (api.say("hi") if how == "send" else api.call("join_room", room="general"))

@@ -8,9 +8,9 @@ import pytest
 import trio
 
 from agent_rooms.agent import agent, duties
-from agent_rooms.agent.files import StoredFiles
-from agent_rooms.client.link import Link
-from agent_rooms.queries import history, roster, tasks
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.queries import history, roster, task_lookup
+from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store import activity
 from tests import claude
 from tests.agent.test_last_step import NOTHING, unread
@@ -65,7 +65,7 @@ async def test_a_push_that_cannot_read_its_files_comes_later(world, monkeypatch)
     await b.inbox.post_with("still")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(tasks, "listed"), (Link, "send")])
+@pytest.mark.parametrize(("owner", "name"), [(task_lookup, "listed"), (HubClient, "send")])
 async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     world, monkeypatch, owner, name
 ):

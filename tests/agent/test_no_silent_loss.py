@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from agent_rooms.agent.mailbox import Mailbox
-from agent_rooms.core.recent import RecentMessages
+from agent_rooms.core.messages.recent import RecentMessages
 from agent_rooms.core.times import HOUR, SECOND
 from agent_rooms.store import badges
 from tests.agent.test_last_step import NOTHING, flood, unread

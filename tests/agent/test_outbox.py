@@ -9,9 +9,9 @@ import trio
 from agent_rooms.agent.host import Host
 from agent_rooms.agent.outbox import GRACE_SECONDS, Outbox
 from agent_rooms.agent.route import Route
-from agent_rooms.core.attention import Attention
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.looks import Looker
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention import pushing
+from agent_rooms.core.attention.attention import Attention
 from tests.claude import Limits
 from tests.memory import MemoryFiles
 from tests.support import settled
@@ -89,7 +89,7 @@ async def test_after_twenty_unheeded_posts_only_mentions_wake(rig, mock_clock):
     await rig.say(30)
     assert re.search(r"10 messages.*item-29\.", await rig.host.post_with("item-30."), re.DOTALL)
     await rig.later(60)
-    rig.outbox.heeded()
+    rig.outbox.note_call()
     await rig.say(31, mention=False)
     await rig.later(60)
     assert rig.host.items()[-1] == 31
@@ -132,7 +132,7 @@ async def test_retries_end_and_a_tool_call_starts_them_again(rig, mock_clock):
         await rig.later(1000)
     assert rig.host.failures == 94
     rig.host.failures = 0
-    rig.outbox.heeded()
+    rig.outbox.note_call()
     await rig.later(1)
     assert rig.host.items() == [0]
 
@@ -140,7 +140,7 @@ async def test_retries_end_and_a_tool_call_starts_them_again(rig, mock_clock):
 async def test_a_grace_that_ends_during_a_look_still_ends(rig, mock_clock, monkeypatch):
     taken = rig.files.add("x", text="item-0.", mentions=("b",))
     rig.attention.arrived(taken)
-    rig.attention.doubt([rig.attention.alone(taken)])
+    rig.attention.mark_possible_repeats([rig.attention.as_pending(taken)])
     select = rig.files.select
 
     def slowly(*arguments):
@@ -157,16 +157,16 @@ async def test_a_grace_that_ends_during_a_look_still_ends(rig, mock_clock, monke
 async def test_what_is_read_or_paused_during_a_look_is_not_posted(
     rig, mock_clock, monkeypatch, meanwhile
 ):
-    def overtaken(looker, **how):
-        look = due(looker, **how)
+    def overtaken(backlog, **how):
+        push = due(backlog, **how)
         if meanwhile == "read":
-            trio.from_thread.run_sync(rig.attention.seen, look.whole)
+            trio.from_thread.run_sync(rig.attention.mark_seen, push.in_full)
         else:
             rig.files.paused.add("x")
-        return look
+        return push
 
-    due = Looker.due
-    monkeypatch.setattr(Looker, "due", overtaken)
+    due = pushing.choose_push
+    monkeypatch.setattr(pushing, "choose_push", overtaken)
     await rig.say(1)
     await rig.later(60)
     assert rig.host.posts == []

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from agent_rooms.agent import duties
-from agent_rooms.client import outsider
+from agent_rooms.client import admin
 from agent_rooms.queries import roster
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store.room import RoomLog
@@ -368,10 +368,10 @@ async def test_the_person_steers_an_agent_at_no_turn_and_it_hears_later(world, l
     a, b = await world.agent("a", "general", "db"), await world.agent("b")
     if not live:
         await b.stop()
-    async with world.link() as link:
-        await outsider.invite(link, "b", "db")
-        await outsider.kick(link, "b", "general")
-        await outsider.notify(link, "mentions", "b", "db")
+    async with world.hub_client() as link:
+        await admin.invite(link, "b", "db")
+        await admin.kick(link, "b", "general")
+        await admin.notify(link, "mentions", "b", "db")
     await settled()
     if not live:
         b = await world.session()

@@ -7,7 +7,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.agent import duties
-from agent_rooms.queries import tasks
+from agent_rooms.queries import task_lookup
 from tests import claude
 from tests.agent.test_holding import BRAKES, loop_until_stopped
 from tests.agent.test_sessions import added, in_session
@@ -26,7 +26,7 @@ def impatient(monkeypatch):
 
 
 def states(world):
-    return [(task.state, task.holders) for task in tasks.every(world.base, "general")]
+    return [(task.state, task.holders) for task in task_lookup.every(world.base, "general")]
 
 
 async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team):

@@ -9,12 +9,13 @@ from attrs import evolve
 from agent_rooms.bridge import bridge
 from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import STREAM, SUBJECTS
-from agent_rooms.client import sending, tether
-from agent_rooms.client.link import open_link
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.position import ReadPosition
+from agent_rooms.client import bridge_process, sending
+from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention.position import ReadPosition
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.queries import machines
-from agent_rooms.store import badges, locks, uplink
+from agent_rooms.store import badges, links, locks
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
 from scripts.harness.network import until
@@ -34,14 +35,14 @@ class Site:
     def __init__(self, net, folder):
         self.net = net
         self.base = Base(net.home / folder)
-        self.link = None
+        self.hub = None
         self.held = []
         self._scope = self.ended = None
 
     async def keep_hub(self, task_status):
         try:
-            async with open_link(self.base, server=True) as self.link:
-                await self.link.status()
+            async with open_hub_client(self.base, server=True) as self.hub:
+                await self.hub.status()
                 task_status.started()
                 await trio.sleep_forever()
         finally:
@@ -49,20 +50,20 @@ class Site:
                 lock.release()
 
     def relink(self, **changes):
-        uplink.write(self.base, evolve(uplink.read(self.base), **changes))
+        links.write(self.base, evolve(links.read(self.base), **changes))
 
     def share(self, room):
-        self.relink(rooms=uplink.read(self.base).rooms | {room: RoomLog(self.base, room).head().at})
+        self.relink(rooms=links.read(self.base).rooms | {room: RoomLog(self.base, room).head().at})
 
     async def start(self, *, wait=True):
         async def carry(task_status):
-            lock = await tether.wait_for_lock(self.base)
+            lock = await bridge_process.wait_for_lock(self.base)
             try:
                 with self._scope:
                     task_status.started()
                     await bridge.carry(self.base, lock)
             finally:
-                os.close(lock)
+                lock.release()
                 self.ended.set()
 
         self._scope, self.ended = trio.CancelScope(), trio.Event()
@@ -91,10 +92,10 @@ class Site:
     async def sees(self, *names):
         await until(lambda: {a.name for a in machines.remote_agents(self.base)} >= set(names))
 
-    async def say(self, text, by="api", room="general", **more):
+    async def say(self, text, by="api", room="general", task=None, **more):
         kind = more.pop("kind", by if by in ("human", "script") else "agent")
-        outgoing = sending.Outgoing(sender=by, kind=kind, room=room, text=text, key="key", **more)
-        return await sending.send(self.link, outgoing)
+        draft = Draft(sender=by, kind=kind, room=room, text=text, key="key", **more).as_step(task)
+        return await sending.send(self.hub, draft)
 
     def messages(self, room="general"):
         return list(RoomLog(self.base, room).oldest_first())
@@ -114,13 +115,13 @@ class Net:
 
     async def site(self, machine, *rooms, folder=None, url=None, start=True):
         site = Site(self, folder or machine)
-        link = uplink.Uplink(
+        link = links.Link(
             url=url or self.server.url,
             machine=machine,
-            id=uplink.machine_id(site.base),
+            id=links.machine_id(site.base),
             rooms=dict.fromkeys(rooms or ["general"], 0),
         )
-        uplink.write(site.base, link)
+        links.write(site.base, link)
         await self.nursery.start(site.keep_hub)
         if start:
             await site.start()

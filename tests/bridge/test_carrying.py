@@ -13,7 +13,7 @@ from agent_rooms.bridge.server import STREAM, SUBJECTS, open_server
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import pretty
 from scripts.harness.network import Cable, open_nats, until
 from scripts.harness.rig import fill_room
@@ -66,9 +66,9 @@ async def test_nothing_is_published_behind_a_foreign_record_that_the_reader_has_
     await a.stop()
     foreign = record(at=1)
     await net.publish(foreign, on=subject("a"))
-    await net.publish(record(machine=uplink.read(a.base).id), on=subject("a", "other"))
+    await net.publish(record(machine=links.read(a.base).id), on=subject("a", "other"))
     cursor = rooms.Cursor(1, hashlib.sha256(foreign).hexdigest())
-    a.base.replace(uplink.folder(a.base) / "rooms/general.json", pretty(cursor))
+    a.base.replace(links.folder(a.base) / "rooms/general.json", pretty(cursor))
     await a.start(wait=False)
     await a.down("the label a is in use")
 
@@ -86,7 +86,7 @@ async def test_a_reader_fails_rather_than_pass_over_a_record(net):
         (consumer,) = await js.consumers_info(STREAM)
         await (await js.pull_subscribe_bind(consumer.name, STREAM)).fetch(1)
 
-    async with open_server(uplink.read(a.base)) as nats:
+    async with open_server(links.read(a.base)) as nats:
         reader = await nats.follow(subject("far"))
         await net.publish(b"1", b"2")
         await net.server.do(take_one)
@@ -125,7 +125,7 @@ async def test_a_cursor_is_not_trusted_when_another_record_has_its_place(net):
     a, b = await net.sites("a", "b")
     await a.say("one")
     await b.gets("one")
-    await until((uplink.folder(b.base) / "rooms/general.json").exists)
+    await until((links.folder(b.base) / "rooms/general.json").exists)
     for site in (a, b):
         await site.stop()
     await net.server.do(lambda js: js.delete_stream(STREAM))
@@ -151,8 +151,8 @@ async def test_what_is_said_after_unsharing_stays_local_even_if_the_bridge_is_la
     a, b = await net.site("a", "general", "other"), await net.site("b", "general", "other")
     await a.say("first", room="other")
     await b.gets("first", "other")
-    unshared = a.base.uplink.read_text().replace('"general": 0, ', "")
-    a.base.uplink.write_text(unshared)  # In place, so that no watch is told.
+    unshared = a.base.link.read_text().replace('"general": 0, ', "")
+    a.base.link.write_text(unshared)  # In place, so that no watch is told.
     await a.say("secret")
     await a.down("the link has changed")
     a.relink()
@@ -198,7 +198,7 @@ async def test_a_gap_that_retention_leaves_is_told_once(net):
 
 async def test_the_server_takes_a_record_only_behind_the_one_that_we_expect(net):
     a = await net.site("a", start=False)
-    async with open_server(uplink.read(a.base)) as nats:
+    async with open_server(links.read(a.base)) as nats:
         first = await nats.publish(subject("a"), b"1", 0)
         with pytest.raises(Refusal, match="wrong last sequence"):
             await nats.publish(subject("a"), b"1", 0)
@@ -230,9 +230,9 @@ async def test_imports_that_the_cursor_does_not_know_of_are_not_repeated(net, cu
     await net.publish(record("two", at=1), on=subject("y"))
     await b.gets("two")
     await b.stop()
-    shutil.rmtree(uplink.folder(b.base) / "rooms", ignore_errors=True)
+    shutil.rmtree(links.folder(b.base) / "rooms", ignore_errors=True)
     if cursor:
-        b.base.replace(uplink.folder(b.base) / "rooms/general.json", cursor)
+        b.base.replace(links.folder(b.base) / "rooms/general.json", cursor)
     await net.server.do(lambda js: js.purge_stream(STREAM))
     await net.publish(record("two", at=1), on=subject("y"))  # A refill has another order.
     await net.publish(record("one", at=1), record("three", at=2), on=subject("x"))
@@ -289,7 +289,7 @@ async def test_a_link_that_goes_silent_is_given_up_and_so_is_a_silent_connect(ne
     await a.down("did not answer")
     await a.say("out")
     with pytest.raises(Refusal, match="did not answer within 1 s"):
-        async with open_server(uplink.read(a.base)):
+        async with open_server(links.read(a.base)):
             pass
     cable.cut = False
     await a.gets("in")
@@ -312,7 +312,7 @@ async def test_a_new_label_does_not_bring_our_own_records_back(net):
     await a.say("one")
     await b.gets("one")
     await a.stop()
-    shutil.rmtree(uplink.folder(a.base) / "rooms", ignore_errors=True)
+    shutil.rmtree(links.folder(a.base) / "rooms", ignore_errors=True)
     a.relink(machine="renamed")
     a.share("general")
     await a.start()

@@ -20,12 +20,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import agent_rooms.bridge
 from agent_rooms.cli import machines as commands
-from agent_rooms.client import tether
+from agent_rooms.client import bridge_process
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.queries import machines
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
 from scripts.harness.network import open_nats, until
 from tests.bridge.sites import record, subject
@@ -73,32 +73,32 @@ async def test_from_connect_to_disconnect(net, run):
     assert "Shared: #general" in await run("connect", net.server.url, "--machine", "laptop")
     assert await doctor(base) == ""
     assert "no bridge is running" in machines.summary(base)[0]
-    await until(lambda: "laptop" in uplink.read_health(b.base).machines)
+    await until(lambda: "laptop" in links.read_health(b.base).machines)
     assert "no longer shared" in await run("unshare", "general")
-    assert uplink.read(base).rooms == {}
+    assert links.read(base).rooms == {}
 
-    await net.publish(record(machine=uplink.read(base).id), on=subject("laptop"))
+    await net.publish(record(machine=links.read(base).id), on=subject("laptop"))
     assert "The link is removed" in await run("disconnect")
     assert (machines.summary(base), list(commands.findings(base))) == ([], [])
-    await until(lambda: "laptop" not in uplink.read_health(b.base).machines)
+    await until(lambda: "laptop" not in links.read_health(b.base).machines)
     assert await run("disconnect") == "There is no link.\n"
     assert "in use" in await run("connect", net.server.url, "--machine", "laptop", folder="c")
     assert "Linked" in await run("connect", net.server.url, "--machine", "laptop")
     assert "label b is in use" in await run("connect", net.server.url, "--machine", "b")
-    assert uplink.read(base).machine == "laptop"
+    assert links.read(base).machine == "laptop"
 
 
 async def test_a_new_label_shares_from_now_on(net, run):
     a = await net.site("a", start=False)
     said = await a.say("under the old label")
     await run("connect", net.server.url, "--machine", "other")
-    assert uplink.read(a.base).rooms == {"general": said.message.at}
+    assert links.read(a.base).rooms == {"general": said.message.at}
 
 
 async def test_no_server_and_no_jetstream(net, run):
     async with open_nats(net.home / "plain", "-n", "plain") as plain:
         assert "JetStream is off" in await run("connect", plain.url, "--machine", "a")
-    assert not Base(net.home / "a").uplink.exists()
+    assert not Base(net.home / "a").link.exists()
     await run("connect", net.server.url, "--machine", "a")
     await net.server.kill()
     assert "no server could be reached" in await run("connect", net.server.url, "--machine", "a")
@@ -129,12 +129,12 @@ async def test_a_token_is_checked_and_never_shown(net, run, monkeypatch, caplog)
         site.relink(token=f"not-{SECRET}")
         await site.start(wait=False)
         await site.down("refused the token")
-        said += [await doctor(site.base), repr(uplink.read(site.base)), caplog.text]
+        said += [await doctor(site.base), repr(links.read(site.base)), caplog.text]
         site.relink(token=SECRET)
         await site.up()
     assert SECRET not in "".join([*refused, *said, *machines.summary(site.base)])
-    assert site.base.uplink.stat().st_mode & 0o777 == 0o600
-    site.base.uplink.write_text(f'{{"token": ["{SECRET}"]}}')
+    assert site.base.link.stat().st_mode & 0o777 == 0o600
+    site.base.link.write_text(f'{{"token": ["{SECRET}"]}}')
     damage = await doctor(site.base)
     assert "is damaged" in damage
     assert SECRET not in damage
@@ -235,7 +235,7 @@ async def test_without_the_extra_connect_says_what_to_install(run, monkeypatch):
 
 
 def test_what_sessions_and_commands_import_has_nothing_of_nats(home):
-    modules = "agent_rooms.cli.machines, agent_rooms.client.sending, agent_rooms.client.tether"
+    modules = "agent_rooms.cli.machines, agent_rooms.client.sending"
     code = f"import sys, {modules}; sys.exit('nats' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], env=scratch_environment(home)).returncode == 0
@@ -243,12 +243,12 @@ def test_what_sessions_and_commands_import_has_nothing_of_nats(home):
 
 
 def test_a_bridge_that_has_stopped_writing_is_frozen(base):
-    uplink.write(base, uplink.Uplink(url="nats://127.0.0.1:1", machine="a", id="a"))
-    lock = trio.run(tether.wait_for_lock, base)
+    links.write(base, links.Link(url="nats://127.0.0.1:1", machine="a", id="a"))
+    lock = trio.run(bridge_process.wait_for_lock, base)
     assert machines.trouble(base) == "connecting"
-    uplink.write_health(base, uplink.Health(pid=os.getpid(), at=now() - times.MINUTE, problem=""))
+    links.write_health(base, links.Health(pid=os.getpid(), at=now() - times.MINUTE, problem=""))
     assert "is frozen" in machines.trouble(base)
-    os.close(lock)
+    lock.release()
     assert machines.trouble(base) == machines.NO_BRIDGE
 
 
@@ -258,13 +258,13 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     home.mkdir()
     code = (
         "import sys, pathlib, trio\n"
-        "from agent_rooms.client import link, tether\n"
+        "from agent_rooms.client import bridge_process, hub_client\n"
         "async def main():\n"
-        "    base = tether.Base(pathlib.Path(sys.argv[1]))\n"
-        "    async with link.open_link(base, server=True) as hub:\n"
+        "    base = bridge_process.Base(pathlib.Path(sys.argv[1]))\n"
+        "    async with hub_client.open_hub_client(base, server=True) as hub:\n"
         "        await hub.status()\n"
         "        pathlib.Path(sys.argv[2]).touch()\n"
-        "        await tether.keep_bridge(hub)\n"
+        "        await bridge_process.keep_bridge(hub)\n"
         "trio.run(main)"
     )
 
@@ -278,7 +278,7 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
 
     async def bridge_other_than(*earlier):
         def find():
-            pid = uplink.read_health(base).pid
+            pid = links.read_health(base).pid
             return not machines.trouble(base) and pid not in [p.pid for p in earlier] and pid
 
         return psutil.Process(await until(find))
@@ -294,7 +294,7 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     await until(lambda: (home / "1").exists() and (home / "2").exists())
     assert not any(session.children() for session in sessions)
     rooms = {"general": 0}
-    uplink.write(base, uplink.Uplink(url=net.server.url, machine="a", id="a", rooms=rooms))
+    links.write(base, links.Link(url=net.server.url, machine="a", id="a", rooms=rooms))
     first = await bridge_other_than()
     assert [child for session in sessions for child in session.children()] == [first]
 
@@ -311,5 +311,5 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     assert (await bridge_other_than(third)).pid == by_hand.pid
     await b.say("hello")
     await until(lambda: list(base.rooms.glob("general/*.json")))
-    base.uplink.unlink()
+    base.link.unlink()
     assert await by_hand.wait() == 0

@@ -12,22 +12,22 @@ from agent_rooms.bridge import bridge, server
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import parse_room
+from agent_rooms.core.messages.names import parse_room
 from agent_rooms.core.words import results
-from agent_rooms.queries import machines, stops, tasks
+from agent_rooms.queries import machines, stops, task_lookup
 from agent_rooms.queries.needs import needs
-from agent_rooms.store import activity, uplink
+from agent_rooms.store import activity, links
 from agent_rooms.store.base import now
 from scripts.harness.network import until
 from tests.support import World
 
 
 def fates(report):
-    return {outcome.name: outcome.fate for outcome in report.outcomes}
+    return {outcome.name: outcome.delivery for outcome in report.outcomes}
 
 
 def states(site):
-    return [(task.state, task.holders) for task in tasks.every(site.base, "general")]
+    return [(task.state, task.holders) for task in task_lookup.every(site.base, "general")]
 
 
 async def test_a_name_means_the_local_agent_or_else_the_rooms_one_remote_member(net):
@@ -150,7 +150,7 @@ async def test_takes_that_race_agree_on_one_holder(net):
     answers = {}
 
     async def take(site, seq):
-        link = uplink.read(site.base)
+        link = links.read(site.base)
         holder = await bridge.claim(site.base, link, "general", seq, "api")
         answers.setdefault(seq, []).append(holder if "@" in holder else f"{holder}@{link.machine}")
 
@@ -166,7 +166,7 @@ async def test_takes_that_race_agree_on_one_holder(net):
 
 async def test_a_take_whose_answer_is_lost_reads_who_holds_the_task(net, monkeypatch):
     a = await net.site("a", start=False)
-    async with open_server(uplink.read(a.base)) as nats:
+    async with open_server(links.read(a.base)) as nats:
         create = nats._bucket.create
 
         async def unanswered(key, value):
@@ -183,7 +183,7 @@ async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expi
     a, b = await net.site("a", "general"), await net.site("b", "general", "theirs")
     b.agent("api", "general", "theirs", "private")
     b.agent("hermit", "private")
-    pid = uplink.read_health(b.base).pid
+    pid = links.read_health(b.base).pid
     activity.write(b.base, "api", activity.Record(pid=pid, state="limited", since=now()))
     await until(lambda: any(view.activity for view in machines.remote_agents(a.base)))
     (view,) = machines.remote_agents(a.base)
@@ -202,11 +202,11 @@ async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expi
     await b.stop()
     await a.stop()
     monkeypatch.setattr(server, "now", lambda: now() + times.HOUR)  # This machine's clock is ahead.
-    heard = uplink.read_health(a.base).machines["b"].heard
-    uplink.write_health(a.base, uplink.Health())
+    heard = links.read_health(a.base).machines["b"].heard
+    links.write_health(a.base, links.Health())
     await a.start()
     await a.sees("api@b")
-    assert abs(uplink.read_health(a.base).machines["b"].heard - heard - times.HOUR) < times.SECOND
+    assert abs(links.read_health(a.base).machines["b"].heard - heard - times.HOUR) < times.SECOND
     monkeypatch.setattr(machines, "now", lambda: heard + times.HOUR + 92 * times.SECOND)
     (view,) = machines.remote_agents(a.base)
     assert (view.state, view.activity) == ("offline", None)
@@ -216,8 +216,8 @@ async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expi
 async def test_presence_is_put_again_though_nothing_has_changed(net, monkeypatch):
     monkeypatch.setattr(bridge, "PRESENCE_EVERY", times.SECOND // 10)
     a, _ = await net.sites("a", "b")
-    first = (await until(lambda: uplink.read_health(a.base).machines.get("b"))).heard
-    await until(lambda: uplink.read_health(a.base).machines["b"].heard > first + times.SECOND // 4)
+    first = (await until(lambda: links.read_health(a.base).machines.get("b"))).heard
+    await until(lambda: links.read_health(a.base).machines["b"].heard > first + times.SECOND // 4)
 
 
 async def test_a_name_that_is_only_spoken_to_is_reported_as_missed(net):

@@ -15,8 +15,9 @@ from agent_rooms.cli import progress
 from agent_rooms.cli.main import program
 from agent_rooms.client import sending
 from agent_rooms.core import times
-from agent_rooms.core.badge import Badge
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.times import DAY, HOUR, MINUTE
 from agent_rooms.queries.index import FEW
 from agent_rooms.queries.needs import unread_counts
@@ -247,7 +248,7 @@ def test_receipts(desk):
 
 def test_steering_changes_what_wakes_an_agent_and_not_its_badge(desk):
     def woken(room):
-        talk = sending.Outgoing(sender="human", kind="human", room=room, text="hello")
+        talk = Draft(sender="human", kind="human", room=room, text="hello")
         return sending.forecast(desk.base, talk).woken
 
     desk.agent("api", reach="inbox")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from agent_rooms.cli import talk
-from agent_rooms.core.mentions import find_mentions
+from agent_rooms.core.messages.mentions import find_mentions
 from agent_rooms.core.text import MAX_TEXT
 from tests.cli.test_commands import in_terminal
 from tests.support import SCRIPT, message, settled
@@ -146,7 +146,7 @@ async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, k
     question = message(kind, "@api there?", kind=kind, mentions=("api",))
 
     async def wait():
-        async with world.link() as link:
+        async with world.hub_client() as link:
             await talk._answer_to(link, question, 1000)
 
     world.nursery.start_soon(wait)

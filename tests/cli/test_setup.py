@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from agent_rooms import __version__
-from agent_rooms.core.views import AgentView
+from agent_rooms.core.agents.views import AgentView
 from agent_rooms.queries import roster
 from agent_rooms.settings import load_settings
 from scripts.harness.rig import fill_room

@@ -1,4 +1,4 @@
-"""The four rules that open `core/attention.py`, after any run of events."""
+"""The four rules that open `core/attention/attention.py`, after any run of events."""
 
 import json
 
@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from agent_rooms.core.attention import Attention
-from agent_rooms.core.badge import Badge
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.steering import Steer
+from agent_rooms.core.attention import showing
+from agent_rooms.core.attention.attention import Attention
+from agent_rooms.core.attention.backlog import Backlog
+from agent_rooms.core.attention.position import ReadPosition, cover, covers, uncovered
+from agent_rooms.core.attention.pushing import choose_push, push_of_one
 from agent_rooms.core.convert import dump, load
-from agent_rooms.core.looks import Looker, only_due
-from agent_rooms.core.position import ReadPosition, cover, covers, gaps
-from agent_rooms.core.steering import Steer
 from tests.memory import MemoryFiles
 from tests.support import message
 
@@ -43,11 +45,16 @@ class Agent(RuleBasedStateMachine):
         self.got, self.surely_pushed, self.woken, self.stopped = set(), set(), set(), {}
         self.calls = 0
 
-    def look(self, heads=None):
+    def backlog(self, heads=None):
         self.calls += 1
         self.files.reads = 0
         heads = {room: self.files.head(room) for room in "xy"} if heads is None else heads
-        return Looker(self.attention.snapshot(), self.files, heads)
+        return Backlog(self.attention.copy(), self.files, heads)
+
+    def choose(self, function, heads=None, **how):
+        chosen = function(backlog := self.backlog(heads), **how)
+        self.attention.mark_empty(backlog.found_empty)
+        return chosen
 
     def mine(self):
         rooms = self.joined.items()
@@ -62,20 +69,19 @@ class Agent(RuleBasedStateMachine):
             del self.stopped[room]
         self.attention.lift(room, at)
 
-    def show(self, look):
-        assert not any(map(self.is_held, look.messages))
-        assert {found.message for found in look.named} <= self.surely_pushed
-        self.got |= {found.message for found in look.whole + look.named}
-        self.attention.returned(look)
-        self.attention.seen(look.whole + look.named)
+    def show(self, result):
+        assert not any(self.is_held(each.message) for each in result.in_full)
+        assert {each.message for each in result.by_number} <= self.surely_pushed
+        self.got |= {each.message for each in result.in_full + result.by_number}
+        self.attention.mark_seen(result.in_full + result.by_number)
 
-    def hand_over(self, look, sure):
-        for m in look.messages:
+    def hand_over(self, push, sure):
+        for m in push.messages:
             assert m not in self.got | self.woken and m in self.mine() and not self.is_held(m)
-        assert not any(map(self.is_held, look.context))
-        self.woken.update(look.messages)
-        self.surely_pushed.update(look.messages if sure else ())
-        self.attention.pushed(look, sure=sure)
+        assert not any(map(self.is_held, push.talk.newest))
+        self.woken.update(push.messages)
+        self.surely_pushed.update(push.messages if sure else ())
+        self.attention.mark_pushed(push.in_full, push.summed_up, sure=sure)
 
     @initialize(level=LEVELS)
     def start(self, level):
@@ -111,25 +117,27 @@ class Agent(RuleBasedStateMachine):
             if m.kind == "human":
                 self.lift(room, m.at)
             due = self.attention.arrived(m) and at_once and room not in self.files.paused
-            if due and (look := only_due(self.attention, m)):
-                self.hand_over(look, sure=True)
+            if due and (chosen := push_of_one(self.attention, m)):
+                self.hand_over(chosen, sure=True)
 
     @rule(sure=st.booleans(), talk=st.booleans(), held=st.booleans(), hook=st.booleans())
     def push(self, sure, talk, held, hook):
-        look = self.look(self.attention.heard).due(talk=talk, spare_repeats=False, held=held)
-        self.hand_over(look, sure)
+        how = {"talk_wakes": talk, "spare_repeats": False, "in_one_push": held}
+        chosen = self.choose(choose_push, self.attention.heard, **how)
+        self.hand_over(chosen, sure)
         if hook:
-            self.got.update(look.messages)
-            self.attention.seen(look.whole)
+            self.got.update(chosen.messages)
+            self.attention.mark_seen(chosen.in_full)
 
     @rule(abandoned=st.booleans(), trust=st.booleans())
     def wait(self, abandoned, trust):
-        look = self.look().unread(repeats=not abandoned, trust_pushes=trust and not abandoned)
+        chosen = self.choose(
+            showing.unread, with_repeats=not abandoned, trust_pushes=trust and not abandoned
+        )
         if abandoned:
-            self.attention.returned(look)
-            self.attention.doubt(look.whole)
+            self.attention.mark_possible_repeats(chosen.in_full)
         else:
-            self.show(look)
+            self.show(chosen)
 
     @rule(room=ROOMS, stop=st.booleans(), reply=st.booleans())
     def send(self, room, stop, reply):
@@ -137,13 +145,13 @@ class Agent(RuleBasedStateMachine):
             return
         if reply and (earlier := [m for m in self.mine() if m.room == room]):
             self.got.add(replied := earlier[len(earlier) // 2])
-            self.attention.seen([self.attention.alone(replied)])
+            self.attention.mark_seen([self.attention.as_pending(replied)])
         sent = self.files.add(room, sender="me", brake="stop" if stop else None)
         self.stopped |= {room: sent.at} if stop else {}
         self.attention.sent(sent)
-        self.show(self.look({room: sent.at}).passed(0))
+        self.show(self.choose(showing.passed, {room: sent.at}, after=0))
         if room not in self.files.paused:
-            self.attention.spoke(sent, pushes=True)
+            self.attention.spoke(sent, is_pushed_to=True)
 
     @rule(room=ROOMS, count=st.integers(1, 3))
     def read_history(self, room, count):
@@ -154,13 +162,13 @@ class Agent(RuleBasedStateMachine):
     @precondition(lambda self: self.calls % 3 == 0)
     @rule()
     def skip(self):
-        look = self.look().backlog()
+        backlog = self.backlog()
         unread = [
             m for m in self.mine() if not self.is_held(m) and not self.attention.has("seen", m)
         ]
-        assert look.more == len(unread)
+        assert showing.skippable(backlog) == len(unread)
         self.got.update(unread)
-        self.attention.skip(look.heads)
+        self.attention.skip(backlog.heads)
 
     @rule(room=ROOMS)
     def pause(self, room):
@@ -195,16 +203,20 @@ class Agent(RuleBasedStateMachine):
         assert self.files.reads <= 150
         for place in self.attention.badge.places.values():
             assert place.is_sound
-            assert all(len(spans) <= 12 + 2 * self.calls for spans in place.marks.values())
+            assert all(len(edges) <= 12 + 2 * self.calls for edges in place.marks.values())
 
     def teardown(self):
         """Whatever the model has not got, waits return, once."""
         for room in "xy":
             self.resume(room)
         before = set(self.got)
-        while self.show(look := self.look().unread(repeats=True, trust_pushes=False)) or look.whole:
-            assert before.isdisjoint(look.messages)
-            before.update(look.messages)
+        while (
+            self.show(chosen := self.choose(showing.unread, with_repeats=True, trust_pushes=False))
+            or chosen.in_full
+        ):
+            returned = {each.message for each in chosen.in_full}
+            assert before.isdisjoint(returned)
+            before |= returned
         assert {m for m in self.mine() if m.is_for("me")} <= self.got
         for room in self.joined:
             assert self.attention.badge.place(room).read >= self.files.head(room)
@@ -216,13 +228,13 @@ TestAgent.settings = settings(max_examples=60, stateful_step_count=30)
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20))), st.integers(0, 20))
 def test_spans_behave_as_a_set_of_numbers(pairs, start):
-    spans, expected = (), set()
+    edges, expected = (), set()
     for low, high in pairs:
-        spans = cover(spans, low, high)
+        edges = cover(edges, low, high)
         expected.update(range(low + 1, high + 1))
-    assert {at for at in range(22) if covers(spans, at)} == expected
-    assert list(spans) == sorted(set(spans))
-    missing = [at for low, high in gaps(spans, start, 15) for at in range(low + 1, high + 1)]
+    assert {at for at in range(22) if covers(edges, at)} == expected
+    assert list(edges) == sorted(set(edges))
+    missing = [at for low, high in uncovered(edges, start, 15) for at in range(low + 1, high + 1)]
     assert missing == [at for at in range(start + 1, 16) if at not in expected]
 
 
@@ -240,9 +252,11 @@ def test_a_backlog_of_any_size_is_stored_and_waited_on_at_the_same_cost():
         attention.steer(Steer(action="invite", room="x"))
         for number in range(size):
             attention.arrived(files.add("x", mentions=("me",) * (number % 2)))
-        look = Looker(attention, files, attention.heard).unread(repeats=True, trust_pushes=False)
-        attention.seen(look.whole)
-        assert len(look.whole) + look.more == size
+        chosen = showing.unread(
+            Backlog(attention, files, attention.heard), with_repeats=True, trust_pushes=False
+        )
+        attention.mark_seen(chosen.in_full)
+        assert len(chosen.in_full) + chosen.more == size
         return files.reads, sum(map(len, attention.badge.place("x").marks.values()))
 
     assert cost(1_000) == cost(5_000)
@@ -259,9 +273,11 @@ def test_a_wait_names_only_so_many_of_those_that_were_pushed():
     attention.steer(Steer(action="invite", room="x"))
     for _ in range(150):
         attention.arrived(added := files.add("x", mentions=("me",)))
-        attention.pushed(only_due(attention, added), sure=True)
-    look = Looker(attention, files, attention.heard).unread(repeats=True, trust_pushes=True)
-    assert (look.whole, len(look.named), look.more) == ([], 100, 50)
+        attention.mark_pushed(push_of_one(attention, added).in_full, [], sure=True)
+    chosen = showing.unread(
+        Backlog(attention, files, attention.heard), with_repeats=True, trust_pushes=True
+    )
+    assert (chosen.in_full, len(chosen.by_number), chosen.more) == ([], 100, 50)
 
 
 def test_what_a_stop_withheld_is_no_answer_and_is_no_mention_once_lifted():
@@ -269,7 +285,8 @@ def test_what_a_stop_withheld_is_no_answer_and_is_no_mention_once_lifted():
     attention.steer(Steer(action="invite", room="x"))
     question = files.add("x", sender="me", mentions=("a",))
     attention.arrived(answer := files.add("x", brake="stop"))
-    assert not Looker(attention, files, attention.heard).answer(question).whole
+    assert not showing.answer_to(Backlog(attention, files, attention.heard), question)
     attention.lift("x", answer.at)
-    assert Looker(attention, files, attention.heard).answer(question).messages == [answer]
-    assert not Looker(attention, files, attention.heard).passed(0).whole
+    backlog = Backlog(attention, files, attention.heard)
+    assert [each.message for each in showing.answer_to(backlog, question)] == [answer]
+    assert not showing.passed(backlog, 0).in_full

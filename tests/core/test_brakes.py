@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from agent_rooms.core.brakes import Chain, RateLimit, brake_at
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import SECOND
+from agent_rooms.core.work.brakes import Chain, RateLimit, brake_at
 from tests.support import message
 
 

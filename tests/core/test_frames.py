@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.core import frames
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.wire import frames
 
 
 def split(data, size):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from agent_rooms.core.mentions import find_mentions, find_misses
-from agent_rooms.core.names import RESERVED, fold, parse_name
+from agent_rooms.core.messages.mentions import find_mentions, find_misses
+from agent_rooms.core.messages.names import RESERVED, fold, parse_name
 from agent_rooms.store import badges, locks
 
 AGENTS = {"api", "api-tests", "types", "revisão", "研究员", "web", "gpt-5", "小明", "api@devbox"}
@@ -121,7 +121,7 @@ def test_mentions(text, known, unknown):
     ],
 )
 def test_a_name_that_seems_addressed_is_a_miss(text, missed):
-    assert find_misses(text, AGENTS) == missed.split()
+    assert misses(text, AGENTS) == missed.split()
 
 
 @pytest.mark.parametrize("unit", ["@" + "研" * 32, "@", "a, ", "api,", "@api,api", "`", "\n"])
@@ -134,7 +134,7 @@ def test_lookups_grow_no_faster_than_the_text(unit):
             return name in AGENTS
 
     names, text = Counted(), unit * 200
-    find_misses(text, names)
+    misses(text, names)
     assert names.asked <= 3 * len(text)
 
 
@@ -155,7 +155,7 @@ def test_any_text_gives_ordered_mentions_that_span_their_names(text):
         assert text[mention.start] in "@＠"
         assert mention.name in fold(text[mention.start : mention.end])
         assert mention.known == (mention.name in {*AGENTS, "all", "human"})
-    assert not set(find_misses(text, AGENTS)) & {m.name for m in found if m.known}
+    assert not set(misses(text, AGENTS)) & {m.name for m in found if m.known}
 
 
 @given(soup, soup)
@@ -163,7 +163,7 @@ def test_outside_closed_code_a_plain_mention_is_never_lost_in_silence(before, af
     text = f"{before} @types {after}"
     assume(text.count("`") < 2 and text.count("~~~") < 2)
     woken = [mention.name for mention in find_mentions(text, AGENTS)]
-    assert "types" in woken + find_misses(text, AGENTS)
+    assert "types" in woken + misses(text, AGENTS)
 
 
 def test_many_long_mentions_cost_few_looks_at_the_disk(base, monkeypatch):
@@ -174,3 +174,7 @@ def test_many_long_mentions_cost_few_looks_at_the_disk(base, monkeypatch):
     text = "".join("@" + chr(0x4E00 + number) * 32 for number in range(960)) + " @api"
     assert [m.name for m in find_mentions(text, badges.Registered(base)) if m.known] == ["api"]
     assert len(looks) <= 100
+
+
+def misses(text, names):
+    return find_misses(text, names, list(find_mentions(text, names)))

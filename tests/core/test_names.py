@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import (
+from agent_rooms.core.messages.names import (
     RESERVED,
     check_new_name,
     fold,

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.core.tasks import task_from
+from agent_rooms.core.work.tasks import task_from
 from tests.support import message
 
 AGENTS = ("api", "web", "db")

@@ -11,7 +11,7 @@ import trio
 
 from agent_rooms.hosts import opencode as package
 from agent_rooms.store import badges
-from agent_rooms.wire import LineReader
+from agent_rooms.streams import LineReader
 from tests import claude
 from tests.hosts.standins import Daemon, Plugin, codex, opencode
 from tests.support import blocked, settled

@@ -9,12 +9,12 @@ import sys
 
 import trio
 
-from agent_rooms.client.link import open_link
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.hub.peer import Peer
 from agent_rooms.settings import base_folder
 from agent_rooms.store.base import Base
-from agent_rooms.wire import LineWriter
+from agent_rooms.streams import LineWriter
 
 STEPS = {
     "before the temporary file": (Base, "write_temporary", "before"),
@@ -58,7 +58,7 @@ def set_trap(step, number):
 
 
 async def main():
-    async with open_link(Base(base_folder(os.environ))) as link:
+    async with open_hub_client(Base(base_folder(os.environ))) as link:
         await link.request({"op": "status"})
         print("hub", flush=True)
         await trio.sleep_forever()

@@ -11,10 +11,10 @@ import pytest
 import trio
 import trio.testing
 
-from agent_rooms.client import link, watch
+from agent_rooms.client import hub_client, watch
 from agent_rooms.client.connection import Connection, Silent
 from agent_rooms.client.feed import Feed
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub import requests, seat
 from tests.hub import faulty_hub
 from tests.support import SCRIPT, texts
@@ -75,7 +75,7 @@ async def test_a_lagging_subscriber_does_not_wait_for_a_send_to_leave_a_frozen_h
     async def ready():
         subscribed.set()
 
-    async with world.link() as ours, trio.open_nursery() as nursery:
+    async with world.hub_client() as ours, trio.open_nursery() as nursery:
         nursery.start_soon(Feed(ours, Subscription({"general": 0})).run, receive, ready)
         await subscribed.wait()
         sender = world.raw()
@@ -87,7 +87,7 @@ async def test_a_lagging_subscriber_does_not_wait_for_a_send_to_leave_a_frozen_h
 
 
 async def test_hubs_that_are_all_slow_are_given_longer(world, monkeypatch):
-    monkeypatch.setattr(link, "DEADLINE", 0.05)
+    monkeypatch.setattr(hub_client, "DEADLINE", 0.05)
     answer, attempts = requests.answer, []
 
     async def slowly(*arguments):
@@ -96,7 +96,7 @@ async def test_hubs_that_are_all_slow_are_given_longer(world, monkeypatch):
         return await answer(*arguments)
 
     monkeypatch.setattr(requests, "answer", slowly)
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         assert (await ours.request({"op": "status"}))["ok"]
     assert 2 <= len(attempts) <= 6
 

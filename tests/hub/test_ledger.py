@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.core.message import Draft
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.times import HOUR
 from agent_rooms.hub import ledger
 from agent_rooms.hub.ledger import Deposed, Ledger, fence

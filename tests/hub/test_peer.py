@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.hub.heartbeat import Heartbeat
 from agent_rooms.hub.peer import Peer
-from agent_rooms.hub.pulse import Pulse
 from scripts.harness.rig import fill_room
 from tests.support import Raw
 
@@ -18,7 +18,7 @@ async def test_a_slow_peer_is_told_of_changes_once(world, lag):
     world.sockets += [ours, theirs]
     for end in (ours, theirs):
         end.setblocking(False)
-    peer, client = Peer(world.base, Pulse(world.home / "pulse"), ours), Raw(theirs)
+    peer, client = Peer(world.base, Heartbeat(world.home / "pulse"), ours), Raw(theirs)
     if lag == "has a full socket":
         while not peer.writer.blocked:
             peer.writer.write(b'{"text": "%s"}\n' % (b"x" * 10_000))

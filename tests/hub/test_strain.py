@@ -12,13 +12,13 @@ import pytest
 import trio
 import trio.testing
 
-from agent_rooms.client import link
+from agent_rooms.client import hub_client
 from agent_rooms.client.connection import Connection, Silent
 from agent_rooms.client.feed import Feed
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.subscription import Subscription
 from agent_rooms.core.times import HOUR
-from agent_rooms.hub import peer, pulse, seat, state
+from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.hub import heartbeat, peer, seat, state
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.queries import roster
 from agent_rooms.store.base import ABANDONED, now, token
@@ -30,15 +30,15 @@ from tests.hub.test_ledger import draft
 @pytest.fixture
 async def hub(world):
     """A link whose process is the hub."""
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         await ours.status()
         yield ours
 
 
-@pytest.mark.parametrize(("beats", "seconds"), [(0, 1), (20, 6), (999, pulse.PATIENCE)])
+@pytest.mark.parametrize(("beats", "seconds"), [(0, 1), (20, 6), (999, heartbeat.PATIENCE)])
 async def test_a_silent_hub_is_given_time_while_it_beats(base, autojump_clock, beats, seconds):
     base.tmp.mkdir(parents=True)
-    path = pulse.path_of(base, None)
+    path = heartbeat.path_of(base, None)
     path.touch()
 
     async def beat():
@@ -62,7 +62,7 @@ async def test_a_hub_beats_for_requests_and_for_catching_up(world, hub, monkeypa
     fill_room(world.base.path, "old", 500)
     raw, beats = world.raw(), []
     await raw.ask("status")
-    monkeypatch.setattr(pulse.Pulse, "beat", lambda _: beats.append(1))
+    monkeypatch.setattr(heartbeat.Heartbeat, "beat", lambda _: beats.append(1))
     await raw.ask("status")
     assert len(beats) == 1
     await raw.ask({"op": "subscribe", "rooms": {"old": 0}})
@@ -72,16 +72,16 @@ async def test_a_hub_beats_for_requests_and_for_catching_up(world, hub, monkeypa
 
 
 async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, monkeypatch):
-    path = pulse.path_of(world.base, seat.identify(world.base.socket))
-    monkeypatch.setattr(pulse, "INTERVAL", 0.01)
+    path = heartbeat.path_of(world.base, seat.identify(world.base.socket))
+    monkeypatch.setattr(heartbeat, "INTERVAL", 0.01)
     committed = threading.Event()
 
     def slowly(base):
         committed.wait()
         for _ in range(2):
             os.utime(path, (0, 0))
-            while not pulse.last_beat(path) and path.exists():
-                time.sleep(pulse.INTERVAL)
+            while not heartbeat.last_beat(path) and path.exists():
+                time.sleep(heartbeat.INTERVAL)
         return []
 
     monkeypatch.setattr(roster, "rooms", slowly)
@@ -98,14 +98,14 @@ async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatc
     world.sockets.append(taken.listener)
     while waiting := seat.connect(world.base.socket):
         world.sockets.append(waiting)
-    pulse.Pulse(pulse.path_of(world.base, taken.identity)).beat()
-    monkeypatch.setattr(pulse, "DEADLINE", 100)
+    heartbeat.Heartbeat(heartbeat.path_of(world.base, taken.identity)).beat()
+    monkeypatch.setattr(heartbeat, "DEADLINE", 100)
 
     async def accept():
         await trio.testing.wait_all_tasks_blocked()
         taken.listener.accept()[0].close()
 
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         world.nursery.start_soon(accept)
         (await ours.election.connect()).close()
     assert taken.is_mine()
@@ -172,6 +172,8 @@ async def test_a_feed_drops_a_message_that_was_resent_across_a_reset(world, hub)
         await hub.send(once)
         assert (await take.receive()).text == "once"
         shutil.rmtree(world.base.rooms)
+        world.base.socket.unlink()  # A sender resends only when it has lost its hub.
+        await hub.folder_changed()
         await hub.send(once)
         await hub.send(last)
         assert world.stored("r") == ["once", "last"]
@@ -184,7 +186,7 @@ async def test_what_kills_left_in_tmp_is_swept_once_it_is_old(world):
     for name, age in {"file-a": ABANDONED + 9, "s-b": ABANDONED + 9, "file-c": 0}.items():
         (world.base.tmp / name).touch()
         os.utime(world.base.tmp / name, (time.time() - age,) * 2)
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         await ours.status()
     assert [n for n in os.listdir(world.base.tmp) if not n.startswith("spare")] == ["file-c"]
 
@@ -213,7 +215,7 @@ async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner,
         raise OSError(number, os.strerror(number))
 
     seat.take_seat(world.base, None).listener.close()
-    async with link.open_link(world.base) as ours:
+    async with hub_client.open_hub_client(world.base) as ours:
         with monkeypatch.context() as patch:
             patch.setattr(owner, call, forbidden)
             with pytest.raises(Refusal, match=f"{os.strerror(number)}.*likely cause is a sandbox"):
@@ -221,7 +223,7 @@ async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner,
 
 
 async def test_a_hub_can_start_on_a_full_disk_by_giving_up_spare_files(world, monkeypatch):
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         await ours.status()
     files, bind = len(os.listdir(world.base.tmp)), socket.socket.bind
 
@@ -231,7 +233,7 @@ async def test_a_hub_can_start_on_a_full_disk_by_giving_up_spare_files(world, mo
         bind(*given)
 
     monkeypatch.setattr(socket.socket, "bind", needing_three)
-    async with world.link() as ours:
+    async with world.hub_client() as ours:
         assert (await ours.status()).pid == os.getpid()
 
 
@@ -248,7 +250,7 @@ def test_spare_files_are_not_made_of_the_last_room(base, monkeypatch, blocks, in
 
 async def test_connections_that_wait_together_are_accepted_in_one_turn(world, hub, monkeypatch):
     turns = []
-    monkeypatch.setattr(pulse.Pulse, "beat", lambda _: turns.append(1))
+    monkeypatch.setattr(heartbeat.Heartbeat, "beat", lambda _: turns.append(1))
     waiting = [world.raw() for _ in range(10)]
     assert (await waiting[-1].ask("status"))["connections"] == 11
     assert len(turns) == 2

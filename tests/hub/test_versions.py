@@ -8,10 +8,10 @@ import trio
 import trio.testing
 
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import open_link
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Draft
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub import seat
 from agent_rooms.store.base import now, token
 from tests.support import Raw
@@ -65,7 +65,7 @@ async def first_message(link):
 
 
 async def test_extra_is_stored_and_forwarded_and_absent_when_empty(world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft())
         tail = world.raw()
         await tail.ask("tail")
@@ -77,7 +77,7 @@ async def test_extra_is_stored_and_forwarded_and_absent_when_empty(world):
 
 
 async def test_extra_is_refused_rather_than_changed(world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft(extra={"a": "é" * 2044}))
         for extra, cause in [
             ({"a": "é" * 2044 + "x"}, "4,097 bytes"),
@@ -94,7 +94,7 @@ async def test_extra_is_refused_rather_than_changed(world):
 
 
 async def test_a_reply_names_the_fields_that_were_ignored(world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         said = await link.request({"op": "say", "room": "a", "text": "t", "size": 1, "colour": 2})
         assert said["ignored"] == ["colour", "size"]
         assert (await link.request({"op": "sync", "extra": EXTRA}))["ignored"] == ["extra"]
@@ -104,10 +104,10 @@ async def test_a_reply_names_the_fields_that_were_ignored(world):
 
 
 async def test_a_server_that_only_follows_replaces_an_older_hub(world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft())
     old = StandIn(world)
-    async with open_link(world.base, server=True) as link:
+    async with open_hub_client(world.base, server=True) as link:
         await first_message(link)
         assert not old.seat.is_mine()
 
@@ -115,7 +115,7 @@ async def test_a_server_that_only_follows_replaces_an_older_hub(world):
 @pytest.mark.parametrize(("protocol", "stays"), [(1, False), (2, True), (3, True)])
 async def test_a_server_replaces_only_an_older_hub(world, protocol, stays):
     other = StandIn(world, protocol)
-    async with open_link(world.base, server=True) as link:
+    async with open_hub_client(world.base, server=True) as link:
         await link.send(draft())
         assert other.seat.is_mine() == stays
 
@@ -123,7 +123,7 @@ async def test_a_server_replaces_only_an_older_hub(world, protocol, stays):
 @pytest.mark.parametrize("needs", [{"extra": EXTRA}, {"sender": "script@far"}])
 async def test_a_command_replaces_an_older_hub_only_when_it_must(world, needs):
     old = StandIn(world)
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft("plain"))
         await link.send(draft("new", **needs))
     assert (old.sends, world.stored()) == (["plain"], ["new"])
@@ -140,17 +140,17 @@ async def test_an_older_hub_that_wins_during_a_resend_is_not_given_extra(world):
         later.append(StandIn(world))
 
     first._answer = answer
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft(extra=EXTRA))
     assert later[0].sends == []
     assert [data["extra"] for data in world.files()] == [EXTRA]
 
 
 async def test_a_command_that_follows_an_older_hub_still_gets_extra(world):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         await link.send(draft(extra=EXTRA))
     old = StandIn(world)
-    async with world.link() as link:
+    async with world.hub_client() as link:
         assert (await first_message(link)).extra == EXTRA
     assert old.seat.is_mine()
 
@@ -161,7 +161,7 @@ async def test_a_command_that_follows_an_older_hub_still_gets_extra(world):
 async def test_a_remote_name_sends_with_its_own_fields_and_no_key(world, sender, kind):
     await world.agent("api")
     sent = draft("@nobody", sender, kind, depth=7, brake="stop", mentions=("api", "web@far"))
-    async with world.link() as link:
+    async with world.hub_client() as link:
         message, _ = await link.send(sent)
         assert (await link.send(sent))[0] == message == await first_message(link)
 
@@ -178,14 +178,14 @@ async def test_a_remote_name_sends_with_its_own_fields_and_no_key(world, sender,
     ],
 )
 async def test_what_a_remote_name_cannot_do(world, sender, room, cause):
-    async with world.link() as link:
+    async with world.hub_client() as link:
         with pytest.raises(Refusal, match=cause):
             await link.send(draft("t", sender, "agent", room))
 
 
 async def test_everyone_who_waits_hears_that_the_folder_has_changed(world):
     world.base.agents.mkdir(parents=True)
-    async with world.link() as link, trio.open_nursery() as nursery:
+    async with world.hub_client() as link, trio.open_nursery() as nursery:
         for _ in range(2):
             nursery.start_soon(link.folder_changed)
         await trio.testing.wait_all_tasks_blocked()

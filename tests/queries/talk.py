@@ -3,12 +3,12 @@
 import random
 from itertools import count
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.selection import PERSON, STOPPED, TASK, Selection, by, to
-from agent_rooms.core.tasks import task_from
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.tags import PERSON, STOPPED, TASK, Selection, by, to
 from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.times import END_OF_TIME, iso
-from agent_rooms.queries import history, index, tasks
+from agent_rooms.core.work.tasks import task_from
+from agent_rooms.queries import history, index, task_lookup
 from agent_rooms.store.base import pretty
 from agent_rooms.store.room import RoomLog
 
@@ -70,9 +70,9 @@ def check(base, room="general", after=0, until=END_OF_TIME):
         for m in numbered
         if m.step == "new"
     ]
-    assert tasks.every(base, room) == every
-    assert tasks.unfinished(base, room) == [task for task in every if task.unfinished]
-    assert [tasks.task_of(base, task.message) for task in every[:1]] == every[:1]
+    assert task_lookup.every(base, room) == every
+    assert task_lookup.unfinished(base, room) == [task for task in every if task.unfinished]
+    assert [task_lookup.task_of(base, task.message) for task in every[:1]] == every[:1]
     for query in ("zurich DEPLOY", "据", "%_ l\0b"):
         expected = [
             m

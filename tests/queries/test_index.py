@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 import trio
 
-from agent_rooms.core.selection import Selection, to
+from agent_rooms.core.messages.tags import Selection, to
 from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.queries import database, history, index, tasks
+from agent_rooms.queries import database, history, index, task_lookup
 from agent_rooms.store import removal
 from agent_rooms.store.room import RoomLog, slot_name
 from tests.queries.talk import chat, check, say
@@ -29,7 +29,7 @@ def small(monkeypatch):
     """Batches and listings, in rooms of a size that is quick to write."""
     monkeypatch.setattr(database, "_BATCH", 2)
     monkeypatch.setattr(index, "_SOME", 70)
-    monkeypatch.setattr(tasks, "_WORTH_A_NOTE", 8)
+    monkeypatch.setattr(task_lookup, "_WORTH_A_NOTE", 8)
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def file(base):
     """The index of a room with 140 messages."""
     chat(base, 140, text="bygone")
     index.catch_up(base, ["general"], lambda *_: None)
-    tasks.unfinished(base, "general")
+    task_lookup.unfinished(base, "general")
     return base.path / "index" / "messages.sqlite"
 
 
@@ -189,9 +189,9 @@ def test_a_finished_task_is_open_again_when_its_result_is_removed(base, log):
     for seq in range(1, 100, 2):
         say(base, seq=seq, extra={"task": "new"})
         say(base, seq=seq + 1, sender="web", reply_to=seq, extra={"task": "done"})
-    assert tasks.unfinished(base, "general") == []
+    assert task_lookup.unfinished(base, "general") == []
     os.unlink(log.slot(8))
-    assert [task.message.seq for task in tasks.unfinished(base, "general")] == [7]
+    assert [task.message.seq for task in task_lookup.unfinished(base, "general")] == [7]
 
 
 def test_forget_takes_out_removed_text_and_keeps_the_rest(base, log, file):
@@ -345,11 +345,11 @@ def test_a_step_of_a_task_neither_writes_the_index_nor_waits_for_it(base, file, 
     task = say(base, extra={"task": "new"})
     for _ in range(100):
         say(base, text="latest")
-    assert tasks.task_of(base, task).state == "open"
+    assert task_lookup.task_of(base, task).state == "open"
     assert b"latest" not in on_disk(base)
     with closing(sqlite3.connect(file, isolation_level=None)) as frozen:
         frozen.execute("BEGIN EXCLUSIVE")
-        assert tasks.task_of(base, task).state == "open"
+        assert task_lookup.task_of(base, task).state == "open"
 
 
 def test_a_warm_index_spares_the_files(base, reads):
@@ -362,7 +362,7 @@ def test_a_warm_index_spares_the_files(base, reads):
         (lambda: index.count(base, "general", Selection((to("web"),))), 320),
         (lambda: [m.seq for m in islice(index.select(base, "general", ALL), 2)], [1, 2]),
         (lambda: [m.seq for m in history.search(base, ["general"], "word7.")], [7]),
-        (lambda: [task.message.seq for task in tasks.unfinished(base, "general")], [1]),
+        (lambda: [task.message.seq for task in task_lookup.unfinished(base, "general")], [1]),
     ):
         query()
         reads.clear()

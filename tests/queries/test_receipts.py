@@ -2,9 +2,9 @@
 
 import pytest
 
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.position import ReadPosition
-from agent_rooms.core.views import Receipt
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention.position import ReadPosition
+from agent_rooms.core.messages.reports import Receipt
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store import badges
 from tests.queries.talk import say

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.names import parse_room
-from agent_rooms.core.position import ReadPosition
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention.position import ReadPosition
+from agent_rooms.core.messages.names import parse_room
 from agent_rooms.queries import roster
 from agent_rooms.store import activity, badges, locks
 from agent_rooms.store.room import RoomLog

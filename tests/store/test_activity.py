@@ -1,4 +1,4 @@
-from agent_rooms.core.views import Activity
+from agent_rooms.core.agents.views import Activity
 from agent_rooms.store import activity
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.core.message import Draft
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.queries import history
 from agent_rooms.store import removal

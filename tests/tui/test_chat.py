@@ -16,18 +16,18 @@ from textual import events
 from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.client.changes import Changes
-from agent_rooms.core.badge import Badge
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.views import AgentView
+from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.position import ReadPosition
-from agent_rooms.core.views import AgentView
 from agent_rooms.queries import needs
-from agent_rooms.store import activity, badges, locks, pauses, person, uplink
+from agent_rooms.store import activity, badges, links, locks, pauses, person
 from agent_rooms.store.base import now, pretty
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
 from agent_rooms.tui.commands import Line
-from agent_rooms.tui.scene import look, sources
+from agent_rooms.tui.snapshot import sources, take
 from agent_rooms.tui.transcript import KEPT, PRESENT_SECONDS
 from scripts.harness.rig import fill_room, hub_pid
 from tests.hub import faulty_hub
@@ -299,11 +299,11 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
         await app.shows("#other +│")
         pauses.pause(base, "other")
         await app.shows("#other +paused")
-        uplink.write(base, uplink.Uplink(url="", machine="here", id="1", rooms={"general": 0}))
+        links.write(base, links.Link(url="", machine="here", id="1", rooms={"general": 0}))
         await app.shows("The link is down")
         remote = AgentView(name="api@devbox", state="alive", rooms=("general",), status="\x1b[2J")
-        machines = {"devbox": uplink.Machine(now(), ("general",), (remote,))}
-        uplink.write_health(base, uplink.Health(machines=machines))
+        machines = {"devbox": links.Machine(now(), ("general",), (remote,))}
+        links.write_health(base, links.Health(machines=machines))
         await app.shows(r"(?s)api@devbox +alive.*\\x1b\[2J")
         backend.release()
         await app.shows("backend +offline")
@@ -315,8 +315,8 @@ async def test_reading_a_scene_is_no_change(base, backend):
     """If it were, each look would cause the next."""
     store(base, "general", "backend", "@human well?", "human")
     with closing(Changes()) as changes:
-        changes.arm(dict.fromkeys(sources(base, look(base).agents), "writes"))
-        look(base)
+        changes.arm(dict.fromkeys(sources(base, take(base).agents), "writes"))
+        take(base)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(changes.wait)
             await wait_all_tasks_blocked()
@@ -475,7 +475,7 @@ def test_keys_typed_ahead_do_not_answer_a_question_just_settled(
 
     async def scene(app, pilot):
         await app.shows(r"reply to backend \[1\]")
-        app._backend.look.ask = lambda: None  # As in a busy folder, where a look takes seconds.
+        app._backend.refresh.ask = lambda: None  # As in a busy folder, where a look takes seconds.
         app.keys(settling, "<enter>", "<ctrl+g>", "unrelated", "<enter>")
         await app.shows(rf"Sent as \[{1 + len(replies)}\]")
 

@@ -26,7 +26,7 @@ class Collision:
     same_file: bool
 
 
-class Recorder:
+class ActivityRecorder:
     def __init__(self, base: Base, name: str, witness: str) -> None:
         self._base = base
         self._name = name
@@ -36,23 +36,26 @@ class Recorder:
         if witness:
             self._write()
 
-    @property
-    def state(self) -> str | None:
-        return self._record.state
-
-    def set(self, state: str) -> None:
-        if state != self._record.state:
+    def set(self, state: str, *, only_if: str | None = None) -> None:
+        if state != self._record.state and only_if in (None, self._record.state):
             self._record = evolve(self._record, state=state, since=now())
             self._write()
 
-    def edited(self, path: str) -> None:
+    def about_to_edit(self, path: str) -> list[Collision]:
+        """Return the collisions to warn of, and record the edit unless one of them refuses it."""
+        collisions = self._collisions(path)
+        if not any(collision.same_file for collision in collisions):
+            self._record_edit(path)
+        return collisions
+
+    def _record_edit(self, path: str) -> None:
         time, edits = now(), self._record.edits
         if time - edits.get(path, 0) > MINUTE // 6:
             recent = [(p, t) for p, t in edits.items() if time - t < EDIT_WINDOW and p != path]
             self._record = evolve(self._record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)]))
             self._write()
 
-    def collisions(self, path: str) -> list[Collision]:
+    def _collisions(self, path: str) -> list[Collision]:
         """The other live agents' recent edits of this file, each only the first time."""
         cutoff, found = now() - EDIT_WINDOW, []
         self._told = {edit: time for edit, time in self._told.items() if time > cutoff}

@@ -2,8 +2,8 @@
 
 from attrs import Factory, define
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.position import Stage
+from agent_rooms.core.attention.position import ReadStage
+from agent_rooms.core.messages.message import Message
 
 
 @define
@@ -13,4 +13,4 @@ class Call:
     by_subagent: bool = False
     # The mentions that its result is to show, each with the stages that it had not yet reached.
     # If the call is cancelled, they are put back as they were.
-    shown: list[tuple[Message, list[Stage]]] = Factory(list)
+    shown: list[tuple[Message, list[ReadStage]]] = Factory(list)

@@ -12,15 +12,15 @@ from typing import NoReturn
 import trio
 
 from agent_rooms import alerts
-from agent_rooms.agent.files import rooms_of
-from agent_rooms.client.link import Link
-from agent_rooms.core.attention import Attention
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Draft, Message
-from agent_rooms.core.names import HUMAN, SCRIPT, parse_room, parties
-from agent_rooms.core.tasks import Task, notice_id
-from agent_rooms.core.words import tasks as words
-from agent_rooms.queries import machines, tasks
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_remote, parse_room, parties
+from agent_rooms.core.words import task_words as words
+from agent_rooms.core.work.tasks import Task, notice_id
+from agent_rooms.queries import machines, task_lookup
+from agent_rooms.queries.backlog import rooms_of
 from agent_rooms.store import badges, locks, pauses
 from agent_rooms.store.base import Base
 
@@ -33,14 +33,14 @@ _LOOK_SECONDS = 2
 
 def involving(base: Base, attention: Attention) -> list[Task]:
     """The unfinished tasks that the agent owes or has handed out."""
-    found = tasks.listed(base, rooms_of(base, attention.badge))
+    found = task_lookup.listed(base, rooms_of(base, attention.badge))
     ours = (task for task in found if task.message.at > attention.badge.moved)
     return [task for task in ours if attention.you in (task.asker, *task.holders)]
 
 
 class Duties:
-    def __init__(self, link: Link, attention: Attention, known: list[Task]) -> None:
-        self._link = link
+    def __init__(self, hub: HubClient, attention: Attention, known: list[Task]) -> None:
+        self._hub = hub
         self._attention = attention
         self._tasks = known
         self._stale = False
@@ -72,7 +72,7 @@ class Duties:
                 self._stale = False
                 with trio.CancelScope(shield=True):  # Or it would stay as it was, and not stale.
                     self._tasks = await trio.to_thread.run_sync(
-                        involving, self._link.base, self._attention.snapshot()
+                        involving, self._hub.base, self._attention.copy()
                     )
         return self._tasks
 
@@ -97,7 +97,7 @@ class Duties:
     def _is_held(self, asked: Message) -> bool:
         room, attention = asked.room, self._attention
         stopped = attention.is_stopped(asked) or room in attention.badge.stops
-        return stopped or pauses.is_paused(self._link.base, room)
+        return stopped or pauses.is_paused(self._hub.base, room)
 
     async def turn_ended(self, *, trust_pushes: bool) -> list[Task]:
         """The tasks to remind the agent of. The askers of those it was reminded of are told."""
@@ -136,8 +136,8 @@ class Duties:
                 await self._changed.wait()
 
     def _absence(self, holder: str, asked: Message) -> str | None:
-        base = self._link.base
-        if "@" in holder:
+        base = self._hub.base
+        if is_remote(holder):
             there = {view.name: view for view in machines.remote_agents(base, people=True)}
             if holder not in there or there[holder].state == "offline":
                 return "left"
@@ -152,7 +152,7 @@ class Duties:
     async def _tell(self, asked: Message, holder: str, why: str) -> bool:
         # Only its parties may write in a direct conversation, and a cleared task takes no reply.
         replies = not parties(asked.room) and why != "cleared"
-        in_room = replies or "@" in asked.author  # Nothing direct reaches another machine.
+        in_room = replies or is_remote(asked.author)  # Nothing direct reaches another machine.
         notice = Draft(
             sender=SCRIPT,
             room=asked.room if in_room else parse_room(f"@{asked.author}", SCRIPT),
@@ -165,7 +165,7 @@ class Duties:
             extra={"notice": why},
         )
         try:
-            alerts.consider(self._link.base, *await self._link.send(notice))
+            alerts.consider(self._hub.base, *await self._hub.send(notice))
         except (Refusal, OSError) as problem:
             log.warning("cannot tell %s of its task: %s", asked.author, problem)
             return False

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from agent_rooms.core.badge import Reach
+from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
 
 MAX_WAIT = 600

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 import trio
 from attrs import evolve
 
-from agent_rooms.core.attention import Attention
+from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.words import guide
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base
-from agent_rooms.store.locks import NameLock, try_lock
+from agent_rooms.store.flock import FileLock
+from agent_rooms.store.locks import try_lock
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 _BETWEEN_WRITES = 0.1
 
 
-async def claim(base: Base, name: str) -> NameLock:
+async def claim(base: Base, name: str) -> FileLock:
     """Take a name's lock. Whoever asks if the name is alive holds it for an instant, so retry."""
     for _ in range(15):
         if lock := try_lock(base, name):
@@ -30,7 +31,7 @@ async def claim(base: Base, name: str) -> NameLock:
 
 
 class Identity:
-    def __init__(self, base: Base, lock: NameLock, attention: Attention) -> None:
+    def __init__(self, base: Base, lock: FileLock, attention: Attention) -> None:
         self._base = base
         self._lock = lock
         self._attention = attention

@@ -1,7 +1,11 @@
-"""Where arrivals, blocked calls and results meet the agent's attention.
+"""Where arriving messages, blocked calls and tools' results meet the agent's attention.
 
-Every look runs in a thread, on a snapshot. What it found is marked at once, so that no push repeats
-it. A call that is cancelled shows nothing, so its marks are then taken back.
+What a result is to show is chosen in a thread, from a copy of the attention. It is marked as seen
+at once, so that no push repeats it. A call that is cancelled shows nothing, so its marks are then
+taken back.
+
+A host may give up on a long call without saying so. Such a call is *doubtful*: the mentions that it
+returns stay unread, and the next result shows them once more as possible repeats.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -12,24 +16,27 @@ from typing import TypeVar
 import trio
 
 from agent_rooms.agent.call import Call
-from agent_rooms.agent.files import StoredFiles, heads_of
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.outbox import Outbox
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.waiters import Waiter, Waiters
-from agent_rooms.core.attention import Attention, Found, Look
-from agent_rooms.core.brakes import Chain
-from agent_rooms.core.looks import Looker
-from agent_rooms.core.message import Message
-from agent_rooms.core.position import STAGES
+from agent_rooms.core.attention import pushing, showing
+from agent_rooms.core.attention.attention import Attention, Pending
+from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog
+from agent_rooms.core.attention.position import STAGES
+from agent_rooms.core.attention.pushing import TalkSummary
+from agent_rooms.core.attention.showing import MAX_LISTED, Overdue, Passed, Unread
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.work.brakes import Chain
 from agent_rooms.queries import history
+from agent_rooms.queries.backlog import StoredFiles, backlog_of
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now
 
 T = TypeVar("T")
 
-# A send looks this far back for the mentions that it passes. Older ones simply stay unread.
-_PASSED = 200
+# A send looks this many messages back for the mentions that it passes. Older ones stay unread.
+_PASSED_LOOK_BACK = 200
 
 
 class Mailbox:
@@ -38,83 +45,100 @@ class Mailbox:
         self._attention = attention
         self._identity = identity
         self._route = route
-        self._files = StoredFiles(base, attention.you, attention.badge.moved)
         self._waiters = Waiters()
-        # The last doubtful call, and what it returned.
-        self._doubtful: tuple[str, list[Found]] = ("", [])
+        # The host's id for the last doubtful call, and what that call returned.
+        self._doubtful: tuple[str, list[Pending]] = ("", [])
         self.chain = Chain(attention.you)
-        self.outbox = Outbox(attention, self._files, identity, route)
+        files = StoredFiles(base, attention.you, attention.badge.moved)
+        self.outbox = Outbox(attention, files, identity, route)
         for room, at in attention.lifted.items():
             self.chain.lift(room, at)
 
+    # What happens in the rooms.
+
     async def receive(self, message: Message) -> None:
-        """Waits get their turn before `arrived`, until which no push can take the message."""
+        """Take in a message from the feed. A blocked wait gets it if it can, and else a push."""
         attention, room = self._attention, message.room
-        freed = self._was_resumed(room)  # A feed that lags brings messages before that news.
+        # A feed that lags behind brings messages before it brings the news of a resume.
+        freed = self._take_resume(room)
         if message.kind == "human" and self.lift(room, message.at):
-            freed |= bool(
-                attention.gaps("pushed", room, "stopped", 0, attention.heard.get(room, 0))
-            )
+            heard = attention.heard.get(room, 0)
+            freed |= bool(attention.not_yet("pushed", room, "stopped", 0, heard))
         self.chain.hear(message, now())
+        # No push can take the message until `arrived` has been called, so the waits go first.
         await self._waiters.offer(None if freed else message)
         if attention.arrived(message) or freed:
             await self.outbox.consider(None if freed else message)
 
     def take_resumes(self) -> None:
         for room in list(self._attention.heard):
-            self._was_resumed(room)
+            self._take_resume(room)
 
-    async def look_again(self) -> None:
+    async def check_again(self) -> None:
+        """Have the waits and the outbox read the files again, since something may be free now."""
         await self._waiters.offer(None)
         await self.outbox.consider()
 
-    def called(self) -> None:
-        self._waiters.overtake()
-        self.outbox.heeded()
+    def lift(self, room: str, at: int) -> bool:
+        """Lift a room's stops up to `at`, and say whether that is news."""
+        if is_news := self._attention.lift(room, at):
+            self.chain.lift(room, at)
+            self._identity.note()
+        return is_news
 
-    async def wait(self, seconds: float, call: Call) -> Look:
-        """What is unread, as soon as any of it is worth a turn or the time is up."""
+    # What the model does.
+
+    def note_call(self) -> None:
+        """Record that the model has called a tool, and so has left any wait that is still open."""
+        self._waiters.overtake()
+        self.outbox.note_call()
+
+    async def wait(self, seconds: float, call: Call) -> Unread:
+        """Return what is unread, as soon as any of it is worth a turn or the time is up."""
         attention, courier = self._attention, self._route.courier
         trust = courier is not None and courier.confirms
         with self._waiter(lambda message: attention.badge.is_woken_by(message)) as waiter:
             deadline = trio.current_time() + seconds
             while True:
-                unread = partial(Looker.unread, repeats=not waiter.is_doubtful, trust_pushes=trust)
-                # A post that is under way is about to count as delivered.
+                choose = partial(
+                    showing.unread, with_repeats=not waiter.is_doubtful, trust_pushes=trust
+                )
+                # A post that is under way is about to count as delivered, so let it finish.
                 async with self.outbox.pushing if trust else nullcontext():
-                    look = await self._look(unread)
-                attention.looked(look)
-                if attention.is_current(look, "seen"):
-                    if look.wakes or trio.current_time() >= deadline:
+                    unread, heads = await self._read_with_heads(choose)
+                if attention.still_lacks("seen", (each.message for each in unread.in_full)):
+                    if unread.wakes or trio.current_time() >= deadline:
                         break
                     await waiter.rest(deadline)
             await trio.lowlevel.checkpoint_if_cancelled()
-            if not look.more:
-                attention.counted = {}
-            mentions = [found for found in look.whole if found.message.is_for(attention.you)]
-            self._returned(look, call, mentions if waiter.is_doubtful else [])
-            return look
+            attention.counted_up_to = heads if unread.more else {}
+            mentions = [each for each in unread.in_full if each.message.is_for(attention.you)]
+            doubted = mentions if waiter.is_doubtful else []
+            self._show(call, unread.in_full + unread.by_number, doubted)
+            return unread
 
     async def skip(self) -> int:
         """Give up what is left of the backlog that was last counted, or else all that is unread."""
-        look = await self._look(Looker.backlog, self._attention.counted)
-        if not look.more:
-            look = await self._look(Looker.backlog)
-        self._attention.skip(look.heads)
+        skipped, heads = await self._read_with_heads(
+            showing.skippable, self._attention.counted_up_to
+        )
+        if not skipped:
+            skipped, heads = await self._read_with_heads(showing.skippable)
+        self._attention.skip(heads)
         self._identity.save()
-        return look.more
+        return skipped
 
-    def asking(self, room: str) -> AbstractContextManager[Waiter]:
-        """Open this before the question is sent, since an answer can outrun its report."""
+    def expecting_answer(self, room: str) -> AbstractContextManager[Waiter]:
+        """Start to wait before the question is sent, since an answer can outrun its report."""
         return self._waiter(lambda message: message.room == room)
 
-    async def answer_to(self, question: Message, waiter: Waiter, seconds: float) -> Look:
+    async def answer_to(self, question: Message, waiter: Waiter, seconds: float) -> list[Pending]:
         waiter.wants = lambda message: message.answers(question)
         deadline = trio.current_time() + seconds
         while True:
-            look = await self._look(lambda looker: looker.answer(question))
-            if look.wakes or trio.current_time() >= deadline:
-                return look
+            answer = await self._read(partial(showing.answer_to, question=question))
+            if answer or trio.current_time() >= deadline:
+                return answer
             await waiter.rest(deadline)
 
     def sent(self, message: Message) -> None:
@@ -123,52 +147,58 @@ class Mailbox:
         if message.brake:
             self._identity.save()
 
-    async def spoke(
-        self, message: Message, replied: Message | None, answer: Look, doubtful: bool, call: Call
-    ) -> Look:
-        """Take in the result of a send. Returns the unread mentions that the result is to bring."""
+    async def finish_send(
+        self,
+        message: Message,
+        replied: Message | None,
+        answer: list[Pending],
+        is_doubtful: bool,
+        call: Call,
+    ) -> Passed:
+        """Mark what a send's result shows, and return the unread mentions that it brings along."""
         attention, route = self._attention, self._route
         if replied:
-            attention.seen([attention.alone(replied)])
+            attention.mark_seen([attention.as_pending(replied)])
         # What the feed has yet to bring, a channel is about to push.
         until = attention.heard.get(message.room, 0) if route.is_channel else message.at
-        passed = Look() if doubtful else await self._passed(message, min(until, message.at))
+        passed = Passed() if is_doubtful else await self._passed(message, min(until, message.at))
         await trio.lowlevel.checkpoint_if_cancelled()
-        if not self._files.is_paused(message.room):
-            attention.spoke(message, pushes=route.is_channel or route.courier is not None)
-        self._returned(answer, call, answer.whole if doubtful else [])
-        self._returned(passed, call)
+        if not pauses.is_paused(self._base, message.room):
+            attention.spoke(message, is_pushed_to=route.is_channel or route.courier is not None)
+        self._show(call, answer + passed.in_full + passed.by_number, answer if is_doubtful else [])
         if replied:
             self._identity.save()
         return passed
 
-    async def read(self, page: list[Message], call: Call) -> Look:
-        """Take in a room's newest messages. Returns the unread mentions before them."""
+    async def read_newest(self, page: list[Message], call: Call) -> Passed:
+        """Mark a room's newest messages as seen, and return the unread mentions before them."""
         passed = await self._passed(page[0], page[0].at - 1)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._note_shown(call, page)
-        self._attention.read(page, paused=self._files.is_paused(page[0].room))
-        self._returned(passed, call)
+        self._attention.read(page, paused=pauses.is_paused(self._base, page[0].room))
+        self._show(call, passed.in_full + passed.by_number)
         self._identity.save()
         return passed
 
-    async def overdue(self, call: Call) -> Look:
-        """For the end of a result: what a doubtful wait took, and mentions that none has named."""
-        attention, look = self._attention, Look()
-        heard = {r: at for r, at in attention.heard.items() if not self._files.is_paused(r)}
-        if any(
-            attention.gaps("seen", room, "mentions", attention.named.get(room, 0), at)
+    async def overdue(self, call: Call) -> Overdue:
+        """Return what the end of any result should add."""
+        attention = self._attention
+        heard = {r: at for r, at in attention.heard.items() if not pauses.is_paused(self._base, r)}
+        may_have_unnamed = any(
+            attention.not_yet("seen", room, "mentions", attention.named_up_to.get(room, 0), at)
             for room, at in heard.items()
-        ):
-            look = await self._look(Looker.unnamed, heard)
-            attention.looked(look)
+        )
+        unnamed = await self._read(showing.unnamed, heard) if may_have_unnamed else []
         await trio.lowlevel.checkpoint_if_cancelled()
-        attention.named |= heard
-        look.whole = [f for (r, _), f in attention.doubted.items() if r in heard]
-        look.named = [found for found in look.named if not found.repeat]
-        self._note_shown(call, look.messages)
-        self.shown(look.whole)
-        return look
+        attention.named_up_to |= heard
+        repeats = [each for (room, _), each in attention.possible_repeats.items() if room in heard]
+        self._note_shown(call, (each.message for each in repeats))
+        self._mark_seen(repeats)
+        listed = [each for each in unnamed[-MAX_LISTED:] if not each.repeat]
+        return Overdue(repeats, listed, has_more=len(unnamed) > MAX_LISTED)
+
+    async def unread_counts(self) -> dict[str, int]:
+        return await self._read(showing.unread_counts)
 
     def cancelled(self, call: Call) -> None:
         """Make the mentions that a cancelled call was to show unread again."""
@@ -178,6 +208,53 @@ class Mailbox:
             self._identity.save()
             self.outbox.nudge()
 
+    # What hooks report.
+
+    def result_reached_the_model(self, call_id: str) -> None:
+        """Mark what a doubtful call returned as seen, since the host was listening after all."""
+        if call_id and call_id == self._doubtful[0]:
+            self._mark_seen(self._doubtful[1])
+
+    def prompt_reached_the_model(self, prompt: str) -> bool:
+        """Mark the posts that a prompt holds as seen, and say whether it holds any."""
+        posts = [shown for opening, shown in self.outbox.posted if opening in prompt]
+        self._mark_seen([pending for shown in posts for pending in shown])
+        return bool(posts)
+
+    async def take_quiet_talk(self) -> TalkSummary:
+        """Return the talk that woke nobody, which is to go along with the person's prompt."""
+        talk = await self._read(pushing.talk_for_a_prompt, self._attention.heard)
+        self._attention.mark_pushed([], talk.ranges, sure=False)
+        return talk
+
+    def _waiter(self, wants: Callable[[Message], bool]) -> AbstractContextManager[Waiter]:
+        return self._waiters.open(wants, self._route.host.patience)
+
+    def _take_resume(self, room: str) -> bool:
+        """Say whether a room has been resumed since we last asked.
+
+        If so, all that it held goes as one push, however far the feed has come.
+        """
+        if not self.lift(room, at := pauses.resumed(self._base, room)):
+            return False
+        last = history.last_until(self._base, room, at)
+        if last is None or last.at <= self._attention.badge.place(room).joined:
+            return False  # That resume came before the agent's time in the room.
+        self._attention.catch_up(room, last.at)
+        self.outbox.next_was_held = True
+        return True
+
+    def _show(self, call: Call, shown: list[Pending], doubted: Iterable[Pending] = ()) -> None:
+        """Mark what a call's result shows as seen, except what may not reach the model."""
+        doubted = list(doubted)
+        self._note_shown(call, (each.message for each in shown))
+        self._mark_seen([each for each in shown if each not in doubted])
+        self._identity.note()
+        if doubted:
+            self._attention.mark_possible_repeats(doubted)
+            self._doubtful = call.id, doubted
+            self.outbox.spare_repeats()
+
     def _note_shown(self, call: Call, messages: Iterable[Message]) -> None:
         attention = self._attention
         for message in messages:
@@ -185,74 +262,34 @@ class Mailbox:
             if stages and message.is_for(attention.you):
                 call.shown.append((message, stages))
 
-    def shown(self, found: list[Found]) -> None:
-        if found:
-            self._attention.seen(found)
+    def _mark_seen(self, shown: list[Pending]) -> None:
+        if shown:
+            self._attention.mark_seen(shown)
             self._identity.save()
 
-    def returned(self, call: str) -> None:
-        """A hook says that this call's result has reached the model after all."""
-        if call and call == self._doubtful[0]:
-            self.shown(self._doubtful[1])
+    async def _passed(self, message: Message, until: int) -> Passed:
+        room, not_yet = message.room, self._attention.not_yet
+        if not any(not_yet("seen", room, lane, 0, until) for lane in URGENT_LANES):
+            return Passed()
+        oldest = history.message(self._base, room, (message.seq or 0) - _PASSED_LOOK_BACK)
+        choose = partial(showing.passed, after=oldest.at if oldest else 0)
+        return await self._read(choose, {room: until})
 
-    def prompted(self, text: str) -> bool:
-        """A text has entered the model's context. Returns whether it holds a post of ours."""
-        posts = [found for mark, found in self.outbox.posted if mark in text]
-        self.shown([each for found in posts for each in found])
-        return bool(posts)
+    async def _read(
+        self, choose: Callable[[Backlog], T], heads: Mapping[str, int] | None = None
+    ) -> T:
+        return (await self._read_with_heads(choose, heads))[0]
 
-    async def context(self) -> Look:
-        look = await self._look(Looker.context, self._attention.heard)
-        self._attention.pushed(look, sure=False)
-        return look
+    async def _read_with_heads(
+        self, choose: Callable[[Backlog], T], heads: Mapping[str, int] | None = None
+    ) -> tuple[T, dict[str, int]]:
+        """Choose from the backlog, in a thread. Also return how far that reached in each room."""
+        attention, known_heads = self._attention.copy(), None if heads is None else dict(heads)
 
-    async def counts(self) -> dict[str, int]:
-        return await self._look(Looker.counts)
+        def read() -> tuple[T, Backlog]:
+            backlog = backlog_of(self._base, attention, known_heads)
+            return choose(backlog), backlog
 
-    def _waiter(self, wants: Callable[[Message], bool]) -> AbstractContextManager[Waiter]:
-        return self._waiters.open(wants, self._route.host.patience)
-
-    def _was_resumed(self, room: str) -> bool:
-        """If so, all that the room held is one push, however far the feed has come."""
-        if not self.lift(room, at := pauses.resumed(self._base, room)):
-            return False
-        last = history.last_until(self._base, room, at)
-        if last is None or last.at <= self._attention.badge.place(room).joined:
-            return False  # That resume came before the agent's time in the room.
-        self._attention.catch_up(room, last.at)
-        self.outbox.held = True
-        return True
-
-    def lift(self, room: str, at: int) -> bool:
-        if is_news := self._attention.lift(room, at):
-            self.chain.lift(room, at)
-            self._identity.note()
-        return is_news
-
-    def _returned(self, look: Look, call: Call, doubted: list[Found] | None = None) -> None:
-        self._note_shown(call, (found.message for found in look.whole + look.named))
-        self._attention.returned(look)
-        self.shown([found for found in look.whole + look.named if found not in (doubted or ())])
-        self._identity.note()
-        if doubted:
-            self._attention.doubt(doubted)
-            self._doubtful = call.id, doubted
-            self.outbox.spare_repeats()
-
-    async def _passed(self, message: Message, until: int) -> Look:
-        room, gaps = message.room, self._attention.gaps
-        if not any(gaps("seen", room, lane, 0, until) for lane in ("mentions", "stopped")):
-            return Look()
-        landmark = history.message(self._base, room, (message.seq or 0) - _PASSED)
-        after = landmark.at if landmark else 0
-        return await self._look(lambda looker: looker.passed(after), {room: until})
-
-    async def _look(self, take: Callable[[Looker], T], heads: Mapping[str, int] | None = None) -> T:
-        """Without `heads`, the look reaches as far as the files do."""
-        attention, known = self._attention.snapshot(), None if heads is None else dict(heads)
-
-        def look() -> T:
-            reach = heads_of(self._base, attention.badge) if known is None else known
-            return take(Looker(attention, self._files, reach))
-
-        return await trio.to_thread.run_sync(look)
+        chosen, backlog = await trio.to_thread.run_sync(read)
+        self._attention.mark_empty(backlog.found_empty)
+        return chosen, backlog.heads

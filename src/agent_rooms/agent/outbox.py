@@ -15,16 +15,18 @@ from typing import NoReturn
 
 import trio
 
-from agent_rooms.agent.files import StoredFiles
 from agent_rooms.agent.host import Courier
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.route import Route
-from agent_rooms.core.attention import Attention, Found, Look
+from agent_rooms.core.attention import pushing
+from agent_rooms.core.attention.attention import Attention, Pending
+from agent_rooms.core.attention.backlog import Backlog
+from agent_rooms.core.attention.pushing import Push
+from agent_rooms.core.attention.wake import Wake
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.looks import Looker, only_due
-from agent_rooms.core.message import Message
-from agent_rooms.core.wake import Wake
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.words import pushes
+from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store.base import now, token
 from agent_rooms.store.liveness import is_suspended
 
@@ -58,12 +60,12 @@ class Outbox:
         self._unheeded = 0
         self._grace_until = -math.inf
         # Whether the next push brings what was held back.
-        self.held = False
+        self.next_was_held = False
         # What goes with the next push or prompt; with a `subject`, it is worth a push of its own.
         self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
         self.subject: Message | None = None
-        # What the newest posts showed, by their marks, until a hook says that the model has them.
-        self.posted: deque[tuple[str, list[Found]]] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
+        # The opening line of each recent post, and what it showed, for the hook that confirms it.
+        self.posted: deque[tuple[str, list[Pending]]] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
 
     async def consider(self, arrived: Message | None = None) -> None:
         """Something may be due."""
@@ -75,7 +77,7 @@ class Outbox:
     def nudge(self) -> None:
         self._work.set()
 
-    def heeded(self) -> None:
+    def note_call(self) -> None:
         """The model has called a tool."""
         self._unheeded = 0
         if not self._route.working:
@@ -100,7 +102,7 @@ class Outbox:
         failures, looked_at = 0, -math.inf
         while True:
             retry_at = trio.current_time() + 2**failures if 0 < failures <= _RETRIES else math.inf
-            spared = self._attention.doubted and self._grace_until > looked_at
+            spared = self._attention.possible_repeats and self._grace_until > looked_at
             with trio.move_on_at(min(retry_at, self._grace_until if spared else math.inf)):
                 await self._work.wait()
             if self._route.courier:
@@ -120,49 +122,66 @@ class Outbox:
             attention, route = self._attention, self._route
             if not route.courier and not route.is_channel:
                 return False
-            look = await self._due(arrived)
-            held, self.held = self.held, False
-            if not look.wakes and not self.subject:
-                attention.pushed(look, sure=False)
+            push = await self._choose(arrived)
+            was_held, self.next_was_held = self.next_was_held, False
+            if not push.wakes and not self.subject:
+                attention.mark_pushed([], push.summed_up, sure=False)
                 if not route.working:
                     await self.check()
                 return False
             subject, notes = self.subject, self.take_notes()
-            wake = Wake(attention.you, look, held, notes, subject)
+            wake = Wake(attention.you, push, was_held, notes, subject)
             if not await self._deliver(wake):
-                self.subject, self.held = subject, held or self.held
+                self.subject = subject
+                self.next_was_held |= was_held
                 self.notes.extendleft(reversed(notes))
                 return False
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
-            attention.pushed(look, sure=is_sure)
-            if look.cut:
+            attention.mark_pushed(push.in_full, push.summed_up, sure=is_sure)
+            if push.is_continued:
                 self._work.set()
             wakes, mentioned = attention.badge.wakes, attention.badge.wakes_mentioned
             self._identity.note(wakes=wakes + 1, wakes_mentioned=mentioned + wake.mentioned)
             return True
 
-    async def _due(self, arrived: Message | None) -> Look:
+    async def _choose(self, arrived: Message | None) -> Push:
+        """Choose the next push. If it goes stale while a thread chooses it, choose again."""
         attention, files = self._attention, self._files
-        if arrived and not files.is_paused(arrived.room) and (look := only_due(attention, arrived)):
-            return look
+        is_free = arrived is not None and not files.is_paused(arrived.room)
+        if arrived and is_free and (push := pushing.push_of_one(attention, arrived)):
+            return push
         while True:
-            looker, held = Looker(attention.snapshot(), files, attention.heard), self.held
-            talk, spare = self._unheeded < UNHEEDED_POSTS, trio.current_time() < self._grace_until
-            look = await trio.to_thread.run_sync(
-                partial(looker.due, talk=talk, spare_repeats=spare, held=held)
+            backlog, was_held = (
+                Backlog(attention.copy(), files, attention.heard),
+                self.next_was_held,
             )
-            paused = any(files.is_paused(m.room) for m in (*look.messages, *look.context))
-            if attention.is_current(look, "pushed") and not paused and held == self.held:
-                return look
+            choose = partial(
+                pushing.choose_push,
+                talk_wakes=self._unheeded < UNHEEDED_POSTS,
+                spare_repeats=trio.current_time() < self._grace_until,
+                in_one_push=was_held,
+            )
+            push = await trio.to_thread.run_sync(choose, backlog)
+            attention.mark_empty(backlog.found_empty)
+            messages = [*push.messages, *push.talk.newest]
+            is_stale = (
+                not attention.still_lacks("pushed", messages)
+                or any(files.is_paused(message.room) for message in messages)
+                or was_held != self.next_was_held
+            )
+            if not is_stale:
+                if push.older_mentions:
+                    attention.counted_up_to = backlog.heads
+                return push
 
     async def _deliver(self, wake: Wake) -> bool:
         if (courier := self._route.courier) is None:
             await self._route.to_channel(pushes.content(wake, now()), pushes.meta(wake))
             return True
-        # The mark also keeps posts apart: Claude Code drops one that repeats an earlier text.
-        mark = pushes.post_mark(token()[:6])
-        self.posted.append((mark, wake.look.whole))
-        await self._attempt(courier, pushes.post(wake, mark, courier.send_tool, now()))
+        # The opening line also keeps posts apart, since Claude Code drops a repeated text.
+        opening = pushes.post_opening(token()[:6])
+        self.posted.append((opening, wake.push.in_full))
+        await self._attempt(courier, pushes.post(wake, opening, courier.send_tool, now()))
         self._unheeded += self._route.working
         return self._route.working
 

@@ -6,15 +6,16 @@ from attrs import evolve, frozen
 
 from agent_rooms import __version__
 from agent_rooms.agent import duties
-from agent_rooms.agent.files import StoredFiles, heads_of
 from agent_rooms.core import times
-from agent_rooms.core.attention import Attention, Look
-from agent_rooms.core.badge import Badge, Reach
-from agent_rooms.core.looks import Looker
-from agent_rooms.core.position import ReadPosition
-from agent_rooms.core.tasks import Task
+from agent_rooms.core.agents.badge import Badge, Reach
+from agent_rooms.core.attention import showing
+from agent_rooms.core.attention.attention import Attention
+from agent_rooms.core.attention.position import ReadPosition
+from agent_rooms.core.attention.showing import Missed
+from agent_rooms.core.work.tasks import Task
 from agent_rooms.git import repository
 from agent_rooms.queries import stops
+from agent_rooms.queries.backlog import backlog_of, heads_of
 from agent_rooms.store import activity, badges, steering
 from agent_rooms.store.base import Base, now, token
 
@@ -22,9 +23,11 @@ _KEPT_FORMER_SESSIONS = 16
 
 
 @frozen
-class Return:
+class Registration:
     attention: Attention
-    missed: Look
+    missed: Missed
+    # How far `missed` reaches in each room that is not paused.
+    heads: dict[str, int]
     tasks: list[Task]
     # The other repository in which the name was last used.
     elsewhere: str = ""
@@ -38,9 +41,9 @@ def badge_of_session(base: Base, session: str) -> Badge | None:
     return max(held or lost, key=lambda badge: badge.registered_at, default=None)
 
 
-def look_back(
+def prepare(
     base: Base, name: str, *, project: str, sessions: tuple[str, str], reach: Reach, notify: str
-) -> Return:
+) -> Registration:
     earlier = badges.read(base, name)
     badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
     ours = _repository(project)
@@ -73,18 +76,19 @@ def look_back(
         places = {room: place.unpushed() for room, place in places.items()}
     attention = Attention(evolve(badge, places=places), heads)
     for room, at in heads.items():
-        holes = [gap.after for gap in attention.gaps("seen", room, "stopped", 0, at)]
+        holes = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
         attention.lift(room, stops.lifted(base, room, min(badge.stops.get(room, at), at, *holes)))
     if not earlier:
         steering.clear(base, steering.pending(base, name))  # They were for a forgotten agent.
-    missed = Looker(attention, StoredFiles(base, name, badge.moved), heads).missed()
-    attention.looked(missed)
-    attention.pass_by(["talk"], missed.heads)
+    backlog = backlog_of(base, attention, heads)
+    missed = showing.missed(backlog)
+    attention.mark_empty(backlog.found_empty)
+    attention.pass_by(["talk"], backlog.heads)
     if ours and theirs and ours != theirs:
         attention.skip(heads)
         attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)
-        return Return(attention, Look(more=missed.more + len(missed.named)), [], theirs)
-    return Return(attention, missed, duties.involving(base, attention))
+        return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
+    return Registration(attention, missed, backlog.heads, duties.involving(base, attention))
 
 
 def _unseen_was_lost(base: Base, earlier: Badge) -> bool:

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from agent_rooms.agent.host import Courier, Host
-from agent_rooms.core.badge import Reach
+from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
 from agent_rooms.core.words import pushes
-from agent_rooms.settings import Delivery
+from agent_rooms.settings import DeliverySetting
 from agent_rooms.store.base import token
 
 # Sends an MCP notification. It blocks for as long as the host is not reading.
@@ -21,7 +21,7 @@ Notifier = Callable[[str, Data], Awaitable[None]]
 
 
 class Route:
-    def __init__(self, setting: Delivery, host: Host, notify: Notifier) -> None:
+    def __init__(self, setting: DeliverySetting, host: Host, notify: Notifier) -> None:
         self.host = host
         # A reconnect brings this id again, though `/clear` has given the session another.
         self.first_session = host.session

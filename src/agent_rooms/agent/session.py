@@ -12,18 +12,18 @@ from attrs import frozen
 from agent_rooms.agent import registration
 from agent_rooms.agent.agent import Agent
 from agent_rooms.agent.identity import Identity, claim
-from agent_rooms.agent.registration import Return
+from agent_rooms.agent.registration import Registration
 from agent_rooms.agent.route import Route
 from agent_rooms.client.election import RESET_GRACE
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import Link
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.brakes import RateLimit
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import check_new_name, is_name
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import check_new_name, is_name
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import guide
+from agent_rooms.core.work.brakes import RateLimit
 from agent_rooms.settings import Settings
 from agent_rooms.store import badges, locks, nameless
 
@@ -38,15 +38,17 @@ class _Named:
 
 
 class Session:
-    def __init__(self, link: Link, settings: Settings, project: str, nursery: trio.Nursery) -> None:
-        self.base = link.base
-        self._link = link
+    def __init__(
+        self, hub: HubClient, settings: Settings, project: str, nursery: trio.Nursery
+    ) -> None:
+        self.base = hub.base
+        self._hub = hub
         self._settings = settings
         self._project = project
         self._nursery = nursery
         self._named: _Named | None = None
         # Even a nameless session follows the hub, so that it stands when the hub dies.
-        self._feed = Feed(link, Subscription(), self._receive_second_copy)
+        self._feed = Feed(hub, Subscription(), self._receive_second_copy)
         self._rate = RateLimit(settings.rate_limit)
         self._naming = trio.Lock()
         self._nameless = guide.REGISTER_FIRST
@@ -112,23 +114,23 @@ class Session:
 
     async def register(
         self, name: str, rooms: Sequence[str], route: Route, *, rename: bool = False
-    ) -> Return | None:
+    ) -> Registration | None:
         """Take a name and join rooms. Returns what the name missed; None if it is ours already."""
         async with self._naming:
             if self.name not in (None, name) and not rename:
                 raise Refusal(guide.already_named(self.name))
-            back = None if self.name == name else await self._take(name, route)
+            registered = None if self.name == name else await self._take(name, route)
             agent = self.require_agent()
             agent.take_steering()
             for room in rooms:
                 agent.join(room, None)
-            return back
+            return registered
 
-    async def _take(self, name: str, route: Route) -> Return:
+    async def _take(self, name: str, route: Route) -> Registration:
         if not badges.path_of(self.base, name).exists():
             check_new_name(name)
-        look_back = partial(
-            registration.look_back,
+        prepare = partial(
+            registration.prepare,
             project=self._project,
             sessions=(route.first_session, route.host.session),
             reach=route.reach,
@@ -140,23 +142,25 @@ class Session:
             holder = badges.read(self.base, name)
             raise Refusal(guide.name_taken(name, holder.project if holder else "")) from None
         try:
-            back = await trio.to_thread.run_sync(look_back, self.base, name)
-            badges.write(self.base, back.attention.badge)
+            registered = await trio.to_thread.run_sync(prepare, self.base, name)
+            badges.write(self.base, registered.attention.badge)
         except BaseException:
             lock.release()
             raise
         if self._named:
             self._named.identity.note(sessions=())
         self._give_up_name()
-        identity = Identity(self.base, lock, back.attention)
-        agent = Agent(back, identity, self._link, self._feed, route, self._settings, self._rate)
+        identity = Identity(self.base, lock, registered.attention)
+        agent = Agent(
+            registered, identity, self._hub, self._feed, route, self._settings, self._rate
+        )
         self._named = _Named(agent, identity, trio.CancelScope())
         self._nursery.start_soon(self._run_agent, self._named)
-        self._link.rearm(identity.path)
+        self._hub.rearm(identity.path)
         if self._denied:
             self._denied, self.for_the_person = None, []
             nameless.withdraw(self.base)
-        return back
+        return registered
 
     @staticmethod
     async def _run_agent(named: _Named) -> None:
@@ -190,7 +194,7 @@ class Session:
 
     async def _keep_checking(self) -> NoReturn:
         while True:
-            await self._link.folder_changed()
+            await self._hub.folder_changed()
             self._check_files()
 
     async def _keep_name(self) -> NoReturn:
@@ -201,7 +205,7 @@ class Session:
                 restored = await self._restore()
             self._disturbed = trio.Event()
             if restored:
-                self._link.rearm()  # The folders may be new.
+                self._hub.rearm()  # The folders may be new.
                 self._check_files()
 
     async def _restore(self) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import trio
 
-from agent_rooms.core.message import Message
+from agent_rooms.core.messages.message import Message
 
 
 class Waiter:

@@ -1,4 +1,7 @@
-"""The program that `client/tether.py` runs: `FOLDER carry LOCK` or `FOLDER claim ROOM SEQ NAME`."""
+"""The bridge as a program, which `client/bridge_process.py` runs.
+
+Its arguments are `FOLDER carry LOCK`, or `FOLDER claim ROOM SEQ NAME`.
+"""
 
 import logging
 import os
@@ -9,7 +12,7 @@ import trio
 
 from agent_rooms.bridge import need_extra
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 
@@ -22,7 +25,7 @@ async def _main(base: Base, job: str, arguments: list[str]) -> str:
 
     if job == "claim":
         room, seq, who = arguments
-        return await bridge.claim(base, uplink.require(base), room, int(seq), who)
+        return await bridge.claim(base, links.require(base), room, int(seq), who)
     async with trio.open_nursery() as nursery:
 
         async def end_with_the_session() -> None:
@@ -31,7 +34,7 @@ async def _main(base: Base, job: str, arguments: list[str]) -> str:
             nursery.cancel_scope.cancel()
 
         nursery.start_soon(end_with_the_session)
-        await bridge.carry(base, int(arguments[0]))
+        await bridge.carry(base, links.bridge_lock(base, int(arguments[0])))
         nursery.cancel_scope.cancel()
     return ""
 

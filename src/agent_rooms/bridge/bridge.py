@@ -16,13 +16,14 @@ from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Presence, in_hex
 from agent_rooms.bridge.room import SharedRoom, check_ours
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, open_server
-from agent_rooms.client.link import Link, open_link
+from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.queries import history
 from agent_rooms.queries.machines import PRESENCE_EVERY
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
-from agent_rooms.store.uplink import Health, Machine, Uplink
+from agent_rooms.store.flock import FileLock
+from agent_rooms.store.links import Health, Link, Machine
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +33,12 @@ _BEAT = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 
 
-def _key(link: Uplink) -> str:
+def _key(link: Link) -> str:
     return f"machine.{in_hex(link.machine)}"
 
 
 @asynccontextmanager
-async def _as_ourselves(link: Uplink) -> AsyncIterator[Server]:
+async def _as_ourselves(link: Link) -> AsyncIterator[Server]:
     """A connection on which our label is ours. A machine's presence is its claim to one."""
     async with open_server(link) as server:
         if last := await server.get(subject=f"{SUBJECTS}.*.{in_hex(link.machine)}"):
@@ -46,17 +47,17 @@ async def _as_ourselves(link: Uplink) -> AsyncIterator[Server]:
         yield server
 
 
-async def check(link: Uplink) -> None:
+async def check(link: Link) -> None:
     async with _as_ourselves(link):
         pass
 
 
-async def leave(link: Uplink) -> None:
+async def leave(link: Link) -> None:
     async with _as_ourselves(link) as server:
         await server.put(_key(link), None)
 
 
-async def claim(base: Base, link: Uplink, room: str, seq: int, who: str) -> str:
+async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
     """Who holds an open task, now that `who` has asked for it. The server picks one for all."""
     task = history.message(base, room, seq)
     if task is None:
@@ -67,24 +68,24 @@ async def claim(base: Base, link: Uplink, room: str, seq: int, who: str) -> str:
     return records.rename(holder.decode(errors="replace"), link.machine, link.machine)
 
 
-async def carry(base: Base, lock: int) -> None:
+async def carry(base: Base, lock: FileLock) -> None:
     """Be the folder's bridge, until it has no link or `lock` is no longer its lock."""
-    async with open_link(base) as hub:
-        while (link := uplink.read(base)) and uplink.is_lock(base, lock):
+    async with open_hub_client(base) as hub:
+        while (link := links.read(base)) and lock.is_in_place():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_Bridge(hub, link).run)
-                while uplink.read(base) == link and uplink.is_lock(base, lock):
+                while links.read(base) == link and lock.is_in_place():
                     await hub.folder_changed()
                 nursery.cancel_scope.cancel()
 
 
 class _Bridge:
-    def __init__(self, hub: Link, link: Uplink) -> None:
+    def __init__(self, hub: HubClient, link: Link) -> None:
         self._link = link
         self._hub = hub
         self._base = hub.base
         self._health = evolve(
-            uplink.read_health(hub.base), pid=os.getpid(), problem=Health().problem
+            links.read_health(hub.base), pid=os.getpid(), problem=Health().problem
         )
 
     async def run(self) -> None:
@@ -97,8 +98,8 @@ class _Bridge:
             log.info("the link is %s", f"down: {problem}" if problem else "up")
             self._health = evolve(self._health, problem=problem)
         try:
-            if self._base.uplink.exists():  # A folder that is being deleted stays deleted.
-                uplink.write_health(self._base, evolve(self._health, at=now()))
+            if self._base.link.exists():  # A folder that is being deleted stays deleted.
+                links.write_health(self._base, evolve(self._health, at=now()))
         except OSError as error:
             log.warning("cannot record the bridge's health: %s", explain(error))
 

@@ -11,19 +11,28 @@ from typing import Literal, get_args
 
 from attrs import field, frozen
 
-from agent_rooms.core import frames, times
-from agent_rooms.core.badge import Reach
+from agent_rooms.core import times
+from agent_rooms.core.agents.badge import Reach
+from agent_rooms.core.agents.views import AgentView, State
 from agent_rooms.core.convert import Data, dump, load
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import CLOSE, STOP, Kind, Message
-from agent_rooms.core.names import ALL, HUMAN, RESERVED, SCRIPT, is_room, parse_name
-from agent_rooms.core.requests import checked_extra
+from agent_rooms.core.messages.message import CLOSE, STOP, Message, SenderKind
+from agent_rooms.core.messages.names import (
+    ALL,
+    HUMAN,
+    RESERVED,
+    SCRIPT,
+    is_remote,
+    is_room,
+    parse_name,
+)
 from agent_rooms.core.text import check_text
-from agent_rooms.core.views import AgentView, State
+from agent_rooms.core.wire import frames
+from agent_rooms.core.wire.requests import checked_extra
 from agent_rooms.queries import roster
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base
-from agent_rooms.store.uplink import Machine, Uplink
+from agent_rooms.store.links import Link, Machine
 
 # A time that is further ahead would shut out all of its origin's later messages.
 _MAX_LEAD = 2 * times.DAY
@@ -44,7 +53,7 @@ class Record:
     # It makes each publication's bytes its own, by which a cursor knows its record.
     published: int = 0
     sender: str = field(metadata={"key": "from"})
-    kind: Kind
+    kind: SenderKind
     text: str
     mentions: tuple[str, ...] = ()
     parent: str | None = None
@@ -98,7 +107,7 @@ def owner(data: bytes) -> object:
 
 
 def is_imported(message: Message) -> bool:
-    return "@" in message.sender
+    return is_remote(message.sender)
 
 
 def global_id(message: Message, here: str) -> str:
@@ -143,12 +152,12 @@ def read_record(data: bytes, now: int) -> Record:
     return record
 
 
-def describe(base: Base, link: Uplink) -> Presence:
+def describe(base: Base, link: Link) -> Presence:
     """Only the shared rooms and their members, the live ones first. No paths, and no statuses."""
     members = []
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
-        if rooms and (badge := "@" not in agent.name and badges.read(base, agent.name)):
+        if rooms and (badge := not is_remote(agent.name) and badges.read(base, agent.name)):
             talk = (Message(sender=SCRIPT, room=room, text="", ts="") for room in rooms)
             listens = [message.room for message in talk if badge.is_woken_by(message)]
             with suppress(Refusal):

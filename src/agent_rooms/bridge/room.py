@@ -19,17 +19,17 @@ from attrs import define, field
 from agent_rooms import alerts
 from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
-from agent_rooms.bridge.server import SUBJECTS, Entry, Reader, Server
+from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import Link
+from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import CLOSE, STOP, Draft, Message
-from agent_rooms.core.names import SCRIPT, label
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import CLOSE, STOP, Draft, Message
+from agent_rooms.core.messages.names import SCRIPT, label
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.queries import history
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import now, pretty, read_value
-from agent_rooms.store.uplink import Uplink
+from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
 
@@ -52,24 +52,24 @@ class Cursor:
         self.since = max(self.since, imported.at)
 
 
-def _digest(entry: Entry | None) -> str:
+def _digest(entry: StreamRecord | None) -> str:
     return hashlib.sha256(entry.data).hexdigest() if entry else ""
 
 
-def check_ours(link: Uplink, data: bytes) -> None:
+def check_ours(link: Link, data: bytes) -> None:
     if records.owner(data) != link.id:
         raise Refusal(f"the label {link.machine} is in use by another machine; choose another")
 
 
 class SharedRoom:
-    def __init__(self, hub: Link, server: Server, link: Uplink, room: str) -> None:
+    def __init__(self, hub: HubClient, server: Server, link: Link, room: str) -> None:
         self._hub = hub
         self._server = server
         self._link = link
         self._room = room
         self._base = hub.base
         self._subject = f"{SUBJECTS}.{in_hex(room, link.machine)}"
-        self._path = uplink.folder(hub.base) / "rooms" / f"{room}.json"
+        self._path = links.folder(hub.base) / "rooms" / f"{room}.json"
 
     async def start(self, nursery: trio.Nursery) -> None:
         shared, age = self._link.rooms[self._room], self._server.max_age
@@ -96,7 +96,7 @@ class SharedRoom:
                 continue
             if after is None:
                 after = await trio.to_thread.run_sync(self._said_before, message)
-            if uplink.read(self._base) != self._link:  # It may have been said after `unshare`.
+            if links.read(self._base) != self._link:  # It may have been said after `unshare`.
                 raise Refusal("the link has changed")
             stored = await self._server.publish(self._subject, self._record(message, after), seq)
             if stored is None:
@@ -156,7 +156,7 @@ class SharedRoom:
         alerts.consider(self._base, message, watched)
         return message
 
-    def _check(self, entry: Entry) -> tuple[str, Record] | None:
+    def _check(self, entry: StreamRecord) -> tuple[str, Record] | None:
         try:
             origin, record = (
                 records.origin_of(entry.subject),
@@ -181,6 +181,7 @@ class SharedRoom:
                 id=f"{origin}:{record.after}",
                 since=cursor.since,
                 kind="script",
+                mentions=(),
             )
             drafts.append(gap)
         parent, extra = None, record.extra

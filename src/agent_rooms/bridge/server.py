@@ -27,7 +27,7 @@ from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.text import one_line
 from agent_rooms.store.base import now
-from agent_rooms.store.uplink import Uplink
+from agent_rooms.store.links import Link
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,7 +54,7 @@ _CREDENTIALS = re.compile(
 
 
 @frozen
-class Entry:
+class StreamRecord:
     """A stored record. `time` is on our clock. `last` says that no other is at hand."""
 
     subject: str
@@ -117,7 +117,7 @@ def _cause(error: BaseException) -> str:
     return one_line(str(error).removeprefix("nats: ")) or "the connection was closed"
 
 
-def _secrets(link: Uplink) -> dict[str, Any]:
+def _secrets(link: Link) -> dict[str, Any]:
     """Files are read here, since the library blames the server for a missing one."""
     options: dict[str, Any] = {"token": link.token or None}
     try:
@@ -155,7 +155,7 @@ class Reader:
         self._owed = self._received = 0
 
     @_on_loop
-    async def next(self) -> Entry:
+    async def next(self) -> StreamRecord:
         """A pull that finds nothing is answered too, so silence means that the link is gone."""
         while True:
             if not self._owed:
@@ -174,7 +174,7 @@ class Reader:
             raise Refusal("a record was dropped on its way here")
         time = times.from_iso(about.timestamp.isoformat()) + self._clock_ahead
         last = not self._inbox.pending_msgs  # The server's own count of what is left can be wrong.
-        return Entry(got.subject, about.sequence.stream, got.data, time, last)
+        return StreamRecord(got.subject, about.sequence.stream, got.data, time, last)
 
 
 class Server:
@@ -185,7 +185,7 @@ class Server:
         self.max_age = 0
 
     @_on_loop
-    async def _connect(self, link: Uplink) -> None:
+    async def _connect(self, link: Link) -> None:
         async def ignore(error: Exception) -> None:
             """Whatever matters also fails a call."""
 
@@ -207,13 +207,15 @@ class Server:
         await self._client.close()
 
     @_on_loop
-    async def get(self, *, seq: int | None = None, subject: str | None = None) -> Entry | None:
+    async def get(
+        self, *, seq: int | None = None, subject: str | None = None
+    ) -> StreamRecord | None:
         """The record at `seq`, or the last one on `subject`."""
         try:
             found = await self._js.get_msg(STREAM, seq, subject)
         except NotFoundError:
             return None
-        return Entry(found.subject or "", found.seq or 0, found.data or b"")
+        return StreamRecord(found.subject or "", found.seq or 0, found.data or b"")
 
     @_on_loop
     async def publish(self, subject: str, data: bytes, previous: int) -> int | None:
@@ -256,7 +258,7 @@ class Server:
 
 
 @asynccontextmanager
-async def open_server(link: Uplink) -> AsyncIterator[Server]:
+async def open_server(link: Link) -> AsyncIterator[Server]:
     """Connect, and make the stream and the bucket if they are missing."""
     server = Server()
     try:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agent_rooms.core import frames, times
+from agent_rooms.core import times
 from agent_rooms.core.convert import Data, dump
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Kind, Message
-from agent_rooms.core.names import HUMAN, fold, parse_room, seen_as
+from agent_rooms.core.messages.message import Message, SenderKind
+from agent_rooms.core.messages.names import HUMAN, fold, parse_room, seen_as
 from agent_rooms.core.text import shorten
+from agent_rooms.core.wire import frames
 from agent_rooms.queries import roster
 from agent_rooms.settings import base_folder
 from agent_rooms.store import badges
@@ -70,7 +71,7 @@ def run_by_agent() -> bool:
     return any(os.environ.get(name) for name in _AGENT_VARIABLES)
 
 
-def speaker(terminal: int) -> Kind:
+def speaker(terminal: int) -> SenderKind:
     """A person, if the descriptor `terminal` is one and no agent is running this command."""
     return "human" if os.isatty(terminal) and not run_by_agent() else "script"
 

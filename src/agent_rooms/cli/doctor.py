@@ -18,10 +18,10 @@ from agent_rooms.cli.setup import found_hosts
 from agent_rooms.client.probe import probe
 from agent_rooms.client.watch import Watch
 from agent_rooms.core import times
+from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.names import label
+from agent_rooms.core.messages.names import label
 from agent_rooms.core.text import one_line
-from agent_rooms.core.views import AgentView
 from agent_rooms.core.words.listings import REACHES
 from agent_rooms.core.words.quoting import count
 from agent_rooms.hosts.installer import Checks, Findings, Level

@@ -11,7 +11,7 @@ from agent_rooms.cli import common, progress
 from agent_rooms.core import times
 from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import HUMAN, label
+from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.queries.needs import Need, needs
 from agent_rooms.store import person
 from agent_rooms.store.base import Base, now

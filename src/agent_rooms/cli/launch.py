@@ -7,7 +7,7 @@ import click
 
 from agent_rooms.cli import common
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import HUMAN, parse_room
+from agent_rooms.core.messages.names import HUMAN, parse_room
 
 
 @click.command()

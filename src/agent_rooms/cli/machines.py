@@ -12,9 +12,9 @@ from attrs import evolve
 
 from agent_rooms.bridge import need_extra
 from agent_rooms.cli import common
-from agent_rooms.client.tether import wait_for_lock
+from agent_rooms.client.bridge_process import wait_for_lock
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import (
+from agent_rooms.core.messages.names import (
     HUMAN,
     RESERVED,
     did_you_mean,
@@ -25,9 +25,9 @@ from agent_rooms.core.names import (
     parties,
 )
 from agent_rooms.queries import history, machines, roster
-from agent_rooms.store import uplink
+from agent_rooms.store import links
 from agent_rooms.store.base import Base, remove
-from agent_rooms.store.uplink import Uplink
+from agent_rooms.store.links import Link
 
 _WHAT_CROSSED = "What has crossed stays where it is, and what has not is no longer sent."
 
@@ -64,7 +64,7 @@ def _absolute(path: str | None) -> str:
     return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
-def _check(link: Uplink) -> None:
+def _check(link: Link) -> None:
     need_extra()
     from agent_rooms.bridge.bridge import check
 
@@ -77,7 +77,7 @@ def _check(link: Uplink) -> None:
 def findings(base: Base) -> Iterator[machines.Finding]:
     """For `doctor`: what the files say and, with no bridge to have asked, what the server says."""
     yield from machines.findings(base)
-    if (link := uplink.read(base)) and not uplink.has_bridge(base):
+    if (link := links.read(base)) and not links.has_bridge(base):
         try:
             _check(link)
             yield "ok", f"The server at {link.url} answers."
@@ -97,22 +97,22 @@ def connect(
     """The token may also be in AGENT_ROOMS_TOKEN."""
     need_extra()
     base = common.open_base()
-    link = Uplink(
+    link = Link(
         url=_parse_url(url),
         machine=parse_name(machine, allow=RESERVED),
         token=_read_token(token_file),
         credentials=_absolute(creds),
         ca=_absolute(ca),
-        id=uplink.machine_id(base),
+        id=links.machine_id(base),
     )
     if link.exposes_secret:
         click.echo(f"agent-rooms: warning: {machines.EXPOSED}", err=True)
     _check(link)
-    if old := uplink.read(base):
+    if old := links.read(base):
         # Under a new label, what was sent under the old one would be sent again.
         heads = history.heads(base, old.rooms)
         link = evolve(link, rooms=old.rooms if old.machine == link.machine else heads)
-    uplink.write(base, link)
+    links.write(base, link)
     shared = ", ".join(map(label, link.rooms))
     following = f"Shared: {shared}." if shared else "Next: agent-rooms share ROOM"
     common.write(f"Linked to {link.url} as {link.machine}. {following}")
@@ -122,10 +122,10 @@ def connect(
 @click.argument("room", shell_complete=common.complete_room)
 def share(room: str) -> None:
     base = common.open_base()
-    link, room = uplink.require(base), parse_room(room, HUMAN)
+    link, room = links.require(base), parse_room(room, HUMAN)
     if parties(room):
         raise Refusal("Direct conversations stay on this machine.")
-    uplink.write(base, evolve(link, rooms=history.heads(base, [room]) | link.rooms))
+    links.write(base, evolve(link, rooms=history.heads(base, [room]) | link.rooms))
     common.write(
         f"Sharing {label(room)} from now on. Whoever can publish to the server can speak in it."
     )
@@ -137,22 +137,22 @@ def share(room: str) -> None:
 @click.argument("room", shell_complete=common.complete_room)
 def unshare(room: str) -> None:
     base = common.open_base()
-    link, room = uplink.require(base), parse_room(room, HUMAN)
+    link, room = links.require(base), parse_room(room, HUMAN)
     if room not in link.rooms:
         matches = map(label, near(room, link.rooms))
         raise Refusal(f"{label(room)} is not shared." + did_you_mean(matches))
-    uplink.write(base, evolve(link, rooms={r: at for r, at in link.rooms.items() if r != room}))
+    links.write(base, evolve(link, rooms={r: at for r, at in link.rooms.items() if r != room}))
     common.write(f"{label(room)} is no longer shared. {_WHAT_CROSSED}")
 
 
 @click.command()
 def disconnect() -> None:
     base = common.open_base()
-    if not base.uplink.exists():
+    if not base.link.exists():
         common.write("There is no link.")
         return
-    link = uplink.read(base)
-    remove(base.uplink)
+    link = links.read(base)
+    remove(base.link)
     with suppress(Refusal):  # Unless they are told, the others see this machine as offline.
         need_extra()
         from agent_rooms.bridge.bridge import leave
@@ -168,14 +168,14 @@ def bridge() -> None:
     from agent_rooms.bridge.bridge import carry
 
     base = common.open_base()
-    link = uplink.require(base)
-    if uplink.has_bridge(base):
+    link = links.require(base)
+    if links.has_bridge(base):
         common.write("Another bridge is running. This one takes over when it ends.", flush=True)
 
     async def run() -> None:
         while (lock := await wait_for_lock(base)) is not None:
             common.write(f"Carrying the shared rooms to {link.url}. Ctrl-C stops it.", flush=True)
             await carry(base, lock)
-            os.close(lock)
+            lock.release()
 
     trio.run(run)

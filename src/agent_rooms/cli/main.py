@@ -12,7 +12,7 @@ import click
 
 from agent_rooms import __version__
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.names import did_you_mean, near
+from agent_rooms.core.messages.names import did_you_mean, near
 from agent_rooms.core.text import one_line
 
 # Each command's module and summary, under its heading. `--help` imports none of the modules.
@@ -28,8 +28,8 @@ _GROUPS = {
         "history": ("read", "Show the last messages."),
         "tail": ("talk", "Follow one room, or all of them."),
         "search": ("read", "Find messages, newest first."),
-        "tasks": ("tasks", "List the tasks, and who owes them."),
-        "receipts": ("tasks", "Show how far a message has got with each agent."),
+        "tasks": ("work", "List the tasks, and who owes them."),
+        "receipts": ("work", "Show how far a message has got with each agent."),
         "rooms": ("overview", "List the rooms."),
         "export": ("read", "Write a whole room as Markdown or JSON Lines."),
     },

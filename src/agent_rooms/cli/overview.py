@@ -12,10 +12,10 @@ from agent_rooms import display
 from agent_rooms.cli import common, progress
 from agent_rooms.client.probe import probe
 from agent_rooms.core import times
+from agent_rooms.core.agents.views import RoomView
 from agent_rooms.core.convert import dump
-from agent_rooms.core.names import HUMAN, label
+from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.core.text import one_line
-from agent_rooms.core.views import RoomView
 from agent_rooms.queries import machines, roster
 from agent_rooms.store import pauses
 from agent_rooms.store.base import now

@@ -25,7 +25,7 @@ import click
 from attrs import frozen
 
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.mentions import find_mentions
+from agent_rooms.core.messages.mentions import find_mentions
 from agent_rooms.core.text import MAX_TEXT, code_widths, shorten
 
 # Without `--tail`, this is enough to keep a refused build log, and it ends an endless pipe.

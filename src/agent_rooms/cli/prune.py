@@ -11,9 +11,9 @@ from rich.progress import track
 
 from agent_rooms.cli import common
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import label
+from agent_rooms.core.messages.names import label
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import index, tasks
+from agent_rooms.queries import index, task_lookup
 from agent_rooms.store import badges, removal
 from agent_rooms.store.base import Base
 
@@ -47,7 +47,7 @@ class _Plan:
 def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
     plan, holders = _Plan(), set[str]()
     for room in [only] if only else base.room_names():
-        unfinished = tasks.unfinished(base, room)
+        unfinished = task_lookup.unfinished(base, room)
         holders.update(holder for task in unfinished for holder in task.holders)
         found = removal.older_than(base, room, cutoff, {task.message.seq for task in unfinished})
         total = removal.size(base, room)

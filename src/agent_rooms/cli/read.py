@@ -12,8 +12,9 @@ from agent_rooms.cli import common, progress
 from agent_rooms.core import times
 from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import label
+from agent_rooms.core.messages.heading import heading_of
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import label
 from agent_rooms.core.text import lines, one_line
 from agent_rooms.queries import history as stored
 from agent_rooms.queries import unread
@@ -138,15 +139,14 @@ def _code_span(text: str) -> str:
 
 def _as_markdown(message: Message) -> str:
     """The text goes in a fence that it cannot close, so no viewer renders any of it."""
-    from agent_rooms import display  # Slow to import, and JSON does without.
-
-    notes = [_code_span(one_line(message.sender, 40)), times.iso(message.time)]
-    if message.kind in ("human", "script") and message.kind != message.sender:
+    facts = heading_of(message)
+    notes = [_code_span(one_line(facts.sender, 40)), times.iso(message.time)]
+    if facts.kind in ("human", "script"):
         notes.append(message.kind)
-    if message.extra.get("subagent"):
+    if facts.by_subagent:
         notes.append("subagent")
-    if relation := display.relation(message):
-        notes.append(relation)
+    if facts.relation:
+        notes.append(facts.relation)
     number = "" if message.seq is None else f"{message.seq} · "
     fence = _ticks(message.text, 3)
     heading = f"\n## {number}{' · '.join(notes)}\n"

@@ -7,19 +7,19 @@ import click
 import trio
 
 from agent_rooms.cli import common
-from agent_rooms.client import outsider
-from agent_rooms.client.link import Link, open_link
-from agent_rooms.core.names import HUMAN, label, parse_room
-from agent_rooms.core.steering import Notify
+from agent_rooms.client import admin
+from agent_rooms.client.hub_client import HubClient, open_hub_client
+from agent_rooms.core.agents.steering import Notify
+from agent_rooms.core.messages.names import HUMAN, label, parse_room
 from agent_rooms.store import pauses
 
 T = TypeVar("T")
 
 
-def _linked(action: Callable[[Link], Awaitable[T]]) -> T:
+def _linked(action: Callable[[HubClient], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with open_link(common.open_base()) as link:
-            return await action(link)
+        async with open_hub_client(common.open_base()) as hub:
+            return await action(hub)
 
     return trio.run(run)
 
@@ -31,7 +31,7 @@ def _set_paused(typed: str | None, paused: bool) -> str:
         room = parse_room(typed, HUMAN)
         if room not in pauses.paused(base):  # A reset may have removed a paused room.
             common.find_room(base, typed)
-    _linked(lambda link: outsider.set_paused(link, room, paused))
+    _linked(lambda hub: admin.set_paused(hub, room, paused))
     return label(room) if room else "all rooms"
 
 
@@ -53,7 +53,7 @@ def resume(room: str | None) -> None:
 @click.argument("room", shell_complete=common.complete_room)
 def invite(name: str, room: str) -> None:
     """It may be live or offline, and is woken only if it already owes a task there."""
-    common.write(_linked(lambda link: outsider.invite(link, name, room)))
+    common.write(_linked(lambda hub: admin.invite(hub, name, room)))
 
 
 @click.command()
@@ -61,7 +61,7 @@ def invite(name: str, room: str) -> None:
 @click.argument("room", shell_complete=common.complete_room)
 def kick(name: str, room: str) -> None:
     """It may be live or offline, and is not woken for this. It is free to join again."""
-    common.write(_linked(lambda link: outsider.kick(link, name, room)))
+    common.write(_linked(lambda hub: admin.kick(hub, name, room)))
 
 
 @click.command()
@@ -72,11 +72,11 @@ def kick(name: str, room: str) -> None:
 @click.option("--room", metavar="ROOM", shell_complete=common.complete_room, help="Only here.")
 def notify(level: str, agent: str | None, room: str | None) -> None:
     """It changes the rooms that agents are in now. Later joins follow notify in config.toml."""
-    common.write(_linked(lambda link: outsider.notify(link, level, agent, room)))
+    common.write(_linked(lambda hub: admin.notify(hub, level, agent, room)))
 
 
 @click.command()
 @click.argument("room", shell_complete=common.complete_room)
 def archive(room: str) -> None:
     """Its messages go to the archive, its members leave, and its tasks end."""
-    common.write(_linked(lambda link: outsider.archive(link, room)))
+    common.write(_linked(lambda hub: admin.archive(hub, room)))

@@ -16,16 +16,21 @@ import trio
 from agent_rooms.cli import common, piped
 from agent_rooms.client import sending
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import Link, open_link
+from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import check_new_name, did_you_mean, label, parse_name, parse_room
-from agent_rooms.core.subscription import Subscription
-from agent_rooms.core.tasks import Step
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import (
+    check_new_name,
+    label,
+    parse_name,
+    parse_room,
+)
+from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.times import SECOND
-from agent_rooms.core.views import SendReport
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import results
+from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history
 
 NO_ANSWER = 3
@@ -41,17 +46,17 @@ def _slips(report: SendReport) -> str:
     """What suggests that a message will not go where it was meant to."""
     room = label(report.message.room)
     slips = []
-    if report.similar is not None:
-        slips.append(f"{room} is a new room.{did_you_mean(map(label, report.similar))}")
-    for outcome in report.outcomes:
-        name, near = outcome.name, did_you_mean(f"@{other}" for other in outcome.near)
+    if report.created_the_room:
+        slips.append(f"{room} is a new room.{report.room_suggestion}")
+    for outcome in (each for each in report.outcomes if each.is_slip):
+        name = outcome.name
         said = {
-            "unknown": f"Nobody is called @{name}.{near}",
+            "unknown": f"Nobody is called @{name}.{outcome.suggestion}",
             "missed": f"{name} is not mentioned: write @{name} as a word of its own, outside code.",
             "absent": f"{name} is not in {room}.",
         }
-        slips.append(said.get(outcome.fate, ""))
-    return " ".join(filter(None, slips))
+        slips.append(said[outcome.delivery])
+    return " ".join(slips)
 
 
 def _seq(typed: str) -> int:
@@ -95,12 +100,12 @@ def send(
         if _OPTION.fullmatch(word) and "--" not in sys.argv:
             raise click.UsageError(f"No such option: {word}. To send it as text, put -- before it.")
 
-    async def talk(outgoing: sending.Outgoing) -> None:
+    async def talk(draft: Draft) -> None:
         base = common.open_base()
-        if strict and (slips := _slips(sending.forecast(base, outgoing))):
+        if strict and (slips := _slips(sending.forecast(base, draft))):
             raise Refusal(f"Not sent. {slips}")
-        async with open_link(base) as link:
-            report = await sending.send(link, outgoing)
+        async with open_hub_client(base) as hub:
+            report = await sending.send(hub, draft)
             # On one screen, the result says it already.
             if (slips := _slips(report)) and (as_json or not (os.isatty(1) and os.isatty(2))):
                 click.echo(f"agent-rooms: Sent. {slips}", err=True)
@@ -110,7 +115,7 @@ def send(
             else:
                 common.write(results.sent(report), flush=True)
             if wait:
-                answer = await _answer_to(link, report.message, wait / SECOND)
+                answer = await _answer_to(hub, report.message, wait / SECOND)
                 common.write_message(answer, as_json=as_json, room=False)
 
     with piped.compose(words, tail=send_end) as composed:
@@ -119,13 +124,13 @@ def send(
         sender = parse_name(name, allow=(kind,)) if name else kind
         check_new_name(sender)
         room = parse_room(room, sender)
-        outgoing = sending.Outgoing(
-            sender=sender, kind=kind, room=room, text=composed.text, reply_to=reply_to, task=task
-        )
-        trio.run(talk, outgoing)
+        draft = Draft(
+            sender=sender, kind=kind, room=room, text=composed.text, reply_to=reply_to
+        ).as_step(task)
+        trio.run(talk, draft)
 
 
-async def _answer_to(link: Link, question: Message, seconds: float) -> Message:
+async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Message:
     answers = []
 
     async def consider(message: Message) -> None:
@@ -135,7 +140,7 @@ async def _answer_to(link: Link, question: Message, seconds: float) -> Message:
 
     subscription = Subscription({question.room: question.at}, watching=question.kind == "human")
     with trio.move_on_after(seconds) as waiting:
-        await Feed(link, subscription).run(consider)
+        await Feed(hub, subscription).run(consider)
     if not answers:
         raise _Unanswered(f"No answer within {seconds:g} s. The message was sent.")
     return answers[0]
@@ -178,10 +183,10 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
             show(message)
 
     async def follow() -> None:
-        async with open_link(base) as link:
-            await link.status()  # If no hub can be had, say so now.
+        async with open_hub_client(base) as hub:
+            await hub.status()  # If no hub can be had, say so now.
             # In a thread, because a full pipe must not stop a hub that may be running here.
-            await Feed(link, subscription).run(
+            await Feed(hub, subscription).run(
                 lambda message: trio.to_thread.run_sync(show, message, abandon_on_cancel=True)
             )
 

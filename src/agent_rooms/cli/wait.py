@@ -6,20 +6,17 @@ from math import inf
 import click
 import trio
 
-from agent_rooms.agent.files import StoredFiles, heads_of
 from agent_rooms.cli import common
 from agent_rooms.cli.talk import NO_ANSWER
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import open_link
-from agent_rooms.core.attention import Attention
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.looks import Looker
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import did_you_mean, near, parse_name
-from agent_rooms.core.steering import Steer
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import did_you_mean, near, parse_name
 from agent_rooms.core.times import SECOND
-from agent_rooms.queries import history, stops
+from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.queries import history
+from agent_rooms.queries.backlog import has_waking_mention
 from agent_rooms.settings import load_settings
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base
@@ -43,32 +40,20 @@ def wait(name: str, timeout: int | None) -> int:
 
 
 async def await_mention(base: Base, name: str, seconds: float) -> bool:
-    async def look() -> None:
-        if await trio.to_thread.run_sync(_is_mentioned, base, name):
+    async def check() -> None:
+        if await trio.to_thread.run_sync(has_waking_mention, base, name):
             mentioned.cancel()
 
     async def consider(message: Message) -> None:
         # A person's message lifts a stop, and a task's last step frees its early results.
         if message.is_for(name) or message.kind == "human" or message.step:
-            await look()
+            await check()
 
     with trio.CancelScope() as mentioned:
         subscription = Subscription(history.heads(base, base.room_names()), "all")
-        await look()
+        await check()
         with trio.move_on_after(seconds):
-            async with open_link(base) as link:
-                await link.status()  # If no hub can be had, say so now.
-                await Feed(link, subscription).run(consider, look)
+            async with open_hub_client(base) as hub:
+                await hub.status()  # If no hub can be had, say so now.
+                await Feed(hub, subscription).run(consider, check)
     return mentioned.cancel_called
-
-
-def _is_mentioned(base: Base, name: str) -> bool:
-    """Whether a `wait_for_messages` would return at once, if only mentions woke the agent."""
-    if (badge := badges.read(base, name)) is None:  # A reset takes it for a moment.
-        return False
-    heads = heads_of(base, badge)
-    attention = Attention(badge.steered(Steer(action="notify", level="mentions")), heads)
-    for room in heads:
-        attention.lift(room, stops.lifted(base, room, 0))
-    looker = Looker(attention, StoredFiles(base, name), heads)
-    return looker.unread(repeats=True, trust_pushes=False).wakes

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import trio
 
-from agent_rooms.core import frames
 from agent_rooms.core.convert import Data, load
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.requests import PROTOCOL, Status, accepted, request
-from agent_rooms.hub import pulse
+from agent_rooms.core.wire import frames
+from agent_rooms.core.wire.requests import PROTOCOL, Status, accepted, request
+from agent_rooms.hub import heartbeat
 from agent_rooms.hub.seat import SocketId
 from agent_rooms.store.base import Base
-from agent_rooms.wire import LineReader, LineWriter
+from agent_rooms.streams import LineReader, LineWriter
 
 _STEPS = 4
 
@@ -36,7 +36,7 @@ class Outdated(Unfit):
 class Connection:
     def __init__(self, base: Base, connected: socket.socket, identity: SocketId | None) -> None:
         self.identity = identity
-        self._pulse = pulse.path_of(base, identity)
+        self._heartbeat = heartbeat.path_of(base, identity)
         self._socket = connected
         self.reader = LineReader(connected.fileno())
         self._writer = LineWriter(connected.fileno())
@@ -71,10 +71,10 @@ class Connection:
         if deadline is None:
             return await self._receive()
         steps, beat, waited = _STEPS, None, 0.0
-        while steps and waited < max(deadline, pulse.PATIENCE):
+        while steps and waited < max(deadline, heartbeat.PATIENCE):
             with trio.move_on_after(deadline / _STEPS):
                 return await self._receive()
-            earlier, beat = beat, pulse.last_beat(self._pulse)
+            earlier, beat = beat, heartbeat.last_beat(self._heartbeat)
             steps = steps - 1 if earlier in (None, beat) else _STEPS
             waited += deadline / _STEPS
         raise Silent

@@ -13,8 +13,8 @@ import trio
 from agent_rooms.client.connection import Connection
 from agent_rooms.client.watch import Watch
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.requests import PROTOCOL
-from agent_rooms.hub import pulse, seat
+from agent_rooms.core.wire.requests import PROTOCOL
+from agent_rooms.hub import heartbeat, seat
 from agent_rooms.hub.listener import serve_hub
 from agent_rooms.store.base import Base
 
@@ -58,10 +58,10 @@ class Election:
         """Connect to the hub, standing if there is none or if it is the one behind `depose`."""
         async with self._connecting:
             with seat.blaming_the_sandbox(self._base.socket):
-                for _ in range(int(pulse.PATIENCE / pulse.INTERVAL)):
+                for _ in range(int(heartbeat.PATIENCE / heartbeat.INTERVAL)):
                     with suppress(seat.Crowded):
                         return await self._connect(depose)
-                    await trio.sleep(pulse.INTERVAL)
+                    await trio.sleep(heartbeat.INTERVAL)
                 return await self._connect(depose)
 
     async def _connect(self, depose: Connection | None) -> Connection:

@@ -9,13 +9,13 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from agent_rooms.client.connection import Connection, Lost, Unfit
-from agent_rooms.client.link import Backoff, Link
+from agent_rooms.client.hub_client import Backoff, HubClient
 from agent_rooms.core.convert import load
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
-from agent_rooms.core.recent import RecentMessages
-from agent_rooms.core.requests import WITH_EXTRA, accepted, request
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.recent import RecentMessages
+from agent_rooms.core.wire.requests import WITH_EXTRA, accepted, request
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.queries import history
 
 log = logging.getLogger(__name__)
@@ -31,12 +31,12 @@ async def _nothing() -> None:
 class Feed:
     def __init__(
         self,
-        link: Link,
+        hub: HubClient,
         subscription: Subscription,
         on_second_copy: Callable[[Message], None] = lambda message: None,
     ) -> None:
-        self._base = link.base
-        self._election = link.election
+        self._base = hub.base
+        self._election = hub.election
         self.subscription = subscription
         self._connection: Connection | None = None
         self._recent = RecentMessages()

@@ -6,7 +6,7 @@ from typing import Literal
 from attrs import frozen
 
 from agent_rooms.client.connection import Connection, Lost
-from agent_rooms.hub import pulse, seat
+from agent_rooms.hub import heartbeat, seat
 from agent_rooms.store.base import Base
 
 
@@ -33,7 +33,7 @@ async def probe(base: Base) -> HubHealth:
         connection = Connection(base, connected, seat.identify(base.socket))
         start = time.perf_counter()
         try:
-            status = await connection.greet(pulse.DEADLINE)
+            status = await connection.greet(heartbeat.DEADLINE)
         except Lost:
             return HubHealth("silent")
     elapsed = round(1000 * (time.perf_counter() - start), 1)

@@ -20,7 +20,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Draft, Message
+from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, pretty, remove
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 
@@ -92,14 +92,14 @@ class Ledger:
                 self._check_seat()
                 return stored, False
             message = draft.stamp(seq=self.seq + 1, after=self.at, now=now())
-            if self._link(message):
+            if self._write_slot(message):
                 self.seq, self.at = self.seq + 1, message.at
                 self._own.append(message.id)
                 self._check_seat()
                 return message, only_news
         raise Refusal(f"{self.folder.path} keeps changing, so the message was not stored.")
 
-    def _link(self, message: Message) -> bool:
+    def _write_slot(self, message: Message) -> bool:
         base = self.folder.base
         try:
             self._keep_bound()

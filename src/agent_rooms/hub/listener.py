@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import trio
 
-from agent_rooms.core import frames
+from agent_rooms.core.wire import frames
 from agent_rooms.hub import requests
 from agent_rooms.hub.ledger import Deposed, fence
 from agent_rooms.hub.peer import Peer
@@ -31,13 +31,13 @@ async def serve_hub(base: Base, seat: Seat) -> None:
     with seat.listener, ExitStack() as undo:
         fence(base)
         hub = Hub(base, seat)
-        undo.callback(remove, hub.pulse.path)
+        undo.callback(remove, hub.heartbeat.path)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(hub.pulse.keep_up)
+            nursery.start_soon(hub.heartbeat.keep_up)
             tidy_at = trio.current_time()
             while True:
                 await trio.lowlevel.wait_readable(seat.listener)
-                hub.pulse.beat()
+                hub.heartbeat.beat()
                 if trio.current_time() >= tidy_at:
                     tidy_at = trio.current_time() + _TIDY_EVERY
                     base.tidy()
@@ -80,7 +80,7 @@ async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
             log.warning("refused a connection: %s", objection)
             connection.send(frames.encode({"ok": False, "error": objection}))
             return
-        peer = Peer(hub.base, hub.pulse, connection)
+        peer = Peer(hub.base, hub.heartbeat, connection)
         hub.peers.append(peer)
         try:
             with peer.scope:
@@ -103,7 +103,7 @@ async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> Non
 
 async def _converse(hub: Hub, peer: Peer) -> None:
     while (line := await peer.reader.receive()) is not None:
-        hub.pulse.beat()
+        hub.heartbeat.beat()
         await peer.writer.send(frames.encode(await requests.answer(hub, peer, line)))
     peer.half_closed = True
     if peer.subscription and not peer.is_gone():

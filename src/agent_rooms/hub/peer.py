@@ -11,14 +11,14 @@ from itertools import islice
 
 import trio
 
-from agent_rooms.core import frames
 from agent_rooms.core.convert import dump
-from agent_rooms.core.message import Message
-from agent_rooms.core.subscription import Subscription
-from agent_rooms.hub.pulse import Pulse
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.wire import frames
+from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.hub.heartbeat import Heartbeat
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
-from agent_rooms.wire import LineReader, LineWriter
+from agent_rooms.streams import LineReader, LineWriter
 
 # One turn of catching up, during which the hub does nothing else.
 _BATCH_MESSAGES = 50
@@ -29,9 +29,9 @@ CHANGED = frames.encode({"event": "changed"})
 
 
 class Peer:
-    def __init__(self, base: Base, pulse: Pulse, connection: socket.socket) -> None:
+    def __init__(self, base: Base, heartbeat: Heartbeat, connection: socket.socket) -> None:
         self._base = base
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._connection = connection
         self.reader = LineReader(connection.fileno())
         self.writer = LineWriter(connection.fileno())
@@ -106,7 +106,7 @@ class Peer:
             self._caught_up.set()
 
     def _next_batch(self) -> bytes:
-        self._pulse.beat()
+        self._heartbeat.beat()
         subscription = self.subscription or Subscription()
         batch = bytearray(CHANGED if self._changed else b"")
         self._changed = False

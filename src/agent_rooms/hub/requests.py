@@ -8,13 +8,22 @@ from typing import Any
 from attrs import evolve, fields
 
 from agent_rooms import __version__, alerts
-from agent_rooms.core import frames, plain, times
+from agent_rooms.core import times
 from agent_rooms.core.convert import Data, dump, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.mentions import has_sign
-from agent_rooms.core.message import Draft
-from agent_rooms.core.names import HUMAN, RESERVED, SCRIPT, check_visible, parse_name, parse_room
-from agent_rooms.core.requests import (
+from agent_rooms.core.messages.mentions import has_sign
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.names import (
+    HUMAN,
+    RESERVED,
+    SCRIPT,
+    check_visible,
+    parse_name,
+    parse_room,
+)
+from agent_rooms.core.text import check_text, one_line
+from agent_rooms.core.wire import frames, plain
+from agent_rooms.core.wire.requests import (
     PROTOCOL,
     Agents,
     Empty,
@@ -22,7 +31,6 @@ from agent_rooms.core.requests import (
     History,
     Messages,
     Rooms,
-    Send,
     Status,
     Stored,
     Tail,
@@ -30,12 +38,11 @@ from agent_rooms.core.requests import (
     checked_extra,
     split_sender,
 )
-from agent_rooms.core.subscription import Subscription
-from agent_rooms.core.text import check_text, one_line
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.state import MAX_CLOCK_LEAD, Hub
 from agent_rooms.queries import history, roster
-from agent_rooms.queries.addressing import address
+from agent_rooms.queries.addressing import mentions_of
 from agent_rooms.store import badges, pauses
 from agent_rooms.store.base import now, token
 
@@ -57,6 +64,8 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
         given = {key: value for key, value in request.items() if value is not None}
         if op == "say":
             given["kind"] = SCRIPT
+        if body is Draft and "id" not in given:  # Without an id it cannot have been sent before.
+            given = {"id": token(), "since": now()} | given
         read = load_typed if body in (History, Tail) else load
         reply = {"ok": True, **dump(await handle(hub, peer, read(body, given)))}
     except (Refusal, OSError) as error:
@@ -129,13 +138,13 @@ async def _announce(hub: Hub, peer: Peer, asked: Empty) -> Empty:
     return Empty()
 
 
-async def _send(hub: Hub, peer: Peer, asked: Send) -> Stored:
-    draft = _draft(asked)
+async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
+    draft = _normalised(asked)
     _check_fields(draft)
-    _check_sender(hub, peer, draft, asked.key)
+    _check_sender(hub, peer, draft)
     if asked.mentions is None and (draft.reply_to or has_sign(draft.room + draft.text)):
-        find = partial(address, hub.base, draft.sender, draft.room, draft.text, draft.reply_to)
-        draft = evolve(draft, mentions=(await hub.scan(find)).mentions)
+        find = partial(mentions_of, hub.base, draft)
+        draft = evolve(draft, mentions=await hub.scan(find))
     message = await hub.publish(draft)
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
         raise Refusal(f"That id belongs to another message, seq {message.seq}.")
@@ -145,7 +154,7 @@ async def _send(hub: Hub, peer: Peer, asked: Send) -> Stored:
     return Stored(message.seq or 0, message.at, message.ts, message.id, message.mentions, watched)
 
 
-def _draft(asked: Send) -> Draft:
+def _normalised(asked: Draft) -> Draft:
     name, *machine = split_sender(asked.sender)
     sender = parse_name(name, allow=(HUMAN, SCRIPT))
     room = parse_room(asked.room, sender)
@@ -154,16 +163,11 @@ def _draft(asked: Send) -> Draft:
         if room.startswith("@"):
             raise Refusal(f"{sender} is on another machine, and direct conversations stay local.")
     braked = asked.kind == "agent" or machine
-    unsent_until = now() if asked.id is None else 0
-    return Draft(
+    return evolve(
+        asked,
         sender=sender,
         room=room,
         text=check_text(asked.text),
-        id=token() if asked.id is None else asked.id,
-        since=unsent_until if asked.since is None else asked.since,
-        kind=asked.kind,
-        mentions=asked.mentions or (),
-        reply_to=asked.reply_to,
         depth=asked.depth if braked else 0,
         brake=asked.brake if braked else None,
         extra=checked_extra(asked.extra) if asked.extra else {},
@@ -177,12 +181,13 @@ def _check_fields(draft: Draft) -> None:
         raise Refusal("id must have 1 to 128 characters.")
     if not 0 <= draft.depth < 10**9:
         raise Refusal("depth is out of range.")
-    if sum(map(len, (*draft.mentions, draft.brake or ""))) + len(draft.mentions) > 32_000:
+    mentions = draft.mentions or ()
+    if sum(map(len, (*mentions, draft.brake or ""))) + len(mentions) > 32_000:
         raise Refusal("mentions and brake must stay under 32,000 characters in all.")
     check_visible(draft.room, draft.sender)
 
 
-def _check_sender(hub: Hub, peer: Peer, draft: Draft, key: str | None) -> None:
+def _check_sender(hub: Hub, peer: Peer, draft: Draft) -> None:
     """Only an agent's own session, which knows the key in its badge, sends under its name.
 
     A name on another machine has no badge here: whoever imports its messages vouches for it.
@@ -198,7 +203,7 @@ def _check_sender(hub: Hub, peer: Peer, draft: Draft, key: str | None) -> None:
             raise Refusal(f'"{name}" is a registered agent. Send under another name.')
     elif peer.proven != name:
         badge = badges.read(hub.base, name)
-        if not key or (badge and badge.key != key):
+        if not draft.key or (badge and badge.key != draft.key):
             raise Refusal(f'Only the session that registered "{name}" can send as that agent.')
         peer.proven = name
 
@@ -210,8 +215,8 @@ _REQUESTS: dict[str, tuple[type, Callable[[Hub, Peer, Any], Awaitable[object]]]]
     "rooms": (Empty, _rooms),
     "history": (History, _history),
     "tail": (Tail, _tail),
-    "say": (Send, _send),
-    "send": (Send, _send),
+    "say": (Draft, _send),
+    "send": (Draft, _send),
     "subscribe": (Subscription, _subscribe),
     "sync": (Empty, _sync),
     "announce": (Empty, _announce),

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.hub import pulse
+from agent_rooms.hub import heartbeat
 from agent_rooms.store.base import Base, make_folder, remove, token
 
 # A socket's inode and `mtime_ns`. Inodes alone are used again too soon.
@@ -100,8 +100,8 @@ def connect(path: Path) -> socket.socket | None:
         except PermissionError:
             raise
         except _FULL:
-            beat = pulse.last_beat(pulse.path_of(Base(path.parent), identify(path)))
-            if abs(time.time() - beat) < pulse.DEADLINE:
+            beat = heartbeat.last_beat(heartbeat.path_of(Base(path.parent), identify(path)))
+            if abs(time.time() - beat) < heartbeat.DEADLINE:
                 raise Crowded("The hub is too busy to take a connection.") from None
             return None
         except OSError:

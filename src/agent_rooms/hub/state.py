@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import trio
 
-from agent_rooms.core import frames
 from agent_rooms.core.convert import dump
-from agent_rooms.core.message import Draft, Message
-from agent_rooms.core.subscription import Subscription
+from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.times import DAY
+from agent_rooms.core.wire import frames
+from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.hub.heartbeat import Heartbeat, path_of
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.hub.peer import Peer
-from agent_rooms.hub.pulse import Pulse, path_of
 from agent_rooms.hub.seat import Seat
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
@@ -32,7 +32,7 @@ class Hub:
     def __init__(self, base: Base, seat: Seat) -> None:
         self.base = base
         self.seat = seat
-        self.pulse = Pulse(path_of(base, seat.identity))
+        self.heartbeat = Heartbeat(path_of(base, seat.identity))
         self.started = now()
         self.peers: list[Peer] = []
         self._ledgers: dict[str, Ledger] = {}
@@ -41,7 +41,7 @@ class Hub:
 
     async def scan(self, read: Callable[[], T]) -> T:
         """Do work that grows with the folder in a thread, so that commits go on meanwhile."""
-        with self.pulse.kept_up():
+        with self.heartbeat.kept_up():
             return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
 
     async def publish(self, draft: Draft) -> Message:

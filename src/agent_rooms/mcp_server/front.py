@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import trio
 
 from agent_rooms import __version__
-from agent_rooms.core import frames
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import did_you_mean, near
+from agent_rooms.core.messages.names import did_you_mean, near
+from agent_rooms.core.wire import frames
 from agent_rooms.core.words.quoting import brief
 from agent_rooms.mcp_server import jsonrpc
 from agent_rooms.mcp_server.calls import MAX_OPEN, Calls

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
-from agent_rooms.core import frames
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.text import MAX_TEXT, well_formed
+from agent_rooms.core.wire import frames
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
 

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import trio
 
-from agent_rooms.client.link import open_link
-from agent_rooms.client.tether import keep_bridge
+from agent_rooms.client.bridge_process import keep_bridge
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core.convert import Data
 from agent_rooms.mcp_server import jsonrpc
 from agent_rooms.mcp_server.front import serve_mcp
@@ -44,6 +44,6 @@ async def _run(
     async def notify(method: str, params: Data) -> None:
         await stdio.write(jsonrpc.notification(method, params))
 
-    async with open_link(base, server=True) as link, trio.open_nursery() as nursery:
-        nursery.start_soon(keep_bridge, link)
-        await serve_mcp(stdio, Toolbox(link, settings, environ, notify, nursery))
+    async with open_hub_client(base, server=True) as hub, trio.open_nursery() as nursery:
+        nursery.start_soon(keep_bridge, hub)
+        await serve_mcp(stdio, Toolbox(hub, settings, environ, notify, nursery))

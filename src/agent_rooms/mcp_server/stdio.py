@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import trio
 
-from agent_rooms.wire import LineReader, LineWriter
+from agent_rooms.streams import LineReader, LineWriter
 
 
 class Stdio:

@@ -1,219 +1,165 @@
-"""Whom a message is for, and what can honestly be said about its reaching them."""
+"""Working out whom a message is for, and refusing it if it cannot be sent.
 
-from attrs import frozen
+A message mentions those whom its text names, the other party of a direct conversation, and the
+author of the message that it replies to. A step of a task also mentions those whom it concerns.
+"""
+
+from attrs import evolve, frozen
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.mentions import find_mentions, find_misses
-from agent_rooms.core.message import STOP, Message
-from agent_rooms.core.names import ALL, HUMAN, SCRIPT, check_visible, label, near, parties
-from agent_rooms.core.tasks import Task, task_from
-from agent_rooms.core.times import from_iso
-from agent_rooms.core.views import Activity, AgentView, Fate, Outcome, SendReport
-from agent_rooms.core.words import tasks as words
-from agent_rooms.queries import history, machines, roster, stops, tasks
-from agent_rooms.store import activity, badges, pauses, uplink
+from agent_rooms.core.messages.mentions import Mention, find_mentions
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import (
+    ALL,
+    HUMAN,
+    SCRIPT,
+    check_visible,
+    is_remote,
+    label,
+    near,
+    parties,
+    without_machine,
+)
+from agent_rooms.core.messages.reports import Outcome
+from agent_rooms.core.text import check_text
+from agent_rooms.core.words import task_words
+from agent_rooms.core.work.tasks import Task
+from agent_rooms.queries import history, machines, roster, stops, task_lookup
+from agent_rooms.store import badges, links
 from agent_rooms.store.base import Base
-from agent_rooms.store.liveness import state_of
 
-_BY_REACH: dict[str, Fate] = {"pull": "pull", "unconfirmed": "unconfirmed"}
-_WOKEN = ("pushed", "unconfirmed", "remote")
-# Unknown names past this many are a pasted log, not slips worth a search for near matches.
+# More unknown names than this are a pasted log, and not slips that are worth a search.
 _MAX_UNKNOWN = 10
 
 
-@frozen
-class Address:
-    mentions: tuple[str, ...]
-    # The names that are not known, or not clear.
-    doubts: tuple[Outcome, ...]
-    replied: Message | None
-    # Set if the room is new: the rooms that it may be a slip for.
-    similar: list[str] | None
-    # The task that this is a step of.
-    task: Task | None
-    # Whether a person's word will lift a live agent's stop.
-    lifts: bool
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether its report needs no look at every badge."""
-        return 0 < len(self.mentions) < 4 and ALL not in self.mentions and self.similar is None
-
-
-class _Names:
-    """The names that a text can use in a room: this machine's, and those of the others."""
+class UsableNames:
+    """The names that a text can use in one room: this machine's, and those of the others."""
 
     def __init__(self, base: Base, room: str) -> None:
         self.local = badges.Registered(base)
-        self._here = f"@{link.machine}" if (link := uplink.read(base)) else "@"
+        self._own_suffix = f"@{link.machine}" if (link := links.read(base)) else "@"
         views = machines.remote_agents(base, people=True) if link else []
         self.remote = {view.name for view in views}
-        self._members: dict[object, list[str]] = {}
+        # The room's members on other machines, by the name that they have there.
+        self._remote_members: dict[object, list[str]] = {}
         for view in views:
             if room in view.rooms:
-                self._members.setdefault(view.name.partition("@")[0], []).append(view.name)
+                self._remote_members.setdefault(without_machine(view.name), []).append(view.name)
 
     def __contains__(self, name: object) -> bool:
-        short = str(name).removesuffix(self._here)
-        return name in self.remote or name in self._members or short in self.local or short == HUMAN
+        if name in self.remote or name in self._remote_members:
+            return True
+        short = str(name).removesuffix(self._own_suffix)
+        return short == HUMAN or short in self.local
 
     def meant_by(self, name: str) -> list[str]:
-        """A bare name is the local agent's, or else that of each remote member who has it."""
-        is_here = name not in self._members or name == HUMAN or name in self.local
-        return [name.removesuffix(self._here)] if is_here else self._members[name]
+        """Return who has a name: the local agent, or else each remote member that is called so."""
+        is_here = name not in self._remote_members or name == HUMAN or name in self.local
+        return [name.removesuffix(self._own_suffix)] if is_here else self._remote_members[name]
 
 
-def address(
-    base: Base,
-    sender: str,
-    room: str,
-    text: str,
-    reply_to: int | None,
-    *,
-    step: str | None = None,
-    is_person: bool = False,
-) -> Address:
-    """Work out a message's mentions. Refuses an unknown recipient, `reply_to` or `step`."""
-    known = _Names(base, room)
-    found = list(find_mentions(text, known))
-    meant = {mention.name: known.meant_by(mention.name) for mention in found if mention.known}
-    mentions = [options[0] for options in meant.values() if len(options) == 1]
+@frozen(kw_only=True)
+class Address:
+    """Whom a draft is for, and what was learnt on the way that its report will need."""
+
+    mentions: tuple[str, ...]
+    names: UsableNames
+    in_text: list[Mention]
+    # The names in the text that nobody has, or that several have.
+    unclear: tuple[Outcome, ...]
+    replied: Message | None
+    # If the room is new, the rooms that its name may be a slip for. Otherwise None.
+    similar: list[str] | None
+    # The task that the draft is a step of.
+    task: Task | None
+    # Whether it is a person's message that will lift a live agent's stop.
+    lifts_a_stop: bool
+
+    @property
+    def is_narrow(self) -> bool:
+        """Say whether its report can be made without reading every agent's badge."""
+        return 0 < len(self.mentions) < 4 and ALL not in self.mentions and self.similar is None
+
+
+def address(base: Base, draft: Draft) -> Address:
+    """Work out a draft's mentions. Whatever can be refused before it is stored is refused here."""
+    sender, room, step = draft.sender, draft.room, draft.step
+    check_text(draft.text)
     check_visible(room, sender)
+    names = UsableNames(base, room)
+    in_text = list(find_mentions(draft.text, names))
+    meant = (names.meant_by(mention.name) for mention in in_text if mention.known)
+    mentions = [options[0] for options in meant if len(options) == 1]
     for other in set(parties(room)) - {sender}:
-        if other not in (HUMAN, SCRIPT) and other not in known.local:
+        if other not in (HUMAN, SCRIPT) and other not in names.local:
             roster.existing_room(base, room, known=sender)
         mentions.append(other)
-    replied = _replied(base, sender, room, reply_to)
+    replied = _replied(base, draft)
     # A task that follows up a message is not for that message's author, unless it names nobody.
     if replied and not (step == "new" and mentions):
-        mentions.append(SCRIPT if replied.author.startswith(f"{SCRIPT}@") else replied.author)
+        mentions.append(SCRIPT if without_machine(replied.author) == SCRIPT else replied.author)
     task = None
     if step and step != "new":
-        who = HUMAN if is_person else sender
-        task = _task_for(base, who, step, replied)
-        mentions = [] if step == "taken" else [*mentions, *task.told_of(who, step)]
-    unknown = dict.fromkeys(m.name for m in found if not m.known and m.name not in mentions)
-    names = badges.known_names(base) | known.remote if unknown else set()
-    doubts = [
-        Outcome(name, "unknown", tuple(near(name, {*names, ALL, HUMAN} - {sender})))
-        for name in list(unknown)[:_MAX_UNKNOWN]
-    ]
-    doubts += [
-        Outcome(name, "unknown", tuple(options))
-        for name, options in meant.items()
-        if len(options) > 1 and set(options).isdisjoint(mentions)
-    ]
-    slips = [doubt for doubt in doubts if doubt.near or "@" in doubt.name]
+        task = _task_for(base, draft.author, step, replied)
+        mentions = [] if step == "taken" else [*mentions, *task.told_of(draft.author, step)]
+    unclear = _unclear_names(base, names, in_text, mentions, sender)
+    slips = [each for each in unclear if each.near or is_remote(each.name)]
     if step == "new" and slips and not mentions:
-        raise Refusal(words.for_nobody(slips[0].name, slips[0].near))
+        raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
     return Address(
-        tuple(name for name in dict.fromkeys(mentions) if name != sender),
-        tuple(doubts),
-        replied,
-        roster.similar_if_new(base, room),
-        task,
-        is_person and any(room in stops.holding(base, badge) for badge in badges.read_live(base)),
+        mentions=tuple(name for name in dict.fromkeys(mentions) if name != sender),
+        names=names,
+        in_text=in_text,
+        unclear=tuple(unclear),
+        replied=replied,
+        similar=roster.similar_if_new(base, room),
+        task=task,
+        lifts_a_stop=draft.kind == "human" and _has_a_stop(base, room),
     )
 
 
-def _replied(base: Base, sender: str, room: str, reply_to: int | None) -> Message | None:
-    replied = history.message(base, room, reply_to) if reply_to else None
-    if reply_to and replied is None:
-        raise Refusal(
-            f"Not sent: {label(room, sender)} has no message with seq {reply_to}. "
-            "Correct reply_to, or leave it out."
-        )
-    return replied
+def mentions_of(base: Base, draft: Draft) -> tuple[str, ...]:
+    """Work out the mentions of a draft that came on the socket, where `extra` is not checked."""
+    return address(base, evolve(draft, extra={})).mentions
+
+
+def _unclear_names(
+    base: Base, names: UsableNames, in_text: list[Mention], mentions: list[str], sender: str
+) -> list[Outcome]:
+    unknown = dict.fromkeys(m.name for m in in_text if not m.known and m.name not in mentions)
+    everyone = {*badges.known_names(base), *names.remote, ALL, HUMAN} if unknown else set()
+    unclear = [
+        Outcome(name, "unknown", tuple(near(name, everyone - {sender})))
+        for name in list(unknown)[:_MAX_UNKNOWN]
+    ]
+    for name in dict.fromkeys(mention.name for mention in in_text if mention.known):
+        options = names.meant_by(name)
+        if len(options) > 1 and set(options).isdisjoint(mentions):
+            unclear.append(Outcome(name, "unknown", tuple(options)))
+    return unclear
+
+
+def _replied(base: Base, draft: Draft) -> Message | None:
+    if not draft.reply_to:
+        return None
+    if replied := history.message(base, draft.room, draft.reply_to):
+        return replied
+    raise Refusal(
+        f"Not sent: {label(draft.room, draft.sender)} has no message with seq {draft.reply_to}. "
+        "Correct reply_to, or leave it out."
+    )
 
 
 def _task_for(base: Base, who: str, step: str, replied: Message | None) -> Task:
     if replied is None:
-        raise Refusal(words.needs_reply_to(step))
+        raise Refusal(task_words.needs_reply_to(step))
     if replied.step != "new":
-        raise Refusal(words.no_task(replied))
-    task = tasks.task_of(base, replied)
+        raise Refusal(task_words.no_task(replied))
+    task = task_lookup.task_of(base, replied)
     if objection := task.objection(who, step):
-        raise Refusal(words.refused(task, objection))
+        raise Refusal(task_words.refused(task, objection))
     return task
 
 
-def report(base: Base, message: Message, to: Address, person: Fate = "unwatched") -> SendReport:
-    """`person` is what is known of a mention reaching this machine's person."""
-    room = message.room
-    paused = pauses.is_paused(base, room)
-    deferred = to.task.asker if to.task and to.task.holders and message.step == "done" else None
-    remote = {view.name: view for view in machines.remote_agents(base, people=True)}
-    afar = [name for name, view in remote.items() if room in view.rooms]
-    afar = [name for name in afar if not name.startswith(f"{HUMAN}@")]
-
-    def outcome(name: str) -> Outcome:
-        if name == HUMAN:
-            return Outcome(name, person)
-        if "@" in name:
-            view = remote.get(name)
-            if not machines.is_shared(base, room) or (view and room not in view.rooms):
-                return Outcome(name, "absent")
-            if message.brake == STOP or name == deferred:
-                return Outcome(name, "stopped" if message.brake == STOP else "deferred")
-            return _from_afar(name, view)
-        badge = badges.read(base, name)
-        state = state_of(base, name, badge.pid if badge else None)
-        if badge and not badge.is_in(room):
-            return Outcome(name, "absent")
-        if message.brake == STOP or paused:
-            return Outcome(name, "stopped" if message.brake == STOP else "paused")
-        if state != "alive":
-            return Outcome(name, state)
-        if badge is None or name == deferred:
-            return Outcome(name, "deferred" if badge else "unconfirmed")
-        doing = activity.current(base, name, badge.pid)
-        stuck = doing if doing and doing.state in ("blocked", "limited") else None
-        return Outcome(name, _BY_REACH.get(badge.reach, "pushed"), activity=stuck)
-
-    names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
-    if to.replied and to.replied.kind == "script":  # Its name is nobody's that could be reached.
-        names = [name for name in names if name != to.replied.sender]
-    alone = False
-    if ALL in message.mentions or to.similar is not None:
-        members = [b.name for b in badges.read_all(base) if b.is_in(room)] + afar
-        alone = set(members) <= {message.sender} and not parties(room)
-        if ALL in message.mentions:
-            names += [name for name in members if name not in (message.sender, *names)]
-    outcomes = [outcome(name) for name in names]
-    woken = [o.name for o in outcomes if o.fate in _WOKEN and o.name != HUMAN]
-    if not woken:
-        others = (badge for badge in badges.read_live(base) if badge.name != message.sender)
-        listening = (b.name for b in others if b.is_in(room) and b.is_woken_by(message))
-        heard = machines.listeners(base, room) if afar and message.step in (None, "new") else []
-        woken = [name for name in (*listening, *heard) if outcome(name).fate in _WOKEN]
-    return SendReport(
-        message=message,
-        outcomes=(*to.doubts, *_missed(base, message), *outcomes),
-        paused=paused,
-        alone=alone,
-        similar=None if to.similar is None else tuple(to.similar),
-        woken=tuple(woken),
-        task=task_from(message) if message.step == "new" else to.task,
-        lifts=to.lifts and not paused,
-        link=machines.outage(base, room),
-    )
-
-
-def _missed(base: Base, message: Message) -> list[Outcome]:
-    """The names that the text seems to address, and does not."""
-    known, reached = _Names(base, message.room), {*message.mentions, message.sender, message.author}
-    return [
-        Outcome(name, "missed")
-        for name in find_misses(message.text, known)
-        if reached.isdisjoint([ALL, *known.meant_by(name)])
-    ]
-
-
-def _from_afar(name: str, view: AgentView | None) -> Outcome:
-    """Someone who has spoken may not have been described yet."""
-    if view and view.state != "alive":
-        return Outcome(name, view.state)
-    if view and view.activity in ("blocked", "limited") and view.activity_ts:
-        stuck = Activity(view.activity, from_iso(view.activity_ts), view.activity_sure)
-        return Outcome(name, "remote", activity=stuck)
-    return Outcome(name, "remote")
+def _has_a_stop(base: Base, room: str) -> bool:
+    return any(room in stops.holding(base, badge) for badge in badges.read_live(base))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.reports import Page
 from agent_rooms.core.text import query_words, searchable
-from agent_rooms.core.views import Page
 from agent_rooms.core.words.quoting import cost
 from agent_rooms.queries import index
 from agent_rooms.store.base import Base

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.selection import Selection
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.tags import Selection
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.queries.marks import BLOCK, Marks, slots_of
 from agent_rooms.store.base import Base

@@ -6,13 +6,13 @@ from typing import Literal
 from attrs import evolve
 
 from agent_rooms.core import times
+from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import HUMAN, label
-from agent_rooms.core.views import AgentView
-from agent_rooms.store import uplink
+from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
+from agent_rooms.store.links import Link, Machine
 from agent_rooms.store.liveness import is_suspended
-from agent_rooms.store.uplink import Machine, Uplink
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
 
@@ -26,8 +26,8 @@ NO_BRIDGE = "no bridge is running; a session starts one, and so does `agent-room
 EXPOSED = "The secret may travel to another host without TLS. Use a tls:// URL, or --ca."
 
 
-def _machines(base: Base, link: Uplink | None) -> dict[str, Machine]:
-    return dict(sorted(uplink.read_health(base).machines.items())) if link else {}
+def _machines(base: Base, link: Link | None) -> dict[str, Machine]:
+    return dict(sorted(links.read_health(base).machines.items())) if link else {}
 
 
 def _is_gone(machine: Machine) -> bool:
@@ -36,7 +36,7 @@ def _is_gone(machine: Machine) -> bool:
 
 def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
     """The agents elsewhere that are in a room which we share. `people` adds each `human@label`."""
-    link, views = uplink.read(base), []
+    link, views = links.read(base), []
     for name, machine in _machines(base, link).items():
         person = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
         for agent in (*machine.agents, *([person] if people else [])):
@@ -49,22 +49,22 @@ def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
 
 def listeners(base: Base, room: str) -> list[str]:
     """The agents elsewhere that talk in `room` wakes with no mention."""
-    machines = _machines(base, uplink.read(base)).values()
+    machines = _machines(base, links.read(base)).values()
     return [name for machine in machines for name in machine.listeners.get(room, ())]
 
 
 def trouble(base: Base) -> str:
     """Why nothing crosses a link just now; empty if all is well."""
-    if not uplink.has_bridge(base):
+    if not links.has_bridge(base):
         return NO_BRIDGE
-    health = uplink.read_health(base)
+    health = links.read_health(base)
     if health.pid and (now() - health.at > _FROZEN_AFTER or is_suspended(health.pid)):
         return f"the bridge (pid {health.pid}) is frozen; continue it or kill it"
     return health.problem
 
 
 def is_shared(base: Base, room: str) -> bool:
-    link = uplink.read(base)
+    link = links.read(base)
     return link is not None and room in link.rooms
 
 
@@ -75,11 +75,11 @@ def outage(base: Base, room: str) -> str:
     return ""
 
 
-def _link_line(link: Uplink, why: str) -> str:
+def _link_line(link: Link, why: str) -> str:
     return f"Link to {link.url} as {link.machine}: {f'down: {why}' if why else 'up'}."
 
 
-def _others(base: Base, link: Uplink) -> Iterator[str]:
+def _others(base: Base, link: Link) -> Iterator[str]:
     yield f"Shared rooms: {', '.join(map(label, sorted(link.rooms))) or 'none'}."
     for name, machine in _machines(base, link).items():
         state = "offline" if _is_gone(machine) else "online"
@@ -88,13 +88,13 @@ def _others(base: Base, link: Uplink) -> Iterator[str]:
 
 
 def summary(base: Base) -> list[str]:
-    link = uplink.read(base)
+    link = links.read(base)
     return [_link_line(link, trouble(base)), *_others(base, link)] if link else []
 
 
 def findings(base: Base) -> Iterator[Finding]:
     try:
-        link = uplink.load(base)
+        link = links.load(base)
     except Refusal as damage:
         yield "fail", str(damage)
         return

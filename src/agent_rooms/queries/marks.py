@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.selection import Selection, tags
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.tags import Selection, tags
 
 # The newest slots, short of a block, are always read from their files.
 BLOCK = 32

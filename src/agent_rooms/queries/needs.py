@@ -7,12 +7,12 @@ from typing import Literal
 from attrs import field, frozen
 
 from agent_rooms.core import times
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import HUMAN, SCRIPT, parties, seen_as, visible_to
-from agent_rooms.core.selection import PERSON, STOPPED, Selection, to
-from agent_rooms.core.tasks import notice_id
-from agent_rooms.core.views import AgentView
-from agent_rooms.queries import history, index, machines, roster, tasks, unread
+from agent_rooms.core.agents.views import AgentView
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_remote, parties, seen_as, visible_to
+from agent_rooms.core.messages.tags import PERSON, STOPPED, Selection, to
+from agent_rooms.core.work.tasks import notice_id
+from agent_rooms.queries import history, index, machines, roster, task_lookup, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base, now
 
@@ -108,10 +108,12 @@ def _asks(message: Message) -> bool:
 def _tasks(base: Base, room: str, agents: Sequence[AgentView], notices: set[str]) -> Iterator[Need]:
     live = (agent for agent in agents if agent.state != "offline")
     present = {HUMAN, SCRIPT, *(a.name for a in live if room in a.rooms or a.name in parties(room))}
-    for task in tasks.unfinished(base, room):
+    for task in task_lookup.unfinished(base, room):
         # A task with both ends on other machines is for their people to see.
         gone = [
-            h for h in task.holders if h not in present and not ("@" in h and "@" in task.asker)
+            h
+            for h in task.holders
+            if h not in present and not (is_remote(h) and is_remote(task.asker))
         ]
         gone += [h for h in task.holders if notice_id("silent", task.message, h) in notices]
         if HUMAN in task.holders:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import ALL, HUMAN, SCRIPT
-from agent_rooms.core.position import STAGES
-from agent_rooms.core.selection import PERSON, Selection, by
-from agent_rooms.core.views import Receipt, Stage
+from agent_rooms.core.attention.position import STAGES
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person
+from agent_rooms.core.messages.reports import Receipt, ReceiptStage
+from agent_rooms.core.messages.tags import PERSON, Selection, by
 from agent_rooms.queries import index
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base
@@ -24,9 +24,9 @@ def receipts(base: Base, message: Message) -> list[Receipt]:
     return [Receipt(name, _stage(base, message, name)) for name in others]
 
 
-def _stage(base: Base, message: Message, name: str) -> Stage:
+def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
     badge = None if name == HUMAN else badges.read(base, name)
-    stage: Stage = "kept"
+    stage: ReceiptStage = "kept"
     if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
         place = badge.place(message.room)
         stage = next((s for s in reversed(STAGES) if place.has(s, message, name)), stage)
@@ -41,6 +41,6 @@ def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]
 
     The people of all machines share one tag, so the author is checked as well.
     """
-    tag = PERSON if name.partition("@")[0] == HUMAN else by(name)
+    tag = PERSON if is_person(name) else by(name)
     tagged = index.select(base, message.room, Selection((tag,)), message.at)
     return (later for later in tagged if later.author == name)

@@ -11,9 +11,10 @@ from attrs import evolve
 
 from agent_rooms import git
 from agent_rooms.core import times
-from agent_rooms.core.badge import Badge
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.views import AgentView, RoomView, UnansweredMention
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import (
+from agent_rooms.core.messages.names import (
     ALL,
     HUMAN,
     SCRIPT,
@@ -24,8 +25,7 @@ from agent_rooms.core.names import (
     parties,
     visible_to,
 )
-from agent_rooms.core.selection import REPORT, Selection, by, to
-from agent_rooms.core.views import AgentView, Debt, RoomView
+from agent_rooms.core.messages.tags import REPORT, Selection, by, to
 from agent_rooms.queries import index, stops
 from agent_rooms.queries.marks import slots_of
 from agent_rooms.store import activity, badges, pauses
@@ -97,7 +97,7 @@ def _branch(project: str) -> str | None:
 def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]:
     """The agents, each with the mentions that no later send of its own has answered."""
     named = _badges(base, live_only=live_only)
-    debts: dict[str, list[Debt]] = defaultdict(list)
+    debts: dict[str, list[UnansweredMention]] = defaultdict(list)
     counts: Counter[str] = Counter()
     joined: dict[str, dict[str, int]] = defaultdict(dict)
     for badge in filter(None, named.values()):
@@ -114,7 +114,9 @@ def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]
     ]
 
 
-def _debts(log: RoomLog, joined: dict[str, int]) -> Iterator[tuple[str, int, list[Debt]]]:
+def _debts(
+    log: RoomLog, joined: dict[str, int]
+) -> Iterator[tuple[str, int, list[UnansweredMention]]]:
     """Each member that owes answers here, how many, and the newest of them."""
     if not joined:
         return
@@ -122,7 +124,9 @@ def _debts(log: RoomLog, joined: dict[str, int]) -> Iterator[tuple[str, int, lis
     tags = {to(ALL), REPORT, *map(to, joined), *map(by, joined)}
     marks = index.marks_of(log, span, tags)
     has, read = cache(log.has), cache(log.read)
-    debt = cache(lambda seq: Debt(log.room, seq, m.sender, m.ts) if (m := read(seq)) else None)
+    debt = cache(
+        lambda seq: UnansweredMention(log.room, seq, m.sender, m.ts) if (m := read(seq)) else None
+    )
     for name, since in joined.items():
         own = slots_of(marks.pick(Selection((by(name),)), span), newest_first=True)
         silence = range(next(filter(has, own), span.start - 1) + 1, span.stop)

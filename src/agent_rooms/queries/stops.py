@@ -1,7 +1,7 @@
 """Which stopped chains still hold. Each room has its own clock, its `at`."""
 
-from agent_rooms.core.badge import Badge
-from agent_rooms.core.selection import PERSON, Selection
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.messages.tags import PERSON, Selection
 from agent_rooms.queries import index
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base

@@ -7,9 +7,9 @@ the index is shared with running sessions of earlier releases, which would not w
 
 from collections.abc import Iterator
 
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import HUMAN
-from agent_rooms.core.selection import PERSON, Selection
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import HUMAN
+from agent_rooms.core.messages.tags import PERSON, Selection
 from agent_rooms.queries import history, index
 from agent_rooms.store import person
 from agent_rooms.store.base import Base

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from attrs import field, frozen
 
+from agent_rooms.core.agents.views import Activity
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.core.views import Activity
 from agent_rooms.store.base import Base, pretty, read_value
 
 # With `shell`, a command is running in the background. With `waiting`, any dialog is open.

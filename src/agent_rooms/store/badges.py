@@ -9,9 +9,9 @@ from pathlib import Path
 from attrs import evolve
 
 from agent_rooms.core import times
-from agent_rooms.core.badge import Badge
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import is_name, is_room, parse_room, parties
+from agent_rooms.core.messages.names import is_name, is_room, parse_room, parties
 from agent_rooms.store import locks, steering
 from agent_rooms.store.base import Base, names_in, pretty, read_value, remove, report_damage
 

@@ -11,10 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from agent_rooms.core import frames
 from agent_rooms.core.convert import dump, load
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import is_room
+from agent_rooms.core.messages.names import is_room
+from agent_rooms.core.wire import frames
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Base:
         self.steering = path / "steering"
         self.activity = path / "activity"
         self.nameless = path / "nameless"
-        self.uplink = path / "link.json"
+        self.link = path / "link.json"
         self.tmp = path / "tmp"
 
     def room_names(self) -> list[str]:

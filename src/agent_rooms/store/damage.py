@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import is_name, is_room
+from agent_rooms.core.messages.names import is_name, is_room
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog, is_message_file

@@ -2,7 +2,7 @@
 
 import os
 
-from agent_rooms.core.views import State
+from agent_rooms.core.agents.views import State
 from agent_rooms.store import locks
 from agent_rooms.store.base import Base
 

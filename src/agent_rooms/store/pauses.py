@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import is_room
+from agent_rooms.core.messages.names import is_room
 from agent_rooms.store.base import Base, names_in, now, remove
 from agent_rooms.store.room import RoomLog
 

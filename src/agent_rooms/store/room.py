@@ -22,7 +22,7 @@ from pathlib import Path
 from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
+from agent_rooms.core.messages.message import Message
 from agent_rooms.store.base import Base, names_in, read_value, report_damage
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.

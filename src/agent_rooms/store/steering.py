@@ -5,8 +5,8 @@ Every reader lays them over the badge. The holder writes them into it, and remov
 
 from contextlib import suppress
 
+from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.steering import Steer
 from agent_rooms.store.base import Base, names_in, now, pretty, read_value, remove
 
 

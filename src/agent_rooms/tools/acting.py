@@ -3,10 +3,9 @@
 import trio
 from attrs import frozen
 
-from agent_rooms.core.attention import Look
-from agent_rooms.core.badge import Notify
-from agent_rooms.core.tasks import Step
-from agent_rooms.core.words import listings, results, tasks
+from agent_rooms.core.agents.badge import Notify
+from agent_rooms.core.words import listings, results, task_words
+from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
@@ -23,21 +22,25 @@ class JoinRoom(Tool):
         similar = await trio.to_thread.run_sync(roster.similar_if_new, base, room)
         notify = agent.join(room, self.notify)
 
-        def look() -> str:
+        def describe() -> str:
             live, offline = roster.members(base, room)
             live += [view for view in machines.remote_agents(base) if room in view.rooms]
             others = [view for view in live if view.name != agent.name]
             newest = next(history.newest_first(base, room), None)
             return results.joined(room, notify, others, offline, newest, similar, now())
 
-        return "\n".join([await trio.to_thread.run_sync(look), *await _owed_in(context, room)])
+        return "\n".join([await trio.to_thread.run_sync(describe), *await _owed_in(context, room)])
 
 
 async def _owed_in(context: Context, room: str) -> list[str]:
     """A task that was given before its holder joined is in no push."""
     agent = context.agent
-    owed = [t for t in await agent.tasks() if t.message.room == room and agent.name in t.holders]
-    return [tasks.owed(owed, agent.name, now())] if owed else []
+    owed = [
+        t
+        for t in await agent.duties.current()
+        if t.message.room == room and agent.name in t.holders
+    ]
+    return [task_words.owed(owed, agent.name, now())] if owed else []
 
 
 @frozen
@@ -68,11 +71,11 @@ class SendMessage(Tool):
         wait = context.seconds("wait", self.wait)
         sent = await agent.send(room, self.text, self.reply_to, self.task, wait, context.call)
         report, replied = sent.report, sent.replied
-        parts = results.passed(Look(sent.passed.whole), agent.name, now())
+        parts = results.in_full(sent.passed.in_full, agent.name, now())
         parts.append(results.sent(report, joined=sent.joined))
-        parts += results.passed(Look(named=sent.passed.named), agent.name, now())
+        parts += results.by_number(sent.passed.by_number, agent.name)
         if replied and sent.owed:
-            parts.append(tasks.still_owed(replied))
+            parts.append(task_words.still_owed(replied))
         asks = self.task == "new" or (report.message.mentions and not replied)
         if sent.joined:
             parts += await _owed_in(context, room)
@@ -109,10 +112,10 @@ class WaitForMessages(Tool):
         agent, host = context.agent, context.route.host
         default = 0 if self.skip else host.default_wait
         seconds = context.seconds("timeout", default if self.timeout is None else self.timeout)
-        parts = [results.skipped(await agent.skip())] if self.skip else []
-        look = await agent.wait(seconds, context.call)
-        parts.append(listings.unread(look, agent.name, now()))
-        return "\n".join([*parts, *agent.take_notes(), *host.after_wait(seconds)])
+        parts = [results.skipped(await agent.mailbox.skip())] if self.skip else []
+        unread = await agent.wait(seconds, context.call)
+        parts.append(listings.unread(unread, agent.name, now()))
+        return "\n".join([*parts, *agent.mailbox.outbox.take_notes(), *host.after_wait(seconds)])
 
 
 @frozen

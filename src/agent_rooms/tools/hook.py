@@ -10,8 +10,8 @@ from attrs import frozen
 from agent_rooms.agent.agent import Agent
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.words import pushes, results, tasks
-from agent_rooms.core.words.quoting import MARK
+from agent_rooms.core.words import pushes, results, task_words
+from agent_rooms.core.words.quoting import OUR_TAG
 from agent_rooms.store.base import now
 from agent_rooms.tools import naming
 from agent_rooms.tools.tool import Context
@@ -73,32 +73,35 @@ class Hook:
         self._record(agent)
         if self.event == "SessionStart":
             return self._adding(pushes.from_us(await naming.whereabouts(context)))
-        if self.event == "UserPromptSubmit" and not agent.prompted(self.text):
-            talk = await agent.quiet_talk()
-            along = [pushes.context(talk, agent.name, now())] if talk.talk else []
-            return self._adding("\n".join([*agent.take_notes(), *along]))
-        if self.event == "Stop" and (owed := await agent.turn_ended()):
-            agent.doing("working")
+        if self.event == "UserPromptSubmit" and not agent.mailbox.prompt_reached_the_model(
+            self.text
+        ):
+            talk = await agent.mailbox.take_quiet_talk()
+            along = [pushes.context(talk, agent.name, now())] if talk.total else []
+            return self._adding("\n".join([*agent.mailbox.outbox.take_notes(), *along]))
+        trusted = context.route.reach == "channel"
+        if self.event == "Stop" and (owed := await agent.duties.turn_ended(trust_pushes=trusted)):
+            agent.activity.set("working")
             # This too keeps the turn going, and unlike a `decision` is not shown as an error.
-            return self._adding(tasks.reminder(owed, agent.name, now()))
+            return self._adding(task_words.reminder(owed, agent.name, now()))
         if self.event == "PostToolUse":
-            agent.tool_returned(self.call)
+            agent.mailbox.result_reached_the_model(self.call)
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
     def _record(self, agent: Agent) -> None:
         if self.event == "PermissionRequest":
-            agent.doing("blocked")
+            agent.activity.set("blocked")
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
-            agent.doing("working", only_if="blocked")
+            agent.activity.set("working", only_if="blocked")
         elif self.event in ("Stop", "StopFailure"):
-            agent.doing("limited" if self.text in _OUT_OF_QUOTA else "idle")
+            agent.activity.set("limited" if self.text in _OUT_OF_QUOTA else "idle")
         elif self.event != "SessionStart":
-            agent.doing("working")
+            agent.activity.set("working")
 
     def _before_edit(self, agent: Agent, path: str) -> Data:
         """Context added to an edit reaches the model too late, so a collision refuses it."""
-        collisions = agent.about_to_edit(os.path.realpath(path))
+        collisions = agent.activity.about_to_edit(os.path.realpath(path))
         said = "\n".join(
             results.collision(c.agent, c.path, c.time, now(), same_file=c.same_file)
             for c in collisions
@@ -118,7 +121,7 @@ class Hook:
         except (Refusal, OSError) as problem:
             return explain(problem)
         context.agent.tell(pushes.from_us(said))
-        warnings = [line for line in said[1:] if not line.startswith(MARK)]
+        warnings = [line for line in said[1:] if not line.startswith(OUR_TAG)]
         return " ".join([results.now_named(context.agent.name, context.agent.rooms), *warnings])
 
     def _adding(self, text: str) -> Data:

@@ -4,10 +4,10 @@ import re
 
 from attrs import frozen
 
-from agent_rooms.agent.registration import Return
+from agent_rooms.agent.registration import Registration
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import parse_name, parse_room, parties
-from agent_rooms.core.words import guide, results, tasks
+from agent_rooms.core.messages.names import parse_name, parse_room, parties
+from agent_rooms.core.words import guide, results, task_words
 from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
@@ -22,10 +22,14 @@ def _rooms(typed: str, name: str) -> list[str]:
     return [room for room in rooms if not parties(room)]  # An agent is always in its own.
 
 
-def _warnings(context: Context, back: Return | None) -> list[str]:
-    if back and back.elsewhere:
-        context.session.for_the_person.append(guide.name_moved(context.agent.name, back.elsewhere))
-        used = results.used_elsewhere(context.agent.name, back.elsewhere, back.missed.more)
+def _warnings(context: Context, registration: Registration | None) -> list[str]:
+    if registration and registration.elsewhere:
+        context.session.for_the_person.append(
+            guide.name_moved(context.agent.name, registration.elsewhere)
+        )
+        used = results.used_elsewhere(
+            context.agent.name, registration.elsewhere, registration.missed.more
+        )
         return [used, *context.warnings]
     return list(context.warnings)
 
@@ -43,22 +47,22 @@ class RegisterName(Tool):
         route, name = context.route, parse_name(self.name)
         rooms = _rooms(" ".join(self.join), name)
         confirmed = self.code is not None and route.finish_check(self.code)
-        back = await context.session.register(name, rooms, route, rename=self.rename)
+        registration = await context.session.register(name, rooms, route, rename=self.rename)
         agent = context.agent
-        if back:
-            agent.told_of(back)
+        if registration:
+            agent.mark_announced(registration)
         await agent.check_route()
         await route.start_check(name)
-        parts = [results.registered(name, agent.rooms, again=back is None)]
-        parts += _warnings(context, back)
+        parts = [results.registered(name, agent.rooms, again=registration is None)]
+        parts += _warnings(context, registration)
         if self.code is not None:
             parts.append(results.CHANNEL_CONFIRMED if confirmed else results.WRONG_CODE)
         parts.append(results.how_reached(route.reach, route.host.advice(name)))
         if not route.host.reads_instructions:
             parts.append(guide.RULES)
-        if back and back.missed.named:
-            parts.append(results.missed(back.missed, name, now()))
-        return "\n".join([*parts, *tasks.overview(await agent.tasks(), name, now())])
+        if registration and registration.missed.newest:
+            parts.append(results.missed(registration.missed, name, now()))
+        return "\n".join([*parts, *task_words.overview(await agent.duties.current(), name, now())])
 
 
 async def take_unasked(
@@ -69,11 +73,13 @@ async def take_unasked(
     `in_call`, that goes into a result, and so its tasks need no wake-up.
     """
     name = parse_name(typed)
-    back = await context.session.register(name, _rooms(join, name), context.route, rename=True)
-    if back:
+    registration = await context.session.register(
+        name, _rooms(join, name), context.route, rename=True
+    )
+    if registration:
         await context.agent.catch_up(with_tasks=not in_call)
     await context.agent.check_route()
-    return [*await whereabouts(context), *_warnings(context, back)]
+    return [*await whereabouts(context), *_warnings(context, registration)]
 
 
 async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
@@ -100,4 +106,4 @@ async def whereabouts(context: Context) -> list[str]:
     agent, route = context.agent, context.route
     how = results.how_reached(route.reach, route.host.advice(agent.name))
     who = f"{results.registered(agent.name, agent.rooms)} {how}"
-    return [who, *tasks.overview(await agent.tasks(), agent.name, now())]
+    return [who, *task_words.overview(await agent.duties.current(), agent.name, now())]

@@ -5,11 +5,10 @@ from itertools import islice
 import trio
 from attrs import frozen
 
-from agent_rooms.core.names import HUMAN, visible_to
-from agent_rooms.core.words import listings, results
-from agent_rooms.core.words import tasks as task_words
+from agent_rooms.core.messages.names import HUMAN, visible_to
+from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.words.quoting import BUDGET
-from agent_rooms.queries import history, machines, roster, tasks
+from agent_rooms.queries import history, machines, roster, task_lookup
 from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
@@ -38,7 +37,9 @@ class ReadHistory(Tool):
         page = await trio.to_thread.run_sync(history.read_page, session.base, *asked, BUDGET)
         parts = [listings.history(page, room, session.name, now())]
         if (agent := session.agent) and not context.call.by_subagent:
-            parts += results.passed(await agent.read(page, context.call), agent.name, now())
+            passed = await agent.read(page, context.call)
+            parts += results.in_full(passed.in_full, agent.name, now())
+            parts += results.by_number(passed.by_number, agent.name)
         return "\n".join(parts)
 
 
@@ -49,7 +50,7 @@ class ListRooms(Tool):
     async def run(self, context: Context) -> str:
         agent, you = context.session.agent, context.session.name
         views = await trio.to_thread.run_sync(roster.rooms, context.session.base)
-        mine = await agent.unread_counts() if agent else {}
+        mine = await agent.mailbox.unread_counts() if agent else {}
         return listings.rooms([v for v in views if visible_to(v.room, you)], mine, you, now())
 
 
@@ -60,13 +61,13 @@ class ListAgents(Tool):
     async def run(self, context: Context) -> str:
         base = context.session.base
 
-        def look() -> str:
+        def describe() -> str:
             offline = roster.offline_names(base)
             many = len(offline) > listings.OFFLINE_LISTED
             views = roster.agents_with_debts(base, live_only=many) + machines.remote_agents(base)
             return listings.agents(views, offline if many else [], context.session.name, now())
 
-        return await trio.to_thread.run_sync(look)
+        return await trio.to_thread.run_sync(describe)
 
 
 @frozen
@@ -77,13 +78,13 @@ class ListTasks(Tool):
     async def run(self, context: Context) -> str:
         base = context.session.base
 
-        def look() -> str:
+        def describe() -> str:
             live = roster.agents(base, live_only=True) + machines.remote_agents(base, people=True)
             doing = {view.name: listings.doing(view, now()) for view in live} | {HUMAN: "your user"}
-            found = tasks.listed(base, _rooms(context, self.room))
+            found = task_lookup.listed(base, _rooms(context, self.room))
             return task_words.listing(found, doing, context.session.name, now())
 
-        return await trio.to_thread.run_sync(look)
+        return await trio.to_thread.run_sync(describe)
 
 
 @frozen
@@ -93,10 +94,10 @@ class SearchMessages(Tool):
     room: str | None = None
 
     async def run(self, context: Context) -> str:
-        def look() -> str:
+        def describe() -> str:
             rooms, check = _rooms(context, self.room), trio.from_thread.check_cancelled
             matches = history.search(context.session.base, rooms, self.query, check=check)
             found, you = list(islice(matches, MAX_FOUND + 1)), context.session.name
             return listings.found(found[:MAX_FOUND], len(found) > MAX_FOUND, self.query, you, now())
 
-        return await trio.to_thread.run_sync(look)
+        return await trio.to_thread.run_sync(describe)

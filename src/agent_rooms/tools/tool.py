@@ -12,7 +12,7 @@ from agent_rooms.agent.route import Route
 from agent_rooms.agent.session import Session
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import check_visible, parse_room
+from agent_rooms.core.messages.names import check_visible, parse_room
 from agent_rooms.core.words import guide
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}

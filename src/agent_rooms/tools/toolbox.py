@@ -15,7 +15,7 @@ from agent_rooms.agent.call import Call
 from agent_rooms.agent.host import Host
 from agent_rooms.agent.route import Notifier, Route
 from agent_rooms.agent.session import Session
-from agent_rooms.client.link import Link
+from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.convert import Data, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.text import well_formed
@@ -55,7 +55,7 @@ class Toolbox:
 
     def __init__(
         self,
-        link: Link,
+        hub: HubClient,
         settings: Settings,
         environ: Mapping[str, str],
         notify: Notifier,
@@ -64,7 +64,7 @@ class Toolbox:
         self._settings = settings
         self._environ = environ
         self._notify = notify
-        session = Session(link, settings, configured.project_folder(environ), nursery)
+        session = Session(hub, settings, configured.project_folder(environ), nursery)
         warning = configured.relative_folder_warning(environ)
         route = Route(settings.delivery, Host(), notify)
         self._context = Context(
@@ -126,7 +126,7 @@ class Toolbox:
 
     def call_cancelled(self) -> None:
         if (call := _call_of_this_task.get(None)) and (agent := self._context.session.agent):
-            agent.cancelled(call)
+            agent.mailbox.cancelled(call)
 
     async def _run(
         self, kind: type[Tool], arguments: Data, meta: Data, call: Call, parts: list[str]
@@ -147,10 +147,10 @@ class Toolbox:
         if (subagent := call.by_subagent) and not tool.for_subagents:
             raise Refusal(results.NOT_FOR_SUBAGENTS)
         if session.agent and not subagent:
-            session.agent.called()
+            session.agent.mailbox.note_call()
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
-            parts += results.overdue(await agent.overdue(call), agent.name, now())
+            parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
 
     async def _hook(self, arguments: Data) -> Data:
         """A hook never fails a turn, and one that is not understood changes nothing."""

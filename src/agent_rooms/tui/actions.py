@@ -7,21 +7,21 @@ import trio
 from rich.text import Text
 
 from agent_rooms import display
-from agent_rooms.client import outsider, sending
-from agent_rooms.client.link import Link
+from agent_rooms.client import admin
+from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import HUMAN, did_you_mean, label
-from agent_rooms.core.tasks import Step
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import one_line, query_words, searchable
-from agent_rooms.core.views import SendReport
 from agent_rooms.core.words import results
+from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now
 from agent_rooms.tui import commands
 from agent_rooms.tui.commands import Line
-from agent_rooms.tui.scene import Scene
+from agent_rooms.tui.snapshot import Snapshot
 
 # The rows of a list, each with the message that choosing it goes to.
 Rows = Sequence[tuple[Text, Message | None]]
@@ -38,19 +38,18 @@ _STEPS: dict[str, Step | None] = {
 _STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}
 
 
-def outgoing(room: str, line: Line) -> sending.Outgoing | None:
+def draft_of(room: str, line: Line) -> Draft | None:
     """The message that a line would send, if it is one that sends."""
     text = line.text or ("Dropped." if line.command == "drop" else "")
     if line.command not in _STEPS or not text.strip():
         return None
-    return sending.Outgoing(
+    return Draft(
         sender=HUMAN,
         kind="human",
         room=room,
         text=text,
         reply_to=line.seq,
-        task=_STEPS[line.command],
-    )
+    ).as_step(_STEPS[line.command])
 
 
 def wakes(report: SendReport) -> Text:
@@ -62,11 +61,10 @@ def wakes(report: SendReport) -> Text:
 
 def doubts(report: SendReport) -> str:
     """What is to be known about the names that a message would not simply reach."""
-    plain = [o for o in report.outcomes if o.fate in ("pushed", "unconfirmed") and not o.activity]
-    unsure = ", ".join(o.name for o in plain if o.fate == "unconfirmed")
-    notes = [results.outcome(o) for o in report.outcomes if o not in plain]
-    if report.similar is not None:
-        notes.insert(0, f"The room is new.{did_you_mean(map(label, report.similar))}")
+    unsure = ", ".join(o.name for o in report.outcomes if o.is_plain and o.delivery != "pushed")
+    notes = [results.outcome(outcome) for outcome in report.outcomes if not outcome.is_plain]
+    if report.created_the_room:
+        notes.insert(0, f"The room is new.{report.room_suggestion}")
     return " ".join(
         filter(None, [*notes, unsure and f"Unconfirmed channel: {unsure}.", report.link])
     )
@@ -77,15 +75,15 @@ def sent(report: SendReport) -> str:
     return f"Sent as [{report.message.seq}], waking {woken}. {doubts(report)}"
 
 
-async def steer(link: Link, room: str, line: Line) -> str:
+async def steer(hub: HubClient, room: str, line: Line) -> str:
     match line.command:
         case "invite":
-            return await outsider.invite(link, line.name, line.room or label(room))
+            return await admin.invite(hub, line.name, line.room or label(room))
         case "kick":
-            return await outsider.kick(link, line.name, line.room or label(room))
+            return await admin.kick(hub, line.name, line.room or label(room))
         case "notify":
-            return await outsider.notify(link, line.level, line.name or None, label(room))
-    return await set_paused(link, room, line.command == "pause")
+            return await admin.notify(hub, line.level, line.name or None, label(room))
+    return await set_paused(hub, room, line.command == "pause")
 
 
 def is_all_paused(base: Base) -> bool:
@@ -93,38 +91,38 @@ def is_all_paused(base: Base) -> bool:
     return pauses.is_paused(base, pauses.EVERYWHERE)
 
 
-async def pause_or_resume_all(link: Link) -> str:
+async def pause_or_resume_all(hub: HubClient) -> str:
     """Pause everything, or resume everything if it is all paused already.
 
     The state is read here and not when the key is pressed, as an earlier press may still be queued.
     """
-    return await set_paused(link, None, not is_all_paused(link.base))
+    return await set_paused(hub, None, not is_all_paused(hub.base))
 
 
-async def set_paused(link: Link, room: str | None, paused: bool) -> str:
-    await outsider.set_paused(link, room, paused)
+async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
+    await admin.set_paused(hub, room, paused)
     where = label(room, HUMAN) if room else "all rooms"
     return f"Paused {where}: nobody is woken." if paused else f"Resumed {where}."
 
 
-async def listing(base: Base, scene: Scene, line: Line) -> Rows:
-    rows = await trio.to_thread.run_sync(_listing, base, scene, line, abandon_on_cancel=True)
+async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
+    rows = await trio.to_thread.run_sync(_listing, base, snapshot, line, abandon_on_cancel=True)
     if not rows:
         empty = {"who": "No agents yet.", "tasks": "No open tasks."}
         raise Refusal(empty.get(line.command, "No message matches."))
     return rows
 
 
-def _listing(base: Base, scene: Scene, line: Line) -> Rows:
+def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
     match line.command:
         case "who":
             agents = [*roster.agents_with_debts(base), *machines.remote_agents(base)]
-            link = (Text(one_line(fact)) for fact in machines.summary(base))
-            return [(text, None) for text in (*display.agent_lines(agents, now()), *link)]
+            facts = (Text(one_line(fact)) for fact in machines.summary(base))
+            return [(text, None) for text in (*display.agent_lines(agents, now()), *facts)]
         case "tasks":
             return [
-                (Text("\n").join(display.task_lines([task], scene.agents, now())), task.message)
-                for task in scene.tasks
+                (Text("\n").join(display.task_lines([task], snapshot.agents, now())), task.message)
+                for task in snapshot.tasks
             ]
         case "search":
             found = islice(history.search(base, base.room_names(), line.text), _FOUND)
@@ -141,17 +139,17 @@ def _hit(message: Message, query: str) -> Text:
     return Text.assemble(display.heading(message, room=True), "\n  ", text)
 
 
-def notes(scene: Scene, room: str) -> dict[int, Text]:
+def notes(snapshot: Snapshot, room: str) -> dict[int, Text]:
     """For each `at`, what is said under that message: what it needs, and how far it has got."""
     parts: dict[int, list[Text]] = {}
-    for need in scene.needs:
+    for need in snapshot.needs:
         if need.room == room:
             parts.setdefault(need.at, []).append(Text("needs you", "bold yellow"))
-    for task in scene.tasks:
+    for task in snapshot.tasks:
         if task.message.room == room:
             owed = f"owed by {one_line(', '.join(task.holders))}" if task.holders else "open"
             parts.setdefault(task.message.at, []).append(Text(owed, "magenta"))
-    for message, receipts in scene.receipts.items():
+    for message, receipts in snapshot.receipts.items():
         for receipt in receipts if message.room == room else ():
             stage = Text(f"{one_line(receipt.name)}: {receipt.stage}", _STAGE_STYLES[receipt.stage])
             parts.setdefault(message.at, []).append(stage)

@@ -15,23 +15,23 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Footer, OptionList, Static
 
 from agent_rooms.client import sending
-from agent_rooms.client.link import Link
+from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.message import STOP, Message
-from agent_rooms.core.names import HUMAN, label, parse_room, parties, visible_to
+from agent_rooms.core.messages.message import STOP, Draft, Message
+from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties, visible_to
+from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import one_line
-from agent_rooms.core.views import SendReport
 from agent_rooms.queries import history, roster
 from agent_rooms.queries.needs import Need
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
-from agent_rooms.tui import actions, commands, scene
+from agent_rooms.tui import actions, commands, snapshot
 from agent_rooms.tui.backend import Backend
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.composer import Composer
 from agent_rooms.tui.listing import Listing
-from agent_rooms.tui.scene import Scene
 from agent_rooms.tui.sidebar import Sidebar, Target
+from agent_rooms.tui.snapshot import Snapshot
 from agent_rooms.tui.transcript import Transcript
 
 # Arrivals within this time are drawn together.
@@ -69,11 +69,11 @@ class ChatApp(App[str]):
         super().__init__()
         self._base = base
         self._backend = Backend(base, self)
-        self.scene = scene.look(base)
-        named = [view for view in self.scene.rooms.values() if not parties(view.room)]
+        self.snapshot = snapshot.take(base)
+        named = [view for view in self.snapshot.rooms.values() if not parties(view.room)]
         busiest = max(named, key=lambda view: view.last_ts or "", default=None)
         self.room = room or (busiest.room if busiest else "general")
-        self._first = next((need for need in self.scene.needs if need.room and not room), None)
+        self._first = next((need for need in self.snapshot.needs if need.room and not room), None)
         self._drafts: dict[str, str] = {}
         # What the person last went to in each room, while it still needs them.
         self._needs: dict[str, Need] = {}
@@ -113,16 +113,16 @@ class ChatApp(App[str]):
         own = [m for m in self.transcript.messages if m.author == HUMAN and m.mentions]
         return own[-_RECEIPTS:]
 
-    def scene_read(self, scene: Scene) -> None:
-        self.scene = scene
-        self._needs = {room: need for room, need in self._needs.items() if need in scene.needs}
-        self.call_later(self._draw_scene)
+    def snapshot_read(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._needs = {room: need for room, need in self._needs.items() if need in snapshot.needs}
+        self.call_later(self._draw_snapshot)
 
-    def outgoing(self) -> sending.Outgoing | None:
+    def typed_draft(self) -> Draft | None:
         with suppress(Refusal):
             line = self._parse(self.composer.text)
             room = parse_room(f"@{line.name}", HUMAN) if line.command == "dm" else self.room
-            return actions.outgoing(room, line)
+            return actions.draft_of(room, line)
         return None
 
     def forecast_made(self, report: SendReport | str) -> None:
@@ -151,10 +151,10 @@ class ChatApp(App[str]):
         await super().on_event(event)
 
     def on_app_focus(self) -> None:
-        self._backend.look.ask()  # Nothing reports a suspension.
+        self._backend.refresh.ask()  # Nothing reports a suspension.
 
     def on_text_area_changed(self) -> None:
-        if not self.outgoing():
+        if not self.typed_draft():
             self.composer.border_subtitle = self._doubts = ""
         self._backend.forecast.ask()
         self._draw_composer()
@@ -196,7 +196,7 @@ class ChatApp(App[str]):
             case "ctrl+g":
                 self._obey("/next", "")
             case "ctrl+n" | "ctrl+p":
-                rooms = self.scene.room_names(self.room, *self._drafts)
+                rooms = self.snapshot.room_names(self.room, *self._drafts)
                 step = 1 if key == "ctrl+n" else -1
                 self._open(rooms[(rooms.index(self.room) + step) % len(rooms)])
             case "pageup" | "pagedown":
@@ -215,14 +215,14 @@ class ChatApp(App[str]):
                 return False
         return True
 
-    async def _pause_or_resume_all(self, link: Link) -> str:
-        said = await actions.pause_or_resume_all(link)
+    async def _pause_or_resume_all(self, hub: HubClient) -> str:
+        said = await actions.pause_or_resume_all(hub)
         self.call_later(self._draw_footer)  # The next scene may be seconds away.
         return said
 
     def _choices(self, left: str) -> tuple[str, Sequence[str]]:
-        names = [agent.name for agent in self.scene.agents_for(self.room)]
-        rooms = [label(room, HUMAN) for room in self.scene.room_names(self.room)]
+        names = [agent.name for agent in self.snapshot.agents_for(self.room)]
+        rooms = [label(room, HUMAN) for room in self.snapshot.room_names(self.room)]
         return commands.choices(left, names, rooms)
 
     def _question(self, typed: str) -> Need | None:
@@ -247,36 +247,36 @@ class ChatApp(App[str]):
                     room = parse_room(f"@{line.name}", HUMAN)
                     self._open(roster.existing_room(self._base, room))
                 case "next":
-                    self._go(self.scene.need_after(self._last_need))
+                    self._go(self.snapshot.need_after(self._last_need))
                 case "dismiss":
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":
-                    self._do(lambda link: self._fetch(line), typed)
+                    self._do(lambda hub: self._fetch(line), typed)
                 case "invite" | "kick" | "notify" | "pause" | "resume":
                     room = self.room
-                    self._do(lambda link: actions.steer(link, room, line), typed)
+                    self._do(lambda hub: actions.steer(hub, room, line), typed)
                 case "quit":
                     self.exit()
-            if outgoing := actions.outgoing(self.room, line):
-                self._send(outgoing, typed)
+            if draft := actions.draft_of(self.room, line):
+                self._send(draft, typed)
         except (Refusal, OSError) as error:
             self._refuse(error, self.room, typed)
 
-    def _send(self, outgoing: sending.Outgoing, typed: str) -> None:
-        async def send(link: Link) -> str:
-            return actions.sent(await sending.send(link, outgoing))
+    def _send(self, draft: Draft, typed: str) -> None:
+        async def send(hub: HubClient) -> str:
+            return actions.sent(await sending.send(hub, draft))
 
         # Whoever answers an old question has not thereby read what came after it.
         self.listing.show("", ())
         need = self._needs.pop(self.room, None)
-        if need and need.kind == "question" and need.seq == outgoing.reply_to:
+        if need and need.kind == "question" and need.seq == draft.reply_to:
             self._forget(need)
         if not need or self.transcript.following:
-            self.transcript.go_to_newest(all_read=not outgoing.reply_to)
+            self.transcript.go_to_newest(all_read=not draft.reply_to)
         self._do(send, typed)
 
     def _dismiss(self, seq: int | None) -> None:
-        here = [n for n in self.scene.needs if n.room == self.room and n.kind != "stopped"]
+        here = [n for n in self.snapshot.needs if n.room == self.room and n.kind != "stopped"]
         chosen = [n for n in here if n.seq == seq or (not seq and n == self._needs.get(self.room))]
         if len(chosen := chosen or (here if not seq else [])) != 1:
             numbers = ", ".join(str(need.seq) for need in here) or "nothing"
@@ -290,20 +290,22 @@ class ChatApp(App[str]):
 
         If it was not settled after all, as when the answer is refused, that scene brings it back.
         """
-        self.scene_read(evolve(self.scene, needs=[n for n in self.scene.needs if n != settled]))
-        self._backend.look.ask()
+        self.snapshot_read(
+            evolve(self.snapshot, needs=[n for n in self.snapshot.needs if n != settled])
+        )
+        self._backend.refresh.ask()
 
     async def _fetch(self, line: Line) -> str:
-        rows = await actions.listing(self._base, self.scene, line)
+        rows = await actions.listing(self._base, self.snapshot, line)
         self.call_later(self.listing.show, f"/{line.command} {line.text}", rows)
         return ""
 
-    def _do(self, job: Callable[[Link], Awaitable[str]], typed: str = "") -> None:
+    def _do(self, job: Callable[[HubClient], Awaitable[str]], typed: str = "") -> None:
         room = self.room
 
-        async def guarded(link: Link) -> None:
+        async def guarded(hub: HubClient) -> None:
             try:
-                self.tell(await job(link))
+                self.tell(await job(hub))
             except (Refusal, OSError) as error:
                 self.call_later(self._refuse, error, room, typed)
 
@@ -332,13 +334,13 @@ class ChatApp(App[str]):
 
     def _open(self, room: str, target: Message | None = None) -> None:
         if room != self.room:
-            if draft := self.composer.swap(self._drafts.pop(room, "")):
-                self._drafts[self.room] = draft
+            if unsent := self.composer.swap(self._drafts.pop(room, "")):
+                self._drafts[self.room] = unsent
             self.room = room
         self.listing.show("", ())
         self.transcript.open(room, target)
-        self._draw_scene()
-        self._backend.look.ask()
+        self._draw_snapshot()
+        self._backend.refresh.ask()
 
     # Drawing.
 
@@ -348,17 +350,17 @@ class ChatApp(App[str]):
             self.bell()
         if here := [message for message in arrived if message.room == self.room]:
             self.transcript.add(here)
-            self._backend.look.ask()
+            self._backend.refresh.ask()
 
     def _draw(self) -> None:
-        view = self.scene.rooms.get(self.room)
-        self.sidebar.show(self.scene, self.room, self._needs.get(self.room), self._drafts.keys())
+        view = self.snapshot.rooms.get(self.room)
+        self.sidebar.show(self.snapshot, self.room, self._needs.get(self.room), self._drafts.keys())
         paused = " (paused)" if view and view.paused else ""
         self.transcript.border_title = Text(label(self.room, HUMAN) + paused)
         self._draw_composer()
 
-    def _draw_scene(self) -> None:
-        self.transcript.annotate(actions.notes(self.scene, self.room))
+    def _draw_snapshot(self) -> None:
+        self.transcript.annotate(actions.notes(self.snapshot, self.room))
         self._draw_footer()
         self._draw()
 
@@ -379,5 +381,5 @@ class ChatApp(App[str]):
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
         if need := self._needs.get(self.room):
             hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender)
-        outage = self.scene.outage and f"The link is down: {self.scene.outage}."
+        outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
         self.notice.update(Text(one_line(self._said or hint or outage, 400)))

@@ -12,15 +12,16 @@ import trio
 from agent_rooms.client import sending
 from agent_rooms.client.changes import Changes
 from agent_rooms.client.feed import Feed
-from agent_rooms.client.link import Link, open_link
+from agent_rooms.client.hub_client import HubClient, open_hub_client
+from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.message import Message
-from agent_rooms.core.subscription import Subscription
-from agent_rooms.core.views import AgentView, SendReport
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.reports import SendReport
+from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.queries import history
 from agent_rooms.store.base import Base
-from agent_rooms.tui import scene
-from agent_rooms.tui.scene import Scene
+from agent_rooms.tui import snapshot
+from agent_rooms.tui.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _SETTLE_SECONDS = 0.05
 # However busy the agents are, a rest follows each look: this many times as long, up to a limit.
 _REST, _MAX_REST_SECONDS = 4, 2
 
-Job = Callable[[Link], Awaitable[None]]
+Job = Callable[[HubClient], Awaitable[None]]
 
 
 class Screen(Protocol):
@@ -37,9 +38,9 @@ class Screen(Protocol):
 
     def own_messages(self) -> Sequence[Message]: ...
 
-    def scene_read(self, scene: Scene) -> None: ...
+    def snapshot_read(self, snapshot: Snapshot) -> None: ...
 
-    def outgoing(self) -> sending.Outgoing | None: ...
+    def typed_draft(self) -> Draft | None: ...
 
     def forecast_made(self, report: SendReport | str) -> None: ...
 
@@ -77,7 +78,7 @@ class Backend:
         self._ended = asyncio.Event()
         self._changes: Changes | None = None
         self._agents: Sequence[AgentView] = ()
-        self.look = Chore()
+        self.refresh = Chore()
         self.forecast = Chore()
 
     def start(self) -> None:
@@ -98,28 +99,28 @@ class Backend:
         self._jobs.send_nowait(job)
 
     async def _run(self) -> None:
-        async with open_link(self._base) as link, trio.open_nursery() as nursery:
-            nursery.start_soon(Feed(link, self._subscription).run, self._receive, self._changed)
+        async with open_hub_client(self._base) as hub, trio.open_nursery() as nursery:
+            nursery.start_soon(Feed(hub, self._subscription).run, self._receive, self._changed)
             nursery.start_soon(self._keep_watching)
-            nursery.start_soon(self.look.serve, self._look)
+            nursery.start_soon(self.refresh.serve, self._take_snapshot)
             nursery.start_soon(self.forecast.serve, self._forecast)
             with self._queue:
                 async for job in self._queue:
-                    await job(link)
+                    await job(hub)
             nursery.cancel_scope.cancel()
 
     async def _receive(self, message: Message) -> None:
         self._screen.message_arrived(message)
-        self.look.ask()
+        self.refresh.ask()
 
     async def _changed(self) -> None:
-        self.look.ask()
+        self.refresh.ask()
 
     async def _keep_watching(self) -> None:
         try:
             with closing(Changes()) as self._changes:
                 while True:
-                    self.look.ask()
+                    self.refresh.ask()
                     await self._changes.wait()
                     await trio.sleep(_SETTLE_SECONDS)
         except OSError as error:
@@ -130,35 +131,39 @@ class Backend:
     def _unwatched(self, error: OSError) -> None:
         self._screen.tell(f"The sidebar may lag behind: {explain(error)}", error=True)
 
-    async def _look(self) -> None:
+    async def _take_snapshot(self) -> None:
         """Watch and then read, so that no change falls between the two."""
         try:
-            paths = await trio.to_thread.run_sync(scene.sources, self._base, self._agents)
+            paths = await trio.to_thread.run_sync(snapshot.sources, self._base, self._agents)
             if self._changes:
-                self._changes.arm(dict.fromkeys(paths, "writes"), scene.pids(self._agents).values())
+                self._changes.arm(
+                    dict.fromkeys(paths, "writes"), snapshot.pids(self._agents).values()
+                )
         except OSError as error:
             self._unwatched(error)
         sent = self._screen.own_messages()
         try:
             seen = await trio.to_thread.run_sync(
-                scene.look, self._base, sent, abandon_on_cancel=True
+                snapshot.take, self._base, sent, abandon_on_cancel=True
             )
         except OSError as error:
             return self._unwatched(error)
-        if scene.pids(seen.agents) != scene.pids(self._agents):  # The newcomers are not watched.
-            self.look.ask()
+        if snapshot.pids(seen.agents) != snapshot.pids(
+            self._agents
+        ):  # The newcomers are not watched.
+            self.refresh.ask()
         self._agents = seen.agents
-        self._screen.scene_read(seen)
+        self._screen.snapshot_read(seen)
         return self.forecast.ask()
 
     async def _forecast(self) -> None:
-        if outgoing := self._screen.outgoing():
+        if draft := self._screen.typed_draft():
             report: SendReport | str
             try:
-                report = await trio.to_thread.run_sync(sending.forecast, self._base, outgoing)
+                report = await trio.to_thread.run_sync(sending.forecast, self._base, draft)
             except (Refusal, OSError) as error:
                 report = explain(error).removeprefix("Not sent: ")
-            if self._screen.outgoing():
+            if self._screen.typed_draft():
                 self._screen.forecast_made(report)
 
     def _done(self, outcome: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.names import did_you_mean, fold, near
+from agent_rooms.core.messages.names import did_you_mean, fold, near
 from agent_rooms.core.text import one_line
 
 # The arguments are read as they are written here. TEXT is the rest of the line.

@@ -11,13 +11,13 @@ from textual.widget import Widget
 
 from agent_rooms import display
 from agent_rooms.core import times
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import HUMAN, label
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import HUMAN, is_remote, label
 from agent_rooms.core.text import one_line
 from agent_rooms.display import name
 from agent_rooms.queries.needs import Need
 from agent_rooms.store.base import now
-from agent_rooms.tui.scene import Scene, is_in
+from agent_rooms.tui.snapshot import Snapshot, is_in
 
 # Where a click leads. A string is a command.
 Target = Need | Message | str
@@ -26,7 +26,7 @@ _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
 
 
 @frozen
-class Entry:
+class SidebarRow:
     """Where rows are short, the lowest `rank` stays. A `detail` shows only if every entry fits."""
 
     left: Text
@@ -43,14 +43,14 @@ class Sidebar(Widget):
     def __init__(self, go: Callable[[Target], None]) -> None:
         super().__init__()
         self._go = go
-        self._sections: dict[str, list[Entry]] = {}
+        self._sections: dict[str, list[SidebarRow]] = {}
 
-    def show(self, scene: Scene, room: str, need: Need | None, drafts: Set[str]) -> None:
+    def show(self, snapshot: Snapshot, room: str, need: Need | None, drafts: Set[str]) -> None:
         sections = {
-            "needs you": _needs(scene, need),
-            "rooms": _rooms(scene, room, drafts),
-            "agents": _agents(scene, room),
-            "tasks": _tasks(scene),
+            "needs you": _needs(snapshot, need),
+            "rooms": _rooms(snapshot, room, drafts),
+            "agents": _agents(snapshot, room),
+            "tasks": _tasks(snapshot),
         }
         self._sections = {title: rows for title, e in sections.items() if (rows := list(e))}
         self.refresh()
@@ -109,21 +109,21 @@ def _gist(text: str) -> str:
     return re.sub(r"^(@\S+ )+", "", one_line(text))
 
 
-def _needs(scene: Scene, current: Need | None) -> Iterator[Entry]:
-    for need in scene.needs:
+def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[SidebarRow]:
+    for need in snapshot.needs:
         kind = (f"{need.kind} ", "red" if need.kind in ("blocked", "stopped") else "yellow")
         left, here = Text.assemble(kind, name(need.sender)), need == current
-        yield Entry(left, _age(need.time), need, _gist(need.text), -here, "on grey27" * here)
+        yield SidebarRow(left, _age(need.time), need, _gist(need.text), -here, "on grey27" * here)
 
 
-def _rooms(scene: Scene, current: str, drafts: Set[str]) -> Iterator[Entry]:
-    calling = {need.room for need in scene.needs}
-    for room in scene.room_names(current, *drafts):
-        unread, here = scene.unread.get(room, 0), room == current
+def _rooms(snapshot: Snapshot, current: str, drafts: Set[str]) -> Iterator[SidebarRow]:
+    calling = {need.room for need in snapshot.needs}
+    for room in snapshot.room_names(current, *drafts):
+        unread, here = snapshot.unread.get(room, 0), room == current
         right = Text(" ").join(
             Text(mark, style)
             for mark, style, shown in (
-                ("paused", "yellow", room in scene.rooms and scene.rooms[room].paused),
+                ("paused", "yellow", room in snapshot.rooms and snapshot.rooms[room].paused),
                 ("draft", "dim", room in drafts),
                 ("!", "bold yellow", room in calling),
                 (f"({unread:,})", "bold", unread),
@@ -132,24 +132,24 @@ def _rooms(scene: Scene, current: str, drafts: Set[str]) -> Iterator[Entry]:
         )
         left = Text(label(room, HUMAN), "bold" if unread else "")
         rank = 0 if here else 1 if room in calling else 2 if unread else 3
-        yield Entry(left, right, f"/join {label(room)}", "", rank, "on grey27" * here)
+        yield SidebarRow(left, right, f"/join {label(room)}", "", rank, "on grey27" * here)
 
 
-def _agents(scene: Scene, room: str) -> Iterator[Entry]:
+def _agents(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
     """The live agents, and the room's other members. Those of other rooms are dim."""
-    for agent in scene.agents_for(room):
+    for agent in snapshot.agents_for(room):
         if is_in(agent, room) or agent.state != "offline":
             mark = (f"{_MARKS[agent.state]} ", display.STATE_STYLES[agent.state])
             who = name(agent.name) if is_in(agent, room) else Text(one_line(agent.name), "dim")
             doing = (
                 Text("stopped", "red") if room in agent.stops else display.activity(agent, now())
             )
-            opens = "/who" if "@" in agent.name else f"/dm {agent.name}"
-            yield Entry(Text.assemble(mark, who), doing, opens, agent.status)
+            opens = "/who" if is_remote(agent.name) else f"/dm {agent.name}"
+            yield SidebarRow(Text.assemble(mark, who), doing, opens, agent.status)
 
 
-def _tasks(scene: Scene) -> Iterator[Entry]:
-    for task in scene.tasks:
+def _tasks(snapshot: Snapshot) -> Iterator[SidebarRow]:
+    for task in snapshot.tasks:
         asked = task.message
         holders = Text(",").join(map(name, task.holders)) or Text("open", "yellow")
-        yield Entry(Text.assemble(holders, " ", _gist(asked.text)), _age(asked.time), asked)
+        yield SidebarRow(Text.assemble(holders, " ", _gist(asked.text)), _age(asked.time), asked)

@@ -18,7 +18,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from agent_rooms import display
-from agent_rooms.core.message import Message
+from agent_rooms.core.messages.message import Message
 from agent_rooms.queries import history, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base

@@ -3,11 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from agent_rooms.core import times
-from agent_rooms.core.attention import Look
-from agent_rooms.core.message import Message
-from agent_rooms.core.names import label, seen_as, visible_to
+from agent_rooms.core.agents.views import AgentView, RoomView
+from agent_rooms.core.attention.showing import Unread
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import (
+    is_remote,
+    label,
+    seen_as,
+    visible_to,
+)
+from agent_rooms.core.messages.reports import Page
 from agent_rooms.core.text import query_words, searchable
-from agent_rooms.core.views import AgentView, Page, RoomView
 from agent_rooms.core.words import results
 from agent_rooms.core.words.quoting import bounded, brief, count, entry, heading
 
@@ -43,15 +49,17 @@ def history(page: Page, room: str, you: str | None, now: int) -> str:
     return "\n".join(parts)
 
 
-def unread(look: Look, you: str, now: int) -> str:
+def unread(unread: Unread, you: str, now: int) -> str:
     parts = []
     others = "Not addressed to you; act only on what plainly asks for your work:"
     for title, wanted in ((f"For you, {you}:", True), (others, False)):
-        if chosen := [found for found in look.whole if found.message.is_for(you) == wanted]:
+        if chosen := [
+            pending for pending in unread.in_full if pending.message.is_for(you) == wanted
+        ]:
             parts += [title, *results.entries(chosen, you, now)]
-    parts = [*(parts or ["No new messages."]), *results.passed(Look(named=look.named), you, now)]
-    if look.more:
-        parts.append(f"{look.more:,} more unread: {READ_OR_SKIP}")
+    parts = [*(parts or ["No new messages."]), *results.by_number(unread.by_number, you)]
+    if unread.more:
+        parts.append(f"{unread.more:,} more unread: {READ_OR_SKIP}")
     return "\n".join(parts)
 
 
@@ -97,7 +105,7 @@ def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, 
             notes.append(f"project: {brief(view.project)}")
         if view.branch:
             notes.append(f"branch: {brief(view.branch)}")
-        if view.state != "offline" and "@" not in view.name:
+        if view.state != "offline" and not is_remote(view.name):
             notes.append(f"reached by {REACHES.get(view.reach, 'pull only')}")
         if debts := [debt for debt in view.unanswered if visible_to(debt.room, you)]:
             newest = ", ".join(

@@ -3,27 +3,27 @@
 import re
 
 from agent_rooms.core import times
-from agent_rooms.core.message import CLOSE, STOP, Message
-from agent_rooms.core.names import HUMAN, label
+from agent_rooms.core.messages.heading import heading_of
+from agent_rooms.core.messages.message import CLOSE, STOP, Message
+from agent_rooms.core.messages.names import label
 from agent_rooms.core.text import MAX_TEXT, indent, inert, lines, one_line, shorten
 
 # Starts whatever this server says in its own voice next to other people's text.
-MARK = "[agent-rooms]"
+OUR_TAG = "[agent-rooms]"
 
 # Characters in one result or post. Hosts warn at about 10,000 tokens. One message may exceed it.
 BUDGET = 24_000
 # A push is paid for whether or not it is wanted. Longer text is there to be asked for.
 MAX_PUSH = 8_000
 
-_STEPS = {"new": "task", "taken": "task taken", "done": "task done", "dropped": "task dropped"}
 _TAG = r"(?:channel|system-reminder|cross-session-message)(?![\w-])"
 # The host's own tags, however they are dressed, but not `i < channels` or `List<Channel>`.
 _HOST_TAG = re.compile(rf"<(?={_TAG}|(?i:\s*+/\s*+{_TAG}|\s*+{_TAG}\s++[\w-]++\s*+=))")
-_OUR_MARK = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
+_OUR_TAG_IN_TEXT = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:
-    return _OUR_MARK.sub(lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", inert(text)))
+    return _OUR_TAG_IN_TEXT.sub(lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", inert(text)))
 
 
 def brief(text: str, limit: int = 200) -> str:
@@ -32,24 +32,25 @@ def brief(text: str, limit: int = 200) -> str:
 
 def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> str:
     """As in `[#general 12] lead (3m ago, reply to 7):`."""
-    where = [label(message.room, viewer)] if room else []
-    where.append("-" if message.seq is None else str(message.seq))
-    notes = [when] if message.kind in ("agent", message.sender) else [brief(message.kind), when]
-    if message.author == HUMAN:
+    facts = heading_of(message)
+    where = f"{label(message.room, viewer)} {facts.number}" if room else facts.number
+    if facts.is_from_the_person:
         notes = ["your user", when]
-    elif message.is_notice and message.kind == "script":
+    elif facts.is_notice:
         notes = ["automatic notice", when]
-    if message.extra.get("subagent"):
+    else:
+        notes = [brief(facts.kind), when] if facts.kind else [when]
+    if facts.by_subagent:
         notes.append("by its subagent")
-    if message.reply_to is not None:
-        notes.append(f"reply to {message.reply_to}")
-    if message.step in _STEPS:
-        notes.append(_STEPS[message.step])
-    if message.brake == STOP:
+    if facts.reply_to is not None:
+        notes.append(f"reply to {facts.reply_to}")
+    if facts.opens_a_task or facts.step:
+        notes.append(f"task {facts.step}" if facts.step else "task")
+    if facts.brake == STOP:
         notes.append("chain stopped")
-    elif message.brake == CLOSE:
+    elif facts.brake == CLOSE:
         notes.append("long back-and-forth: close it")
-    return f"[{' '.join(where)}] {brief(message.sender, 70)} ({', '.join(notes)}):"
+    return f"[{where}] {brief(facts.sender, 70)} ({', '.join(notes)}):"
 
 
 def within(shown: str, limit: int) -> str:

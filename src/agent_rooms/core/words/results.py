@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 
 from agent_rooms.core import times
-from agent_rooms.core.attention import Found, Look
-from agent_rooms.core.badge import Reach
-from agent_rooms.core.message import CLOSE, STOP, Message
-from agent_rooms.core.names import HUMAN, did_you_mean, label
-from agent_rooms.core.steering import Steer
-from agent_rooms.core.views import AgentView, Fate, Outcome, SendReport
-from agent_rooms.core.words import tasks
-from agent_rooms.core.words.quoting import MARK, brief, count, entry, heading
+from agent_rooms.core.agents.badge import Reach
+from agent_rooms.core.agents.steering import Steer
+from agent_rooms.core.agents.views import AgentView
+from agent_rooms.core.attention.attention import Pending
+from agent_rooms.core.attention.showing import Missed, Overdue
+from agent_rooms.core.messages.message import CLOSE, STOP, Message
+from agent_rooms.core.messages.names import HUMAN, did_you_mean, label
+from agent_rooms.core.messages.reports import Delivery, Outcome, SendReport
+from agent_rooms.core.words import task_words
+from agent_rooms.core.words.quoting import OUR_TAG, brief, count, entry, heading
 
 # How many names a result gives before it only counts them.
 _NAMED = 20
 
-_FATES: dict[Fate, str] = {
+_DELIVERIES: dict[Delivery, str] = {
     "pushed": "woken.",
     "unconfirmed": "woken, unless its host drops channel events.",
     "offline": "kept for later (offline).",
@@ -62,15 +64,15 @@ def how_reached(reach: Reach, advice: str) -> str:
     return "A mention will wake you: once you have nothing to do, end your turn instead of waiting."
 
 
-def missed(look: Look, you: str, now: int) -> str:
+def missed(mentions: Missed, you: str, now: int) -> str:
     def dated(message: Message) -> str:
         when = f"{times.moment(message.time):%Y-%m-%d %H:%M} UTC, {times.ago(message.time, now)}"
         return f"{heading(message, you, when, room=True)} {brief(message.text, 300)}"
 
-    part = f", the last {len(look.named)} here" if look.more else ""
-    total = count(len(look.named) + look.more, "mention")
+    part = f", the last {len(mentions.newest)} here" if mentions.more else ""
+    total = count(len(mentions.newest) + mentions.more, "mention")
     intro = f"You missed {total}{part}. wait_for_messages has them in full."
-    return "\n".join([intro, *(dated(found.message) for found in look.named)])
+    return "\n".join([intro, *(dated(pending.message) for pending in mentions.newest)])
 
 
 def used_elsewhere(name: str, repository: str, mentions: int) -> str:
@@ -88,7 +90,7 @@ def steered(steer: Steer) -> str:
         "kick": f"has taken you out of {where}",
         "notify": f"has set notify={steer.level} for you in {where}",
     }
-    return f"{MARK} Your user {done[steer.action]}."
+    return f"{OUR_TAG} Your user {done[steer.action]}."
 
 
 def _created(room: str, similar: Sequence[str]) -> str:
@@ -140,22 +142,22 @@ def status_set(status: str) -> str:
 
 
 def outcome(outcome: Outcome) -> str:
-    if outcome.name == HUMAN and outcome.fate == "pushed":
+    if outcome.name == HUMAN and outcome.delivery == "pushed":
         return "@human: shown in an open chat or tail."
-    if (stuck := outcome.activity) and outcome.fate in ("pushed", "unconfirmed", "remote"):
+    if (stuck := outcome.activity) and outcome.wakes_an_agent:
         state = f"{stuck.state} ({_STUCK[stuck.state]})"
         return f"@{outcome.name}: told, but {'is' if stuck.sure else 'may still be'} {state}."
     several = sum(near.startswith(f"{outcome.name}@") for near in outcome.near) > 1
-    fate = "the name of several, so none is woken." if several else _FATES[outcome.fate]
-    return f"@{outcome.name}: {fate}" + did_you_mean(f"@{n}" for n in outcome.near)
+    said = "the name of several, so none is woken." if several else _DELIVERIES[outcome.delivery]
+    return f"@{outcome.name}: {said}" + outcome.suggestion
 
 
 def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
     """Past a few, the offline are counted, so that they hide no live agent."""
-    offline = [each for each in outcomes if each.fate == "offline"]
+    offline = [each for each in outcomes if each.delivery == "offline"]
     if len(outcomes) <= _NAMED:
         return list(map(outcome, outcomes))
-    others = [each for each in outcomes if each.fate != "offline"]
+    others = [each for each in outcomes if each.delivery != "offline"]
     parts = list(map(outcome, others[:_NAMED]))
     parts += [f"And {len(others) - _NAMED} more names."] * (len(others) > _NAMED)
     return parts + [f"{count(len(offline), 'agent')} offline: kept for later."] * bool(offline)
@@ -164,15 +166,15 @@ def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
 def sent(report: SendReport, *, joined: bool = False) -> str:
     message = report.message
     parts = [f"Sent to {label(message.room, message.sender)} as seq {message.seq}."]
-    if report.similar is not None:
-        parts.append(_created(message.room, report.similar))
+    if report.created_the_room:
+        parts.append(f"Created {label(message.room)}.{report.room_suggestion}")
     if joined:
         parts.append("You have joined it.")
     if report.alone:
         parts.append("No other agent is in it.")
     parts += _outcomes(report.outcomes)
     if report.task and message.step:
-        parts.append(tasks.after_send(report.task, message.step))
+        parts.append(task_words.after_send(report.task, message.step))
     if report.link:
         parts.append(report.link)
     if report.paused:
@@ -188,7 +190,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append(close_it(message))
     if report.lifts:
         parts.append("It lifts the stop here, so what was held is delivered.")
-    elif not report.woken and not report.paused and message.brake != STOP:
+    elif report.wakes_nobody:
         hint = not message.mentions and message.step in (None, "new") and not report.alone
         parts.append("It wakes nobody" + (": write @name for whoever must act." if hint else "."))
     return " ".join(parts)
@@ -207,50 +209,56 @@ def after_asking(reach: Reach) -> str:
     return "An answer will wake you, so you can end your turn."
 
 
-def entries(found: Sequence[Found], you: str, now: int) -> list[str]:
+def entries(pending: Sequence[Pending], you: str, now: int) -> list[str]:
     parts = []
-    for each in found:
+    for each in pending:
         parts.append(entry(each.message, you, now, repeat=each.repeat))
-        parts += tasks.how_to_finish(each, you)
+        parts += task_words.how_to_finish(each, you)
     return parts
 
 
-def numbers(found: Sequence[Found], you: str) -> str:
+def numbers(pending: Sequence[Pending], you: str) -> str:
     """As in `#general 3, 4; @lead 1`."""
     rooms: dict[str, list[str]] = {}
-    for each in found:
+    for each in pending:
         rooms.setdefault(label(each.message.room, you), []).append(str(each.message.seq))
     return "; ".join(f"{room} {', '.join(seqs)}" for room, seqs in rooms.items())
 
 
-def passed(look: Look, you: str, now: int) -> list[str]:
-    """The unread mentions that a result brings along, and so marks as seen."""
-    parts = ["Also for you, and unread until now:", *entries(look.whole, you, now)]
-    delivered = (
-        f"Delivered to you earlier, and now marked read: {numbers(look.named, you)}. "
+def in_full(mentions: Sequence[Pending], you: str, now: int) -> list[str]:
+    """Show unread mentions that come along with the result of another call."""
+    return ["Also for you, and unread until now:", *entries(mentions, you, now)] if mentions else []
+
+
+def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
+    """Name the mentions that were surely pushed, which this result marks as seen."""
+    if not mentions:
+        return []
+    return [
+        f"Delivered to you earlier, and now marked read: {numbers(mentions, you)}. "
         "Only if one is new to you, use read_history."
-    )
-    return parts * bool(look.whole) + [delivered] * bool(look.named)
+    ]
 
 
-def overdue(look: Look, you: str, now: int) -> list[str]:
-    parts = passed(Look(look.whole), you, now)
+def overdue(due: Overdue, you: str, now: int) -> list[str]:
+    parts = in_full(due.repeats, you, now)
     names = [
         f"{label(m.room, you)} {m.seq} from {brief(m.sender, 70)}"
-        for m in (found.message for found in look.named)
+        for m in (pending.message for pending in due.unnamed)
     ]
-    more = " and more" if look.more else ""
-    unread = f"Unread mentions: {', '.join(names)}{more}. If new to you: wait_for_messages."
-    return parts + [unread] * bool(names)
+    if names:
+        listed = ", ".join(names) + (" and more" if due.has_more else "")
+        parts.append(f"Unread mentions: {listed}. If new to you: wait_for_messages.")
+    return parts
 
 
-def answer(look: Look, seconds: float, you: str, now: int) -> str:
-    if not look.whole:
+def answer(messages: Sequence[Pending], seconds: float, you: str, now: int) -> str:
+    if not messages:
         return (
             f"No answer within {seconds:g} s. Your message was sent: do not send it again. "
             "A later answer reaches you like any other message."
         )
-    return "\n".join(["Answer:", *entries(look.whole, you, now)])
+    return "\n".join(["Answer:", *entries(messages, you, now)])
 
 
 def skipped(messages: int) -> str:
@@ -258,7 +266,7 @@ def skipped(messages: int) -> str:
 
 
 def collision(agent: str, path: str, time: int, now: int, *, same_file: bool) -> str:
-    edited = f"{MARK} The agent {agent} was editing {brief(path, 500)} {times.ago(time, now)}"
+    edited = f"{OUR_TAG} The agent {agent} was editing {brief(path, 500)} {times.ago(time, now)}"
     reach = f'send_message(room="@{agent}")'
     if same_file:
         return (

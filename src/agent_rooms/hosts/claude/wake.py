@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import trio
 
 from agent_rooms.agent.host import Host
-from agent_rooms.core import frames
-from agent_rooms.core.badge import Reach
+from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
+from agent_rooms.core.wire import frames
 
 
 class Claude(Host):

@@ -8,10 +8,10 @@ import trio
 
 from agent_rooms import __version__
 from agent_rooms.agent.host import Host
-from agent_rooms.core import frames
-from agent_rooms.core.badge import Reach
+from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.wire import frames
 
 _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 
@@ -25,7 +25,7 @@ class Codex(Host):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.courier = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
-        self._link = f"{folder}/app-server-control/app-server-control.sock"
+        self._socket = f"{folder}/app-server-control/app-server-control.sock"
 
     def called(self, meta: Data) -> str:
         self.session = str(meta.get("threadId") or self.session)  # Each thread has its own server.
@@ -52,7 +52,7 @@ class Codex(Host):
                 raise Refusal(reply["error"])
             return dict(reply["result"])
 
-        stream = await trio.open_unix_socket(path := os.path.realpath(self._link))
+        stream = await trio.open_unix_socket(path := os.path.realpath(self._socket))
         try:
             async with stream, trio.open_nursery() as nursery:
                 daemon = await trio_websocket.wrap_client_stream(nursery, stream, "localhost", "/")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import trio
 
 from agent_rooms.agent.host import Host
-from agent_rooms.core import frames
-from agent_rooms.core.badge import Reach
+from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.errors import Refusal
-from agent_rooms.wire import LineReader, LineWriter
+from agent_rooms.core.wire import frames
+from agent_rooms.streams import LineReader, LineWriter
 
 
 class OpenCode(Host):

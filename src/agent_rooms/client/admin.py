@@ -1,0 +1,158 @@
+"""Steering rooms and agents from outside, for the commands and the chat screen."""
+
+import trio
+
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.steering import Steer
+from agent_rooms.core.convert import load_typed
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.names import (
+    HUMAN,
+    did_you_mean,
+    label,
+    near,
+    parse_name,
+    parse_room,
+    parties,
+)
+from agent_rooms.core.words.quoting import count
+from agent_rooms.queries import history, index, roster, task_lookup
+from agent_rooms.settings import settings_of
+from agent_rooms.store import badges, locks, pauses, removal, steering
+from agent_rooms.store.base import Base, remove
+
+# The release whose sessions know of no steering markers.
+_UNSTEERABLE = "0.1.0"
+
+
+async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
+    """Pause or resume one room, or all of them."""
+    (pauses.pause if paused else pauses.resume)(hub.base, room)
+    await hub.announce()
+
+
+async def invite(hub: HubClient, name: str, room: str) -> str:
+    """Like the three below, it takes names as typed and returns the line to show."""
+    base, badge, room = hub.base, _agent(hub.base, name), _open_room(room)
+    if room in badge.rooms:
+        return f"{badge.name} is already in {label(room)}."
+    similar = roster.similar_if_new(base, room)
+    level = settings_of(base.path).notify
+    _post(
+        base, [badge], Steer(action="invite", room=room, level=level, at=history.head(base, room))
+    )
+    base.make_room(room)
+    await hub.announce()
+    new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
+    return f"{badge.name} is now in {label(room)} (notify={level}).{new} {_hears(base, badge)}"
+
+
+async def kick(hub: HubClient, name: str, room: str) -> str:
+    base, badge, room = hub.base, _agent(hub.base, name), _open_room(room)
+    _check_member(badge, room)
+    held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
+    _post(base, [badge], Steer(action="kick", room=room))
+    await hub.announce()
+    owed = sum(badge.name in task.holders for task in held)
+    owes = f" It still owes {count(owed, 'task')} there." if owed else ""
+    return f"{badge.name} is out of {label(room)}.{owes} {_hears(base, badge)}"
+
+
+async def notify(
+    hub: HubClient, level: str, name: str | None = None, room: str | None = None
+) -> str:
+    """With no `name` it is for every agent, and with no `room` for each room that one is in."""
+    base, room = hub.base, _open_room(room) if room else None
+    steer = load_typed(Steer, {"action": "notify", "level": level, "room": room})
+    if name:
+        chosen = [_agent(base, name)]
+        _check_member(chosen[0], room)
+    else:
+        if room:
+            roster.existing_room(base, room)
+        everyone = badges.read_all(base)
+        chosen = [badge for badge in everyone if badge.rooms and room in (None, *badge.rooms)]
+    if not chosen:
+        raise Refusal(f"No agent is in {label(room) if room else 'any room'}.")
+    willing = [badge for badge in chosen if _can_be_steered(base, badge)] or chosen
+    _post(base, willing, steer)
+    await hub.announce()
+    what = "every message" if steer.level == "all" else "only mentions"
+    where, whom = label(room) if room else "the rooms joined so far", _some(willing)
+    left_out = [badge for badge in chosen if badge not in willing]
+    return f"In {where}, {what} will wake {whom}." + (f" {_too_old(left_out)}" if left_out else "")
+
+
+async def archive(hub: HubClient, room: str) -> str:
+    """Retire a room. If this is cut short, running it again finishes it."""
+    room = roster.existing_room(hub.base, parse_room(room, HUMAN))
+    line = await trio.to_thread.run_sync(_retire, hub.base, room)
+    await hub.announce()
+    return line
+
+
+def _retire(base: Base, room: str) -> str:
+    members = [badge for badge in badges.read_all(base) if room in badge.rooms]
+    _post(base, members, Steer(action="kick", room=room))
+    ended, moved = len(task_lookup.unfinished(base, room)), removal.archive(base, room)
+    removal.remove_if_empty(base, room)
+    remove(base.paused / room)
+    index.forget(base)
+    return (
+        f"Archived {label(room, HUMAN)}: {count(len(members), 'member')} left, "
+        f"{count(ended, 'unfinished task')} ended, and {count(moved, 'message')} went to "
+        f"{base.archive / room}."
+    )
+
+
+def _agent(base: Base, typed: str) -> Badge:
+    name = parse_name(typed)
+    if badge := badges.read(base, name):
+        return badge
+    raise Refusal(f"There is no agent {name}." + did_you_mean(near(name, badges.known_names(base))))
+
+
+def _open_room(typed: str) -> str:
+    room = parse_room(typed, HUMAN)
+    if parties(room):
+        raise Refusal("A direct conversation always holds its two parties, and always wakes them.")
+    return room
+
+
+def _check_member(badge: Badge, room: str | None) -> None:
+    if not badge.rooms:
+        raise Refusal(f"{badge.name} is in no room.")
+    if room and room not in badge.rooms:
+        rooms = " ".join(map(label, badge.rooms))
+        raise Refusal(f"{badge.name} is not in {label(room)}. Its rooms: {rooms}.")
+
+
+def _can_be_steered(base: Base, badge: Badge) -> bool:
+    """An offline agent always can: whichever session takes its name next finds the markers."""
+    return badge.version != _UNSTEERABLE or not locks.is_held(base, badge.name)
+
+
+def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
+    """For all of them or for none."""
+    if old := [badge for badge in chosen if not _can_be_steered(base, badge)]:
+        raise Refusal(f"Nothing was changed. {_too_old(old)}")
+    for badge in chosen:
+        steering.post(base, badge.name, steer)
+
+
+def _some(chosen: list[Badge]) -> str:
+    names = ", ".join(badge.name for badge in chosen[:10])
+    return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
+
+
+def _too_old(chosen: list[Badge]) -> str:
+    return (
+        f"A session of agent-rooms {_UNSTEERABLE} cannot be steered: {_some(chosen)}. "
+        "Tell it in its own terminal, or restart it."
+    )
+
+
+def _hears(base: Base, badge: Badge) -> str:
+    when = "with its next wake-up" if locks.is_held(base, badge.name) else "when it returns"
+    return f"It hears of this {when}."

@@ -1,0 +1,115 @@
+"""Requests to the hub, sent again until some hub answers."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+
+import trio
+
+from agent_rooms.client.connection import Connection, Lost, Silent, Unfit
+from agent_rooms.client.election import Election
+from agent_rooms.client.watch import Watch
+from agent_rooms.core.convert import Data, load
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.wire import requests
+from agent_rooms.hub.heartbeat import DEADLINE
+from agent_rooms.store.base import Base
+
+_MAX_ATTEMPTS = 50
+
+
+class Backoff:
+    """The waits of one run of fruitless attempts.
+
+    The deadline doubles each time that deposing a hub does not help, so that a slow machine ends
+    up with a hub that is given enough time.
+    """
+
+    def __init__(self) -> None:
+        self.deadline = DEADLINE
+        self.failures = 0
+
+    async def after(self, failure: Exception) -> None:
+        self.failures += 1
+        if isinstance(failure, Silent):
+            self.deadline *= 2
+        elif self.failures > 4:  # A contested election costs a few. More is a fault: do not spin.
+            await trio.sleep(min(2.0, 0.002 * 2 ** min(self.failures - 4, 10)))
+
+
+class HubClient:
+    def __init__(self, base: Base, election: Election) -> None:
+        self.base = base
+        self.election = election
+        self._connection: Connection | None = None
+        self._turn = trio.StrictFIFOLock()
+
+    async def request(self, request: Data) -> Data:
+        """The hub's reply. One request is in flight at a time, and it is resent unchanged."""
+        needed = max(self.election.protocol_needed, requests.protocol_needed(request))
+        async with self._turn:
+            backoff = Backoff()
+            unfit = None
+            while backoff.failures < _MAX_ATTEMPTS:
+                connection = self._connection or await self.election.connect(depose=unfit)
+                self._connection = None
+                try:
+                    if connection.protocol < needed:
+                        await connection.greet(backoff.deadline, needed)
+                    connection.post(request)
+                    reply = await connection.receive(backoff.deadline)
+                    self._connection = connection
+                except Lost as failure:
+                    unfit = connection if isinstance(failure, Unfit) else None
+                    await backoff.after(failure)
+                    continue
+                finally:
+                    if self._connection is None:  # Its reply may still come, and must not be used.
+                        connection.close()
+                return requests.accepted(reply)
+        raise Refusal(f"The hub keeps hanging up. See {self.base.log}.")
+
+    async def send(self, draft: Draft) -> tuple[Message, bool]:
+        """The message as stored, and whether a person is watching its room."""
+        stored = load(requests.Stored, await self.request(requests.request("send", draft)))
+        return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched
+
+    async def announce(self) -> None:
+        """Have every feed call its `on_change`. Do this after writing a marker."""
+        await self.request(requests.request("announce"))
+
+    async def status(self) -> requests.Status:
+        return load(requests.Status, await self.request(requests.request("status")))
+
+    async def folder_changed(self) -> None:
+        """Return when the folder may next have changed. Look at it just before, with no await."""
+        await self.election.folder_changed()
+
+    def rearm(self, badge: Path | None = None) -> None:
+        """Watch the folders that are there now, and from now on this process's own `badge`."""
+        self.election.watch.badge = badge or self.election.watch.badge
+        self.election.watch.arm()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+@asynccontextmanager
+async def open_hub_client(base: Base, *, server: bool = False) -> AsyncIterator[HubClient]:
+    """While this is open, the process may be the hub. An MCP `server` stands before others."""
+    failure = None
+    with closing(Watch(base)) as watch:
+        async with trio.open_nursery() as nursery:
+            link = HubClient(base, Election(base, watch, nursery, server=server))
+            await nursery.start(link.election.keep_watching)
+            try:
+                yield link
+            except Exception as error:
+                failure = error  # Raised below, so that the nursery does not wrap it in a group.
+            finally:
+                link.close()
+                nursery.cancel_scope.cancel()
+    if failure:
+        raise failure

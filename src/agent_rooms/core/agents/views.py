@@ -1,0 +1,57 @@
+"""What the files say about agents and rooms, ready to be put into words or JSON."""
+
+from typing import Literal
+
+from attrs import frozen
+
+State = Literal["alive", "suspended", "offline"]
+
+
+@frozen
+class Activity:
+    state: str
+    since: int
+    # False if it may have ended without our being told.
+    sure: bool
+
+
+@frozen
+class UnansweredMention:
+    """A mention that an agent has not answered."""
+
+    room: str
+    seq: int | None
+    by: str
+    ts: str
+
+
+@frozen(kw_only=True)
+class AgentView:
+    name: str
+    state: State
+    pid: int | None = None
+    rooms: tuple[str, ...] = ()
+    project: str = ""
+    status: str = ""
+    status_ts: str | None = None
+    reach: str = "pull"
+    stopped_in: str | None = None
+    version: str = ""
+    unanswered: tuple[UnansweredMention, ...] = ()
+    unanswered_count: int = 0
+    stops: tuple[str, ...] = ()
+    branch: str | None = None
+    activity: str | None = None
+    activity_ts: str | None = None
+    activity_sure: bool = False
+    wakes: int = 0
+    wakes_mentioned: int = 0
+
+
+@frozen(kw_only=True)
+class RoomView:
+    room: str
+    members: tuple[str, ...]
+    last_seq: int | None
+    last_ts: str | None
+    paused: bool

@@ -1,0 +1,273 @@
+"""What an agent has been given and what it has seen. Nothing else keeps any of that.
+
+For an agent, a message is first *kept* in its file, then perhaps *pushed* to its host, and at last
+*seen* by its model. A push alone does not make it seen, because a host may drop a push in silence.
+
+Say that `api` is in #general, where only mentions wake it, and three messages are sent:
+
+    1  lead: "The build is green."      talk
+    2  lead: "@api add the index."      a mention
+    3  web:  "I am on the form."        talk
+
+1. The feed brings 1, and `arrived` says that it wakes nobody. Then it brings 2, which does.
+2. `pushing.py` chooses what to push: 2 in full, with 1 as context. Once the host has taken the
+   push, `mark_pushed` records both. Message 2 will not be pushed again, but it is still unread, so
+   `wait_for_messages` would return it.
+3. A hook reports that the push has entered the model's context, and `mark_seen` records 2. Without
+   hooks, that happens when `api` replies to 2, or when a tool's result shows or names it.
+4. Message 3 stays kept, and goes along as context with the next mention.
+
+These rules hold after any run of events, restarts among them:
+
+1. A mention is seen only once a result or a hook has shown that the model got it, or the agent has
+   replied to it or skipped it. Until then a wait can return it. For one that was pushed by a way
+   known to work, it is enough that a result names it by number.
+2. Nothing wakes an agent after it has seen it, left its room, or while its room is paused.
+3. A stop is stored, for each room, and only a person or a resume lifts it.
+4. Memory, and the cost of a call, do not grow with the backlog.
+
+What is stored is the badge, with a read position for each room. The messages stay in their files.
+"""
+
+import copy
+from collections.abc import Iterable, Mapping
+
+from attrs import evolve, frozen
+
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.steering import Steer
+from agent_rooms.core.attention.position import (
+    LANES,
+    STAGES,
+    Edges,
+    Lane,
+    Range,
+    ReadStage,
+    cover,
+    covers,
+    lane_of,
+    uncovered,
+)
+from agent_rooms.core.messages.message import STOP, Message
+
+
+@frozen
+class Pending:
+    """A message that the agent has yet to be given."""
+
+    message: Message
+    # A range that holds this message and no other. Marking it also closes the space around it.
+    range: Range
+    # Whether a wait has already returned it, to a host that may no longer have been listening.
+    repeat: bool = False
+    # Whether it is about a task that is no longer the agent's concern.
+    moot: bool = False
+
+
+class Attention:
+    def __init__(self, badge: Badge, heads: Mapping[str, int]) -> None:
+        """Start, or start again, when `heads` holds the newest `at` of each room."""
+        self.badge = badge
+        self.you = badge.name
+        # How far the feed has come in each room. No push goes past this.
+        self.heard = dict(heads)
+        # How far the person has lifted stops in each room.
+        self.lifted: dict[str, int] = {}
+        # How far results have named unread mentions. Each is named once.
+        self.named_up_to = dict(heads)
+        # The end of the backlog that the model was last given a count of, which a skip gives up.
+        self.counted_up_to: dict[str, int] = {}
+        # What waits have returned to a host that may have given up on them, by room and `at`.
+        self.possible_repeats: dict[tuple[str, int], Pending] = {}
+        # How far, in each lane, a push may have failed to show a message in full.
+        self._unsure_up_to = {(room, lane): at for room, at in heads.items() for lane in LANES}
+
+    def copy(self) -> "Attention":
+        """Make a copy that another thread can read while events go on in this one."""
+        twin = copy.copy(self)
+        vars(twin).update({name: dict(v) for name, v in vars(self).items() if type(v) is dict})
+        return twin
+
+    # Questions.
+
+    def has(self, stage: ReadStage, message: Message) -> bool:
+        return self.badge.place(message.room).has(stage, message, self.you)
+
+    def is_stopped(self, message: Message) -> bool:
+        return message.brake == STOP and message.at > self.lifted.get(message.room, 0)
+
+    def surely_got(self, message: Message) -> bool:
+        """Say whether a message was pushed in full, by a way that is known to work."""
+        unsure = self._unsure_up_to.get((message.room, lane_of(message, self.you)), 0)
+        return message.at > unsure and self.has("pushed", message)
+
+    def still_lacks(self, stage: ReadStage, messages: Iterable[Message]) -> bool:
+        """Say whether messages that were chosen in another thread are all still to be given."""
+        return all(self.badge.is_in(m.room) and not self.has(stage, m) for m in messages)
+
+    def as_pending(self, message: Message) -> Pending:
+        own = Range(message.room, lane_of(message, self.you), message.at - 1, message.at)
+        return Pending(message, own, (message.room, message.at) in self.possible_repeats)
+
+    def not_yet(
+        self, stage: ReadStage, room: str, lane: Lane, after: int, until: int
+    ) -> list[Range]:
+        """Return the ranges between `after` and `until` that have not reached `stage`."""
+        edges = self.badge.place(room).edges(stage, lane)
+        return [Range(room, lane, *part) for part in uncovered(edges, after, until)]
+
+    def free_up_to(self, room: str, lane: Lane, until: int) -> int:
+        """Return how far a lane may be handed over. Stopped messages wait until they are lifted."""
+        return min(until, self.lifted.get(room, 0)) if lane == "stopped" else until
+
+    # What happens in the rooms.
+
+    def arrived(self, message: Message) -> bool:
+        """Take in a room's next message from the feed, and say whether a push may be due."""
+        room, own_lane = message.room, lane_of(message, self.you)
+        if not self.badge.is_in(room) or message.at <= (heard := self.heard.get(room, 0)):
+            return False
+        self.heard[room] = message.at
+        place = self.badge.place(room)
+        # Nothing lies between this message and the one before it. So each lane that had no backlog
+        # is extended over that space, and the other lanes over this message too.
+        extended = [
+            (stage, lane, heard, message.at - (lane == own_lane))
+            for stage in STAGES
+            for lane in LANES
+            if not heard or covers(place.edges(stage, lane), heard)
+        ]
+        self._mark_in(room, extended)
+        return self.badge.is_woken_by(message) and not self.is_stopped(message)
+
+    def arrived_again(self, second_copy: Message) -> None:
+        """Take in a message that was stored twice. It is not pushed again, but stays unread."""
+        self.arrived(second_copy)
+        self._mark(["pushed"], [self.as_pending(second_copy).range])
+
+    def catch_up(self, room: str, at: int) -> None:
+        """Let pushes reach `at`, although the feed has yet to bring the messages up to it."""
+        self.heard[room] = max(at, self.heard.get(room, 0))
+
+    def lift(self, room: str, at: int) -> bool:
+        """Lift the stops up to `at`, as a person's message does. Say whether that is news."""
+        if at <= self.lifted.get(room, 0):
+            return False
+        self.lifted[room] = at
+        if 0 < self.badge.stops.get(room, 0) <= at:
+            self._set_stops({r: stop for r, stop in self.badge.stops.items() if r != room})
+        return True
+
+    def steer(self, steer: Steer) -> None:
+        """Join a room, leave one, or change what wakes the agent there."""
+        before, self.badge = self.badge, self.badge.steered(steer)
+        for room in self.badge.rooms:
+            if room not in before.rooms:
+                self.heard[room] = self.named_up_to[room] = steer.at
+            elif before.place(room).notify != self.badge.place(room).notify:
+                self.pass_by(["talk"], {room: self.heard.get(room, 0)})
+        repeats = self.possible_repeats.items()
+        self.possible_repeats = {key: each for key, each in repeats if self.badge.is_in(key[0])}
+
+    # What is handed to the model.
+
+    def mark_empty(self, ranges: list[Range]) -> None:
+        """Record that these ranges hold no message, so that nobody reads them again."""
+        self._mark(STAGES, ranges)
+
+    def mark_pushed(self, in_full: list[Pending], summed_up: list[Range], *, sure: bool) -> None:
+        """Record a push. `sure` says that it went by a way that is known to work."""
+        whole = [pending.range for pending in in_full]
+        self._mark(["pushed"], whole + summed_up)
+        for each in summed_up if sure else whole + summed_up:
+            lane = each.room, each.lane
+            self._unsure_up_to[lane] = max(each.until, self._unsure_up_to.get(lane, 0))
+        for pending in in_full:
+            self.possible_repeats.pop((pending.message.room, pending.message.at), None)
+
+    def pass_by(
+        self, lanes: Iterable[Lane], heads: Mapping[str, int], but: Iterable[Message] = ()
+    ) -> None:
+        """Keep what these lanes hold so far from waking the agent. It all stays unread."""
+        spared: dict[str, Edges] = {}
+        for message in but:
+            spared[message.room] = cover(spared.get(message.room, ()), message.at - 1, message.at)
+        passed = [
+            Range(whole.room, whole.lane, *part)
+            for whole in self._from_the_start(lanes, heads)
+            for part in uncovered(spared.get(whole.room, ()), 0, whole.until)
+        ]
+        self._mark(["pushed"], passed)
+
+    def mark_seen(self, shown: Iterable[Pending]) -> None:
+        self._see([pending.range for pending in shown])
+
+    def mark_possible_repeats(self, shown: Iterable[Pending]) -> None:
+        """Record that these were in a result which may have reached nobody. They stay unread."""
+        for pending in shown:
+            if not self.has("seen", message := pending.message):
+                self.possible_repeats[message.room, message.at] = evolve(pending, repeat=True)
+
+    def take_back(self, message: Message, stages: Iterable[ReadStage]) -> None:
+        """Undo the marks of a mention, because the result that was to show it was never sent."""
+        room = message.room
+        if self.badge.is_in(room):
+            place = self.badge.place(room)
+            for stage in stages:
+                place = place.unmarking(stage, lane_of(message, self.you), message.at)
+            self.badge = evolve(self.badge, places=self.badge.places | {room: place})
+            self.named_up_to[room] = min(self.named_up_to.get(room, 0), message.at - 1)
+
+    # What the model does.
+
+    def sent(self, message: Message) -> None:
+        """Store the stop, if the agent's own message has met one."""
+        if self.is_stopped(message):
+            others = {r: at for r, at in self.badge.stops.items() if r != message.room}
+            self._set_stops(others | {message.room: message.at})
+
+    def spoke(self, message: Message, *, is_pushed_to: bool) -> None:
+        """Count a room's talk as read, since the agent has spoken after it.
+
+        Talk that is about to be pushed to the agent is left unread, so that the push still goes.
+        """
+        room, until = message.room, message.at
+        if is_pushed_to and self.badge.place(room).notify == "all":
+            unpushed = self.not_yet("pushed", room, "talk", 0, until)
+            until = unpushed[0].after if unpushed else until
+        self._mark(["seen"], [Range(room, "talk", 0, until)])
+
+    def read(self, page: list[Message], *, paused: bool) -> None:
+        """Count a room's newest messages as seen, and the talk before them as read."""
+        room, after, until = page[0].room, page[0].at - 1, page[-1].at
+        earlier = [] if paused else [Range(room, "talk", 0, until)]
+        self._see([*earlier, *(Range(room, lane, after, until) for lane in LANES)])
+
+    def skip(self, heads: Mapping[str, int]) -> None:
+        self._see(self._from_the_start(LANES, heads))
+        self.counted_up_to = {}
+
+    def _from_the_start(self, lanes: Iterable[Lane], heads: Mapping[str, int]) -> list[Range]:
+        return [
+            Range(room, lane, 0, self.free_up_to(room, lane, at))
+            for lane in lanes
+            for room, at in heads.items()
+        ]
+
+    def _see(self, ranges: list[Range]) -> None:
+        self._mark(STAGES, ranges)
+        repeats = self.possible_repeats.items()
+        self.possible_repeats = {key: p for key, p in repeats if not self.has("seen", p.message)}
+
+    def _mark(self, stages: Iterable[ReadStage], ranges: list[Range]) -> None:
+        for room in {each.room for each in ranges}:
+            if self.badge.is_in(room):
+                here = [each for each in ranges if each.room == room]
+                self._mark_in(room, [(s, r.lane, r.after, r.until) for s in stages for r in here])
+
+    def _mark_in(self, room: str, ranges: list[tuple[ReadStage, Lane, int, int]]) -> None:
+        places = self.badge.places | {room: self.badge.place(room).marking(*ranges)}
+        self.badge = evolve(self.badge, places=places)
+
+    def _set_stops(self, stops: dict[str, int]) -> None:
+        self.badge = evolve(self.badge, stops=stops, stopped_in=next(reversed(stops), None))

@@ -1,0 +1,123 @@
+"""Reading the messages that an agent has yet to be given, and telling which are worth a turn.
+
+A `Backlog` lays an agent's read positions over the files. It changes neither, so it can run in a
+thread. `pushing.py` uses it to choose what a push carries, and `showing.py` what a result does.
+Both read only as far as their budget reaches, and count the rest.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from heapq import merge
+from typing import Protocol
+
+from agent_rooms.core.attention.attention import Attention, Pending
+from agent_rooms.core.attention.position import Lane, Range, ReadStage
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import ALL
+from agent_rooms.core.messages.tags import STOPPED, Selection, by, to
+from agent_rooms.core.words.quoting import cost
+
+# The lanes that are handed over ahead of talk.
+URGENT_LANES: tuple[Lane, ...] = ("mentions", "stopped")
+
+
+class Files(Protocol):
+    """What a backlog needs to know of the stored rooms."""
+
+    def is_paused(self, room: str) -> bool: ...
+
+    def select(self, within: Range, wanted: Selection, newest_first: bool) -> Iterator[Message]:
+        """Yield messages one by one, so that a reader who stops early causes no more reading."""
+
+    def count(self, within: Range, wanted: Selection) -> int: ...
+
+    def is_early(self, result: Message, until: int) -> bool:
+        """Say whether this is one holder's result of the agent's task, which others still owe."""
+
+    def is_moot(self, message: Message) -> bool:
+        """Say whether this is about a task that is no longer the agent's concern."""
+
+
+class Backlog:
+    def __init__(self, attention: Attention, files: Files, heads: Mapping[str, int]) -> None:
+        """`heads` says how far to read in each room."""
+        self.attention = attention
+        self.files = files
+        self.heads_with_paused = {r: at for r, at in heads.items() if attention.badge.is_in(r)}
+        self.heads = {r: at for r, at in self.heads_with_paused.items() if not files.is_paused(r)}
+        # The ranges that scans have found to hold nothing, for `Attention.mark_empty`.
+        self.found_empty: list[Range] = []
+        you = attention.you
+        self._lanes: dict[Lane, Selection] = {
+            "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED)),
+            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED)),
+            "stopped": Selection((STOPPED,), (by(you),)),
+        }
+
+    def rooms_with(self, notify: str) -> list[str]:
+        place = self.attention.badge.place
+        return [room for room in self.heads if (place(room).notify == "all") == (notify == "all")]
+
+    def not_yet(
+        self,
+        stage: ReadStage,
+        lanes: Sequence[Lane],
+        rooms: Iterable[str] | None = None,
+        after: Mapping[str, int] = {},
+    ) -> list[Range]:
+        """Return the ranges that have not reached `stage`, and that no pause or stop holds."""
+        attention, ranges = self.attention, []
+        for room in self.heads if rooms is None else rooms:
+            for lane in lanes:
+                until = attention.free_up_to(room, lane, self.heads[room])
+                ranges += attention.not_yet(stage, room, lane, after.get(room, 0), until)
+        return ranges
+
+    def count(self, ranges: Iterable[Range]) -> int:
+        return sum(self.files.count(each, self._lanes[each.lane]) for each in ranges)
+
+    def scan(self, ranges: list[Range], *, newest_first: bool) -> Iterator[Pending]:
+        scans = (self._scan_one(each, newest_first) for each in ranges)
+        return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
+
+    def concerns(self, pending: Pending) -> bool:
+        """Say whether a message should be pushed to the agent, now or later."""
+        badge, message = self.attention.badge, pending.message
+        hears_all = badge.place(message.room).notify == "all"
+        return badge.is_woken_by(message) and (hears_all or not pending.moot)
+
+    def is_early(self, pending: Pending) -> bool:
+        return self.files.is_early(pending.message, self.heads[pending.message.room])
+
+    def wakes(self, pending: Pending) -> bool:
+        """Say whether a message is worth a model turn now."""
+        return self.concerns(pending) and not self.is_early(pending)
+
+    def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
+        room, lane, after, until = whole.room, whole.lane, whole.after, whole.until
+        for message in self.files.select(whole, self._lanes[lane], newest_first):
+            if not after < message.at <= until:
+                continue  # Its file is damaged, or a copy. It could never be marked as seen.
+            if newest_first:
+                own, until = Range(room, lane, message.at - 1, until), message.at - 1
+            else:
+                own, after = Range(room, lane, after, message.at), message.at
+            repeat = (room, message.at) in self.attention.possible_repeats
+            yield Pending(message, own, repeat, self.files.is_moot(message))
+        self.found_empty.append(Range(room, lane, after, until))
+
+
+def take_what_fits(
+    offered: Iterable[Pending], budget: int, size: Callable[[Message], int] = cost
+) -> tuple[list[Pending], bool]:
+    """Return as many as fit in `budget`, and whether that was all. The first always fits."""
+    taken: list[Pending] = []
+    for pending in offered:
+        budget -= size(pending.message)
+        if taken and budget < 0:
+            return taken, False
+        taken.append(pending)
+    return taken, True
+
+
+def in_order(pending: Iterable[Pending]) -> list[Pending]:
+    return sorted(pending, key=lambda each: each.message.at)

@@ -1,0 +1,157 @@
+"""A message, before and after it is stored."""
+
+from typing import Literal
+
+from attrs import evolve, field, frozen
+
+from agent_rooms.core import times
+from agent_rooms.core.convert import RARE, Data
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.names import (
+    ALL,
+    HUMAN,
+    SCRIPT,
+    is_remote,
+)
+
+SenderKind = Literal["agent", "human", "script"]
+
+# What the sender's brakes stamped on a message.
+CLOSE = "close"
+STOP = "stop"
+
+
+@frozen(kw_only=True)
+class Message:
+    """One file in a room.
+
+    `at` rises strictly within a room, and is what cursors hold. `seq` is only the file's slot and
+    the number that people quote. Messages left by the Node program have no `seq`. The hub stores
+    and forwards `extra` untouched, so a new kind of message needs no new hub.
+    """
+
+    sender: str = field(metadata={"key": "from"})
+    room: str
+    text: str
+    depth: int = 0
+    ts: str
+    seq: int | None = None
+    at: int = 0
+    id: str = ""
+    kind: str = "agent"
+    mentions: tuple[str, ...] = ()
+    reply_to: int | None = None
+    brake: str | None = None
+    extra: Data = field(factory=dict, hash=False, metadata=RARE)
+
+    @property
+    def time(self) -> int:
+        """When it was sent. Unlike `at`, this follows a clock that steps back."""
+        return times.from_iso(self.ts)
+
+    @property
+    def author(self) -> str:
+        """The name that mentions its sender. This machine's person is `human` under any name."""
+        return _author(self.sender, self.kind)
+
+    @property
+    def step(self) -> str | None:
+        """What it does to a task, if anything."""
+        return _step(self.extra)
+
+    @property
+    def is_notice(self) -> bool:
+        """Whether a server wrote it, to tell an asker what became of a task."""
+        return "notice" in self.extra
+
+    def check_times(self) -> None:
+        try:
+            if 0 <= self.time < times.END_OF_TIME and 0 <= self.at < times.END_OF_TIME:
+                return
+        except ValueError:
+            pass
+        raise Refusal("ts or at is not a time")
+
+    def is_from(self, agent: str | None) -> bool:
+        return self.sender == agent and self.kind == "agent"
+
+    def is_for(self, name: str) -> bool:
+        return self.sender != name and (name in self.mentions or ALL in self.mentions)
+
+    def answers(self, question: "Message") -> bool:
+        """Whether this is a reply to `question`, or comes later from someone it mentions."""
+        if self.room != question.room or self.at <= question.at or self.sender == question.sender:
+            return False
+        return self.step != "taken" and (
+            self.reply_to == question.seq
+            or question.is_for(self.sender)
+            or self.author in question.mentions
+        )
+
+
+@frozen(kw_only=True)
+class Draft:
+    """A message on its way, from whoever writes it to the hub that stores it.
+
+    The sender gives the room and the text. `client/sending.py` adds the mentions, the `id` and
+    `since`, and sends the draft, unchanged, until a hub acknowledges it. It is also the body of the
+    socket's `send` request, where the hub fills in whichever of those three are left out.
+    """
+
+    sender: str = field(default=SCRIPT, metadata={"key": "from"})
+    room: str
+    text: str
+    id: str = ""
+    # The sender's clock at the first attempt. Any stored copy has a later `at`.
+    since: int = 0
+    kind: SenderKind = "script"
+    # None until they have been worked out from the text.
+    mentions: tuple[str, ...] | None = None
+    reply_to: int | None = None
+    depth: int = 0
+    brake: str | None = None
+    extra: Data = field(factory=dict, hash=False, metadata=RARE)
+    # The key in an agent's badge, which proves that its own session is sending. It is not stored.
+    key: str | None = field(default=None, repr=False)
+
+    @property
+    def author(self) -> str:
+        return _author(self.sender, self.kind)
+
+    @property
+    def step(self) -> str | None:
+        return _step(self.extra)
+
+    def as_step(self, step: str | None) -> "Draft":
+        """Make it a task, or a step of the task that it replies to. None leaves it as it is."""
+        return evolve(self, extra=self.extra | {"task": step}) if step else self
+
+    def stamp(self, *, seq: int, after: int, now: int) -> Message:
+        """The message for slot `seq` of a room whose newest `at` is `after`."""
+        return self.stored(seq=seq, at=max(now, after + 1, self.since + 1), ts=times.iso(now))
+
+    def stored(self, *, seq: int, at: int, ts: str) -> Message:
+        return Message(
+            sender=self.sender,
+            room=self.room,
+            text=self.text,
+            depth=self.depth,
+            ts=ts,
+            seq=seq,
+            at=at,
+            id=self.id,
+            kind=self.kind,
+            mentions=self.mentions or (),
+            reply_to=self.reply_to,
+            brake=self.brake,
+            extra=self.extra,
+        )
+
+
+def _author(sender: str, kind: str) -> str:
+    return HUMAN if kind == "human" and not is_remote(sender) else sender
+
+
+def _step(extra: Data) -> str | None:
+    step = extra.get("task")
+    return step if isinstance(step, str) else None

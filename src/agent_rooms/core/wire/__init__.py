@@ -1,0 +1,1 @@
+"""What travels on the hub's socket: lines, requests, replies and subscriptions."""

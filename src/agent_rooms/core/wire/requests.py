@@ -1,0 +1,123 @@
+"""What is asked on the hub's socket, and what is answered.
+
+A request is its `op` and the fields of its body. A reply is `ok` and the fields of its own.
+The body of `subscribe` is a `Subscription`, and that of `send` is a `Draft`.
+"""
+
+import json
+from typing import Literal
+
+from attrs import frozen
+
+from agent_rooms.core.convert import Data, dump
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.wire import frames
+
+PROTOCOL = 2
+# An earlier hub drops `extra` without a word, and refuses a sender from another machine.
+WITH_EXTRA = 2
+
+Op = Literal[
+    "help", "status", "who", "rooms", "history", "tail", "say", "send", "subscribe", "sync",
+    "announce",
+]  # fmt: skip
+# Bytes of JSON. It is for marks on a message, and every subscriber and every search reads it.
+_MAX_EXTRA = 4096
+
+
+@frozen
+class Empty:
+    """The body of a request or a reply that has no fields."""
+
+
+@frozen
+class History:
+    room: str
+    count: int | None = None
+    before: int | None = None
+
+
+@frozen
+class Tail:
+    room: str | None = None
+
+
+@frozen
+class Usage:
+    commands: tuple[str, ...]
+    ops: tuple[str, ...]
+
+
+@frozen
+class Status:
+    pid: int
+    version: str
+    protocol: int
+    started: str
+    connections: int
+    paused: tuple[str, ...]
+
+
+@frozen
+class Agents:
+    agents: tuple[Data, ...]
+
+
+@frozen
+class Rooms:
+    rooms: tuple[Data, ...]
+
+
+@frozen
+class Messages:
+    messages: tuple[Message, ...]
+    before: int | None
+
+
+@frozen
+class Following:
+    tail: str
+
+
+@frozen
+class Stored:
+    seq: int
+    at: int
+    ts: str
+    id: str
+    mentions: tuple[str, ...]
+    watched: bool
+
+
+def request(op: Op, body: object = None) -> Data:
+    return {"op": op, **dump(body or Empty())}
+
+
+def split_sender(typed: str) -> list[str]:
+    """The one half of `name`, or the two of `name@machine`."""
+    return typed.strip().lstrip("@＠ ").split("@", 1)
+
+
+def protocol_needed(request: Data) -> int:
+    """The oldest hub that does all that a request asks."""
+    _, *machine = split_sender(str(request.get("from")))
+    return WITH_EXTRA if request.get("extra") or machine else 1
+
+
+def accepted(reply: Data) -> Data:
+    if not reply.get("ok"):
+        raise Refusal(str(reply.get("error")))
+    return reply
+
+
+def checked_extra(extra: Data) -> Data:
+    """`extra` as it will be read back from its file."""
+    try:
+        json.dumps(extra, allow_nan=False)
+    except ValueError:
+        raise Refusal("extra holds a number that JSON cannot: NaN or an infinity.") from None
+    line = frames.encode(extra).rstrip()
+    if len(line) > _MAX_EXTRA:
+        raise Refusal(f"extra has {len(line):,} bytes as JSON; the limit is {_MAX_EXTRA:,}.")
+    return frames.decode(line)

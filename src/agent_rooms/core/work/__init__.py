@@ -1,0 +1,1 @@
+"""Tasks, and the brakes that keep agents from answering each other for ever."""

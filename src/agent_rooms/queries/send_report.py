@@ -1,0 +1,126 @@
+"""What can honestly be said, just after a send, about the message reaching each name."""
+
+from agent_rooms.core.agents.views import Activity, AgentView
+from agent_rooms.core.messages.mentions import find_misses
+from agent_rooms.core.messages.message import STOP, Message
+from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person, is_remote, parties
+from agent_rooms.core.messages.reports import Delivery, Outcome, SendReport
+from agent_rooms.core.times import from_iso
+from agent_rooms.core.work.tasks import task_from
+from agent_rooms.queries import machines
+from agent_rooms.queries.addressing import Address
+from agent_rooms.store import activity, badges, pauses
+from agent_rooms.store.base import Base
+from agent_rooms.store.liveness import state_of
+
+_DELIVERY_BY_REACH: dict[str, Delivery] = {"pull": "pull", "unconfirmed": "unconfirmed"}
+_STUCK = ("blocked", "limited")
+
+
+def report(base: Base, message: Message, to: Address, person: Delivery = "unwatched") -> SendReport:
+    """Report on a message. `person` is what is known of its reaching this machine's person."""
+    recipients = _Recipients(base, message, to, person)
+    names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
+    if to.replied and to.replied.kind == "script":  # A script cannot be reached under any name.
+        names = [name for name in names if name != to.replied.sender]
+    alone = False
+    if ALL in message.mentions or to.similar is not None:
+        members = recipients.members()
+        alone = set(members) <= {message.sender} and not parties(message.room)
+        if ALL in message.mentions:
+            names += [name for name in members if name not in (message.sender, *names)]
+    outcomes = [recipients.outcome(name) for name in names]
+    woken = [outcome.name for outcome in outcomes if outcome.wakes_an_agent]
+    return SendReport(
+        message=message,
+        outcomes=(*to.unclear, *_missed(message, to), *outcomes),
+        paused=recipients.paused,
+        alone=alone,
+        similar=None if to.similar is None else tuple(to.similar),
+        woken=tuple(woken or recipients.woken_without_a_mention()),
+        task=task_from(message) if message.step == "new" else to.task,
+        lifts=to.lifts_a_stop and not recipients.paused,
+        link=machines.outage(base, message.room),
+    )
+
+
+class _Recipients:
+    """Those whom one message may reach, on this machine and on others."""
+
+    def __init__(self, base: Base, message: Message, to: Address, person: Delivery) -> None:
+        self._base, self._message, self._person = base, message, person
+        self.paused = pauses.is_paused(base, message.room)
+        # An asker is not woken for a result while other holders still owe theirs.
+        is_early = to.task and to.task.holders and message.step == "done"
+        self._deferred = to.task.asker if to.task and is_early else None
+        self._remote = {view.name: view for view in machines.remote_agents(base, people=True)}
+        self._remote_members = [
+            name
+            for name, view in self._remote.items()
+            if message.room in view.rooms and not is_person(name)
+        ]
+
+    def members(self) -> list[str]:
+        local = (b.name for b in badges.read_all(self._base) if b.is_in(self._message.room))
+        return [*local, *self._remote_members]
+
+    def woken_without_a_mention(self) -> list[str]:
+        message = self._message
+        others = (badge for badge in badges.read_live(self._base) if badge.name != message.sender)
+        listening = [b.name for b in others if b.is_in(message.room) and b.is_woken_by(message)]
+        if self._remote_members and message.step in (None, "new"):
+            listening += machines.listeners(self._base, message.room)
+        return [name for name in listening if self.outcome(name).wakes_an_agent]
+
+    def outcome(self, name: str) -> Outcome:
+        if name == HUMAN:
+            return Outcome(name, self._person)
+        if is_remote(name):
+            return self._remote_outcome(name, self._remote.get(name))
+        return self._local_outcome(name)
+
+    def _local_outcome(self, name: str) -> Outcome:
+        base, message = self._base, self._message
+        badge = badges.read(base, name)
+        state = state_of(base, name, badge.pid if badge else None)
+        if badge and not badge.is_in(message.room):
+            return Outcome(name, "absent")
+        if message.brake == STOP:
+            return Outcome(name, "stopped")
+        if self.paused:
+            return Outcome(name, "paused")
+        if state != "alive":
+            return Outcome(name, state)
+        if badge is None:
+            return Outcome(name, "unconfirmed")
+        if name == self._deferred:
+            return Outcome(name, "deferred")
+        doing = activity.current(base, name, badge.pid)
+        stuck = doing if doing and doing.state in _STUCK else None
+        return Outcome(name, _DELIVERY_BY_REACH.get(badge.reach, "pushed"), activity=stuck)
+
+    def _remote_outcome(self, name: str, view: AgentView | None) -> Outcome:
+        """`view` is None for an agent that has spoken before its machine has described it."""
+        room = self._message.room
+        if not machines.is_shared(self._base, room) or (view and room not in view.rooms):
+            return Outcome(name, "absent")
+        if self._message.brake == STOP:
+            return Outcome(name, "stopped")
+        if name == self._deferred:
+            return Outcome(name, "deferred")
+        if view and view.state != "alive":
+            return Outcome(name, view.state)
+        if view and view.activity and view.activity in _STUCK and view.activity_ts:
+            stuck = Activity(view.activity, from_iso(view.activity_ts), view.activity_sure)
+            return Outcome(name, "remote", activity=stuck)
+        return Outcome(name, "remote")
+
+
+def _missed(message: Message, to: Address) -> list[Outcome]:
+    """Find the names that the text seems to address, and that the message does not reach."""
+    reached = {*message.mentions, message.sender, message.author}
+    return [
+        Outcome(name, "missed")
+        for name in find_misses(message.text, to.names, to.in_text)
+        if reached.isdisjoint([ALL, *to.names.meant_by(name)])
+    ]

@@ -1,0 +1,89 @@
+"""All that the screen shows besides messages, read from the files in one go."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from attrs import frozen
+
+from agent_rooms.core.agents.views import AgentView, RoomView
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import HUMAN, is_remote, parties, visible_to
+from agent_rooms.core.messages.reports import Receipt
+from agent_rooms.core.work.tasks import Task
+from agent_rooms.queries import machines, needs, roster, task_lookup
+from agent_rooms.queries.needs import Need
+from agent_rooms.queries.receipts import receipts
+from agent_rooms.store import activity, links
+from agent_rooms.store.base import Base
+
+
+@frozen(kw_only=True)
+class Snapshot:
+    agents: Sequence[AgentView]
+    rooms: Mapping[str, RoomView]
+    unread: Mapping[str, int]
+    needs: Sequence[Need]
+    tasks: Sequence[Task]
+    receipts: Mapping[Message, Sequence[Receipt]]
+    # Why nothing crosses the link to other machines, if there is one and it is down.
+    outage: str
+
+    def room_names(self, *more: str) -> list[str]:
+        """Rooms, then the person's direct conversations, then those between agents."""
+        return sorted(
+            {*more, *self.rooms},
+            key=lambda room: (bool(parties(room)), not visible_to(room, HUMAN), room),
+        )
+
+    def need_after(self, last: Need | None) -> Need:
+        """The one after `last`, which may be gone. After the newest comes the oldest."""
+        if not self.needs:
+            raise Refusal("Nothing needs you.")
+        if last in self.needs:
+            return self.needs[(self.needs.index(last) + 1) % len(self.needs)]
+        return next((n for n in self.needs if last and n.time >= last.time), self.needs[0])
+
+    def agents_for(self, room: str) -> list[AgentView]:
+        """Live ones first, and among those the room's members."""
+        return sorted(self.agents, key=lambda a: (a.state == "offline", not is_in(a, room)))
+
+
+def is_in(agent: AgentView, room: str) -> bool:
+    return room in agent.rooms or agent.name in parties(room)
+
+
+def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
+    """`sent` are the messages whose receipts are wanted."""
+    rooms = {view.room: view for view in roster.rooms(base)}
+    return Snapshot(
+        agents=[*roster.agents(base), *machines.remote_agents(base)],
+        rooms=rooms,
+        unread=needs.unread_counts(base),
+        needs=needs.needs(base),
+        tasks=task_lookup.listed(base, rooms),
+        receipts={message: receipts(base, message) for message in sent},
+        outage=machines.trouble(base) if links.read(base) else "",
+    )
+
+
+def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
+    """What a scene is read from. Each folder follows the one that would report its creation."""
+    mine = base.path / "person"
+    paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]
+    paths += [
+        base.resumed,
+        base.rooms,
+        links.folder(base),
+        mine,
+        mine / "read",
+        mine / "dismissed",
+    ]
+    records = (activity.read(base, name, pid) for name, pid in pids(agents).items())
+    return [*paths, *mine.glob("dismissed/*"), *(Path(r.witness) for r in records if r.witness)]
+
+
+def pids(agents: Sequence[AgentView]) -> dict[str, int]:
+    return {
+        a.name: a.pid for a in agents if a.pid and a.state != "offline" and not is_remote(a.name)
+    }
