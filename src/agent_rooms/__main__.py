@@ -1,4 +1,7 @@
-"""The entry point. It goes to the server by the shortest way, since every session waits for it."""
+"""This is the program's entry point, which starts either the MCP server or a command.
+
+It reaches the server without importing the commands, since every session waits for that start.
+"""
 
 import gc
 import os
@@ -10,7 +13,9 @@ def main() -> None:
     gc.disable()
     arguments = sys.argv[1:]
     completing = "_AGENT_ROOMS_COMPLETE" in os.environ
-    if arguments == ["serve"] or not (arguments or completing or os.isatty(0)):
+    # A host may start us with no arguments, and then our stdin is not a terminal.
+    started_by_host = not arguments and not completing and not os.isatty(0)
+    if arguments == ["serve"] or started_by_host:
         from agent_rooms.cli.serve import serve
 
         serve()

@@ -1,4 +1,4 @@
-"""Running `alert_command` when the person is needed and is not looking.
+"""This module runs `alert_command` when the person is needed and is not watching.
 
 Each alert is a note in `alerts/`. Whoever gets that folder's lock starts the command at once, and
 leaves the lock to a follower: this module, run as a program. The follower ends a command that
@@ -39,8 +39,10 @@ _NOT_STARTED = "alert_command could not be started: %s"
 
 
 def consider(base: Base, message: Message, watched: bool) -> bool:
-    """Alert the person if a message that has just been stored calls for it. Returns whether so."""
-    if message.brake != STOP and (watched or HUMAN not in message.mentions):
+    """Alert the person if a message that has just been stored calls for it, and say if it did."""
+    stops_a_chain = message.brake == STOP
+    is_unseen_mention = HUMAN in message.mentions and not watched
+    if not (stops_a_chain or is_unseen_mention):
         return False
     try:
         if command := settings_of(base.path).alert_command:
@@ -52,6 +54,7 @@ def consider(base: Base, message: Message, watched: bool) -> bool:
 
 
 def _alert(base: Base, command: Sequence[str], message: Message) -> None:
+    """Leave a note. Unless a follower is already at work, run the command and start one."""
     # The title and the body start with our own words, so neither can pass for an option.
     title = "A chain was stopped" if message.brake == STOP else f"{message.sender} needs you"
     body = f"[{label(message.room, HUMAN)} {message.seq}] {message.sender}: {message.text}"
@@ -91,15 +94,22 @@ def _run(base: Base, command: Sequence[str]) -> int:
     return pid
 
 
-def _start(words: Sequence[str], *keep: int) -> int:
-    """In a session of its own, with neither our stdio nor the means to post to our host."""
+def _start(words: Sequence[str], *inherited_fds: int) -> int:
+    """Start a program in a session of its own, without waiting for it, and return its PID.
+
+    It gets neither our stdio nor the variables that would let it post to our host.
+    """
     child = subprocess.Popen(
         words,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={k: v for k, v in os.environ.items() if not k.startswith("CLAUDE_CODE_MESSAGING_")},
-        pass_fds=keep,
+        env={
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("CLAUDE_CODE_MESSAGING_")
+        },
+        pass_fds=inherited_fds,
         start_new_session=True,
     )
 
@@ -114,31 +124,37 @@ def _start(words: Sequence[str], *keep: int) -> int:
 def _follow(
     base: Base, lock: FileLock, pid: int, gap: float, deadline: float, command: Sequence[str]
 ) -> None:
+    """Do the follower's job: wait out each run, and start another while notes keep coming."""
     while True:
         time.sleep(gap)
-        _see_out(pid, deadline - gap)
-        # Let go before looking: a note left after the look finds the lock free.
+        _wait_or_kill(pid, deadline - gap)
+        # Unlock before checking for notes. Whoever leaves one after the check then finds the lock
+        # free and runs the command itself, so no note is stranded.
         lock.unlock()
         if not _notes(base) or not lock.try_acquire():
-            return None
+            return
         try:
             pid = _run(base, command)
         except OSError as error:  # The notes stay, and go with the next alert.
-            return log.warning(_NOT_STARTED, explain(error))
+            log.warning(_NOT_STARTED, explain(error))
+            return
 
 
-def _see_out(pid: int, seconds: float) -> None:
-    """Wait for a run, which may be the sender's child and not ours, or else end all of it."""
-    import psutil  # Slow to import, and no sender gets here.
+def _wait_or_kill(pid: int, seconds: float) -> None:
+    """Wait up to `seconds` for a run to end, and otherwise kill its whole process group.
+
+    This polls, because the first run is the sender's child and not ours.
+    """
+    import psutil  # It is slow to import, and only the follower needs it.
 
     end = time.monotonic() + seconds
     with suppress(psutil.Error, ProcessLookupError):
         while pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > end:
                 log.warning("alert_command was still running, and has been ended")
-                return os.killpg(pid, signal.SIGKILL)
+                os.killpg(pid, signal.SIGKILL)
+                return
             time.sleep(0.05)
-    return None
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Facts about the git repository that holds a folder.
+"""This module finds the git repository that holds a folder, and reads and writes its config.
 
-They are read from git's files, since every session's start and every command asks for them.
+The facts are read from git's files and not by running git, since every session's start and every
+command asks for them.
 """
 
 import os
@@ -20,7 +21,10 @@ class Repository:
     config: Path
 
     def setting(self, key: str) -> str:
-        """A value in the repository's own config. Git is run only if the section is there."""
+        """Return a value from the repository's own config, or "" if it is not set.
+
+        Git is run only if the config has the key's section.
+        """
         section = re.escape(key.partition(".")[0])
         if not re.search(rf"\[{section}\]", _read(self.config), re.IGNORECASE):
             return ""
@@ -48,11 +52,13 @@ class Repository:
 
 
 def repository(folder: str) -> Repository | None:
+    """Find the repository that holds `folder`, or return None if it is in none."""
     start = Path(os.path.realpath(folder))
     for top in (start, *start.parents):
         own = top / ".git"
-        if (link := _read(own)).startswith("gitdir: "):
-            own = top / link.removeprefix("gitdir: ")
+        # In a worktree or a submodule, `.git` is a file that says where the real folder is.
+        if (pointer := _read(own)).startswith("gitdir: "):
+            own = top / pointer.removeprefix("gitdir: ")
         if head := _read(own / "HEAD"):
             shared = Path(os.path.realpath(own / _read(own / "commondir")))
             # A repository that keeps its refs in a reftable has the placeholder `.invalid` here.

@@ -1,4 +1,4 @@
-"""The environment and `config.toml`, read once into one frozen value."""
+"""This module reads the settings from the environment and `config.toml`, and finds the folders."""
 
 import os
 import re
@@ -34,12 +34,16 @@ class Settings:
 
 
 def top_folder(environ: Mapping[str, str]) -> Path:
-    """It holds the settings and the other spaces, and is the default space's base folder."""
+    """Return the folder that `AGENT_ROOMS_DIR` names.
+
+    It holds the settings and the other spaces, and is also the default space's base folder.
+    """
     typed = _typed_folder(environ)
     return typed if typed.is_absolute() else Path(_working_folder(), typed)
 
 
 def base_folder(environ: Mapping[str, str]) -> Path:
+    """Return the folder that holds the rooms and the agents of the current space."""
     top, name = top_folder(environ), space(environ)
     return top if name == DEFAULT_SPACE else top / "spaces" / name
 
@@ -49,6 +53,7 @@ def project_folder(environ: Mapping[str, str]) -> str:
 
 
 def space(environ: Mapping[str, str]) -> str:
+    """Return the current space's name: from the environment, else from git, else the default."""
     where, typed = "AGENT_ROOMS_SPACE", environ.get("AGENT_ROOMS_SPACE", "").strip()
     if not typed and (found := repository(project_folder(environ))):
         where, typed = f"{SPACE_KEY} in {found.config}", found.setting(SPACE_KEY)
@@ -63,10 +68,11 @@ def parse_space(typed: str) -> str:
 
 
 def spaces(environ: Mapping[str, str]) -> dict[str, Path]:
-    """Each space's base folder, the default one first."""
+    """Map each space's name to its base folder, with the default space first."""
     top = top_folder(environ)
     others = sorted(top.glob("spaces/*/"))
-    return {DEFAULT_SPACE: top} | {f.name: f for f in others if f.name != DEFAULT_SPACE}
+    named = {folder.name: folder for folder in others if folder.name != DEFAULT_SPACE}
+    return {DEFAULT_SPACE: top} | named
 
 
 def relative_folder_warning(environ: Mapping[str, str]) -> str | None:
@@ -79,7 +85,10 @@ def relative_folder_warning(environ: Mapping[str, str]) -> str | None:
 
 
 def _typed_folder(environ: Mapping[str, str]) -> Path:
-    """A host's configuration is not read by a shell, so `~` and `${HOME}` reach us as typed."""
+    """Return `AGENT_ROOMS_DIR`, or its default, with `~` and variables expanded.
+
+    A host's configuration is not read by a shell, so `~` and `${HOME}` reach us as typed.
+    """
     typed = environ.get("AGENT_ROOMS_DIR", "").strip() or "~/.agent-rooms"
     return Path(os.path.expanduser(os.path.expandvars(typed)))
 
@@ -92,6 +101,7 @@ def _working_folder() -> str:
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
+    """Read the settings. A variable in the environment overrides a line of `config.toml`."""
     path = top_folder(environ) / "config.toml"
     given = {key: (value, str(path)) for key, value in _read_config(path).items()}
     for key in attrs.fields_dict(Settings):
@@ -109,6 +119,7 @@ def settings_of(base_folder: Path) -> Settings:
 
 
 def _checked(key: str, value: object, where: str) -> Any:
+    """Convert one setting's value, or refuse it with an error that says `where` it was given."""
     keys = attrs.fields_dict(Settings)
     if key not in keys:
         hint = did_you_mean(near(key, keys)[:1]) or f" The settings are {', '.join(keys)}."
@@ -138,6 +149,7 @@ def _read_config(path: Path) -> dict[str, object]:
         raise Refusal(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         cause = ""
+        # Text that was pasted from a document may hold curly quotes or unusual spaces.
         if pasted := re.search("[\xa0\u2018\u2019\u201c\u201d\u3000]", text):
             cause = f" It holds a {unicodedata.name(pasted[0]).lower()}: type a plain one."
         raise Refusal(f'{path}: {error}.{cause} Lines look like: notify = "mentions"') from None

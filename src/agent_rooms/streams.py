@@ -1,4 +1,4 @@
-"""Lines over a non-blocking descriptor: a socket, a pipe or a terminal."""
+"""These classes read and write lines over a non-blocking socket, pipe or terminal."""
 
 import os
 from collections import deque
@@ -16,11 +16,12 @@ class LineReader:
         self._splitter = Splitter()
         self._lines: deque[Line] = deque()
         self._ended = False
-        # The most that one read has returned. The owner may set it back to 0.
+        # The most bytes that one read has returned. `client/feed.py` takes a large read as a sign
+        # of a backlog, and sets this back to 0.
         self.largest_read = 0
 
     async def receive(self) -> Line | None:
-        """The next line, or None at the end. Cancelling it loses nothing."""
+        """Return the next line, or None at the end. Cancelling this loses nothing."""
         waited = False
         while not self._lines and not self._ended:
             try:
@@ -36,13 +37,13 @@ class LineReader:
             self._lines += self._splitter.feed(data)
             if not self._lines:
                 await trio.lowlevel.checkpoint()
-        if not waited:
+        if not waited:  # Let other tasks run, even if the other end never pauses.
             await trio.lowlevel.checkpoint()
         return self._lines.popleft() if self._lines else None
 
 
 class LineWriter:
-    """Writes at once what the descriptor will take, and holds the rest for `flush`.
+    """A writer sends at once what the descriptor will take, and holds the rest for `flush`.
 
     Lines go out whole and in order even when a flush is cancelled.
     """

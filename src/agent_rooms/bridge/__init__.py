@@ -1,4 +1,7 @@
-"""Sharing rooms through a NATS JetStream server. Call `need_extra` before importing the rest."""
+"""The bridge shares rooms with other machines through a NATS JetStream server.
+
+The NATS client is an optional extra, so call `need_extra` before importing the other modules.
+"""
 
 import shlex
 import sys
@@ -8,6 +11,7 @@ from agent_rooms.core.errors import Refusal
 
 
 def need_extra() -> None:
+    """Refuse, and say how to install it, if the NATS client is missing."""
     if not find_spec("nats"):
         raise Refusal(
             "The NATS client is not installed. In the clone, run scripts/install --nats, or "

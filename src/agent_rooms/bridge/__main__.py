@@ -1,6 +1,8 @@
-"""The bridge as a program, which `client/bridge_process.py` runs.
+"""This is the bridge process: the program that `client/bridge_process.py` runs.
 
-Its arguments are `FOLDER carry LOCK`, or `FOLDER claim ROOM SEQ NAME`.
+With the arguments `FOLDER carry LOCK`, it carries the shared rooms until its stdin closes. `LOCK`
+is the descriptor of the bridge's lock. With `FOLDER claim ROOM SEQ NAME`, it claims an open task
+for `NAME`, and prints who holds the task.
 """
 
 import logging
@@ -30,7 +32,8 @@ async def _main(base: Base, job: str, arguments: list[str]) -> str:
 
         async def end_with_the_session() -> None:
             await trio.lowlevel.wait_readable(0)
-            await trio.sleep(1.5 * bridge.TICK)  # Its last words, and its leaving, still go out.
+            # Leave time to publish the session's last messages, and the news that it has left.
+            await trio.sleep(1.5 * bridge.TICK)
             nursery.cancel_scope.cancel()
 
         nursery.start_soon(end_with_the_session)
@@ -46,7 +49,8 @@ if __name__ == "__main__":
     try:
         answer, status = trio.run(_main, folder, sys.argv[2], sys.argv[3:]), 0
     except (Refusal, OSError) as error:
-        log.warning("the bridge failed: %s", answer := explain(error))
+        answer = explain(error)
+        log.warning("the bridge failed: %s", answer)
     except Exception:
         log.exception("the bridge failed")
         answer = f"see {folder.log}"

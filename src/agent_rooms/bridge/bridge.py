@@ -1,6 +1,9 @@
-"""The bridge: one connection after another, each of which starts from the stream and the files.
+"""This module keeps the bridge connected to the NATS server, and exchanges presence over it.
 
-Any fault ends the whole connection, and so does a change to the link. Nothing is carried over.
+A machine's presence says which rooms it shares and who is in them. `room.py` carries the messages.
+
+Any fault ends the whole connection, and so does a change to the link. Nothing is carried over: the
+next connection starts from what the stream and the files hold.
 """
 
 import logging
@@ -27,38 +30,47 @@ from agent_rooms.store.links import Health, Link, Machine
 
 log = logging.getLogger(__name__)
 
-# Joins and activity are announced to nobody, so the bridge looks this often, in seconds.
+# Joins and activity are announced to nobody, so the bridge checks for them this often, in seconds.
 TICK = 1.0
-_BEAT = 5.0
+# The seconds between writes of the health file, which show that the bridge is not frozen.
+_HEALTH_EVERY = 5.0
+# The seconds to wait before connecting again, at first and after many failures.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 
 
-def _key(link: Link) -> str:
+def _presence_key(link: Link) -> str:
     return f"machine.{in_hex(link.machine)}"
 
 
 @asynccontextmanager
 async def _as_ourselves(link: Link) -> AsyncIterator[Server]:
-    """A connection on which our label is ours. A machine's presence is its claim to one."""
+    """Connect to the server, and refuse if another machine is using our label.
+
+    A machine claims its label by storing its presence under it.
+    """
     async with open_server(link) as server:
         if last := await server.get(subject=f"{SUBJECTS}.*.{in_hex(link.machine)}"):
             check_ours(link, last.data)
-        check_ours(link, await server.create(_key(link), records.encode(Presence(link.id))))
+        check_ours(
+            link, await server.create(_presence_key(link), records.encode(Presence(link.id)))
+        )
         yield server
 
 
 async def check(link: Link) -> None:
+    """Refuse unless the server can be reached and our label is ours to use."""
     async with _as_ourselves(link):
         pass
 
 
 async def leave(link: Link) -> None:
+    """Remove this machine's presence from the server."""
     async with _as_ourselves(link) as server:
-        await server.put(_key(link), None)
+        await server.put(_presence_key(link), None)
 
 
 async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
-    """Who holds an open task, now that `who` has asked for it. The server picks one for all."""
+    """Claim an open task for `who`, and return the holder that the server picks for everyone."""
     task = history.message(base, room, seq)
     if task is None:
         raise Refusal("the task has been removed")
@@ -90,10 +102,11 @@ class _Bridge:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._beat)
+            nursery.start_soon(self._keep_recording_health)
             await self._keep_connecting()
 
-    def _note(self, problem: str | None = None) -> None:
+    def _record_health(self, problem: str | None = None) -> None:
+        """Write the health file. `problem` is "" if the link is up, or None for no change."""
         if problem is not None and problem != self._health.problem:
             log.info("the link is %s", f"down: {problem}" if problem else "up")
             self._health = evolve(self._health, problem=problem)
@@ -103,12 +116,13 @@ class _Bridge:
         except OSError as error:
             log.warning("cannot record the bridge's health: %s", explain(error))
 
-    async def _beat(self) -> NoReturn:
+    async def _keep_recording_health(self) -> NoReturn:
         while True:
-            self._note()
-            await trio.sleep(_BEAT)
+            self._record_health()
+            await trio.sleep(_HEALTH_EVERY)
 
     async def _keep_connecting(self) -> NoReturn:
+        """Connect again after each fault, pausing longer while connections keep failing soon."""
         pause = _FIRST_PAUSE
         while True:
             began = trio.current_time()
@@ -116,29 +130,34 @@ class _Bridge:
                 await self._connect()
             except* (Refusal, OSError) as faults:
                 first = faults.exceptions[0]
-                self._note(explain(first) if isinstance(first, Refusal | OSError) else str(first))
+                self._record_health(
+                    explain(first) if isinstance(first, Refusal | OSError) else str(first)
+                )
             lasted = trio.current_time() - began > 3 * _LONGEST_PAUSE
             pause = _FIRST_PAUSE if lasted else min(1.5 * pause, _LONGEST_PAUSE)
             await trio.sleep(pause)
 
     async def _connect(self) -> None:
+        """Carry presence and every shared room over one connection, until a fault ends it."""
         async with _as_ourselves(self._link) as server, trio.open_nursery() as nursery:
             nursery.start_soon(self._tell_presence, server)
             nursery.start_soon(self._hear_presence, await server.watch("machine.*"))
             for room in self._link.rooms:
                 await SharedRoom(self._hub, server, self._link, room).start(nursery)
-            self._note("")
+            self._record_health("")
 
     async def _tell_presence(self, server: Server) -> NoReturn:
-        told, when = None, 0
+        """Publish our presence when it changes, and now and then to show that we are here."""
+        told, told_at = None, 0
         while True:
             presence = await trio.to_thread.run_sync(records.describe, self._base, self._link)
-            if presence != told or abs(now() - when) > PRESENCE_EVERY:
-                await server.put(_key(self._link), records.encode(presence))
-                told, when = presence, now()
+            if presence != told or abs(now() - told_at) > PRESENCE_EVERY:
+                await server.put(_presence_key(self._link), records.encode(presence))
+                told, told_at = presence, now()
             await trio.sleep(TICK)
 
     async def _hear_presence(self, reader: Reader) -> NoReturn:
+        """Keep what the other machines say of themselves in the health file."""
         machines: dict[str, Machine] = {}
         while True:
             entry = await reader.next()
@@ -151,4 +170,4 @@ class _Bridge:
                 log.warning("skipped a machine's presence: %s", fault)
             if entry.last:
                 self._health = evolve(self._health, machines=dict(machines))
-                self._note()
+                self._record_health()

@@ -1,7 +1,8 @@
-"""What crosses between machines, and the checks that stand between a record and a room.
+"""This module defines the records that cross between machines, and checks those that arrive.
 
-Names in a record are as its origin writes them, so a bare name is always the origin's. Its room
-and its origin are in its subject alone. A message's global id is `<machine>:<its at there>`.
+Names in a record are as its origin (the machine that sent it) writes them, so a bare name is always
+the origin's. Its room and its origin are in its NATS subject alone. A message's global id is
+`<machine>:<its at there>`.
 """
 
 from collections import defaultdict
@@ -34,23 +35,29 @@ from agent_rooms.store import badges
 from agent_rooms.store.base import Base
 from agent_rooms.store.links import Link, Machine
 
-# A time that is further ahead would shut out all of its origin's later messages.
+# How far ahead of our clock a record's `at` may be. We import only what is past the highest `at`
+# from an origin, so one far in the future would shut out all of that origin's later messages.
 _MAX_LEAD = 2 * times.DAY
-# At the longest, with their labels, this many names are within the hub's limit.
+# This many mentions stay within the hub's limit, even with the longest names and labels.
 _MAX_MENTIONS = 400
-# Every send reads what the machines have said of themselves.
+# A presence is kept small, because every send reads what the machines have said of themselves.
 _MAX_AGENTS = 200
 _MAX_PRESENCE = 256 * 1024
 
 
 @frozen(kw_only=True)
 class Record:
-    """A message. `after` is the `at` of its origin's previous one, so that a gap shows."""
+    """A record is a message as it is stored on the server.
+
+    `after` is the `at` of its origin's previous message, so that a reader can tell if one is
+    missing.
+    """
 
     machine: str
     at: int
     after: int = 0
-    # It makes each publication's bytes its own, by which a cursor knows its record.
+    # The time of publishing. It makes the bytes differ each time that a message is published, and
+    # a cursor recognises its record by a digest of the bytes.
     published: int = 0
     sender: str = field(metadata={"key": "from"})
     kind: SenderKind
@@ -64,6 +71,8 @@ class Record:
 
 @frozen(kw_only=True)
 class Member:
+    """A member is an agent in a shared room, as other machines are told of it."""
+
     name: str
     state: State
     rooms: tuple[str, ...]
@@ -76,6 +85,8 @@ class Member:
 
 @frozen
 class Presence:
+    """A presence is what a machine says of itself: its id, its shared rooms and their members."""
+
     machine: str
     rooms: tuple[str, ...] = ()
     agents: tuple[Member, ...] = ()
@@ -86,12 +97,15 @@ def encode(value: object) -> bytes:
 
 
 def in_hex(*names: str) -> str:
-    """Part of a subject or a key. A key takes few characters, and a name takes any script."""
+    """Encode names as part of a subject or a key.
+
+    A key allows only a few characters, while a name may be in any script.
+    """
     return ".".join(name.encode().hex() for name in names)
 
 
 def origin_of(subject: str) -> str:
-    """The label that a subject or a key ends in."""
+    """Return the machine's label that a subject or a key ends in."""
     part = subject.rpartition(".")[2]
     with suppress(ValueError):
         if in_hex(name := parse_name(bytes.fromhex(part).decode(), allow=RESERVED)) == part:
@@ -100,7 +114,7 @@ def origin_of(subject: str) -> str:
 
 
 def owner(data: bytes) -> object:
-    """The id of the machine that a record or a presence says it is from."""
+    """Return the id of the machine that a record or a presence says it is from."""
     with suppress(Refusal):
         return frames.decode(data).get("machine")
     return None
@@ -111,23 +125,25 @@ def is_imported(message: Message) -> bool:
 
 
 def global_id(message: Message, here: str) -> str:
+    """Return the id by which every machine knows a message. `here` is this machine's label."""
     return message.id if is_imported(message) else f"{here}:{message.at}"
 
 
 def split_id(id: str) -> tuple[str, int]:
-    """The machine and the `at` in a global id. Anything else has the `at` 0."""
+    """Split a global id into its machine and its `at`. For any other id, the `at` is 0."""
     machine, _, at = id.partition(":")
     return machine, int(at) if at.isdecimal() and len(at) < 20 else 0
 
 
 def rename(name: str, origin: str, here: str) -> str:
-    """What this machine calls someone whom `origin` calls `name`."""
+    """Return what this machine calls someone whom `origin` calls `name`."""
     short, _, machine = name.partition("@")
     short, machine = (parse_name(part, allow=RESERVED) for part in (short, machine or origin))
     return short if machine == here or short in (ALL, SCRIPT) else f"{short}@{machine}"
 
 
 def renamed(names: Iterable[str], origin: str, here: str) -> tuple[str, ...]:
+    """Rename a record's mentions for this machine, dropping repeats and what is not a name."""
     found = []
     for name in names:
         with suppress(Refusal):  # A script may put any word in `mentions`.
@@ -136,7 +152,10 @@ def renamed(names: Iterable[str], origin: str, here: str) -> tuple[str, ...]:
 
 
 def read_record(data: bytes, now: int) -> Record:
-    """A record that the hub will take. A refusal by the hub is then a fault, to be waited out."""
+    """Parse a record, and refuse any that the hub would refuse.
+
+    So if the hub refuses an import later, the record is not the cause, and the bridge tries again.
+    """
     record = load(Record, frames.decode(data))
     check_text(record.text)
     special = () if record.kind == "agent" else (record.kind,)
@@ -153,11 +172,17 @@ def read_record(data: bytes, now: int) -> Record:
 
 
 def describe(base: Base, link: Link) -> Presence:
-    """Only the shared rooms and their members, the live ones first. No paths, and no statuses."""
+    """Build this machine's presence: the shared rooms and their members, the live ones first.
+
+    It gives away no other rooms, no paths and no statuses.
+    """
     members = []
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
-        if rooms and (badge := not is_remote(agent.name) and badges.read(base, agent.name)):
+        if not rooms or is_remote(agent.name):
+            continue
+        if badge := badges.read(base, agent.name):
+            # An agent listens in a room if a message there that mentions nobody would wake it.
             talk = (Message(sender=SCRIPT, room=room, text="", ts="") for room in rooms)
             listens = [message.room for message in talk if badge.is_woken_by(message)]
             with suppress(Refusal):
@@ -166,7 +191,7 @@ def describe(base: Base, link: Link) -> Presence:
 
 
 def read_presence(data: bytes, origin: str, heard: int) -> Machine:
-    """Another machine, with its agents under the names that they have here."""
+    """Parse another machine's presence, giving its agents the names that they have here."""
     if len(data) > _MAX_PRESENCE:
         raise Refusal("it is too large")
     presence = load(Presence, frames.decode(data))

@@ -1,7 +1,8 @@
-"""Carrying one room, in both directions, for as long as one connection lasts.
+"""A `SharedRoom` carries one room in both directions, for as long as one connection lasts.
 
-Outward, the cursor is the last record on our own subject, so the files refill whatever the stream
-has lost. The server takes a record only if that cursor is right. Imports are never published.
+Outward, we carry on from the last record on our own subject, so the files refill whatever the
+stream has lost. The server takes a record only if we are right about which one is last. Imported
+messages are never published.
 
 Inward, a record counts only if it is past the highest `at` from its origin. So reading again from
 the start is always safe, and is what happens when our cursor's record is no longer there.
@@ -33,12 +34,17 @@ from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
 
-_GAP = "Some earlier messages from {} never arrived here: the server no longer has them."
+_MISSING_NOTICE = "Some earlier messages from {} never arrived here: the server no longer has them."
 
 
 @define
 class Cursor:
-    """`bridge/rooms/<room>.json`. Imports up to the local `at` in `since` are in `highest`."""
+    """A cursor says how far a room has been imported. It is kept in `bridge/rooms/<room>.json`.
+
+    `seq` and `digest` identify the last record that was read from the stream. `highest` maps each
+    origin to the highest `at` imported from it, and counts the imports up to the local `at` in
+    `since`.
+    """
 
     seq: int = 0
     digest: str = ""
@@ -46,6 +52,7 @@ class Cursor:
     highest: dict[str, int] = field(factory=dict)
 
     def count(self, imported: Message) -> None:
+        """Move the cursor past a message that has been imported."""
         origin, at = split_id(imported.id)
         if at > self.highest.get(origin, 0):
             self.highest[origin] = at
@@ -57,6 +64,7 @@ def _digest(entry: StreamRecord | None) -> str:
 
 
 def check_ours(link: Link, data: bytes) -> None:
+    """Refuse if something stored under our label was put there by another machine."""
     if records.owner(data) != link.id:
         raise Refusal(f"the label {link.machine} is in use by another machine; choose another")
 
@@ -72,31 +80,37 @@ class SharedRoom:
         self._path = links.folder(hub.base) / "rooms" / f"{room}.json"
 
     async def start(self, nursery: trio.Nursery) -> None:
-        shared, age = self._link.rooms[self._room], self._server.max_age
-        sent = max(shared, now() - age if age else 0)
+        """Find where each direction left off, and start the tasks that publish and import."""
+        shared_since, max_age = self._link.rooms[self._room], self._server.max_age
+        # Publish nothing from before sharing began, or older than the stream keeps, or sent before.
+        sent = max(shared_since, now() - max_age if max_age else 0)
         if last := await self._server.get(subject=self._subject):
             check_ours(self._link, last.data)
             sent = max(sent, records.read_record(last.data, now()).at)
         cursor = await trio.to_thread.run_sync(self._recover)
-        # The check comes second, so that it is not of a stream which is replaced in between.
+        # Start the reader first, and then check that the cursor's record is still there. The other
+        # way round, the stream could be replaced between a check that passed and the reader.
         everyone = f"{SUBJECTS}.{in_hex(self._room)}.*"
         reader = await self._server.follow(everyone, cursor.seq)
         if cursor.seq and _digest(await self._server.get(seq=cursor.seq)) != cursor.digest:
             reader = await self._server.follow(everyone)
-        # A feed rides out its consumer's faults, and would pass over the message that met one.
-        tell, told = trio.open_memory_channel[Message](0)
-        nursery.start_soon(Feed(self._hub, Subscription({self._room: sent})).run, tell.send)
-        nursery.start_soon(self._publish, told, last.seq if last else 0)
+        # Publishing has a task of its own, so that a fault ends the connection. Inside the feed's
+        # callback, the feed would survive the fault and pass over the message that met it.
+        to_publisher, outgoing = trio.open_memory_channel[Message](0)
+        nursery.start_soon(Feed(self._hub, Subscription({self._room: sent})).run, to_publisher.send)
+        nursery.start_soon(self._publish, outgoing, last.seq if last else 0)
         nursery.start_soon(self._import, reader, cursor)
 
-    async def _publish(self, told: trio.MemoryReceiveChannel[Message], seq: int) -> None:
+    async def _publish(self, outgoing: trio.MemoryReceiveChannel[Message], seq: int) -> None:
+        """Publish each local message in turn. `seq` is that of our subject's last record."""
         after = None
-        async for message in told:
+        async for message in outgoing:
             if is_imported(message):
                 continue
             if after is None:
                 after = await trio.to_thread.run_sync(self._said_before, message)
-            if links.read(self._base) != self._link:  # It may have been said after `unshare`.
+            # The message may have been sent after `unshare`, and must then stay on this machine.
+            if links.read(self._base) != self._link:
                 raise Refusal("the link has changed")
             stored = await self._server.publish(self._subject, self._record(message, after), seq)
             if stored is None:
@@ -104,10 +118,10 @@ class SharedRoom:
             seq, after = stored or seq, message.at
 
     def _said_before(self, message: Message) -> int:
-        """The `at` of our previous message since sharing began, published or not."""
+        """Return the `at` of our previous message since sharing began, published or not."""
         earlier = history.newest_first(self._base, self._room, message.seq)
-        shared = takewhile(lambda m: m.at > self._link.rooms[self._room], earlier)
-        return next((m.at for m in shared if not is_imported(m)), 0)
+        shared = takewhile(lambda other: other.at > self._link.rooms[self._room], earlier)
+        return next((other.at for other in shared if not is_imported(other)), 0)
 
     def _record(self, message: Message, after: int) -> bytes:
         parent = history.message(self._base, self._room, message.reply_to)
@@ -128,7 +142,7 @@ class SharedRoom:
         return records.encode(record)
 
     def _recover(self) -> Cursor:
-        """The saved cursor, with the imports that came after it was saved."""
+        """Read the saved cursor, and count in the imports that came after it was saved."""
         cursor = None
         with suppress(Refusal):
             cursor = read_value(Cursor, self._path)
@@ -140,6 +154,7 @@ class SharedRoom:
         return cursor
 
     async def _import(self, reader: Reader, cursor: Cursor) -> NoReturn:
+        """Store the other machines' records here, saving the cursor when no more are at hand."""
         while True:
             entry = await reader.next()
             if entry.subject == self._subject:
@@ -157,37 +172,44 @@ class SharedRoom:
         return message
 
     def _check(self, entry: StreamRecord) -> tuple[str, Record] | None:
+        """Return an entry's origin and record, or None if it is damaged or is our own."""
         try:
-            origin, record = (
-                records.origin_of(entry.subject),
-                records.read_record(entry.data, now()),
-            )
+            origin = records.origin_of(entry.subject)
+            record = records.read_record(entry.data, now())
         except Refusal as fault:
             log.warning("skipped record %s of %s: %s", entry.seq, label(self._room), fault)
             return None
-        return None if record.machine == self._link.id else (origin, record)  # An earlier label.
+        if record.machine == self._link.id:  # We published it ourselves, under an earlier label.
+            return None
+        return origin, record
 
     async def _drafts(self, origin: str, record: Record, cursor: Cursor) -> list[Draft]:
-        """Nothing for a repeat; else the message, behind a notice if some before it are missing."""
+        """Return the drafts to store for a record, which are none if it is a repeat.
+
+        If earlier messages from its origin are missing, a notice that says so comes before it.
+        """
         highest, drafts = cursor.highest.get(origin, 0), []
         if record.at <= highest:
             return []
         if record.after > highest:
             log.warning("%s has a gap in the messages from %s", label(self._room), origin)
-            gap = Draft(
+            notice = Draft(
                 sender=f"{SCRIPT}@{origin}",
                 room=self._room,
-                text=_GAP.format(origin),
+                text=_MISSING_NOTICE.format(origin),
                 id=f"{origin}:{record.after}",
                 since=cursor.since,
                 kind="script",
                 mentions=(),
             )
-            drafts.append(gap)
+            drafts.append(notice)
         parent, extra = None, record.extra
         if record.parent:
             parent = await trio.to_thread.run_sync(self._find, record.parent, cursor)
-        if extra.get("task") != "new" and not (parent and parent.step == "new"):
+        starts_a_task = extra.get("task") == "new"
+        replies_to_a_task = parent is not None and parent.step == "new"
+        # A step of a task that this machine does not have is imported as a plain message.
+        if not (starts_a_task or replies_to_a_task):
             extra = {key: value for key, value in extra.items() if key != "task"}
         draft = Draft(
             sender=f"{record.sender}@{origin}",
@@ -205,14 +227,14 @@ class SharedRoom:
         return [*drafts, draft]
 
     def _find(self, id: str, cursor: Cursor) -> Message | None:
-        """The message here that has a global id. The search goes back no further than to it."""
+        """Find the local message that has a global id, searching back no further than its `at`."""
         origin, at = split_id(id)
         if origin == self._link.machine:
             found = next(history.after(self._base, self._room, at - 1), None)
         elif 0 < at <= cursor.highest.get(origin, 0):
             earlier = history.newest_first(self._base, self._room)
-            theirs = (m for m in earlier if m.sender.endswith(f"@{origin}"))
-            found = next((m for m in theirs if 0 < split_id(m.id)[1] <= at), None)
+            theirs = (message for message in earlier if message.sender.endswith(f"@{origin}"))
+            found = next((message for message in theirs if 0 < split_id(message.id)[1] <= at), None)
         else:
             return None
         return found if found and records.global_id(found, self._link.machine) == id else None

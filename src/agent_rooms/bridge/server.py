@@ -1,4 +1,4 @@
-"""The NATS server, as trio code sees it. Every failure is a `Refusal` that names its cause.
+"""This module wraps the NATS server for trio code. Every failure is a `Refusal` with its cause.
 
 The client library needs asyncio, so its loop runs in a thread. It is never left to reconnect or to
 replace a consumer: doing either in silence can skip records.
@@ -35,19 +35,19 @@ T = TypeVar("T")
 STREAM = "AGENT_ROOMS"
 SUBJECTS = "agent-rooms"
 BUCKET = "agent-rooms"
-# For a stream and a bucket that we make. Ones that exist are used as they are.
+# How long a stream or a bucket that we make keeps its records. One that exists is used as it is.
 MAX_AGE = 7 * times.DAY
 # Seconds that the server has for an answer.
 TIMEOUT = 5
 # Records asked for at once, and so the most that a reader holds.
 _BATCH = 64
-# With fewer of these, the library goes on dialling by itself.
+# All three options are needed to keep the library from connecting again by itself.
 _NO_RETRIES: dict[str, Any] = {
     "allow_reconnect": False,
     "max_reconnect_attempts": 1,
     "reconnect_time_wait": 0,
 }
-# The library reads for ever in a file that lacks these.
+# The two parts that a credentials file must have. Without them, the library reads it for ever.
 _CREDENTIALS = re.compile(
     r"(?s)BEGIN NATS USER JWT-*\n\S+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n"
 )
@@ -55,7 +55,10 @@ _CREDENTIALS = re.compile(
 
 @frozen
 class StreamRecord:
-    """A stored record. `time` is on our clock. `last` says that no other is at hand."""
+    """This is one record as the server has stored it.
+
+    `time` is on our clock. `last` says that no further record is waiting to be read.
+    """
 
     subject: str
     seq: int
@@ -72,6 +75,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def _on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Make an asyncio coroutine callable from trio, by running it on the loop in the thread."""
+
     @wraps(work)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -81,7 +86,10 @@ def _on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine
                 token.run_sync_soon(done.set)
 
         async def attempt() -> T | Refusal:
-            """Returned, not raised: asyncio logs a failure that comes too late to be wanted."""
+            """Do the work, and return any failure as a `Refusal`.
+
+            It is not raised, because asyncio logs a failure that comes after the caller has left.
+            """
             try:
                 return await work(*args, **kwargs)
             except (errors.Error, OSError, asyncio.CancelledError) as error:
@@ -101,6 +109,7 @@ def _on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine
 
 
 def _cause(error: BaseException) -> str:
+    """Put a failure into words for the person, with the remedy if one is known."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the server's certificate is not trusted ({error.verify_message}); give --ca"
     if isinstance(error, errors.SecureConnWantedError):
@@ -118,7 +127,10 @@ def _cause(error: BaseException) -> str:
 
 
 def _secrets(link: Link) -> dict[str, Any]:
-    """Files are read here, since the library blames the server for a missing one."""
+    """Return the options for connecting with the link's token, CA file and credentials.
+
+    The files are read here, since the library blames the server for a missing one.
+    """
     options: dict[str, Any] = {"token": link.token or None}
     try:
         what, path = "CA file", link.ca
@@ -139,41 +151,52 @@ class _Client(Client):
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
-        """The library's read loop would die of a stored record's bad subject or headers."""
+        """Mend a record's subject and drop its headers before the library parses them.
+
+        A bad subject or bad headers in a stored record would otherwise end the library's read loop.
+        """
         subject = subject.decode(errors="replace").encode()
         await super()._process_msg(sid, subject, reply, data, b"" if reply else headers)
 
 
 class Reader:
-    """An ordered consumer: it is ours alone, acknowledges nothing, and fails on any hole."""
+    """A reader takes a stream's records in order, and fails if one is missed.
+
+    Its consumer on the server is ours alone, and acknowledges nothing.
+    """
 
     def __init__(self, client: Client, inbox: Subscription, info: api.ConsumerInfo) -> None:
         self._client = client
         self._inbox = inbox
         self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{info.stream_name}.{info.name}"
         self._clock_ahead = now() - times.from_iso(info.created.isoformat())
-        self._owed = self._received = 0
+        self._left_in_pull = self._received = 0
 
     @_on_loop
     async def next(self) -> StreamRecord:
-        """A pull that finds nothing is answered too, so silence means that the link is gone."""
+        """Wait for the next record, and return it.
+
+        The server also answers a pull that finds nothing, so silence means that the link is down.
+        """
         while True:
-            if not self._owed:
+            if not self._left_in_pull:
                 pull = json.dumps({"batch": _BATCH, "expires": TIMEOUT * 10**9}).encode()
                 await self._client.publish(self._pull, pull, reply=self._inbox.subject)
-                self._owed = _BATCH
+                self._left_in_pull = _BATCH
             got = await self._inbox.next_msg(2 * TIMEOUT)
-            if got.reply:
+            if got.reply:  # A record has a reply subject, and a status from the server has none.
                 break
+            # Status 408 says only that the pull has expired, so we make another.
             if (got.headers or {}).get("Status") != "408":
                 raise Refusal("the stream was removed, or the server is stopping")
-            self._owed = 0
-        self._owed, self._received = self._owed - 1, self._received + 1
+            self._left_in_pull = 0
+        self._left_in_pull, self._received = self._left_in_pull - 1, self._received + 1
         about = got.metadata
         if about.sequence.consumer != self._received:
             raise Refusal("a record was dropped on its way here")
         time = times.from_iso(about.timestamp.isoformat()) + self._clock_ahead
-        last = not self._inbox.pending_msgs  # The server's own count of what is left can be wrong.
+        # We go by our own inbox, because the server's count of what is left can be wrong.
+        last = not self._inbox.pending_msgs
         return StreamRecord(got.subject, about.sequence.stream, got.data, time, last)
 
 
@@ -181,13 +204,13 @@ class Server:
     def __init__(self) -> None:
         self._client = _Client()
         self._js = self._client.jetstream(timeout=TIMEOUT)
-        # The stream's own limit, or 0 for none.
+        # How long the stream keeps a record, in microseconds, or 0 if it has no limit.
         self.max_age = 0
 
     @_on_loop
     async def _connect(self, link: Link) -> None:
         async def ignore(error: Exception) -> None:
-            """Whatever matters also fails a call."""
+            """Ignore an error that the library reports. Any that matters also fails a call."""
 
         async with asyncio.timeout(TIMEOUT):
             await self._client.connect(link.url, ignore, **_NO_RETRIES, **_secrets(link))
@@ -210,7 +233,7 @@ class Server:
     async def get(
         self, *, seq: int | None = None, subject: str | None = None
     ) -> StreamRecord | None:
-        """The record at `seq`, or the last one on `subject`."""
+        """Return the record at `seq`, or the last one on `subject`, or None if there is none."""
         try:
             found = await self._js.get_msg(STREAM, seq, subject)
         except NotFoundError:
@@ -219,7 +242,10 @@ class Server:
 
     @_on_loop
     async def publish(self, subject: str, data: bytes, previous: int) -> int | None:
-        """Store a record if `previous` is the last on its subject. None if it is too large."""
+        """Store a record and return its `seq`, or return None if it is too large.
+
+        The server refuses it unless `previous` is the `seq` of the last record on its subject.
+        """
         expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(previous)}
         if len(data) > self._client.max_payload - 128:  # The header counts too.
             return None
@@ -227,6 +253,7 @@ class Server:
 
     @_on_loop
     async def follow(self, subject: str, after: int = 0, stream: str = STREAM) -> Reader:
+        """Start a reader of the records on `subject` whose `seq` is past `after`."""
         config = api.ConsumerConfig(
             filter_subject=subject,
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
@@ -240,7 +267,7 @@ class Server:
         return Reader(self._client, inbox, await self._js.add_consumer(stream, config))
 
     async def watch(self, keys: str) -> Reader:
-        """Each key's value, and then every change. A deleted key has no data."""
+        """Start a reader of each key's value and later changes. A deleted key has no data."""
         return await self.follow(f"$KV.{BUCKET}.{keys}", stream=f"KV_{BUCKET}")
 
     @_on_loop

@@ -1,4 +1,8 @@
-"""Steering rooms and agents from outside, for the commands and the chat screen."""
+"""These functions let the person pause and archive rooms, and steer agents, from outside.
+
+The commands and the chat screen both use them. `invite`, `kick`, `notify` and `archive` take names
+as they were typed, and return the line to show.
+"""
 
 import trio
 
@@ -33,8 +37,8 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
-    """Like the three below, it takes names as typed and returns the line to show."""
-    base, badge, room = hub.base, _agent(hub.base, name), _open_room(room)
+    """Put an agent in a room, and make the room if it is new."""
+    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
     if room in badge.rooms:
         return f"{badge.name} is already in {label(room)}."
     similar = roster.similar_if_new(base, room)
@@ -45,25 +49,31 @@ async def invite(hub: HubClient, name: str, room: str) -> str:
     base.make_room(room)
     await hub.announce()
     new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
-    return f"{badge.name} is now in {label(room)} (notify={level}).{new} {_hears(base, badge)}"
+    return (
+        f"{badge.name} is now in {label(room)} (notify={level}).{new} {_when_it_hears(base, badge)}"
+    )
 
 
 async def kick(hub: HubClient, name: str, room: str) -> str:
-    base, badge, room = hub.base, _agent(hub.base, name), _open_room(room)
+    """Take an agent out of a room, and say how many tasks it still owes there."""
+    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
     _check_member(badge, room)
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
     _post(base, [badge], Steer(action="kick", room=room))
     await hub.announce()
     owed = sum(badge.name in task.holders for task in held)
     owes = f" It still owes {count(owed, 'task')} there." if owed else ""
-    return f"{badge.name} is out of {label(room)}.{owes} {_hears(base, badge)}"
+    return f"{badge.name} is out of {label(room)}.{owes} {_when_it_hears(base, badge)}"
 
 
 async def notify(
     hub: HubClient, level: str, name: str | None = None, room: str | None = None
 ) -> str:
-    """With no `name` it is for every agent, and with no `room` for each room that one is in."""
-    base, room = hub.base, _open_room(room) if room else None
+    """Set whether every message wakes an agent, or only mentions do.
+
+    With no `name` this applies to every agent, and with no `room` to each room that an agent is in.
+    """
+    base, room = hub.base, _named_room(room) if room else None
     steer = load_typed(Steer, {"action": "notify", "level": level, "room": room})
     if name:
         chosen = [_agent(base, name)]
@@ -72,16 +82,19 @@ async def notify(
         if room:
             roster.existing_room(base, room)
         everyone = badges.read_all(base)
-        chosen = [badge for badge in everyone if badge.rooms and room in (None, *badge.rooms)]
+        in_any_room = [badge for badge in everyone if badge.rooms]
+        chosen = [badge for badge in in_any_room if room is None or room in badge.rooms]
     if not chosen:
         raise Refusal(f"No agent is in {label(room) if room else 'any room'}.")
-    willing = [badge for badge in chosen if _can_be_steered(base, badge)] or chosen
-    _post(base, willing, steer)
+    # If none of them can be steered, `_post` is given them all, and refuses with their names.
+    steerable = [badge for badge in chosen if _can_be_steered(base, badge)] or chosen
+    _post(base, steerable, steer)
     await hub.announce()
     what = "every message" if steer.level == "all" else "only mentions"
-    where, whom = label(room) if room else "the rooms joined so far", _some(willing)
-    left_out = [badge for badge in chosen if badge not in willing]
-    return f"In {where}, {what} will wake {whom}." + (f" {_too_old(left_out)}" if left_out else "")
+    where = label(room) if room else "the rooms joined so far"
+    line = f"In {where}, {what} will wake {_listed_names(steerable)}."
+    left_out = [badge for badge in chosen if badge not in steerable]
+    return f"{line} {_too_old(left_out)}" if left_out else line
 
 
 async def archive(hub: HubClient, room: str) -> str:
@@ -95,7 +108,8 @@ async def archive(hub: HubClient, room: str) -> str:
 def _retire(base: Base, room: str) -> str:
     members = [badge for badge in badges.read_all(base) if room in badge.rooms]
     _post(base, members, Steer(action="kick", room=room))
-    ended, moved = len(task_lookup.unfinished(base, room)), removal.archive(base, room)
+    ended = len(task_lookup.unfinished(base, room))
+    moved = removal.archive(base, room)
     removal.remove_if_empty(base, room)
     remove(base.paused / room)
     index.forget(base)
@@ -113,7 +127,8 @@ def _agent(base: Base, typed: str) -> Badge:
     raise Refusal(f"There is no agent {name}." + did_you_mean(near(name, badges.known_names(base))))
 
 
-def _open_room(typed: str) -> str:
+def _named_room(typed: str) -> str:
+    """Parse a room's name, and refuse a direct conversation, which cannot be steered."""
     room = parse_room(typed, HUMAN)
     if parties(room):
         raise Refusal("A direct conversation always holds its two parties, and always wakes them.")
@@ -129,30 +144,33 @@ def _check_member(badge: Badge, room: str | None) -> None:
 
 
 def _can_be_steered(base: Base, badge: Badge) -> bool:
-    """An offline agent always can: whichever session takes its name next finds the markers."""
+    """Say whether a steering marker for this agent would be acted on.
+
+    For an offline agent it always would: whichever session takes the name next finds the markers.
+    """
     return badge.version != _UNSTEERABLE or not locks.is_held(base, badge.name)
 
 
 def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
-    """For all of them or for none."""
+    """Leave a steering marker for each chosen agent, or for none if any cannot be steered."""
     if old := [badge for badge in chosen if not _can_be_steered(base, badge)]:
         raise Refusal(f"Nothing was changed. {_too_old(old)}")
     for badge in chosen:
         steering.post(base, badge.name, steer)
 
 
-def _some(chosen: list[Badge]) -> str:
+def _listed_names(chosen: list[Badge]) -> str:
     names = ", ".join(badge.name for badge in chosen[:10])
     return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
 
 
 def _too_old(chosen: list[Badge]) -> str:
     return (
-        f"A session of agent-rooms {_UNSTEERABLE} cannot be steered: {_some(chosen)}. "
+        f"A session of agent-rooms {_UNSTEERABLE} cannot be steered: {_listed_names(chosen)}. "
         "Tell it in its own terminal, or restart it."
     )
 
 
-def _hears(base: Base, badge: Badge) -> str:
+def _when_it_hears(base: Base, badge: Badge) -> str:
     when = "with its next wake-up" if locks.is_held(base, badge.name) else "when it returns"
     return f"It hears of this {when}."

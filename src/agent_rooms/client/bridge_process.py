@@ -1,4 +1,7 @@
-"""What a session asks of `agent_rooms.bridge`, which it runs as a program and never imports."""
+"""This module starts the bridge process for a session, and asks it to claim open tasks.
+
+A session runs `agent_rooms.bridge` as a program, and never imports it.
+"""
 
 import logging
 import os
@@ -20,7 +23,8 @@ log = logging.getLogger(__name__)
 
 # `-P` keeps a project's own modules, in the working folder, out of the bridge.
 _PROGRAM = (sys.executable, "-P", "-m", "agent_rooms.bridge")
-# A bridge outlives every fault of the network, so one that fails would only fail again.
+# The seconds to wait before replacing a bridge that failed. A bridge survives every fault of the
+# network, so whatever ended this one would probably end the next one too.
 _AFTER_FAILURE = 30
 
 
@@ -42,7 +46,10 @@ async def wait_for_lock(base: Base) -> FileLock | None:
 
 
 async def keep_bridge(hub: HubClient) -> NoReturn:
-    """While the folder has a link, be ready to run its bridge. Waiting costs a sleeping thread."""
+    """Run the bridge process whenever the folder has a link and nobody else is running it.
+
+    Waiting for the bridge's lock costs one sleeping thread.
+    """
     while True:
         try:
             while not links.read(hub.base):
@@ -56,7 +63,10 @@ async def keep_bridge(hub: HubClient) -> NoReturn:
 
 
 async def _run_bridge(base: Base) -> int:
-    """The child inherits the lock, and ends when its stdin does: with us, however we end."""
+    """Wait for the lock, run the bridge process until it ends, and return its exit status.
+
+    The child inherits the lock. It ends when its stdin closes, so it ends with us, however we end.
+    """
     if (lock := await wait_for_lock(base)) is None:
         return 0
     try:
@@ -76,10 +86,16 @@ async def _run_bridge(base: Base) -> int:
 
 
 async def holder_of(base: Base, task: Message, who: str) -> str:
-    """Ask for an open task. If other machines have it too, their server says who gets it."""
+    """Claim an open task for `who`, and return the name of whoever gets it.
+
+    That is `who`, unless other machines have the task too. Then the NATS server decides.
+    """
     link = links.read(base)
-    shared = link.rooms.get(task.room) if link else None
-    if shared is None or (task.at <= shared and not is_remote(task.sender)):
+    shared_since = link.rooms.get(task.room) if link else None
+    if shared_since is None:
+        return who
+    never_left_this_machine = task.at <= shared_since and not is_remote(task.sender)
+    if never_left_this_machine:
         return who
     command = (*_PROGRAM, base.path, "claim", task.room, str(task.seq), who)
     done = await trio.run_process(command, capture_stdout=True, stderr=DEVNULL, check=False)

@@ -1,4 +1,7 @@
-"""Being told by the kernel that files have changed. It only says "look again"."""
+"""`Changes` has the kernel wake us when files change, by kqueue on macOS and inotify on Linux.
+
+It does not say what changed. Whoever is woken reads the files again.
+"""
 
 import os
 import select
@@ -10,7 +13,8 @@ from typing import Literal
 
 import trio
 
-# What is worth a wake-up: a removal; also a new entry; also a write, or the end of a lock's holder.
+# Which changes to a path are worth a wake-up. Each level includes the one before it:
+# "gone" is a removal, "entries" adds a new entry, and "writes" adds a write or a lock's release.
 Interest = Literal["gone", "entries", "writes"]
 
 if sys.platform == "darwin":
@@ -21,7 +25,10 @@ if sys.platform == "darwin":
             self._files: dict[tuple[int, int], int] = {}
 
         def arm(self, paths: Mapping[Path, Interest], pids: Iterable[int] = ()) -> None:
-            """kqueue does not report a closed lock, so each holder is watched by its PID."""
+            """Watch `paths` in place of those watched before, and watch for the exit of `pids`.
+
+            kqueue does not report a closed lock, so each lock's holder is watched by its PID.
+            """
             gone = select.KQ_NOTE_DELETE | select.KQ_NOTE_RENAME
             stale = set(self._files)
             for path, interest in paths.items():
@@ -60,7 +67,11 @@ else:
             self._inotify = INotify(nonblocking=True)
 
         def arm(self, paths: Mapping[Path, Interest], pids: Iterable[int] = ()) -> None:
-            """Only a holder opens its lock for writing, so CLOSE_WRITE there is its end."""
+            """Add `paths` to what is watched.
+
+            `pids` is not needed here. Only a holder opens its lock for writing, so CLOSE_WRITE on a
+            lock reports the holder's end.
+            """
             gone = flags.DELETE | flags.MOVED_FROM | flags.DELETE_SELF | flags.MOVE_SELF
             entries = gone | flags.CREATE | flags.MOVED_TO | flags.ATTRIB
             masks = {"gone": gone, "entries": entries, "writes": entries | flags.CLOSE_WRITE}

@@ -1,4 +1,4 @@
-"""A client's connection to one particular hub."""
+"""A `Connection` is a client's socket to one particular hub, and notices if it goes silent."""
 
 import socket
 from contextlib import suppress
@@ -14,6 +14,7 @@ from agent_rooms.hub.seat import SocketId
 from agent_rooms.store.base import Base
 from agent_rooms.streams import LineReader, LineWriter
 
+# A deadline is waited out in this many steps. `Connection.receive` says why.
 _STEPS = 4
 
 
@@ -48,7 +49,7 @@ class Connection:
         return self._socket.fileno() < 0
 
     async def greet(self, deadline: float, needed: int = 1) -> Status:
-        """Ask the hub what it is. It must speak protocol `needed`, or a later one."""
+        """Ask the hub for its status, and raise `Outdated` if its protocol is below `needed`."""
         self.post(request("status"))
         status = load(Status, accepted(await self.receive(deadline)))
         self.protocol = status.protocol
@@ -57,25 +58,29 @@ class Connection:
         return status
 
     def post(self, request: Data) -> None:
-        """Start sending. `receive` finishes the job, and reports any failure."""
+        """Start sending a request. `receive` finishes the job, and reports any failure."""
         if not self.closed:
             with suppress(OSError):
                 self._writer.write(frames.encode({**request, "v": PROTOCOL}))
 
     async def receive(self, deadline: float | None) -> Data:
-        """The next line from the hub, which has `deadline` seconds if it owes one.
+        """Return the next line from the hub, or raise `Silent` after `deadline` seconds.
 
-        The time runs in steps, and starts again whenever the hub's pulse has moved. If this process
-        was the frozen one, only one step ends as it thaws, and the hub still has the others.
+        The deadline is None when the hub owes us nothing. It starts again whenever the hub's
+        heartbeat has moved, up to `heartbeat.PATIENCE` in all.
+
+        The time runs in steps, in case this process is the one that freezes. Only one step then
+        ends as it thaws, and the hub still has the others in which to answer.
         """
         if deadline is None:
             return await self._receive()
-        steps, beat, waited = _STEPS, None, 0.0
-        while steps and waited < max(deadline, heartbeat.PATIENCE):
+        steps_left, beat, waited = _STEPS, None, 0.0
+        while steps_left and waited < max(deadline, heartbeat.PATIENCE):
             with trio.move_on_after(deadline / _STEPS):
                 return await self._receive()
             earlier, beat = beat, heartbeat.last_beat(self._heartbeat)
-            steps = steps - 1 if earlier in (None, beat) else _STEPS
+            has_beaten = earlier is not None and beat != earlier
+            steps_left = _STEPS if has_beaten else steps_left - 1
             waited += deadline / _STEPS
         raise Silent
 
@@ -89,7 +94,8 @@ class Connection:
                 break
             if line is None:
                 break
-            with suppress(Refusal):  # Half a line from a dying hub, which its successor repeats.
+            # A dying hub may leave half a line. It is skipped, since its successor will repeat it.
+            with suppress(Refusal):
                 return frames.decode(line)
         raise Lost
 

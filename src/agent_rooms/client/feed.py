@@ -1,7 +1,7 @@
-"""Following rooms through any change of hub, with no gap and no repeat.
+"""A feed follows rooms through any change of hub, and neither misses nor repeats a message.
 
-The feed has a connection of its own. A consumer that stalls simply stops reading it, which holds
-up neither the hub nor this process's requests.
+The feed has a connection of its own. A consumer that stalls simply stops reading it, which holds up
+neither the hub nor this process's requests.
 """
 
 import logging
@@ -20,7 +20,8 @@ from agent_rooms.queries import history
 
 log = logging.getLogger(__name__)
 
-# A read this large may have emptied a full socket, behind which the hub holds more for us.
+# A read of this many bytes may have emptied a full socket, in which case the hub holds more for
+# us. The feed then sends another `sync`, so that the hub's silence is timed again.
 _BACKLOG = 4096
 
 
@@ -44,7 +45,7 @@ class Feed:
         self._backoff = Backoff()
 
     def resubscribe(self) -> None:
-        """Call this after changing `subscription`."""
+        """Make the feed connect and subscribe again. Call this after changing `subscription`."""
         if self._connection:
             self._connection.interrupt()
             self._connection = None
@@ -54,7 +55,10 @@ class Feed:
         on_message: Callable[[Message], Awaitable[None]],
         on_change: Callable[[], Awaitable[None]] = _nothing,
     ) -> NoReturn:
-        """`on_change` is called whenever a pause or a resume may have happened."""
+        """Pass each message to `on_message`, for ever, connecting again whenever the hub is lost.
+
+        `on_change` is called whenever a pause or a resume may have happened.
+        """
         unfit = None
         while True:
             connection = None
@@ -65,7 +69,8 @@ class Feed:
                 unfit = connection if isinstance(failure, Unfit) else None
                 if not isinstance(failure, Lost) and not self._backoff.failures:
                     log.warning("cannot follow the rooms: %s", failure)
-                if connection is None or self._connection:
+                was_resubscribed = connection is not None and self._connection is None
+                if not was_resubscribed:
                     await self._backoff.after(failure)
             finally:
                 if connection:
@@ -77,40 +82,43 @@ class Feed:
         on_message: Callable[[Message], Awaitable[None]],
         on_change: Callable[[], Awaitable[None]],
     ) -> NoReturn:
+        """Subscribe on one connection, and hand over what it brings until it is lost."""
         await connection.greet(self._backoff.deadline, self._election.protocol_needed)
         # The hub answers `sync` once we have everything. Until then its silence is timed, so a
         # hub that freezes while it holds messages for us is deposed without waiting for a send.
         connection.post(request("subscribe", self.subscription))
         connection.post(request("sync"))
-        owed, subscribed = 2, False
+        replies_owed, subscribed = 2, False
         while self._connection is connection:
-            if not owed and connection.reader.largest_read >= _BACKLOG:
+            if not replies_owed and connection.reader.largest_read >= _BACKLOG:
                 connection.reader.largest_read = 0
                 connection.post(request("sync"))
-                owed = 1
-            data = await connection.receive(self._backoff.deadline if owed else None)
+                replies_owed = 1
+            data = await connection.receive(self._backoff.deadline if replies_owed else None)
             if self._connection is not connection:
                 break
             if "ok" in data:
                 accepted(data)
-                owed -= 1
-                if not owed:
+                replies_owed -= 1
+                if not replies_owed:
                     self._backoff = Backoff()
-                if not owed and not subscribed:
+                if not replies_owed and not subscribed:
                     subscribed = True
                     await on_change()
             elif "event" in data:
                 await on_change()
             elif message := self._accept(data, connection):
-                whole = connection.protocol >= WITH_EXTRA
-                await on_message(message if whole else self._from_its_file(message))
+                has_extra = connection.protocol >= WITH_EXTRA
+                await on_message(message if has_extra else self._from_its_file(message))
         raise Lost
 
     def _from_its_file(self, message: Message) -> Message:
+        """Read a message again from its file, because an older hub sent it without `extra`."""
         stored = history.message(self._base, message.room, message.seq)
         return stored if stored and stored.id == message.id else message
 
     def _accept(self, data: object, connection: Connection) -> Message | None:
+        """Parse a line and move the cursor. Return the message if it is to be delivered."""
         try:
             message = load(Message, data)
         except Refusal as refusal:

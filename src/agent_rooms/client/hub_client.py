@@ -1,4 +1,4 @@
-"""Requests to the hub, sent again until some hub answers."""
+"""The hub client sends requests to the hub, and sends each again until some hub answers."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -20,10 +20,10 @@ _MAX_ATTEMPTS = 50
 
 
 class Backoff:
-    """The waits of one run of fruitless attempts.
+    """A backoff holds the deadline and the pauses for one run of failed attempts.
 
-    The deadline doubles each time that deposing a hub does not help, so that a slow machine ends
-    up with a hub that is given enough time.
+    The deadline doubles each time that deposing a hub does not help, so that a slow machine ends up
+    with a hub that is given enough time.
     """
 
     def __init__(self) -> None:
@@ -31,10 +31,12 @@ class Backoff:
         self.failures = 0
 
     async def after(self, failure: Exception) -> None:
+        """Count a failure, and lengthen the deadline or pause before the next attempt."""
         self.failures += 1
         if isinstance(failure, Silent):
             self.deadline *= 2
-        elif self.failures > 4:  # A contested election costs a few. More is a fault: do not spin.
+        elif self.failures > 4:
+            # A contested election causes a few failures. More mean a fault, so we slow down.
             await trio.sleep(min(2.0, 0.002 * 2 ** min(self.failures - 4, 10)))
 
 
@@ -46,7 +48,11 @@ class HubClient:
         self._turn = trio.StrictFIFOLock()
 
     async def request(self, request: Data) -> Data:
-        """The hub's reply. One request is in flight at a time, and it is resent unchanged."""
+        """Send a request, and return the hub's reply or raise its refusal.
+
+        One request is in flight at a time. If the hub is lost, the request goes unchanged to the
+        next.
+        """
         needed = max(self.election.protocol_needed, requests.protocol_needed(request))
         async with self._turn:
             backoff = Backoff()
@@ -65,13 +71,17 @@ class HubClient:
                     await backoff.after(failure)
                     continue
                 finally:
-                    if self._connection is None:  # Its reply may still come, and must not be used.
+                    # If no reply came, a late one must not pass for the next request's reply.
+                    if self._connection is None:
                         connection.close()
                 return requests.accepted(reply)
         raise Refusal(f"The hub keeps hanging up. See {self.base.log}.")
 
     async def send(self, draft: Draft) -> tuple[Message, bool]:
-        """The message as stored, and whether a person is watching its room."""
+        """Have the hub store a draft, which it does in `hub/ledger.py`.
+
+        Returns the message as stored, and whether a person is watching its room.
+        """
         stored = load(requests.Stored, await self.request(requests.request("send", draft)))
         return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched
 
@@ -83,7 +93,11 @@ class HubClient:
         return load(requests.Status, await self.request(requests.request("status")))
 
     async def folder_changed(self) -> None:
-        """Return when the folder may next have changed. Look at it just before, with no await."""
+        """Wait until the folder may have changed.
+
+        Read the folder just before calling this, with no await in between, or a change can be
+        missed.
+        """
         await self.election.folder_changed()
 
     def rearm(self, badge: Path | None = None) -> None:
@@ -98,18 +112,21 @@ class HubClient:
 
 @asynccontextmanager
 async def open_hub_client(base: Base, *, server: bool = False) -> AsyncIterator[HubClient]:
-    """While this is open, the process may be the hub. An MCP `server` stands before others."""
+    """Open a hub client. While it is open, this process may become the hub.
+
+    An MCP server passes `server`, which lets it stand for election before commands do.
+    """
     failure = None
     with closing(Watch(base)) as watch:
         async with trio.open_nursery() as nursery:
-            link = HubClient(base, Election(base, watch, nursery, server=server))
-            await nursery.start(link.election.keep_watching)
+            client = HubClient(base, Election(base, watch, nursery, server=server))
+            await nursery.start(client.election.keep_watching)
             try:
-                yield link
+                yield client
             except Exception as error:
                 failure = error  # Raised below, so that the nursery does not wrap it in a group.
             finally:
-                link.close()
+                client.close()
                 nursery.cancel_scope.cancel()
     if failure:
         raise failure

@@ -1,4 +1,4 @@
-"""Asking the hub how it is, without standing for it or deposing it."""
+"""The probe asks the hub how it is, without standing for election or deposing it."""
 
 import time
 from typing import Literal

@@ -1,7 +1,14 @@
-"""The one way to send a message, for an agent, a person or a script.
+"""This is the one way to send a message, for an agent, a person or a script.
 
-`send` works out whom a draft is for, has the hub store it (`hub/ledger.py` writes the file), alerts
-the person if they are needed, and reports what is known about its reaching each name.
+`send` works out whom a draft is for, has the hub store it, alerts the person if they are needed,
+and reports what is known about its reaching each name.
+
+The send becomes a file in `Ledger.commit`, in `hub/ledger.py`. It gets there by these calls:
+
+    HubClient.send   client/hub_client.py   writes the draft to the hub's socket
+    _send            hub/requests.py        checks it, in whichever process is the hub
+    Hub.publish      hub/state.py           commits it, and then tells the subscribers
+    Ledger.commit    hub/ledger.py          writes rooms/<room>/<seq>.json
 """
 
 from functools import partial
@@ -55,6 +62,7 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
 
 
 def _completed(draft: Draft, to: Address) -> Draft:
+    """Return the draft with its mentions, and the `id` and `since` that make a resend safe."""
     return evolve(
         draft,
         text=well_formed(draft.text),
@@ -66,7 +74,11 @@ def _completed(draft: Draft, to: Address) -> Draft:
 
 
 def _check_stored_step(base: Base, step: Message, to: Address) -> Address:
-    """Refuse a step that has lost a race: two may both pass `address`, and their order decides."""
+    """Check a task's step again now that it is stored, and refuse it if it lost a race.
+
+    Two steps may both pass `address`, and then their order in the room decides. Returns the address
+    with the task as this step leaves it.
+    """
     assert to.task and step.step
     before = task_lookup.task_of(base, to.task.message, step.at - 1)
     if objection := before.objection(step.author, step.step):

@@ -1,4 +1,4 @@
-"""Being told when the socket is replaced, or a badge or lock is deleted."""
+"""The watch wakes a process when the hub's socket is replaced, or a badge or lock is deleted."""
 
 import logging
 import sys
@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    """If the kernel will not watch for us, `problem` says why and we look once a second."""
+    """A watch waits for changes in the base folder.
+
+    If the kernel will not watch for us, `problem` says why, and `wait` returns once a second.
+    """
 
     def __init__(self, base: Base) -> None:
         self._base = base
@@ -23,7 +26,7 @@ class Watch:
         self.problem: str | None = None
 
     def arm(self) -> None:
-        """Watch the folders that are there now. Call it before looking at them."""
+        """Watch the folders that are there now. Call this before reading them, to miss nothing."""
         base = self._base
         # Badges are rewritten all day, so only a removal may wake anyone. kqueue cannot tell that
         # from a rewrite in their folder, so there each process watches its own.

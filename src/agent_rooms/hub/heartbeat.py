@@ -1,7 +1,8 @@
-"""How a busy hub is told from a frozen one: while it works, it touches a file.
+"""The heartbeat lets clients tell a busy hub from a frozen one: a working hub touches a file.
 
-The file is under `tmp/`, which nobody watches, and is named after the hub's socket, so that a
-deposed hub cannot vouch for its successor. An idle hub touches nothing, and has no timer.
+The file is under `tmp/`, which nobody watches, so a beat wakes nobody. It is named after the hub's
+socket, so that a deposed hub cannot vouch for its successor. An idle hub touches nothing, and has
+no timer.
 """
 
 import os
@@ -14,19 +15,22 @@ import trio
 
 from agent_rooms.store.base import Base, open_private
 
-# How long a hub may be silent, with no beat, before it is deposed.
+# The seconds for which a hub may owe a reply, with no beat, before it is deposed.
 DEADLINE = 1.0
-# How long a hub that beats may keep one client waiting. Past this, it is stuck in another way.
+# The seconds for which a hub that beats may keep one client waiting. Past this it counts as stuck.
 PATIENCE = 30.0
-# Several beats fit in a client's deadline, and they cost nothing beside the commits between them.
+# The least number of seconds between beats. Several fit in a client's deadline, and they cost
+# nothing beside the commits between them.
 INTERVAL = 0.2
 
 
 def path_of(base: Base, identity: tuple[int, int] | None) -> Path:
+    """Return the heartbeat file of the hub whose socket has this identity."""
     return base.tmp / "-".join(map(str, ("pulse", *(identity or ()))))
 
 
 def last_beat(path: Path) -> float:
+    """Return the time of the last beat, in seconds since 1970, or 0 if there has been none."""
     try:
         return path.stat().st_mtime
     except OSError:
@@ -36,31 +40,33 @@ def last_beat(path: Path) -> float:
 class Heartbeat:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._due = 0.0
-        self._waits = 0
-        self._waiting = trio.Event()
+        self._next_beat = 0.0
+        self._running_threads = 0
+        self._thread_started = trio.Event()
 
     def beat(self) -> None:
-        if (moment := time.monotonic()) >= self._due:
-            self._due = moment + INTERVAL
+        """Touch the file, unless the last beat was less than `INTERVAL` ago."""
+        if (moment := time.monotonic()) >= self._next_beat:
+            self._next_beat = moment + INTERVAL
             with suppress(OSError):
                 os.close(open_private(str(self.path), os.O_CREAT | os.O_WRONLY))
                 os.utime(self.path)
 
     @contextmanager
     def kept_up(self) -> Iterator[None]:
-        """Go on beating while a thread does the work."""
-        self._waits += 1
-        self._waiting.set()
+        """Keep the heartbeat going during a block in which a thread does the hub's work."""
+        self._running_threads += 1
+        self._thread_started.set()
         try:
             yield
         finally:
-            self._waits -= 1
+            self._running_threads -= 1
 
     async def keep_up(self) -> None:
+        """Beat whenever a `kept_up` block is open. This task runs for as long as the hub does."""
         while True:
-            await self._waiting.wait()
-            while self._waits:
+            await self._thread_started.wait()
+            while self._running_threads:
                 self.beat()
                 await trio.sleep(INTERVAL)
-            self._waiting = trio.Event()
+            self._thread_started = trio.Event()

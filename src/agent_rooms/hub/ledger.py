@@ -1,12 +1,36 @@
-"""Committing a message to a room, exactly once, even while a deposed hub is still running.
+"""This is where a send becomes a file: the commit, which stores a message exactly once.
 
-A commit never awaits:
+That must hold even while a deposed hub is still running. Say that `api` sends "done" to #general,
+whose newest message is number 7, and that the process `lead` is the hub. A message's file is called
+its slot, and the next one here is `rooms/general/0000000008.json`.
+
+1. `api` gives its draft a random `id`, notes the time as `since`, and sends it to `lead`.
+2. `lead` writes the message to `tmp/commit-...`, and checks that `hub.sock` is still its own
+   socket. It is about to hard-link the file to slot 8 when it freezes.
+3. `api` hears nothing for a second, so it becomes the hub itself (see `client/election.py`). Its
+   first act is `fence`, which deletes the temporary file of `lead`.
+4. `api` sends the same draft again, now to its own hub. No message newer than `since` has that
+   `id`, so it stores "done" in slot 8.
+5. `lead` thaws, and its `os.link` fails, because its file is gone. It sees that the socket is no
+   longer its own, and gives up with `Deposed`.
+
+Each precaution prevents one fault:
+
+- Without the fence, `lead` could thaw during step 4, and store a message behind the back of the new
+  hub, which has the subscribers now. If `api` had given up its send, they would not hear of that
+  message until someone next wrote to the room.
+- Without the search for the `id`, a freeze just after the `os.link` would store "done" twice: in
+  slot 8 by `lead`, and in slot 9 by `api`. With it, `api` finds slot 8 and acknowledges that.
+- With a rename in place of the hard link, a late writer could replace a message that was already
+  acknowledged. A hard link fails if the slot is taken.
+
+These are the rules. A commit never awaits:
 
 1. Catch up with the folder, which may have been reset or written to.
 2. Look for the draft's id among the messages newer than its `since`.
 3. Write a temporary file.
 4. Check that the socket is still ours.
-5. Link the file to the next slot. If the slot is taken or a file is gone, start again.
+5. Hard-link the file to the next slot. If the slot is taken or a file is gone, start again.
 6. Check the socket once more. Only then may the message be delivered and acknowledged.
 
 A new hub first deletes all temporary commit files (`fence`). A predecessor that wrote one earlier
@@ -25,7 +49,8 @@ from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, p
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 
 _COMMIT = "commit"
-# More than can be committed while one send waits its turn, so looking for its id reads one file.
+# How many ids of its own commits a ledger remembers. That is more than can be committed while one
+# send waits its turn, so the search for that send's id reads at most one file.
 _OWN_IDS = 256
 
 
@@ -34,13 +59,14 @@ class Deposed(Exception):
 
 
 def fence(base: Base) -> None:
+    """Delete the temporary files of earlier hubs, so that none can finish a commit it has begun."""
     for name in names_in(base.tmp):
         if name.startswith(_COMMIT):
             remove(base.tmp / name)
 
 
 class Ledger:
-    """The hub's knowledge of one room's head."""
+    """A ledger commits messages to one room, and remembers the room's newest `seq` and `at`."""
 
     def __init__(self, folder: RoomLog, is_hub: Callable[[], bool]) -> None:
         self.folder = folder
@@ -48,58 +74,67 @@ class Ledger:
         head = folder.head()
         self.seq, self.at = head.seq, head.at
         # Until our first commit, the folder may hold messages that no subscriber was told of.
-        self._told = False
-        # The ids in the slots that end at `seq`, as far back as we filled them ourselves.
-        self._own: deque[str] = deque(maxlen=_OWN_IDS)
+        self._has_tried_commit = False
+        # The ids of the newest messages, up to `seq`, as far back as we stored them all ourselves.
+        self._own_ids: deque[str] = deque(maxlen=_OWN_IDS)
         self._bound = folder.bound()
         with suppress(OSError):  # A folder that cannot be written can still be followed.
             self._keep_bound()
 
     def refresh(self) -> bool:
-        """Catch up with the folder. Returns whether it had messages that we did not know of."""
+        """Catch up with the folder, and return whether it had messages that we did not know of."""
         known = self.at
         if not self.folder.has(self.seq):
-            self._own.clear()
+            self._own_ids.clear()
             head = self.folder.head()
             self.seq = max(self.seq, head.seq) if head.seq else 0  # A reset starts again from 1.
             self.at = max(self.at, head.at)
             self._bound = self.folder.bound()
         while self.folder.has(self.seq + 1):
-            self._own.clear()
+            self._own_ids.clear()
             self.seq += 1
             if message := self.folder.read(self.seq):
                 self.at = max(self.at, message.at)
         return self.at > known
 
     def find(self, id: str, after: int) -> Message | None:
+        """Return the stored message that has this id and an `at` past `after`, if there is one."""
         if self.at <= after:
             return None
-        own = tuple(self._own)  # Before `seq`, which may rise while a thread runs this.
-        top = self.seq if id in own else self.seq - len(own)
+        # Commits go on while a thread runs this. Copying the ids before reading `seq` means that
+        # a commit in between can only make us search more slots, never fewer.
+        own_ids = tuple(self._own_ids)
+        # Our own newest slots need not be read unless we know that one of them has the id.
+        top = self.seq if id in own_ids else self.seq - len(own_ids)
         newer = takewhile(lambda message: message.at > after, self.folder.down_from(top))
         return next((message for message in newer if message.id == id), None)
 
     def commit(self, draft: Draft, searched: int = 0) -> tuple[Message, bool]:
-        """Store `draft` unless it is stored already. Its id is known not to be up to `searched`.
+        """Store `draft` as the room's next message, unless it is stored already.
 
-        Returns the message, and whether it is the only one new to us, so that subscribers who
-        were up to date can simply be handed it.
+        `searched` is the `at` up to which the caller has already searched for the draft's id.
+
+        Returns the message, and whether it is the only one that is new to us. If it is, subscribers
+        who were up to date can simply be handed it.
         """
-        only_news, self._told = self._told, True
+        is_only_news = self._has_tried_commit
+        self._has_tried_commit = True
         for _ in range(ATTEMPTS):
-            only_news &= not self.refresh()
+            if self.refresh():
+                is_only_news = False
             if stored := self.find(draft.id, max(draft.since, searched)):
                 self._check_seat()
                 return stored, False
             message = draft.stamp(seq=self.seq + 1, after=self.at, now=now())
             if self._write_slot(message):
                 self.seq, self.at = self.seq + 1, message.at
-                self._own.append(message.id)
+                self._own_ids.append(message.id)
                 self._check_seat()
-                return message, only_news
+                return message, is_only_news
         raise Refusal(f"{self.folder.path} keeps changing, so the message was not stored.")
 
     def _write_slot(self, message: Message) -> bool:
+        """Write the message's file (rules 3 to 5). Return False if the commit must start again."""
         base = self.folder.base
         try:
             self._keep_bound()
@@ -112,6 +147,7 @@ class Ledger:
         except FileExistsError:
             return False
         except FileNotFoundError:
+            # Either a new hub has deleted our temporary file, or a reset has removed a folder.
             self._check_seat()
             make_folder(base.tmp)
             base.make_room(self.folder.room)
@@ -119,10 +155,16 @@ class Ledger:
         return True
 
     def _keep_bound(self) -> None:
-        if self.seq >= LARGE and not 1 < self._bound - self.seq <= BOUND_STEP:
+        """Keep a large room's `.bound` a little above its head. `store/room.py` explains why."""
+        if self.seq < LARGE:
+            return
+        is_above_next_slot = self._bound > self.seq + 1
+        is_near_head = self._bound <= self.seq + BOUND_STEP
+        if not (is_above_next_slot and is_near_head):
             self.folder.set_bound(self.seq + BOUND_STEP)
             self._bound = self.seq + BOUND_STEP
 
     def _check_seat(self) -> None:
+        """Raise `Deposed` unless the socket at `hub.sock` is still ours."""
         if not self._is_hub():
             raise Deposed

@@ -1,4 +1,4 @@
-"""Accepting connections and running each, so that one's failure ends only it."""
+"""The hub's main loop accepts connections, and runs each so that its failure ends no other."""
 
 import logging
 import resource
@@ -18,11 +18,12 @@ from agent_rooms.store.base import Base, remove
 
 log = logging.getLogger(__name__)
 
-# A session uses two. The limit bounds the hub's memory, at one line's worth for each.
+# A session uses two connections. Each may hold one line, so this limit bounds the hub's memory.
 MAX_CONNECTIONS = 512
 # Descriptors that connections may not take, because commits and the hub's own session need them.
 _SPARE_DESCRIPTORS = 48
-# Whoever may leave a file in `tmp/` connects first, so tidying as they do needs no timer.
+# The least number of seconds between two tidyings of `tmp/`. Any process that may leave a file
+# there connects first, so the hub tidies when a connection comes, and needs no timer.
 _TIDY_EVERY = 60
 
 
@@ -42,7 +43,7 @@ async def serve_hub(base: Base, seat: Seat) -> None:
                     tidy_at = trio.current_time() + _TIDY_EVERY
                     base.tidy()
                 try:
-                    # One turn of a busy hub is long, so nobody who is waiting is left for the next.
+                    # Accept everyone who is waiting: a busy hub takes long to come round again.
                     for _ in range(MAX_CONNECTIONS):
                         nursery.start_soon(_serve_connection, hub, seat.listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
@@ -53,7 +54,7 @@ async def serve_hub(base: Base, seat: Seat) -> None:
 
 
 def _connection_limit() -> tuple[int, str]:
-    """The limit, and its cause if the user can do something about it."""
+    """Return how many connections the hub may have, and advice if the user can raise that."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     left = max(files - _SPARE_DESCRIPTORS, files // 2)
     if files == resource.RLIM_INFINITY or left >= MAX_CONNECTIONS:
@@ -62,6 +63,10 @@ def _connection_limit() -> tuple[int, str]:
 
 
 def _objection(hub: Hub, connection: socket.socket) -> str | None:
+    """Return the reason to refuse a new connection, if there is one.
+
+    Peers that have gone are dropped first, so that they do not count towards the limit.
+    """
     if not is_own_user(connection):
         return "This hub serves only the user who runs it."
     for peer in hub.peers:
@@ -74,6 +79,7 @@ def _objection(hub: Hub, connection: socket.socket) -> str | None:
 
 
 async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
+    """Answer one connection's requests and feed it messages, until either job ends."""
     with connection, suppress(OSError):
         connection.setblocking(False)
         if objection := _objection(hub, connection):
@@ -86,12 +92,13 @@ async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
             with peer.scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(_until_it_ends, peer, peer.keep_feeding)
-                    await _until_it_ends(peer, lambda: _converse(hub, peer))
+                    await _until_it_ends(peer, lambda: _answer_requests(hub, peer))
         finally:
             hub.peers.remove(peer)
 
 
 async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> None:
+    """Run one of a peer's two tasks, and end the whole connection when it returns or fails."""
     try:
         await task()
     except (ConnectionError, Deposed):
@@ -101,10 +108,11 @@ async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> Non
     peer.scope.cancel()
 
 
-async def _converse(hub: Hub, peer: Peer) -> None:
+async def _answer_requests(hub: Hub, peer: Peer) -> None:
     while (line := await peer.reader.receive()) is not None:
         hub.heartbeat.beat()
         await peer.writer.send(frames.encode(await requests.answer(hub, peer, line)))
+    # A subscriber that has only finished writing, as a script's pipe does, is still sent messages.
     peer.half_closed = True
     if peer.subscription and not peer.is_gone():
         await trio.sleep_forever()

@@ -1,7 +1,7 @@
-"""The hub's side of one connection.
+"""A peer is the hub's side of one connection, through which a subscriber gets its messages.
 
-There is no queue. A peer that keeps up is written to directly. One that does not has only its
-cursors and one unsent batch, and is fed from the files whenever it reads.
+There is no queue. A peer that keeps up is written to directly. For one that does not, the hub holds
+only its cursors and one unsent batch, and feeds it from the files whenever it reads.
 """
 
 import socket
@@ -20,7 +20,7 @@ from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from agent_rooms.streams import LineReader, LineWriter
 
-# One turn of catching up, during which the hub does nothing else.
+# The limits of one batch for a peer that is catching up. The hub does nothing else meanwhile.
 _BATCH_MESSAGES = 50
 _BATCH_ROOMS = 50
 _BATCH_BYTES = 64 * 1024
@@ -37,11 +37,14 @@ class Peer:
         self.writer = LineWriter(connection.fileno())
         self.scope = trio.CancelScope()
         self.subscription: Subscription | None = None
+        # Whether the other end has finished writing. It may still be reading.
         self.half_closed = False
         # The agent whose key this connection has shown.
         self.proven: str | None = None
+        # The rooms whose files may hold messages that this peer has not been sent.
         self._behind: set[str] = set()
-        self._changed = False
+        # Whether a `changed` event is waiting to go out with the next batch.
+        self._owes_change = False
         self._work = trio.Event()
         self._caught_up = trio.Event()
         self._caught_up.set()
@@ -50,10 +53,11 @@ class Peer:
         return self.subscription is not None and self.subscription.covers(room)
 
     def subscribe(self, subscription: Subscription | None, behind: Iterable[str] = ()) -> None:
+        """Replace the subscription, and start catching up on the rooms in `behind`."""
         self.subscription = subscription
         self._behind = set(filter(self.follows, behind))
         if self._behind:
-            self._wake()
+            self._wake_feeder()
 
     def offer(self, message: Message, line: bytes) -> None:
         """Hand over the newest message of a room that this peer follows."""
@@ -63,8 +67,9 @@ class Peer:
             self._write(line)
 
     def fall_behind(self, room: str) -> None:
+        """Note that this peer must get a room's next messages from the files."""
         self._behind.add(room)
-        self._wake()
+        self._wake_feeder()
 
     def feed_now(self) -> None:
         """Send what the peer lacks without waiting for its turn, as far as it will take it."""
@@ -75,9 +80,10 @@ class Peer:
                 self.scope.cancel()
 
     def announce_change(self) -> None:
+        """Send the `changed` event, or leave it for the next batch if the peer is behind."""
         if self._behind or self.writer.blocked:
-            self._changed = True
-            self._wake()
+            self._owes_change = True
+            self._wake_feeder()
         else:
             self._write(CHANGED)
 
@@ -85,7 +91,10 @@ class Peer:
         await self._caught_up.wait()
 
     def is_gone(self) -> bool:
-        """Whether a half-closed peer has since closed fully, of which no event tells."""
+        """Say whether a half-closed peer has since closed fully.
+
+        No event reports that, so this finds out by writing zero bytes.
+        """
         if self.half_closed:
             try:
                 self._connection.send(b"")
@@ -96,9 +105,10 @@ class Peer:
         return False
 
     async def keep_feeding(self) -> None:
+        """Send batches from the files whenever the peer is behind, as fast as it reads them."""
         while True:
             await self._work.wait()
-            while self._behind or self._changed or self.writer.blocked:
+            while self._behind or self._owes_change or self.writer.blocked:
                 await self.writer.flush()
                 self.writer.write(self._next_batch())
                 await trio.lowlevel.checkpoint()
@@ -106,10 +116,11 @@ class Peer:
             self._caught_up.set()
 
     def _next_batch(self) -> bytes:
+        """Read the oldest messages that the peer lacks, and move its cursors past them."""
         self._heartbeat.beat()
         subscription = self.subscription or Subscription()
-        batch = bytearray(CHANGED if self._changed else b"")
-        self._changed = False
+        batch = bytearray(CHANGED if self._owes_change else b"")
+        self._owes_change = False
         rooms = list(islice(self._behind, _BATCH_ROOMS))
         unsent = (RoomLog(self._base, room).after(subscription.cursor(room)) for room in rooms)
         for count, message in enumerate(merge(*unsent, key=lambda message: message.at), 1):
@@ -117,7 +128,7 @@ class Peer:
                 batch += frames.encode(dump(message))
             if count == _BATCH_MESSAGES or len(batch) >= _BATCH_BYTES:
                 break
-        else:
+        else:  # The batch had space for everything, so these rooms are caught up.
             self._behind.difference_update(rooms)
         return bytes(batch)
 
@@ -127,9 +138,9 @@ class Peer:
         except OSError:
             self.scope.cancel()
         if self.writer.blocked:
-            self._wake()
+            self._wake_feeder()
 
-    def _wake(self) -> None:
+    def _wake_feeder(self) -> None:
         if self._caught_up.is_set():
             self._caught_up = trio.Event()
         self._work.set()

@@ -1,4 +1,8 @@
-"""The requests that the socket answers. Unknown fields are named and ignored, so versions mix."""
+"""This module answers each request that comes over the hub's socket.
+
+`_REQUESTS`, at the end, maps each `op` to its handler. A field that we do not know is ignored and
+named in the reply, so that different versions can work together.
+"""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -46,15 +50,17 @@ from agent_rooms.queries.addressing import mentions_of
 from agent_rooms.store import badges, pauses
 from agent_rooms.store.base import now, token
 
-# Characters of text in a `history` reply: at six bytes each, it still fits in a line.
+# The most characters of text in a `history` reply. Even at six bytes each, they fit in one line.
 _HISTORY_BUDGET = 150_000
-# A subscriber of every room lists every room, so this is far above what anyone has.
+# The most rooms in a subscription. Whoever follows every room lists them all, so the limit is far
+# above the number that anyone has.
 MAX_SUBSCRIBED = 10_000
-# More unknown fields than this are not named, so that a reply stays short.
+# A reply names at most this many unknown fields, so that it stays short.
 _MAX_IGNORED = 20
 
 
 async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
+    """Carry out the request in one line, and return the reply. A refusal is a reply too."""
     try:
         request = plain.parse_request(line)
         op = request.get("op")
@@ -110,11 +116,13 @@ async def _history(hub: Hub, peer: Peer, asked: History) -> Messages:
 
 
 async def _tail(hub: Hub, peer: Peer, asked: Tail) -> Following:
+    """Add one room, or every room, to what the peer follows, starting from its newest message."""
     named = [parse_room(asked.room, SCRIPT)] if asked.room else []
     heads = await hub.scan(lambda: history.heads(hub.base, named or hub.base.room_names()))
     before = peer.subscription or Subscription()
     cursors = before.rooms | {room: at for room, at in heads.items() if not before.covers(room)}
-    await hub.subscribe(peer, Subscription(cursors, before.others if named else "all", None, True))
+    widened = Subscription(cursors, others=before.others if named else "all", watching=True)
+    await hub.subscribe(peer, widened)
     return Following(named[0] if named else "*")
 
 
@@ -127,11 +135,13 @@ async def _subscribe(hub: Hub, peer: Peer, asked: Subscription) -> Empty:
 
 
 async def _sync(hub: Hub, peer: Peer, asked: Empty) -> Empty:
+    """Reply once the peer has been sent everything that it subscribed to."""
     await peer.wait_caught_up()
     return Empty()
 
 
 async def _announce(hub: Hub, peer: Peer, asked: Empty) -> Empty:
+    """Tell every subscriber that a marker file may have changed."""
     for other in hub.peers:
         if other.subscription:
             other.announce_change()
@@ -139,22 +149,27 @@ async def _announce(hub: Hub, peer: Peer, asked: Empty) -> Empty:
 
 
 async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
+    """Check a draft, have `Hub.publish` store and deliver it, and return the acknowledgement."""
     draft = _normalised(asked)
     _check_fields(draft)
     _check_sender(hub, peer, draft)
-    if asked.mentions is None and (draft.reply_to or has_sign(draft.room + draft.text)):
+    # Our own clients work out the mentions and alert the person themselves. A script that writes
+    # to the socket gives no mentions, and the hub does both for it.
+    is_unaddressed = asked.mentions is None
+    if is_unaddressed and (draft.reply_to or has_sign(draft.room + draft.text)):
         find = partial(mentions_of, hub.base, draft)
         draft = evolve(draft, mentions=await hub.scan(find))
     message = await hub.publish(draft)
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
         raise Refusal(f"That id belongs to another message, seq {message.seq}.")
     watched = HUMAN in message.mentions and hub.is_watched(draft.room)
-    if asked.mentions is None and HUMAN in message.mentions:  # Our own clients see to both.
+    if is_unaddressed and HUMAN in message.mentions:
         await hub.scan(partial(alerts.consider, hub.base, message, watched))
     return Stored(message.seq or 0, message.at, message.ts, message.id, message.mentions, watched)
 
 
 def _normalised(asked: Draft) -> Draft:
+    """Return the draft with its names, text and `extra` checked, in the form that is stored."""
     name, *machine = split_sender(asked.sender)
     sender = parse_name(name, allow=(HUMAN, SCRIPT))
     room = parse_room(asked.room, sender)
@@ -162,14 +177,15 @@ def _normalised(asked: Draft) -> Draft:
         sender += "@" + parse_name(machine[0], allow=RESERVED)
         if room.startswith("@"):
             raise Refusal(f"{sender} is on another machine, and direct conversations stay local.")
-    braked = asked.kind == "agent" or machine
+    # Only an agent's message, or one from another machine, keeps its depth and its brake.
+    keeps_brake = asked.kind == "agent" or bool(machine)
     return evolve(
         asked,
         sender=sender,
         room=room,
         text=check_text(asked.text),
-        depth=asked.depth if braked else 0,
-        brake=asked.brake if braked else None,
+        depth=asked.depth if keeps_brake else 0,
+        brake=asked.brake if keeps_brake else None,
         extra=checked_extra(asked.extra) if asked.extra else {},
     )
 
@@ -182,15 +198,17 @@ def _check_fields(draft: Draft) -> None:
     if not 0 <= draft.depth < 10**9:
         raise Refusal("depth is out of range.")
     mentions = draft.mentions or ()
-    if sum(map(len, (*mentions, draft.brake or ""))) + len(mentions) > 32_000:
+    characters = sum(len(name) + 1 for name in mentions) + len(draft.brake or "")
+    if characters > 32_000:
         raise Refusal("mentions and brake must stay under 32,000 characters in all.")
     check_visible(draft.room, draft.sender)
 
 
 def _check_sender(hub: Hub, peer: Peer, draft: Draft) -> None:
-    """Only an agent's own session, which knows the key in its badge, sends under its name.
+    """Refuse a draft whose sender may not use the name that it gives.
 
-    A name on another machine has no badge here: whoever imports its messages vouches for it.
+    Only an agent's own session, which knows the key in its badge, sends under the agent's name. A
+    name on another machine has no badge here: whoever imports its messages vouches for it.
     """
     name, *machine = split_sender(draft.sender)
     if name in (HUMAN, SCRIPT):

@@ -1,7 +1,8 @@
-"""The socket at `hub.sock`: who holds it, connecting to it, and taking it.
+"""This module identifies the socket at `hub.sock`, connects to it, and replaces it.
 
-The hub is whoever's socket is there. Nobody unlinks it: a successor renames its own over it.
-There is no election lock, since a frozen holder would keep it.
+That path is the seat: the hub is whoever's socket is there. Nobody unlinks it, and a successor
+renames its own over it. There is no election lock, since a frozen holder would keep it.
+`client/election.py` decides when to take the seat.
 """
 
 import errno
@@ -26,8 +27,9 @@ SocketId = tuple[int, int]
 
 # The longest socket address on macOS. Linux allows four bytes more.
 _MAX_ADDRESS = 103
-# What a full backlog gives. On macOS a dead hub gives the same, so only its pulse tells them apart.
-_FULL = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
+# The error from connecting to a socket whose backlog is full. On macOS a dead hub gives the same
+# error, so only the heartbeat tells the two apart.
+_BACKLOG_FULL = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
 
 
 class Crowded(Refusal):
@@ -35,6 +37,7 @@ class Crowded(Refusal):
 
 
 def identify(path: Path) -> SocketId | None:
+    """Return what tells the socket at `path` from any other, or None if there is none."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -44,7 +47,7 @@ def identify(path: Path) -> SocketId | None:
 
 @frozen
 class Seat:
-    """A listening socket that was put at `hub.sock`, and may since have been replaced."""
+    """A seat is a listening socket that we put at `hub.sock`. It may since have been replaced."""
 
     path: Path
     identity: SocketId | None
@@ -79,6 +82,7 @@ def take_seat(base: Base, expected: SocketId | None) -> Seat | None:
 
 @contextmanager
 def blaming_the_sandbox(path: Path) -> Iterator[None]:
+    """Turn a permission error into a refusal that names a sandbox as the likely cause."""
     try:
         yield
     except OSError as error:
@@ -91,7 +95,10 @@ def blaming_the_sandbox(path: Path) -> Iterator[None]:
 
 
 def connect(path: Path) -> socket.socket | None:
-    """A connection to whoever listens at `path`, or None if nobody does."""
+    """Connect to whoever listens at `path`, or return None if nobody does.
+
+    Raises `Crowded` if the hub's backlog is full and its heartbeat shows that it is at work.
+    """
     with blaming_the_sandbox(path), ExitStack() as undo:
         connection = undo.enter_context(_new_socket())
         try:
@@ -99,7 +106,7 @@ def connect(path: Path) -> socket.socket | None:
                 connection.connect(address)
         except PermissionError:
             raise
-        except _FULL:
+        except _BACKLOG_FULL:
             beat = heartbeat.last_beat(heartbeat.path_of(Base(path.parent), identify(path)))
             if abs(time.time() - beat) < heartbeat.DEADLINE:
                 raise Crowded("The hub is too busy to take a connection.") from None
@@ -113,6 +120,7 @@ def connect(path: Path) -> socket.socket | None:
 
 
 def is_own_user(connection: socket.socket) -> bool:
+    """Say whether the process at the other end runs as the same user as we do."""
     if sys.platform == "darwin":
         # SOL_LOCAL and LOCAL_PEERCRED give a 76-byte xucred: a version, then the uid.
         credentials = connection.getsockopt(0, 1, 76)
@@ -131,6 +139,7 @@ def _new_socket() -> socket.socket:
 
 @contextmanager
 def _short_address(path: Path) -> Iterator[str]:
+    """Yield an address for `path` that a socket accepts, through a symlink if it is too long."""
     if len(os.fsencode(path)) <= _MAX_ADDRESS:
         yield str(path)
         return

@@ -1,4 +1,7 @@
-"""One hub's rooms and peers, and the path of a message between them."""
+"""The `Hub` holds one hub's ledgers and peers, and carries each message from one to the other.
+
+`Hub.publish` has the room's ledger write the file (`ledger.py`), and then tells the subscribers.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +23,7 @@ from agent_rooms.store.room import RoomLog
 
 T = TypeVar("T")
 
-# A ledger that was dropped costs one look at its room, so the oldest simply goes.
+# Making a ledger again costs only one read of its room's head, so the oldest is simply dropped.
 MAX_LEDGERS = 256
 # A time from a client may be this far ahead, which allows for a clock that was stepped back.
 MAX_CLOCK_LEAD = DAY
@@ -47,6 +50,8 @@ class Hub:
     async def publish(self, draft: Draft) -> Message:
         """Store a message and write it to its subscribers. The caller acknowledges it last."""
         ledger = self._ledger(draft.room)
+        # A draft that is sent again may be stored already. If the search for it is long, a thread
+        # does the older part, and the commit searches only what is left.
         searched = draft.since
         while ledger.at > searched and self._is_far_back(ledger, searched):
             until = ledger.at
@@ -56,11 +61,12 @@ class Hub:
         for missed in self._subscribing.values():
             missed.add(draft.room)
         try:
-            message, only_news = ledger.commit(draft, searched)
+            message, is_only_news = ledger.commit(draft, searched)
         except OSError:
-            self._send_from_files(draft.room)  # The attempt may have found messages first.
+            # Before it failed, the commit may have found messages that subscribers still lack.
+            self._send_from_files(draft.room)
             raise
-        if only_news:
+        if is_only_news:
             line = frames.encode(dump(message))
             for peer in self.peers:
                 if peer.follows(draft.room):
@@ -72,6 +78,7 @@ class Hub:
         return message
 
     async def subscribe(self, peer: Peer, subscription: Subscription) -> None:
+        """Give a peer a new subscription, and have it catch up on the rooms where it is behind."""
         peer.subscribe(None)
         behind = self._subscribing[peer] = set()
         try:
@@ -81,9 +88,10 @@ class Hub:
             del self._subscribing[peer]
         peer.subscribe(subscription, behind)
         for room, ledger in self._ledgers.items():
-            _pass_cursor(ledger, subscription.cursor(room))
+            _raise_to_cursor(ledger, subscription.cursor(room))
 
     def is_watched(self, room: str) -> bool:
+        """Say whether a person is reading this room now."""
         return any(
             peer.subscription
             and peer.subscription.watching
@@ -93,12 +101,15 @@ class Hub:
         )
 
     def _rooms_ahead(self, subscription: Subscription) -> list[str]:
+        """List the subscribed rooms that hold messages past the subscription's cursor."""
         unlisted = self.base.room_names() if subscription.others != "none" else []
         rooms = filter(subscription.covers, {*subscription.rooms, *unlisted})
-        # A ledger also gives a large room its bound, if a prune or a copy has left it with none.
+        # Making a ledger also restores a large room's bound, if a prune or a copy left it none.
         ledgers = (Ledger(RoomLog(self.base, room), self.seat.is_mine) for room in rooms)
         return [
-            each.folder.room for each in ledgers if each.at > subscription.cursor(each.folder.room)
+            ledger.folder.room
+            for ledger in ledgers
+            if ledger.at > subscription.cursor(ledger.folder.room)
         ]
 
     def _ledger(self, room: str) -> Ledger:
@@ -108,21 +119,27 @@ class Hub:
             ledger = self._ledgers[room] = Ledger(RoomLog(self.base, room), self.seat.is_mine)
             for peer in self.peers:
                 if peer.subscription:
-                    _pass_cursor(ledger, peer.subscription.cursor(room))
+                    _raise_to_cursor(ledger, peer.subscription.cursor(room))
         return self._ledgers[room]
 
     def _send_from_files(self, room: str) -> None:
+        """Have each of a room's subscribers catch up from the files."""
         for peer in self.peers:
             if peer.follows(room):
                 peer.fall_behind(room)
 
     @staticmethod
     def _is_far_back(ledger: Ledger, at: int) -> bool:
+        """Say whether more than `_SHORT_SEARCH` of the room's messages are newer than `at`."""
         landmark = ledger.folder.read(ledger.seq - _SHORT_SEARCH)
         return landmark is not None and landmark.at > at
 
 
-def _pass_cursor(ledger: Ledger, cursor: int) -> None:
-    """After a reset only the cursors remember how far `at` had got."""
+def _raise_to_cursor(ledger: Ledger, cursor: int) -> None:
+    """Make sure that the room's next message gets an `at` past a subscriber's cursor.
+
+    After a reset, only the cursors remember how far `at` had got. A message with a lower `at` would
+    never reach that subscriber.
+    """
     if ledger.at < cursor < now() + MAX_CLOCK_LEAD:
         ledger.at = cursor

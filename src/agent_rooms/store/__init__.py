@@ -1,1 +1,5 @@
-"""The files, which are the only truth. Nothing here knows of sockets or awaits anything."""
+"""This package reads and writes the files, which are the only record of rooms and agents.
+
+Nothing here knows of sockets or awaits anything. A new message's file is written by the hub, in
+`hub/ledger.py`.
+"""

@@ -1,6 +1,8 @@
-"""What each live agent is doing. It is apart from the badge, in a folder that no session watches.
+"""This module records what each live agent is doing, such as working or waiting at a dialog.
 
-Hooks tell of most changes, but of neither Esc nor a granted permission. So the file also names a
+The record is kept apart from the badge, in a folder that no session watches.
+
+Hooks report most changes, but neither Esc nor a granted permission. So the file also names a
 `witness`: the host's own record of its state, which has the last word while it can be read.
 """
 
@@ -13,15 +15,19 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.store.base import Base, pretty, read_value
 
-# With `shell`, a command is running in the background. With `waiting`, any dialog is open.
+# Our state for each status in the witness. With `shell`, a command is running in the background.
+# With `waiting`, a dialog of any kind is open.
 _WITNESSED = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
-# These end without a hook.
+# These states can end without a hook, so without a witness we cannot be sure that they still hold.
 _FLEETING = ("working", "blocked")
 
 
 @frozen(kw_only=True)
 class Record:
-    """`activity/<name>.json`. `edits` maps each file that was edited lately to when."""
+    """A record is the content of `activity/<name>.json`.
+
+    `edits` maps each file that was edited lately to the time of the edit.
+    """
 
     pid: int
     state: str | None = None
@@ -41,7 +47,7 @@ def write(base: Base, name: str, record: Record) -> None:
 
 
 def read(base: Base, name: str, pid: int) -> Record:
-    """What the server `pid` recorded. An earlier holder of the name does not count."""
+    """Return what the server `pid` recorded. The record of an earlier holder does not count."""
     record = None
     with suppress(Refusal):
         record = read_value(Record, base.activity / f"{name}.json")
@@ -49,14 +55,18 @@ def read(base: Base, name: str, pid: int) -> Record:
 
 
 def current(base: Base, name: str, pid: int) -> Activity | None:
+    """Return what an agent is doing now, going by its record and its witness, if that is known."""
     record, witness = read(base, name, pid), None
-    with suppress(Refusal, ValueError):  # The second: its path is no path.
+    with suppress(Refusal, ValueError):  # A ValueError means that `witness` is not a valid path.
         witness = read_value(_Witness, record.witness) if record.witness else None
-    state = _WITNESSED.get(witness.status) if witness else None
-    if witness and state and state != record.state and (state, record.state) != ("idle", "limited"):
-        doing = Activity(state, witness.milliseconds * 1000, sure=True)
+    witnessed = _WITNESSED.get(witness.status) if witness else None
+    # The witness has no status for a usage limit, and calls an agent that has met one idle.
+    agrees = witnessed == record.state or (witnessed == "idle" and record.state == "limited")
+    if witness and witnessed and not agrees:
+        doing = Activity(witnessed, witness.milliseconds * 1000, sure=True)
     elif record.state:
-        doing = Activity(record.state, record.since, bool(state) or record.state not in _FLEETING)
+        sure = witnessed is not None or record.state not in _FLEETING
+        doing = Activity(record.state, record.since, sure)
     else:
         return None
     return doing if 0 <= doing.since < END_OF_TIME else None

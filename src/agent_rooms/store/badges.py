@@ -1,4 +1,7 @@
-"""The files in `agents/`. Only the holder of a name's lock writes or removes its badge."""
+"""This module reads and writes badges: the files in `agents/`, one for each agent.
+
+Only the holder of a name's lock writes or removes its badge.
+"""
 
 import os
 from collections.abc import Iterator
@@ -24,7 +27,7 @@ def path_of(base: Base, name: str) -> Path:
 
 
 def load(base: Base, name: str) -> Badge | None:
-    """A badge; None if there is no file; a refusal if it is damaged."""
+    """Read a badge as it is stored. Return None if there is no file, and refuse a damaged one."""
     badge = read_value(Badge, path_of(base, name))
     if badge is None:
         return None
@@ -36,8 +39,11 @@ def load(base: Base, name: str) -> Badge | None:
     for typed in badge.rooms:
         with suppress(Refusal):
             rooms.append(parse_room(typed, None))
-    # Format 1 has only the room of its last stop. The stopped send moved `read` to its own `at`.
-    last_stop = {room: badge.place(room).read or 1 for room in filter(None, [badge.stopped_in])}
+    # A badge in format 1 records only the room of its last stop, and not the stop's `at`. The
+    # stopped send moved `read` to its own `at`, so `read` stands in for it.
+    last_stop = {}
+    if badge.stopped_in:
+        last_stop[badge.stopped_in] = badge.place(badge.stopped_in).read or 1
     return evolve(
         badge,
         stops=badge.stops or last_stop,
@@ -48,7 +54,10 @@ def load(base: Base, name: str) -> Badge | None:
 
 
 def read(base: Base, name: str) -> Badge | None:
-    """A badge as it will be once its holder has taken in the person's steering."""
+    """Read a badge as it will be once its holder has taken in the person's steering.
+
+    A damaged badge is logged, and counts as none.
+    """
     try:
         badge = load(base, name)
     except Refusal as damage:
@@ -66,14 +75,15 @@ def _stems(folder: Path, suffix: str) -> set[str]:
 
 
 def known_names(base: Base) -> set[str]:
-    """Every agent with a badge, and every live one whose badge a reset has just taken."""
+    """Return the name of each agent with a badge, and of each live one that lost it in a reset."""
     names = _stems(base.agents, ".json")
-    names.update(n for n in _stems(base.locks, ".lock") - names if locks.is_held(base, n))
+    without_badge = _stems(base.locks, ".lock") - names
+    names.update(name for name in without_badge if locks.is_held(base, name))
     return set(filter(is_name, names))
 
 
 class Registered:
-    """`name in Registered(base)` is `name in known_names(base)`, with no listing for a few."""
+    """This answers `name in known_names(base)`, and lists no folder if few names are asked for."""
 
     def __init__(self, base: Base) -> None:
         self._base = base
@@ -94,7 +104,7 @@ class Registered:
 
 
 def live_names(base: Base) -> Iterator[str]:
-    return (n for n in sorted(_stems(base.locks, ".lock")) if locks.is_held(base, n))
+    return (name for name in sorted(_stems(base.locks, ".lock")) if locks.is_held(base, name))
 
 
 def read_live(base: Base) -> Iterator[Badge]:
@@ -106,7 +116,7 @@ def read_all(base: Base) -> list[Badge]:
 
 
 def unused_since(base: Base, cutoff: int) -> list[str]:
-    """The offline agents whose badge was last written before `cutoff`."""
+    """List the offline agents whose badge was last written before `cutoff`."""
     names = []
     for name in sorted(known_names(base)):
         with suppress(FileNotFoundError):

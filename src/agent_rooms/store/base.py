@@ -1,4 +1,4 @@
-"""The base folder: where things are in it, and how a file is read and written."""
+"""This module says where things are in the base folder, and how a file is read and written."""
 
 import errno
 import json
@@ -23,16 +23,19 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 10
 # A temporary file is in use for an instant, so one of this many seconds was left by a kill.
 ABANDONED = 600
-# Inodes and blocks enough for a socket, a few markers and an archive's folders.
+# Spare files in `tmp/` hold space in reserve, which `Base.insist` gives up when the disk is full.
+# They have enough inodes and blocks for a socket, a few markers and an archive's folders.
 _SPARES = [f"spare-{number}" for number in range(12)]
 _SPARE_BYTES = 8192
-# With room for fewer such files than this, what a prune has freed is left for messages.
+# Spares are made only if the disk has space for this many. Otherwise they would use up what a
+# prune has just freed for messages.
 _AMPLE = 2 * len(_SPARES)
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def now() -> int:
+    """Return the time in microseconds since 1970, which is the unit of every `at`."""
     return time.time_ns() // 1000
 
 
@@ -41,6 +44,8 @@ def token() -> str:
 
 
 class Base:
+    """A base is the folder of one space, with the path of each thing in it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.socket = path / "hub.sock"
@@ -58,7 +63,8 @@ class Base:
         self.tmp = path / "tmp"
 
     def room_names(self) -> list[str]:
-        return sorted(n for n in names_in(self.rooms) if is_room(n) and (self.rooms / n).is_dir())
+        names = names_in(self.rooms)
+        return sorted(name for name in names if is_room(name) and (self.rooms / name).is_dir())
 
     def make_room(self, room: str) -> None:
         make_folder(self.rooms / room)
@@ -104,14 +110,19 @@ class Base:
                     remove(self.tmp / name)
         with suppress(OSError):
             disk = os.statvfs(self.tmp)
-            files = disk.f_favail if disk.f_files else _AMPLE  # Some count no inodes.
-            if min(files, disk.f_bavail * disk.f_frsize // _SPARE_BYTES) < _AMPLE:
+            # Some file systems do not count inodes, and report a total of 0.
+            fit_by_inodes = disk.f_favail if disk.f_files else _AMPLE
+            fit_by_bytes = disk.f_bavail * disk.f_frsize // _SPARE_BYTES
+            if min(fit_by_inodes, fit_by_bytes) < _AMPLE:
                 return
             for name in set(_SPARES) - names:
                 os.rename(self.write_temporary("file", os.urandom(_SPARE_BYTES)), self.tmp / name)
 
     def insist(self, write: Callable[[], T]) -> T:
-        """Do a small write that a way out of a full disk needs, giving up spare files for it."""
+        """Do a small write even on a full disk, by deleting spare files until it succeeds.
+
+        This is for the writes that getting out of a full disk depends on, such as a hub's socket.
+        """
         for name in _SPARES:
             try:
                 return write()
@@ -127,7 +138,7 @@ def open_private(path: str, flags: int) -> int:
 
 
 def make_folder(path: Path) -> None:
-    """Like `mkdir -p`, with every new folder private."""
+    """Make a folder and its parents, as `mkdir -p` does, with every new folder private."""
     while True:
         try:
             return path.mkdir(0o700)
@@ -152,13 +163,16 @@ def names_in(folder: Path) -> list[str]:
 
 
 def pretty(value: object) -> bytes:
-    """JSON with a line for each field. `json`'s own `indent` is several times slower."""
+    """Encode a value as JSON, with a line for each field.
+
+    This is done by hand because `json`'s own `indent` is several times slower.
+    """
     fields = ",\n".join(f"  {_json(key)}: {_json(item)}" for key, item in dump(value).items())
     return frames.escape(f"{{\n{fields}\n}}\n").encode()
 
 
 def read_value(cls: type[T], path: str | Path) -> T | None:
-    """What a file holds; None if there is no file; a refusal if it is damaged."""
+    """Read a JSON file as a `cls`. Return None if there is no file, and refuse a damaged one."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -168,7 +182,8 @@ def read_value(cls: type[T], path: str | Path) -> T | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # Our fault, not the file's.
+        # Running out of descriptors or memory does not mean that the file is damaged.
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise
         raise Refusal(error.strerror) from None
     return load(cls, frames.decode(content))

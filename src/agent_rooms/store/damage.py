@@ -1,4 +1,4 @@
-"""Finding the files that readers skip."""
+"""This module finds the damaged and misnamed files that readers skip."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,9 +12,9 @@ from agent_rooms.store.room import RoomLog, is_message_file
 
 
 def find_damage(base: Base, newest: int | None = None) -> Iterator[tuple[Path, str]]:
-    """Each such file or folder, and what is wrong with it.
+    """Yield each file or folder that readers skip, with what is wrong with it.
 
-    With `newest`, only that many of a room's messages are read, and the rest judged by name.
+    With `newest`, only that many of a room's messages are read, and the rest are judged by name.
     """
     for name in _visible(base.agents):
         if name.endswith(".json") and is_name(stem := name.removesuffix(".json")):
@@ -32,7 +32,8 @@ def find_damage(base: Base, newest: int | None = None) -> Iterator[tuple[Path, s
                 messages.append(name)
             else:
                 yield folder.path / name, "not named like a message"
-        messages.sort(key=len, reverse=True)  # The Node program's are older, with longer names.
+        # Put the oldest first. The Node program's messages are older, and have longer names.
+        messages.sort(key=len, reverse=True)
         for name in messages[-newest:] if newest else messages:
             yield from _check(folder.path / name, partial(folder.load, name))
 

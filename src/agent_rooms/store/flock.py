@@ -1,4 +1,4 @@
-"""Locks on files and folders. The kernel frees one when its last holder dies, however it dies."""
+"""This module locks files and folders. The kernel frees a lock however its last holder dies."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ from agent_rooms.store.base import open_private, remove
 
 
 class FileLock:
-    """An open file that can be locked. A child process that inherits `fd` shares the lock."""
+    """This is an open file that can be locked. A child that inherits `fd` shares the lock."""
 
     def __init__(self, path: Path, fd: int | None = None) -> None:
         """Open the file at `path`, creating it if need be, unless it is open already as `fd`."""

@@ -1,7 +1,7 @@
-"""The link to other machines: what the person chose, and what the bridge has found.
+"""This module stores the link to other machines: what the person chose, and what the bridge found.
 
 `link.json` lies in the base folder itself, which every session watches. What the bridge rewrites
-all day is in `bridge/`, which nobody does.
+all day is in `bridge/`, which nobody watches.
 """
 
 import os
@@ -20,7 +20,10 @@ from agent_rooms.store.flock import FileLock, is_locked
 
 @frozen(kw_only=True)
 class Link:
-    """`rooms` maps each shared room to its newest `at` when sharing began."""
+    """A link names a NATS server, and the rooms that this folder shares through it.
+
+    `rooms` maps each shared room to its newest `at` when sharing began.
+    """
 
     url: str
     machine: str
@@ -32,30 +35,33 @@ class Link:
 
     @property
     def exposes_secret(self) -> bool:
-        """Whether a secret may go to another host with nothing to insist on TLS."""
+        """Say whether a secret may go to another host with nothing to insist on TLS."""
         parts = urlsplit(self.url)
         local = parts.hostname == "localhost"
         with suppress(ValueError):
             local = local or ip_address(parts.hostname or "").is_loopback
-        return bool(self.token or self.credentials) and not (
-            local or self.ca or parts.scheme == "tls"
-        )
+        has_secret = bool(self.token or self.credentials)
+        requires_tls = bool(self.ca) or parts.scheme == "tls"
+        return has_secret and not local and not requires_tls
 
 
 @frozen
 class Machine:
-    """Another machine, as it last described itself. `heard` is on our clock."""
+    """This is another machine, as it last described itself. `heard` is on our clock."""
 
     heard: int
     rooms: tuple[str, ...]
     agents: tuple[AgentView, ...]
-    # For each room, the agents that talk there wakes with no mention.
+    # For each room, the agents whom any message there wakes, even one that does not mention them.
     listeners: dict[str, tuple[str, ...]] = field(factory=dict)
 
 
 @frozen(kw_only=True)
 class Health:
-    """`bridge/health.json`. A running bridge writes it every few seconds, `at` that time."""
+    """This is the content of `bridge/health.json`, which a running bridge writes every few seconds.
+
+    `at` is the time of that write. `problem` is empty while the link is up.
+    """
 
     pid: int = 0
     at: int = 0
@@ -68,7 +74,10 @@ def folder(base: Base) -> Path:
 
 
 def load(base: Base) -> Link | None:
-    """The link; None if there is none; a refusal, which quotes nothing, if it is damaged."""
+    """Read the link. Return None if there is none, and refuse a damaged one.
+
+    The refusal quotes nothing from the file, which may hold a token.
+    """
     try:
         return read_value(Link, base.link)
     except Refusal:
@@ -76,6 +85,7 @@ def load(base: Base) -> Link | None:
 
 
 def read(base: Base) -> Link | None:
+    """Read the link, and count a damaged one as none."""
     if os.access(base.link, os.F_OK):  # Every send asks, and most folders have none.
         with suppress(Refusal):
             return load(base)
@@ -89,7 +99,10 @@ def require(base: Base) -> Link:
 
 
 def machine_id(base: Base) -> str:
-    """What tells this folder from another with its label. It outlasts a link, as records do."""
+    """Return the id that tells this folder from another with the same label, making it if need be.
+
+    The id outlasts a link, because the records on the server do.
+    """
     file = folder(base) / "id"
     if not file.exists():
         base.replace(file, token().encode())

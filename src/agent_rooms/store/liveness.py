@@ -1,4 +1,4 @@
-"""Whether an agent is alive, suspended or offline."""
+"""This module finds out whether an agent is alive, suspended or offline."""
 
 import os
 
@@ -8,19 +8,23 @@ from agent_rooms.store.base import Base
 
 
 def state_of(base: Base, name: str, pid: int | None) -> State:
-    """The lock decides whether it lives. The PID, which proves nothing, only refines that."""
+    """Say whether an agent is alive, suspended or offline.
+
+    The name's lock decides whether it lives. A PID proves nothing, since it may have been used
+    again, so it only tells a suspended agent from one that is running.
+    """
     if not locks.is_held(base, name):
         return "offline"
     return "suspended" if pid and is_suspended(pid) else "alive"
 
 
 def is_suspended(pid: int) -> bool:
-    """Whether a server or its host is stopped.
+    """Say whether a server or its host is stopped.
 
     Servers ignore Ctrl-Z, so it shows only in the host: the server's parent or, behind a wrapper
     such as `uvx`, a further ancestor in the same job.
     """
-    import psutil  # Slow to import, and most commands never get here.
+    import psutil  # It is slow to import, and most commands never get here.
 
     try:
         job = os.getpgid(pid)
@@ -38,7 +42,10 @@ def is_suspended(pid: int) -> bool:
 
 
 def start_of(pid: int) -> int | None:
-    """When a process began, in hundredths of a second after the boot. None if it has ended."""
+    """Return when a process began, or None if it has ended.
+
+    The time is in hundredths of a second after the boot.
+    """
     import psutil
 
     try:

@@ -1,4 +1,7 @@
-"""Owning a name. An agent is alive for as long as its session holds `locks/<name>.lock`."""
+"""These locks say who owns a name.
+
+An agent is alive for as long as its session holds `locks/<name>.lock`.
+"""
 
 from pathlib import Path
 
@@ -11,7 +14,10 @@ def _path(base: Base, name: str) -> Path:
 
 
 def try_lock(base: Base, name: str) -> FileLock | None:
-    """Take a name if nobody holds it. `is_held` holds it for an instant, so a caller retries."""
+    """Take a name's lock, or return None if it is held.
+
+    A caller should try more than once, because `is_held` also holds the lock for an instant.
+    """
     make_folder(base.locks)
     try:
         lock = FileLock(_path(base, name))

@@ -1,4 +1,4 @@
-"""The log that all processes share: elections, skipped files and faults. Never message text."""
+"""All processes share one log of elections, skipped files and faults. It holds no message text."""
 
 import logging
 import os
@@ -8,13 +8,16 @@ from pathlib import Path
 from agent_rooms.core.text import inert, well_formed
 from agent_rooms.store.base import open_private
 
-# Two files of this size at most: the log, and the one before it.
+# The size in bytes at which the log is rotated. Only the log and the one before it are kept.
 MAX_LOG = 256 * 1024
 _MAX_RECORD = 4_000
 
 
 class SharedLog(logging.Handler):
-    """Opens the file for each record, since other processes rotate it and users delete it."""
+    """This handler appends to the shared log, and rotates it when it is full.
+
+    It opens the file for each record, since other processes rotate it and users delete it.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__()

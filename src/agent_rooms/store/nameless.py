@@ -1,4 +1,4 @@
-"""Live sessions that should have a name and could not get it, so that `doctor` can say so.
+"""This module records live sessions that could not get their name, so that `doctor` can say so.
 
 Each leaves `nameless/<pid>.json`, and removes it when it gets a name. A session that is killed
 cannot, so a file counts only while the process that wrote it is running.

@@ -1,4 +1,8 @@
-"""Pause markers, and the record of each resume, which is what lifts stopped chains."""
+"""This module stores which rooms are paused, and when each was last resumed.
+
+A pause is an empty marker in `paused/`. A resume removes it, and records an `at` in `resumed/`.
+That record is what lifts stopped chains.
+"""
 
 import os
 from contextlib import suppress
@@ -8,7 +12,7 @@ from agent_rooms.core.messages.names import is_room
 from agent_rooms.store.base import Base, names_in, now, remove
 from agent_rooms.store.room import RoomLog
 
-# Stands for every room. No room can have this name.
+# This marker's name stands for every room. No room can have it as its own name.
 EVERYWHERE = "@all"
 
 
@@ -27,12 +31,14 @@ def pause(base: Base, room: str | None) -> None:
 
 
 def resume(base: Base, room: str | None) -> None:
+    """Resume one room, or all of them, and lift the stops that were made there up to now."""
     if room and is_paused(base, EVERYWHERE):
         raise Refusal("All rooms are paused, so one cannot resume alone. Resume with no room.")
     time = now()
     _stamp(base, room or EVERYWHERE, time)
     for name in [room] if room else base.room_names():
-        if (newest := RoomLog(base, name).head().at) > time:  # Its clock runs ahead of ours.
+        # A room's `at` can be ahead of our clock, and the resume must cover its newest stop too.
+        if (newest := RoomLog(base, name).head().at) > time:
             _stamp(base, name, newest)
     for name in [room] if room else paused(base):
         remove(base.paused / name)
@@ -43,9 +49,11 @@ def _stamp(base: Base, name: str, at: int) -> None:
 
 
 def resumed(base: Base, room: str) -> int:
-    """The `at` up to which a resume has lifted a room's stops."""
+    """Return the `at` up to which a resume has lifted a room's stops."""
+    if not os.access(base.resumed, os.F_OK):
+        return 0
     stamps = [0]
-    for name in (room, EVERYWHERE) if os.access(base.resumed, os.F_OK) else ():
+    for name in (room, EVERYWHERE):
         with suppress(OSError, ValueError):
             stamps.append(int((base.resumed / name).read_bytes()))
     return max(stamps)

@@ -1,4 +1,6 @@
-"""What the person has read and dismissed. Each fact is a file, so that commands need no lock.
+"""This module stores what the person has read and dismissed.
+
+Each fact is a file of its own, so that commands need no lock:
 
 - `person/read/<room>.json` holds the `at` up to which the room is read.
 - `person/dismissed/<room>/<at>` marks a message that needs nothing more.
@@ -19,7 +21,10 @@ class _Position:
 
 
 def read_up_to(base: Base, room: str) -> int:
-    """A damaged position counts as none, and the next `mark_read` mends it."""
+    """Return the `at` up to which the person has read a room, or 0 if they have read nothing.
+
+    A damaged position counts as none, and the next `mark_read` mends it.
+    """
     with suppress(Refusal):
         position = read_value(_Position, base.path / "person/read" / f"{room}.json")
         if position and 0 < position.read < END_OF_TIME:

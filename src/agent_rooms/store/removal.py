@@ -1,7 +1,7 @@
-"""Taking messages out of a room while it is in use.
+"""This module archives and deletes a room's messages while the room is in use.
 
-A marker goes in before the newest does, so that no `seq` is used again, whenever the removal is
-cut short.
+Before the newest message is removed, a `.removed-<seq>-<at>` marker records the room's head. So no
+`seq` is used again, even if the removal is cut short.
 """
 
 import os
@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from agent_rooms.core import times
+from agent_rooms.core.messages.message import Message
 from agent_rooms.store.base import Base, make_folder, now, remove
 from agent_rooms.store.room import Head, RoomLog, slot_name
 
@@ -40,19 +41,33 @@ def size(base: Base, room: str) -> int:
 def older_than(
     base: Base, room: str, cutoff: int, tasks: Container[int | None] = ()
 ) -> Iterator[str]:
-    """The files at the start of a room that were sent before `cutoff`, but for those of `tasks`."""
+    """Yield the names of the files at the start of a room that were sent before `cutoff`.
+
+    The tasks whose `seq` is in `tasks` are spared, and so are their steps.
+    """
     old = takewhile(lambda message: message.time < cutoff, RoomLog(base, room).oldest_first())
-    spent = (m for m in old if m.seq not in tasks and not (m.step and m.reply_to in tasks))
-    return (slot_name(m.seq) if m.seq else f"{m.id}.json" for m in spent)
+    return (_file_name(message) for message in old if not _is_part_of(tasks, message))
+
+
+def _is_part_of(tasks: Container[int | None], message: Message) -> bool:
+    """Say whether a message is one of these tasks, or a step of one."""
+    return message.seq in tasks or (bool(message.step) and message.reply_to in tasks)
+
+
+def _file_name(message: Message) -> str:
+    """Return the name of a message's file. The Node program's have no `seq`, and go by their id."""
+    return slot_name(message.seq) if message.seq else f"{message.id}.json"
 
 
 def delete(base: Base, room: str, names: list[str]) -> Iterator[str]:
     """Delete what `older_than` found, yielding each name as it goes."""
     folder = RoomLog(base, room)
     for name in names:
-        if name == names[-1] and folder.exists():  # By now a full disk has room for the marker.
+        # The marker is written just before the last deletion, when even a full disk has space.
+        if name == names[-1] and folder.exists():
             if name == slot_name((head := folder.head()).seq):
-                remove(folder.path / ".bound")  # From there, a spared task would pass for the head.
+                # A reader searching down from the bound would take a spared task for the head.
+                remove(folder.path / ".bound")
             _mark_removed(folder, folder.path, head)
         remove(folder.path / name)
         yield name
@@ -74,6 +89,8 @@ def remove_if_empty(base: Base, room: str) -> bool:
 
 
 def _mark_removed(folder: RoomLog, where: Path, head: Head) -> None:
+    """Write the marker for `head` in the folder `where`, and delete those that it replaces."""
+
     def marker(mark: Head) -> Path:
         return where / f".removed-{mark.seq}-{mark.at}"
 

@@ -1,15 +1,16 @@
-"""Reading one room's folder.
+"""This module reads the messages in one room's folder. `hub/ledger.py` writes them.
 
-Besides `<seq>.json`, and the Node program's `<epoch ms>-<hex>.json`, it may hold:
+Each message is a file named `<seq>.json`, which is called its slot. The folder may also hold:
 
+- `<epoch ms>-<hex>.json`, a message of the earlier Node program, which has no `seq`;
 - `.removed-<seq>-<at>`, which keeps the room's head when its messages are cleared or pruned;
-- `.bound`, in a large room: a `seq` that the room has not reached. Looking down from it finds
-  the head without listing the folder, and unlike looking up it cannot be misled by a hole.
+- `.bound`, in a large room: a `seq` that the room has not reached. Searching down from it finds the
+  head without listing the folder, and unlike searching up it cannot be misled by a hole.
 
 The folder of an empty room may be pruned. Its marker is then in `rooms/.pruned/<room>/`.
 
-Any slot may be missing or damaged. Neighbouring slots are read by number, and the folder is
-listed only where they run out, so the cost of a read follows what it returns.
+Any slot may be missing or damaged. Neighbouring slots are read by number, and the folder is listed
+only where they run out, so the cost of a read follows what it returns.
 """
 
 import os
@@ -30,12 +31,17 @@ LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
 
-_FILE = re.compile(r"(\d{10})\.json|(\d{13})-[0-9a-f]{6}\.json|\.removed-(\d+)-(\d{1,17})", re.A)
+_FILE = re.compile(
+    r"(?P<slot>\d{10})\.json"
+    r"|(?P<legacy>\d{13})-[0-9a-f]{6}\.json"
+    r"|\.removed-(?P<seq>\d+)-(?P<at>\d{1,17})",
+    re.ASCII,
+)
 
 
 @frozen(order=True)
 class Head:
-    """The highest slot that a room has used, and its newest `at`."""
+    """A head is the highest slot that a room has used, and its newest `at`."""
 
     seq: int = 0
     at: int = 0
@@ -43,6 +49,8 @@ class Head:
 
 @define
 class Listing:
+    """A listing holds a room's slots, the Node program's files, and the heads that markers keep."""
+
     slots: Sequence[int] = ()
     legacy: list[str] = Factory(list)
     removed: list[Head] = Factory(list)
@@ -56,11 +64,15 @@ def slot_name(seq: int) -> str:
     return f"{seq:010}.json"
 
 
+def _marked_head(marker: re.Match[str]) -> Head:
+    return Head(int(marker["seq"]), int(marker["at"]))
+
+
 class RoomLog:
     def __init__(self, base: Base, room: str) -> None:
         self.base = base
         self.room = room
-        # Plain strings: on the way of a message, `Path` costs more than the system calls do.
+        # Paths are plain strings here, since in a send `Path` costs more than the system calls do.
         self._prefix = f"{base.rooms}/{room}/"
 
     @property
@@ -69,6 +81,7 @@ class RoomLog:
 
     @property
     def remains(self) -> Path:
+        """Return the folder that keeps this room's marker once its own folder is pruned."""
         return self.base.rooms / ".pruned" / self.room
 
     def exists(self) -> bool:
@@ -81,12 +94,15 @@ class RoomLog:
         return os.access(self.slot(seq), os.F_OK, follow_symlinks=False)
 
     def load(self, name: str) -> Message | None:
-        """The message in a file; None if there is no file; a refusal if it is damaged."""
+        """Read one file's message. Return None if there is no file, and refuse a damaged one.
+
+        Where the content and the path disagree about the room or the `seq`, the path is right.
+        """
         message = read_value(Message, self._prefix + name)
         if message is None:
             return None
         message.check_times()
-        if "-" in name:
+        if "-" in name:  # Only the Node program's files have one.
             stem = name.removesuffix(".json")
             return evolve(message, room=self.room, seq=None, at=int(name[:13]) * 1000, id=stem)
         if not message.at or not message.id:
@@ -96,6 +112,7 @@ class RoomLog:
         return message
 
     def read_file(self, name: str) -> Message | None:
+        """Read one file's message. A damaged file is logged, and counts as missing."""
         try:
             return self.load(name)
         except Refusal as damage:
@@ -109,15 +126,16 @@ class RoomLog:
         listing = Listing()
         slots = array("q")
         for found in filter(None, map(_FILE.fullmatch, self._names())):
-            if found[1]:
-                slots.append(int(found[1]))
-            elif found[2]:
+            if slot := found["slot"]:
+                slots.append(int(slot))
+            elif found["legacy"]:
                 listing.legacy.append(found[0])
             else:
-                listing.removed.append(Head(int(found[3]), int(found[4])))
+                listing.removed.append(_marked_head(found))
         if not slots and not listing.removed:
             markers = filter(None, map(_FILE.fullmatch, names_in(self.remains)))
-            listing.removed = [Head(int(found[3]), int(found[4])) for found in markers if found[3]]
+            listing.removed = [_marked_head(found) for found in markers if found["seq"]]
+        # Slots with no hole are kept as a range, which needs no sorting and no memory.
         if slots and max(slots) - min(slots) + 1 == len(slots):
             listing.slots = range(min(slots), max(slots) + 1)
         else:
@@ -135,6 +153,7 @@ class RoomLog:
             report_damage(self._prefix, error.strerror)
 
     def bound(self) -> int:
+        """Return the `seq` in `.bound`, or 0 if there is none."""
         try:
             with open(self._prefix + ".bound", "rb", buffering=0) as file:
                 return int(file.read(20))
@@ -145,9 +164,11 @@ class RoomLog:
         self.base.replace(self.path / ".bound", b"%d\n" % bound)
 
     def head(self) -> Head:
+        """Find the room's head, from its bound if possible, and otherwise by listing the folder."""
         bound = self.bound()
         if bound and not self.has(bound):
-            top = next((s for s in range(bound - 1, bound - BOUND_STEP - 1, -1) if self.has(s)), 0)
+            below_bound = range(bound - 1, bound - BOUND_STEP - 1, -1)
+            top = next(filter(self.has, below_bound), 0)
             if newest := self.read(top):
                 return Head(top, newest.at)
         listing = self.listing()
@@ -159,7 +180,7 @@ class RoomLog:
         )
 
     def down_from(self, seq: int) -> Iterator[Message]:
-        """The messages in slot `seq` and below, newest first."""
+        """Yield the messages in slot `seq` and below, newest first."""
         while seq > 0:
             if message := self.read(seq):
                 yield message
@@ -170,7 +191,7 @@ class RoomLog:
             seq -= 1
 
     def newest_first(self) -> Iterator[Message]:
-        """The whole history backwards, ending with the Node program's messages."""
+        """Yield the whole history backwards, ending with the Node program's messages."""
         yield from self.down_from(self.head().seq)
         yield from filter(None, map(self.read_file, reversed(self.listing().legacy)))
 
@@ -180,13 +201,14 @@ class RoomLog:
         yield from filter(None, map(self.read, listing.slots))
 
     def after(self, cursor: int) -> Iterator[Message]:
-        """The messages whose `at` is past `cursor`, oldest first, up to the head as it is now."""
+        """Yield the messages whose `at` is past `cursor`, oldest first, up to the present head."""
         head = self.head()
         if head.at > cursor:
             start = self.last_slot_until(cursor, head.seq) + 1
-            yield from (m for m in self.between(start, head.seq) if m.at > cursor)
+            yield from (message for message in self.between(start, head.seq) if message.at > cursor)
 
     def between(self, first: int, last: int) -> Iterator[Message]:
+        """Yield the messages in the slots from `first` to `last`, both included."""
         for seq in range(first, last + 1):
             if message := self.read(seq):
                 yield message
@@ -197,12 +219,17 @@ class RoomLog:
                 return
 
     def last_slot_until(self, cursor: int, head: int) -> int:
-        """A slot with nothing past `cursor` at or below it: the highest, but for holes."""
+        """Find the last slot below `head` whose message is not past `cursor`, or return 0.
+
+        Holes can make the answer too low, but never too high: no message at or below it is past
+        `cursor`.
+        """
 
         def is_until(seq: int) -> bool:
             message = self.read(seq)
             return message is not None and message.at <= cursor
 
+        # A cursor is usually near the head, so go back from there in doubling steps, then bisect.
         low, high, step = head - 1, head, 1
         while low > 0 and not is_until(low):
             low, high, step = max(0, low - step), low, 2 * step

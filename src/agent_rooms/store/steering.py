@@ -1,6 +1,7 @@
-"""Markers that ask for a change to a badge, which only the name's holder may write.
+"""Steering markers are how the person asks for a change to an agent's badge.
 
-Every reader lays them over the badge. The holder writes them into it, and removes them.
+Only the name's holder may write the badge itself. So every reader applies the markers to the badge
+that it reads, until the holder writes them into the badge and removes them.
 """
 
 from contextlib import suppress
@@ -15,9 +16,9 @@ def post(base: Base, name: str, steer: Steer) -> None:
 
 
 def pending(base: Base, name: str) -> dict[str, Steer]:
-    """An agent's markers by file name, oldest first."""
+    """Return an agent's markers by file name, oldest first."""
     found = {}
-    for marker in sorted(n for n in names_in(base.steering) if n.startswith(f"{name}.")):
+    for marker in sorted(file for file in names_in(base.steering) if file.startswith(f"{name}.")):
         with suppress(Refusal):
             if steer := read_value(Steer, base.steering / marker):
                 found[marker] = steer
