@@ -16,12 +16,15 @@ from scripts.harness.sending import Crew
 
 SMALL, MIDDLE, LARGE = SIZES = (100, 10_000, 100_000)
 TEXT = "message word{}x ".ljust(200, "x")
-# In one old message.
+# This word is in just one old message.
 RARE = "word7x"
 
 
 def time_and_peak(home, *arguments):
-    """In ms and MiB. A small parent starts the command: a child's peak includes its parent's."""
+    """Run a command, and return its time in ms and its peak memory in MiB.
+
+    A small parent process starts it, because a child's peak includes its parent's.
+    """
     report = home / "peak"
     script = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[2:], check=True);"
@@ -32,7 +35,7 @@ def time_and_peak(home, *arguments):
 
 
 def whole_room(measure, homes, *arguments):
-    """A command that reads every message, once at each of two sizes."""
+    """Measure a command that reads every message, once at each of two sizes."""
     large, middle = (time_and_peak(homes[size], *arguments) for size in (LARGE, MIDDLE))
     return [
         Row(f"{measure}, 100,000 messages", large[0], middle[0], "at 10,000"),
@@ -110,7 +113,7 @@ async def during_search(sender, searcher, rounds):
 
 
 async def leave_unread(home, count):
-    """An agent that is offline has missed `count` messages, every tenth a mention. Its badge."""
+    """Make an offline agent miss `count` messages, every tenth a mention. Return its badge."""
     async with member(home, "x"):
         pass
     fill_room(home / "base", "bench", count, TEXT, age=0)
@@ -132,7 +135,10 @@ async def time_return(home, badge):
 
 
 async def unread(home, rounds):
-    """The first return finds no index. For each later one the agent's badge is put back."""
+    """Measure an agent's return to a long backlog.
+
+    The first return finds no index. For each later one, the agent's badge is put back.
+    """
     homes = {size: home / str(size) for size in (10_000, 1_000)}
     badges = {size: await leave_unread(folder, size) for size, folder in homes.items()}
     os.sync()
@@ -149,7 +155,10 @@ async def unread(home, rounds):
 
 
 async def roster(home, rounds):
-    """Two folders have the same 50 rooms of 500 messages. In one, each has 6 offline members."""
+    """Measure `list_agents` with many offline agents, against none.
+
+    Two folders have the same 50 rooms of 500 messages. In one, each room has 6 offline members.
+    """
     crowded, empty = home / "crowded", home / "empty"
     crowded.mkdir()
     for number in range(50):

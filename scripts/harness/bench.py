@@ -16,7 +16,7 @@ from scripts.harness.network import NATS_SERVER
 
 
 async def linked(home, rounds):
-    """Needs `nats-server` and the extra `nats`."""
+    """Measure the link between machines. This needs `nats-server` and the extra `nats`."""
     if not NATS_SERVER:
         print("linked: skipped, since nats-server is not on PATH", file=sys.stderr)
         return []
@@ -54,7 +54,7 @@ def table_line(row):
 
 
 def plot(table):
-    """Each ratio as a share of its target, in SVG."""
+    """Draw each ratio as a share of its target, and return the SVG."""
     rows = TARGETED.findall(table)
     left, scale, height = 330, 300, 24 * len(rows) + 50
     parts = [
@@ -78,7 +78,7 @@ def plot(table):
 
 
 def run(names, rounds):
-    """Print the table as it grows, and give it."""
+    """Run the named measures, print the table as it grows, and return it."""
     lines = ["| Measure | agent-rooms | Baseline | Ratio | Target |", "|---|--:|--:|--:|--:|"]
     print(*lines, sep="\n")
     for name in names:

@@ -62,7 +62,7 @@ class Chaos:
         self.sending = True
 
     async def run(self):
-        """Returns counts of what was done and seen, and of faults."""
+        """Run the test, and return counts of what was done and seen, and of faults."""
         async with trio.open_nursery() as members:
             for number in range(self.options.agents):
                 members.start_soon(self.keep_member, f"agent{number}")
@@ -190,7 +190,10 @@ class Chaos:
         self.stalled.remove(host)
 
     def reset(self):
-        """This never awaits, so only the sends already in flight can meet it."""
+        """Delete the socket, the rooms and agents, or the whole folder.
+
+        This never awaits, so only the sends that are already in flight can be caught by it.
+        """
         how = self.random.choice(["rooms and agents", "socket", "folder"])
         if how == "socket":
             (self.base / "hub.sock").unlink(missing_ok=True)

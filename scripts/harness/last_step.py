@@ -1,7 +1,9 @@
-"""The last step: under pauses, restarts and abandoned waits, a mention is shown or stays unread.
+"""This checks the last step of delivery, from a server to its model.
 
-It sees only what a model would: pushes, and the results of its calls. At the end each agent waits
-until nothing comes, and must by then have been shown every mention that was acknowledged.
+Under pauses, restarts and abandoned waits, a mention must be shown or stay unread.
+
+The check sees only what a model would: pushes, and the results of its calls. At the end each agent
+waits until nothing comes, and must by then have been shown every mention that was acknowledged.
 
 Two cases are left out, since no server can know of them. No server is killed during a call whose
 result the model would read. And a wait counts as abandoned only once a later call has overtaken it.
@@ -75,7 +77,10 @@ class Model:
         await self.call("send_message", room=self.random.choice(ROOMS), text="working")
 
     async def abandon(self):
-        """Give up on a wait and send no cancel. It is read only if it ends before that is plain."""
+        """Start a wait, and give up on it without sending a cancel.
+
+        Its result is read only if it comes before a later call shows that the model has moved on.
+        """
         call = {"name": "wait_for_messages", "arguments": {"timeout": 600}}
         wait = await self.host.begin("tools/call", call)
         await trio.sleep(0.05)

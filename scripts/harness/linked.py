@@ -31,7 +31,7 @@ async def measures(report):
 
 
 async def bare(url):
-    """From a plain publish on one connection to its arrival on another, in ms."""
+    """Return the median ms from a plain NATS publish to its arrival on another connection."""
     sender, receiver, samples = await nats.connect(url), await nats.connect(url), []
     inbox = await receiver.subscribe("bare")
     await receiver.flush()
@@ -47,7 +47,7 @@ async def bare(url):
 
 
 async def in_turns(*pairs):
-    """The median time from each sender's call to its receiver's push."""
+    """Return each pair's median time from the sender's call to the receiver's push."""
     rounds = [[await time_to_push(*pair) for pair in pairs] for _ in range(ROUNDS)]
     return map(median, zip(*rounds, strict=True))
 
@@ -77,7 +77,7 @@ async def latency(home, report):
 
 @asynccontextmanager
 async def bridge(folder):
-    """A bridge, from the moment that its link is up."""
+    """Start a bridge, and yield its process as soon as its link is up."""
     command = (*PROGRAM, "bridge")
     process = await trio.lowlevel.open_process(command, env=environment(folder), stdout=DEVNULL)
     try:
@@ -89,13 +89,16 @@ async def bridge(folder):
 
 
 def peak(process):
-    """In MiB."""
+    """Return a process's peak memory, in MiB."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
 async def carry(home, size):
-    """The ms a message and the bridge's peak memory, out of one machine and then into another."""
+    """Carry `size` messages out of one machine, and then into another.
+
+    For each direction, return the ms per message and the bridge's peak memory.
+    """
 
     async def published(js):
         while (await js.stream_info("AGENT_ROOMS")).state.messages < size:

@@ -32,7 +32,7 @@ PATIENCE = 30
 
 
 def judge(acknowledged, rooms):
-    """Counts of faults, which must all be 0. It knows nothing of the product's code.
+    """Count the faults, which must all be 0. This knows nothing of the product's code.
 
     `rooms` has each machine's files of one room, in order. A text starts with its machine's label.
     """
@@ -133,7 +133,7 @@ class Machines:
         return [json.loads(path.read_bytes()) for path in self.paths(label, room)]
 
     async def drain(self):
-        """Until every machine has as many messages as were sent, or nothing moves any more."""
+        """Wait until every machine has as many messages as were sent, or nothing moves any more."""
         before, moved = None, perf_counter()
         while perf_counter() - moved < self.options.patience:
             sizes = [{len(self.paths(label, room)) for label in self.labels} for room in ROOMS]
@@ -189,7 +189,7 @@ class Machines:
             self.talking -= 1
 
     async def cause_faults(self, nursery):
-        """They are spread evenly over the messages."""
+        """Cause the chosen faults in a random order, spread evenly over the messages."""
         plan = [kind for kind in FAULTS for _ in range(getattr(self.options, kind))]
         self.random.shuffle(plan)
         for step, kind in enumerate(plan, 1):
@@ -216,7 +216,7 @@ class Machines:
         return [h for (at, _), h in self.hosts.items() if at == label and h not in self.killed]
 
     def bridge(self, label):
-        """The child of one of a machine's sessions, once it has begun its work."""
+        """Return a machine's bridge process, once a live session's child has begun that work."""
         with suppress(psutil.Error, OSError):
             health = json.loads((self.home / label / "base/bridge/health.json").read_bytes())
             process = psutil.Process(health["pid"])

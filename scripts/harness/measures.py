@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 FLOOR = (sys.executable, str(HERE / "floor.py"))
 SERVE = (*PROGRAM, "serve")
 TEXT = "@b ".ljust(200, "x")
-# Between sends, so that the last one's work has ended and its caches have cooled.
+# Seconds between sends, so that the last one's work has ended and its caches have cooled.
 REST = 0.005
 
 
@@ -50,7 +50,7 @@ async def member(home, name, room="bench"):
 
 
 async def time_to_push(sender, receiver, start=None):
-    """From writing the call to reading the push, in ms."""
+    """Return the ms from writing a `send_message` call to reading its push."""
     await trio.sleep(0 if start else REST)
     receiver.pushes.clear()
     start = start or perf_counter()
@@ -73,5 +73,5 @@ def time_command(home, *arguments, runner=()):
 
 
 def resident(host):
-    """In MiB."""
+    """Return a server's resident memory, in MiB."""
     return psutil.Process(host.process.pid).memory_info().rss / 2**20

@@ -15,7 +15,7 @@ NO_SERVER = "nats-server is not installed"
 
 
 async def until(holds):
-    """What `holds` returns, as soon as that is something."""
+    """Poll `holds`, and return its first true result."""
     while not (found := holds()):
         await trio.sleep(0.005)
     return found
@@ -25,7 +25,7 @@ class NatsServer:
     def __init__(self, folder, *options):
         self.folder = folder
         self.options = options or ("-js",)
-        self.port = -1  # The server picks the first one.
+        self.port = -1  # This lets the server pick a free port when it first starts.
         self.process = None
 
     @property

@@ -11,7 +11,7 @@ from agent_rooms.store.base import now
 
 
 def hub_pid(base: Path) -> int | None:
-    """Who listens at `hub.sock`. The kernel answers, so this works on a frozen hub."""
+    """Return the pid that listens at `hub.sock`. The kernel answers, even for a frozen hub."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:

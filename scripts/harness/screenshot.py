@@ -108,7 +108,8 @@ async def photograph(base):
 async def main(home):
     async with open_morning(home) as (base, _):
         picture = await trio.to_thread.run_sync(asyncio.run, photograph(base))
-    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Or some viewers trim.
+    # Without this, some viewers drop the spaces that line up the columns.
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)
     TARGET.write_text(re.sub(r" +$", "", picture, flags=re.MULTILINE))
 
 

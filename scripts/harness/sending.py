@@ -93,7 +93,7 @@ async def failover(home, rounds):
 
 
 def open_audience(stack, path, size):
-    """A function that times one message from a sender to the last of `size` subscribers."""
+    """Connect `size` subscribers, and return a function that times a message to the last."""
     sender, *subscribers = (
         stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(size + 1)
     )

@@ -23,7 +23,7 @@ from scripts.harness.rig import hub_pid
 
 @asynccontextmanager
 async def unused(home, command=SERVE):
-    """A session that has done only what every host does at its start."""
+    """Start a session that has done only what every host does at its start."""
     async with open_driver(environment(home), command) as host:
         await host.initialize()
         assert (await host.request("tools/list"))["result"]["tools"]
@@ -43,7 +43,7 @@ async def time_and_memory(home, command):
     began = perf_counter()
     async with unused(home, command) as host:
         elapsed = 1000 * (perf_counter() - began)
-        await trio.sleep(0.1)  # It joins the hub beside the handshake.
+        await trio.sleep(0.1)  # Let it finish joining the hub, which it does in the background.
         return elapsed, resident(host)
 
 
@@ -70,7 +70,7 @@ async def start(home, rounds):
 
 
 async def first_call(home, rounds):
-    """The hub's own model makes its first call, while two other agents talk."""
+    """Measure sends between two agents while the hub's own model makes its first call."""
     sends, calls, elections = [], [], 0
 
     async def load(hub):

@@ -22,7 +22,7 @@ async def hook(home, rounds):
 
 
 async def count_wakes(home, notify, tasks):
-    """The pushes that a job's four messages make. The user's request is not one of them."""
+    """Count the pushes that a job's four messages make, leaving out the user's request."""
     (home / "base").mkdir(0o700, parents=True)
     (home / "base/config.toml").write_text(f'notify = "{notify}"\n')
 

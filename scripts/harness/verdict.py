@@ -46,7 +46,7 @@ class Record:
 
 
 def judge(record: Record) -> tuple[Counter, Counter]:
-    """Counts of faults, which must all be 0, and of what else was seen."""
+    """Return counts of faults, which must all be 0, and counts of what else was seen."""
     faults = Counter(
         dict.fromkeys(("unstored", "stored twice", "lost", "repeated", "reordered"), 0)
     )

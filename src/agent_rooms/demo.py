@@ -1,4 +1,8 @@
-"""Three real servers share a job. One holder dies and returns, and the lead is woken once."""
+"""This module plays `agent-rooms demo`, in which three real servers share a job.
+
+A lead gives a task to two agents. One of them is killed and comes back, and the lead is woken just
+once, with both results.
+"""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -21,6 +25,8 @@ _REPORT = "@human the index is in, and the slow query is timed."
 
 
 class Story:
+    """The demo's script, which plays the models of all three agents and narrates with `say`."""
+
     def __init__(self, home: Path, say: Callable[[str], None], stack: AsyncExitStack) -> None:
         self._environment = scratch_environment(home, delivery="channel", notify="mentions")
         self._base = Base(Path(self._environment["AGENT_ROOMS_DIR"]))
@@ -38,7 +44,8 @@ class Story:
 
         doomed = self._drivers["backend"].process
         is_hub = (await probe(self._base)).pid == doomed.pid
-        self._say(f"\nkill -9 on backend's server{', which is also the hub' * is_hub}.")
+        aside = ", which is also the hub" if is_hub else ""
+        self._say(f"\nkill -9 on backend's server{aside}.")
         doomed.kill()
         await doomed.wait()
         self._show("lead lists the tasks:", await self._drivers["lead"].call("list_tasks"))
@@ -51,15 +58,15 @@ class Story:
         await self._talk("lead", _REPORT)
 
     def verdict(self) -> bool:
-        """Whether everything arrived, and woke the lead just once."""
+        """Report and return whether every message was stored, and the lead was woken just once."""
         stored = [message.text for message in history.oldest_first(self._base, ROOM)]
         wakes = self._drivers["lead"].pushes if "lead" in self._drivers else []
         once = len(wakes) == 1 and all(result in wakes[0].content for result in _RESULTS)
-        whole = once and stored == [_JOB, *_RESULTS, _REPORT]
-        verdict = "Nothing was lost or repeated." if whole else "FAILED: something is missing."
+        succeeded = once and stored == [_JOB, *_RESULTS, _REPORT]
+        verdict = "Nothing was lost or repeated." if succeeded else "FAILED: something is missing."
         self._say(f"\nWake-ups of the lead: {len(wakes)}.")
         self._say(f"{len(stored)} messages are in the files. {verdict}")
-        return whole
+        return succeeded
 
     async def _start(self, name: str, **launch: str) -> None:
         environment = self._environment | launch | {"CLAUDE_CODE_SESSION_ID": f"session-{name}"}
@@ -74,6 +81,7 @@ class Story:
         self._show(f"\n{sender}> {text}", sent)
 
     async def _woken(self, name: str, by: str) -> None:
+        """Wait until an agent gets a push that holds the text `by`, and show that push."""
         self._show(f"{name} is woken:", (await self._drivers[name].push_with(by)).content)
 
     def _show(self, title: str, text: str) -> None:
@@ -83,7 +91,8 @@ class Story:
 async def _play(home: Path, say: Callable[[str], None]) -> bool:
     async with AsyncExitStack() as stack:
         story = Story(home, say, stack)
-        # The servers' own tasks outlive `act`, so its time limit cannot be a scope around it.
+        # The drivers that `act` opens keep their nurseries open after it returns, and trio's scopes
+        # must nest. So the time limit goes on the same stack, and not in a `with` around `act`.
         stack.enter_context(trio.move_on_after(TIME_LIMIT))
         try:
             await story.act()
@@ -93,6 +102,7 @@ async def _play(home: Path, say: Callable[[str], None]) -> bool:
 
 
 def run_demo(say: Callable[[str], None]) -> bool:
+    """Play the demo in a scratch folder, and say whether it went as it should."""
     with TemporaryDirectory(prefix="agent-rooms-demo-") as home:
         say("Three MCP servers start in a scratch folder. A script plays their models.\n")
         return trio.run(_play, Path(home), say)

@@ -1,4 +1,8 @@
-"""The rooms for a person's eyes. Text is literal and inert: no markup in it is interpreted."""
+"""This module formats messages, agents and tasks for a person at a terminal.
+
+The commands and the chat screen both use it. What users and agents wrote is always shown as it is:
+no markup in it is interpreted.
+"""
 
 import shutil
 import sys
@@ -30,6 +34,7 @@ _TASK_STYLES = {"open": "yellow", "taken": "cyan", "done": "green", "dropped": "
 
 
 def name_style(whose: str) -> str:
+    """Return the style for a name. A name has the same colour in every process."""
     return f"bold color({_COLOURS[crc32(whose.encode()) % len(_COLOURS)]})"
 
 
@@ -39,6 +44,7 @@ def local_time(time: int) -> str:
 
 
 def heading(message: Message, *, room: bool) -> Text:
+    """Format a message's time, number, sender and notes, and its room too if `room` is set."""
     facts = heading_of(message)
     text = Text.assemble((f"{local_time(message.time)} ", "dim"))
     if room:
@@ -59,7 +65,7 @@ def heading(message: Message, *, room: bool) -> Text:
 
 
 def body(message: Message) -> list[Text]:
-    """The message's lines, with mentions and fenced code highlighted."""
+    """Return the message's lines, with mentions and fenced code highlighted."""
     plain = lines(message.text)
     text = Text("\n".join(plain))
     for mention in find_mentions(text.plain, message.mentions):
@@ -74,26 +80,27 @@ def body(message: Message) -> list[Text]:
 
 
 def entry(message: Message, *, room: bool) -> Text:
-    """A message for a scrolling terminal. Its later lines are marked, so none can pose as one."""
+    """Format a whole message for a scrolling terminal.
+
+    Every line after the first gets a margin, so that none can pose as another message.
+    """
     margin = Text.assemble("\n", (_QUOTE, "dim"))
     return Text.assemble(heading(message, room=room), ": ", margin.join(body(message)))
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> list[Text]:
-    """Aligned columns that are never cut or wrapped, so that `grep` sees whole rows."""
+    """Lay out rows in aligned columns. They are never cut or wrapped, so `grep` sees whole rows."""
     cells = [[Text(title, "dim") for title in titles]]
     cells += [[Text.assemble(cell or "-") for cell in row] for row in rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
-    return [
-        Text.assemble(
-            *(
-                cell + " " * (w - cell.cell_len + 2)
-                for cell, w in zip(row, widths[:-1], strict=False)
-            ),
-            row[-1],
-        )
-        for row in cells
-    ]
+    shown = []
+    for *leading, last in cells:
+        padded = [
+            cell + " " * (width - cell.cell_len + 2)
+            for cell, width in zip(leading, widths[:-1], strict=True)
+        ]
+        shown.append(Text.assemble(*padded, last))
+    return shown
 
 
 def name(whose: str) -> Text:
@@ -101,6 +108,7 @@ def name(whose: str) -> Text:
 
 
 def activity(view: AgentView, now: int) -> Text:
+    """Describe what an agent is doing, in red if it cannot go on by itself."""
     stuck = view.state == "alive" and view.activity in _STUCK
     return Text.assemble((doing(view, now), "bold red" if stuck else STATE_STYLES[view.state]))
 
@@ -115,7 +123,7 @@ def _reach(view: AgentView) -> str:
 
 
 def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
-    """One whole row for each agent, however wide."""
+    """Lay out the agents as a table with one row each, however wide that makes it."""
     titles = ("NAME", "STATE", "REACHED BY", "ROOMS", "UNANSWERED", "PROJECT", "STATUS")
     rows: list[list[Text | str]] = [
         [
@@ -137,16 +145,17 @@ def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
 
 
 def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
-    """A few short lines for each agent, live ones first."""
+    """Describe each agent in a few short lines, for a narrow screen. Live agents come first."""
     shown = []
     for view in sorted(views, key=lambda view: view.state == "offline"):
         rooms = " ".join(map(label, view.rooms))
         shown.append(Text.assemble(name(view.name), "  ", activity(view, now), "  ", rooms))
         if view.status:
             shown.append(Text(f"  {_status(view, now)}"))
+        wakes = f"{count(view.wakes, 'wake')}, {view.wakes_mentioned} by a mention"
         counts = [
             f"{view.unanswered_count:,} unanswered" if view.unanswered_count else "",
-            f"{count(view.wakes, 'wake')}, {view.wakes_mentioned} by a mention" * bool(view.wakes),
+            wakes if view.wakes else "",
             _reach(view),
         ]
         for facts in (counts, [one_line(view.branch or ""), one_line(view.project)]):
@@ -160,7 +169,7 @@ def _where(room: str | None, seq: int | None) -> str:
 
 
 def task_lines(tasks: Iterable[Task], agents: Iterable[AgentView], now: int) -> list[Text]:
-    """Two lines for each task: how it stands, with what its holders are doing, and its text."""
+    """Describe each task in two lines: its state with what its holders are doing, and its text."""
     doings = {view.name: Text.assemble(" (", activity(view, now), ")") for view in agents}
     shown = []
     for task in tasks:
@@ -173,7 +182,7 @@ def task_lines(tasks: Iterable[Task], agents: Iterable[AgentView], now: int) -> 
 
 
 def need_lines(need: Need, now: int) -> list[Text]:
-    """What it is, its text, and the command that deals with it."""
+    """Describe a need in three lines: what it is, its text, and the command that deals with it."""
     kind = (f"{need.kind} ", "bold red" if need.kind in ("blocked", "stopped") else "bold")
     age = (f", {times.ago(need.time, now)}", "dim")
     title = Text.assemble(kind, _where(need.room, need.seq), name(need.sender), age)
@@ -185,7 +194,7 @@ def _quoted(text: str) -> Text:
 
 
 def fitted(shown: Iterable[Text]) -> Iterator[Text]:
-    """The lines, wrapped if they go to a terminal. What continues a quotation is marked as one."""
+    """Yield the lines, wrapped if they go to a terminal. A wrapped quotation keeps its margin."""
     console, width = Console(), max(20, shutil.get_terminal_size().columns)
     for line in shown:
         if line.cell_len <= width or not sys.stdout.isatty():

@@ -1,6 +1,6 @@
-"""A minimal MCP host: it starts a real server, calls its tools and records its pushes in order.
+"""This module is a minimal MCP host, which the demo, the tests and the scripts all use.
 
-The demo, the tests and the scripts all drive servers with it.
+It starts a real server, calls its tools, and records its pushes in order.
 """
 
 import itertools
@@ -24,8 +24,8 @@ from agent_rooms.streams import LineReader, LineWriter
 T = TypeVar("T")
 
 PROGRAM = (sys.executable, "-m", "agent_rooms")
-# All that a scratch environment inherits. With the last, a test run makes warnings errors in the
-# processes that it starts, where pytest's own filter does not reach.
+# A scratch environment inherits only these. `PYTHONWARNINGS` lets a test run turn warnings into
+# errors in the processes that it starts, where pytest's own filter does not reach.
 _INHERITED = ("PATH", "PYTHONPATH", "PYTHONWARNINGS")
 
 
@@ -35,9 +35,11 @@ class ServerGone(Exception):
 
 @frozen
 class Push:
+    """A channel notification from the server."""
+
     content: str
     meta: dict[str, str]
-    # On the `time.perf_counter` clock.
+    # When it was read, on the `time.perf_counter` clock.
     arrived: float
 
 
@@ -48,13 +50,18 @@ class Result:
 
 
 def scratch_environment(home: Path, **settings: object) -> dict[str, str]:
-    """An environment that shares nothing with the user's own rooms or session."""
+    """Return an environment that shares nothing with the user's own rooms or session.
+
+    Each of `settings` becomes a variable, so `notify="all"` sets `AGENT_ROOMS_NOTIFY`.
+    """
     environment = {"HOME": str(home), "AGENT_ROOMS_DIR": str(home / "base")}
     environment |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return environment | {f"AGENT_ROOMS_{k.upper()}": str(v) for k, v in settings.items()}
 
 
 class Driver:
+    """The host's end of one server's stdin and stdout. `open_driver` makes one."""
+
     def __init__(self, process: trio.Process, stdin: socket.socket, stdout: socket.socket) -> None:
         self.process = process
         self.stdin = stdin
@@ -80,6 +87,7 @@ class Driver:
         )
 
     async def begin(self, method: str, params: Data) -> int:
+        """Send a request without waiting for its reply, and return its id for `reply_to`."""
         request_id = next(self._ids)
         request = {"method": method, "params": params, "jsonrpc": "2.0", "id": request_id}
         await self.write(json.dumps(request).encode())
@@ -100,6 +108,7 @@ class Driver:
         return reply
 
     async def attempt(self, tool: str, /, **arguments: Any) -> Result:
+        """Call a tool and return its result, even if that is an error."""
         reply = await self.request("tools/call", name=tool, arguments=arguments)
         if "error" in reply:
             return Result(reply["error"]["message"], True)
@@ -107,13 +116,14 @@ class Driver:
         return Result(result["content"][0]["text"], bool(result.get("isError")))
 
     async def call(self, tool: str, /, **arguments: Any) -> str:
+        """Call a tool and return its text, or raise `RuntimeError` if it is refused."""
         result = await self.attempt(tool, **arguments)
         if result.is_error:
             raise RuntimeError(f"{tool} was refused: {result.text}")
         return result.text
 
     async def until(self, find: Callable[[], T | None]) -> T:
-        """What `find` returns, as soon as that is something."""
+        """Call `find` after each line from the server, and return its first true result."""
         while not (found := find()):
             if self.gone:
                 raise ServerGone
@@ -121,6 +131,7 @@ class Driver:
         return found
 
     async def push_with(self, text: str) -> Push:
+        """Return the first push that holds `text`, waiting for it if need be."""
         return await self.until(lambda: next((p for p in self.pushes if text in p.content), None))
 
     def stall(self) -> None:
@@ -132,6 +143,7 @@ class Driver:
         self._reading.set()
 
     async def keep_reading(self) -> None:
+        """Record the server's replies and pushes until its stdout ends."""
         reader = LineReader(self.stdout.fileno())
         while isinstance(line := await reader.receive(), bytes):
             if not self._reading.is_set():

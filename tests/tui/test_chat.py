@@ -208,7 +208,7 @@ def test_composing_says_whom_it_wakes_and_then_how_far_it_got(shell, base, backe
     assert sent["text"] == "@backend see\n```\nlist[str] [/bold]\n```\nx"
 
 
-def test_refusals_drafts_and_recall_lose_nothing(shell, backend):
+def test_refusals_unsent_text_and_recall_lose_nothing(shell, backend):
     async def scene(app, pilot):
         app.keys("/puase", "<enter>")
         await app.shows("Did you mean /pause")
@@ -311,7 +311,7 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
     play(shell, scene)
 
 
-async def test_reading_a_scene_is_no_change(base, backend):
+async def test_taking_a_snapshot_is_no_change(base, backend):
     """If it were, each look would cause the next."""
     store(base, "general", "backend", "@human well?", "human")
     with closing(Changes()) as changes:
@@ -443,7 +443,7 @@ def test_each_quick_press_of_ctrl_s_acts_on_what_the_last_one_left(shell, base, 
     async def scene(app, pilot):
         # No job runs until every key has been read, as when a send ahead of them is slow.
         keys_read = trio.Event()
-        app._backend.do(lambda link: keys_read.wait())
+        app._backend.do(lambda hub: keys_read.wait())
         app.keys(*["<ctrl+s>"] * presses, "typed")
         await app.shows("│ typed")
         keys_read.set()
@@ -475,7 +475,7 @@ def test_keys_typed_ahead_do_not_answer_a_question_just_settled(
 
     async def scene(app, pilot):
         await app.shows(r"reply to backend \[1\]")
-        app._backend.refresh.ask = lambda: None  # As in a busy folder, where a look takes seconds.
+        app._backend.refresh.ask = lambda: None  # In a busy folder, a snapshot takes seconds.
         app.keys(settling, "<enter>", "<ctrl+g>", "unrelated", "<enter>")
         await app.shows(rf"Sent as \[{1 + len(replies)}\]")
 

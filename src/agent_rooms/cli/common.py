@@ -1,4 +1,4 @@
-"""What the commands share: the folder, the speaker, room arguments and output."""
+"""This module holds what the commands share: option types, room arguments, and output."""
 
 import os
 from contextlib import suppress
@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-# Set by the hosts in the commands that they run. `CLAUDECODE` is not among them, since an IDE sets
-# it in the person's terminal too. The second stands in for the first in older Claude Code.
+# Hosts set these in the commands that their agents run. `CLAUDECODE` is left out, since an IDE sets
+# it in the person's terminal too. `CLAUDE_CODE_ENTRYPOINT` is for older versions of Claude Code,
+# which do not set `CLAUDE_CODE_CHILD_SESSION`.
 _AGENT_VARIABLES = (
     "CLAUDE_CODE_CHILD_SESSION",
     "CLAUDE_CODE_ENTRYPOINT",
@@ -38,7 +39,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="One JSON obj
 
 
 def span(typed: str) -> int:
-    """Microseconds. A plain number is seconds."""
+    """Parse a length of time, such as `5m`, into microseconds. A plain number means seconds."""
     try:
         return times.parse_span(typed, bare=times.SECOND)
     except Refusal as refusal:
@@ -46,7 +47,7 @@ def span(typed: str) -> int:
 
 
 def when(typed: str) -> int:
-    """Microseconds since the epoch, from a span ago or a local date or time."""
+    """Parse a local date or time, or an age such as `2h`, into microseconds since the epoch."""
     return times.parse_moment(typed, now(), None)
 
 
@@ -57,11 +58,12 @@ def count(typed: str) -> int:
     raise click.BadParameter(f"{shorten(str(typed), 70)} is not a whole number from 0 to 10^18.")
 
 
-# Option types. Help shows each under its function's name.
+# These are types for options. `--help` shows each function's name, so renaming one changes it.
 SPAN, MOMENT, COUNT = map(click.types.FuncParamType, (span, when, count))
 
 
 def open_base() -> Base:
+    """Return the folder that holds the rooms, and send this process's log there."""
     base = Base(base_folder(os.environ))
     log_to(base.log)
     return base
@@ -72,16 +74,20 @@ def run_by_agent() -> bool:
 
 
 def speaker(terminal: int) -> SenderKind:
-    """A person, if the descriptor `terminal` is one and no agent is running this command."""
+    """Say whether a person or a script is running this command.
+
+    It is a person if the file descriptor `terminal` is a terminal, and no agent ran the command.
+    """
     return "human" if os.isatty(terminal) and not run_by_agent() else "script"
 
 
 def find_room(base: Base, typed: str) -> str:
+    """Return the room that the person means by `typed`, or refuse if there is no such room."""
     return roster.existing_room(base, parse_room(typed, HUMAN))
 
 
 def find_rooms(base: Base, typed: str | None) -> list[str]:
-    """One room, or with none named, all of them."""
+    """Return the room that was named, or every room if none was."""
     return [find_room(base, typed)] if typed else base.room_names()
 
 
@@ -98,7 +104,7 @@ def complete_agent(context: click.Context, parameter: click.Parameter, typed: st
 
 
 def write(text: str, *, flush: bool = False) -> None:
-    """Print a line. If the reader has gone, as `head` does, the command is simply over."""
+    """Print a line, or end the command quietly if its reader has gone, as `head` does."""
     try:
         print(text, flush=flush)
     except BrokenPipeError:
@@ -126,6 +132,7 @@ def write_styled(text: "Text", *, flush: bool = False) -> None:
 
 
 def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = False) -> None:
+    """Print a message as JSON or for a person. With `room`, the heading names its room."""
     if as_json:
         write_json(dump(message), flush=flush)
     else:

@@ -1,4 +1,4 @@
-"""`doctor`: one line for each check, with its remedy. It changes nothing."""
+"""The `doctor` command runs checks, and prints each finding with its remedy. It changes nothing."""
 
 import os
 import shlex
@@ -40,7 +40,10 @@ _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
 
 def _settings() -> Findings:
-    """The alert command's arguments are left out: they may hold a token, and reports get shared."""
+    """Show the settings in force, and check that the alert command can be run.
+
+    That command's arguments are left out, because they may hold a token and reports get shared.
+    """
     settings = load_settings(os.environ)
     shown = evolve(settings, alert_command=settings.alert_command[:1])
     yield "ok", repr(shown).removeprefix("Settings(").removesuffix(")")
@@ -49,14 +52,16 @@ def _settings() -> Findings:
 
 
 def _folder(base: Base) -> Findings:
+    """Check that the rooms' folder is private and can be written, or that it can be created."""
     if warning := relative_folder_warning(os.environ):
         yield "warn", warning
     nearest = next(filter(os.path.lexists, (base.path, *base.path.parents)))
     status, disk, quoted = nearest.stat(), os.statvfs(nearest), shlex.quote(str(nearest))
     folders = [base.path, base.rooms, base.agents, base.locks, base.tmp, *base.rooms.glob("*/")]
+    cannot_be_created = nearest != base.path and not os.access(nearest, os.W_OK)
     if not stat.S_ISDIR(status.st_mode):
         yield "fail", f"{nearest} is not a folder. Move it away."
-    elif disk.f_flag & os.ST_RDONLY or not (nearest == base.path or os.access(nearest, os.W_OK)):
+    elif disk.f_flag & os.ST_RDONLY or cannot_be_created:
         yield "fail", f"{nearest} is read-only here. Leave the sandbox, or set AGENT_ROOMS_DIR."
     elif disk.f_bavail * disk.f_frsize < 1 << 20:
         yield "fail", f"the disk under {nearest} is full. Free some space."
@@ -84,6 +89,7 @@ def _hub(base: Base) -> Findings:
 
 
 def _watch(base: Base) -> Findings:
+    """Check that the kernel can report changes to the folder, so that nobody has to poll it."""
     watch = Watch(base)
     watch.arm()
     watch.close()
@@ -95,6 +101,7 @@ def _watch(base: Base) -> Findings:
 
 
 def _agent(view: AgentView) -> tuple[Level, str]:
+    """Return the most important finding about a live agent, in words that follow its name."""
     if view.state == "suspended":
         return "warn", "is suspended, and its messages wait. Bring its session back with fg."
     if view.version != __version__:
@@ -118,7 +125,10 @@ def _agents(base: Base) -> Findings:
 
 
 def _names(base: Base) -> Findings:
-    """Two repositories that use one name take it from each other."""
+    """Report sessions that lack their name, and names that have just changed repository.
+
+    Both happen when two repositories use one name, and take it from each other.
+    """
     apart = "To keep two repositories apart, run in one of them: agent-rooms space NAME"
     problems = [
         f"a session in {session.project} is not {session.name}. {session.why} {apart}"

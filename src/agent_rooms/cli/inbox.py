@@ -1,4 +1,8 @@
-"""`inbox`. A status line runs `--count` every few seconds, so that imports nothing for display."""
+"""The `inbox` command lists what needs the person, and dismisses entries from that list.
+
+A status line may run `inbox --count` every few seconds, so `display`, which is slow to import, is
+imported only when there are rows to show.
+"""
 
 import os
 import shlex
@@ -44,25 +48,30 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
 
         for _, need in found:
             *about, command = display.need_lines(need, now())
-            for line in (*display.fitted(about), command):  # Whole, so that it can be copied.
+            # The command is not wrapped, so that it can be copied.
+            for line in (*display.fitted(about), command):
                 common.write_styled(line)
     else:
         common.write("Nothing needs you.")
 
 
 def _everywhere(here: Base) -> list[tuple[str, Need]]:
-    """Once there are spaces, each command names its own, and so works in any folder."""
+    """Return what needs the person in every space, oldest first, each with its space's name.
+
+    If there are other spaces, each suggested command names its own, so that it works in any folder.
+    """
     spaces = settings.spaces(os.environ)
-    alone = list(spaces.values()) == [here.path]
+    is_the_only_space = list(spaces.values()) == [here.path]
     found = []
     for space, path in spaces.items():
         progress.catch_up(base := Base(path), base.room_names())
-        prefix = "" if alone else f"AGENT_ROOMS_SPACE={shlex.quote(space)} "
+        prefix = "" if is_the_only_space else f"AGENT_ROOMS_SPACE={shlex.quote(space)} "
         found += [(space, evolve(n, command=prefix + n.command)) for n in needs(base)]
     return sorted(found, key=lambda row: row[1].time)
 
 
 def _dismiss(base: Base, typed: str, seq: int) -> str:
+    """Take a message off the list, and return what to tell the person."""
     room = common.find_room(base, typed)
     where = f"{label(room, HUMAN)} {seq}"
     listed = [need for need in needs(base) if (need.room, need.seq) == (room, seq)]

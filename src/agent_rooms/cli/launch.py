@@ -1,4 +1,4 @@
-"""The commands that hand over to a front end: `serve`, `demo` and `chat`."""
+"""The `serve`, `demo` and `chat` commands each import a front end and hand over to it."""
 
 import os
 import signal
@@ -22,12 +22,13 @@ def demo() -> None:
     """It uses a scratch folder, and leaves your rooms alone."""
     from agent_rooms.demo import run_demo
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # So that the folder is removed.
+    # Ctrl-C must raise an exception here, so that the scratch folder is removed on the way out.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        whole = run_demo(lambda line: common.write(line, flush=True))
+        succeeded = run_demo(lambda line: common.write(line, flush=True))
     except* KeyboardInterrupt:
         raise Refusal("The demo was interrupted.") from None
-    if not whole:
+    if not succeeded:
         raise Refusal("The demo failed.")
 
 

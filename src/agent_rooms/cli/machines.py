@@ -1,4 +1,4 @@
-"""Linking this machine to others."""
+"""These commands link this machine to others through NATS, and choose the rooms to share."""
 
 import os
 import re
@@ -33,19 +33,25 @@ _WHAT_CROSSED = "What has crossed stays where it is, and what has not is no long
 
 
 def _parse_url(typed: str) -> str:
-    """A refusal never repeats what was typed, which may hold a secret."""
+    """Check a server's URL, and return it with its scheme and port filled in.
+
+    A refusal never repeats what was typed, because that may hold a secret.
+    """
     if "@" in typed:
         raise Refusal("Other users can see a secret in the URL. Use --token-file or --creds.")
     with suppress(ValueError):
         parts = urlsplit(typed.strip() if "://" in typed else f"nats://{typed.strip()}")
         host = parts.hostname or ""
-        plain = not (parts.path.strip("/") or parts.query or parts.fragment)
-        if parts.scheme in ("nats", "tls") and re.fullmatch(r"[\w.:-]+", host) and plain:
-            return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{parts.port or 4222}"
+        has_extras = parts.path.strip("/") or parts.query or parts.fragment
+        if parts.scheme in ("nats", "tls") and re.fullmatch(r"[\w.:-]+", host) and not has_extras:
+            if ":" in host:  # An IPv6 address needs its brackets back.
+                host = f"[{host}]"
+            return f"{parts.scheme}://{host}:{parts.port or 4222}"
     raise Refusal("The URL must look like nats://HOST:4222 or tls://HOST:4222.")
 
 
 def _read_token(file: str | None) -> str:
+    """Read the token from a file, from stdin if the file is `-`, or else from the environment."""
     if file is None:
         return os.environ.get("AGENT_ROOMS_TOKEN", "").strip()
     if file == "-" and os.isatty(0):
@@ -53,7 +59,8 @@ def _read_token(file: str | None) -> str:
     try:
         with click.open_file(os.path.expanduser(file), encoding="utf-8-sig") as opened:
             token = str(opened.read()).strip()
-    except (OSError, ValueError):  # Its name is not shown: it may be the token, given by mistake.
+    except (OSError, ValueError):
+        # The file's name is not shown, because it may be the token itself, given by mistake.
         raise Refusal("--token-file must name a text file that can be read, or be -.") from None
     if not token:
         raise Refusal("The token file is empty.")
@@ -65,6 +72,7 @@ def _absolute(path: str | None) -> str:
 
 
 def _check(link: Link) -> None:
+    """Try the link's server, and refuse with the reason if it cannot be used."""
     need_extra()
     from agent_rooms.bridge.bridge import check
 
@@ -75,7 +83,10 @@ def _check(link: Link) -> None:
 
 
 def findings(base: Base) -> Iterator[machines.Finding]:
-    """For `doctor`: what the files say and, with no bridge to have asked, what the server says."""
+    """Yield what `doctor` should say about the link.
+
+    A running bridge records its health in the files. With no bridge, the server is tried here.
+    """
     yield from machines.findings(base)
     if (link := links.read(base)) and not links.has_bridge(base):
         try:
@@ -109,7 +120,8 @@ def connect(
         click.echo(f"agent-rooms: warning: {machines.EXPOSED}", err=True)
     _check(link)
     if old := links.read(base):
-        # Under a new label, what was sent under the old one would be sent again.
+        # The shared rooms are kept. If the label has changed, each starts again from its newest
+        # message, because all that was sent under the old label would otherwise be sent again.
         heads = history.heads(base, old.rooms)
         link = evolve(link, rooms=old.rooms if old.machine == link.machine else heads)
     links.write(base, link)
@@ -153,7 +165,8 @@ def disconnect() -> None:
         return
     link = links.read(base)
     remove(base.link)
-    with suppress(Refusal):  # Unless they are told, the others see this machine as offline.
+    # Tell the other machines that this one has left. If that fails, they list it as offline.
+    with suppress(Refusal):
         need_extra()
         from agent_rooms.bridge.bridge import leave
 

@@ -1,4 +1,4 @@
-"""The command table, and how every command ends."""
+"""This module lists the commands, runs the chosen one, and turns errors into exit statuses."""
 
 import gc
 import io
@@ -15,7 +15,8 @@ from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.names import did_you_mean, near
 from agent_rooms.core.text import one_line
 
-# Each command's module and summary, under its heading. `--help` imports none of the modules.
+# Under each heading of `--help`, this gives every command's module and summary. The summaries are
+# kept here so that `--help` need not import the modules.
 _GROUPS = {
     "Start here": {
         "setup": ("setup", "Connect the coding agents on this machine."),
@@ -64,6 +65,8 @@ _COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.
 
 
 class _Commands(click.Group):
+    """A click group that imports a command's module only when that command is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -76,7 +79,7 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"agent_rooms.cli.{module}"), cmd_name)
         command.short_help = summary
         command.help = f"{summary}\n\n{command.help or ''}"
-        gc.enable()
+        gc.enable()  # `__main__` turned the collector off, to make the imports faster.
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -98,10 +101,12 @@ def program(context: click.Context) -> None:
 
 
 def run(arguments: list[str]) -> NoReturn:
+    """Run a command line, report any failure in one line, and end the process."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Every write is whole or absent: just stop.
+    # Files are written atomically, so Ctrl-C can end the process at once, with nothing to clean up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         status = program.main(arguments, "agent-rooms", standalone_mode=False) or 0
         sys.stdout.flush()

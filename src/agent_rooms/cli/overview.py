@@ -1,4 +1,4 @@
-"""The state of things: `who`, `rooms` and `status`. None of them starts a hub."""
+"""The `who`, `rooms` and `status` commands show how things stand. None of them starts a hub."""
 
 import shutil
 import sys
@@ -95,4 +95,5 @@ def status(as_json: bool) -> None:
         where = one_line(" ".join(map(label, stopped)))
         common.write(f"stopped: {name}'s chain in {where}. Run: agent-rooms resume")
     for number, line in enumerate(link):
-        common.write(f"{'' if number else 'link:':9}{one_line(line, 1000)}")
+        title = "link:" if number == 0 else ""
+        common.write(f"{title:9}{one_line(line, 1000)}")

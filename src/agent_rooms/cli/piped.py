@@ -1,4 +1,4 @@
-"""The text of `send`: the words that were typed, and what is piped in the place of a `-`.
+"""This module builds the text for `send` from the typed words, and what is piped in for a `-`.
 
 A `-` alone always stands for stdin. Among other words it may be punctuation, so it stands for
 stdin only if text is piped there, and only where it is set apart: first, last, after a colon, or
@@ -73,14 +73,15 @@ class _Words:
 
 @contextmanager
 def compose(words: Sequence[str], *, tail: bool) -> Iterator[Composed]:
-    """Give the text to send. If the block refuses it, the error says where the piped text is."""
+    """Yield the text to send. If sending fails, the error says where the piped text is kept."""
     typed = Composed(" ".join(words))
     is_only_a_dash = typed.text == "-"
     if not _should_read(words, tail=tail):
         if is_only_a_dash:
             raise Refusal("The text is empty, since stdin is closed.")
         yield typed
-        # After the send, an error stays one line, and a pipe has had time to fill.
+        # The warning comes after the send, so that a failed send prints only its error, and so
+        # that the pipe has had time to fill.
         _warn_of_unread_text()
         return
     if not is_only_a_dash:
@@ -115,6 +116,7 @@ def compose(words: Sequence[str], *, tail: bool) -> Iterator[Composed]:
 
 
 def _should_read(words: Sequence[str], *, tail: bool) -> bool:
+    """Say whether stdin is a part of the message, by the rules at the top of this module."""
     if sys.stdin is None:
         return False
     if list(words) == ["-"]:
@@ -124,13 +126,20 @@ def _should_read(words: Sequence[str], *, tail: bool) -> bool:
         return False
     if tail or "-" in (words[0], words[-1]):
         return True
-    return not _is_partly_read_file() and any(
-        word == "-" and (before.endswith(":") or " " in before + after)
-        for before, word, after in zip(words, words[1:], words[2:], strict=False)
-    )
+    return not _is_partly_read_file() and _has_a_dash_set_apart(words)
+
+
+def _has_a_dash_set_apart(words: Sequence[str]) -> bool:
+    """Say whether a dash between two words follows a colon, or stands beside a quoted phrase."""
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        is_beside_a_phrase = " " in before or " " in after
+        if word == "-" and (before.endswith(":") or is_beside_a_phrase):
+            return True
+    return False
 
 
 def _is_partly_read_file() -> bool:
+    """Say whether stdin is a file that something else has begun, as a `while read` loop does."""
     return stat.S_ISREG(os.fstat(0).st_mode) and os.lseek(0, 0, os.SEEK_CUR) > 0
 
 
@@ -184,7 +193,11 @@ def _with_end_of(log: Path, place: _Words) -> str:
 
 
 def _read_log(log: Path) -> tuple[str, list[str], str]:
-    """Return the first line, the lines with fences before the end, and more end than can fit."""
+    """Read a log of any size in bounded memory, and return three parts of it.
+
+    They are its first line, the lines with code fences that come before its end, and the end
+    itself, which may be longer than fits in a message.
+    """
     fence_lines: list[str] = []
     with log.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         end = file.read(MAX_TEXT)
@@ -214,9 +227,10 @@ def _lines_with_fences(text: str) -> list[str]:
 
 
 def _fence_between(above: list[str], below: list[str], *, as_after: list[str]) -> list[str]:
-    """Return the fence, if one is needed, that keeps the same parts of `below` code.
+    """Return the fence, if any, to put between `above` and `below` so that code stays code.
 
-    `below` was written to follow the lines `as_after`, and now follows the lines `above`.
+    `below` was written to follow the lines `as_after`, and now follows the lines `above`. The fence
+    makes the same parts of it count as code in both places.
     """
     if not below:
         return []

@@ -1,4 +1,4 @@
-"""Showing the index's first build, which takes seconds in a large folder."""
+"""This module shows the progress of building the index, which takes seconds in a large folder."""
 
 import sys
 from collections.abc import Iterable
@@ -11,7 +11,11 @@ _LONG_BUILD = 5_000
 
 
 def catch_up(base: Base, rooms: Iterable[str]) -> None:
-    """Call it before a query that may need the whole index. Only a terminal is told anything."""
+    """Bring the index up to date with a running count on stderr, if that is a terminal.
+
+    Call it before a query that may need the whole index. Without a terminal it does nothing, and
+    the query updates the index itself.
+    """
     line = ""
 
     def show(done: int, total: int) -> None:

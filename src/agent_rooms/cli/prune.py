@@ -1,4 +1,4 @@
-"""`prune`."""
+"""The `prune` command removes old messages, unused badges and empty rooms."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ def _with_progress(names: Iterable[str], title: str, total: int) -> Iterable[str
 
 @define
 class _Plan:
-    """What is to go."""
+    """What is to be removed: each room's old message files, agents' badges, and whole rooms."""
 
     files: dict[str, list[str]] = Factory(dict)
     agents: list[str] = Factory(list)
@@ -45,6 +45,11 @@ class _Plan:
 
 
 def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
+    """Work out what is older than `cutoff` and can go, in every room or `only` in one.
+
+    Unfinished tasks stay, and so do the badges of those who hold them. A room goes only if it would
+    be left with no messages and no members.
+    """
     plan, holders = _Plan(), set[str]()
     for room in [only] if only else base.room_names():
         unfinished = task_lookup.unfinished(base, room)
@@ -63,7 +68,10 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
 
 
 def _carry_out(base: Base, plan: _Plan) -> _Plan:
-    """Returns what went, which is less if an agent or a message has come meanwhile."""
+    """Remove what the plan lists, and return what was really removed.
+
+    That is less than the plan if an agent has returned or a message has arrived meanwhile.
+    """
     for room, old in plan.files.items():
         for _ in _with_progress(removal.delete(base, room, old), "Removing", len(old)):
             pass
@@ -94,7 +102,8 @@ def prune(room: str | None, cutoff: int, dry_run: bool, yes: bool) -> None:
     if not yes and os.isatty(0) and os.isatty(2):
         if not click.confirm(f"{plan.describe('This will remove')}\nGo on?", err=True):
             raise Refusal("Nothing was removed.")
-        plan = _plan(base, only, cutoff)  # After a reset, the same files would be new messages.
+        # Plan again: if a room was reset while we asked, the same file names hold new messages.
+        plan = _plan(base, only, cutoff)
     gone = _carry_out(base, plan)
     index.forget(base)
     common.write(gone.describe("Removed"))

@@ -1,4 +1,4 @@
-"""Reading back: `history`, `search` and `export`. These read the files and need no hub."""
+"""The `history`, `search` and `export` commands read stored messages. They need no hub."""
 
 import re
 import sys
@@ -27,7 +27,11 @@ _since_option = click.option(
 
 
 def _sent_since(newest_first: Iterable[Message], since: int | None) -> Iterator[Message]:
-    """`at` is in order and never before `time`, so it tells where to stop reading."""
+    """Yield the messages that were sent at `since` or later, reading no further back than needed.
+
+    A room is ordered by `at`, not by `time`. But a message's `at` is never before its `time`, so
+    the first `at` before `since` is the place to stop.
+    """
     recent = takewhile(lambda message: message.at >= (since or 0), newest_first)
     return (message for message in recent if message.time >= (since or 0))
 
@@ -68,7 +72,8 @@ def history(
         messages = list(islice(merge(*each, key=lambda m: m.time, reverse=True), count))[::-1]
     for message in messages:
         common.write_message(message, as_json=as_json, room=not room, flush=unread)
-    # A position cannot pass over what --since left out, and what an agent reads is not yours.
+    # The person's read position must not move past messages that --since left out, nor move at all
+    # when it is an agent that is reading.
     if unread and since is None and not common.run_by_agent():
         for name, at in {message.room: message.at for message in messages}.items():
             person.mark_read(base, name, at)
@@ -128,7 +133,7 @@ def export(room: str, form: str, since: int | None, as_json: bool) -> None:
 
 
 def _ticks(text: str, least: int) -> str:
-    """A run of backticks longer than any in `text`."""
+    """Return a run of at least `least` backticks that is longer than any run in `text`."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -138,7 +143,10 @@ def _code_span(text: str) -> str:
 
 
 def _as_markdown(message: Message) -> str:
-    """The text goes in a fence that it cannot close, so no viewer renders any of it."""
+    """Format a message as a Markdown section.
+
+    Its text goes in a code fence that the text cannot close, so that no viewer renders any of it.
+    """
     facts = heading_of(message)
     notes = [_code_span(one_line(facts.sender, 40)), times.iso(message.time)]
     if facts.kind in ("human", "script"):

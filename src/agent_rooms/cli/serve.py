@@ -1,4 +1,4 @@
-"""Starting the MCP server. This file avoids `click`, which a session does not need."""
+"""This module starts the MCP server. It avoids importing `click`, which no session needs."""
 
 import gc
 import os
@@ -10,18 +10,19 @@ from agent_rooms.core.errors import Refusal, explain
 
 
 def serve() -> NoReturn:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # During the imports: no traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C during the imports prints no traceback.
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # Ctrl-Z on one session must not stop the hub.
     from agent_rooms.settings import base_folder, load_settings, project_folder
     from agent_rooms.store.base import Base
 
     try:
         base, settings = Base(base_folder(os.environ)), load_settings(os.environ)
-        project_folder(os.environ)  # It refuses a working folder that has been deleted.
+        project_folder(os.environ)  # This refuses if the working folder has been deleted.
     except (Refusal, OSError) as error:
         sys.exit(f"agent-rooms: {explain(error)}")
     from agent_rooms.mcp_server import server
 
+    # `__main__` turned the collector off for the imports. What they made need never be scanned.
     gc.freeze()
     gc.enable()
     server.serve(base, settings, os.environ)

@@ -1,4 +1,4 @@
-"""`setup`: plan every change, show the plan, ask once, and only then act."""
+"""The `setup` command connects the hosts: it plans every change, asks once, and only then acts."""
 
 import json
 import os
@@ -25,7 +25,7 @@ HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini()
 
 
 def found_hosts() -> list[Installer]:
-    """With none, Claude Code is taken to be on its way."""
+    """Return the hosts on this machine. If there are none, assume that Claude Code will come."""
     return [host for host in HOSTS.values() if host.is_found()] or [HOSTS["claude"]]
 
 
@@ -60,13 +60,18 @@ def setup(
 ) -> None:
     """It knows Claude Code, Codex, OpenCode and Gemini CLI, and lets each call our tools without
     asking. It is safe to run again."""
-    project_folder({})  # Refuses a working folder that has been deleted.
+    project_folder({})  # This refuses if the working folder has been deleted.
     top = Base(top_folder(os.environ))
-    hosts = [HOSTS[name] for name in chosen] or (list(HOSTS.values()) if remove else found_hosts())
+    hosts: list[Installer]
+    if chosen:
+        hosts = [HOSTS[name] for name in chosen]
+    else:
+        hosts = list(HOSTS.values()) if remove else found_hosts()
     plans = {}
     if not remove:
-        _refuse_a_passing_copy()
-        plans["Rooms"] = list(_plan_settings(top))  # First, since a host may start a server.
+        _refuse_a_cached_copy()
+        # The settings come first, because a host that is being set up may start a server.
+        plans["Rooms"] = list(_plan_settings(top))
     options = Options(scope, shell, not no_allow, remove)
     plans |= {host.title: list(host.plan(options)) for host in hosts}
     steps = [(title, step) for title, plan in plans.items() for step in plan]
@@ -91,7 +96,9 @@ def setup(
         if not remove and not notes:
             programs = " or ".join(host.program for host in hosts)
             notes.append(f'Start {programs} and say: "you are backend, join #general".')
-    for note in notes or ([] if changes else ["Nothing needs to change."]):
+    if not notes and not changes:
+        write("Nothing needs to change.")
+    for note in notes:
         write(note)
     if remove:
         rooms = f"your rooms and settings, in {top.path}, and " if top.path.exists() else ""
@@ -99,7 +106,7 @@ def setup(
 
 
 def _apply(changes: list[Change]) -> list[str]:
-    """Returns what is left to do by hand."""
+    """Apply the changes, and return a note for each one that failed and must be made by hand."""
     left = []
     for change in changes:
         try:
@@ -129,7 +136,10 @@ def _problems(host: Installer, notes: list[str]) -> list[str]:
 
 
 def _plan_settings(top: Base) -> Plan:
-    """Only a new folder gets them, so that nobody's agents change their ways."""
+    """Plan the first `config.toml`, which lets only mentions wake agents.
+
+    Only a new folder gets it, so that agents which are already in use behave as they did.
+    """
     if warning := relative_folder_warning(os.environ):
         yield warning
     elif set(names_in(top.path)) <= {top.log.name}:
@@ -141,8 +151,11 @@ def _plan_settings(top: Base) -> Plan:
         )
 
 
-def _refuse_a_passing_copy() -> None:
-    """`uvx` and `pipx run` keep the program in a cache, and hosts would lose it with that."""
+def _refuse_a_cached_copy() -> None:
+    """Refuse to go on if this program runs from a cache, as under `uvx` or `pipx run`.
+
+    Hosts are given the program's path, and would lose the server when the cache is emptied.
+    """
     if any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents):
         origin = json.loads(distribution(NAME).read_text("direct_url.json") or "{}")
         source = ("git+" if "vcs_info" in origin else "") + origin.get("url", "PATH_OR_GIT_URL")

@@ -1,4 +1,4 @@
-"""`space`: which rooms and names a repository's sessions share."""
+"""The `space` command chooses which rooms and names a repository's sessions share."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Steering agents and rooms from outside."""
+"""These commands let the person steer agents and rooms, as `pause`, `invite` and `kick` do."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
@@ -16,7 +16,9 @@ from agent_rooms.store import pauses
 T = TypeVar("T")
 
 
-def _linked(action: Callable[[HubClient], Awaitable[T]]) -> T:
+def _with_hub(action: Callable[[HubClient], Awaitable[T]]) -> T:
+    """Connect to the hub, run `action` with the client, and return its result."""
+
     async def run() -> T:
         async with open_hub_client(common.open_base()) as hub:
             return await action(hub)
@@ -25,13 +27,15 @@ def _linked(action: Callable[[HubClient], Awaitable[T]]) -> T:
 
 
 def _set_paused(typed: str | None, paused: bool) -> str:
+    """Pause or resume one room, or all if none is named. Return the words for what was changed."""
     base = common.open_base()
     room = None
     if typed:
         room = parse_room(typed, HUMAN)
-        if room not in pauses.paused(base):  # A reset may have removed a paused room.
+        # A paused room need not exist: a reset may have removed it, and left its pause behind.
+        if room not in pauses.paused(base):
             common.find_room(base, typed)
-    _linked(lambda hub: admin.set_paused(hub, room, paused))
+    _with_hub(lambda hub: admin.set_paused(hub, room, paused))
     return label(room) if room else "all rooms"
 
 
@@ -53,7 +57,7 @@ def resume(room: str | None) -> None:
 @click.argument("room", shell_complete=common.complete_room)
 def invite(name: str, room: str) -> None:
     """It may be live or offline, and is woken only if it already owes a task there."""
-    common.write(_linked(lambda hub: admin.invite(hub, name, room)))
+    common.write(_with_hub(lambda hub: admin.invite(hub, name, room)))
 
 
 @click.command()
@@ -61,7 +65,7 @@ def invite(name: str, room: str) -> None:
 @click.argument("room", shell_complete=common.complete_room)
 def kick(name: str, room: str) -> None:
     """It may be live or offline, and is not woken for this. It is free to join again."""
-    common.write(_linked(lambda hub: admin.kick(hub, name, room)))
+    common.write(_with_hub(lambda hub: admin.kick(hub, name, room)))
 
 
 @click.command()
@@ -72,11 +76,11 @@ def kick(name: str, room: str) -> None:
 @click.option("--room", metavar="ROOM", shell_complete=common.complete_room, help="Only here.")
 def notify(level: str, agent: str | None, room: str | None) -> None:
     """It changes the rooms that agents are in now. Later joins follow notify in config.toml."""
-    common.write(_linked(lambda hub: admin.notify(hub, level, agent, room)))
+    common.write(_with_hub(lambda hub: admin.notify(hub, level, agent, room)))
 
 
 @click.command()
 @click.argument("room", shell_complete=common.complete_room)
 def archive(room: str) -> None:
     """Its messages go to the archive, its members leave, and its tasks end."""
-    common.write(_linked(lambda hub: admin.archive(hub, room)))
+    common.write(_with_hub(lambda hub: admin.archive(hub, room)))

@@ -1,4 +1,4 @@
-"""`send` and `tail`."""
+"""The `send` command sends a message, and `tail` prints messages as they arrive."""
 
 import os
 import re
@@ -33,6 +33,7 @@ from agent_rooms.core.words import results
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history
 
+# The exit status of a command that waited for a message, and ran out of time.
 NO_ANSWER = 3
 
 _OPTION = re.compile(r"--?[a-z][\w-]*(=\S*)?")
@@ -43,7 +44,7 @@ class _Unanswered(click.ClickException):
 
 
 def _slips(report: SendReport) -> str:
-    """What suggests that a message will not go where it was meant to."""
+    """Describe the signs that a message is misaddressed, such as a new room or an unknown name."""
     room = label(report.message.room)
     slips = []
     if report.created_the_room:
@@ -106,8 +107,9 @@ def send(
             raise Refusal(f"Not sent. {slips}")
         async with open_hub_client(base) as hub:
             report = await sending.send(hub, draft)
-            # On one screen, the result says it already.
-            if (slips := _slips(report)) and (as_json or not (os.isatty(1) and os.isatty(2))):
+            # The result names the slips too, so a person who sees it needs no second warning.
+            sees_the_result = not as_json and os.isatty(1) and os.isatty(2)
+            if (slips := _slips(report)) and not sees_the_result:
                 click.echo(f"agent-rooms: Sent. {slips}", err=True)
             if as_json:
                 outcomes = [dump(outcome) for outcome in report.outcomes]
@@ -131,6 +133,7 @@ def send(
 
 
 async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Message:
+    """Return the first message that answers `question`, or raise `_Unanswered` after `seconds`."""
     answers = []
 
     async def consider(message: Message) -> None:
@@ -147,13 +150,17 @@ async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Messa
 
 
 def _may_be_read() -> bool:
-    """Whether output may reach a person as it comes, as it does not in a file or /dev/null."""
-    piped = stat.S_ISFIFO(mode := os.fstat(1).st_mode) or stat.S_ISSOCK(mode)
-    return (piped or os.isatty(1)) and not common.run_by_agent()
+    """Say whether a person may be reading the output as it comes, unlike a file or /dev/null."""
+    mode = os.fstat(1).st_mode
+    is_piped = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+    return (is_piped or os.isatty(1)) and not common.run_by_agent()
 
 
 def _end_with_reader() -> None:
-    """A closed pipe would otherwise go unnoticed until the next message."""
+    """Block until the reader of stdout has gone, and then end the process.
+
+    A closed pipe would otherwise go unnoticed until the next message.
+    """
     gone = select.POLLERR | select.POLLHUP
     watch = select.poll()
     watch.register(1, gone)
@@ -176,16 +183,19 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
     cursors = history.heads(base, rooms)
     subscription = Subscription(cursors, "none" if room else "all", watching=_may_be_read())
     show = partial(common.write_message, as_json=as_json, room=not room, flush=True)
-    if count := (10 * sys.stdout.isatty() if count is None else count):
+    if count is None:
+        count = 10 if sys.stdout.isatty() else 0
+    if count:
         earlier = [m for name in rooms for m in islice(history.newest_first(base, name), count)]
+        # The feed will bring whatever has arrived since the cursors were read.
         earlier = [m for m in earlier if m.seq is None or m.at <= subscription.cursor(m.room)]
         for message in sorted(earlier, key=lambda message: message.at)[-count:]:
             show(message)
 
     async def follow() -> None:
         async with open_hub_client(base) as hub:
-            await hub.status()  # If no hub can be had, say so now.
-            # In a thread, because a full pipe must not stop a hub that may be running here.
+            await hub.status()  # This fails now if there can be no hub. The feed would retry.
+            # Print in a thread: this process may be the hub, which a full pipe must not block.
             await Feed(hub, subscription).run(
                 lambda message: trio.to_thread.run_sync(show, message, abandon_on_cancel=True)
             )

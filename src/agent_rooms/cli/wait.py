@@ -1,4 +1,8 @@
-"""`wait`: a wake-up for whatever can run a command. It reads a badge, and marks nothing."""
+"""The `wait` command ends when an agent has an unread mention.
+
+That gives a wake-up to any host that can run a command in the background. The command only reads
+the agent's badge, and marks no message as seen.
+"""
 
 import os
 from math import inf
@@ -40,12 +44,15 @@ def wait(name: str, timeout: int | None) -> int:
 
 
 async def await_mention(base: Base, name: str, seconds: float) -> bool:
+    """Wait up to `seconds` for the agent to have a mention that should wake it. Say if it has."""
+
     async def check() -> None:
         if await trio.to_thread.run_sync(has_waking_mention, base, name):
             mentioned.cancel()
 
     async def consider(message: Message) -> None:
-        # A person's message lifts a stop, and a task's last step frees its early results.
+        # Other messages can release a mention that was held back: a person's message lifts a stop,
+        # and the last step of a task releases the results that came before it.
         if message.is_for(name) or message.kind == "human" or message.step:
             await check()
 
@@ -54,6 +61,6 @@ async def await_mention(base: Base, name: str, seconds: float) -> bool:
         await check()
         with trio.move_on_after(seconds):
             async with open_hub_client(base) as hub:
-                await hub.status()  # If no hub can be had, say so now.
+                await hub.status()  # This fails now if there can be no hub. The feed would retry.
                 await Feed(hub, subscription).run(consider, check)
     return mentioned.cancel_called

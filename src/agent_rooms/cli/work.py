@@ -1,4 +1,4 @@
-"""How work stands: `tasks` and `receipts`. Both read the files and need no hub."""
+"""The `tasks` and `receipts` commands show how work stands. They read files, and need no hub."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Reading and rewriting files that belong to the user."""
+"""This module reads and rewrites files that belong to the user, such as a host's settings."""
 
 import json
 import os
@@ -16,17 +16,20 @@ from agent_rooms.core.errors import Refusal, explain
 
 @frozen
 class Change:
+    """One step of `setup`, which is described to the user before it is applied."""
+
     description: str
     apply: Callable[[], object]
-    # What to do if it cannot be applied. Without this, such a failure is an error.
+    # What the user should do if `apply` fails. If this is empty, such a failure ends `setup`.
     by_hand: str = ""
 
 
-# Changes, and notes on what is left to the user.
+# A plan yields the changes to make, and strings that tell the user what is left for them to do.
 Plan = Iterator[Change | str]
 
 
 def read(path: Path) -> bytes:
+    """Return a file's content, which is empty if the file does not exist."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -43,12 +46,12 @@ def rewrite(path: Path, content: bytes) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_bytes(content)
+        replacement = Path(scratch, path.name)
+        replacement.write_bytes(content)
         with suppress(FileNotFoundError, PermissionError):
-            shutil.copymode(path, draft)
-            os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-        draft.replace(path)
+            shutil.copymode(path, replacement)
+            os.chown(replacement, path.stat().st_uid, path.stat().st_gid)
+        replacement.replace(path)
 
 
 def has_hard_links(path: Path) -> bool:
@@ -83,7 +86,10 @@ def _rewrite_in_place(path: Path, content: bytes) -> None:
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """Write first and truncate last, so that a full disk still has room for the old content."""
+    """Replace the content of an existing file in place, and flush it to the disk.
+
+    It writes first and truncates last, so that a full disk still has room for the old content.
+    """
     with path.open("r+b") as file:
         file.write(content)
         file.truncate()
@@ -91,6 +97,7 @@ def _overwrite(path: Path, content: bytes) -> None:
 
 
 def read_json(path: Path) -> Data:
+    """Return the JSON object in a file. A missing or blank file counts as an empty object."""
     try:
         data = json.loads(read(path).decode("utf-8-sig").strip() or "{}")
     except ValueError as error:
@@ -101,6 +108,7 @@ def read_json(path: Path) -> Data:
 
 
 def section(data: Data, key: str, path: Path) -> Data:
+    """Return the object under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, {})
     if not isinstance(found, dict):
         raise Refusal(f'"{key}" in {path} is not an object. Mend it first.')
@@ -108,6 +116,7 @@ def section(data: Data, key: str, path: Path) -> Data:
 
 
 def items(data: Data, key: str, path: Path) -> list[object]:
+    """Return the list under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, [])
     if not isinstance(found, list):
         raise Refusal(f'"{key}" in {path} is not a list. Mend it first.')
@@ -119,7 +128,8 @@ class Plugin:
     """Files of this package that a host needs a copy of."""
 
     path: Path
-    sources: Mapping[Path, Path]  # By the path of the copy.
+    # This maps the path of each copy to the file in this package that it is a copy of.
+    sources: Mapping[Path, Path]
 
     def is_present(self) -> bool:
         return any(copy.exists() for copy in self.sources)
@@ -144,5 +154,5 @@ class Plugin:
             copy.unlink(missing_ok=True)
             for folder in copy.parents:
                 if folder.is_relative_to(self.path):
-                    with suppress(OSError):  # It still holds something.
+                    with suppress(OSError):  # A folder that is not empty stays.
                         folder.rmdir()

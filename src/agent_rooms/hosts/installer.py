@@ -1,4 +1,7 @@
-"""What `setup` and `doctor` need of a host, and the part of it that most hosts share."""
+"""This module defines `Installer`, which is all that `setup` and `doctor` know of a host.
+
+Most hosts keep their MCP servers in one settings file, and `FileInstaller` does the work for those.
+"""
 
 import shlex
 import shutil
@@ -22,12 +25,15 @@ SETUP = "Run: agent-rooms setup"
 NEEDED_TOOLS = ("register_name", "join_room", "send_message", "wait_for_messages", "read_history")
 
 Level = Literal["ok", "warn", "fail"]
+# A check yields findings, each of which is one line of `doctor`. `Checks` holds checks by name.
 Findings = Iterator[tuple[Level, str]]
 Checks = dict[str, Callable[[], Findings]]
 
 
 @frozen
 class Options:
+    """What the user asked of `setup`. `allow` is false under `--no-allow`."""
+
     scope: str = "user"
     shell: str | None = None
     allow: bool = True
@@ -35,55 +41,74 @@ class Options:
 
 
 class Installer(ABC):
+    """Sets up one host, and checks how it is set up."""
+
+    # The host's name as people know it.
     title: str
+    # The host's command, which is also its name in `setup --host`.
     program: str
 
     @abstractmethod
     def config(self) -> Path:
-        """The file that lists the user's MCP servers."""
+        """Return the path of the file that lists the user's MCP servers."""
 
     @abstractmethod
     def plan(self, options: Options) -> Plan:
-        """It changes nothing, and is empty when there is nothing to do."""
+        """Yield the changes that `setup` should make, and any notes, without changing anything.
+
+        It yields nothing if the host is already as `options` ask.
+        """
 
     @abstractmethod
-    def checks(self) -> Checks: ...
+    def checks(self) -> Checks:
+        """Return the checks that `doctor` runs for this host."""
 
     def is_found(self) -> bool:
-        """A host that runs as an app, or in an editor, may have no program on PATH."""
+        """Say whether the host is on this machine.
+
+        Its settings file counts too, since a host that runs as an app or in an editor may have no
+        program on PATH.
+        """
         return bool(shutil.which(self.program)) or self.config().exists()
 
 
 class FileInstaller(Installer):
-    """For a host that is set up by editing one entry, `table.agent-rooms`, in its `config()`."""
+    """Sets up a host by editing one entry, `<table>.agent-rooms`, in its `config()` file."""
 
+    # The key under which the file lists its MCP servers.
     table: str
     # The keys of an entry for a server that is reached over a network. They rule out a command.
     remote_keys: tuple[str, ...]
 
     @abstractmethod
     def fields(self, entry: Data, *, allow: bool) -> Data:
-        """What our entry should hold, given what it holds now. Its other fields are kept."""
+        """Return the fields that our entry should have, given the `entry` as it is now.
+
+        Its other fields are kept. `allow` says whether to let the tools run without a prompt.
+        """
 
     def remarks(self, entry: Data) -> Findings:
-        """What else `doctor` should say of a host that has our entry."""
+        """Yield anything else that `doctor` should say of a host that has a working entry."""
         yield from ()
 
     @abstractmethod
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
-        """Yield each setting that can turn tools off, with the needed tools that it does."""
+        """Yield each setting that can turn tools off, with the `NEEDED_TOOLS` that it turns off."""
 
     def settings(self) -> Data:
         """Return all that `config()` holds."""
         return self._load(read(self.config()))
 
     def plugin(self) -> Plugin | None:
+        """Return the files that must be copied into the host, if there are any."""
         return None
 
     def parse(self, text: str) -> object:
+        """Parse the text of the settings file, or raise `ValueError`."""
         return jsonc.parse(text)
 
     def put(self, text: str, keys: Sequence[str], value: object) -> str:
+        """Return `text` with `value` set under a path of keys, or removed if it is None."""
         return jsonc.put(text, keys, value)
 
     def plan(self, options: Options) -> Plan:
@@ -113,8 +138,9 @@ class FileInstaller(Installer):
         yield Change(description, lambda: self._apply(options), self._by_hand(options, entry))
 
     def _apply(self, options: Options) -> None:
+        """Write or remove our entry, unless reading the result back shows any other change."""
         path = self.config()
-        before = read(path)  # Again, since the host may have written it while we were asking.
+        before = read(path)  # The host may have written the file while we were asking the user.
         entry, text = self._entry(before), before.decode()
         if not options.remove and (conflict := self._remote_conflict(entry)):
             raise Refusal(conflict)
@@ -126,7 +152,9 @@ class FileInstaller(Installer):
                 for key in (key for key in wanted if wanted[key] != entry.get(key)):
                     text = self.put(text, [self.table, NAME, key], wanted[key])
             after = text.encode()
-            safe = self._entry(after) == wanted and self._rest(after) == self._rest(before)
+            safe = self._entry(after) == wanted and self._all_but_our_entry(
+                after
+            ) == self._all_but_our_entry(before)
         except (ValueError, Refusal):
             safe = False
         if not safe:
@@ -147,6 +175,7 @@ class FileInstaller(Installer):
         )
 
     def _by_hand(self, options: Options, entry: Data) -> str:
+        """Tell the user how to make the change themselves."""
         if options.remove:
             return f"Delete {self.table}.{NAME} from it, if it is there."
         wanted = entry | self.fields(entry, allow=options.allow)
@@ -165,7 +194,8 @@ class FileInstaller(Installer):
     def _entry(self, content: bytes) -> Data:
         return section(section(self._load(content), self.table, self.config()), NAME, self.config())
 
-    def _rest(self, content: bytes) -> tuple[Data, Data]:
+    def _all_but_our_entry(self, content: bytes) -> tuple[Data, Data]:
+        """Return the file's other settings, and its other servers."""
         data = self._load(content)
         servers = data.pop(self.table, {})
         return data, {name: entry for name, entry in servers.items() if name != NAME}
@@ -174,7 +204,11 @@ class FileInstaller(Installer):
         return {self.title: self._check}
 
     def _check(self) -> Findings:
-        """Only a broken entry is a failure: the user may not want the rooms in this host."""
+        """Check our entry for `doctor`.
+
+        Only a broken entry is a failure. A missing one is a warning, because the user may not want
+        the rooms in this host.
+        """
         path = self.config()
         try:
             entry = self._entry(read(path))
@@ -211,7 +245,10 @@ def remote_settings(entry: Data, keys: Sequence[str]) -> list[str]:
 
 
 def server_command() -> list[str]:
-    """This very program by absolute path, since a session's PATH may not be the shell's."""
+    """Return the command with which a host starts this very copy of the server.
+
+    Its path is absolute, since a session's PATH may not be the shell's.
+    """
     program = Path(sys.argv[0]).absolute()
     if program.name == NAME:
         return [str(program), "serve"]
@@ -219,6 +256,7 @@ def server_command() -> list[str]:
 
 
 def run(*command: str) -> str:
+    """Run a command and return its output, or refuse if it fails or takes over a minute."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60

@@ -1,4 +1,9 @@
-"""JSON with comments and trailing commas, edited in place so that all the rest stays as typed."""
+"""This module reads and edits JSON that may have comments and trailing commas.
+
+An edit changes only the characters of one member, so that all the rest stays as it was typed. To
+find them, it searches copies of the text in which comments, or comments and trailing commas, have
+been replaced by spaces. A position in such a copy is the same position in the text.
+"""
 
 import json
 import re
@@ -13,9 +18,11 @@ _COMMA = re.compile(r"\s*,")
 
 
 class _Member(NamedTuple):
+    """One `"key": value` of an object, with where it starts, its value starts, and it ends."""
+
     key: str
     start: int
-    value: int
+    value_start: int
     end: int
 
 
@@ -24,11 +31,14 @@ def parse(text: str) -> Any:
 
 
 def put(text: str, keys: Sequence[str], value: object) -> str:
-    """Set the value under a path of keys. None removes it, and any object that it leaves empty."""
+    """Return `text` with `value` set under a path of keys.
+
+    A value of None removes the key, and also its parent object if that would be left empty.
+    """
     if not _blank(_COMMENT, text).strip():
         text += "\n{}\n" if text else "{}\n"
-    bare = _blank(_COMMENT, text)
-    plain = _blank(_LAST_COMMA, bare)
+    uncommented = _blank(_COMMENT, text)
+    strict_json = _blank(_LAST_COMMA, uncommented)
     newline = "\r\n" if "\r\n" in text else "\n"
     indent = found[1] if (found := re.search(r'\n([ \t]+)"', text)) else "  "
 
@@ -37,9 +47,10 @@ def put(text: str, keys: Sequence[str], value: object) -> str:
         return lines.replace("\n", newline + indent * depth)
 
     def edit(brace: int, depth: int) -> str:
+        """Make the edit within the object that opens at `brace`, and is `depth` keys deep."""
         key, *inner = keys[depth:]
-        members = list(_members(plain, brace))
-        member = {member.key: member for member in members}.get(key)  # The last one counts.
+        members = list(_members(strict_json, brace))
+        member = {member.key: member for member in members}.get(key)  # The last duplicate wins.
         if not member:
             if value is None:
                 return text
@@ -49,33 +60,40 @@ def put(text: str, keys: Sequence[str], value: object) -> str:
             new = f'{newline}{indent * (depth + 1)}"{key}": {written(nested, depth + 1)}'
             after = "," if members else newline + indent * depth
             return text[: brace + 1] + new + after + text[brace + 1 :]
-        commented = text[member.start : member.end] != bare[member.start : member.end]
-        alone = len(inner) == 1 and [m.key for m in _members(plain, member.value)] == inner
-        if inner and (value is not None or commented or not alone):
-            return edit(member.value, depth + 1)
+        has_comments = text[member.start : member.end] != uncommented[member.start : member.end]
+        holds_only_the_key = (
+            len(inner) == 1 and [m.key for m in _members(strict_json, member.value_start)] == inner
+        )
+        would_be_left_empty = value is None and holds_only_the_key and not has_comments
+        if inner and not would_be_left_empty:
+            return edit(member.value_start, depth + 1)
         if value is not None:
-            return text[: member.value] + written(value, depth + 1) + text[member.end :]
-        return _without(text, bare, member)
+            return text[: member.value_start] + written(value, depth + 1) + text[member.end :]
+        return _without(text, uncommented, member)
 
-    return edit(plain.index("{"), 0)
+    return edit(strict_json.index("{"), 0)
 
 
 def _blank(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces for what is matched outside strings, so that every position stays the same."""
+    """Replace each match outside a string with spaces, so that every position stays the same."""
     return pattern.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
 
 
-def _members(plain: str, brace: int) -> Iterator[_Member]:
+def _members(strict_json: str, brace: int) -> Iterator[_Member]:
+    """Yield the members of the object that opens at the position `brace`."""
     end = brace + 1
-    while found := _KEY.match(plain, end):
-        _, end = json.JSONDecoder().raw_decode(plain, found.end())
+    while found := _KEY.match(strict_json, end):
+        _, end = json.JSONDecoder().raw_decode(strict_json, found.end())
         yield _Member(json.loads(found[1]), found.start(1), found.end(), end)
 
 
-def _without(text: str, bare: str, member: _Member) -> str:
-    mark = len(bare[: member.start].rstrip()) - 1  # The brace or comma before it.
-    gap = text[mark + 1 : member.start]
+def _without(text: str, uncommented: str, member: _Member) -> str:
+    """Return `text` without a member and one comma beside it. The comments around it stay."""
+    separator = len(uncommented[: member.start].rstrip()) - 1  # The brace or comma before it.
+    gap = text[separator + 1 : member.start]
     gap = gap if gap.strip() else ""  # A comment keeps the line break that ends it.
-    if comma := _COMMA.match(bare, member.end):
-        return text[: mark + 1] + gap + text[member.end : comma.end() - 1] + text[comma.end() :]
-    return text[:mark] + text[mark].strip(",") + gap + text[member.end :]
+    if comma := _COMMA.match(uncommented, member.end):
+        return (
+            text[: separator + 1] + gap + text[member.end : comma.end() - 1] + text[comma.end() :]
+        )
+    return text[:separator] + text[separator].strip(",") + gap + text[member.end :]

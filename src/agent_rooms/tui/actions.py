@@ -1,4 +1,4 @@
-"""What a typed line does in the rooms, and what is said about it. None of it draws."""
+"""This module carries out what the person types, and words the outcome. It draws nothing."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -26,7 +26,8 @@ from agent_rooms.tui.snapshot import Snapshot
 # The rows of a list, each with the message that choosing it goes to.
 Rows = Sequence[tuple[Text, Message | None]]
 
-_FOUND = 100
+_MAX_SEARCH_HITS = 100
+# These commands send a message, each with this step of a task. A plain message has the command "".
 _STEPS: dict[str, Step | None] = {
     "": None,
     "dm": None,
@@ -39,7 +40,7 @@ _STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered":
 
 
 def draft_of(room: str, line: Line) -> Draft | None:
-    """The message that a line would send, if it is one that sends."""
+    """Return the message that a line would send, or None if it sends nothing."""
     text = line.text or ("Dropped." if line.command == "drop" else "")
     if line.command not in _STEPS or not text.strip():
         return None
@@ -53,6 +54,7 @@ def draft_of(room: str, line: Line) -> Draft | None:
 
 
 def wakes(report: SendReport) -> Text:
+    """Describe whom a message would wake, for the border of the composer."""
     names = Text(", ").join(map(display.name, report.woken))
     if report.lifts:
         return Text.assemble("lifts the stop", ", and wakes " if names else "", names)
@@ -60,14 +62,15 @@ def wakes(report: SendReport) -> Text:
 
 
 def doubts(report: SendReport) -> str:
-    """What is to be known about the names that a message would not simply reach."""
-    unsure = ", ".join(o.name for o in report.outcomes if o.is_plain and o.delivery != "pushed")
-    notes = [results.outcome(outcome) for outcome in report.outcomes if not outcome.is_plain]
+    """Return the warnings about a message: a new room, names it may not reach, and the link."""
+    warnings = []
     if report.created_the_room:
-        notes.insert(0, f"The room is new.{report.room_suggestion}")
-    return " ".join(
-        filter(None, [*notes, unsure and f"Unconfirmed channel: {unsure}.", report.link])
-    )
+        warnings.append(f"The room is new.{report.room_suggestion}")
+    warnings += [results.outcome(outcome) for outcome in report.outcomes if not outcome.is_plain]
+    unconfirmed = [o.name for o in report.outcomes if o.is_plain and o.delivery != "pushed"]
+    if unconfirmed:
+        warnings.append(f"Unconfirmed channel: {', '.join(unconfirmed)}.")
+    return " ".join(filter(None, [*warnings, report.link]))
 
 
 def sent(report: SendReport) -> str:
@@ -76,6 +79,7 @@ def sent(report: SendReport) -> str:
 
 
 async def steer(hub: HubClient, room: str, line: Line) -> str:
+    """Carry out `/invite`, `/kick`, `/notify`, `/pause` or `/resume`, and return what to say."""
     match line.command:
         case "invite":
             return await admin.invite(hub, line.name, line.room or label(room))
@@ -106,6 +110,7 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
 
 
 async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
+    """Return the rows for `/who`, `/tasks`, `/search` or `/help`, or refuse if there are none."""
     rows = await trio.to_thread.run_sync(_listing, base, snapshot, line, abandon_on_cancel=True)
     if not rows:
         empty = {"who": "No agents yet.", "tasks": "No open tasks."}
@@ -125,7 +130,7 @@ def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
                 for task in snapshot.tasks
             ]
         case "search":
-            found = islice(history.search(base, base.room_names(), line.text), _FOUND)
+            found = islice(history.search(base, base.room_names(), line.text), _MAX_SEARCH_HITS)
             return [(_hit(message, line.text), message) for message in found]
     usages = {commands.usage(word): what for word, (_, what) in commands.COMMANDS.items()}
     helps = (commands.KEYS | usages).items()
@@ -133,14 +138,19 @@ def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
 
 
 def _hit(message: Message, query: str) -> Text:
+    """Format a search result: its heading, and its text from just before the first query word."""
     start = max(0, searchable(message.text).find(query_words(query)[0]) - 25)
-    text = Text("…" * bool(start) + one_line(" ".join(message.text.split())[start:], 300))
+    excerpt = one_line(" ".join(message.text.split())[start:], 300)
+    text = Text(f"…{excerpt}" if start else excerpt)
     text.highlight_words(query.split(), "bold underline", case_sensitive=False)
     return Text.assemble(display.heading(message, room=True), "\n  ", text)
 
 
 def notes(snapshot: Snapshot, room: str) -> dict[int, Text]:
-    """For each `at`, what is said under that message: what it needs, and how far it has got."""
+    """Return the line to show under each of a room's messages that has one, by its `at`.
+
+    The line says whether the message needs the person, who owes it, and how far it has got.
+    """
     parts: dict[int, list[Text]] = {}
     for need in snapshot.needs:
         if need.room == room:
@@ -150,7 +160,9 @@ def notes(snapshot: Snapshot, room: str) -> dict[int, Text]:
             owed = f"owed by {one_line(', '.join(task.holders))}" if task.holders else "open"
             parts.setdefault(task.message.at, []).append(Text(owed, "magenta"))
     for message, receipts in snapshot.receipts.items():
-        for receipt in receipts if message.room == room else ():
+        if message.room != room:
+            continue
+        for receipt in receipts:
             stage = Text(f"{one_line(receipt.name)}: {receipt.stage}", _STAGE_STYLES[receipt.stage])
             parts.setdefault(message.at, []).append(stage)
     return {at: Text(" · ").join(texts) for at, texts in parts.items()}

@@ -1,4 +1,4 @@
-"""The chat screen: its layout, its keys, and what happens on each."""
+"""This module is the chat screen itself: its layout, its keys, and what each of them does."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -48,13 +48,14 @@ _ADVICE = {
 
 
 class ChatApp(App[str]):
-    """`run` returns the reason if the screen had to close by itself."""
+    """The chat screen. If it has to close by itself, `run` returns the reason."""
 
     TITLE = "agent-rooms"
     CSS_PATH = Path(__file__).with_name("app.tcss")
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (60, "wide")]  # noqa: RUF012
-    # The composer hands these to `_intercept`, in order with what is typed. Clicks come here.
+    # These bindings label the footer, and handle clicks on it. The keys themselves go from the
+    # composer to `_intercept`, which keeps them in order with the text that is typed.
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+g", "key('ctrl+g')", "needs you"),
         Binding("ctrl+n", "key('ctrl+n')", "next room"),
@@ -73,13 +74,16 @@ class ChatApp(App[str]):
         named = [view for view in self.snapshot.rooms.values() if not parties(view.room)]
         busiest = max(named, key=lambda view: view.last_ts or "", default=None)
         self.room = room or (busiest.room if busiest else "general")
-        self._first = next((need for need in self.snapshot.needs if need.room and not room), None)
-        self._drafts: dict[str, str] = {}
-        # What the person last went to in each room, while it still needs them.
-        self._needs: dict[str, Need] = {}
+        self._opening_need = next(
+            (need for need in self.snapshot.needs if need.room and not room), None
+        )
+        # The text that the person has typed and not sent, in each room but the open one.
+        self._unsent: dict[str, str] = {}
+        # The need that the person last went to in each room, for as long as it is still a need.
+        self._current_needs: dict[str, Need] = {}
         self._last_need: Need | None = None
         self._arrived: list[Message] = []
-        self._said = self._doubts = ""
+        self._told = self._doubts = ""
         self._footer_offers_resume = actions.is_all_paused(base)
         self.transcript = Transcript(base, self.room)
         self.composer = Composer(self._intercept, self._choices)
@@ -95,14 +99,17 @@ class ChatApp(App[str]):
 
     def on_mount(self) -> None:
         self._backend.start()
-        self._go(self._first) if self._first else self._open(self.room)
+        if self._opening_need:
+            self._go(self._opening_need)
+        else:
+            self._open(self.room)
         self.composer.focus()
-        self.set_interval(60, self._draw)  # For the ages. It reads no file.
+        self.set_interval(60, self._draw)  # This keeps the ages current, and reads no file.
 
     async def on_unmount(self) -> None:
         await self._backend.stop()
 
-    # What the backend reports, and asks.
+    # What the backend reports and asks for. These methods make up `backend.Screen`.
 
     def message_arrived(self, message: Message) -> None:
         if not self._arrived and self.is_running:
@@ -110,15 +117,19 @@ class ChatApp(App[str]):
         self._arrived.append(message)
 
     def own_messages(self) -> Sequence[Message]:
+        """Return the person's newest messages with mentions, whose receipts are to be shown."""
         own = [m for m in self.transcript.messages if m.author == HUMAN and m.mentions]
         return own[-_RECEIPTS:]
 
     def snapshot_read(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self._needs = {room: need for room, need in self._needs.items() if need in snapshot.needs}
+        self._current_needs = {
+            room: need for room, need in self._current_needs.items() if need in snapshot.needs
+        }
         self.call_later(self._draw_snapshot)
 
     def typed_draft(self) -> Draft | None:
+        """Return the message that Enter would send now, if it would send one."""
         with suppress(Refusal):
             line = self._parse(self.composer.text)
             room = parse_room(f"@{line.name}", HUMAN) if line.command == "dm" else self.room
@@ -126,6 +137,7 @@ class ChatApp(App[str]):
         return None
 
     def forecast_made(self, report: SendReport | str) -> None:
+        """Show whom the typed message would wake or, given a string, why it would be refused."""
         if isinstance(report, str):
             self.composer.border_subtitle, self._doubts = "cannot be sent", report
         else:
@@ -134,8 +146,8 @@ class ChatApp(App[str]):
         self.call_later(self._draw_composer)
 
     def tell(self, text: str, *, error: bool = False) -> None:
-        """It stays until the next key."""
-        self._said = text
+        """Show a notice above the composer, until the next key is pressed."""
+        self._told = text
         self.notice.set_class(error, "error")
         self.call_later(self._draw_composer)
 
@@ -151,7 +163,8 @@ class ChatApp(App[str]):
         await super().on_event(event)
 
     def on_app_focus(self) -> None:
-        self._backend.refresh.ask()  # Nothing reports a suspension.
+        # No watch reports that an agent has been suspended, so check when the person comes back.
+        self._backend.refresh.ask()
 
     def on_text_area_changed(self) -> None:
         if not self.typed_draft():
@@ -174,29 +187,31 @@ class ChatApp(App[str]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Tell Textual which bindings apply now. The footer leaves the others out."""
-        return action != ("pause_all" if self._footer_offers_resume else "resume_all")
+        hidden = "pause_all" if self._footer_offers_resume else "resume_all"
+        return action != hidden
 
     def _intercept(self, key: str) -> bool:
+        """Act on a key that belongs to the screen and not the composer, and say if it was one."""
         composer, transcript, listing = self.composer, self.transcript, self.listing
-        if self._said:
+        if self._told:
             self.tell("")
         if not composer.text and listing.takes(key):
             return True
         match key:
             case "enter" if composer.text.strip():
-                self._obey(composer.text, composer.take())
+                self._carry_out(composer.text, composer.take())
             case "enter":
                 pass
             case "escape":
                 if not listing.rows:
-                    self._needs.pop(self.room, None)
+                    self._current_needs.pop(self.room, None)
                 listing.show("", ())
                 self._draw()
                 self._backend.forecast.ask()
             case "ctrl+g":
-                self._obey("/next", "")
+                self._carry_out("/next", "")
             case "ctrl+n" | "ctrl+p":
-                rooms = self.snapshot.room_names(self.room, *self._drafts)
+                rooms = self.snapshot.room_names(self.room, *self._unsent)
                 step = 1 if key == "ctrl+n" else -1
                 self._open(rooms[(rooms.index(self.room) + step) % len(rooms)])
             case "pageup" | "pagedown":
@@ -210,14 +225,14 @@ class ChatApp(App[str]):
             case "ctrl+s":
                 self._do(self._pause_or_resume_all)
             case "f1":
-                self._obey("/help", "")
+                self._carry_out("/help", "")
             case _:
                 return False
         return True
 
     async def _pause_or_resume_all(self, hub: HubClient) -> str:
         said = await actions.pause_or_resume_all(hub)
-        self.call_later(self._draw_footer)  # The next scene may be seconds away.
+        self.call_later(self._draw_footer)  # The next snapshot may be seconds away.
         return said
 
     def _choices(self, left: str) -> tuple[str, Sequence[str]]:
@@ -225,19 +240,28 @@ class ChatApp(App[str]):
         rooms = [label(room, HUMAN) for room in self.snapshot.room_names(self.room)]
         return commands.choices(left, names, rooms)
 
-    def _question(self, typed: str) -> Need | None:
-        """What `typed` answers. If it starts with a name or a command, it is something else."""
-        need = self._needs.get(self.room)
-        if need and need.kind == "question" and visible_to(self.room, HUMAN):
-            return None if typed.lstrip().startswith("@") or commands.is_command(typed) else need
-        return None
+    def _question_answered_by(self, typed: str) -> Need | None:
+        """Return the question that the person has gone to, if `typed` would be the answer to it.
+
+        Text that starts with a mention or a command is not an answer.
+        """
+        need = self._current_needs.get(self.room)
+        if not need or need.kind != "question" or not visible_to(self.room, HUMAN):
+            return None
+        if typed.lstrip().startswith("@") or commands.is_command(typed):
+            return None
+        return need
 
     def _parse(self, typed: str) -> Line:
-        line, question = commands.parse(typed), self._question(typed)
+        """Parse a line, and make it a reply if it answers the current question."""
+        line, question = commands.parse(typed), self._question_answered_by(typed)
         return evolve(line, seq=question.seq) if question else line
 
-    def _obey(self, text: str, typed: str) -> None:
-        """`typed` goes back into the box if `text` is refused."""
+    def _carry_out(self, text: str, typed: str) -> None:
+        """Run the command, or send the message, that `text` holds.
+
+        If it is refused, `typed` goes back into the composer. That is empty for a key or a click.
+        """
         try:
             line = self._parse(text)
             match line.command:
@@ -251,7 +275,7 @@ class ChatApp(App[str]):
                 case "dismiss":
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":
-                    self._do(lambda hub: self._fetch(line), typed)
+                    self._do(lambda hub: self._show_listing(line), typed)
                 case "invite" | "kick" | "notify" | "pause" | "resume":
                     room = self.room
                     self._do(lambda hub: actions.steer(hub, room, line), typed)
@@ -266,19 +290,24 @@ class ChatApp(App[str]):
         async def send(hub: HubClient) -> str:
             return actions.sent(await sending.send(hub, draft))
 
-        # Whoever answers an old question has not thereby read what came after it.
         self.listing.show("", ())
-        need = self._needs.pop(self.room, None)
+        need = self._current_needs.pop(self.room, None)
         if need and need.kind == "question" and need.seq == draft.reply_to:
             self._forget(need)
+        # Answering an old question does not mean that the person has read what came after it.
         if not need or self.transcript.following:
             self.transcript.go_to_newest(all_read=not draft.reply_to)
         self._do(send, typed)
 
     def _dismiss(self, seq: int | None) -> None:
+        """Dismiss the need with this `seq`, or else the room's current need or its only one."""
         here = [n for n in self.snapshot.needs if n.room == self.room and n.kind != "stopped"]
-        chosen = [n for n in here if n.seq == seq or (not seq and n == self._needs.get(self.room))]
-        if len(chosen := chosen or (here if not seq else [])) != 1:
+        if seq:
+            chosen = [need for need in here if need.seq == seq]
+        else:
+            current = self._current_needs.get(self.room)
+            chosen = [need for need in here if need.seq == seq or need == current] or here
+        if len(chosen) != 1:
             numbers = ", ".join(str(need.seq) for need in here) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         person.dismiss(self._base, self.room, chosen[0].at)
@@ -286,21 +315,23 @@ class ChatApp(App[str]):
         self.tell(f"Dismissed [{chosen[0].seq}].")
 
     def _forget(self, settled: Need) -> None:
-        """Drop a need at once, so that keys typed before the next scene do not act on it again.
+        """Drop a need at once, so that keys typed before the next snapshot do not act on it again.
 
-        If it was not settled after all, as when the answer is refused, that scene brings it back.
+        If it was not settled after all, as when the answer is refused, that snapshot brings it
+        back.
         """
         self.snapshot_read(
             evolve(self.snapshot, needs=[n for n in self.snapshot.needs if n != settled])
         )
         self._backend.refresh.ask()
 
-    async def _fetch(self, line: Line) -> str:
+    async def _show_listing(self, line: Line) -> str:
         rows = await actions.listing(self._base, self.snapshot, line)
         self.call_later(self.listing.show, f"/{line.command} {line.text}", rows)
         return ""
 
     def _do(self, job: Callable[[HubClient], Awaitable[str]], typed: str = "") -> None:
+        """Have the backend run a job, and show what it returns. If it fails, give `typed` back."""
         room = self.room
 
         async def guarded(hub: HubClient) -> None:
@@ -312,30 +343,32 @@ class ChatApp(App[str]):
         self._backend.do(guarded)
 
     def _refuse(self, error: Refusal | OSError, room: str, typed: str) -> None:
-        """Say why, and give back what was typed, to the room that it was typed in."""
+        """Show why something failed, and give the typed text back to the room it was typed in."""
         self.tell(explain(error), error=True)
         if typed and room == self.room:
             self.composer.swap(f"{typed}\n{self.composer.text}".removesuffix("\n"))
         elif typed:
-            self._drafts[room] = f"{typed}\n{self._drafts.get(room, '')}".removesuffix("\n")
+            self._unsent[room] = f"{typed}\n{self._unsent.get(room, '')}".removesuffix("\n")
 
     def _go(self, target: Target) -> None:
+        """Go to a need or a message, or run a command."""
         if isinstance(target, str):
-            self._obey(target, "")
+            self._carry_out(target, "")
         elif isinstance(target, Message):
             self._open(target.room, target)
         else:
             self._last_need = target
             if target.room:
-                self._needs[target.room] = target
+                self._current_needs[target.room] = target
                 self._open(target.room, history.message(self._base, target.room, target.seq))
             else:
                 self.tell(f"{target.sender}: {target.text}")
 
     def _open(self, room: str, target: Message | None = None) -> None:
+        """Show a room, at `target` if there is one. Each room keeps its own unsent text."""
         if room != self.room:
-            if unsent := self.composer.swap(self._drafts.pop(room, "")):
-                self._drafts[self.room] = unsent
+            if unsent := self.composer.swap(self._unsent.pop(room, "")):
+                self._unsent[self.room] = unsent
             self.room = room
         self.listing.show("", ())
         self.transcript.open(room, target)
@@ -354,7 +387,9 @@ class ChatApp(App[str]):
 
     def _draw(self) -> None:
         view = self.snapshot.rooms.get(self.room)
-        self.sidebar.show(self.snapshot, self.room, self._needs.get(self.room), self._drafts.keys())
+        self.sidebar.show(
+            self.snapshot, self.room, self._current_needs.get(self.room), self._unsent.keys()
+        )
         paused = " (paused)" if view and view.paused else ""
         self.transcript.border_title = Text(label(self.room, HUMAN) + paused)
         self._draw_composer()
@@ -365,21 +400,25 @@ class ChatApp(App[str]):
         self._draw()
 
     def _draw_footer(self) -> None:
-        """Label Ctrl-S with what it would do. A scene could be older than the last press."""
+        """Label Ctrl-S with what it would do now.
+
+        The pause is read from its file, because the snapshot could be older than the last press.
+        """
         all_paused = actions.is_all_paused(self._base)
         if all_paused != self._footer_offers_resume:
             self._footer_offers_resume = all_paused
             self.refresh_bindings()
 
     def _draw_composer(self) -> None:
+        """Draw the composer's title, and the most pressing notice or hint above it."""
         composer = self.composer
-        question = self._question(composer.text)
+        question = self._question_answered_by(composer.text)
         title = f"reply to {question.sender} [{question.seq}] · Esc cancels" if question else ""
         composer.border_title = Text(one_line(title))
         options = composer.completions()
         command = commands.describe(composer.text)
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
-        if need := self._needs.get(self.room):
+        if need := self._current_needs.get(self.room):
             hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender)
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
-        self.notice.update(Text(one_line(self._said or hint or outage, 400)))
+        self.notice.update(Text(one_line(self._told or hint or outage, 400)))

@@ -1,4 +1,9 @@
-"""The chat screen's link to the rooms. Trio runs as a guest on Textual's asyncio loop."""
+"""This module connects the chat screen to the rooms.
+
+It follows new messages, takes a snapshot whenever the files change, forecasts whom the typed text
+would wake, and runs the screen's jobs against the hub. The client needs trio, so trio runs as a
+guest on Textual's asyncio loop. Both share one thread, and may call each other directly.
+"""
 
 import asyncio
 import logging
@@ -25,15 +30,20 @@ from agent_rooms.tui.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
-# A burst of changes costs one look. The kernel also reports a closed lock just before it frees it.
+# This short delay lets one snapshot cover a burst of changes. It is also needed because the kernel
+# reports that a lock's file was closed just before it frees the lock.
 _SETTLE_SECONDS = 0.05
-# However busy the agents are, a rest follows each look: this many times as long, up to a limit.
-_REST, _MAX_REST_SECONDS = 4, 2
+# However busy the agents are, a chore rests after each run, for this many times as long as the run
+# took, up to a limit.
+_REST_FACTOR = 4
+_MAX_REST_SECONDS = 2
 
 Job = Callable[[HubClient], Awaitable[None]]
 
 
 class Screen(Protocol):
+    """What the backend needs of the screen. `ChatApp` implements it."""
+
     def message_arrived(self, message: Message) -> None: ...
 
     def own_messages(self) -> Sequence[Message]: ...
@@ -50,7 +60,7 @@ class Screen(Protocol):
 
 
 class Chore:
-    """Work that is done again whenever it is asked for: once, however often that was."""
+    """Work that is repeated on request. Requests that come before it can start count as one."""
 
     def __init__(self) -> None:
         self._asks, self._asked = trio.open_memory_channel[None](1)
@@ -60,11 +70,12 @@ class Chore:
             self._asks.send_nowait(None)
 
     async def serve(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` whenever it has been asked for, until cancelled."""
         async for _ in self._asked:
             await trio.sleep(_SETTLE_SECONDS)
             began = trio.current_time()
             await work()
-            await trio.sleep(min(_MAX_REST_SECONDS, _REST * (trio.current_time() - began)))
+            await trio.sleep(min(_MAX_REST_SECONDS, _REST_FACTOR * (trio.current_time() - began)))
 
 
 class Backend:
@@ -90,12 +101,12 @@ class Backend:
         )
 
     async def stop(self) -> None:
-        """Finish the jobs already handed in, and end."""
+        """Finish the jobs that are already queued, and then end."""
         self._jobs.close()
         await self._ended.wait()
 
     def do(self, job: Job) -> None:
-        """Jobs run one at a time, in order."""
+        """Queue a job. Jobs run one at a time, in order."""
         self._jobs.send_nowait(job)
 
     async def _run(self) -> None:
@@ -117,6 +128,7 @@ class Backend:
         self.refresh.ask()
 
     async def _keep_watching(self) -> None:
+        """Ask for a snapshot at the start, and whenever a watched file or process changes."""
         try:
             with closing(Changes()) as self._changes:
                 while True:
@@ -124,39 +136,41 @@ class Backend:
                     await self._changes.wait()
                     await trio.sleep(_SETTLE_SECONDS)
         except OSError as error:
-            self._unwatched(error)
+            self._warn_of_lag(error)
         finally:
             self._changes = None
 
-    def _unwatched(self, error: OSError) -> None:
+    def _warn_of_lag(self, error: OSError) -> None:
         self._screen.tell(f"The sidebar may lag behind: {explain(error)}", error=True)
 
     async def _take_snapshot(self) -> None:
-        """Watch and then read, so that no change falls between the two."""
+        """Read a new snapshot, and hand it to the screen.
+
+        The watches are set before the files are read, so that no change falls between the two.
+        """
+        watched_pids = snapshot.pids(self._agents)
         try:
             paths = await trio.to_thread.run_sync(snapshot.sources, self._base, self._agents)
             if self._changes:
-                self._changes.arm(
-                    dict.fromkeys(paths, "writes"), snapshot.pids(self._agents).values()
-                )
+                self._changes.arm(dict.fromkeys(paths, "writes"), watched_pids.values())
         except OSError as error:
-            self._unwatched(error)
+            self._warn_of_lag(error)
         sent = self._screen.own_messages()
         try:
-            seen = await trio.to_thread.run_sync(
+            taken = await trio.to_thread.run_sync(
                 snapshot.take, self._base, sent, abandon_on_cancel=True
             )
         except OSError as error:
-            return self._unwatched(error)
-        if snapshot.pids(seen.agents) != snapshot.pids(
-            self._agents
-        ):  # The newcomers are not watched.
-            self.refresh.ask()
-        self._agents = seen.agents
-        self._screen.snapshot_read(seen)
-        return self.forecast.ask()
+            self._warn_of_lag(error)
+            return
+        if snapshot.pids(taken.agents) != watched_pids:
+            self.refresh.ask()  # Go round again, so that agents who have just come are watched too.
+        self._agents = taken.agents
+        self._screen.snapshot_read(taken)
+        self.forecast.ask()
 
     async def _forecast(self) -> None:
+        """Tell the screen what sending the typed text would do, or why it would be refused."""
         if draft := self._screen.typed_draft():
             report: SendReport | str
             try:
@@ -167,6 +181,7 @@ class Backend:
                 self._screen.forecast_made(report)
 
     def _done(self, outcome: Any) -> None:
+        """Note that trio has ended, and close the screen if it ended with an error."""
         self._ended.set()
         try:
             outcome.unwrap()

@@ -1,4 +1,4 @@
-"""What can be typed: the table of commands, reading a line, and completing one."""
+"""This module lists the chat screen's slash commands, and parses and completes a typed line."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,8 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import did_you_mean, fold, near
 from agent_rooms.core.text import one_line
 
-# The arguments are read as they are written here. TEXT is the rest of the line.
+# Each command has its arguments and its help. `parse` follows the arguments as they are written
+# here: each fills the `Line` field of its name, brackets mean optional, and TEXT takes the rest.
 COMMANDS = {
     "join": ("ROOM", "Open a room"),
     "dm": ("NAME [TEXT]", "Open a direct conversation"),
@@ -43,14 +44,15 @@ KEYS = {
     "//": "Start a message with a slash",
 }
 
-# A second slash or a dot makes it a path, as in `/etc/hosts is wrong`.
+# A first word with a second slash or a dot is a path and no command, as in `/etc/hosts is wrong`.
 _COMMAND = re.compile(r"\s*/([\w?-]*)(?:\s+|$)(.*)", re.DOTALL)
-_SIGNED_WORD = re.compile(r"(?<![A-Za-z0-9])[@#][\w@-]*\Z")
+# This matches an `@name` or a `#room` at the end of the text.
+_NAME_OR_ROOM = re.compile(r"(?<![A-Za-z0-9])[@#][\w@-]*\Z")
 
 
 @frozen
 class Line:
-    """A command with its arguments, where an absent one is empty. A message has no `command`."""
+    """A parsed line. Absent arguments are empty, and so is the `command` of a plain message."""
 
     command: str = ""
     text: str = ""
@@ -69,17 +71,19 @@ def is_command(typed: str) -> bool:
 
 
 def describe(typed: str) -> str:
-    """How the command that is being typed goes on."""
+    """Return the usage and help of the command that is being typed, if one is."""
     found = _COMMAND.fullmatch(typed)
     command = fold(found[1]) if found else ""
     return f"{usage(command)}: {COMMANDS[command][1]}" if command in COMMANDS else ""
 
 
 def parse(typed: str) -> Line:
+    """Parse a typed line, or refuse an unknown command or wrong arguments."""
     found = _COMMAND.fullmatch(typed)
     if not found:
         return Line(text=re.sub(r"\A(\s*)//", r"\1/", typed))
-    command, rest = "help" if found[1] in ("", "?") else fold(found[1]), found[2]
+    command = "help" if found[1] in ("", "?") else fold(found[1])
+    rest = found[2]
     if command not in COMMANDS:
         meant = did_you_mean(f"/{match}" for match in near(command, COMMANDS)[:1])
         raise Refusal(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
@@ -88,7 +92,9 @@ def parse(typed: str) -> Line:
         parts = [rest] if "TEXT" in slot else rest.split(maxsplit=1)
         value, rest = [*parts, "", ""][:2]
         values[slot.strip("[]").lower()] = value
-        missing |= not value and not slot.startswith("[")
+        if not value and not slot.startswith("["):
+            missing = True
+    # A number may be absent, or be written as it is shown: 12, #12, [12] or 12:.
     seq = re.fullmatch(r"|[#\[]?([1-9]\d{0,9})[\]:]?", values.pop("seq", ""))
     if missing or rest or not seq:
         raise Refusal(f"Write it as: {usage(command)}")
@@ -96,17 +102,29 @@ def parse(typed: str) -> Line:
 
 
 def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str, list[str]]:
-    """The word that ends `left`, and what it may become. `rooms` are as they are shown."""
+    """Return the last word of `left`, the text before the cursor, and that word's completions.
+
+    `rooms` are labels, such as `#general` or `@api`.
+    """
     word = re.split(r"\s", left[-100:])[-1]
-    found = _COMMAND.fullmatch(left.removesuffix(word))
-    slots = COMMANDS.get(fold(found[1]), ("",))[0].split()[len(found[2].split()) :] if found else []
-    by_slot = {"ROOM": rooms, "NAME": names, "LEVEL": ("all", "mentions")}
     if word.startswith("/") and left.lstrip() == word:
         return word, [f"/{name}" for name in COMMANDS if name.startswith(fold(word[1:]))]
-    if slots and (options := by_slot.get(slots[0].strip("[]"))):
+    by_slot = {"ROOM": rooms, "NAME": names, "LEVEL": ("all", "mentions")}
+    if options := by_slot.get(_next_slot(left.removesuffix(word))):
         start = fold(word).lstrip("@#")
         return word, [option for option in options if option.lstrip("@#").startswith(start)]
-    if signed := _SIGNED_WORD.search(word):
-        options = rooms if signed[0][0] == "#" else [f"@{name}" for name in (*names, "all")]
-        return signed[0], [option for option in options if option.startswith(fold(signed[0]))]
+    if found := _NAME_OR_ROOM.search(word):
+        begun = found[0]
+        options = rooms if begun.startswith("#") else [f"@{name}" for name in (*names, "all")]
+        return begun, [option for option in options if option.startswith(fold(begun))]
     return word, []
+
+
+def _next_slot(typed: str) -> str:
+    """Name the argument that a partly typed command takes next, such as ROOM, if there is one."""
+    found = _COMMAND.fullmatch(typed)
+    if not found or fold(found[1]) not in COMMANDS:
+        return ""
+    slots = COMMANDS[fold(found[1])][0].split()
+    given = len(found[2].split())
+    return slots[given].strip("[]") if given < len(slots) else ""

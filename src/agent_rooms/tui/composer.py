@@ -1,4 +1,4 @@
-"""Where the person types. Enter sends; a paste never does."""
+"""This module is the box in which the person types. Enter sends, and a pasted line end does not."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,9 +10,13 @@ from agent_rooms.core.text import inert
 
 
 class Composer(TextArea):
-    """It always has the focus. `intercept` gets each key first, and says whether it took it.
+    """A text box with Tab completion, and with Up and Down to recall what was sent.
 
-    That is a call and not a message, so that keys typed ahead land in the room that Enter opened.
+    It always has the focus, so it offers each key to `intercept` first, which says whether it took
+    the key. That is a direct call and not a Textual message, so that keys typed ahead land in the
+    room that Enter has just opened.
+
+    `choices` takes the text before the cursor, and returns its last word and the completions.
     """
 
     def __init__(
@@ -24,28 +28,30 @@ class Composer(TextArea):
         self.cursor_blink = False
         self._intercept = intercept
         self._choices = choices
-        # What was left of the cursor after Tab, and the choices: first the one that it put in.
+        # This lets a second Tab go on to the next choice. It holds the text before the cursor as
+        # the last Tab left it, and the choices, starting with the one that was put in.
         self._cycle: tuple[str, list[str]] = ("", [])
         self._sent: list[str] = []
         # How far back Up has gone, and what was being typed before it.
-        self._back = 0
-        self._unsent = ""
+        self._steps_back = 0
+        self._typed_before_recall = ""
 
     def completions(self) -> Sequence[str]:
         return self._choices(self._left_of_cursor())[1]
 
     def take(self) -> str:
-        """Empty the box, and keep its text for Up."""
-        text, self._back = self.text, 0
+        """Empty the box and return its text, which Up can then recall."""
+        text, self._steps_back = self.text, 0
         self._sent = [*(old for old in self._sent[-200:] if old != text), text]
         self.clear()
         return text
 
     def swap(self, text: str) -> str:
-        """Put in another room's draft, and return this one's."""
-        draft, self._back = self._unsent if self._is_recalled() else self.text, 0
+        """Put `text` in the box, and return the unsent text that the person had typed there."""
+        unsent = self._typed_before_recall if self._is_recalled() else self.text
+        self._steps_back = 0
         self._put(text)
-        return draft
+        return unsent
 
     async def on_key(self, event: events.Key) -> None:
         if self._intercept(event.key):
@@ -59,7 +65,8 @@ class Composer(TextArea):
         elif event.key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location):
             self._recall(-1)
         elif not event.is_printable and (bound := self.app.active_bindings.get(event.key)):
-            # Left to bubble, a Backspace would be overtaken by the letters typed after it.
+            # Run the key's binding now. If the event were left to bubble up, a Backspace would be
+            # overtaken by the letters typed after it.
             await self.app.run_action(bound.binding.action, bound.node)
         else:
             return
@@ -74,19 +81,24 @@ class Composer(TextArea):
         self.move_cursor(self.document.end)
 
     def _is_recalled(self) -> bool:
-        return bool(self._back) and self.text == self._sent[-self._back]
+        """Say whether the box holds a recalled message that has not been edited."""
+        return bool(self._steps_back) and self.text == self._sent[-self._steps_back]
 
     def _recall(self, step: int) -> None:
-        if not self._is_recalled():  # An edited copy is a draft like any other.
-            self._back, self._unsent = 0, self.text
-        if 0 <= self._back + step <= len(self._sent):
-            self._back += step
-            self._put(self._sent[-self._back] if self._back else self._unsent)
+        """Show the next older sent message if `step` is 1, or the next newer one if it is -1."""
+        if not self._is_recalled():  # Once it is edited, a recalled message is new unsent text.
+            self._steps_back, self._typed_before_recall = 0, self.text
+        if 0 <= self._steps_back + step <= len(self._sent):
+            self._steps_back += step
+            self._put(
+                self._sent[-self._steps_back] if self._steps_back else self._typed_before_recall
+            )
 
     def _left_of_cursor(self) -> str:
         return self.get_text_range((0, 0), self.cursor_location)
 
     def _complete(self) -> None:
+        """Complete the word before the cursor, or on a repeated Tab go on to the next choice."""
         left, (last, choices) = self._left_of_cursor(), self._cycle
         if left == last and choices:
             word, choices = f"{choices[0]} ", choices[1:] + choices[:1]

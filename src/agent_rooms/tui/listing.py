@@ -1,4 +1,4 @@
-"""What `/who`, `/tasks`, `/search` and `/help` show, in place of the room."""
+"""This module shows the output of `/who`, `/tasks`, `/search` and `/help` in the room's place."""
 
 from rich.text import Text
 from textual.widgets import OptionList
@@ -6,7 +6,7 @@ from textual.widgets import OptionList
 from agent_rooms.core.text import one_line
 from agent_rooms.tui.actions import Rows
 
-# What each key does in a list whose rows can be chosen, and in one that is only read.
+# Each key has two methods: one for a list whose rows can be chosen, and one for a list to read.
 _KEYS = {
     "up": ("action_cursor_up", "scroll_up"),
     "down": ("action_cursor_down", "scroll_down"),
@@ -20,16 +20,19 @@ class Listing(OptionList, can_focus=False):
     rows: Rows = ()
 
     def show(self, title: str, rows: Rows) -> None:
-        """With no rows it closes."""
+        """Show `rows` under a title, or close the list if there are none."""
         choosable = bool(rows and rows[0][1])
         self.rows, self.border_title = rows, Text(one_line(title))
-        self.border_subtitle = "Enter goes there · " * choosable + "Esc closes"
+        self.border_subtitle = "Enter goes there · Esc closes" if choosable else "Esc closes"
         self.set_options(text for text, _ in rows)
         self.highlighted = 0 if choosable else None
         self.screen.set_class(bool(rows), "listing")
 
     def takes(self, key: str) -> bool:
+        """Act on a key if the list is open and has a use for it, and say whether it did."""
         if not self.rows or key not in _KEYS:
             return False
-        getattr(self, _KEYS[key][self.highlighted is None])()
+        when_choosing, when_reading = _KEYS[key]
+        method = when_reading if self.highlighted is None else when_choosing
+        getattr(self, method)()
         return True

@@ -1,8 +1,10 @@
-"""What needs the person, the rooms, the agents and the open tasks, fitted to the height."""
+"""This module draws the sidebar: what needs the person, the rooms, the agents and the tasks.
+
+The sidebar never scrolls. If it is too short for everything, its sections share the height.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Set
-from itertools import count, islice
 
 from attrs import frozen
 from rich.text import Text
@@ -19,15 +21,21 @@ from agent_rooms.queries.needs import Need
 from agent_rooms.store.base import now
 from agent_rooms.tui.snapshot import Snapshot, is_in
 
-# Where a click leads. A string is a command.
+# A click on a row goes to a need or a message, or runs a command that is given as a string.
 Target = Need | Message | str
 
 _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
+_HIGHLIGHT = "on grey27"
+_HEADING_COMMANDS = {"agents": "/who", "tasks": "/tasks"}
 
 
 @frozen
 class SidebarRow:
-    """Where rows are short, the lowest `rank` stays. A `detail` shows only if every entry fits."""
+    """One entry of a section, with a part at each edge of its line.
+
+    If a section cannot show all its entries, it keeps those of the lowest `rank`. `detail` is a
+    second line, which is shown only if there is room after all the entries.
+    """
 
     left: Text
     right: Text
@@ -45,14 +53,19 @@ class Sidebar(Widget):
         self._go = go
         self._sections: dict[str, list[SidebarRow]] = {}
 
-    def show(self, snapshot: Snapshot, room: str, need: Need | None, drafts: Set[str]) -> None:
+    def show(self, snapshot: Snapshot, room: str, need: Need | None, with_unsent: Set[str]) -> None:
+        """Show a snapshot, with the open room and the current need highlighted.
+
+        `with_unsent` holds the other rooms in which the person has left unsent text.
+        """
         sections = {
             "needs you": _needs(snapshot, need),
-            "rooms": _rooms(snapshot, room, drafts),
+            "rooms": _rooms(snapshot, room, with_unsent),
             "agents": _agents(snapshot, room),
             "tasks": _tasks(snapshot),
         }
-        self._sections = {title: rows for title, e in sections.items() if (rows := list(e))}
+        listed = {title: list(entries) for title, entries in sections.items()}
+        self._sections = {title: entries for title, entries in listed.items() if entries}
         self.refresh()
 
     def render(self) -> Text:
@@ -64,29 +77,31 @@ class Sidebar(Widget):
                 self._go(target)
 
     def _rows(self) -> list[tuple[Text, Target | None]]:
+        """Return each line that fits the height, with where a click on it leads.
+
+        The height goes first to headings, then to entries, then to details, and last to blank
+        lines between the sections.
+        """
         sections, width = self._sections, self.size.width
         spare = self.size.height - len(sections)
-        # The sections take a row each in turn, until none is left.
-        turns = (t for n in range(spare) for t, entries in sections.items() if n < len(entries))
-        shares = list(islice(turns, max(0, spare)))
-        spare -= len(shares)
+        shares = _share_out(spare, sections)
+        spare -= sum(shares.values())
         detailed = set()
         for title in ("agents", "needs you", "tasks"):
-            if (wanted := sum(bool(e.detail) for e in sections.get(title, ()))) <= spare:
+            wanted = sum(1 for entry in sections.get(title, ()) if entry.detail)
+            if wanted <= spare:
                 detailed.add(title)
                 spare -= wanted
+        has_room_for_gaps = spare >= len(sections) - 1
+
         rows: list[tuple[Text, Target | None]] = []
         for title, entries in sections.items():
-            ranked = sorted(zip((entry.rank for entry in entries), count()))
-            kept = sorted(index for _, index in ranked[: shares.count(title)])
-            more = f" +{len(entries) - len(kept)} more" * (len(kept) < len(entries))
-            if rows and spare >= len(sections) - 1:
+            kept = _lowest_ranked(entries, shares[title])
+            if rows and has_room_for_gaps:
                 rows.append((Text(), None))
-            heading = Text.assemble((f"{title} ", "bold"), ("─" * width, "dim"))
-            heading.truncate(width - len(more))
-            opens = {"agents": "/who", "tasks": "/tasks"}.get(title)
-            rows.append((heading + Text(more, "dim"), opens))
-            for entry in (entries[index] for index in kept):
+            heading = _heading(title, len(entries) - len(kept), width)
+            rows.append((heading, _HEADING_COMMANDS.get(title)))
+            for entry in kept:
                 rows.append((_spread(entry.left, entry.right, width, entry.style), entry.target))
                 if entry.detail and title in detailed:
                     detail = Text(f"  {one_line(entry.detail)}", "dim")
@@ -94,11 +109,38 @@ class Sidebar(Widget):
         return rows
 
 
+def _share_out(lines: int, sections: dict[str, list[SidebarRow]]) -> dict[str, int]:
+    """Say how many entries each section may show. They take a line each in turn, while any last."""
+    shares = dict.fromkeys(sections, 0)
+    for turn in range(lines):
+        for title, entries in sections.items():
+            if turn < len(entries) and sum(shares.values()) < lines:
+                shares[title] += 1
+    return shares
+
+
+def _lowest_ranked(entries: list[SidebarRow], count: int) -> list[SidebarRow]:
+    """Return the `count` entries of the lowest rank, in their original order."""
+    by_rank = sorted(range(len(entries)), key=lambda index: entries[index].rank)
+    return [entries[index] for index in sorted(by_rank[:count])]
+
+
+def _heading(title: str, left_out: int, width: int) -> Text:
+    more = f" +{left_out} more" if left_out else ""
+    heading = Text.assemble((f"{title} ", "bold"), ("─" * width, "dim"))
+    heading.truncate(width - len(more))
+    return heading + Text(more, "dim")
+
+
 def _spread(left: Text, right: Text, width: int, style: str) -> Text:
-    """The left part is the one that is cut, so that a long name hides no count."""
+    """Put two parts at the two edges of a line.
+
+    If they do not fit, the left one is cut, so that a long name hides no count.
+    """
+    gap = " " if right else ""
     left = Text.assemble(left)
-    left.truncate(max(1, width - right.cell_len - bool(right)), overflow="ellipsis", pad=True)
-    return Text.assemble(left, " " * bool(right), right, style=style)
+    left.truncate(max(1, width - right.cell_len - len(gap)), overflow="ellipsis", pad=True)
+    return Text.assemble(left, gap, right, style=style)
 
 
 def _age(time: int) -> Text:
@@ -106,37 +148,50 @@ def _age(time: int) -> Text:
 
 
 def _gist(text: str) -> str:
+    """Return a message's text on one line, without the mentions that it starts with."""
     return re.sub(r"^(@\S+ )+", "", one_line(text))
 
 
 def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[SidebarRow]:
     for need in snapshot.needs:
         kind = (f"{need.kind} ", "red" if need.kind in ("blocked", "stopped") else "yellow")
-        left, here = Text.assemble(kind, name(need.sender)), need == current
-        yield SidebarRow(left, _age(need.time), need, _gist(need.text), -here, "on grey27" * here)
+        yield SidebarRow(
+            Text.assemble(kind, name(need.sender)),
+            _age(need.time),
+            target=need,
+            detail=_gist(need.text),
+            rank=-1 if need == current else 0,
+            style=_HIGHLIGHT if need == current else "",
+        )
 
 
-def _rooms(snapshot: Snapshot, current: str, drafts: Set[str]) -> Iterator[SidebarRow]:
-    calling = {need.room for need in snapshot.needs}
-    for room in snapshot.room_names(current, *drafts):
+def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[SidebarRow]:
+    with_needs = {need.room for need in snapshot.needs}
+    for room in snapshot.room_names(current, *with_unsent):
         unread, here = snapshot.unread.get(room, 0), room == current
         right = Text(" ").join(
             Text(mark, style)
             for mark, style, shown in (
                 ("paused", "yellow", room in snapshot.rooms and snapshot.rooms[room].paused),
-                ("draft", "dim", room in drafts),
-                ("!", "bold yellow", room in calling),
+                ("draft", "dim", room in with_unsent),
+                ("!", "bold yellow", room in with_needs),
                 (f"({unread:,})", "bold", unread),
             )
             if shown
         )
         left = Text(label(room, HUMAN), "bold" if unread else "")
-        rank = 0 if here else 1 if room in calling else 2 if unread else 3
-        yield SidebarRow(left, right, f"/join {label(room)}", "", rank, "on grey27" * here)
+        if here:
+            rank = 0
+        elif room in with_needs:
+            rank = 1
+        else:
+            rank = 2 if unread else 3
+        style = _HIGHLIGHT if here else ""
+        yield SidebarRow(left, right, f"/join {label(room)}", rank=rank, style=style)
 
 
 def _agents(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
-    """The live agents, and the room's other members. Those of other rooms are dim."""
+    """Yield a row for each live agent and each member of the room. Non-members are dim."""
     for agent in snapshot.agents_for(room):
         if is_in(agent, room) or agent.state != "offline":
             mark = (f"{_MARKS[agent.state]} ", display.STATE_STYLES[agent.state])

@@ -1,4 +1,4 @@
-"""All that the screen shows besides messages, read from the files in one go."""
+"""This module reads a snapshot: everything that the screen shows, apart from a room's messages."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,14 +30,17 @@ class Snapshot:
     outage: str
 
     def room_names(self, *more: str) -> list[str]:
-        """Rooms, then the person's direct conversations, then those between agents."""
+        """List the rooms, with `more` among them, in the order of the sidebar.
+
+        Named rooms come first, then the person's direct conversations, then those between agents.
+        """
         return sorted(
             {*more, *self.rooms},
             key=lambda room: (bool(parties(room)), not visible_to(room, HUMAN), room),
         )
 
     def need_after(self, last: Need | None) -> Need:
-        """The one after `last`, which may be gone. After the newest comes the oldest."""
+        """Return the need after `last`, even if `last` is gone. The oldest follows the newest."""
         if not self.needs:
             raise Refusal("Nothing needs you.")
         if last in self.needs:
@@ -45,7 +48,7 @@ class Snapshot:
         return next((n for n in self.needs if last and n.time >= last.time), self.needs[0])
 
     def agents_for(self, room: str) -> list[AgentView]:
-        """Live ones first, and among those the room's members."""
+        """List all the agents: live ones first, and within each group the room's members first."""
         return sorted(self.agents, key=lambda a: (a.state == "offline", not is_in(a, room)))
 
 
@@ -54,7 +57,7 @@ def is_in(agent: AgentView, room: str) -> bool:
 
 
 def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
-    """`sent` are the messages whose receipts are wanted."""
+    """Read a snapshot from the files, with the receipts of the messages in `sent`."""
     rooms = {view.room: view for view in roster.rooms(base)}
     return Snapshot(
         agents=[*roster.agents(base), *machines.remote_agents(base)],
@@ -68,7 +71,10 @@ def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
 
 
 def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
-    """What a scene is read from. Each folder follows the one that would report its creation."""
+    """Return the paths that a snapshot is read from, which are those to watch for changes.
+
+    A folder comes after its parent, whose watch reports it if it is created in the meantime.
+    """
     mine = base.path / "person"
     paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]
     paths += [
@@ -84,6 +90,7 @@ def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
 
 
 def pids(agents: Sequence[AgentView]) -> dict[str, int]:
+    """Return the process id of each live agent on this machine, by name."""
     return {
         a.name: a.pid for a in agents if a.pid and a.state != "offline" and not is_remote(a.name)
     }

@@ -1,8 +1,11 @@
-"""One room's messages. Only the visible lines are drawn, so a burst costs little.
+"""This module shows one room's messages. Only the visible lines are drawn, so a burst costs little.
 
-It holds a stretch of the room, and reads a page more when either end comes into view. The person's
-read position moves only while they are there, and only on from the first unread message: neither
-an hour with the screen left open nor a jump to a question counts as reading.
+The transcript holds a range of the room's messages, and reads another page when either end of that
+range comes into view.
+
+It also moves the person's read position, but only while they are present, and only onwards from
+the first unread message. So neither an hour with the screen left open nor a jump to a question
+counts as reading.
 """
 
 import time
@@ -26,51 +29,56 @@ from agent_rooms.store.base import Base
 PAGE = 100
 # While following the newest, older messages than these are dropped. Scrolling up reads them back.
 KEPT = 500
-# The person counts as there for this long after a key or a click.
+# The person counts as present for this long after a key or a click.
 PRESENT_SECONDS = 10
-# A message of more lines than `_LONG` shows its first `_FOLDED`.
-_LONG, _FOLDED = 10, 6
+# A long message is folded, so that only its first lines show.
+_FOLD_ABOVE_LINES = 10
+_LINES_WHEN_FOLDED = 6
 
 
 class Transcript(ScrollView, can_focus=False):
     def __init__(self, base: Base, room: str) -> None:
         super().__init__()
         self.messages: list[Message] = []
+        # Whether the view stays at the bottom as messages arrive.
         self.following = True
+        # When the person last used the keyboard or the mouse.
         self.touched = time.monotonic()
         self._base, self._room = base, room
-        self._before: int | None = None
+        # The `seq` before which the next older page is read, or None if there is nothing older.
+        self._older_before: int | None = None
         self._reaches_newest = True
-        # The unread line stays above this message while the person reads on.
-        self._new: Message | None = None
+        # The red "new" line stays above this message while the person reads on.
+        self._first_new: Message | None = None
         self._notes: Mapping[int, Text] = {}
         self._unfolded: set[int] = set()
         # Each message's heading and its whole body, by `at`, for the width of `_area`.
         self._wrapped: dict[int, tuple[list[Strip], list[Strip]]] = {}
         self._area = Size()
         self._lines: list[Strip] = []
-        # Each message's first line and, last, the number of lines.
+        # The index in `_lines` at which each message starts, followed by the number of lines.
         self._starts = [0]
-        # The top of the view unless `following`: an `at`, and lines into it or None to centre it.
+        # Where the view is when it is not `following`: the `at` of its top message, and how many of
+        # that message's lines are scrolled off. None in place of the count centres the message.
         self._top: tuple[int, int | None] = (0, 0)
-        self._placing = False
+        self._is_laying_out = False
 
     def open(self, room: str, target: Message | None) -> None:
-        """Go to `target`, or else to where the unread begins."""
+        """Show a room at `target`, or else where its unread messages begin."""
         self._room, self._notes, self._unfolded = room, {}, {target.at} if target else set()
-        self._new = self._first_unread()
-        # A long history that was never opened is no backlog to start at.
+        self._first_new = self._first_unread()
+        # A long room that the person has never read opens at its end, not at its first message.
         is_long = history.read_page(self._base, room, PAGE, None, None).before is not None
         is_history = is_long and not person.read_up_to(self._base, room)
-        self._show(target or (None if is_history else self._new))
+        self._show(target or (None if is_history else self._first_new))
 
     def go_to_unread(self) -> None:
-        self._new = self._first_unread() or self._new
-        self._show(self._new)
+        self._first_new = self._first_unread() or self._first_new
+        self._show(self._first_new)
 
     def go_to_newest(self, *, all_read: bool) -> None:
         if all_read:
-            self._new = None
+            self._first_new = None
             self._save_position(history.head(self._base, self._room))
         self._show(None)
 
@@ -79,20 +87,24 @@ class Transcript(ScrollView, can_focus=False):
         self.scroll_to(y=y, animate=False, immediate=True, force=True)
 
     def add(self, messages: Sequence[Message]) -> None:
+        """Take in messages that have just arrived in this room."""
         if not (self._is_watched() and self.following):
-            self._new = self._first_unread()
+            self._first_new = self._first_unread()
         newest = self.messages[-1].at if self.messages and self.messages[-1].seq else 0
         if self._reaches_newest:
             self.messages += [message for message in messages if message.at > newest]
         if self.following and len(self.messages) > KEPT:
             del self.messages[:-KEPT]
-            self._before = self.messages[0].seq
+            self._older_before = self.messages[0].seq
         elif len(self.messages) > 2 * KEPT:  # The files keep the rest until it is scrolled to.
             self._reaches_newest = False
         self._lay_out()
 
     def annotate(self, notes: Mapping[int, Text]) -> None:
-        """Put a line under some messages, given by their `at`, and notice a clear or a prune."""
+        """Put a line under some messages, which `notes` gives by their `at`.
+
+        This also reloads the room if its oldest loaded message has gone, after a clear or a prune.
+        """
         changed, self._notes = notes != self._notes, notes
         oldest = self.messages[0].seq if self.messages else None
         if oldest and not history.message(self._base, self._room, oldest):
@@ -103,7 +115,8 @@ class Transcript(ScrollView, can_focus=False):
             self.mark_read()
 
     def fold_or_unfold(self, messages: Sequence[Message]) -> None:
-        long = {m.at for m in messages if len(self._wrapped[m.at][1]) > _LONG}
+        """Unfold the long ones among `messages`, or fold them if they are all unfolded already."""
+        long = {m.at for m in messages if len(self._wrapped[m.at][1]) > _FOLD_ABOVE_LINES}
         self._unfolded = self._unfolded - long if long <= self._unfolded else self._unfolded | long
         self._lay_out()
 
@@ -111,27 +124,39 @@ class Transcript(ScrollView, can_focus=False):
         if not self.size.height or len(self._starts) != len(self.messages) + 1:
             return []
         top = self.scroll_offset.y
-        return self.messages[self._index(top) : self._index(top + self.size.height - 1) + 1]
+        return self.messages[
+            self._index_at_line(top) : self._index_at_line(top + self.size.height - 1) + 1
+        ]
 
     def mark_read(self) -> None:
+        """Count the messages in view as read, and show which keys lead to the others.
+
+        Nothing counts as read if the person is away, or if unread messages lie above the view.
+        """
         view, first = self.in_view(), self._first_unread()
-        above = first and view and first.at < view[0].at
-        if first and view and not above and self._is_watched():
+        has_unread_above = first and view and first.at < view[0].at
+        if first and view and not has_unread_above and self._is_watched():
             self._save_position(view[-1].at)
-        hints = ("↑ unread: Home" if above else "", "" if self.following else "↓ newest: End")
-        self.border_subtitle = " · ".join(filter(None, hints))
+        hints = []
+        if has_unread_above:
+            hints.append("↑ unread: Home")
+        if not self.following:
+            hints.append("↓ newest: End")
+        self.border_subtitle = " · ".join(hints)
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) and self.in_view():
             self.following = False
-            self.fold_or_unfold([self.messages[self._index(self.scroll_offset.y + offset.y)]])
+            self.fold_or_unfold(
+                [self.messages[self._index_at_line(self.scroll_offset.y + offset.y)]]
+            )
 
     def on_resize(self) -> None:
         self._lay_out()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        if not self._placing and self.size.height:
+        if not self._is_laying_out and self.size.height:
             self._settle()
 
     def render_line(self, y: int) -> Strip:
@@ -140,6 +165,7 @@ class Transcript(ScrollView, can_focus=False):
         return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def _is_watched(self) -> bool:
+        """Say whether the person is present, and the transcript is on the screen."""
         return time.monotonic() - self.touched < PRESENT_SECONDS and bool(self.size.height)
 
     def _first_unread(self) -> Message | None:
@@ -150,50 +176,55 @@ class Transcript(ScrollView, can_focus=False):
             person.mark_read(self._base, self._room, at)
 
     def _show(self, target: Message | None) -> None:
+        """Load the page around `target` and centre it, or with no target follow the newest."""
         before = target.seq + PAGE // 2 if target and target.seq else None
         page = history.read_page(self._base, self._room, PAGE, before, None)
-        self._before, self._reaches_newest = page.before, page.reaches_newest
+        self._older_before, self._reaches_newest = page.before, page.reaches_newest
         self.messages, self._wrapped, self._starts = list(page.messages), {}, [0]
         self.following, self._top = target is None, (target.at if target else 0, None)
         self._lay_out()
 
-    def _index(self, line: int) -> int:
+    def _index_at_line(self, line: int) -> int:
+        """Return the index of the message that a line belongs to."""
         return max(0, min(bisect_right(self._starts, line), len(self.messages)) - 1)
 
     def _settle(self) -> None:
-        """Remember where the view has come to rest, and read on if that is at an end."""
+        """Remember where the view has come to rest, and load another page if that is at an end."""
         y = round(self.scroll_y)
         self.following = y >= self.max_scroll_y and self._reaches_newest
         if view := self.in_view():
-            self._top = view[0].at, y - self._starts[self._index(y)]
+            self._top = view[0].at, y - self._starts[self._index_at_line(y)]
         self.mark_read()
         if view and y >= self.max_scroll_y and not self._reaches_newest:
             newer = list(islice(history.after(self._base, self._room, self.messages[-1].at), PAGE))
             self.messages, self._reaches_newest = self.messages + newer, len(newer) < PAGE
             self._lay_out()
-        elif y <= 0 and self._before is not None and not self.following:
-            page = history.read_page(self._base, self._room, PAGE, self._before, None)
-            self._before, self.messages[:0] = page.before, page.messages
+        elif y <= 0 and self._older_before is not None and not self.following:
+            page = history.read_page(self._base, self._room, PAGE, self._older_before, None)
+            self._older_before, self.messages[:0] = page.before, page.messages
             self._lay_out()
 
     def _lay_out(self) -> None:
+        """Turn the messages into lines, and scroll so that the view keeps its place."""
         area = self.scrollable_content_region.size
-        if not area.width:  # Not on the screen yet, or behind a list.
+        if not area.width:  # The transcript is not on the screen yet, or a listing hides it.
             return
-        old, self._area = self._wrapped if area.width == self._area.width else {}, area
-        self._wrapped = {m.at: old.get(m.at) or self._wrap(m) for m in self.messages}
+        reusable = self._wrapped if area.width == self._area.width else {}
+        self._area = area
+        self._wrapped = {m.at: reusable.get(m.at) or self._wrap(m) for m in self.messages}
         blocks = [self._block(message) for message in self.messages]
         self._lines = [line for block in blocks for line in block]
         self._starts = [0, *accumulate(map(len, blocks))]
-        at, into = self._top
+        at, offset = self._top
         index = next((i for i, message in enumerate(self.messages) if message.at >= at), 0)
         size = len(blocks[index]) if blocks else 0
-        into = -(max(0, area.height - size) // 2) if into is None else min(into, size - 1)
-        self._placing = True
+        centred = -(max(0, area.height - size) // 2)
+        offset = centred if offset is None else min(offset, size - 1)
+        self._is_laying_out = True
         self.virtual_size = Size(area.width, len(self._lines))
-        y = self.max_scroll_y if self.following else self._starts[index] + into
+        y = self.max_scroll_y if self.following else self._starts[index] + offset
         self.scroll_to(y=y, animate=False, immediate=True, force=True)
-        self._placing = False
+        self._is_laying_out = False
         self._settle()
         self.refresh()
 
@@ -203,18 +234,22 @@ class Transcript(ScrollView, can_focus=False):
         return [Strip(row.render(self.app.console)) for row in heading], body
 
     def _block(self, message: Message) -> list[Strip]:
+        """Return a message's lines as they are shown: folded, and with its "new" line and note."""
         heading, body = self._wrapped[message.at]
-        if len(body) > _LONG and message.at not in self._unfolded:
-            more = Text(f"{len(body) - _FOLDED:,} more lines (Ctrl-O)", "dim")
-            body = body[:_FOLDED] + self._indented("▸ ", more)
-        if self._new and message.at == self._new.at:
+        if len(body) > _FOLD_ABOVE_LINES and message.at not in self._unfolded:
+            more = Text(f"{len(body) - _LINES_WHEN_FOLDED:,} more lines (Ctrl-O)", "dim")
+            body = body[:_LINES_WHEN_FOLDED] + self._indented("▸ ", more)
+        if self._first_new and message.at == self._first_new.at:
             rule = Text.assemble((" new ".center(self._area.width, "─"), "red"))
             heading = [Strip(rule.render(self.app.console)), *heading]
         note = self._notes.get(message.at)
         return heading + body + (self._indented("↳ ", note) if note else [])
 
     def _indented(self, sign: str, line: Text) -> list[Strip]:
-        """Only the screen's own signs stand in the first column, so no text can pose as one."""
+        """Wrap a line behind a margin of two columns, with `sign` in the margin of its first row.
+
+        A message's text never reaches the margin, so it cannot pose as a heading or as a sign.
+        """
         console = self.app.console
         rows = line.wrap(console, max(8, self._area.width - 2), tab_size=4)
         signed = (Text.assemble(("  " if i else sign, "dim"), row) for i, row in enumerate(rows))

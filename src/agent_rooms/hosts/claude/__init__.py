@@ -1,1 +1,1 @@
-"""Claude Code."""
+"""This package wakes, sets up and checks Claude Code."""

@@ -1,4 +1,7 @@
-"""The `crooms` alias. Start-up files are edited as bytes, so all else in them stays as it is."""
+"""This module adds and removes the `crooms` alias, which starts Claude Code with our channel on.
+
+The shell's start-up files are edited as bytes, so that everything else in them stays as it is.
+"""
 
 import os
 import re
@@ -15,8 +18,11 @@ SHELLS = ("bash", "zsh", "fish")
 ALIAS = "alias crooms='claude --dangerously-load-development-channels server:agent-rooms'"
 
 _MARK = "  # added by agent-rooms setup"
-_OURS = re.compile(rb"^alias crooms=.*" + _MARK.encode() + rb"\r?(?:\n|\Z)", re.MULTILINE)
-_ANY = re.compile(rb"^[ \t]*(?:(?:alias|abbr(?: -\S+)*|function) +crooms[=\s(]|crooms *\()", re.M)
+_OUR_LINE = re.compile(rb"^alias crooms=.*" + _MARK.encode() + rb"\r?(?:\n|\Z)", re.MULTILINE)
+# This matches the user's own alias, abbreviation or function called `crooms` too.
+_ANY_DEFINITION = re.compile(
+    rb"^[ \t]*(?:(?:alias|abbr(?: -\S+)*|function) +crooms[=\s(]|crooms *\()", re.M
+)
 
 
 def login_shell() -> str | None:
@@ -25,6 +31,7 @@ def login_shell() -> str | None:
 
 
 def startup_file(shell: str) -> Path:
+    """Return the file that `shell` reads when the user opens a terminal."""
     home = Path.home()
     if shell == "fish":
         return Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "fish", "config.fish")
@@ -33,7 +40,8 @@ def startup_file(shell: str) -> Path:
         if shutil.which("zsh"):  # `.zshenv` may set ZDOTDIR without exporting it.
             folder = run("zsh", "-c", r'printf "\0%s\0" "${ZDOTDIR:-$HOME}"').split("\0")[-2]
         return Path(folder, ".zshrc")
-    if sys.platform == "darwin":  # Its terminals start login shells, which read only one of these.
+    if sys.platform == "darwin":
+        # Terminals on macOS start login shells, which read only the first of these that exists.
         return next(filter(Path.exists, _login_files()), home / ".bash_profile")
     return home / ".bashrc"
 
@@ -43,11 +51,11 @@ def _login_files() -> list[Path]:
 
 
 def is_defined(shell: str) -> bool:
-    return _ANY.search(read(startup_file(shell))) is not None
+    return _ANY_DEFINITION.search(read(startup_file(shell))) is not None
 
 
 def plan_adding(shell: str) -> Plan:
-    """An alias that the user wrote is left alone."""
+    """Plan to add the alias, unless `crooms` is already defined, by us or by the user."""
     path = startup_file(shell)
 
     def apply() -> None:
@@ -60,14 +68,14 @@ def plan_adding(shell: str) -> Plan:
 
 
 def plan_removing(shell: str | None) -> Plan:
-    """From every file that may have been the start-up file when it was added."""
+    """Plan to remove our alias from every file that may once have been the start-up file."""
 
     def apply(path: Path) -> None:
-        rewrite(path, _OURS.sub(b"", read(path)))
+        rewrite(path, _OUR_LINE.sub(b"", read(path)))
 
     paths = {path for each in ([shell] if shell else SHELLS) for path in _possible_files(each)}
     for path in sorted(paths):
-        if _OURS.search(read(path)):
+        if _OUR_LINE.search(read(path)):
             description = f"remove the crooms alias from {path}"
             yield Change(description, partial(apply, path), "Delete its line `alias crooms=`.")
 

@@ -1,4 +1,7 @@
-"""The permission rule without which a woken agent waits at a prompt."""
+"""This module adds, removes and checks the rule that lets Claude Code call our tools unasked.
+
+Without that rule, an agent that has been woken waits at a permission prompt.
+"""
 
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,16 +21,23 @@ def _rules(path: Path, kind: str) -> list[object]:
 
 
 def _covering(path: Path, kind: str) -> str | None:
-    """A rule for the tool that a woken agent answers with. An allow must name the server."""
+    """Return the first rule of a kind that covers `send_message`, which a woken agent answers with.
+
+    A pattern that allows counts only if it names our server. One that denies or asks need not.
+    """
     for rule in map(str, _rules(path, kind)):
-        counts = kind != "allow" or rule.startswith(f"{RULE}__")
-        if rule == RULE or (counts and fnmatchcase(f"{RULE}__send_message", rule)):
+        may_be_a_pattern = kind != "allow" or rule.startswith(f"{RULE}__")
+        if rule == RULE or (may_be_a_pattern and fnmatchcase(f"{RULE}__send_message", rule)):
             return rule
     return None
 
 
 def plan(scope: str, *, remove: bool) -> Plan:
-    """In a project it goes in the personal file: a permission is not ours to grant for a team."""
+    """Plan to add or remove the rule.
+
+    In a project it goes in the personal settings file, which is kept out of git, because a
+    permission is not ours to grant for a whole team.
+    """
     at_root, here, _, everywhere = settings_files()
     path = at_root if scope == "project" else everywhere
     if remove:
@@ -49,7 +59,8 @@ def plan(scope: str, *, remove: bool) -> Plan:
 def _change(path: Path, *, remove: bool) -> Change:
     def apply() -> None:
         rules = [rule for rule in _rules(path, "allow") if rule != RULE]
-        rules += [] if remove else [RULE]
+        if not remove:
+            rules.append(RULE)
         text = jsonc.put(read(path).decode(), ["permissions", "allow"], rules or None)
         rewrite(path, text.encode(errors="backslashreplace"))
 
@@ -59,7 +70,8 @@ def _change(path: Path, *, remove: bool) -> Change:
 
 
 def check() -> Findings:
-    for kind in ("deny", "ask", "allow"):  # The first kind wins, whichever file it is in.
+    # Claude Code lets deny beat ask, and ask beat allow, whichever file each rule is in.
+    for kind in ("deny", "ask", "allow"):
         for path in settings_files():
             if not (rule := _covering(path, kind)):
                 continue

@@ -1,4 +1,4 @@
-"""Setting up Claude Code: the server, the allow rule, the plugin and the alias."""
+"""This module sets up and checks Claude Code: the server, the allow rule, plugin and alias."""
 
 import re
 import shutil
@@ -9,6 +9,7 @@ from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import Plan, Plugin, read, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options, run
 
+# These are the first versions of Claude Code with each way of waking an agent.
 _CHANNELS_SINCE = (2, 1, 80)
 _INBOX_SINCE = (2, 1, 224)
 
@@ -25,7 +26,7 @@ class Claude(Installer):
         yield from registration.plan(scope, remove=remove)
         if options.allow:
             yield from allow_rule.plan(scope, remove=remove)
-        if not _is_anothers(plugin := _plugin(scope)):
+        if not _is_someone_elses(plugin := _plugin(scope)):
             yield from plugin.plan(remove=remove)
         elif not remove:
             yield f"{plugin.path} is not ours, so the plugin was not installed. Rename it first."
@@ -49,20 +50,26 @@ class Claude(Installer):
 
 
 def _plugin(scope: str) -> Plugin:
-    """It goes where the server does: in any other session, each of its hooks would fail."""
+    """Return the plugin's files for a scope.
+
+    The plugin goes in the same scope as the server, because each of its hooks would fail in a
+    session that has no server.
+    """
     config = Path.cwd() / ".claude" if scope == "project" else registration.config_folder()
     source, copy = Path(__file__).with_name("plugin"), config / "skills" / "rooms"
     files = sorted(filter(Path.is_file, source.rglob("*")))
     return Plugin(copy, {copy / file.relative_to(source): file for file in files})
 
 
-def _is_anothers(plugin: Plugin) -> bool:
+def _is_someone_elses(plugin: Plugin) -> bool:
+    """Say whether a plugin or skill that is not ours already has our plugin's folder."""
     if manifest := read(plugin.path / ".claude-plugin/plugin.json"):
         return NAME.encode() not in manifest
     return (plugin.path / "SKILL.md").exists()
 
 
 def _check_waking() -> Findings:
+    """Check that this version of Claude Code, with its settings, lets an agent be woken."""
     if not shutil.which("claude"):
         yield "warn", "claude is not on PATH. Install it, unless you use only other MCP hosts."
         return
@@ -85,7 +92,7 @@ def _check_plugin() -> Findings:
     present = [p for p in map(_plugin, ("project", "user")) if p.is_present()]
     files = {path: read_json(path) for path in settings_files()}
     switches = {path: section(data, "enabledPlugins", path) for path, data in files.items()}
-    if not (plugin := next((p for p in present if not _is_anothers(p)), None)):
+    if not (plugin := next((p for p in present if not _is_someone_elses(p)), None)):
         yield "warn", f"missing, {loss}. {SETUP}"
     elif path := _set_in(files, "disableAllHooks", True):
         yield "warn", f"disableAllHooks is set in {path}, {loss}."
@@ -99,7 +106,10 @@ def _check_plugin() -> Findings:
 
 
 def _set_in(files: dict[Path, dict[str, object]], key: str, value: bool) -> Path | None:
-    """The strongest file that has `key`, if it gives that value."""
+    """Return the file whose setting of `key` is in force, if it sets it to `value`.
+
+    `files` must be in order of precedence.
+    """
     path = next((path for path, data in files.items() if key in data), None)
     return path if path and files[path][key] is value else None
 

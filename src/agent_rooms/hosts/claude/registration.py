@@ -1,4 +1,7 @@
-"""Our entry among Claude Code's MCP servers. We read its files, and change them only through it."""
+"""This module adds, removes and checks our entry among Claude Code's MCP servers.
+
+It reads Claude Code's files directly, but changes them only by running `claude mcp`.
+"""
 
 import os
 import re
@@ -22,13 +25,13 @@ def state_file() -> Path:
 
 
 def project_root() -> Path:
-    """Where the local scope and the personal settings belong."""
+    """Return the folder to which Claude Code ties the local scope and the personal settings."""
     found = repository(".")
     return Path(found.common) if found and Path(found.common, ".git").is_dir() else Path.cwd()
 
 
 def settings_files() -> list[Path]:
-    """Those that apply in the working folder, the strongest first."""
+    """Return the settings files that apply in the working folder, in order of precedence."""
     local = [folder / ".claude/settings.local.json" for folder in (project_root(), Path.cwd())]
     return [*local, Path.cwd() / ".claude/settings.json", config_folder() / "settings.json"]
 
@@ -42,18 +45,21 @@ def _file(scope: str) -> Path:
 
 
 def _is_remote(entry: Data) -> bool:
-    """Tell by the type alone, which is how Claude Code chooses between a URL and a command."""
+    """Say whether an entry is a remote server's. As in Claude Code, its type alone decides."""
     return bool(remote_settings(entry, keys=()))
 
 
 def registered(scope: str) -> Data:
-    """Our entry in the `user` scope, or in this folder's `project` scope."""
+    """Return our entry, if any, in the `user` scope or in this folder's `project` scope."""
     path = _file(scope)
     return _entry(read_json(path), path)
 
 
 def _commands(scope: str, *, remove: bool) -> list[list[str]]:
-    """The arguments of each `claude` run that is needed."""
+    """Return the arguments of each run of `claude` that is needed to add or remove our entry.
+
+    An outdated entry is removed and added again, with the environment variables that it had.
+    """
     entry = registered(scope)
     removal = [["mcp", "remove", NAME, "--scope", scope]] if entry else []
     if remove:
@@ -78,10 +84,11 @@ def plan(scope: str, *, remove: bool) -> Plan:
 
 
 def check() -> Findings:
+    """Check the entry that Claude Code would use in the working folder."""
     path = state_file()
     state = read_json(path)
     local = section(section(state, "projects", path), str(project_root()), path)
-    # In the order in which Claude Code prefers them.
+    # The entries are collected in the order in which Claude Code prefers them.
     entries = [("local", _entry(local, path))]
     choices = [(local, path), *((read_json(file), file) for file in settings_files())]
     if not any(NAME in items(data, "disabledMcpjsonServers", file) for data, file in choices):
@@ -106,4 +113,6 @@ def check() -> Findings:
 
 
 def _expanded(variable: re.Match[str]) -> str:
-    return os.environ.get(variable[1], variable[0] if variable[2] is None else variable[2])
+    """Expand a `${NAME}` or `${NAME:-default}`. One that has no value stays as it is written."""
+    name, default = variable.groups()
+    return os.environ.get(name, variable[0] if default is None else default)

@@ -1,4 +1,4 @@
-"""Claude Code's session, and posting to its inbox socket, which never replies."""
+"""This module describes a Claude Code session, and wakes it through its inbox socket."""
 
 import os
 from collections.abc import Mapping
@@ -26,6 +26,8 @@ class Claude(Host):
 
 
 class Inbox:
+    """The courier that posts to a session's inbox socket. The socket never confirms a post."""
+
     reach: Reach = "inbox"
     confirms = False
     send_tool = "mcp__agent-rooms__send_message, not SendMessage"

@@ -1,1 +1,1 @@
-"""Codex."""
+"""This package wakes, sets up and checks Codex."""

@@ -1,4 +1,4 @@
-"""Setting up Codex."""
+"""This module sets up and checks Codex, by editing our entry in its `config.toml`."""
 
 import os
 import re
@@ -25,11 +25,12 @@ from agent_rooms.hosts.installer import (
 from agent_rooms.settings import Settings
 
 _APPROVAL = "default_tools_approval_mode"
-# Codex gives a server only a few standard variables, and those that its entry names. Its
-# daemon gives every session the values of the first, so no name, rooms or space may be among them.
+# Codex passes a server only a few standard variables, and those that its entry names. Its daemon
+# gives every session the values that the first session had. So the variables that choose an agent's
+# name, rooms or space must not be passed.
 _OURS = ("dir", *attrs.fields_dict(Settings))
 _VARIABLES = ("CODEX_HOME", *(f"AGENT_ROOMS_{name.upper()}" for name in _OURS))
-# A header of ours, with the blank line above it, down to the last value before the next header.
+# This matches one of our tables, from the blank line above its header down to its last value.
 _OUR_TABLE = re.compile(
     rf"""(?:^\r?\n)?^[ \t]*\[mcp_servers\.["']?{NAME}["']?[.\]].*\n?"""
     r"(?:(?:[ \t]*(?:#.*|\r)?\n)*[ \t]*[^\s#\[].*\n?)*",
@@ -84,7 +85,11 @@ class Codex(FileInstaller):
         return tomllib.loads(text.removeprefix("\ufeff"))
 
     def put(self, text: str, keys: Sequence[str], value: object) -> str:
-        """To tomlkit, a comment above a table ends the one before. So whole tables go as text."""
+        """Return the TOML `text` with `value` set under a path of keys, or removed if it is None.
+
+        Whole tables are added and removed as text. tomlkit takes a comment above a table to be the
+        end of the table before it, and so would move or delete the user's comments.
+        """
         if text.startswith("\ufeff"):
             return text[0] + self.put(text[1:], keys, value)
         newline = "\r\n" if "\r\n" in text else "\n"

@@ -1,4 +1,4 @@
-"""Codex's thread, and starting a turn in it through the daemon: JSON-RPC over a WebSocket."""
+"""This module wakes a Codex thread through Codex's daemon, with JSON-RPC over a WebSocket."""
 
 import os
 from collections.abc import Mapping
@@ -17,10 +17,13 @@ _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 
 
 class Codex(Host):
+    """A Codex thread. It is its own courier, because it learns the thread's id from tool calls."""
+
     shows_channel = False
-    longest_wait = 290.0  # Its `tool_timeout_sec` is 300 by default.
+    longest_wait = 290.0  # Codex's `tool_timeout_sec` is 300 by default.
     reach: Reach = "codex"
-    confirms, send_tool = True, "mcp__agent_rooms__send_message"
+    confirms = True
+    send_tool = "mcp__agent_rooms__send_message"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.courier = self
@@ -36,18 +39,22 @@ class Codex(Host):
             raise Refusal("this thread is not known to run in Codex's daemon")
 
     async def post(self, text: str) -> None:
-        """As a tool's output, so that the model does not take it for its user's words."""
+        """Start a turn with `text`.
+
+        It goes as a tool's output, so that the model does not take it for its user's words.
+        """
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
         await self._ask("turn/start", threadId=self.session, input=[], toolOutput=output)
 
     async def _ask(self, method: str, **params: object) -> Data:
-        import trio_websocket  # Slow to import, and an unused session never needs it.
+        """Connect to the daemon, make one request, and return its result."""
+        import trio_websocket  # It is slow to import, and an unused session never needs it.
 
         async def call(method: str, params: Data) -> Data:
             request = {"id": method, "method": method, "params": params}
             await daemon.send_message(frames.encode(request).decode())
             while "method" in (reply := frames.parse(str(await daemon.get_message()))):
-                pass  # News that we did not ask for.
+                pass  # Skip the daemon's own notifications and requests.
             if "error" in reply:
                 raise Refusal(reply["error"])
             return dict(reply["result"])
@@ -68,8 +75,11 @@ class Codex(Host):
 
 
 def _is_deserted(path: str) -> bool:
-    """A thread outlives a quit, and the daemon does not say who has it open. But the daemon is an
-    ancestor of ours: if its only sockets at `path` are the listener and our own, nobody has.
+    """Say whether every Codex window has been closed.
+
+    A thread lives on in the daemon after its window quits, and the daemon does not say who has it
+    open. But the daemon is an ancestor of this process, so its sockets can be counted. If the only
+    two at `path` are its listener and our own connection, no window is connected.
     """
     import psutil
 

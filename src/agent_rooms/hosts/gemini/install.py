@@ -1,4 +1,7 @@
-"""Setting up Gemini CLI. The experimental settings that let it be woken are left to the user."""
+"""This module sets up and checks Gemini CLI, by editing our entry in its `settings.json`.
+
+The experimental settings that let it be woken are left to the user.
+"""
 
 import os
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Gemini CLI, where a server cannot start a turn. A background command can, if the user allows."""
+"""This module tells an agent in Gemini CLI how to get its messages.
+
+A server cannot start a turn there, so there is no courier. But the end of a background command can
+start one, if the user's settings allow it, and `agent-rooms wait` is such a command.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,29 +20,43 @@ def settings_file(environ: Mapping[str, str]) -> Path:
 
 class Gemini(Host):
     shows_channel = False
-    patience = 590.0  # It gives up on a call at 600 s.
+    patience = 590.0  # Gemini CLI gives up on a call at 600 s.
     default_wait = longest_wait = 570.0
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ, self._how, self._waits = environ, "", 0
+        self._environ = environ
+        # This stays empty unless `advice` finds that a background command can wake the agent.
+        self._how_to_be_woken = ""
+        self._waits = 0
 
     def advice(self, name: str) -> str:
-        """Without these settings, an agent that left the command running would hear nothing."""
+        """Advise the agent to run `agent-rooms wait`, if the user's settings let that wake it.
+
+        Without those settings, an agent that left the command running would hear nothing.
+        """
         with suppress(Refusal, OSError, ValueError):
             match jsonc.parse(settings_file(self._environ).read_text("utf-8-sig")):
                 case {
                     "experimental": {"modelSteering": True},
                     "tools": {"shell": {"backgroundCompletionBehavior": "inject"}},
                 } if load_settings(self._environ).delivery != "pull":
-                    self._how = (
+                    self._how_to_be_woken = (
                         f"To be woken by a mention, start `agent-rooms wait {name}` with "
                         "is_background=true, unless it is still running, and end your turn."
                     )
-        return self._how or super().advice(name)
+        return self._how_to_be_woken or super().advice(name)
 
     def after_wait(self, seconds: float) -> list[str]:
-        """It stops a turn in which a call, or a run of up to five, comes five times unchanged."""
+        """Suggest a different timeout for the next wait, and repeat how to be woken.
+
+        Gemini CLI ends a turn in which a call, or a sequence of up to five calls, is made five
+        times unchanged. A timeout that varies keeps repeated waits from counting as such a loop.
+        """
         self._waits += 1
-        again = f"If you wait again, pass timeout={self.longest_wait - self._waits % 60:g}."
-        vary = [f"{again} This host takes identical calls for a loop."] * (seconds > 0)
-        return vary + [self._how] * bool(self._how)
+        notes = []
+        if seconds > 0:
+            again = f"If you wait again, pass timeout={self.longest_wait - self._waits % 60:g}."
+            notes.append(f"{again} This host takes identical calls for a loop.")
+        if self._how_to_be_woken:
+            notes.append(self._how_to_be_woken)
+        return notes

@@ -1,1 +1,1 @@
-"""OpenCode."""
+"""This package wakes, sets up and checks OpenCode."""

@@ -1,4 +1,4 @@
-"""Setting up OpenCode: the server's entry, and the plugin through which it wakes a session."""
+"""This module sets up and checks OpenCode: the server's entry, and the plugin that wakes it."""
 
 import os
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ class OpenCode(FileInstaller):
     remote_keys = ("url", "headers", "oauth")
 
     def config(self) -> Path:
-        """OpenCode merges these files, and the first wins. Ours is the one that names us."""
+        """Return the settings file that names our server, or else the one that takes precedence.
+
+        OpenCode merges three files, and where they differ the first of them wins.
+        """
         paths = [_folder() / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
         present = [path for path in paths if path.exists()] or [paths[1]]
         return next((path for path in present if f'"{NAME}"'.encode() in read(path)), present[0])

@@ -1,4 +1,4 @@
-"""OpenCode, and the socket of our plugin in it. `agent-rooms.js` is the other end."""
+"""This module wakes an OpenCode session through the socket of our plugin, `agent-rooms.js`."""
 
 from collections.abc import Mapping
 
@@ -12,16 +12,20 @@ from agent_rooms.streams import LineReader, LineWriter
 
 
 class OpenCode(Host):
-    shows_channel, longest_wait = False, Host.default_wait
+    """An OpenCode session. It is its own courier, if the plugin has given it a socket."""
+
+    shows_channel = False
+    longest_wait = Host.default_wait
     reach: Reach = "opencode"
-    confirms, send_tool = True, "agent-rooms_send_message"
+    confirms = True
+    send_tool = "agent-rooms_send_message"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._path = environ.get("AGENT_ROOMS_WAKE_SOCKET", "")
         self.courier = self if self._path else None
 
     async def check(self) -> None:
-        await self.post("")
+        await self.post("")  # For an empty text, the plugin answers without starting a turn.
 
     async def post(self, text: str) -> None:
         async with await trio.open_unix_socket(self._path) as stream:
