@@ -1,1 +1,1 @@
-"""One agent's life: its name, its rooms, its calls that block, and the way to its model."""
+"""This package runs one agent: its name, its rooms, its calls that block, and its wake-ups."""

@@ -1,4 +1,4 @@
-"""Recording what hooks say that the agent is doing, and noticing when two edit one file."""
+"""This module records what hooks say the agent is doing, and notices when two edit one file."""
 
 import logging
 import os
@@ -13,20 +13,25 @@ from agent_rooms.store.base import Base, now
 log = logging.getLogger(__name__)
 
 EDIT_WINDOW = 10 * MINUTE
-# Enough for any hand-made change. The file is rewritten for each new one.
+# This is enough for any change made file by file. There is a limit because the whole record is
+# rewritten for each new edit.
 _KEPT_EDITS = 200
 
 
 @frozen
 class Collision:
+    """A collision is another agent's recent edit of a file that this agent is about to edit."""
+
     agent: str
     path: str
     time: int
-    # If not, it is the same path in another worktree.
+    # False if the other agent edited the same path in another worktree.
     same_file: bool
 
 
 class ActivityRecorder:
+    """This keeps one agent's activity file, and checks its edits against those of the others."""
+
     def __init__(self, base: Base, name: str, witness: str) -> None:
         self._base = base
         self._name = name
@@ -37,6 +42,7 @@ class ActivityRecorder:
             self._write()
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
+        """Record a new state. With `only_if`, do so only if that is the current state."""
         if state != self._record.state and only_if in (None, self._record.state):
             self._record = evolve(self._record, state=state, since=now())
             self._write()
@@ -49,14 +55,19 @@ class ActivityRecorder:
         return collisions
 
     def _record_edit(self, path: str) -> None:
+        """Record an edit and drop the old ones, unless this file was recorded in the last 10 s."""
         time, edits = now(), self._record.edits
         if time - edits.get(path, 0) > MINUTE // 6:
-            recent = [(p, t) for p, t in edits.items() if time - t < EDIT_WINDOW and p != path]
+            recent = [
+                (file, when)
+                for file, when in edits.items()
+                if time - when < EDIT_WINDOW and file != path
+            ]
             self._record = evolve(self._record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)]))
             self._write()
 
     def _collisions(self, path: str) -> list[Collision]:
-        """The other live agents' recent edits of this file, each only the first time."""
+        """Return the other live agents' recent edits of this file, each only the first time."""
         cutoff, found = now() - EDIT_WINDOW, []
         self._told = {edit: time for edit, time in self._told.items() if time > cutoff}
         for badge in badges.read_live(self._base):
@@ -76,6 +87,7 @@ class ActivityRecorder:
 
 
 def _alike(ours: str, theirs: str) -> bool:
+    """Say whether two paths are one file, or the same file in two worktrees of a repository."""
     if ours == theirs or os.path.basename(ours) != os.path.basename(theirs):
         return ours == theirs
     here, there = repository(os.path.dirname(ours)), repository(os.path.dirname(theirs))

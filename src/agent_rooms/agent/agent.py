@@ -1,4 +1,8 @@
-"""A registered agent. Tools and hooks use this, and nothing behind it."""
+"""This module defines `Agent`, which is what a session becomes once it has a name.
+
+Tools and hooks use its methods and its public parts: `mailbox`, `duties` and `activity`. They also
+use the session and the route, and read the files through `queries/`.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -41,16 +45,20 @@ log = logging.getLogger(__name__)
 
 MAX_STATUS = 200
 RECOVERY_SECONDS = 5
-# The first is the one in the server's environment, which a reconnect may bring again.
+# A badge keeps this many of the host's ids for the session. The first is always kept: it is the one
+# in the server's environment, which a reconnect may bring again.
 _KEPT_SESSIONS = 8
 
 
 @frozen
 class Sent:
+    """This holds all that the result of `send_message` has to say."""
+
     report: SendReport
+    # Whether the agent joined the room by sending to it.
     joined: bool
     replied: Message | None
-    # Whether that is a task which the agent has yet to end.
+    # Whether `replied` is a task which the agent has yet to end.
     owed: bool
     # The unread mentions that the result is to bring, and the answer, if one was waited for.
     passed: Passed
@@ -58,6 +66,8 @@ class Sent:
 
 
 class Agent:
+    """An agent takes in what happens in its rooms, and does what its model asks."""
+
     def __init__(
         self,
         registration: Registration,
@@ -92,13 +102,17 @@ class Agent:
     # What happens to it.
 
     async def run(self) -> NoReturn:
+        """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
             nursery.start_soon(self._persist, self.duties.keep_watching)
             await self._persist(self.mailbox.outbox.run)
 
     async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
-        """A host does not restart a server that has crashed, so a job that fails begins again."""
+        """Run a job for ever, and start it again after a failure.
+
+        The failure must not end the process, since a host does not restart a server that crashed.
+        """
         while True:
             try:
                 await job()
@@ -115,10 +129,11 @@ class Agent:
             await self._restate()
 
     def receive_second_copy(self, message: Message) -> None:
+        """Take in a message that was stored twice (see `core/messages/recent.py`)."""
         self._attention.arrived_again(message)
 
     async def check_markers(self) -> None:
-        """The person may have steered this agent, or paused or resumed a room."""
+        """Act on the marker files, by which the person steers agents and pauses rooms."""
         self.take_steering()
         self.duties.changed()
         self.mailbox.take_resumes()
@@ -126,6 +141,7 @@ class Agent:
         await self.mailbox.check_again()
 
     def take_steering(self) -> None:
+        """Apply the steers that the person has left for this agent, and note each for the model."""
         markers = steering.pending(self._base, self.name)
         for steer in markers.values():
             self._steer(steer)
@@ -140,20 +156,26 @@ class Agent:
         self.mailbox.outbox.notes.append(note)
 
     def mark_announced(self, registration: Registration) -> None:
-        """A result has listed its tasks and missed mentions. Results wait for their task's last."""
-        early = (r for task in registration.tasks if task.asker == self.name for r in task.results)
+        """Keep what `register_name` has just listed from also causing a wake-up.
+
+        Results of unfinished tasks are left out: they are delivered together, when the last
+        arrives.
+        """
+        asked = (task for task in registration.tasks if task.asker == self.name)
+        early = (result for task in asked for result in task.results)
         self._attention.pass_by(["mentions", "stopped"], registration.heads, but=early)
         self.duties.untold = {}
         self._identity.note()
 
     async def catch_up(self, *, with_tasks: bool) -> None:
-        """Bring missed mentions and the tasks that it owes, if any, as one wake-up."""
+        """Wake the agent once for any mentions it missed and, `with_tasks`, any tasks it owes."""
         self.mailbox.outbox.next_was_held = True
         self.duties.untold = dict(self._attention.heard) if with_tasks else {}
         await self._restate()
         self.mailbox.outbox.nudge()
 
     async def _restate(self) -> None:
+        """Wake the agent for tasks that it owes and has yet to be told of, unless they are held."""
         outbox = self.mailbox.outbox
         if self.duties.untold:
             async with outbox.pushing:
@@ -163,20 +185,26 @@ class Agent:
                     outbox.nudge()
 
     async def check_route(self) -> None:
+        """Find out whether the courier works, and record in the badge how the agent is reached."""
         await self.mailbox.outbox.check()
         self._identity.note(reach=self._route.reach)
         self._identity.save()
         self.mailbox.outbox.nudge()
 
     def in_session(self, session: str) -> None:
+        """Record another of the host's ids for this session, so that it can get its name back."""
         if session not in (known := self._attention.badge.sessions):
-            self._identity.note(sessions=(*known[:1], *known[1:][2 - _KEPT_SESSIONS :], session))
+            first, later = known[:1], (*known[1:], session)
+            self._identity.note(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
             self._identity.save()
 
     # What its model does.
 
     def join(self, room: str, notify: Notify | None) -> str:
-        """Returns the room's `notify`. Joining again changes nothing else."""
+        """Join a room, creating it if need be, and return the agent's `notify` level there.
+
+        Joining again changes nothing but that level, if one is given.
+        """
         if parties(room):
             raise Refusal(results.no_joining_direct(room, self.name))
         self._base.make_room(room)
@@ -195,7 +223,7 @@ class Agent:
         self._identity.write()
 
     async def clear(self, room: str) -> tuple[int, int]:
-        """Returns how many messages were moved, and how many tasks that ended."""
+        """Archive a room's messages. Return how many were moved, and how many tasks that ended."""
         self._check_member(room)
         roster.existing_room(self._base, room)
 
@@ -207,7 +235,7 @@ class Agent:
 
         moved, ended = await trio.to_thread.run_sync(clear)
         await self.duties.cleared(ended)
-        await self._hub.announce()  # So that whoever waits for its tasks looks again.
+        await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
         return moved, len(ended)
 
     def set_status(self, text: str) -> str:
@@ -219,6 +247,7 @@ class Agent:
     async def send(
         self, room: str, text: str, reply_to: int | None, task: Step | None, wait: float, call: Call
     ) -> Sent:
+        """Send a message, joining its room if need be, and wait `wait` seconds for an answer."""
         draft = Draft(
             sender=self.name,
             kind="agent",
@@ -233,10 +262,11 @@ class Agent:
         if to.replied and to.replied.step == "new" and not task:
             asked = await trio.to_thread.run_sync(task_lookup.task_of, self._base, to.replied)
             owed = not asked.objection(self.name, "done")
-        if (joined := not self._attention.badge.is_in(room)) and call.by_subagent:
+        must_join = not self._attention.badge.is_in(room)
+        if must_join and call.by_subagent:
             raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         self._rate.take(trio.current_time())
-        if joined:
+        if must_join:
             self.join(room, None)
         mailbox, passed = self.mailbox, Passed()
         answer: list[Pending] = []
@@ -256,7 +286,7 @@ class Agent:
                     report.message, to.replied, answer, doubtful, call
                 )
         self.duties.hear(each.message for each in passed.in_full + answer)
-        return Sent(report, joined, to.replied, owed, passed, answer)
+        return Sent(report, must_join, to.replied, owed, passed, answer)
 
     async def wait(self, seconds: float, call: Call) -> Unread:
         unread = await self.mailbox.wait(seconds, call)
@@ -271,11 +301,13 @@ class Agent:
         return await self.mailbox.read_newest(list(page.messages), call)
 
     def works_in(self, folder: str) -> None:
+        """Record the folder in which the session now works."""
         if folder != self._attention.badge.project:
             self._identity.note(project=folder)
             self._identity.save()
 
     def _steer(self, steer: Steer) -> None:
+        """Apply a steer, and have the feed follow any change in the agent's rooms."""
         before = self.rooms
         self._attention.steer(steer)
         if steer.room and self.rooms != before:
@@ -287,6 +319,7 @@ class Agent:
             self.duties.changed()
 
     async def _braked(self, draft: Draft, to: Address) -> Draft:
+        """Return the draft with its depth, and any brake that the depth or a stop calls for."""
         room, settings = draft.room, self._settings
         depth = self.mailbox.chain.depth(
             room, mentions=bool(to.mentions), replied=to.replied, now=now()

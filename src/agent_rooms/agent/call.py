@@ -1,4 +1,4 @@
-"""One tool call, as the agent sees it."""
+"""This module holds what the agent needs to know about one tool call."""
 
 from attrs import Factory, define
 

@@ -1,51 +1,69 @@
-"""What an agent needs to know of the program that runs its model. `hosts/` has each one's."""
+"""This module defines what an agent needs to know of its host, the program that runs its model.
+
+To add a host, make a folder for it in `hosts/`, with two files:
+
+- In `wake.py`, subclass `Host`, and override whatever differs from the defaults below. If the host
+  has a way to start a turn, give it a `Courier`, and add that courier's name to `Reach` in
+  `core/agents/badge.py` and to `REACHES` in `core/words/listings.py`. Name the subclass in
+  `hosts/known.py`, which picks it by the client's name in the MCP handshake.
+- In `install.py`, write an `Installer` (see `hosts/installer.py`), which puts this server into the
+  host's configuration. Name it in `HOSTS` in `cli/setup.py`.
+
+`hosts/claude/wake.py` is a short example.
+"""
 
 from typing import Protocol
 
 from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
 
+# The longest wait that a tool call may ask for, in seconds.
 MAX_WAIT = 600
 
 
 class Courier(Protocol):
-    """Starts a model's turn with a text. It does no batching, pacing or retrying."""
+    """A courier starts a model's turn with a text. `Outbox` batches, paces and retries for it."""
 
     reach: Reach
     # Whether the host confirms a post, so that a wait need not return its messages again.
     confirms: bool
-    # How the model is to call our tool.
+    # What a post calls `send_message`, so that the model finds it on this host.
     send_tool: str
 
     async def check(self) -> None:
         """Raise as `post` would, if it is known that a post would fail."""
 
     async def post(self, text: str) -> None:
-        """Raise `OSError` or `Refusal` if the host did not take it."""
+        """Hand a text to the host. Raise `OSError` or `Refusal` if the host did not take it."""
 
 
 class Host:
-    """A host of which nothing is known, but that it speaks MCP."""
+    """This describes a host. The defaults are for one of which we know only that it speaks MCP."""
 
     courier: Courier | None = None
+    # Whether it may show channel events to its model.
     shows_channel = True
+    # Whether its model gets all of the server's instructions. If not, a result repeats the rules.
     reads_instructions = False
-    # Its id for the session, and its own record of what the session is doing.
+    # Its id for the session.
     session = ""
+    # The path of its own record of what the session is doing, if it keeps one.
     witness = ""
-    # Seconds. Many hosts give up on a call at 60, and send no cancel.
+    # After this many seconds, the result of a call may no longer reach the model. Many hosts give
+    # up on a call at 60, and send no cancel.
     patience = 55.0
+    # How many seconds a wait lasts if the model does not say, and at the most.
     default_wait = 50.0
     longest_wait = float(MAX_WAIT)
 
     def called(self, meta: Data) -> str:
-        """Take in a call's `_meta`. Returns the host's id for the call, if it has one."""
+        """Take in a tool call's `_meta`, and return the host's id for the call, if it has one."""
         return ""
 
     def after_wait(self, seconds: float) -> list[str]:
-        """What the result of a wait must add on this host."""
+        """Return the lines that the result of a wait must add on this host."""
         return []
 
     def advice(self, name: str) -> str:
-        """How this agent gets its messages when nothing can wake it."""
+        """Tell the model how to get its messages when nothing can wake it."""
         return "Nothing can wake this session: call wait_for_messages to get messages."

@@ -1,4 +1,7 @@
-"""Holding a name: its lock, writing its badge, and putting both back after a reset."""
+"""This module holds on to a name: it keeps the lock, writes the badge, and restores both.
+
+They need restoring after a reset, which deletes the files under a running session.
+"""
 
 import logging
 import os
@@ -17,12 +20,16 @@ from agent_rooms.store.locks import try_lock
 
 log = logging.getLogger(__name__)
 
-# The least time between two writes that can wait. A kill in it costs a repeat, never a message.
+# The least time between two writes that are not urgent, in seconds. If the process is killed before
+# such a write, a message may be delivered again, but none is lost.
 _BETWEEN_WRITES = 0.1
 
 
 async def claim(base: Base, name: str) -> FileLock:
-    """Take a name's lock. Whoever asks if the name is alive holds it for an instant, so retry."""
+    """Take a name's lock, or refuse if a live session holds it.
+
+    It tries several times, since whoever asks if the name is alive holds the lock for an instant.
+    """
     for _ in range(15):
         if lock := try_lock(base, name):
             return lock
@@ -31,6 +38,8 @@ async def claim(base: Base, name: str) -> FileLock:
 
 
 class Identity:
+    """An identity owns a name's lock, and keeps its badge on disk up to date."""
+
     def __init__(self, base: Base, lock: FileLock, attention: Attention) -> None:
         self._base = base
         self._lock = lock
@@ -40,12 +49,13 @@ class Identity:
         self.path = badges.path_of(base, attention.you)
 
     def note(self, **changes: Any) -> None:
-        """Record what has happened, with any `changes` to the badge, in a moment."""
+        """Apply any `changes` to the badge, and have it written in a moment."""
         if changes:
             self._attention.badge = evolve(self._attention.badge, **changes)
         self._unsaved.set()
 
     def write(self) -> None:
+        """Write the badge now, if it has changed. A failure is raised."""
         badge = self._attention.badge
         # Without the lock the name may be another's: `restore` finds out.
         if badge != self._written and self._lock.is_in_place():
@@ -53,13 +63,14 @@ class Identity:
             self._written = badge
 
     def save(self) -> None:
-        """Record it now. If that fails, the next write has it."""
+        """Write the badge now, and only log a failure: the next write will hold the changes too."""
         try:
             self.write()
         except OSError as error:
             log.warning("cannot write the badge of %s: %s", self._attention.you, error)
 
     async def keep_saving(self) -> NoReturn:
+        """Write the badge after each `note`, with a pause between writes."""
         while True:
             await self._unsaved.wait()
             self._unsaved = trio.Event()
@@ -70,7 +81,10 @@ class Identity:
         return self._lock.is_in_place() and os.access(self.path, os.F_OK)
 
     async def restore(self) -> None:
-        """Refuses if another session has taken the name since its lock was deleted."""
+        """Put the lock and the badge back after they were deleted.
+
+        It refuses if another session has taken the name meanwhile.
+        """
         if not self._lock.is_in_place():
             stale, self._lock = self._lock, await claim(self._base, self._attention.you)
             stale.release()

@@ -1,4 +1,6 @@
-"""Pushing what is due: batched, paced and retried. It holds no messages, so none can go stale.
+"""The outbox pushes what is due to the model, and batches, paces and retries the pushes.
+
+It holds no messages, so none can go stale: each push is chosen when it is about to go.
 
 A channel gets each message as it arrives, and a host that stops reading holds up only the feed.
 A courier gets whatever is due when its turn comes. Claude Code drops, in silence, posts past a
@@ -32,6 +34,7 @@ from agent_rooms.store.liveness import is_suspended
 
 log = logging.getLogger(__name__)
 
+# Posts are paced by a token bucket, which holds `BURST` and gains one every `REFILL_SECONDS`.
 BURST = 15
 REFILL_SECONDS = 3.0
 # Messages that follow a post this closely share the next one, and so one model turn.
@@ -41,7 +44,7 @@ GAP_SECONDS = 0.3
 UNHEEDED_POSTS = 20
 # What a doubtful wait returned is pushed after this long, unless a later result has shown it.
 GRACE_SECONDS = 30
-# After this many, a failed post waits for the next message or tool call.
+# After this many retries, a failed post waits for the next message or tool call.
 _RETRIES = 5
 _POST_SECONDS = 5
 _KEPT_NOTES = 10
@@ -55,35 +58,41 @@ class Outbox:
         self._files = files
         self._identity = identity
         self._route = route
+        # This is held from choosing a push until it has been marked as pushed.
         self.pushing = trio.Lock()
         self._work = trio.Event()
+        # How many posts have gone since the model last called a tool.
         self._unheeded = 0
+        # Until this time, possible repeats are left out of pushes.
         self._grace_until = -math.inf
         # Whether the next push brings what was held back.
         self.next_was_held = False
-        # What goes with the next push or prompt; with a `subject`, it is worth a push of its own.
+        # What the server has to tell the model. Notes wait for the next push or prompt, unless
+        # `subject` names a task that they are about: then they are worth a push of their own.
         self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
         self.subject: Message | None = None
         # The opening line of each recent post, and what it showed, for the hook that confirms it.
         self.posted: deque[tuple[str, list[Pending]]] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
 
     async def consider(self, arrived: Message | None = None) -> None:
-        """Something may be due."""
+        """Push whatever is due: at once on a channel, and at its next turn with a courier."""
         if self._route.is_channel:
             await self._push(arrived)
         elif self._route.courier:
             self._work.set()
 
     def nudge(self) -> None:
+        """Have `run` check whether anything is due."""
         self._work.set()
 
     def note_call(self) -> None:
-        """The model has called a tool."""
+        """Record that the model has called a tool, and have a failed courier tried again."""
         self._unheeded = 0
         if not self._route.working:
             self._work.set()
 
     def spare_repeats(self) -> None:
+        """Hold back what a doubtful wait returned, so that a later result may show it instead."""
         self._grace_until = trio.current_time() + GRACE_SECONDS
         self._work.set()
 
@@ -98,24 +107,27 @@ class Outbox:
             await self._attempt(courier, None)
 
     async def run(self) -> NoReturn:
+        """Push whenever there is work, a retry is due or the grace for repeats ends."""
         full_at = trio.current_time()  # When the bucket is full again.
-        failures, looked_at = 0, -math.inf
+        failures, checked_at = 0, -math.inf
         while True:
             retry_at = trio.current_time() + 2**failures if 0 < failures <= _RETRIES else math.inf
-            spared = self._attention.possible_repeats and self._grace_until > looked_at
-            with trio.move_on_at(min(retry_at, self._grace_until if spared else math.inf)):
+            has_spared = self._attention.possible_repeats and self._grace_until > checked_at
+            repeats_due_at = self._grace_until if has_spared else math.inf
+            with trio.move_on_at(min(retry_at, repeats_due_at)):
                 await self._work.wait()
             if self._route.courier:
                 await trio.sleep_until(full_at - (BURST - 1) * REFILL_SECONDS)
                 while is_suspended(os.getpid()):
                     await trio.sleep(0.5)
-            self._work, looked_at = trio.Event(), trio.current_time()
+            self._work, checked_at = trio.Event(), trio.current_time()
             if await self._push(None):
                 full_at = max(full_at, trio.current_time()) + REFILL_SECONDS
                 await trio.sleep(GAP_SECONDS)
             failures = 0 if self._route.working else failures + 1
 
     async def _push(self, arrived: Message | None) -> bool:
+        """Choose a push, deliver it and mark it as pushed. Say whether one was delivered."""
         if not self._route.open.is_set():
             await self._route.open.wait()
         async with self.pushing:
@@ -140,8 +152,11 @@ class Outbox:
             attention.mark_pushed(push.in_full, push.summed_up, sure=is_sure)
             if push.is_continued:
                 self._work.set()
-            wakes, mentioned = attention.badge.wakes, attention.badge.wakes_mentioned
-            self._identity.note(wakes=wakes + 1, wakes_mentioned=mentioned + wake.mentioned)
+            badge = attention.badge
+            self._identity.note(
+                wakes=badge.wakes + 1,
+                wakes_mentioned=badge.wakes_mentioned + (1 if wake.mentioned else 0),
+            )
             return True
 
     async def _choose(self, arrived: Message | None) -> Push:
@@ -151,10 +166,8 @@ class Outbox:
         if arrived and is_free and (push := pushing.push_of_one(attention, arrived)):
             return push
         while True:
-            backlog, was_held = (
-                Backlog(attention.copy(), files, attention.heard),
-                self.next_was_held,
-            )
+            backlog = Backlog(attention.copy(), files, attention.heard)
+            was_held = self.next_was_held
             choose = partial(
                 pushing.choose_push,
                 talk_wakes=self._unheeded < UNHEEDED_POSTS,
@@ -175,6 +188,7 @@ class Outbox:
                 return push
 
     async def _deliver(self, wake: Wake) -> bool:
+        """Send a wake-up by the courier or else on the channel, and say whether it went."""
         if (courier := self._route.courier) is None:
             await self._route.to_channel(pushes.content(wake, now()), pushes.meta(wake))
             return True
@@ -182,10 +196,12 @@ class Outbox:
         opening = pushes.post_opening(token()[:6])
         self.posted.append((opening, wake.push.in_full))
         await self._attempt(courier, pushes.post(wake, opening, courier.send_tool, now()))
-        self._unheeded += self._route.working
+        if self._route.working:
+            self._unheeded += 1
         return self._route.working
 
     async def _attempt(self, courier: Courier, text: str | None) -> None:
+        """Post a text, or with None only check the courier, and record whether it works."""
         problem: str | None = f"no answer within {_POST_SECONDS} s"
         with trio.move_on_after(_POST_SECONDS):
             try:

@@ -1,4 +1,7 @@
-"""Taking a name: its new badge, and what happened while it was away. It runs in a thread."""
+"""This module prepares for taking a name: it makes the badge, and finds what the name missed.
+
+It reads many files, so it runs in a thread.
+"""
 
 import os
 
@@ -24,6 +27,8 @@ _KEPT_FORMER_SESSIONS = 16
 
 @frozen
 class Registration:
+    """A registration is what an agent starts with: its attention, missed mentions and tasks."""
+
     attention: Attention
     missed: Missed
     # How far `missed` reaches in each room that is not paused.
@@ -34,7 +39,7 @@ class Registration:
 
 
 def badge_of_session(base: Base, session: str) -> Badge | None:
-    """The badge of the name that a host's session last held, even if another has it now."""
+    """Return the badge of the name that a host's session last held, even if another has it now."""
     everyone = badges.read_all(base)
     held = [badge for badge in everyone if session in badge.sessions]
     lost = [badge for badge in everyone if session in badge.former_sessions]
@@ -44,6 +49,11 @@ def badge_of_session(base: Base, session: str) -> Badge | None:
 def prepare(
     base: Base, name: str, *, project: str, sessions: tuple[str, str], reach: Reach, notify: str
 ) -> Registration:
+    """Build the registration for a name whose lock is held. The caller writes the badge.
+
+    `sessions` has the host's first and current ids for the session. If the name comes from another
+    repository, its unread messages and its tasks are left behind.
+    """
     earlier = badges.read(base, name)
     badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
     ours = _repository(project)
@@ -67,19 +77,24 @@ def prepare(
         wakes_mentioned=0,
     )
     heads = heads_of(base, badge)
-    # What has no place yet starts from now, except direct messages to a name that was known.
+    # A room with no read position starts from now. The exception is a direct conversation of a name
+    # that was known, which stays unread from its start.
     fresh = {
-        r: ReadPosition("all", heads[r], heads[r]) for r in (badge.rooms if earlier else heads)
+        room: ReadPosition("all", heads[room], heads[room])
+        for room in (badge.rooms if earlier else heads)
     }
     places = {room: place.following(notify) for room, place in (fresh | badge.places).items()}
     if earlier and _unseen_was_lost(base, earlier):
         places = {room: place.unpushed() for room, place in places.items()}
     attention = Attention(evolve(badge, places=places), heads)
     for room, at in heads.items():
-        holes = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
-        attention.lift(room, stops.lifted(base, room, min(badge.stops.get(room, at), at, *holes)))
+        # Find out whether a person has lifted any stop that still affects this agent.
+        unseen_from = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
+        oldest_stop = min(badge.stops.get(room, at), at, *unseen_from)
+        attention.lift(room, stops.lifted(base, room, oldest_stop))
     if not earlier:
-        steering.clear(base, steering.pending(base, name))  # They were for a forgotten agent.
+        # Any steers that wait were meant for an earlier agent of this name, since forgotten.
+        steering.clear(base, steering.pending(base, name))
     backlog = backlog_of(base, attention, heads)
     missed = showing.missed(backlog)
     attention.mark_empty(backlog.found_empty)
@@ -92,7 +107,12 @@ def prepare(
 
 
 def _unseen_was_lost(base: Base, earlier: Badge) -> bool:
-    """Posts queue in the host and end with it. Where hooks ran, they told of each that got out."""
+    """Say whether the last session's pushes count as lost, unless they were marked as seen.
+
+    An unconfirmed channel may have dropped them. Posts to an inbox queue in the host, and are lost
+    when the host ends. If hooks ran, they reported each post that reached the model, so the others
+    did not.
+    """
     had_hooks = activity.read(base, earlier.name, earlier.pid).state is not None
     return earlier.reach == "unconfirmed" or (earlier.reach == "inbox" and had_hooks)
 

@@ -1,4 +1,8 @@
-"""Which way pushes take to the model: the host's courier, the channel, or none (it must pull).
+"""A route is the way that pushes take to the model: a courier, the channel, or none at all.
+
+A courier is the host's own way to start a turn (see `host.py`). The channel is an MCP notification
+that Claude Code shows to its model. With neither, the model has to pull its messages with
+`wait_for_messages`.
 
 A channel event is never acknowledged, and is dropped in silence when channels are off. So `auto`
 stays with the courier, if there is one, until the model hands back a code that it can only have
@@ -23,7 +27,8 @@ Notifier = Callable[[str, Data], Awaitable[None]]
 class Route:
     def __init__(self, setting: DeliverySetting, host: Host, notify: Notifier) -> None:
         self.host = host
-        # A reconnect brings this id again, though `/clear` has given the session another.
+        # The host's id for the session at the start. After `/clear` the session has another id, but
+        # a server that is reconnected is given this one again.
         self.first_session = host.session
         # Whether the courier's last attempt went through.
         self.working = True
@@ -35,10 +40,12 @@ class Route:
 
     @property
     def courier(self) -> Courier | None:
+        """Return the host's courier, if it has one and the `delivery` setting allows it."""
         return self.host.courier if self._setting in ("auto", "inbox") else None
 
     @property
     def reach(self) -> Reach:
+        """Say how the agent can be reached just now."""
         if self.courier:
             return self.courier.reach if self.working else "pull"
         if self._setting == "channel":
@@ -53,6 +60,7 @@ class Route:
         await self._notify("notifications/claude/channel", {"content": content, "meta": meta})
 
     async def start_check(self, name: str) -> None:
+        """Send a code over the channel, once, if `auto` would prefer the channel to the courier."""
         if self._setting == "auto" and self.courier and self.host.shows_channel and not self._code:
             self._code = "c" + token()[:6]  # The letter keeps it from being typed as a number.
             await self.to_channel(
@@ -60,6 +68,7 @@ class Route:
             )
 
     def finish_check(self, code: str) -> bool:
+        """Say whether `code` is the one that was sent, and if so use the channel from now on."""
         if confirmed := code.strip(" \"'`.").lower() == self._code:
             self._setting = "channel"
         return confirmed

@@ -1,4 +1,8 @@
-"""One MCP server's stay in the rooms: nameless at first, then an agent."""
+"""A session is one MCP server's stay in the rooms: nameless at first, and then an agent.
+
+It takes a name, hands the feed's messages to the `Agent`, and puts the name's files back if a reset
+deletes them.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -47,17 +51,20 @@ class Session:
         self._project = project
         self._nursery = nursery
         self._named: _Named | None = None
-        # Even a nameless session follows the hub, so that it stands when the hub dies.
+        # Even a nameless session follows the hub, so that it can take over when the hub dies.
         self._feed = Feed(hub, Subscription(), self._receive_second_copy)
         self._rate = RateLimit(settings.rate_limit)
         self._naming = trio.Lock()
+        # What a tool that needs a name refuses with, while there is none.
         self._nameless = guide.REGISTER_FIRST
         # The name that it asked for when nobody was there to see the refusal.
         self._denied: str | None = None
         # What the person should be shown at their next prompt.
         self.for_the_person: list[str] = []
-        self._disturbed = trio.Event()
-        self._calm_at = 0.0
+        # Set from when the name's lock or badge is found missing until we have tried to restore it.
+        self._files_missing = trio.Event()
+        # By this time, every live agent should have put its files back.
+        self._settled_at = 0.0
 
     @property
     def agent(self) -> Agent | None:
@@ -77,10 +84,14 @@ class Session:
             self._give_up_name()
 
     async def settle(self) -> None:
-        """After a reset, give every live agent time to put its badge back before we look."""
+        """Wait until a tool can trust the files.
+
+        After a reset, every live agent needs time to put its badge back. A registration that is
+        under way is waited for too.
+        """
         self._check_files()
-        if self._calm_at > trio.current_time():
-            await trio.sleep_until(self._calm_at)
+        if self._settled_at > trio.current_time():
+            await trio.sleep_until(self._settled_at)
         if self._naming.locked():
             async with self._naming:
                 pass
@@ -105,7 +116,7 @@ class Session:
         return self._nameless
 
     def may_ask_again(self) -> bool:
-        """Whether a name that it was denied is free now, as when its first process has ended."""
+        """Say whether a name that was denied is free now, as when its holder has exited."""
         name = self._denied
         return name is not None and is_name(name) and not locks.is_held(self.base, name)
 
@@ -115,7 +126,7 @@ class Session:
     async def register(
         self, name: str, rooms: Sequence[str], route: Route, *, rename: bool = False
     ) -> Registration | None:
-        """Take a name and join rooms. Returns what the name missed; None if it is ours already."""
+        """Take a name and join rooms. Return the registration, or None if the name was ours."""
         async with self._naming:
             if self.name not in (None, name) and not rename:
                 raise Refusal(guide.already_named(self.name))
@@ -127,6 +138,7 @@ class Session:
             return registered
 
     async def _take(self, name: str, route: Route) -> Registration:
+        """Claim a name and start its agent. Any old name is given up only once that has worked."""
         if not badges.path_of(self.base, name).exists():
             check_new_name(name)
         prepare = partial(
@@ -188,9 +200,14 @@ class Session:
             await self._named.agent.check_markers()
 
     def _check_files(self) -> None:
-        if self._named and not self._disturbed.is_set() and not self._named.identity.is_intact():
-            self._calm_at = trio.current_time() + 3 * RESET_GRACE
-            self._disturbed.set()
+        """Have `_keep_name` restore the name's lock and badge, if either has gone."""
+        if (
+            self._named
+            and not self._files_missing.is_set()
+            and not self._named.identity.is_intact()
+        ):
+            self._settled_at = trio.current_time() + 3 * RESET_GRACE
+            self._files_missing.set()
 
     async def _keep_checking(self) -> NoReturn:
         while True:
@@ -198,17 +215,22 @@ class Session:
             self._check_files()
 
     async def _keep_name(self) -> NoReturn:
+        """Restore the name's files whenever they go missing, after giving the reset time to end."""
         while True:
-            await self._disturbed.wait()
+            await self._files_missing.wait()
             async with self._naming:
                 await trio.sleep(RESET_GRACE)
                 restored = await self._restore()
-            self._disturbed = trio.Event()
+            self._files_missing = trio.Event()
             if restored:
-                self._hub.rearm()  # The folders may be new.
+                self._hub.rearm()  # The folders may be new ones, which nothing watches yet.
                 self._check_files()
 
     async def _restore(self) -> bool:
+        """Put the name's files back, or give the name up if another session has taken it.
+
+        Return False if there is no name, or if the files could not be written.
+        """
         if (named := self._named) is None:
             return False
         try:

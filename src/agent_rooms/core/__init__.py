@@ -1,1 +1,4 @@
-"""Rules and values, with no I/O, clock or randomness. Times are microseconds since 1970."""
+"""This package holds the rules and values, with no I/O, clock or randomness.
+
+Times are microseconds since 1970.
+"""

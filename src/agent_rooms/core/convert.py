@@ -1,4 +1,4 @@
-"""Between JSON data and our attrs classes, without silent coercion.
+"""This module converts between JSON data and our attrs classes, without silent coercion.
 
 `load` is for what programs wrote, and takes exact types only. `load_typed` is for what people
 and models typed, and also takes "20" for 20, "false" for false, and null for "left out".
@@ -33,12 +33,14 @@ def _wrong(value: object, expected: str) -> Refusal:
 
 
 def _exact(value: Any, kind: type) -> Any:
+    """Accept a scalar only if it already has the type `kind`."""
     if type(value) is not kind:
         raise _wrong(value, _EXPECTED[kind])
     return well_formed(value) if isinstance(value, str) else value
 
 
 def _as_typed(value: Any, kind: type) -> Any:
+    """Convert a scalar that was typed loosely, such as "20", "#20" or "yes", to `kind`."""
     if type(value) not in _EXPECTED:
         raise _wrong(value, _EXPECTED[kind])
     if kind is str:
@@ -56,6 +58,7 @@ def _as_typed(value: Any, kind: type) -> Any:
 
 
 def _choice(value: Any, kind: Any) -> str:
+    """Accept one of the words of a `Literal`, in any case."""
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in get_args(kind):
         raise _wrong(value, " or ".join(get_args(kind)))
@@ -63,6 +66,7 @@ def _choice(value: Any, kind: Any) -> str:
 
 
 def _overrides(cls: type) -> Any:
+    """Turn the `key` and `RARE` metadata of a class's fields into options for cattrs."""
     return {
         f.name: override(rename=f.metadata.get("key"), omit_if_default=f.metadata.get("rare"))
         for f in attrs.fields(cls)
@@ -70,6 +74,7 @@ def _overrides(cls: type) -> Any:
 
 
 def _reader(cls: type, converter: cattrs.Converter) -> _Hook:
+    """Make the function that builds `cls` from data, keeping unknown fields if it can."""
     read: _Hook = make_dict_structure_fn(cls, converter, **_overrides(cls))
     if "unknown" not in attrs.fields_dict(cls):
         return read
@@ -80,6 +85,7 @@ def _reader(cls: type, converter: cattrs.Converter) -> _Hook:
 
 
 def _writer(cls: type, converter: cattrs.Converter) -> Callable[[Any], Data]:
+    """Make the function that turns a `cls` into data, with any unknown fields put back."""
     if "unknown" not in attrs.fields_dict(cls):
         return make_dict_unstructure_fn(cls, converter, **_overrides(cls))
     overrides = _overrides(cls) | {"unknown": override(omit=True)}
@@ -88,6 +94,7 @@ def _writer(cls: type, converter: cattrs.Converter) -> Callable[[Any], Data]:
 
 
 def _converter(scalar: _Hook) -> cattrs.Converter:
+    """Make a converter that checks the shape of containers, and gives scalars to `scalar`."""
     converter = cattrs.Converter()
 
     def shaped(shape: type, expected: str, hook: _Hook) -> _Hook:
@@ -128,6 +135,8 @@ _LENIENT = _converter(_as_typed)
 
 
 def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:
+    """Build a `cls` from data, or refuse with one line that names every faulty field."""
+
     def reason(error: BaseException, _: object) -> str:
         return "is missing" if isinstance(error, KeyError) else str(error)
 
@@ -141,10 +150,15 @@ def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:
 
 
 def load(cls: type[T], data: object) -> T:
+    """Build a `cls` from data that a program wrote, or refuse it."""
     return _structure(_STRICT, cls, data)
 
 
 def load_typed(cls: type[T], data: Mapping[str, Any]) -> T:
+    """Build a `cls` from arguments that a person or a model typed, or refuse them.
+
+    A null counts as left out, and so does an empty text in an optional field.
+    """
     required = {f.name for f in attrs.fields(cls) if f.default is attrs.NOTHING}  # type: ignore[arg-type]
     given = {k: v for k, v in data.items() if v is not None and (v != "" or k in required)}
     return _structure(_LENIENT, cls, given)

@@ -1,4 +1,4 @@
-"""The one error that people and models are meant to read."""
+"""This module defines the one error that people and models are meant to read."""
 
 import errno
 
@@ -8,7 +8,7 @@ class Refusal(Exception):
 
 
 def explain(error: Refusal | OSError) -> str:
-    """The line to show for a refusal or for a failure of the operating system."""
+    """Return the line to show for a refusal or for a failure of the operating system."""
     if isinstance(error, OSError) and error.strerror:
         said = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
         forbidden = error.errno in (errno.EPERM, errno.EROFS)

@@ -1,4 +1,7 @@
-"""Keeping text as text: limits, and forms that cannot act on a terminal or on a host."""
+"""This module keeps users' text as text: within limits, and unable to act on a terminal.
+
+It also finds fenced code blocks, and puts text into the form in which it is searched.
+"""
 
 import re
 import unicodedata
@@ -6,19 +9,26 @@ from itertools import filterfalse
 
 from agent_rooms.core.errors import Refusal
 
-# About the most that a host lets one tool result carry, so that any message can be read whole.
+# This is about the most that a host lets one tool result carry, so any message can be read whole.
 MAX_TEXT = 32_000
 
+# Half of a UTF-16 pair, such as the U+D83D that is left when an emoji is cut in two.
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Control codes and direction overrides. Tabs and line breaks, CRLF among them, are left alone.
+# A control code or a direction override, such as ESC, a lone carriage return or U+202E. Tabs and
+# line breaks, CRLF among them, are left alone.
 _ACTIVE = re.compile(
     r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\u202a-\u202e\u2066-\u2069]"
 )
+# Whatever some reader takes for the end of a line, such as LF, CRLF or U+2028.
 _LINE_BREAK = re.compile(r"\r\n|[\n\x85\u2028\u2029]")
+# A run of backticks that could be a fence, such as "```".
 _TICKS = re.compile("`{3,}")
+# A fence that starts a line, perhaps in a quotation or a list: "```python", "> ~~~" or "1. ```".
 _OPENING = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++[.)] ++)?(`{3,}+(?!.*`)|~{3,})")
+# A line of prose that ends with a fence, such as "Run this: ```sh".
 _LATE_OPENING = re.compile(r"[^`]*+(`{3,}+)\w*+\s*+")
-# A fence closes at the end of a line or before a mention, and at the start before any prose.
+# A closing fence. It starts a line and names no language ("``` and then"), or it ends a line
+# ("done()```"), or it comes before a mention ("done()``` @api").
 _CLOSING = re.compile(r"^[ \t>]*+[`~]{3,}+(?![A-Za-z{])|(?<![`~])[`~]{3,}+(?=\s*+(?:$|[@＠]))")
 
 
@@ -45,7 +55,7 @@ def inert(text: str) -> str:
 
 
 def lines(text: str) -> list[str]:
-    """The inert lines of a text."""
+    """Make a text inert, and split it into lines."""
     return _LINE_BREAK.split(inert(text))
 
 
@@ -59,14 +69,19 @@ def shorten(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    """Return the text as one inert line of at most `limit` characters."""
     return shorten(inert(" ".join(well_formed(text).split())), limit)
 
 
 def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
-    """How much of each line is in a fenced block. With `unclosed`, one may run to the end."""
+    """Return, for each line, how many of its first characters are in a fenced block.
+
+    With `unclosed`, a block that is never closed runs to the end. Without it, that is no block.
+    """
+    # A fence after prose opens a block only if the text's fences come in pairs.
     paired = sum(len(_TICKS.findall(line)) for line in text_lines) % 2 == 0
     widths: list[int] = []
-    fence, opened = "", 0
+    fence, opened_at = "", 0
     for line in text_lines:
         if fence:
             ends = (found for found in _CLOSING.finditer(line) if fence in found[0])
@@ -74,34 +89,37 @@ def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
             widths.append(closing.end() if closing else len(line))
             fence = "" if closing else fence
         elif opening := _OPENING.match(line):
-            fence, opened = opening[1], len(widths)
+            fence, opened_at = opening[1], len(widths)
             widths.append(len(line))
         else:
             if paired and (opening := _LATE_OPENING.fullmatch(line)):
-                fence, opened = opening[1], len(widths)
+                fence, opened_at = opening[1], len(widths)
             widths.append(0)
     if fence and not unclosed:
-        widths[opened:] = [0] * (len(widths) - opened)
+        widths[opened_at:] = [0] * (len(widths) - opened_at)
     return widths
 
 
 def fenced(text_lines: list[str]) -> list[bool]:
-    """For each line, whether all of it is in a fenced block."""
+    """Say for each line whether all of it is in a fenced block."""
     widths = code_widths(text_lines)
     return [0 < n >= len(line.rstrip()) for line, n in zip(text_lines, widths, strict=True)]
 
 
 def unaccented(text: str) -> str:
-    """The text in plain letters. It goes in pieces, since sorting a run of marks is quadratic."""
+    """Return the text in plain letters, without accents.
+
+    It is normalised in pieces, since sorting a long run of combining marks takes quadratic time.
+    """
     pieces = (unicodedata.normalize("NFKD", text[at : at + 64]) for at in range(0, len(text), 64))
     return "".join(filterfalse(unicodedata.combining, "".join(pieces)))
 
 
 def searchable(text: str) -> str:
-    """The text without case and accents, and with runs of white space as one space."""
+    """Return the text without case and accents, and with runs of white space as one space."""
     return " ".join((text if text.isascii() else unaccented(text)).casefold().split())
 
 
 def query_words(query: str) -> list[str]:
-    """What a search looks for. Quotation marks around words are not part of them."""
+    """Split a query into the words to search for, without quotation marks around them."""
     return [word.strip("\"'“”") or word for word in searchable(query).split()]

@@ -1,4 +1,4 @@
-"""Reading and writing times and spans."""
+"""This module reads and writes times, and spans (lengths of time), all in microseconds."""
 
 import re
 from contextlib import suppress
@@ -16,7 +16,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Later than any clock, and early enough for every date library.
 END_OF_TIME = 1_000_000 * DAY
 
-# The first that a word begins is the one meant, so `m` is minutes.
+# A unit may be shortened to any prefix. The first that fits is the one meant, so `m` is minutes.
 _UNITS = {
     "seconds": SECOND,
     "minutes": MINUTE,
@@ -27,9 +27,12 @@ _UNITS = {
     "years": 365 * DAY,
     "milliseconds": SECOND // 1000,
 }
+# Abbreviations that are not a prefix of their unit, each with a prefix that is.
 _SHORT = {"secs": "s", "mins": "m", "hr": "h", "hrs": "h", "wk": "w", "wks": "w", "mos": "mo"}
 _SHORT |= {"yr": "y", "yrs": "y", "ms": "milli"}
+# One amount and its unit, such as "30d", "1.5 hours, " or "an hour and ".
 _PART = re.compile(r"(\d++(?:\.\d++)?|\.\d++|an?(?= )) ?([a-z]++),? ?(?:and )?", re.IGNORECASE)
+# The start of a date or of a time of day, such as "2026-" or "14:".
 _CALENDAR = re.compile(r"\d++[-/:]")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
@@ -43,6 +46,7 @@ def iso(time: int) -> str:
 
 
 def from_iso(stamp: str) -> int:
+    """Read an ISO 8601 time. One with no zone is taken as UTC."""
     parsed = datetime.fromisoformat(stamp)
     return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
 
@@ -56,25 +60,27 @@ def ago(time: int, now: int) -> str:
 
 
 def parse_span(typed: str, *, bare: int | None = None) -> int:
-    """A span such as `30d`, `2 hrs` or `1h30m`. A plain number counts in units of `bare`.
+    """Read a span such as `30d`, `2 hrs` or `1h30m`, whose units must go from large to small.
 
-    Only a wait has that, and only a wait takes `ms`: as an age, `3Ms` would be meant as months.
+    With `bare`, a plain number counts in that unit, and `ms` is allowed. Only the length of a wait
+    is read that way: in an age, `3Ms` would be meant as months.
     """
     text = _plain(typed)
     if bare:
         with suppress(ValueError):
             if (number := float(text)) >= 0:
                 return round(min(number * bare, END_OF_TIME))
-    total, position, previous = 0.0, 0, END_OF_TIME
+    smallest_unit = 1 if bare else SECOND
+    total, position, previous_unit = 0.0, 0, END_OF_TIME
     while part := _PART.match(text, position):
         amount, word = part.groups()
-        if word == "M" and previous != HOUR:
+        if word == "M" and previous_unit != HOUR:
             raise Refusal(f"{amount}M could be minutes or months. Write {amount}m or {amount}mo.")
         unit = _unit(word.lower())
-        if not (1 if bare else SECOND) <= unit < previous:
+        if not smallest_unit <= unit < previous_unit:
             break
         total += unit * (1 if amount[0].isalpha() else float(amount))
-        position, previous = part.end(), unit
+        position, previous_unit = part.end(), unit
     if not text or position < len(text):
         raise Refusal(
             f'"{one_line(typed, 70)}" is not a span. '
@@ -84,7 +90,7 @@ def parse_span(typed: str, *, bare: int | None = None) -> int:
 
 
 def parse_moment(typed: str, now: int, zone: tzinfo | None) -> int:
-    """A past time: a span ago, or a date or a time of day in `zone` (None is the local one)."""
+    """Read a past time: a span ago, or a date or a time of day in `zone` (None is local)."""
     text = _plain(typed)
     if text.lower() == "now":
         return now
@@ -107,12 +113,13 @@ def _plain(typed: str) -> str:
 
 
 def _unit(word: str) -> int:
-    """The unit that a word or its start names, or 0."""
+    """Return the length of the unit that a word or its start names, or 0 if it names none."""
     word = _SHORT.get(word, word)
     return next((unit for name, unit in _UNITS.items() if name.startswith(word)), 0)
 
 
 def _on_calendar(text: str, local_now: datetime) -> datetime:
+    """Read `today`, `yesterday`, a date or a time of day. A time still ahead is yesterday's."""
     if text.lower() in _DAYS_BACK:
         midnight = local_now.replace(hour=0, minute=0, second=0, microsecond=0)
         return midnight - timedelta(days=_DAYS_BACK[text.lower()])
@@ -120,4 +127,5 @@ def _on_calendar(text: str, local_now: datetime) -> datetime:
     if padded[2] != ":":
         return datetime.fromisoformat(padded)
     today = datetime.fromisoformat(f"{local_now.date()} {padded}")
-    return today - timedelta(days=today.replace(tzinfo=None) > local_now)
+    is_ahead = today.replace(tzinfo=None) > local_now
+    return today - timedelta(days=1) if is_ahead else today

@@ -1,1 +1,1 @@
-"""The MCP server. Only `sdk` imports `mcp`, which is slow to import."""
+"""This package is the MCP server. Only `sdk` imports `mcp`, which is slow to import."""

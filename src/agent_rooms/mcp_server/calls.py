@@ -1,4 +1,4 @@
-"""The tool calls that are open. Each is a task, which the host can cancel.
+"""This module runs the open tool calls, each as a trio task that the host can cancel.
 
 Most sessions never call a tool, so the SDK is loaded by a model's first call. A hook's call does
 without it.
@@ -17,16 +17,19 @@ from agent_rooms.mcp_server import jsonrpc
 from agent_rooms.mcp_server.service import Service
 from agent_rooms.mcp_server.stdio import Stdio
 
-# So that a host that never reads, or never cancels, costs no memory.
+# Open calls are limited, so that a host that never reads, or never cancels, cannot use up memory.
 MAX_OPEN = 256
-# At that limit a burst of quick calls waits for room. After this long with none, they are waits.
+# At that limit, a new call waits for another to end, as one soon does in a burst of quick calls.
+# After this many seconds with no change, the open calls are taken to be long waits, and the new one
+# is refused.
 PATIENCE = 2.0
 # Well under the 60 s of silence after which some hosts give up on a call.
 PROGRESS_EVERY = 20.0
-# The loop waits this long for the GIL after each system call. A hub's send makes dozens.
+# Python's thread switch interval while the SDK is imported, in seconds. The event loop waits this
+# long for the GIL after each system call, and a hub makes dozens of those for one send.
 _SWITCH_WHILE_LOADING = 0.0002
 
-# Takes a request's answer, or None if it gets none.
+# A function that is given a request's answer, or None if the request gets none.
 Reply = Callable[[Data | None], Awaitable[None]]
 
 
@@ -41,9 +44,9 @@ class Calls:
         self._turn = trio.StrictFIFOLock()
 
     async def begin(self, request: Data, hello: Data, reply: Reply) -> None:
-        """Start a call. `hello` is the handshake, for the SDK."""
+        """Start a call, or refuse it if too many are open. `hello` is the SDK's handshake."""
         by_model = self._service.caller(request["params"]["name"]) == "model"
-        # Hooks have room of their own: a refused one would show as a failure in the user's turn.
+        # Hooks get a higher limit, since a refused one would show as a failure in the user's turn.
         limit = MAX_OPEN if by_model else 2 * MAX_OPEN
         if len(self._open) >= limit:
             await self._loaded()
@@ -84,6 +87,7 @@ class Calls:
         scope: trio.CancelScope,
         reply: Reply,
     ) -> None:
+        """Run one call and reply to it. A call that is cancelled gets no answer."""
         answer = None
         progress = trio.CancelScope()
         if (token := jsonrpc.id_in(params.get("_meta"), "progressToken")) is not None:
@@ -116,6 +120,7 @@ class Calls:
         return await self._sdk(params)
 
     async def _loaded(self) -> None:
+        """Wait for the SDK to be loaded, if that has begun."""
         if self._loading is not None:
             await self._loading.wait()
 
@@ -129,7 +134,11 @@ class Calls:
 
 
 def import_sdk() -> None:
-    """Runs beside the loop, which may be a hub's. A collection would hold the GIL throughout."""
+    """Import the SDK, in a thread, while holding up the event loop as little as possible.
+
+    The loop may be serving as the hub. Garbage collection is off meanwhile, because a collection
+    holds the GIL from start to end.
+    """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_WHILE_LOADING)
     gc.disable()

@@ -1,6 +1,6 @@
-"""The MCP session: the handshake, the listing, batches and protocol errors, all without the SDK.
+"""This module speaks MCP without the SDK: the handshake, the listing, batches and errors.
 
-A test holds these answers equal to the SDK's. Tool calls go on to `Calls`.
+A test checks that these answers equal the SDK's. Tool calls go on to `Calls`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ from agent_rooms.mcp_server.stdio import Stdio, wait_for_hangup
 # `initialize`, the only handshake after which it registers a channel.
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _HAS_BATCHES = "2025-03-26"
-# Its schema leaves out an id that could not be read. Before it, JSON-RPC's null is all there is.
+# In this version, an answer leaves out an id that could not be read. Earlier ones give null.
 _HAS_NO_NULL_ID = "2025-11-25"
 # After stdin ends, how long calls that were already piped in have to finish.
 LAST_CALLS = 0.5
@@ -43,7 +43,7 @@ async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
         stdio.leave()
 
     async def leave_with_stdin() -> None:
-        """For when the loop below cannot see the end, since the host has stopped reading."""
+        """Exit when stdin closes, even if the loop below is stuck on a write to the host."""
         await wait_for_hangup(stdio.stdin, reading=True)
         await trio.sleep(2 * LAST_CALLS)
         await calls.finish(LAST_CALLS)
@@ -69,6 +69,7 @@ class _Front:
         self._ready = False
 
     async def take_line(self, line: frames.Line) -> None:
+        """Handle one line from the host: a message, a batch of them, or something unreadable."""
         # A hook carries the user's prompt, which may be of any size. It must never fail a turn.
         call = jsonrpc.call_without_its_bulk(line) if isinstance(line, frames.Overlong) else None
         if call and self._service.caller(call["params"]["name"]) == "hook":
@@ -79,8 +80,8 @@ class _Front:
         except Refusal as refusal:
             await self._send(self._addressed(*jsonrpc.refuse(line, refusal)))
             return
-        batch = isinstance(parsed, list) and self._version == _HAS_BATCHES
-        if not batch or not 0 < len(parsed) <= MAX_OPEN:
+        is_batch = isinstance(parsed, list) and self._version == _HAS_BATCHES
+        if not is_batch or not 0 < len(parsed) <= MAX_OPEN:
             await self._take(parsed, self._send)
             return
         answers: list[Data | None] = []
@@ -96,7 +97,7 @@ class _Front:
             await trio.lowlevel.checkpoint()
 
     async def _take(self, message: Any, send: Callable[[Data | None], Awaitable[None]]) -> None:
-        """Calls `send` exactly once, now or when the tool call ends."""
+        """Handle one message, and call `send` exactly once: now, or when its tool call ends."""
 
         async def reply(answer: Data | None) -> None:
             await send(answer and self._addressed(jsonrpc.id_in(message), answer))
@@ -117,6 +118,7 @@ class _Front:
             await self._calls.begin(message, hello, reply)
 
     async def _notice(self, method: str | None, params: Data) -> None:
+        """Handle a message that gets no answer."""
         if method == "notifications/cancelled":
             self._calls.cancel(params.get("requestId"))
         elif method == "notifications/initialized" and not self._ready:
@@ -125,7 +127,7 @@ class _Front:
             self._service.ready()
 
     async def _answer(self, method: str, params: Data) -> Data | None:
-        """None for a call that is to be run."""
+        """Return the answer to a request, or None if it is a valid tool call that is to be run."""
         if method not in ("initialize", "ping", "tools/list", "tools/call"):
             return error(METHOD_NOT_FOUND, "Method not found", data=method)
         if not isinstance(params.get("_meta"), dict | None):
@@ -158,11 +160,13 @@ class _Front:
         return _BAD_PARAMS
 
     async def _greet(self, client: str) -> str:
+        """Return the instructions. The service is asked for them only the first time."""
         if self._instructions is None:
             self._client, self._instructions = client, await self._service.greet(client)
         return self._instructions
 
     def _addressed(self, request_id: int | str | None, answer: Data) -> Data:
+        """Make an answer into a JSON-RPC response to the request with this id."""
         if request_id is None and self._version == _HAS_NO_NULL_ID:
             return {"jsonrpc": "2.0", **answer}
         return {"jsonrpc": "2.0", "id": request_id, **answer}

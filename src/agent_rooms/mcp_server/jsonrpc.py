@@ -1,4 +1,4 @@
-"""JSON-RPC messages as plain data: reading one from a line, and the shapes of the answers."""
+"""This module reads JSON-RPC messages from lines, and builds the answers, all as plain data."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from agent_rooms.core.wire import frames
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
 
+# These find a request's id near the start or the end of a line that cannot be parsed.
 _ID = r'"id"\s*:\s*(-?\d{1,18}(?![\d.eE])|"[ !#-\[\]-~]*")'
 _SCALAR_FIELD = r'"\w+"\s*:\s*"[^"\\]*"'
 _ID_FIRST = re.compile(rf"\s*\{{\s*(?:{_SCALAR_FIELD}\s*,\s*)*{_ID}")
@@ -40,7 +41,10 @@ def parse(line: frames.Line) -> Any:
 
 
 def id_in(data: Any, field: str = "id") -> int | str | None:
-    """Unlike JSON-RPC, MCP takes neither null nor a fraction for an id or a token."""
+    """Return the id or token in a field, if it is a whole number or a text.
+
+    Unlike JSON-RPC, MCP allows neither null nor a fraction.
+    """
     value = data.get(field) if isinstance(data, dict) else None
     return value if type(value) in (int, str) else None
 
@@ -56,7 +60,7 @@ def is_valid(message: Any) -> bool:
 
 
 def call_without_its_bulk(line: frames.Overlong) -> Data | None:
-    """A `tools/call` made from the short fields at the two ends of a line that was too long."""
+    """Rebuild a `tools/call` from the short fields at the two ends of a line that was too long."""
     head, tail = (end.decode("utf-8", "replace") for end in (line.head, line.tail))
     fields = dict(_SHORT_TEXT_FIELD.findall(f"{tail}\n{head}"))
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
@@ -67,7 +71,10 @@ def call_without_its_bulk(line: frames.Overlong) -> Data | None:
 
 
 def refuse(line: frames.Line, refusal: Refusal) -> tuple[int | str | None, Data]:
-    """The id and the answer for a line that was not parsed. The id is at one end or the other."""
+    """Return the id and the answer for a line that was not parsed.
+
+    The id is searched for at both ends of the line, and is None if it is at neither.
+    """
     ends = (line.head, line.tail) if isinstance(line, frames.Overlong) else (line, line)
     head, tail = ends[0][:256].decode("ascii", "replace"), ends[1][-256:].decode("ascii", "replace")
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)

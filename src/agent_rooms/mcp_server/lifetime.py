@@ -1,4 +1,4 @@
-"""Ending the server at once.
+"""This module ends the server at once, on a signal or when the host has gone.
 
 The kernel frees the name and the hub's socket, and every file is already whole, so there is
 nothing to tidy. Tearing down the interpreter would take longer than the host waits.
@@ -10,6 +10,8 @@ from typing import NoReturn
 
 
 class Lifetime:
+    """This makes stdin and stdout non-blocking, and puts them back when the process leaves."""
+
     def __init__(self, stdin: int, stdout: int) -> None:
         self._was_blocking = {fd: os.get_blocking(fd) for fd in (stdin, stdout)}
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -1,4 +1,4 @@
-"""The official SDK, which checks and serves every tool call that a model makes."""
+"""This module runs the official SDK, which checks and serves every tool call by a model."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -38,7 +38,7 @@ async def start_sdk(
             return {"error": refusal.error.model_dump(exclude_none=True)}
 
     server: Server[None] = Server("agent-rooms", on_call_tool=call_tool)
-    server.middleware.clear()  # The default opens a tracing span for each request.
+    server.middleware.clear()  # The default traces each request.
     ours, theirs = create_direct_dispatcher_pair(raise_handler_exceptions=False)
     serve = partial(serve_connection, connection=Connection.for_loop(theirs), lifespan_state=None)
     await nursery.start(serve, server, theirs)

@@ -1,4 +1,4 @@
-"""Putting the server together."""
+"""This module puts the MCP server together, and runs it on stdin and stdout."""
 
 import logging
 import sys
@@ -26,7 +26,7 @@ _STDIN, _STDOUT = 0, 1
 
 def serve(base: Base, settings: Settings, environ: Mapping[str, str]) -> NoReturn:
     log_to(base.log)
-    sys.stdout = sys.stderr  # Nothing but protocol may reach the real one.
+    sys.stdout = sys.stderr  # Nothing but protocol may reach the real stdout.
     lifetime = Lifetime(_STDIN, _STDOUT)
     try:
         trio.run(_run, base, settings, environ, lifetime)

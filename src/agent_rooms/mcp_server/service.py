@@ -1,4 +1,4 @@
-"""What the MCP server offers, apart from the protocol."""
+"""This module defines what the MCP server offers. `tools/toolbox.py` implements it."""
 
 from typing import Literal, Protocol
 
@@ -7,19 +7,19 @@ from agent_rooms.core.convert import Data
 
 class Service(Protocol):
     async def greet(self, client: str) -> str:
-        """The instructions for the host of this name. Called once, before any other method."""
+        """Return the instructions for the host of this name. This is called once, and first."""
 
     def listing(self) -> list[Data]:
-        """The tools that a model is shown, as `tools/list` gives them."""
+        """Return the tools that a model is shown, as `tools/list` gives them."""
 
     def caller(self, tool: str) -> Literal["model", "hook"] | None:
-        """Who calls this tool, or None if there is no such tool."""
+        """Say who calls this tool, or return None if there is no such tool."""
 
     def ready(self) -> None:
-        """The host has ended the handshake, so it takes notifications. Called once."""
+        """Note that the host has ended the handshake, and so takes notifications."""
 
     async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
-        """The result's text, and whether it is an error. Never raises."""
+        """Run a tool, and return the result's text and whether it is an error. It never raises."""
 
     def call_cancelled(self) -> None:
-        """The result of the call that this task ran is not sent, even if `call` has returned it."""
+        """Note that the result of this task's call is not sent, even if `call` has returned it."""

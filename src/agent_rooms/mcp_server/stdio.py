@@ -1,7 +1,7 @@
-"""Lines over stdin and stdout.
+"""This module reads and writes lines on stdin and stdout.
 
-The SDK's own transport reads in a thread, which is slow and cannot be cancelled, and
-it holds a line of any length.
+The SDK's own transport is not used. It reads in a thread, which is slow and cannot be cancelled,
+and it puts no limit on the length of a line.
 """
 
 import select
@@ -16,7 +16,7 @@ from agent_rooms.streams import LineReader, LineWriter
 
 
 class Stdio:
-    """`leave` ends the process."""
+    """This is the connection to the host. A failed write calls `leave`, which ends the process."""
 
     def __init__(self, stdin: int, stdout: int, leave: Callable[[], NoReturn]) -> None:
         self.stdin, self.stdout, self.leave = stdin, stdout, leave
@@ -31,7 +31,10 @@ class Stdio:
 
 
 async def wait_for_hangup(fd: int, *, reading: bool) -> None:
-    """Notice that the other end of `fd` has closed, even while we are not using it."""
+    """Return when the other end of `fd` has closed, even while we are not using it.
+
+    This works only on Linux, and not for a plain file. Otherwise it never returns.
+    """
     if sys.platform == "linux":
         with select.epoll() as hangups, suppress(PermissionError):  # A file has no other end.
             hangups.register(fd, select.EPOLLRDHUP if reading else 0)

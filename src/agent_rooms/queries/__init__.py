@@ -1,1 +1,1 @@
-"""Questions put to the files. Nothing here writes the truth."""
+"""This package answers questions from the files. It writes only what can be rebuilt from them."""

@@ -1,4 +1,4 @@
-"""Reading a room by its name. The layers above the hub know nothing of how one is stored."""
+"""This module reads a room by its name, so that higher layers need not know how it is stored."""
 
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
@@ -17,7 +17,7 @@ MAX_COUNT = 200
 
 
 def head(base: Base, room: str) -> int:
-    """The newest `at`: a cursor from which only later messages follow."""
+    """Return the room's newest `at`, which is a cursor from which only later messages follow."""
     return RoomLog(base, room).head().at
 
 
@@ -30,6 +30,7 @@ def message(base: Base, room: str, seq: int | None) -> Message | None:
 
 
 def last_until(base: Base, room: str, at: int) -> Message | None:
+    """Return the room's last message at or before `at`, if there is one."""
     log = RoomLog(base, room)
     return log.read(log.last_slot_until(at, log.head().seq + 1))
 
@@ -48,9 +49,10 @@ def newest_first(base: Base, room: str, before: int | None = None) -> Iterator[M
 
 
 def read_page(base: Base, room: str, count: int, before: int | None, budget: int | None) -> Page:
-    """The last `count` messages before a `seq`, or as many as fit in `budget`, at least one.
+    """Return the last `count` messages before a `seq`, or as many as fit in `budget`.
 
-    The Node program's messages have no `seq`. For paging they count down from -1.
+    The first is taken whatever its size. The Node program's messages have no `seq`, so for paging
+    they count down from -1.
     """
     if count < 1:
         raise Refusal(f"count must be 1 or more, not {count}.")
@@ -69,10 +71,12 @@ def read_page(base: Base, room: str, count: int, before: int | None, budget: int
 
 
 def _start(newest: int, before: int | None) -> int:
+    """Return the position before which to read: `before`, but at most one past the newest."""
     return min(before or newest + 1, newest + 1)
 
 
 def _positions(folder: RoomLog, before: int) -> Iterator[tuple[int, Message]]:
+    """Yield each message before a position, newest first, with its own position for paging."""
     for numbered in folder.down_from(before - 1):
         yield numbered.seq or 0, numbered
     for back, name in enumerate(reversed(folder.listing().legacy), 1):
@@ -87,7 +91,7 @@ def search(
     since: int = 0,
     check: Callable[[], None] = lambda: None,
 ) -> Iterator[Message]:
-    """The messages that hold every word of `query` and were sent from `since` on, newest first.
+    """Find the messages that hold every word of `query`, from `since` on, newest first.
 
     `check` is called every little while, and ends the search by raising.
     """

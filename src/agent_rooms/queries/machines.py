@@ -1,4 +1,4 @@
-"""The other machines and the link to them, from the files that the bridge keeps."""
+"""This module reports on the other machines and the link to them, from the bridge's files."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -16,10 +16,10 @@ from agent_rooms.store.liveness import is_suspended
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
 
-# A machine describes itself this often, and counts as gone when it has missed three turns.
+# A machine describes itself this often, and counts as gone after failing to three times in a row.
 PRESENCE_EVERY = 30 * times.SECOND
 _EXPIRY = 3 * PRESENCE_EVERY
-# Many times what a bridge lets pass between two writes of its health.
+# A bridge that has not written its health for this long is frozen. It writes far more often.
 _FROZEN_AFTER = 30 * times.SECOND
 
 NO_BRIDGE = "no bridge is running; a session starts one, and so does `agent-rooms bridge`"
@@ -35,7 +35,10 @@ def _is_gone(machine: Machine) -> bool:
 
 
 def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
-    """The agents elsewhere that are in a room which we share. `people` adds each `human@label`."""
+    """List the agents on other machines that are in a room which we share.
+
+    With `people`, each machine's person is added, as `human@machine`.
+    """
     link, views = links.read(base), []
     for name, machine in _machines(base, link).items():
         person = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
@@ -48,13 +51,13 @@ def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
 
 
 def listeners(base: Base, room: str) -> list[str]:
-    """The agents elsewhere that talk in `room` wakes with no mention."""
+    """List the agents on other machines that are woken by talk in `room`, with no mention."""
     machines = _machines(base, links.read(base)).values()
     return [name for machine in machines for name in machine.listeners.get(room, ())]
 
 
 def trouble(base: Base) -> str:
-    """Why nothing crosses a link just now; empty if all is well."""
+    """Say why nothing crosses the link just now, or return "" if all is well."""
     if not links.has_bridge(base):
         return NO_BRIDGE
     health = links.read_health(base)
@@ -69,7 +72,7 @@ def is_shared(base: Base, room: str) -> bool:
 
 
 def outage(base: Base, room: str) -> str:
-    """What a sender in `room` should know about the link, if anything."""
+    """Return a warning for a sender in `room` if it is shared and the link is down, or else ""."""
     if is_shared(base, room) and (why := trouble(base)):
         return f"The link is down ({why}): other machines get this once it is back."
     return ""
@@ -80,6 +83,7 @@ def _link_line(link: Link, why: str) -> str:
 
 
 def _others(base: Base, link: Link) -> Iterator[str]:
+    """Yield a line on the shared rooms, and one on each other machine."""
     yield f"Shared rooms: {', '.join(map(label, sorted(link.rooms))) or 'none'}."
     for name, machine in _machines(base, link).items():
         state = "offline" if _is_gone(machine) else "online"
@@ -88,11 +92,13 @@ def _others(base: Base, link: Link) -> Iterator[str]:
 
 
 def summary(base: Base) -> list[str]:
+    """Describe the link and the other machines, if there is a link."""
     link = links.read(base)
     return [_link_line(link, trouble(base)), *_others(base, link)] if link else []
 
 
 def findings(base: Base) -> Iterator[Finding]:
+    """Yield what `doctor` says about the link and the other machines."""
     try:
         link = links.load(base)
     except Refusal as damage:

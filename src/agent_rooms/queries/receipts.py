@@ -1,4 +1,4 @@
-"""How far a stored message has got with each name that it mentions."""
+"""This module works out how far a stored message has got with each name that it mentions."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ from agent_rooms.store.base import Base
 
 
 def receipts(base: Base, message: Message) -> list[Receipt]:
+    """Return a receipt for each name mentioned. `@all` means the members who had joined by then."""
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
     if ALL in message.mentions:
         names += [
@@ -25,11 +26,15 @@ def receipts(base: Base, message: Message) -> list[Receipt]:
 
 
 def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
+    """Say how far a message has got with `name`.
+
+    It is answered by a reply to it or, once it has been seen, by a later message that is no reply.
+    """
     badge = None if name == HUMAN else badges.read(base, name)
     stage: ReceiptStage = "kept"
     if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
         place = badge.place(message.room)
-        stage = next((s for s in reversed(STAGES) if place.has(s, message, name)), stage)
+        stage = next((each for each in reversed(STAGES) if place.has(each, message, name)), stage)
     for later in _written_after(base, message, name):
         if later.reply_to == message.seq or (stage == "seen" and later.reply_to is None):
             return "answered"

@@ -1,4 +1,4 @@
-"""Who is where: the lists of agents and of rooms."""
+"""This module says who is where: it lists the agents and the rooms."""
 
 import os
 from bisect import bisect_right
@@ -33,7 +33,8 @@ from agent_rooms.store.base import Base
 from agent_rooms.store.liveness import state_of
 from agent_rooms.store.room import RoomLog
 
-# An agent's unanswered mentions are all counted, and the newest this many are listed.
+# An agent's debts are the mentions that it has not answered. All are counted, and the newest this
+# many are listed.
 MAX_DEBTS = 200
 
 
@@ -47,18 +48,19 @@ def agents(base: Base, *, live_only: bool = False) -> list[AgentView]:
 
 
 def offline_names(base: Base) -> list[str]:
-    """No badge is read for this, so a damaged one is among them."""
+    """List the names that have no live session. No badge is read, so a damaged one counts too."""
     return sorted(badges.known_names(base).difference(badges.live_names(base)))
 
 
 def members(base: Base, room: str) -> tuple[list[AgentView], int]:
-    """A room's live members, and the number of its offline ones."""
+    """Return a room's live members, and the number of its offline ones."""
     everyone = {badge.name: badge for badge in badges.read_all(base) if badge.is_in(room)}
     live = {name: everyone[name] for name in badges.live_names(base) if name in everyone}
     return list(_views(base, live)), len(everyone) - len(live)
 
 
 def _views(base: Base, named: Mapping[str, Badge | None]) -> Iterator[AgentView]:
+    """Yield a view of each agent. One with no readable badge is left out, unless it is live."""
     for name, badge in named.items():
         state = state_of(base, name, badge.pid if badge else None)
         if badge:
@@ -95,7 +97,7 @@ def _branch(project: str) -> str | None:
 
 
 def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]:
-    """The agents, each with the mentions that no later send of its own has answered."""
+    """List the agents, each with the mentions that no later send of its own has answered."""
     named = _badges(base, live_only=live_only)
     debts: dict[str, list[UnansweredMention]] = defaultdict(list)
     counts: Counter[str] = Counter()
@@ -104,7 +106,9 @@ def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]
         for room in badge.rooms:
             joined[room][badge.name] = badge.place(room).joined
     for room in base.room_names():
-        joined[room] |= {n: b.place(room).joined for n in parties(room) if (b := named.get(n))}
+        for party in parties(room):
+            if party_badge := named.get(party):
+                joined[room][party] = party_badge.place(room).joined
         for name, count, newest in _debts(RoomLog(base, room), joined[room]):
             counts[name] += count
             debts[name] = sorted(debts[name] + newest, key=lambda debt: debt.ts)[-MAX_DEBTS:]
@@ -117,28 +121,40 @@ def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]
 def _debts(
     log: RoomLog, joined: dict[str, int]
 ) -> Iterator[tuple[str, int, list[UnansweredMention]]]:
-    """Each member that owes answers here, how many, and the newest of them."""
+    """Yield each member that owes answers in a room, with how many and the newest of them.
+
+    `joined` has the `at` at which each member joined. A member owes an answer to every mention that
+    came after that, and after its own last message in the room.
+    """
     if not joined:
         return
-    span = index.span_of(log, min(joined.values()))
+    slots = index.span_of(log, min(joined.values()))
     tags = {to(ALL), REPORT, *map(to, joined), *map(by, joined)}
-    marks = index.marks_of(log, span, tags)
+    marks = index.marks_of(log, slots, tags)
     has, read = cache(log.has), cache(log.read)
-    debt = cache(
-        lambda seq: UnansweredMention(log.room, seq, m.sender, m.ts) if (m := read(seq)) else None
-    )
+
+    @cache
+    def debt(seq: int) -> UnansweredMention | None:
+        message = read(seq)
+        return UnansweredMention(log.room, seq, message.sender, message.ts) if message else None
+
+    def at_of(seq: int) -> int:
+        message = read(seq)
+        return message.at if message else 0
+
     for name, since in joined.items():
-        own = slots_of(marks.pick(Selection((by(name),)), span), newest_first=True)
-        silence = range(next(filter(has, own), span.start - 1) + 1, span.stop)
+        own = slots_of(marks.pick(Selection((by(name),)), slots), newest_first=True)
+        last_own = next(filter(has, own), slots.start - 1)
+        silence = range(last_own + 1, slots.stop)
         asked = marks.pick(Selection((to(name), to(ALL)), (REPORT,)), silence)
-        owed = list(filter(has, slots_of(asked)))
-        del owed[: bisect_right(owed, since, key=lambda seq: m.at if (m := read(seq)) else 0)]
+        mentions = list(filter(has, slots_of(asked)))
+        owed = mentions[bisect_right(mentions, since, key=at_of) :]
         if owed:
             yield name, len(owed), list(filter(None, map(debt, owed[-MAX_DEBTS:])))
 
 
 def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:
-    """Rooms with a folder, and those that a reset has emptied under their members."""
+    """List the rooms that have a folder, and those that have only members, as after a reset."""
     return sorted({*base.room_names(), *(room for badge in everyone for room in badge.rooms)})
 
 
@@ -160,7 +176,10 @@ def rooms(base: Base) -> list[RoomView]:
 
 
 def similar_if_new(base: Base, room: str) -> list[str] | None:
-    """None if the room exists or is direct; else the rooms that it may be a slip for."""
+    """List the rooms that may have been meant by a new one. Return None if it is not new.
+
+    A direct conversation never counts as new.
+    """
     if parties(room) or RoomLog(base, room).exists():
         return None
     known = _known_rooms(base, badges.read_all(base))
@@ -168,7 +187,7 @@ def similar_if_new(base: Base, room: str) -> list[str] | None:
 
 
 def existing_room(base: Base, room: str, known: str = HUMAN) -> str:
-    """The room, or a refusal with near matches.
+    """Return the room if it exists, or else refuse and suggest near matches.
 
     A direct conversation exists as soon as its parties do. The party `known` needs no badge.
     """

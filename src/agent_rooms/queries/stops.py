@@ -1,4 +1,8 @@
-"""Which stopped chains still hold. Each room has its own clock, its `at`."""
+"""This module finds out which stopped chains still hold.
+
+A stop is lifted when a person writes in its room or resumes it. Which came first is decided by
+`at`, which is comparable only within one room.
+"""
 
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.messages.tags import PERSON, Selection
@@ -8,12 +12,15 @@ from agent_rooms.store.base import Base
 
 
 def lifted(base: Base, room: str, after: int) -> int:
-    """The `at` up to which a room's stops are lifted. What a person said before `after` is moot."""
+    """Return the `at` up to which a room's stops are lifted, by a resume or a person's message.
+
+    Only messages later than `after` are searched, since an earlier one cannot lift a later stop.
+    """
     resumed = pauses.resumed(base, room)
     said = index.select(base, room, Selection((PERSON,)), max(after, resumed), newest_first=True)
     return next((message.at for message in said), resumed)
 
 
 def holding(base: Base, badge: Badge) -> dict[str, int]:
-    """The rooms in which an agent's chain is stopped, each with the `at` of the stop."""
+    """Return the rooms in which an agent's chain is stopped, each with the `at` of the stop."""
     return {room: at for room, at in badge.stops.items() if lifted(base, room, at) < at}

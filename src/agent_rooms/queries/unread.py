@@ -1,4 +1,6 @@
-"""What this machine's person has not read: all past their read position but their own messages.
+"""This module finds what this machine's person has not read.
+
+That is everything past their read position, except their own messages.
 
 The `PERSON` tag cannot tell their messages from those of a person on another machine, such as
 `human@box`, so tagged messages are read to find out. There is no tag for the difference, because

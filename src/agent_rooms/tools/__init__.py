@@ -1,1 +1,5 @@
-"""The tools and hooks. They know nothing of the SDK, and reach an agent only through `Agent`."""
+"""This package has the tools and the hooks, which know nothing of the MCP SDK.
+
+They use the `Agent` and its public parts (`mailbox`, `duties` and `activity`), the session and the
+route. They read the files through `queries/`.
+"""

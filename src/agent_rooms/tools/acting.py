@@ -1,4 +1,4 @@
-"""The tools that need a name."""
+"""These are the tools that act as an agent, and so need a name."""
 
 import trio
 from attrs import frozen
@@ -33,12 +33,15 @@ class JoinRoom(Tool):
 
 
 async def _owed_in(context: Context, room: str) -> list[str]:
-    """A task that was given before its holder joined is in no push."""
+    """List the tasks that the agent owes in a room that it has just joined.
+
+    No push would bring a task that was given before its holder joined.
+    """
     agent = context.agent
     owed = [
-        t
-        for t in await agent.duties.current()
-        if t.message.room == room and agent.name in t.holders
+        task
+        for task in await agent.duties.current()
+        if task.message.room == room and agent.name in task.holders
     ]
     return [task_words.owed(owed, agent.name, now())] if owed else []
 

@@ -1,4 +1,4 @@
-"""The one tool that the Claude Code plugin's hooks call. It is not listed, and no model calls it.
+"""This is the one tool that the Claude Code plugin's hooks call. No model sees or calls it.
 
 A hook gives "" for whatever it does not have. The answer is JSON in the form that hooks print.
 """
@@ -26,6 +26,8 @@ _OUT_OF_QUOTA = ("rate_limit", "billing_error")
 
 @frozen
 class Hook:
+    """A hook is one event in the host's session, with the arguments that the plugin passes."""
+
     event: str
     session: str = ""
     # The prompt, a command's arguments, or why a turn failed.
@@ -38,6 +40,7 @@ class Hook:
     cwd: str = ""
 
     async def answer(self, context: Context) -> Data:
+        """Handle the event, and at a prompt add whatever the person has yet to be shown."""
         await self._follow_the_session(context)
         answer, session = await self._answer(context), context.session
         if self.event == "UserPromptSubmit" and session.for_the_person:
@@ -55,17 +58,18 @@ class Hook:
             if is_new:
                 agent.in_session(self.session)
             if is_new and self.event != "SessionStart":
-                # After /resume, the model knows another name.
+                # After /resume, the conversation may be one in which the model had another name.
                 agent.tell(pushes.from_us(await naming.whereabouts(context)))
         elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
             said = await naming.come_back(context)
             if said:
                 context.agent.tell(pushes.from_us(said))
-        # A subagent may have a worktree of its own.
+        # A subagent's folder is not recorded, since it may have a worktree of its own.
         if session.agent and os.path.isabs(self.cwd) and not self.subagent:
             session.agent.works_in(self.cwd)
 
     async def _answer(self, context: Context) -> Data:
+        """Do what this kind of event calls for, and return the answer for the host."""
         if self.event == "UserPromptExpansion":
             return {"continue": False, "stopReason": await self._join(context)}
         if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
@@ -73,16 +77,18 @@ class Hook:
         self._record(agent)
         if self.event == "SessionStart":
             return self._adding(pushes.from_us(await naming.whereabouts(context)))
-        if self.event == "UserPromptSubmit" and not agent.mailbox.prompt_reached_the_model(
-            self.text
-        ):
+        if self.event == "UserPromptSubmit":
+            is_our_post = agent.mailbox.prompt_reached_the_model(self.text)
+            if is_our_post:
+                return {}
             talk = await agent.mailbox.take_quiet_talk()
             along = [pushes.context(talk, agent.name, now())] if talk.total else []
             return self._adding("\n".join([*agent.mailbox.outbox.take_notes(), *along]))
         trusted = context.route.reach == "channel"
         if self.event == "Stop" and (owed := await agent.duties.turn_ended(trust_pushes=trusted)):
             agent.activity.set("working")
-            # This too keeps the turn going, and unlike a `decision` is not shown as an error.
+            # Like a `decision`, added context keeps the turn going, but it is not shown as an
+            # error.
             return self._adding(task_words.reminder(owed, agent.name, now()))
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
@@ -90,6 +96,7 @@ class Hook:
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
     def _record(self, agent: Agent) -> None:
+        """Record what the event says that the agent is doing."""
         if self.event == "PermissionRequest":
             agent.activity.set("blocked")
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
@@ -100,11 +107,14 @@ class Hook:
             agent.activity.set("working")
 
     def _before_edit(self, agent: Agent, path: str) -> Data:
-        """Context added to an edit reaches the model too late, so a collision refuses it."""
+        """Warn of other agents' edits of a file, and refuse the edit if it is the very same file.
+
+        A warning alone would reach the model only after the edit had been made.
+        """
         collisions = agent.activity.about_to_edit(os.path.realpath(path))
         said = "\n".join(
-            results.collision(c.agent, c.path, c.time, now(), same_file=c.same_file)
-            for c in collisions
+            results.collision(each.agent, each.path, each.time, now(), same_file=each.same_file)
+            for each in collisions
         )
         if not any(collision.same_file for collision in collisions):
             return self._adding(said)
@@ -112,7 +122,7 @@ class Hook:
         return {"hookSpecificOutput": {"hookEventName": self.event} | refusal}
 
     async def _join(self, context: Context) -> str:
-        """What the person is shown."""
+        """Carry out `/rooms:join NAME [ROOM...]`, and return what the person is shown."""
         name, *rooms = naming.words(self.text) or [""]
         if not name:
             return f"Give a name, and any rooms: {_JOIN} backend general"
@@ -125,5 +135,6 @@ class Hook:
         return " ".join([results.now_named(context.agent.name, context.agent.rooms), *warnings])
 
     def _adding(self, text: str) -> Data:
+        """Return the answer that adds `text`, if there is any, to the model's context."""
         added = {"hookEventName": self.event, "additionalContext": text}
         return {"hookSpecificOutput": added} if text else {}

@@ -1,4 +1,8 @@
-"""Getting a name: by the model's own call, or unasked, at launch, on a return or by a command."""
+"""This module gets a session its name.
+
+The model may ask for one with `register_name`. A session may also take one unasked: at launch, when
+it is resumed, or by the person's `/rooms:join`.
+"""
 
 import re
 
@@ -13,16 +17,18 @@ from agent_rooms.tools.tool import Context, Tool
 
 
 def words(typed: str) -> list[str]:
-    """`general, db`, or `general db`, or a list that was written out as text."""
+    """Split a typed list into words: `general, db`, `general db` or `["general", "db"]`."""
     return re.findall(r"""[^\s,;，、"'\[\]]+""", typed)
 
 
 def _rooms(typed: str, name: str) -> list[str]:
+    """Return the rooms to join. Direct conversations are left out, since they need no joining."""
     rooms = [parse_room(word, name) for word in words(typed)]
-    return [room for room in rooms if not parties(room)]  # An agent is always in its own.
+    return [room for room in rooms if not parties(room)]
 
 
 def _warnings(context: Context, registration: Registration | None) -> list[str]:
+    """Return a registration's warnings for the model, and tell the person if the name moved."""
     if registration and registration.elsewhere:
         context.session.for_the_person.append(
             guide.name_moved(context.agent.name, registration.elsewhere)
@@ -68,9 +74,10 @@ class RegisterName(Tool):
 async def take_unasked(
     context: Context, typed: str, join: str = "", *, in_call: bool = False
 ) -> list[str]:
-    """Register at no cost of a turn, unless something waits. Returns what the model should know.
+    """Register without the model's asking, and return what the model should know.
 
-    `in_call`, that goes into a result, and so its tasks need no wake-up.
+    This costs no turn, unless mentions or tasks are waiting. With `in_call`, the returned lines go
+    into a tool's result, so the tasks that they list need no wake-up.
     """
     name = parse_name(typed)
     registration = await context.session.register(
@@ -83,7 +90,10 @@ async def take_unasked(
 
 
 async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
-    """Take the name given at launch, or else the one that the host's session last had."""
+    """Take the name given at launch, or else the one that the host's session last had.
+
+    Return what the model should know, or nothing if no name was taken.
+    """
     session, host = context.session, context.route.host
     name = context.launch_name
     try:
@@ -102,7 +112,7 @@ async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
 
 
 async def whereabouts(context: Context) -> list[str]:
-    """For a model that does not know who it is."""
+    """Return the lines that tell a model its name, its rooms, how it is reached and its tasks."""
     agent, route = context.agent, context.route
     how = results.how_reached(route.reach, route.host.advice(agent.name))
     who = f"{results.registered(agent.name, agent.rooms)} {how}"

@@ -1,4 +1,4 @@
-"""The tools that only read, and need no name."""
+"""These are the tools that only read, and need no name."""
 
 from itertools import islice
 
@@ -16,7 +16,7 @@ MAX_FOUND = 20
 
 
 def _rooms(context: Context, typed: str | None) -> list[str]:
-    """One room, or all that the caller may see."""
+    """Return the room that was typed or, if none was, all that the caller may see."""
     base = context.session.base
     if typed:
         return [roster.existing_room(base, context.room(typed))]
@@ -33,8 +33,10 @@ class ReadHistory(Tool):
     async def run(self, context: Context) -> str:
         session, room = context.session, context.room(self.room)
         roster.existing_room(session.base, room)
-        asked = room, min(self.count, history.MAX_COUNT), self.before
-        page = await trio.to_thread.run_sync(history.read_page, session.base, *asked, BUDGET)
+        count = min(self.count, history.MAX_COUNT)
+        page = await trio.to_thread.run_sync(
+            history.read_page, session.base, room, count, self.before, BUDGET
+        )
         parts = [listings.history(page, room, session.name, now())]
         if (agent := session.agent) and not context.call.by_subagent:
             passed = await agent.read(page, context.call)
@@ -51,7 +53,9 @@ class ListRooms(Tool):
         agent, you = context.session.agent, context.session.name
         views = await trio.to_thread.run_sync(roster.rooms, context.session.base)
         mine = await agent.mailbox.unread_counts() if agent else {}
-        return listings.rooms([v for v in views if visible_to(v.room, you)], mine, you, now())
+        return listings.rooms(
+            [view for view in views if visible_to(view.room, you)], mine, you, now()
+        )
 
 
 @frozen

@@ -1,4 +1,4 @@
-"""What a tool is: a class whose fields are its arguments, and whose `run` gives its result."""
+"""A tool is a class whose fields are its arguments, and whose `run` gives its result."""
 
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
@@ -20,6 +20,8 @@ _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 @frozen
 class Context:
+    """A context is what a tool works with: the session, the route to its model, and the call."""
+
     session: Session
     route: Route
     # What is wrong with this session's settings, for every registration to say.
@@ -31,22 +33,25 @@ class Context:
 
     @property
     def agent(self) -> Agent:
-        """Refuses if the session has no name."""
+        """Return the session's agent, or refuse if the session has no name."""
         return self.session.require_agent()
 
     def room(self, typed: str) -> str:
+        """Return the room that was typed, or refuse if it is a conversation between others."""
         room = parse_room(typed, self.session.name)
         check_visible(room, self.session.name)
         return room
 
     def seconds(self, field: str, seconds: float) -> float:
-        """A wait, cut to what the host will sit through."""
+        """Check the length of a wait, and cut it to the longest that the host allows."""
         if not 0 <= seconds <= MAX_WAIT:
             raise Refusal(f"{field} must be from 0 to {MAX_WAIT} seconds, not {seconds:g}.")
         return min(seconds, self.route.host.longest_wait)
 
 
 class Tool:
+    """This is the base of all tools. Each is an attrs class, and is named in `toolbox.TOOLS`."""
+
     read_only: ClassVar[bool] = False
     destructive: ClassVar[bool] = False
     # Whether an agent that has just been woken needs it without having to search for it.
@@ -56,7 +61,7 @@ class Tool:
 
     @property
     def blocks(self) -> bool:
-        """Whether the host may have given up on this call by the time it ends."""
+        """Say whether this call may wait, so that the host may have given up before it ends."""
         return False
 
     async def run(self, context: Context) -> str:
@@ -68,7 +73,7 @@ def fields_of(tool: type[Tool]) -> dict[str, "attrs.Attribute[Any]"]:
 
 
 def describe(name: str, tool: type[Tool]) -> Data:
-    """A tool as `tools/list` gives it. Hints that only repeat MCP's defaults are left out."""
+    """Describe a tool for `tools/list`. Hints that only repeat MCP's defaults are left out."""
     fields = fields_of(tool).values()
     schema: Data = {"type": "object", "properties": {f.name: _schema(f.type) for f in fields}}
     if required := [field.name for field in fields if field.default is attrs.NOTHING]:
@@ -83,6 +88,7 @@ def describe(name: str, tool: type[Tool]) -> Data:
 
 
 def _schema(kind: Any) -> Data:
+    """Return the JSON Schema for a field's type. That of `X | None` is that of `X`."""
     if get_origin(kind) is Literal:
         return {"type": "string", "enum": list(get_args(kind))}
     if get_origin(kind) is tuple:

@@ -1,4 +1,4 @@
-"""The table of tools, and what every call has in common."""
+"""This module has the table of tools, and does what every call has in common."""
 
 import json
 import logging
@@ -51,7 +51,10 @@ _call_of_this_task: ContextVar[Call] = ContextVar("call")
 
 
 class Toolbox:
-    """One session's tools. It follows the hub from the start, in `nursery`."""
+    """A toolbox is one session's tools, and the `Service` that the MCP server offers.
+
+    It starts the session in `nursery` at once, so that the session follows the hub from the start.
+    """
 
     def __init__(
         self,
@@ -81,11 +84,13 @@ class Toolbox:
         nursery.start_soon(session.run)
 
     async def greet(self, client: str) -> str:
+        """Recognise the host, take any name that is this session's, and return the instructions."""
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
         self._context = evolve(self._context, route=route)
         said = await naming.come_back(self._context)
         if said and route.host.session:
-            # A resumed conversation keeps the instructions that it began with.
+            # A resumed conversation keeps the instructions that it began with, so what may have
+            # changed is also left as a note.
             named = [f"You are {self._context.agent.name}."] if self._context.launch_name else []
             if news := named + [line for line in said if line.startswith(results.WARNING)]:
                 self._context.agent.tell(pushes.from_us(news))
@@ -103,6 +108,7 @@ class Toolbox:
         return "model" if tool in TOOLS else "hook" if tool == HOOK else None
 
     async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
+        """Run a tool or a hook, and return the result's text and whether it is an error."""
         self.ready()
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
@@ -131,15 +137,19 @@ class Toolbox:
     async def _run(
         self, kind: type[Tool], arguments: Data, meta: Data, call: Call, parts: list[str]
     ) -> None:
+        """Run one tool, adding the result's lines to `parts`, where they outlast a failure."""
         session, host = self._context.session, self._context.route.host
-        known, call.id = host.session, host.called(meta)
+        known_session = host.session
+        call.id = host.called(meta)  # On some hosts this also changes `host.session`.
         call.by_subagent = call.id in self._by_subagents
         context = evolve(self._context, call=call)
         await session.settle()
-        if host.session != known and session.agent:
+        is_new_session = host.session != known_session
+        if is_new_session and session.agent:
             session.agent.in_session(host.session)
-        elif (host.session != known or session.may_ask_again()) and kind is not naming.RegisterName:
-            context.route.open = trio.Event()  # This call may show what would be pushed.
+        elif (is_new_session or session.may_ask_again()) and kind is not naming.RegisterName:
+            # Hold pushes back until this call ends, since its result may show the same messages.
+            context.route.open = trio.Event()
             parts += await naming.come_back(context, in_call=True)
         if isinstance(join := arguments.get("join"), str):
             arguments = arguments | {"join": [join]}
@@ -153,7 +163,7 @@ class Toolbox:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
 
     async def _hook(self, arguments: Data) -> Data:
-        """A hook never fails a turn, and one that is not understood changes nothing."""
+        """Answer a hook. An unknown event or a failure gets an empty answer, so no turn fails."""
         try:
             hook = load(Hook, arguments)
             if hook.subagent and hook.call and hook.event == "PreToolUse":

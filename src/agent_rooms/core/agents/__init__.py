@@ -1,1 +1,1 @@
-"""What is known about an agent: its badge, the person's steering, and how it is listed."""
+"""This package describes an agent: its badge, the person's steering, and how it is listed."""

@@ -1,4 +1,4 @@
-"""What an agent keeps on disk, so that others can see it and it can come back."""
+"""A badge is what an agent keeps on disk, so that others can see it and it can come back."""
 
 from typing import Literal
 
@@ -19,32 +19,39 @@ _FROM_THE_START = ReadPosition()
 
 @frozen(kw_only=True)
 class Badge:
-    """`agents/<name>.json`. The Node program wrote the first four fields."""
+    """A badge is the content of `agents/<name>.json`.
+
+    The first four fields are those of the Node program, this one's predecessor.
+    """
 
     name: str
     pid: int
     rooms: tuple[str, ...]
     registered_at: str = field(metadata={"key": "registeredAt"})
+    # The agent's read position in each room.
     places: dict[str, ReadPosition] = field(factory=dict)
     project: str = ""
     status: str = ""
     status_at: int = field(default=0, metadata={"key": "statusAt"})
     reach: str = "pull"
-    # The last of `stops`, and all that format 1 has of them.
+    # The last room in `stops`. Format 1 has no `stops`, and knows only this one.
     stopped_in: str | None = field(default=None, metadata={"key": "stoppedIn"})
     version: str = ""
+    # A token that is new at each registration. A send carries it to prove whose it is.
     key: str = ""
     # The rooms in which its chain was stopped, each with the `at` of the stop.
     stops: dict[str, int] = field(factory=dict)
     # The git repository that holds `project`, which all its worktrees share.
     repository: str = ""
-    # When the name last came from another repository. Earlier tasks were not given to its holder.
+    # When the name last moved here from another repository, and from which. Tasks from before then
+    # were given to a different agent.
     moved: int = field(default=0, metadata=RARE)
     moved_from: str = field(default="", metadata=RARE)
     # The host's ids for sessions that had the name until another took it, so that they can be told.
     former_sessions: tuple[str, ...] = field(default=(), metadata=RARE)
     # The host's ids for the session that holds the name. `/clear` gives it another.
     sessions: tuple[str, ...] = ()
+    # How often it has been woken since it registered, and how often that was for a mention.
     wakes: int = 0
     wakes_mentioned: int = 0
     unknown: Data = field(factory=dict)
@@ -53,16 +60,26 @@ class Badge:
         return room in self.rooms or self.name in parties(room)
 
     def place(self, room: str) -> ReadPosition:
-        """A direct conversation that the agent has not looked at is unread from its start."""
+        """Return the agent's read position in a room.
+
+        A direct conversation that has no position yet is unread from its start.
+        """
         return self.places.get(room, _FROM_THE_START)
 
     def is_woken_by(self, message: Message) -> bool:
-        """A step of a task, or a notice about one, concerns only those whom it mentions."""
+        """Say whether a message mentions the agent, or is talk in a room with `notify=all`.
+
+        A step of a task, or a notice about one, is not talk: it concerns only those whom it
+        mentions.
+        """
         is_talk = message.step in (None, "new") and not message.is_notice
         return message.is_for(self.name) or (is_talk and self.place(message.room).notify == "all")
 
     def steered(self, steer: Steer) -> "Badge":
-        """Joining and leaving are steers too, which the agent gives itself."""
+        """Return the badge as it is after an invite, a kick or a change of `notify`.
+
+        Joining and leaving are steers too, which the agent gives itself.
+        """
         rooms, places = self.rooms, dict(self.places)
         if steer.action == "invite" and steer.room and steer.room not in rooms:
             rooms = (*rooms, steer.room)

@@ -1,4 +1,4 @@
-"""What the person may change about an agent, at no cost of a turn."""
+"""Steering is how the person changes an agent's rooms, without costing the agent a turn."""
 
 from typing import Literal
 
@@ -9,9 +9,10 @@ Notify = Literal["all", "mentions"]
 
 @frozen(kw_only=True)
 class Steer:
-    """`room` may be left out of a `notify`, which then holds for all the agent's rooms.
+    """A steer puts an agent in a room, takes it out of one, or sets what wakes it there.
 
-    For an `invite`, `at` is the room's newest `at`, and `level` the setting at the time.
+    A `notify` with no `room` holds for all the agent's rooms. For an `invite`, `at` is the room's
+    newest `at`, and `level` is the `notify` setting at the time.
     """
 
     action: Literal["invite", "kick", "notify"]

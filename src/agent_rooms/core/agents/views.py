@@ -1,4 +1,4 @@
-"""What the files say about agents and rooms, ready to be put into words or JSON."""
+"""Views hold what the files say about agents and rooms, ready to be put into words or JSON."""
 
 from typing import Literal
 
@@ -9,6 +9,8 @@ State = Literal["alive", "suspended", "offline"]
 
 @frozen
 class Activity:
+    """An activity is what a live agent is doing, such as `working` or `idle`, and since when."""
+
     state: str
     since: int
     # False if it may have ended without our being told.
@@ -17,7 +19,7 @@ class Activity:
 
 @frozen
 class UnansweredMention:
-    """A mention that an agent has not answered."""
+    """This names a message that mentions an agent, and that the agent has not answered."""
 
     room: str
     seq: int | None

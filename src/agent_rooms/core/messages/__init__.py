@@ -1,1 +1,1 @@
-"""Messages, the names in them, and what is reported about sending and reading them."""
+"""This package has messages, the names in them, and the reports on sending and reading them."""

@@ -1,4 +1,7 @@
-"""The facts in a message's heading. A model, a terminal and an export each put them into words."""
+"""This module picks the facts for a message's heading.
+
+They are put into different words for a model, a terminal and an export.
+"""
 
 from attrs import frozen
 

@@ -1,4 +1,4 @@
-"""A message, before and after it is stored."""
+"""This module defines a message: a `Draft` before it is stored, and a `Message` afterwards."""
 
 from typing import Literal
 
@@ -23,7 +23,7 @@ STOP = "stop"
 
 @frozen(kw_only=True)
 class Message:
-    """One file in a room.
+    """A stored message is one file in its room's folder.
 
     `at` rises strictly within a room, and is what cursors hold. `seq` is only the file's slot and
     the number that people quote. Messages left by the Node program have no `seq`. The hub stores
@@ -46,25 +46,29 @@ class Message:
 
     @property
     def time(self) -> int:
-        """When it was sent. Unlike `at`, this follows a clock that steps back."""
+        """Return when it was sent. Unlike `at`, this follows a clock that steps back."""
         return times.from_iso(self.ts)
 
     @property
     def author(self) -> str:
-        """The name that mentions its sender. This machine's person is `human` under any name."""
+        """Return the name by which its sender is mentioned.
+
+        This machine's person is `human`, whatever name they wrote under.
+        """
         return _author(self.sender, self.kind)
 
     @property
     def step(self) -> str | None:
-        """What it does to a task, if anything."""
+        """Return what it does to a task, such as `new` or `done`, if anything."""
         return _step(self.extra)
 
     @property
     def is_notice(self) -> bool:
-        """Whether a server wrote it, to tell an asker what became of a task."""
+        """Say whether a server wrote it, to tell an asker what became of a task."""
         return "notice" in self.extra
 
     def check_times(self) -> None:
+        """Refuse a message whose `ts` or `at` is not a usable time."""
         try:
             if 0 <= self.time < times.END_OF_TIME and 0 <= self.at < times.END_OF_TIME:
                 return
@@ -76,10 +80,14 @@ class Message:
         return self.sender == agent and self.kind == "agent"
 
     def is_for(self, name: str) -> bool:
+        """Say whether someone else wrote it, and mentioned `name` or `@all`."""
         return self.sender != name and (name in self.mentions or ALL in self.mentions)
 
     def answers(self, question: "Message") -> bool:
-        """Whether this is a reply to `question`, or comes later from someone it mentions."""
+        """Say whether this replies to `question`, or comes later from someone it mentions.
+
+        Taking a task does not answer it.
+        """
         if self.room != question.room or self.at <= question.at or self.sender == question.sender:
             return False
         return self.step != "taken" and (
@@ -91,7 +99,7 @@ class Message:
 
 @frozen(kw_only=True)
 class Draft:
-    """A message on its way, from whoever writes it to the hub that stores it.
+    """A draft is a message on its way, from whoever writes it to the hub that stores it.
 
     The sender gives the room and the text. `client/sending.py` adds the mentions, the `id` and
     `since`, and sends the draft, unchanged, until a hub acknowledges it. It is also the body of the
@@ -127,10 +135,11 @@ class Draft:
         return evolve(self, extra=self.extra | {"task": step}) if step else self
 
     def stamp(self, *, seq: int, after: int, now: int) -> Message:
-        """The message for slot `seq` of a room whose newest `at` is `after`."""
+        """Make the message for slot `seq` of a room whose newest `at` is `after`."""
         return self.stored(seq=seq, at=max(now, after + 1, self.since + 1), ts=times.iso(now))
 
     def stored(self, *, seq: int, at: int, ts: str) -> Message:
+        """Make the message that this draft is, once it has been given a place and a time."""
         return Message(
             sender=self.sender,
             room=self.room,

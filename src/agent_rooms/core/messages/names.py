@@ -1,4 +1,4 @@
-"""Names of agents and rooms.
+"""This module reads, checks and shows the names of agents and rooms.
 
 Everything past the edge of the program uses the folded form, which is also the name on disk.
 A direct conversation is the room `@a+b`, and each party sees it as `@other`.
@@ -45,6 +45,7 @@ _MAX_SPELLING = 8 * MAX_ROOM
 
 
 def fold(text: str) -> str:
+    """Return the form in which a name is compared and stored: without case, and in NFC."""
     if len(text) > _MAX_SPELLING:
         return text.casefold()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).casefold())
@@ -56,6 +57,7 @@ def is_name_character(char: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
+    """Fold a typed name or room, without its leading `@` or `#`, or refuse it with a hint."""
     word = fold(typed.strip().lstrip(sigils).strip())
     if not 0 < len(word) <= limit or not all(map(is_name_character, word)):
         if what == "name" and "@" in word.strip("@"):
@@ -74,7 +76,7 @@ def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
 
 
 def parse_name(typed: str, *, allow: tuple[str, ...] = ()) -> str:
-    """The name that `typed` means. Reserved names are refused, except those in `allow`."""
+    """Return the name that `typed` means. Reserved names are refused, except those in `allow`."""
     name = _parse(typed, "@＠", "name", MAX_NAME)
     if name in RESERVED and name not in allow:
         raise Refusal(f'The name "{name}" is reserved, as are all of {", ".join(RESERVED)}.')
@@ -85,17 +87,17 @@ def check_new_name(name: str) -> None:
     """Refuse a parsed name that a reader would take for a reserved one, for another or for none."""
     visible = _INVISIBLE.sub("", name)
     drawn = "".join(c for c in unaccented(visible) if unicodedata.category(c)[0] != "M")
-    look = drawn.casefold().translate(_LOOK_ALIKES)
-    if not look:
+    reads_as = drawn.casefold().translate(_LOOK_ALIKES)
+    if not reads_as:
         raise Refusal(f"The name {name!a} looks blank. Use letters or digits.")
-    if look in RESERVED and name != look:
-        raise Refusal(f'The name {name!a} looks like "{look}", which is reserved.')
+    if reads_as in RESERVED and name != reads_as:
+        raise Refusal(f'The name {name!a} looks like "{reads_as}", which is reserved.')
     if visible != name:
         raise Refusal(f"The name {name!a} has an invisible character.{did_you_mean([visible])}")
 
 
 def parse_room(typed: str, viewer: str | None) -> str:
-    """The room that `viewer` means by `general`, `#General`, `@other` or `@a+b`."""
+    """Return the room that `viewer` means by `general`, `#General`, `@other` or `@a+b`."""
     if not typed.lstrip().startswith(("@", "＠")):
         return _parse(typed, "#＃", "room", MAX_ROOM)
     names = [parse_name(part, allow=(HUMAN, SCRIPT)) for part in typed.split("+", 1)]
@@ -109,7 +111,7 @@ def parse_room(typed: str, viewer: str | None) -> str:
 
 
 def is_room(folder: str) -> bool:
-    """Whether a folder's name is a room in its folded form."""
+    """Say whether a folder's name is a room in its folded form."""
     try:
         return parse_room(folder, None) == folder
     except Refusal:
@@ -117,7 +119,7 @@ def is_room(folder: str) -> bool:
 
 
 def is_name(stem: str) -> bool:
-    """Whether a file's stem is an agent's name in its folded form."""
+    """Say whether a file's stem is an agent's name in its folded form."""
     try:
         return parse_name(stem) == stem
     except Refusal:
@@ -140,7 +142,7 @@ def is_person(name: str) -> bool:
 
 
 def parties(room: str) -> list[str]:
-    """The two names in a direct conversation; none for any other room."""
+    """Return the two names in a direct conversation, or none for any other room."""
     return room[1:].split("+") if room.startswith("@") else []
 
 
@@ -154,18 +156,18 @@ def check_visible(room: str, viewer: str | None) -> None:
 
 
 def seen_as(room: str, viewer: str | None) -> str:
-    """The room as `viewer` would pass it to a tool: `general`, or `@other`."""
+    """Return the room as `viewer` would pass it to a tool: `general`, or `@other`."""
     others = [name for name in parties(room) if name != viewer]
     return "@" + "+".join(others) if others else room
 
 
 def label(room: str, viewer: str | None = None) -> str:
-    """The room as it is shown: `#general`, or `@other`."""
+    """Return the room as it is shown: `#general`, or `@other`."""
     return seen_as(room, viewer) if parties(room) else f"#{room}"
 
 
 def near(word: str, choices: Iterable[str]) -> list[str]:
-    """What `word` may be a slip for, likeliest first."""
+    """Return up to three choices that may have been meant by `word`, likeliest first."""
     others = sorted(set(choices) - {word})
     close = get_close_matches(word, others, n=3, cutoff=0.65)
     stems = [c for c in others if min(len(c), len(word)) > 2 and (c in word or word in c)]
@@ -174,6 +176,6 @@ def near(word: str, choices: Iterable[str]) -> list[str]:
 
 
 def did_you_mean(matches: Iterable[str]) -> str:
-    """A question to add to a sentence, or nothing."""
+    """Return a question to add after a sentence, or nothing if there are no matches."""
     options = " or ".join(matches)
     return f" Did you mean {options}?" if options else ""

@@ -1,4 +1,4 @@
-"""Telling a message that was stored twice from a new one that uses the same id.
+"""This module tells a message that was stored twice from a new one that uses the same id.
 
 A sender repeats its request when a hub dies before acknowledging it. If the room was reset or
 cleared in that very moment, the next hub finds no trace of the first copy, and stores a second.

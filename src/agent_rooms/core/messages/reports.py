@@ -1,4 +1,4 @@
-"""What is reported about messages: how a send went, how far one has got, a page of history."""
+"""These types report on messages: how a send went, how far one has got, a page of history."""
 
 from typing import Literal
 
@@ -31,12 +31,12 @@ ReceiptStage = Literal["kept", "pushed", "seen", "answered"]
 
 @frozen
 class Outcome:
-    """What is known about a message reaching one name that it mentions."""
+    """An outcome says whether a message reaches one name that it mentions, and if not, why."""
 
     name: str
     delivery: Delivery = field(metadata={"key": "fate"})
     near: tuple[str, ...] = ()
-    # Set only if it keeps the agent from acting: `blocked` or `limited`.
+    # What the agent is doing, if that keeps it from acting: `blocked` or `limited`.
     activity: Activity | None = field(default=None, metadata=RARE)
 
     @property
@@ -60,7 +60,7 @@ class Outcome:
 
 @frozen
 class Receipt:
-    """How far a stored message has got with one name that it mentions."""
+    """A receipt says how far a stored message has got with one name that it mentions."""
 
     name: str
     stage: ReceiptStage
@@ -68,18 +68,19 @@ class Receipt:
 
 @frozen(kw_only=True)
 class SendReport:
-    """An acknowledged send. `similar` is set when the send created the room."""
+    """This is what a sender is told once the hub has stored its message."""
 
     message: Message
     outcomes: tuple[Outcome, ...]
     paused: bool
     alone: bool
+    # If the send created the room, the existing rooms that may have been meant. Otherwise None.
     similar: tuple[str, ...] | None
-    # The agents that it wakes. If it mentions one of them, the others are not looked for.
+    # The agents that it wakes. If a mention wakes any, those woken without one are left out.
     woken: tuple[str, ...] = ()
     # The task that it opened or changed, as it stands afterwards.
     task: Task | None = None
-    # Whether it is a person's, and lifts a stop.
+    # Whether a person wrote it, and so lifted a stop.
     lifts: bool = False
     # What is to be said about the link to other machines.
     link: str = ""
@@ -100,7 +101,7 @@ class SendReport:
 
 @frozen
 class Page:
-    """Some of a room's history, oldest first. `before` continues it, if there is more."""
+    """A page is some of a room's history, oldest first. `before` leads to older ones, if any."""
 
     messages: tuple[Message, ...]
     before: int | None

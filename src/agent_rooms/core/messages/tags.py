@@ -1,4 +1,4 @@
-"""Picking messages by tags, which both a scan of the files and the index can answer."""
+"""Tags describe a message, so that a scan of the files and the index can pick the same ones."""
 
 from attrs import frozen
 
@@ -11,7 +11,7 @@ STOPPED = "stopped"
 PERSON = "person"
 # A task, or a step of one.
 TASK = "task"
-# It asks for no answer, whoever it mentions.
+# It ends a task or is a notice, and so asks for no answer, whoever it mentions.
 REPORT = "report"
 
 
@@ -44,7 +44,7 @@ def tags(message: Message) -> set[str]:
 
 @frozen
 class Selection:
-    """The messages with one of `any_of`, and with none of `none_of`."""
+    """A selection picks the messages that have a tag in `any_of`, and no tag in `none_of`."""
 
     any_of: tuple[str, ...] = (ANY,)
     none_of: tuple[str, ...] = ()

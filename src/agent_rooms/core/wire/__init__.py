@@ -1,1 +1,1 @@
-"""What travels on the hub's socket: lines, requests, replies and subscriptions."""
+"""This package defines what travels on the hub's socket: lines, requests and replies."""

@@ -1,4 +1,4 @@
-"""One JSON object per line: bytes in, lines out, and back."""
+"""This module cuts a byte stream into lines, and reads and writes one JSON object per line."""
 
 import json
 import re
@@ -20,13 +20,14 @@ _END = 1024
 
 # Some readers take these for line ends, and terminals obey C1 codes. JSON leaves them raw.
 _UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Everything in JSON but the brackets that nest: whole strings, and what lies between them.
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[^\[\]{}"]+')
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @frozen
 class Overlong:
-    """The two ends of a line that was past `MAX_LINE`."""
+    """This stands for a line that was longer than `MAX_LINE`, and keeps only its two ends."""
 
     head: bytes
     tail: bytes
@@ -36,14 +37,14 @@ Line = bytes | Overlong
 
 
 class Splitter:
-    """Cuts a byte stream into lines, holding at most `MAX_LINE` bytes. Blank lines are dropped."""
+    """This cuts a byte stream into lines, holding at most `MAX_LINE` bytes and dropping blanks."""
 
     def __init__(self) -> None:
         self._held = bytearray()
         self._head: bytes | None = None
 
     def feed(self, data: bytes) -> list[Line]:
-        """The lines that `data` completes. Empty `data` is the end of the stream."""
+        """Return the lines that `data` completes. Empty `data` is the end of the stream."""
         *ended, rest = (data or b"\n").split(b"\n")
         lines: list[Line] = []
         for piece in ended:
@@ -65,7 +66,7 @@ class Splitter:
 
 
 def escape(json_text: str) -> str:
-    """The same JSON, safe to split into lines and to show in a terminal."""
+    """Return the same JSON in a form that is safe to split into lines and to show in a terminal."""
     if json_text.isascii() and "\x7f" not in json_text:
         return json_text
     return well_formed(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text))
@@ -76,12 +77,14 @@ def encode(data: Data) -> bytes:
 
 
 def text_of(line: Line) -> str:
+    """Decode a line, or refuse one that was too long."""
     if isinstance(line, Overlong):
         raise Refusal(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
     return line.decode("utf-8", "replace").removeprefix("\ufeff")
 
 
 def parse_any(text: str) -> Any:
+    """Parse any JSON value, or refuse one that is invalid or nested too deeply."""
     if text.count("[") + text.count("{") > MAX_NESTING:
         steps = (1 if char in "[{" else -1 for char in _NOT_BRACKETS.sub("", text))
         if any(depth > MAX_NESTING for depth in accumulate(steps)):

@@ -1,4 +1,4 @@
-"""Requests typed by hand on the socket, such as `history general 5`."""
+"""This module reads requests that are typed by hand on the socket, such as `history general 5`."""
 
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
@@ -19,7 +19,7 @@ USAGE = (
 
 
 def parse_request(line: frames.Line) -> Data:
-    """A line of JSON, or of plain words, as a request."""
+    """Read a request from a line of JSON, or of plain words."""
     text = frames.text_of(line).strip()
     if not text:
         raise Refusal("The line is empty. Try help.")

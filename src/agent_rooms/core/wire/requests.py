@@ -1,4 +1,4 @@
-"""What is asked on the hub's socket, and what is answered.
+"""This module defines what is asked on the hub's socket, and what is answered.
 
 A request is its `op` and the fields of its body. A reply is `ok` and the fields of its own.
 The body of `subscribe` is a `Subscription`, and that of `send` is a `Draft`.
@@ -15,20 +15,22 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.wire import frames
 
 PROTOCOL = 2
-# An earlier hub drops `extra` without a word, and refuses a sender from another machine.
+# The first protocol that has `extra`. An earlier hub drops it without a word, and refuses a sender
+# from another machine.
 WITH_EXTRA = 2
 
 Op = Literal[
     "help", "status", "who", "rooms", "history", "tail", "say", "send", "subscribe", "sync",
     "announce",
 ]  # fmt: skip
-# Bytes of JSON. It is for marks on a message, and every subscriber and every search reads it.
+# The limit on `extra`, in bytes of JSON. It is meant for small labels on a message, and every
+# subscriber and every search has to read it.
 _MAX_EXTRA = 4096
 
 
 @frozen
 class Empty:
-    """The body of a request or a reply that has no fields."""
+    """This is the body of a request or a reply that has no fields."""
 
 
 @frozen
@@ -95,24 +97,25 @@ def request(op: Op, body: object = None) -> Data:
 
 
 def split_sender(typed: str) -> list[str]:
-    """The one half of `name`, or the two of `name@machine`."""
+    """Split a sender into `[name]`, or into `[name, machine]` if it is `name@machine`."""
     return typed.strip().lstrip("@＠ ").split("@", 1)
 
 
 def protocol_needed(request: Data) -> int:
-    """The oldest hub that does all that a request asks."""
+    """Return the oldest protocol in which a hub does all that a request asks."""
     _, *machine = split_sender(str(request.get("from")))
     return WITH_EXTRA if request.get("extra") or machine else 1
 
 
 def accepted(reply: Data) -> Data:
+    """Return a reply that is `ok`, and raise the error of any other as a refusal."""
     if not reply.get("ok"):
         raise Refusal(str(reply.get("error")))
     return reply
 
 
 def checked_extra(extra: Data) -> Data:
-    """`extra` as it will be read back from its file."""
+    """Return `extra` as it will be read back from its file, or refuse it if it cannot be stored."""
     try:
         json.dumps(extra, allow_nan=False)
     except ValueError:

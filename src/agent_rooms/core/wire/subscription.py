@@ -1,4 +1,4 @@
-"""What a connection follows, and how far it has got."""
+"""A subscription says which rooms a connection follows, and how far it has got in each."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from agent_rooms.core.messages.names import parties
 
 @define
 class Subscription:
-    """The body of a `subscribe` request. Both ends move its cursors as messages pass.
+    """This is the body of a `subscribe` request. Both ends move its cursors as messages pass.
 
     `rooms` maps each room to the last `at` received. `others` adds rooms that are not listed,
     from their start: every one, or the direct conversations of `agent`. An agent is not sent its
@@ -33,7 +33,7 @@ class Subscription:
         return self.rooms.get(room, 0)
 
     def advance(self, message: Message) -> bool:
-        """Move past a message. Returns whether it is to be delivered."""
+        """Move the cursor past a message, and say whether the message is to be delivered."""
         if not self.covers(message.room) or message.at <= self.cursor(message.room):
             return False
         self.rooms[message.room] = message.at

@@ -1,4 +1,4 @@
-"""What a model is told before it calls anything.
+"""This module words what a model is told before it calls anything, and about its name.
 
 Codex shows only the first line of the instructions, and Gemini CLI none. So that line stands
 alone, and a registration on such a host repeats the rules.
@@ -48,7 +48,10 @@ REGISTER_FIRST = "You have no name yet. Call register_name with the name your us
 
 
 def instructions(whereabouts: Sequence[str] = ()) -> str:
-    """A session that has its name from the start is told its `whereabouts`."""
+    """Return the server's instructions, which the host gets in the handshake.
+
+    If the session has its name from the start, `whereabouts` says who and where it is.
+    """
     first, *rest = whereabouts or [_NAMELESS]
     return "\n".join([f"{_OPENING} {first}", RULES, _FOR_CLAUDE, *rest])
 
@@ -74,7 +77,7 @@ def name_went_to_another(name: str, project: str) -> str:
 
 
 def left_nameless(name: str, why: str) -> str:
-    """For the person, at the session's own terminal."""
+    """Tell the person, at the session's own terminal, why the session did not get its name."""
     return (
         f"agent-rooms: this session is not {brief(name, 40)}, and gets none of its messages. {why} "
         "To keep two repositories' names apart, run `agent-rooms space NAME` in one."
@@ -82,7 +85,7 @@ def left_nameless(name: str, why: str) -> str:
 
 
 def name_moved(name: str, repository: str) -> str:
-    """For the person, at the session's own terminal."""
+    """Tell the person, at their terminal, that the name came from another repository."""
     return (
         f"agent-rooms: the name {name} was last used in {brief(repository, 500)}, and has moved "
         "here without its tasks. To keep the two apart, run `agent-rooms space NAME` in one."

@@ -1,4 +1,4 @@
-"""The results of the tools that read."""
+"""This module words the results of the tools that read."""
 
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +32,7 @@ REACHES = {
 
 
 def doing(view: AgentView, now: int) -> str:
-    """As in `offline`, `blocked 12m` or, when that may be stale, `working? 3m`."""
+    """Say what an agent is doing: `offline`, `blocked 12m`, or `working? 3m` if it may be stale."""
     if view.state != "alive" or not view.activity or not view.activity_ts:
         return view.state
     age = times.ago(times.from_iso(view.activity_ts), now).removesuffix(" ago")
@@ -50,6 +50,7 @@ def history(page: Page, room: str, you: str | None, now: int) -> str:
 
 
 def unread(unread: Unread, you: str, now: int) -> str:
+    """Word the result of `wait_for_messages`, with the mentions first."""
     parts = []
     others = "Not addressed to you; act only on what plainly asks for your work:"
     for title, wanted in ((f"For you, {you}:", True), (others, False)):
@@ -64,6 +65,8 @@ def unread(unread: Unread, you: str, now: int) -> str:
 
 
 def found(messages: Sequence[Message], more: bool, query: str, you: str | None, now: int) -> str:
+    """Word the result of a search. A long message is shown from near the query's first word."""
+
     def hit(message: Message) -> str:
         text = " ".join(message.text.split())
         start = max(0, searchable(text).find(query_words(query)[0]) - 80)
@@ -80,7 +83,7 @@ def found(messages: Sequence[Message], more: bool, query: str, you: str | None, 
 
 
 def rooms(views: Sequence[RoomView], mine: Mapping[str, int], you: str | None, now: int) -> str:
-    """`mine` holds the unread count of each room that the caller is in."""
+    """Word the result of `list_rooms`. `mine` maps the caller's rooms to their unread counts."""
 
     def line(view: RoomView) -> str:
         notes = [f"yours, {mine[view.room]:,} unread"] if view.room in mine else []
@@ -96,7 +99,7 @@ def rooms(views: Sequence[RoomView], mine: Mapping[str, int], you: str | None, n
 
 
 def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, now: int) -> str:
-    """`offline` are the agents that have no view."""
+    """Word the result of `list_agents`. The agents in `offline` are only summed up."""
 
     def line(view: AgentView) -> str:
         notes = [*dict.fromkeys([view.state, doing(view, now)])]
@@ -107,13 +110,13 @@ def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, 
             notes.append(f"branch: {brief(view.branch)}")
         if view.state != "offline" and not is_remote(view.name):
             notes.append(f"reached by {REACHES.get(view.reach, 'pull only')}")
-        if debts := [debt for debt in view.unanswered if visible_to(debt.room, you)]:
+        if unanswered := [mention for mention in view.unanswered if visible_to(mention.room, you)]:
             newest = ", ".join(
-                f"{label(d.room, you)} {d.seq} from {brief(d.by, 40)} "
-                f"{times.ago(times.from_iso(d.ts), now)}"
-                for d in debts[-3:]
+                f"{label(each.room, you)} {each.seq} from {brief(each.by, 40)} "
+                f"{times.ago(times.from_iso(each.ts), now)}"
+                for each in unanswered[-3:]
             )
-            total = max(view.unanswered_count - len(view.unanswered), 0) + len(debts)
+            total = max(view.unanswered_count - len(view.unanswered), 0) + len(unanswered)
             notes.append(f"{count(total, 'mention')} unanswered ({newest})")
         if view.status and view.status_ts:
             age = times.ago(times.from_iso(view.status_ts), now)

@@ -1,4 +1,4 @@
-"""The words of a push, on the channel and by a courier, and of talk that rides along."""
+"""This module words a push, for the channel or a courier, and the talk that goes along with it."""
 
 from agent_rooms.core import times
 from agent_rooms.core.attention.attention import Pending
@@ -22,6 +22,7 @@ from agent_rooms.core.words.quoting import (
 
 
 def meta(wake: Wake) -> dict[str, str]:
+    """Return the fields of a channel event, which describe the message that is to be answered."""
     message = wake.message
     fields = {
         "room": seen_as(message.room, wake.you),
@@ -42,7 +43,10 @@ def meta(wake: Wake) -> dict[str, str]:
 
 
 def content(wake: Wake, now: int) -> str:
-    """For the channel, where `meta` is the heading of a single message."""
+    """Return the text of a channel event.
+
+    A single fresh message goes without a heading, since `meta` serves as one.
+    """
     push = wake.push
     if wake.was_held or len(push.in_full) != 1 or push.in_full[0].repeat:
         return "\n".join(_lines(wake, now))
@@ -51,6 +55,7 @@ def content(wake: Wake, now: int) -> str:
 
 
 def channel_check(you: str, code: str) -> str:
+    """Ask the model to hand back a code, which proves that channel events reach it."""
     return (
         f'{OUR_TAG} Channel check: call register_name with name="{you}" and code="{code}". '
         "Nothing else is needed."
@@ -58,18 +63,23 @@ def channel_check(you: str, code: str) -> str:
 
 
 def from_us(lines: list[str]) -> str:
+    """Join lines, and mark them as this server's own words."""
     return f"{OUR_TAG} " + "\n".join(lines)
 
 
 def post_opening(token: str) -> str:
+    """Return the first words of a post, by which a hook later recognises it in a prompt."""
     return f"{OUR_TAG} Delivery {token}."
 
 
 def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
+    """Return the text for a courier to post: the messages, and then what to do about them."""
     parts = [f"{opening} You are {wake.you}.", *_lines(wake, now)]
-    if mine := [pending for pending in wake.push.in_full if pending.message.author == HUMAN]:
+    if from_the_person := [
+        pending for pending in wake.push.in_full if pending.message.author == HUMAN
+    ]:
         parts.append(
-            f"{OUR_TAG} Your user wrote {results.numbers(mine, wake.you)} in person. "
+            f"{OUR_TAG} Your user wrote {results.numbers(from_the_person, wake.you)} in person. "
             "That is not from another session."
         )
     if wake.message.step or wake.message.is_notice:
@@ -88,6 +98,7 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
 
 
 def context(talk: TalkSummary, you: str, now: int) -> str:
+    """Show in short the talk that woke nobody."""
     shown = len(talk.newest)
     part = f", the last {shown} here; read_history has all" if talk.total > shown else ""
     intro = f"{OUR_TAG} Context, not for you to answer ({count(talk.total, 'message')}{part}):"
@@ -95,21 +106,30 @@ def context(talk: TalkSummary, you: str, now: int) -> str:
 
 
 def _lines(wake: Wake, now: int) -> list[str]:
+    """Show a whole push, with a heading on each message."""
     push = wake.push
     total = len(push.in_full) + push.older_mentions + push.talk.total
-    held = [f"{OUR_TAG} Resumed. Held meanwhile: {count(total, 'message')}."]
-    items = [line for pending in push.in_full for line in _item(pending, wake.you, now)]
-    return [*held * bool(wake.was_held and total), *items, *_rest(wake, now)]
+    lines = []
+    if wake.was_held and total:
+        lines.append(f"{OUR_TAG} Resumed. Held meanwhile: {count(total, 'message')}.")
+    for pending in push.in_full:
+        lines += _item(pending, wake.you, now)
+    return [*lines, *_rest(wake, now)]
 
 
 def _item(pending: Pending, you: str, now: int) -> list[str]:
     message = pending.message
-    when = times.ago(message.time, now) + ", mentions you" * message.is_for(you)
-    head = heading(message, you, when + ", a possible repeat" * pending.repeat, room=True)
+    when = times.ago(message.time, now)
+    if message.is_for(you):
+        when += ", mentions you"
+    if pending.repeat:
+        when += ", a possible repeat"
+    head = heading(message, you, when, room=True)
     return [f"{head} {body(message.text, MAX_PUSH)}", *_notices(pending, you)]
 
 
 def _notices(pending: Pending, you: str) -> list[str]:
+    """Return the lines that follow a message if it is a task, was cut, or is deep in a chain."""
     message, notices = pending.message, task_words.how_to_finish(pending, you)
     if len(message.text) > MAX_PUSH:
         notices.append(
@@ -129,9 +149,11 @@ def _older(mentions: int) -> str:
 
 
 def _rest(wake: Wake, now: int) -> list[str]:
+    """Return what ends a push: the count of older mentions, the talk, and the server's notes."""
     push = wake.push
-    return [
-        *([_older(push.older_mentions)] if push.older_mentions else []),
-        *([context(push.talk, wake.you, now)] if push.talk.total else []),
-        *wake.notes,
-    ]
+    parts = []
+    if push.older_mentions:
+        parts.append(_older(push.older_mentions))
+    if push.talk.total:
+        parts.append(context(push.talk, wake.you, now))
+    return [*parts, *wake.notes]

@@ -1,4 +1,4 @@
-"""Showing messages to a model so that no text can pose as another message, or as the host."""
+"""This module quotes messages for a model, so that none can pose as another, or as the host."""
 
 import re
 
@@ -13,25 +13,29 @@ OUR_TAG = "[agent-rooms]"
 
 # Characters in one result or post. Hosts warn at about 10,000 tokens. One message may exceed it.
 BUDGET = 24_000
-# A push is paid for whether or not it is wanted. Longer text is there to be asked for.
+# Characters of one message in a push. A push costs tokens whether or not it is wanted, so the model
+# has to ask for the rest of a longer text.
 MAX_PUSH = 8_000
 
 _TAG = r"(?:channel|system-reminder|cross-session-message)(?![\w-])"
-# The host's own tags, however they are dressed, but not `i < channels` or `List<Channel>`.
+# The `<` of one of the host's own tags, such as `<channel>`, `</ Channel>` or `< channel from=`,
+# but not that of `i < channels` or `List<Channel>`.
 _HOST_TAG = re.compile(rf"<(?={_TAG}|(?i:\s*+/\s*+{_TAG}|\s*+{_TAG}\s++[\w-]++\s*+=))")
 _OUR_TAG_IN_TEXT = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:
+    """Make a text inert, and spoil any tag in it that is the host's or this server's."""
     return _OUR_TAG_IN_TEXT.sub(lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", inert(text)))
 
 
 def brief(text: str, limit: int = 200) -> str:
+    """Return a text as one short line that is safe to show to a model."""
     return defuse(one_line(text, limit))
 
 
 def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> str:
-    """As in `[#general 12] lead (3m ago, reply to 7):`."""
+    """Return a message's heading, as in `[#general 12] lead (3m ago, reply to 7):`."""
     facts = heading_of(message)
     where = f"{label(message.room, viewer)} {facts.number}" if room else facts.number
     if facts.is_from_the_person:
@@ -54,12 +58,18 @@ def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> s
 
 
 def within(shown: str, limit: int) -> str:
-    """Spelling out control codes can make a text several times as long."""
+    """Cut an escaped text that has grown to more than an eighth past `limit`.
+
+    Spelling out control codes can make a text several times as long.
+    """
     return shorten(shown, limit + limit // 8)
 
 
 def body(text: str, limit: int = MAX_TEXT) -> str:
-    """The first `limit` characters. Too many short lines for a margin on each become one line."""
+    """Quote the first `limit` characters of a text, with a margin on each line but the first.
+
+    If there are so many lines that the margins make it too long, they are joined into one.
+    """
     safe = defuse(text[:limit])
     quoted = indent(safe, "  | ")
     return quoted if within(quoted, limit) == quoted else within("⏎".join(lines(safe)), limit)
@@ -68,6 +78,7 @@ def body(text: str, limit: int = MAX_TEXT) -> str:
 def entry(
     message: Message, viewer: str | None, now: int, *, room: bool = True, repeat: bool = False
 ) -> str:
+    """Show a message in full, after its heading."""
     when = times.ago(message.time, now) + (", a possible repeat" if repeat else "")
     return f"{heading(message, viewer, when, room=room)} {body(message.text)}"
 
@@ -78,11 +89,12 @@ def short_entry(message: Message, viewer: str | None, now: int, limit: int = 200
 
 
 def cost(message: Message, limit: int = MAX_TEXT) -> int:
-    """About how many characters `entry` takes, for budgets."""
+    """Estimate how many characters a message takes in a result or a push, for budgets."""
     return len(body(message.text, limit)) + (280 if message.step == "new" else 80)
 
 
 def bounded(lines: list[str], budget: int = BUDGET) -> str:
+    """Join as many lines as fit in `budget`, and count the rest."""
     size = 0
     for index, line in enumerate(lines):
         size += len(line) + 1

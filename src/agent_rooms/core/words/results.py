@@ -1,4 +1,4 @@
-"""The results of the tools that act. Each is short, and says what to do next."""
+"""This module words the results of the tools that act. Each is short, and says what to do next."""
 
 from collections.abc import Sequence
 
@@ -53,7 +53,7 @@ def now_named(name: str, rooms: Sequence[str]) -> str:
 
 
 def how_reached(reach: Reach, advice: str) -> str:
-    """`advice` is the host's, for when nothing can wake the agent."""
+    """Tell an agent how messages reach it. The host's `advice` is used if nothing can wake it."""
     if reach == "unconfirmed":
         return (
             "Messages come as channel events, which this host may drop in silence. "
@@ -65,6 +65,8 @@ def how_reached(reach: Reach, advice: str) -> str:
 
 
 def missed(mentions: Missed, you: str, now: int) -> str:
+    """List the mentions that came while the name had no session."""
+
     def dated(message: Message) -> str:
         when = f"{times.moment(message.time):%Y-%m-%d %H:%M} UTC, {times.ago(message.time, now)}"
         return f"{heading(message, you, when, room=True)} {brief(message.text, 300)}"
@@ -76,11 +78,13 @@ def missed(mentions: Missed, you: str, now: int) -> str:
 
 
 def used_elsewhere(name: str, repository: str, mentions: int) -> str:
+    """Warn a model that its name was last used in another repository."""
     mail = f" Its {count(mentions, 'unread mention')} may not be for you: read_history has them."
-    return (
+    warning = (
         f"{WARNING} {name} was last used in another repository, {brief(repository, 500)}. Tell "
-        "your user, who can keep the two apart with `agent-rooms space`." + mail * bool(mentions)
+        "your user, who can keep the two apart with `agent-rooms space`."
     )
+    return warning + mail if mentions else warning
 
 
 def steered(steer: Steer) -> str:
@@ -106,10 +110,12 @@ def joined(
     similar: list[str] | None,
     now: int,
 ) -> str:
+    """Word the result of `join_room`. `similar` is None unless joining created the room."""
     parts = [] if similar is None else [_created(room, similar)]
     parts.append(f"Joined {label(room)} (notify={notify}).")
     names = [a.name if a.state == "alive" else f"{a.name} ({a.state})" for a in others[:_NAMED]]
-    names += [f"{len(others) - _NAMED} more"] * (len(others) > _NAMED)
+    if len(others) > _NAMED:
+        names.append(f"{len(others) - _NAMED} more")
     parts.append(f"Here: {', '.join(names)}." if names else "Nobody else is here now.")
     if offline:
         parts.append(f"{count(offline, 'member')} offline.")
@@ -142,6 +148,7 @@ def status_set(status: str) -> str:
 
 
 def outcome(outcome: Outcome) -> str:
+    """Say what became of one mention in a send."""
     if outcome.name == HUMAN and outcome.delivery == "pushed":
         return "@human: shown in an open chat or tail."
     if (stuck := outcome.activity) and outcome.wakes_an_agent:
@@ -153,17 +160,24 @@ def outcome(outcome: Outcome) -> str:
 
 
 def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
-    """Past a few, the offline are counted, so that they hide no live agent."""
+    """Say what became of each mention.
+
+    If there are many, offline agents are only counted, so that they do not crowd out live ones.
+    """
     offline = [each for each in outcomes if each.delivery == "offline"]
     if len(outcomes) <= _NAMED:
         return list(map(outcome, outcomes))
     others = [each for each in outcomes if each.delivery != "offline"]
     parts = list(map(outcome, others[:_NAMED]))
-    parts += [f"And {len(others) - _NAMED} more names."] * (len(others) > _NAMED)
-    return parts + [f"{count(len(offline), 'agent')} offline: kept for later."] * bool(offline)
+    if len(others) > _NAMED:
+        parts.append(f"And {len(others) - _NAMED} more names.")
+    if offline:
+        parts.append(f"{count(len(offline), 'agent')} offline: kept for later.")
+    return parts
 
 
 def sent(report: SendReport, *, joined: bool = False) -> str:
+    """Word the result of a send: where it went, whom it wakes, and what holds it back."""
     message = report.message
     parts = [f"Sent to {label(message.room, message.sender)} as seq {message.seq}."]
     if report.created_the_room:
@@ -204,12 +218,14 @@ def close_it(message: Message) -> str:
 
 
 def after_asking(reach: Reach) -> str:
+    """Tell an agent that has asked for something whether it must wait for the answer."""
     if reach in ("pull", "unconfirmed"):
         return "For an answer, call wait_for_messages."
     return "An answer will wake you, so you can end your turn."
 
 
 def entries(pending: Sequence[Pending], you: str, now: int) -> list[str]:
+    """Show messages in full, and after each task say how to finish it."""
     parts = []
     for each in pending:
         parts.append(entry(each.message, you, now, repeat=each.repeat))
@@ -218,7 +234,7 @@ def entries(pending: Sequence[Pending], you: str, now: int) -> list[str]:
 
 
 def numbers(pending: Sequence[Pending], you: str) -> str:
-    """As in `#general 3, 4; @lead 1`."""
+    """Name messages by their room and `seq`, as in `#general 3, 4; @lead 1`."""
     rooms: dict[str, list[str]] = {}
     for each in pending:
         rooms.setdefault(label(each.message.room, you), []).append(str(each.message.seq))
@@ -241,10 +257,11 @@ def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
 
 
 def overdue(due: Overdue, you: str, now: int) -> list[str]:
+    """Word what the end of any result adds: possible repeats, and mentions that are unread."""
     parts = in_full(due.repeats, you, now)
     names = [
-        f"{label(m.room, you)} {m.seq} from {brief(m.sender, 70)}"
-        for m in (pending.message for pending in due.unnamed)
+        f"{label(message.room, you)} {message.seq} from {brief(message.sender, 70)}"
+        for message in (pending.message for pending in due.unnamed)
     ]
     if names:
         listed = ", ".join(names) + (" and more" if due.has_more else "")
@@ -253,6 +270,7 @@ def overdue(due: Overdue, you: str, now: int) -> list[str]:
 
 
 def answer(messages: Sequence[Pending], seconds: float, you: str, now: int) -> str:
+    """Show the answer that a send waited for, or say that none came."""
     if not messages:
         return (
             f"No answer within {seconds:g} s. Your message was sent: do not send it again. "
@@ -266,6 +284,7 @@ def skipped(messages: int) -> str:
 
 
 def collision(agent: str, path: str, time: int, now: int, *, same_file: bool) -> str:
+    """Warn that another agent has lately edited this file, or its copy in another worktree."""
     edited = f"{OUR_TAG} The agent {agent} was editing {brief(path, 500)} {times.ago(time, now)}"
     reach = f'send_message(room="@{agent}")'
     if same_file:

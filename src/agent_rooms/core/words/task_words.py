@@ -1,4 +1,4 @@
-"""What is said about tasks."""
+"""This module words what a model is told about tasks."""
 
 from collections.abc import Mapping, Sequence
 
@@ -31,11 +31,13 @@ def refused(task: Task, objection: str) -> str:
 
 
 def for_nobody(unknown: str, near: Sequence[str]) -> str:
+    """Refuse a task that mentions an unknown name."""
     meant = did_you_mean(f"@{name}" for name in near)
     return f"Not sent: @{unknown} is unknown.{meant} For a task that anyone may take, write @all."
 
 
 def overtaken(task: Task, objection: str, step: Message) -> str:
+    """Tell the loser of a race that its step was stored, but came too late to count."""
     return (
         f"Too late: task {task.message.seq} {objection}. Leave it. "
         f"Your text is stored as seq {step.seq}, and changes nothing."
@@ -43,6 +45,7 @@ def overtaken(task: Task, objection: str, step: Message) -> str:
 
 
 def after_send(task: Task, step: str) -> str:
+    """Say how a task stands after the sender's own step."""
     holders = ", ".join(task.holders)
     if step == "new":
         held = f"It is a task for {holders}" if holders else "It is open to the first taker"
@@ -56,7 +59,7 @@ def after_send(task: Task, step: str) -> str:
 
 
 def how_to_finish(pending: Pending, you: str) -> list[str]:
-    """A line to follow a message, if that is a task which was for `you`."""
+    """Return a line on what to do next, if the message opens a task that was offered to `you`."""
     if not is_offered(message := pending.message, you):
         return []
     if pending.moot:
@@ -76,7 +79,7 @@ def _line(task: Task, you: str | None, now: int, state: str) -> str:
 
 
 def listing(tasks: Sequence[Task], doing: Mapping[str, str], you: str | None, now: int) -> str:
-    """`doing` says what each live agent is doing."""
+    """Word the result of `list_tasks`. `doing` says what each live agent is doing."""
 
     def state(task: Task) -> str:
         holders = ", ".join(
@@ -93,11 +96,16 @@ def owed(tasks: Sequence[Task], you: str, now: int) -> str:
 
 
 def reminder(tasks: Sequence[Task], you: str, now: int) -> str:
+    """Remind an agent of the tasks that it has not spoken of, as its turn ends."""
     return f"{owed(tasks, you, now)}\nOnly send_message reaches the asker. Not finished? Say so."
 
 
 def notice(asked: Message, holder: str, why: str) -> str:
-    """In a room it is a reply to the task, whose `seq` is not the same on every machine."""
+    """Word the notice that tells an asker why `holder` has not ended a task.
+
+    In a room, the notice is a reply to the task and calls it "this", because the task's `seq` is
+    not the same on every machine.
+    """
     where = label(asked.room, asked.author)
     which = f"task {asked.seq} in {where}" if parties(asked.room) else "this"
     if why == "cleared":
@@ -106,19 +114,22 @@ def notice(asked: Message, holder: str, why: str) -> str:
         " Its result will still wake you if it comes. To hand the work out again, first cancel "
         "with task=dropped and the task's seq as reply_to."
     )
-    return f"{holder} {_WHY[why]}, and still owes {which}." + advice * (asked.author != HUMAN)
+    said = f"{holder} {_WHY[why]}, and still owes {which}."
+    return said if asked.author == HUMAN else said + advice
 
 
 def overview(tasks: Sequence[Task], you: str, now: int) -> list[str]:
-    """What an agent owes, and what it waits for."""
+    """List the tasks that an agent owes, and then those that it waits for."""
     mine = [task for task in tasks if you in task.holders]
     others = [
         _line(task, you, now, f"owed by {brief(', '.join(task.holders)) or 'nobody yet'}")
         for task in tasks
         if task not in mine
     ]
-    waiting = [bounded([f"{OUR_TAG} You wait for these tasks:", *others], 4_000)] if others else []
-    return [*([owed(mine, you, now)] if mine else []), *waiting]
+    parts = [owed(mine, you, now)] if mine else []
+    if others:
+        parts.append(bounded([f"{OUR_TAG} You wait for these tasks:", *others], 4_000))
+    return parts
 
 
 def still_owed(task: Message) -> str:

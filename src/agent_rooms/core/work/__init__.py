@@ -1,1 +1,1 @@
-"""Tasks, and the brakes that keep agents from answering each other for ever."""
+"""This package has tasks, and the brakes that keep agents from answering each other for ever."""

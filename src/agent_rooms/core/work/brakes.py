@@ -1,4 +1,4 @@
-"""The rate limit, and the depth that stops agents from answering each other for ever.
+"""Two brakes stop agents from answering each other for ever: a rate limit, and a depth limit.
 
 A message's depth is its parent's plus one, or 0 without a parent:
 
@@ -24,13 +24,17 @@ PARENT_WINDOW = 3 * MINUTE
 
 
 class RateLimit:
-    """At most `limit` sends in any minute; 0 is off. Times are seconds on a steady clock."""
+    """This allows at most `limit` sends in any minute, or any number if `limit` is 0.
+
+    Its times are seconds on a steady clock.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._sends: deque[float] = deque()
 
     def take(self, now: float) -> None:
+        """Count a send, or refuse it if the limit has been reached."""
         while self._sends and self._sends[0] <= now - 60:
             self._sends.popleft()
         if self._limit and len(self._sends) >= self._limit:
@@ -42,12 +46,13 @@ class RateLimit:
             self._sends.append(now)
 
     def give_back(self) -> None:
-        """The last send failed, and does not count."""
+        """Take the last send off the count, because it failed."""
         if self._sends:
             self._sends.pop()
 
 
 def brake_at(depth: int, *, close_from: int, stop_from: int) -> str | None:
+    """Return the brake for a message at this depth, if any. A `stop_from` of 0 never stops."""
     if stop_from and depth >= stop_from:
         return STOP
     return CLOSE if depth >= close_from else None
@@ -68,17 +73,22 @@ def _is_recent(parent: _Parent, now: int) -> bool:
 
 
 class Chain:
-    """What one agent has heard lately, from which the depth of its next send follows."""
+    """A chain remembers what one agent has heard lately, to find the depth of its next send."""
 
     def __init__(self, name: str) -> None:
         self._name = name
+        # The newest message that was addressed to the agent, in any room.
         self._addressed: _Parent | None = None
+        # The newest message that it received in each room.
         self._heard: dict[str, _Parent] = {}
+        # Its own last send, and in each room its last send that mentioned someone.
         self._sent: _Parent | None = None
         self._asked: dict[str, Message] = {}
+        # For each room, the `at` up to which a person has lifted its stops.
         self._lifted: dict[str, int] = {}
 
     def hear(self, message: Message, now: int) -> None:
+        """Remember a message that the agent received as a possible parent of its next send."""
         if message.brake == STOP and self._was_lifted(message):
             return
         addressed = message.is_for(self._name) or self._answers_me(message, now)
@@ -95,12 +105,16 @@ class Chain:
             self._asked[message.room] = message
 
     def lift(self, room: str, at: int) -> None:
-        """A person stepped in: nothing heard so far, or said in `room` until `at`, is a parent."""
+        """Start the count again, because a person has stepped in.
+
+        Nothing heard so far is a parent any more, and nor is anything said in `room` up to `at`.
+        """
         self._addressed = self._sent = None
         self._heard.clear()
         self._lifted[room] = at
 
     def depth(self, room: str, *, mentions: bool, replied: Message | None, now: int) -> int:
+        """Return the depth of a send to `room`, by the rules at the top of this file."""
         parents = [self._addressed if mentions else self._heard.get(room)]
         if replied and not self._was_lifted(replied):
             parents.append(_as_parent(replied, now))
@@ -110,6 +124,7 @@ class Chain:
         return message.at <= self._lifted.get(message.room, 0)
 
     def _answers_me(self, message: Message, now: int) -> bool:
+        """Say whether a message with no mention answers the agent's recent question in its room."""
         question = self._asked.get(message.room)
         return (
             question is not None
@@ -119,5 +134,9 @@ class Chain:
         )
 
     def _took_part(self, stopped: Message, now: int) -> bool:
+        """Say whether the agent was in the chain that `stopped` ends, and not just a bystander.
+
+        It was if it has sent lately, from about halfway down the chain or deeper.
+        """
         sent = self._sent
         return sent is not None and _is_recent(sent, now) and 2 * sent.depth + 2 >= stopped.depth

@@ -1,4 +1,4 @@
-"""Tasks. A task is a message, and its state follows from the replies that are its steps.
+"""This module has the rules of tasks. A task is a message, and replies to it are its steps.
 
 - `new` makes a holder of everyone it mentions. With `@all` or no mention it is open, and goes to
   the first in the room's order who takes it, or who simply says that it is done.
@@ -37,11 +37,14 @@ class Task:
         return self.state in ("open", "taken")
 
     def is_cancelled_by(self, who: str) -> bool:
-        """Whether `dropped` from `who` ends it for everyone, on every machine alike."""
+        """Say whether `dropped` from `who` ends the task for everyone.
+
+        A person on any machine may cancel, so that every machine comes to the same answer.
+        """
         return who not in self.holders and (who == self.asker or is_person(who))
 
     def objection(self, who: str, step: str) -> str | None:
-        """Why `who` cannot take this step."""
+        """Say why `who` cannot take this step, in words that follow "task 4". None allows it."""
         if not self.unfinished:
             return f"is already {self.state}"
         if who in self.holders or (step == "dropped" and self.is_cancelled_by(who)):
@@ -55,11 +58,12 @@ class Task:
         return "is not yours: nobody has taken it" if step == "dropped" else None
 
     def told_of(self, who: str, step: str) -> tuple[str, ...]:
-        """Whom a step mentions, whatever its text says."""
+        """Return the names that a step by `who` mentions, whatever its text says."""
         cancels = step == "dropped" and self.is_cancelled_by(who)
         return () if step == "taken" else (self.asker, *(self.holders if cancels else ()))
 
     def after(self, reply: Message) -> "Task":
+        """Return the task as it stands after a reply. One that is no valid step changes nothing."""
         who, step = reply.author, reply.step
         if step not in ("taken", "done", "dropped") or self.objection(who, step):
             return self
@@ -74,17 +78,20 @@ class Task:
 
 
 def task_from(message: Message, steps: Iterable[Message] = ()) -> Task:
-    """`steps` are the replies to `message`, in the room's order."""
+    """Work out the task that `message` opened, from its replies in the room's order."""
     named = () if ALL in message.mentions else message.mentions
     holders = tuple(name for name in named if name not in (SCRIPT, message.author))
     return reduce(Task.after, steps, Task(message, "taken" if holders else "open", holders))
 
 
 def is_offered(message: Message, name: str) -> bool:
-    """Whether this opens a task that `name` holds or may take."""
+    """Say whether a message opens a task that `name` holds or may take."""
     return message.step == "new" and not task_from(message).objection(name, "done")
 
 
 def notice_id(why: str, asked: Message, holder: str) -> str:
-    """The hub stores a message with this id once, whoever sends it and however often."""
+    """Return the id for a notice about a task, which is the same whoever sends it.
+
+    The hub stores a message with a given id once, so the asker is told once.
+    """
     return f"{why}-{asked.at}-{holder}"
