@@ -25,11 +25,13 @@ make_venv() {
 prepare_checkout() {
     venv=$root/.venv
     wanted="$(cksum <"$root/pyproject.toml") $root ${PYTHON:-}"
+    extras=$1
     case $(cat "$venv/installed" 2>/dev/null) in
-        "$wanted [dev]" | "$wanted $1") return ;;
+        "$wanted [dev]" | "$wanted $extras") return ;;
+        *"[dev]") extras="[dev]" ;; # Installing again must not take the test tools away.
     esac
     echo "Installing into $venv" >&2
     make_venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root$1"
-    echo "$wanted $1" >"$venv/installed"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root$extras"
+    echo "$wanted $extras" >"$venv/installed"
 }
