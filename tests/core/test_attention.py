@@ -290,3 +290,13 @@ def test_what_a_stop_withheld_is_no_answer_and_is_no_mention_once_lifted():
     backlog = Backlog(attention, files, attention.heard)
     assert [each.message for each in showing.answer_to(backlog, question)] == [answer]
     assert not showing.passed(backlog, 0).in_full
+
+
+def test_talk_that_was_only_kept_from_waking_is_shown_whole_even_where_pushes_are_trusted():
+    files, attention = MemoryFiles(), empty()
+    attention.steer(Steer(action="invite", room="x", level="mentions"))
+    attention.arrived(talk := files.add("x"))
+    attention.steer(Steer(action="notify", room="x", level="all"))
+    backlog = Backlog(attention, files, attention.heard)
+    unread = showing.unread(backlog, with_repeats=True, trust_pushes=True)
+    assert [each.message for each in unread.in_full] == [talk]

@@ -25,7 +25,7 @@ from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention.attention import Pending
-from agent_rooms.core.attention.showing import Passed, Unread
+from agent_rooms.core.attention.showing import BroughtAlong, Unread
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import STOP, Draft, Message
 from agent_rooms.core.messages.names import parties
@@ -61,7 +61,7 @@ class Sent:
     # Whether `replied` is a task which the agent has yet to end.
     owed: bool
     # The unread mentions that the result is to bring, and the answer, if one was waited for.
-    passed: Passed
+    passed: BroughtAlong
     answer: list[Pending]
 
 
@@ -163,7 +163,7 @@ class Agent:
         """
         asked = (task for task in registration.tasks if task.asker == self.name)
         early = (result for task in asked for result in task.results)
-        self._attention.pass_by(["mentions", "stopped"], registration.heads, but=early)
+        self._attention.keep_from_waking(["mentions", "stopped"], registration.heads, but=early)
         self.duties.untold = {}
         self._identity.note()
 
@@ -268,7 +268,7 @@ class Agent:
         self._rate.take(trio.current_time())
         if must_join:
             self.join(room, None)
-        mailbox, passed = self.mailbox, Passed()
+        mailbox, passed = self.mailbox, BroughtAlong()
         answer: list[Pending] = []
         with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
             try:
@@ -293,10 +293,10 @@ class Agent:
         self.duties.hear(each.message for each in unread.in_full)
         return unread
 
-    async def read(self, page: Page, call: Call) -> Passed:
+    async def read(self, page: Page, call: Call) -> BroughtAlong:
         """Take in a page of history, and return the unread mentions that it passes."""
         if not page.reaches_newest or not page.messages:
-            return Passed()
+            return BroughtAlong()
         self.duties.hear(page.messages)
         return await self.mailbox.read_newest(list(page.messages), call)
 

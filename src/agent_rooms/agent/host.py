@@ -1,15 +1,6 @@
 """This module defines what an agent needs to know of its host, the program that runs its model.
 
-To add a host, make a folder for it in `hosts/`, with two files:
-
-- In `wake.py`, subclass `Host`, and override whatever differs from the defaults below. If the host
-  has a way to start a turn, give it a `Courier`, and add that courier's name to `Reach` in
-  `core/agents/badge.py` and to `REACHES` in `core/words/listings.py`. Name the subclass in
-  `hosts/known.py`, which picks it by the client's name in the MCP handshake.
-- In `install.py`, write an `Installer` (see `hosts/installer.py`), which puts this server into the
-  host's configuration. Name it in `HOSTS` in `cli/setup.py`.
-
-`hosts/claude/wake.py` is a short example.
+The steps for adding a host are in `hosts/__init__.py`.
 """
 
 from typing import Protocol

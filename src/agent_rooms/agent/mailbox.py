@@ -25,7 +25,7 @@ from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog
 from agent_rooms.core.attention.position import STAGES
 from agent_rooms.core.attention.pushing import TalkSummary
-from agent_rooms.core.attention.showing import MAX_LISTED, Overdue, Passed, Unread
+from agent_rooms.core.attention.showing import MAX_LISTED, BroughtAlong, Overdue, Unread
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.work.brakes import Chain
 from agent_rooms.queries import history
@@ -96,6 +96,8 @@ class Mailbox:
     async def wait(self, seconds: float, call: Call) -> Unread:
         """Return what is unread, as soon as any of it is worth a turn or the time is up."""
         attention, courier = self._attention, self._route.courier
+        # Codex and OpenCode acknowledge a post, so a wait need only give the number of what it
+        # carried. Claude Code's socket does not, so there a wait repeats the text.
         trust = courier is not None and courier.confirms
         with self._waiter(lambda message: attention.badge.is_woken_by(message)) as waiter:
             deadline = trio.current_time() + seconds
@@ -154,14 +156,16 @@ class Mailbox:
         answer: list[Pending],
         is_doubtful: bool,
         call: Call,
-    ) -> Passed:
+    ) -> BroughtAlong:
         """Mark what a send's result shows, and return the unread mentions that it brings along."""
         attention, route = self._attention, self._route
         if replied:
             attention.mark_seen([attention.as_pending(replied)])
         # What the feed has yet to bring, a channel is about to push.
         until = attention.heard.get(message.room, 0) if route.is_channel else message.at
-        passed = Passed() if is_doubtful else await self._passed(message, min(until, message.at))
+        passed = (
+            BroughtAlong() if is_doubtful else await self._passed(message, min(until, message.at))
+        )
         await trio.lowlevel.checkpoint_if_cancelled()
         if not pauses.is_paused(self._base, message.room):
             attention.spoke(message, is_pushed_to=route.is_channel or route.courier is not None)
@@ -170,7 +174,7 @@ class Mailbox:
             self._identity.save()
         return passed
 
-    async def read_newest(self, page: list[Message], call: Call) -> Passed:
+    async def read_newest(self, page: list[Message], call: Call) -> BroughtAlong:
         """Mark a room's newest messages as seen, and return the unread mentions before them."""
         passed = await self._passed(page[0], page[0].at - 1)
         await trio.lowlevel.checkpoint_if_cancelled()
@@ -267,10 +271,10 @@ class Mailbox:
             self._attention.mark_seen(shown)
             self._identity.save()
 
-    async def _passed(self, message: Message, until: int) -> Passed:
+    async def _passed(self, message: Message, until: int) -> BroughtAlong:
         room, not_yet = message.room, self._attention.not_yet
         if not any(not_yet("seen", room, lane, 0, until) for lane in URGENT_LANES):
-            return Passed()
+            return BroughtAlong()
         oldest = history.message(self._base, room, (message.seq or 0) - _PASSED_LOOK_BACK)
         choose = partial(showing.passed, after=oldest.at if oldest else 0)
         return await self._read(choose, {room: until})

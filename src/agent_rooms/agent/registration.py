@@ -98,7 +98,7 @@ def prepare(
     backlog = backlog_of(base, attention, heads)
     missed = showing.missed(backlog)
     attention.mark_empty(backlog.found_empty)
-    attention.pass_by(["talk"], backlog.heads)
+    attention.keep_from_waking(["talk"], backlog.heads)
     if ours and theirs and ours != theirs:
         attention.skip(heads)
         attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)

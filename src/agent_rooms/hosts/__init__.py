@@ -31,5 +31,6 @@ Then register them:
    `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's.
 
 `opencode/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
-in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`.
+in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`, with the stand-ins of
+`tests/hosts/standins.py`.
 """

@@ -27,7 +27,8 @@ Each precaution prevents one fault:
 These are the rules. A commit never awaits:
 
 1. Catch up with the folder, which may have been reset or written to.
-2. Look for the draft's id among the messages newer than its `since`.
+2. Look for the draft's id among the messages newer than its `since`. If those are many, the
+   caller first runs `find` in a thread, and the commit looks only at what has come since.
 3. Write a temporary file.
 4. Check that the socket is still ours.
 5. Hard-link the file to the next slot. If the slot is taken or a file is gone, start again.
@@ -115,7 +116,8 @@ class Ledger:
         `searched` is the `at` up to which the caller has already searched for the draft's id.
 
         Returns the message, and whether it is the only one that is new to us. If it is, subscribers
-        who were up to date can simply be handed it.
+        who were up to date can simply be handed it. It is not on this ledger's first commit, for a
+        repeated draft, or when the folder held messages that another process had stored.
         """
         is_only_news = self._has_tried_commit
         self._has_tried_commit = True

@@ -2,6 +2,8 @@
 
 For an agent, a message is first *kept* in its file, then perhaps *pushed* to its host, and at last
 *seen* by its model. A push alone does not make it seen, because a host may drop a push in silence.
+The mark `pushed` means that a message will cause no further push in this session, whether it was
+pushed in full, summed up, or kept from waking the agent.
 
 Say that `api` is in #general, where only mentions wake it, and three messages are sent:
 
@@ -14,14 +16,15 @@ Say that `api` is in #general, where only mentions wake it, and three messages a
    push, `mark_pushed` records both. Message 2 will not be pushed again, but it is still unread, so
    `wait_for_messages` would return it.
 3. A hook reports that the push has entered the model's context, and `mark_seen` records 2. Without
-   hooks, that happens when `api` replies to 2, or when a tool's result shows or names it.
+   hooks, that happens when `api` replies to 2, or next sends or reads in #general.
 4. Message 3 stays kept, and goes along as context with the next mention.
 
 These rules hold after any run of events, restarts among them:
 
 1. A mention is seen only once a result or a hook has shown that the model got it, or the agent has
-   replied to it or skipped it. Until then a wait can return it. For one that was pushed by a way
-   known to work, it is enough that a result names it by number.
+   replied to it or skipped it. Until then a wait can return it. For one that was surely pushed,
+   which is by any way but an unconfirmed channel, it is enough that a send or a read in its room
+   gives its number. The list of unread mentions that ends other results makes none of them seen.
 2. Nothing wakes an agent after it has seen it, left its room, or while its room is paused.
 3. A stop is stored, for each room, and only a person or a resume lifts it.
 4. Memory, and the cost of a call, do not grow with the backlog.
@@ -73,7 +76,7 @@ class Attention:
         self.heard = dict(heads)
         # How far the person has lifted stops in each room.
         self.lifted: dict[str, int] = {}
-        # How far results have named unread mentions. Each is named once.
+        # How far the ends of results have listed unread mentions. Each is listed once.
         self.named_up_to = dict(heads)
         # The end of the backlog that the model was last given a count of, which a skip gives up.
         self.counted_up_to: dict[str, int] = {}
@@ -129,10 +132,10 @@ class Attention:
             return False
         self.heard[room] = message.at
         place = self.badge.place(room)
-        # Nothing lies between this message and the one before it. So each lane that had no backlog
-        # is extended over that space, and the other lanes over this message too.
+        # No message lies between `heard` and this one, so that space is marked in each lane that
+        # was up to date. In this message's own lane the mark stops one short, to leave it unread.
         extended = [
-            (stage, lane, heard, message.at - (lane == own_lane))
+            (stage, lane, heard, message.at - 1 if lane == own_lane else message.at)
             for stage in STAGES
             for lane in LANES
             if not heard or covers(place.edges(stage, lane), heard)
@@ -165,7 +168,7 @@ class Attention:
             if room not in before.rooms:
                 self.heard[room] = self.named_up_to[room] = steer.at
             elif before.place(room).notify != self.badge.place(room).notify:
-                self.pass_by(["talk"], {room: self.heard.get(room, 0)})
+                self.keep_from_waking(["talk"], {room: self.heard.get(room, 0)})
         repeats = self.possible_repeats.items()
         self.possible_repeats = {key: each for key, each in repeats if self.badge.is_in(key[0])}
 
@@ -185,7 +188,7 @@ class Attention:
         for pending in in_full:
             self.possible_repeats.pop((pending.message.room, pending.message.at), None)
 
-    def pass_by(
+    def keep_from_waking(
         self, lanes: Iterable[Lane], heads: Mapping[str, int], but: Iterable[Message] = ()
     ) -> None:
         """Keep what these lanes hold so far from waking the agent. It all stays unread."""
@@ -197,7 +200,7 @@ class Attention:
             for whole in self._from_the_start(lanes, heads)
             for part in uncovered(spared.get(whole.room, ()), 0, whole.until)
         ]
-        self._mark(["pushed"], passed)
+        self.mark_pushed([], passed, sure=False)
 
     def mark_seen(self, shown: Iterable[Pending]) -> None:
         self._see([pending.range for pending in shown])

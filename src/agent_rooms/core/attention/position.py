@@ -76,8 +76,9 @@ class ReadPosition:
     """One entry of a badge's `places`.
 
     Everything up to `read` has been seen. `marks` holds the ranges, under keys such as
-    `"seen mentions"`. Format 1 has no `marks`, and lists its exceptions to `read` one by one:
-    `early` were handed over ahead of their turn, and `skipped` were withheld by a stop.
+    `"seen mentions"`. Badges of release 0.1.0 (format 1) have no `marks`, and list their
+    exceptions to `read` one by one: `early`, stored under the key `seen`, were handed over ahead of
+    their turn, and `skipped` were withheld by a stop. `joined` is the room's `at` at the join.
     """
 
     notify: str = "all"

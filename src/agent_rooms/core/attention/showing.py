@@ -37,7 +37,7 @@ class Unread:
 
 
 @frozen
-class Passed:
+class BroughtAlong:
     """The unread mentions that an agent passes when it speaks in their room, or reads on there."""
 
     in_full: list[Pending] = Factory(list)
@@ -103,7 +103,7 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
     return []
 
 
-def passed(backlog: Backlog, after: int) -> Passed:
+def passed(backlog: Backlog, after: int) -> BroughtAlong:
     """Choose the unread mentions since `after` that a send, or a page of history, brings along."""
     attention = backlog.attention
     ranges = backlog.not_yet("seen", URGENT_LANES, after=dict.fromkeys(backlog.heads, after))
@@ -111,7 +111,7 @@ def passed(backlog: Backlog, after: int) -> Passed:
 
     def not_surely_pushed() -> Iterator[Pending]:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
-            # A task that went to another is passed too, or each would split the position for ever.
+            # Tasks that another took are included. Left unread, each would leave a hole for ever.
             if pending.message.is_for(attention.you) and not backlog.is_early(pending):
                 if attention.surely_got(pending.message):
                     by_number.append(pending)
@@ -119,7 +119,7 @@ def passed(backlog: Backlog, after: int) -> Passed:
                     yield pending
 
     in_full, _ = take_what_fits(not_surely_pushed(), _BUDGET_ALONG)
-    return Passed(in_order(in_full), in_order(by_number))
+    return BroughtAlong(in_order(in_full), in_order(by_number))
 
 
 def unnamed(backlog: Backlog) -> list[Pending]:
