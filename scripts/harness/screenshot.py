@@ -89,7 +89,9 @@ async def open_morning(home, talk=TALK):
             status = {"working": "busy", "blocked": "waiting"}.get(state, state)
             witness.write_text(json.dumps({"status": status, "statusUpdatedAt": since // 1000}))
             pid = hosts[name].process.pid
-            record = activity.Record(pid=pid, state=state, since=since, witness=str(witness))
+            record = activity.ActivityRecord(
+                pid=pid, state=state, since=since, witness=str(witness)
+            )
             activity.write(base, name, record)
         yield base, hosts
 

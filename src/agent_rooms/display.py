@@ -18,10 +18,12 @@ from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.messages.heading import heading_of
 from agent_rooms.core.messages.mentions import find_mentions
 from agent_rooms.core.messages.message import CLOSE, STOP, Message
-from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.messages.names import ALL, HUMAN, is_person, label
 from agent_rooms.core.text import fenced, lines, one_line
 from agent_rooms.core.words.listings import REACHES, doing
 from agent_rooms.core.words.quoting import count
+from agent_rooms.core.words.task_words import standing_in_words
+from agent_rooms.core.work.standings import Board, Standing
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries.needs import Need
 
@@ -30,6 +32,13 @@ _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
 _QUOTE = "  | "
 _STUCK = ("blocked", "limited")
+_STANDING_STYLES = {
+    "queued": "dim",
+    "working": "green",
+    "waiting": "cyan",
+    "held": "yellow",
+    "stalled": "bold red",
+}
 _TASK_STYLES = {"open": "yellow", "taken": "cyan", "done": "green", "dropped": "dim"}
 
 
@@ -168,16 +177,32 @@ def _where(room: str | None, seq: int | None) -> str:
     return f"{one_line(label(room, HUMAN))} [{seq or '-'}] " if room else ""
 
 
-def task_lines(tasks: Iterable[Task], agents: Iterable[AgentView], now: int) -> list[Text]:
-    """Describe each task in two lines: its state with what its holders are doing, and its text."""
-    doings = {view.name: Text.assemble(" (", activity(view, now), ")") for view in agents}
+def standing(of_a_holder: Standing) -> Text:
+    return Text(standing_in_words(of_a_holder), _STANDING_STYLES[of_a_holder.standing])
+
+
+def holders(task: Task, board: Board) -> Text:
+    """Say who owes a task, and how each stands."""
+    standings = board.standings(task)
+    if ALL in standings:
+        return Text("nobody is taking it", _STANDING_STYLES["stalled"])
+    each = (
+        name(who) if is_person(who) else Text.assemble(name(who), " (", standing(how), ")")
+        for who, how in standings.items()
+    )
+    return Text.assemble("owed by ", Text(", ").join(each)) if standings else Text()
+
+
+def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
+    """Describe each task in two lines: its state with its holders' standings, and its text."""
     shown = []
     for task in tasks:
-        asked = task.message
-        holders = Text(", ").join(name(who) + doings.get(who, "") for who in task.holders)
+        asked, owed = task.message, holders(task, board)
         line = Text.assemble(_where(asked.room, asked.seq), (task.state, _TASK_STYLES[task.state]))
         line += Text.assemble(" from ", name(asked.sender), f", {times.ago(asked.time, now)}")
-        shown += [line + "; owed by " + holders if holders else line, _quoted(asked.text)]
+        if task.behind:
+            line.append(f", after {task.behind}")
+        shown += [line + "; " + owed if owed else line, _quoted(asked.text)]
     return shown
 
 
@@ -185,7 +210,8 @@ def need_lines(need: Need, now: int) -> list[Text]:
     """Describe a need in three lines: what it is, its text, and the command that deals with it."""
     kind = (f"{need.kind} ", "bold red" if need.kind in ("blocked", "stopped") else "bold")
     age = (f", {times.ago(need.time, now)}", "dim")
-    title = Text.assemble(kind, _where(need.room, need.seq), name(need.sender), age)
+    why = f" ({need.why})" if need.why else ""
+    title = Text.assemble(kind, _where(need.room, need.seq), name(need.sender), why, age)
     return [title, _quoted(need.text), Text(f"  {one_line(need.command, 1000)}", "cyan")]
 
 

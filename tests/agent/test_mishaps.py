@@ -111,6 +111,6 @@ async def test_a_call_that_is_cancelled_while_it_reads_marks_nothing(
 @pytest.mark.parametrize("damage", [{"witness": "\0"}, {"state": "blocked", "since": -1}])
 async def test_an_odd_activity_file_is_unknown_to_a_send_as_to_a_listing(world, damage):
     a, _ = await world.agents("a", "b")
-    activity.write(world.base, "b", activity.Record(pid=os.getpid(), **damage))
+    activity.write(world.base, "b", activity.ActivityRecord(pid=os.getpid(), **damage))
     assert "@b: woken." in await a.say("@b hello")
     assert [view.activity for view in roster.agents(world.base)] == [None, None]

@@ -184,7 +184,7 @@ async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expi
     b.agent("api", "general", "theirs", "private")
     b.agent("hermit", "private")
     pid = links.read_health(b.base).pid
-    activity.write(b.base, "api", activity.Record(pid=pid, state="limited", since=now()))
+    activity.write(b.base, "api", activity.ActivityRecord(pid=pid, state="limited", since=now()))
     await until(lambda: any(view.activity for view in machines.remote_agents(a.base)))
     (view,) = machines.remote_agents(a.base)
     assert (view.name, view.state, view.rooms) == ("api@b", "alive", ("general",))
@@ -233,7 +233,9 @@ async def test_a_name_that_is_only_spoken_to_is_reported_as_missed(net):
 async def test_a_sender_is_told_that_a_remote_agent_is_blocked(net):
     a, b = await net.sites("a", "b")
     b.agent("web")
-    activity.write(b.base, "web", activity.Record(pid=os.getpid(), state="blocked", since=now()))
+    activity.write(
+        b.base, "web", activity.ActivityRecord(pid=os.getpid(), state="blocked", since=now())
+    )
     await until(lambda: [view for view in machines.remote_agents(a.base) if view.activity])
     assert "waiting at a permission prompt" in results.sent(await a.say("@web look"))
 

@@ -54,7 +54,9 @@ class Desk:
         if live:
             self.locks[name] = locks.try_lock(self.base, name)
         if doing:
-            record = activity.Record(pid=os.getpid(), state=doing, since=now() - 12 * MINUTE)
+            record = activity.ActivityRecord(
+                pid=os.getpid(), state=doing, since=now() - 12 * MINUTE
+            )
             activity.write(self.base, name, record)
 
     def run(self, line):

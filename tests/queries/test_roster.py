@@ -31,7 +31,7 @@ def enrol(base):
 
 
 def debts(base):
-    views = roster.agents_with_debts(base)
+    views = roster.agents_with_unanswered(base)
     return {v.name: (v.unanswered_count, [debt.seq for debt in v.unanswered]) for v in views}
 
 
@@ -87,7 +87,7 @@ def test_live_agents_are_listed_without_reading_an_offline_badge(base, enrol, mo
     assert ([view.name for view in live], offline) == (["api"], 1)
     read, load = [], badges.load
     monkeypatch.setattr(badges, "load", lambda base, name: read.append(name) or load(base, name))
-    views = roster.agents_with_debts(base, live_only=True)
+    views = roster.agents_with_unanswered(base, live_only=True)
     assert [(view.name, view.unanswered_count) for view in views] == [("api", 1), ("db", 0)]
     assert roster.offline_names(base) == ["old", "web"]
     assert read == ["api", "db"]
@@ -119,5 +119,5 @@ def test_damaged_activity_does_not_break_a_listing(base, enrol, home, record, wi
     enrol("api", live=True)
     (home / "witness").write_text(witness)
     record = {"pid": os.getpid(), "witness": str(home / "witness"), **record}
-    activity.write(base, "api", activity.Record(**record))
+    activity.write(base, "api", activity.ActivityRecord(**record))
     assert [(view.name, view.activity) for view in roster.agents(base)] == [("api", None)]

@@ -290,7 +290,9 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
     said = store(base, "other", "backend", "@backend tidy", "backend", kind="script")
 
     async def scene(app, pilot):
-        record = activity.Record(pid=os.getpid(), state="idle", since=now(), witness=str(witness))
+        record = activity.ActivityRecord(
+            pid=os.getpid(), state="idle", since=now(), witness=str(witness)
+        )
         activity.write(base, "backend", record)
         await app.shows("backend +idle")
         witness.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": now() // 1000}))

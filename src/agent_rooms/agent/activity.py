@@ -5,6 +5,7 @@ import os
 
 from attrs import evolve, frozen
 
+from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.times import MINUTE
 from agent_rooms.git import repository
 from agent_rooms.store import activity, badges
@@ -35,17 +36,25 @@ class ActivityRecorder:
     def __init__(self, base: Base, name: str, witness: str) -> None:
         self._base = base
         self._name = name
-        self._record = activity.Record(pid=os.getpid(), witness=witness)
+        time = now()
+        self.record = ActivityRecord(pid=os.getpid(), witness=witness, alive_at=time, news_at=time)
         # When this agent was told of each other agent's edit of a file.
         self._told: dict[tuple[str, str, str], int] = {}
-        if witness:
+        self._write()
+
+    def update(self, record: ActivityRecord) -> None:
+        if record != self.record:
+            self.record = record
             self._write()
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
         """Record a new state. With `only_if`, do so only if that is the current state."""
-        if state != self._record.state and only_if in (None, self._record.state):
-            self._record = evolve(self._record, state=state, since=now())
-            self._write()
+        if only_if in (None, self.record.state):
+            self.update(self.record.showed_life(now()).in_state(state, now()))
+
+    def restore(self) -> None:
+        """Write the record again, after a reset has deleted it."""
+        self._write()
 
     def about_to_edit(self, path: str) -> list[Collision]:
         """Return the collisions to warn of, and record the edit unless one of them refuses it."""
@@ -56,14 +65,14 @@ class ActivityRecorder:
 
     def _record_edit(self, path: str) -> None:
         """Record an edit and drop the old ones, unless this file was recorded in the last 10 s."""
-        time, edits = now(), self._record.edits
+        time, edits = now(), self.record.edits
         if time - edits.get(path, 0) > MINUTE // 6:
             recent = [
                 (file, when)
                 for file, when in edits.items()
                 if time - when < EDIT_WINDOW and file != path
             ]
-            self._record = evolve(self._record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)]))
+            self.record = evolve(self.record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)]))
             self._write()
 
     def _collisions(self, path: str) -> list[Collision]:
@@ -81,7 +90,7 @@ class ActivityRecorder:
 
     def _write(self) -> None:
         try:
-            activity.write(self._base, self._name, self._record)
+            activity.write(self._base, self._name, self.record)
         except OSError as error:
             log.warning("cannot record the activity of %s: %s", self._name, error)
 

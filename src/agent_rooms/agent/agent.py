@@ -1,12 +1,13 @@
 """This module defines `Agent`, which is what a session becomes once it has a name.
 
-Tools and hooks use its methods and its public parts: `mailbox`, `duties` and `activity`. They also
-use the session and the route, and read the files through `queries/`.
+Tools and hooks use its methods and its public parts: `mailbox`, `outbox`, `tracker` and `activity`.
+They also use the session and the route, and read the files through `queries/`.
 """
 
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import NoReturn
 
 import trio
@@ -14,17 +15,19 @@ from attrs import evolve, frozen
 
 from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.call import Call
-from agent_rooms.agent.duties import Duties
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.mailbox import Mailbox
+from agent_rooms.agent.outbox import Outbox
 from agent_rooms.agent.registration import Registration
 from agent_rooms.agent.route import Route
-from agent_rooms.client import sending
+from agent_rooms.agent.tracker import Tracker
+from agent_rooms.client import handover, sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention.attention import Pending
+from agent_rooms.core.attention.backlog import URGENT_LANES
 from agent_rooms.core.attention.showing import BroughtAlong, Unread
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import STOP, Draft, Message
@@ -32,11 +35,12 @@ from agent_rooms.core.messages.names import parties
 from agent_rooms.core.messages.reports import Page, SendReport
 from agent_rooms.core.text import shorten
 from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.core.words import results, task_words
+from agent_rooms.core.words import results
 from agent_rooms.core.work.brakes import RateLimit, brake_at
-from agent_rooms.core.work.tasks import Step, Task
+from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import history, index, roster, stops, task_lookup
 from agent_rooms.queries.addressing import Address
+from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.settings import Settings
 from agent_rooms.store import removal, steering
 from agent_rooms.store.base import now
@@ -58,8 +62,8 @@ class Sent:
     # Whether the agent joined the room by sending to it.
     joined: bool
     replied: Message | None
-    # Whether `replied` is a task which the agent has yet to end.
-    owed: bool
+    # The task that it replied to, as that stood before.
+    task: Task | None
     # The unread mentions that the result is to bring, and the answer, if one was waited for.
     passed: BroughtAlong
     answer: list[Pending]
@@ -87,9 +91,12 @@ class Agent:
         self._route = route
         self._settings = settings
         self._rate = rate
-        self.mailbox = Mailbox(self._base, self._attention, identity, route)
-        self.duties = Duties(hub, self._attention, registration.tasks)
         self.activity = ActivityRecorder(self._base, self.name, route.host.witness)
+        self.tracker = Tracker(hub, self._attention, identity, self.activity, route)
+        self.outbox = Outbox(
+            self._attention, StoredFiles(self._base), identity, route, self.tracker
+        )
+        self.mailbox = Mailbox(self._base, self._attention, identity, route, self.outbox)
         for found in registration.missed.newest:
             self.mailbox.chain.hear(found.message, now())
         feed.subscription = Subscription(dict(self._attention.heard), "direct", self.name)
@@ -103,10 +110,11 @@ class Agent:
 
     async def run(self) -> NoReturn:
         """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
+        watch = partial(self.tracker.keep_watching, self.outbox.nudge, self.tell)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
-            nursery.start_soon(self._persist, self.duties.keep_watching)
-            await self._persist(self.mailbox.outbox.run)
+            nursery.start_soon(self._persist, watch)
+            await self._persist(self.outbox.run)
 
     async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
         """Run a job for ever, and start it again after a failure.
@@ -119,14 +127,14 @@ class Agent:
             except Exception:
                 log.exception("%s will try again", self.name)
             await trio.sleep(RECOVERY_SECONDS)
-            self.duties.changed()
-            self.mailbox.outbox.nudge()
+            self.tracker.changed()
+            self.outbox.nudge()
 
     async def receive(self, message: Message) -> None:
-        self.duties.hear([message])
         await self.mailbox.receive(message)
-        if message.kind == "human":
-            await self._restate()
+        self.tracker.hear(message)
+        if message.kind == "human":  # It may have lifted a stop that held a task.
+            self.tracker.changed()
 
     def receive_second_copy(self, message: Message) -> None:
         """Take in a message that was stored twice (see `core/messages/recent.py`)."""
@@ -135,9 +143,8 @@ class Agent:
     async def check_markers(self) -> None:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
         self.take_steering()
-        self.duties.changed()
+        self.tracker.changed()
         self.mailbox.take_resumes()
-        await self._restate()
         await self.mailbox.check_again()
 
     def take_steering(self) -> None:
@@ -146,50 +153,33 @@ class Agent:
         for steer in markers.values():
             self._steer(steer)
             self.tell(results.steered(steer))
-            if steer.action == "invite" and steer.room:
-                self.duties.untold[steer.room] = steer.at
         self._identity.save()
         steering.clear(self._base, markers)
 
     def tell(self, note: str) -> None:
         """Have the model read this with its next wake-up or prompt."""
-        self.mailbox.outbox.notes.append(note)
+        self.outbox.notes.append(note)
 
     def mark_announced(self, registration: Registration) -> None:
         """Keep what `register_name` has just listed from also causing a wake-up.
 
-        Results of unfinished tasks are left out: they are delivered together, when the last
-        arrives.
+        Queued tasks, and the results of unfinished ones, are left out: they are to wake it later.
         """
-        asked = (task for task in registration.tasks if task.asker == self.name)
-        early = (result for task in asked for result in task.results)
-        self._attention.keep_from_waking(["mentions", "stopped"], registration.heads, but=early)
-        self.duties.untold = {}
+        lanes, heads = URGENT_LANES, registration.heads
+        self._attention.keep_from_waking(lanes, heads, but=registration.withheld)
         self._identity.note()
 
-    async def catch_up(self, *, with_tasks: bool) -> None:
-        """Wake the agent once for any mentions it missed and, `with_tasks`, any tasks it owes."""
-        self.mailbox.outbox.next_was_held = True
-        self.duties.untold = dict(self._attention.heard) if with_tasks else {}
-        await self._restate()
-        self.mailbox.outbox.nudge()
-
-    async def _restate(self) -> None:
-        """Wake the agent for tasks that it owes and has yet to be told of, unless they are held."""
-        outbox = self.mailbox.outbox
-        if self.duties.untold:
-            async with outbox.pushing:
-                if owed := await self.duties.to_restate():
-                    self.tell(task_words.owed(owed, self.name, now()))
-                    outbox.subject = owed[-1].message
-                    outbox.nudge()
+    def catch_up(self) -> None:
+        """Wake the agent once for any mentions that it has missed."""
+        self.outbox.next_was_held = True
+        self.outbox.nudge()
 
     async def check_route(self) -> None:
         """Find out whether the courier works, and record in the badge how the agent is reached."""
-        await self.mailbox.outbox.check()
+        await self.outbox.check()
         self._identity.note(reach=self._route.reach)
         self._identity.save()
-        self.mailbox.outbox.nudge()
+        self.outbox.nudge()
 
     def in_session(self, session: str) -> None:
         """Record another of the host's ids for this session, so that it can get its name back."""
@@ -215,28 +205,33 @@ class Agent:
         self._identity.write()
         return self._attention.badge.place(room).notify
 
-    def leave(self, room: str) -> None:
+    async def leave(self, room: str) -> None:
         if parties(room):
             raise Refusal(results.no_joining_direct(room, self.name))
         self._check_member(room)
+        before = self._attention.badge
         self._steer(Steer(action="kick", room=room))
         self._identity.write()
+        await handover.forward_on_leaving(self._hub, room, before)
 
     async def clear(self, room: str) -> tuple[int, int]:
         """Archive a room's messages. Return how many were moved, and how many tasks that ended."""
         self._check_member(room)
         roster.existing_room(self._base, room)
+        self._identity.save()
 
-        def clear() -> tuple[int, list[Task]]:
-            ended = task_lookup.unfinished(self._base, room)
+        def clear() -> tuple[int, int, list[handover.Loss]]:
+            ended = len(task_lookup.unfinished(self._base, room))
+            lost = handover.losses(self._base, room)
             moved = removal.archive(self._base, room)
             index.forget(self._base)
-            return moved, ended
+            return moved, ended, lost
 
-        moved, ended = await trio.to_thread.run_sync(clear)
-        await self.duties.cleared(ended)
+        with trio.CancelScope(shield=True):  # Askers must be told, even if the call is cancelled.
+            moved, ended, lost = await trio.to_thread.run_sync(clear)
+            await handover.tell_of_removal(self._hub, room, self.name, lost)
         await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
-        return moved, len(ended)
+        return moved, ended
 
     def set_status(self, text: str) -> str:
         status = shorten(" ".join(text.split()), MAX_STATUS)
@@ -244,28 +239,16 @@ class Agent:
         self._identity.write()
         return status
 
-    async def send(
-        self, room: str, text: str, reply_to: int | None, task: Step | None, wait: float, call: Call
-    ) -> Sent:
+    async def send(self, written: Draft, wait: float, call: Call) -> Sent:
         """Send a message, joining its room if need be, and wait `wait` seconds for an answer."""
-        draft = Draft(
-            sender=self.name,
-            kind="agent",
-            room=room,
-            text=text,
-            reply_to=reply_to,
-            extra={"subagent": True} if call.by_subagent else {},
-            key=self._attention.badge.key,
-        ).as_step(task)
+        room, badge = written.room, self._attention.badge
+        draft = evolve(written, sender=self.name, kind="agent", key=badge.key)
+        draft = draft.with_extra(subagent=call.by_subagent)
         to = await sending.address(self._base, draft)
-        owed = False
-        if to.replied and to.replied.step == "new" and not task:
-            asked = await trio.to_thread.run_sync(task_lookup.task_of, self._base, to.replied)
-            owed = not asked.objection(self.name, "done")
-        must_join = not self._attention.badge.is_in(room)
+        must_join = not badge.is_in(room)
         if must_join and call.by_subagent:
             raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
-        self._rate.take(trio.current_time())
+        self._rate.take(trio.current_time(), draft.step)
         if must_join:
             self.join(room, None)
         mailbox, passed = self.mailbox, BroughtAlong()
@@ -274,10 +257,11 @@ class Agent:
             try:
                 report = await sending.send(self._hub, await self._braked(draft, to), to)
             except Refusal:
-                self._rate.give_back()
+                self._rate.give_back(draft.step)
                 raise
             mailbox.sent(report.message)
-            self.duties.sent(report.message)
+            self.tracker.knows_of(filter(None, [to.replied]))
+            self.tracker.hear(report.message)
             if waiter:
                 answer = await mailbox.answer_to(report.message, waiter, wait)
             if not call.by_subagent:
@@ -285,20 +269,24 @@ class Agent:
                 passed = await mailbox.finish_send(
                     report.message, to.replied, answer, doubtful, call
                 )
-        self.duties.hear(each.message for each in passed.in_full + answer)
-        return Sent(report, must_join, to.replied, owed, passed, answer)
+        self.tracker.shown(passed.in_full + answer)
+        if report.followers or report.message.step == "dropped":
+            self.outbox.nudge()  # Its own step may have freed more than this result has brought.
+        return Sent(report, must_join, to.replied, to.task, passed, answer)
 
     async def wait(self, seconds: float, call: Call) -> Unread:
         unread = await self.mailbox.wait(seconds, call)
-        self.duties.hear(each.message for each in unread.in_full)
+        self.tracker.shown(unread.in_full)
         return unread
 
     async def read(self, page: Page, call: Call) -> BroughtAlong:
         """Take in a page of history, and return the unread mentions that it passes."""
         if not page.reaches_newest or not page.messages:
             return BroughtAlong()
-        self.duties.hear(page.messages)
-        return await self.mailbox.read_newest(list(page.messages), call)
+        self.tracker.knows_of(page.messages)
+        passed = await self.mailbox.read_newest(list(page.messages), call)
+        self.tracker.shown(passed.in_full)
+        return passed
 
     def works_in(self, folder: str) -> None:
         """Record the folder in which the session now works."""
@@ -316,23 +304,27 @@ class Agent:
             if steer.room in self.rooms:
                 cursors[steer.room] = steer.at
             self._feed.resubscribe()
-            self.duties.changed()
+            self.tracker.changed()
 
     async def _braked(self, draft: Draft, to: Address) -> Draft:
-        """Return the draft with its depth, and any brake that the depth or a stop calls for."""
+        """Return the draft with the brakes' two counts, and any brake that is called for."""
         room, settings = draft.room, self._settings
-        depth = self.mailbox.chain.depth(
-            room, mentions=bool(to.mentions), replied=to.replied, now=now()
-        )
+        is_still_stopped = False
         if stop := self._attention.badge.stops.get(room):
             # The person may have spoken while the agent was out of the room.
             lifted = await trio.to_thread.run_sync(stops.lifted, self._base, room, stop)
-            if lifted < stop:
-                return evolve(draft, depth=max(depth, settings.stop_thread_depth), brake=STOP)
-            self.mailbox.lift(room, lifted)
-            return await self._braked(draft, to)
+            is_still_stopped = lifted < stop
+            if not is_still_stopped:
+                self.mailbox.lift(room, lifted)
+        depth, length = self.mailbox.chain.counts(
+            room, mentions=bool(to.mentions), replied=to.replied, step=draft.step, now=now()
+        )
         limits = {"close_from": settings.max_thread_depth, "stop_from": settings.stop_thread_depth}
-        return evolve(draft, depth=depth, brake=brake_at(depth, **limits))
+        brake = brake_at(depth, length, **limits)
+        if is_still_stopped:
+            depth, brake = max(depth, settings.stop_thread_depth), STOP
+        counted = draft.with_extra(chain=length) if length > depth else draft
+        return evolve(counted, depth=depth, brake=brake)
 
     def _check_member(self, room: str) -> None:
         if not self._attention.badge.is_in(room):

@@ -40,6 +40,8 @@ class Host:
     session = ""
     # The path of its own record of what the session is doing, if it keeps one.
     witness = ""
+    # Whether it has no hooks, and must be asked what the session is doing.
+    is_polled = False
     # After this many seconds, the result of a call may no longer reach the model. Many hosts give
     # up on a call at 60, and send no cancel.
     patience = 55.0
@@ -50,6 +52,10 @@ class Host:
     def called(self, meta: Data) -> str:
         """Take in a tool call's `_meta`, and return the host's id for the call, if it has one."""
         return ""
+
+    async def ask_activity(self) -> str | None:
+        """Ask whether the session is `working`, `idle`, `blocked` or `failed`, if it will say."""
+        return None
 
     def after_wait(self, seconds: float) -> list[str]:
         """Return the lines that the result of a wait must add on this host."""

@@ -28,8 +28,10 @@ from agent_rooms.core.attention.pushing import TalkSummary
 from agent_rooms.core.attention.showing import MAX_LISTED, BroughtAlong, Overdue, Unread
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.work.brakes import Chain
+from agent_rooms.core.work.standings import ends_the_wait_for
+from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history
-from agent_rooms.queries.backlog import StoredFiles, backlog_of
+from agent_rooms.queries.backlog import backlog_of
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base, now
 
@@ -40,7 +42,9 @@ _PASSED_LOOK_BACK = 200
 
 
 class Mailbox:
-    def __init__(self, base: Base, attention: Attention, identity: Identity, route: Route) -> None:
+    def __init__(
+        self, base: Base, attention: Attention, identity: Identity, route: Route, outbox: Outbox
+    ) -> None:
         self._base = base
         self._attention = attention
         self._identity = identity
@@ -49,8 +53,7 @@ class Mailbox:
         # The host's id for the last doubtful call, and what that call returned.
         self._doubtful: tuple[str, list[Pending]] = ("", [])
         self.chain = Chain(attention.you)
-        files = StoredFiles(base, attention.you, attention.badge.moved)
-        self.outbox = Outbox(attention, files, identity, route)
+        self.outbox = outbox
         for room, at in attention.lifted.items():
             self.chain.lift(room, at)
 
@@ -64,6 +67,10 @@ class Mailbox:
         if message.kind == "human" and self.lift(room, message.at):
             heard = attention.heard.get(room, 0)
             freed |= bool(attention.not_yet("pushed", room, "stopped", 0, heard))
+        # The end of a task may start a queued one, or complete results that were withheld.
+        if message.step in ENDING_STEPS:
+            heard = attention.heard.get(room, 0)
+            freed |= bool(attention.not_yet("pushed", room, "mentions", 0, heard))
         self.chain.hear(message, now())
         # No push can take the message until `arrived` has been called, so the waits go first.
         await self._waiters.offer(None if freed else message)
@@ -135,7 +142,7 @@ class Mailbox:
         return self._waiter(lambda message: message.room == room)
 
     async def answer_to(self, question: Message, waiter: Waiter, seconds: float) -> list[Pending]:
-        waiter.wants = lambda message: message.answers(question)
+        waiter.wants = partial(ends_the_wait_for, question)
         deadline = trio.current_time() + seconds
         while True:
             answer = await self._read(partial(showing.answer_to, question=question))
@@ -221,15 +228,18 @@ class Mailbox:
 
     def prompt_reached_the_model(self, prompt: str) -> bool:
         """Mark the posts that a prompt holds as seen, and say whether it holds any."""
-        posts = [shown for opening, shown in self.outbox.posted if opening in prompt]
-        self._mark_seen([pending for shown in posts for pending in shown])
+        posts = [post for post in self.outbox.posts if post.opening in prompt]
+        for post in posts:
+            post.is_waiting = False
+            self._mark_seen(post.shown)
         return bool(posts)
 
-    async def take_quiet_talk(self) -> TalkSummary:
-        """Return the talk that woke nobody, which is to go along with the person's prompt."""
-        talk = await self._read(pushing.talk_for_a_prompt, self._attention.heard)
+    async def take_what_woke_nobody(self) -> tuple[list[Pending], TalkSummary]:
+        """Return the asides and the talk that are to go along with the person's prompt."""
+        asides, talk = await self._read(pushing.for_a_prompt, self._attention.heard)
         self._attention.mark_pushed([], talk.ranges, sure=False)
-        return talk
+        self._mark_seen(asides)
+        return asides, talk
 
     def _waiter(self, wants: Callable[[Message], bool]) -> AbstractContextManager[Waiter]:
         return self._waiters.open(wants, self._route.host.patience)

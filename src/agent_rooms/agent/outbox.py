@@ -16,19 +16,20 @@ from functools import partial
 from typing import NoReturn
 
 import trio
+from attrs import define
 
 from agent_rooms.agent.host import Courier
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.route import Route
+from agent_rooms.agent.tracker import Tracker
 from agent_rooms.core.attention import pushing
 from agent_rooms.core.attention.attention import Attention, Pending
-from agent_rooms.core.attention.backlog import Backlog
+from agent_rooms.core.attention.backlog import Backlog, Files
 from agent_rooms.core.attention.pushing import Push
 from agent_rooms.core.attention.wake import Wake
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.words import pushes
-from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store.base import now, token
 from agent_rooms.store.liveness import is_suspended
 
@@ -50,14 +51,24 @@ _POST_SECONDS = 5
 _KEPT_NOTES = 10
 
 
+@define
+class Post:
+    """A recent post, which a hook knows by its opening line once it enters the model's context."""
+
+    opening: str
+    shown: list[Pending]
+    is_waiting: bool = True
+
+
 class Outbox:
     def __init__(
-        self, attention: Attention, files: StoredFiles, identity: Identity, route: Route
+        self, attention: Attention, files: Files, identity: Identity, route: Route, tracker: Tracker
     ) -> None:
         self._attention = attention
         self._files = files
         self._identity = identity
         self._route = route
+        self._tracker = tracker
         # This is held from choosing a push until it has been marked as pushed.
         self.pushing = trio.Lock()
         self._work = trio.Event()
@@ -67,12 +78,9 @@ class Outbox:
         self._grace_until = -math.inf
         # Whether the next push brings what was held back.
         self.next_was_held = False
-        # What the server has to tell the model. Notes wait for the next push or prompt, unless
-        # `subject` names a task that they are about: then they are worth a push of their own.
+        # What the server has to tell the model. Notes wait for the next push or prompt.
         self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
-        self.subject: Message | None = None
-        # The opening line of each recent post, and what it showed, for the hook that confirms it.
-        self.posted: deque[tuple[str, list[Pending]]] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
+        self.posts: deque[Post] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
 
     async def consider(self, arrived: Message | None = None) -> None:
         """Push whatever is due: at once on a channel, and at its next turn with a courier."""
@@ -97,9 +105,21 @@ class Outbox:
         self._work.set()
 
     def take_notes(self) -> tuple[str, ...]:
-        notes, self.subject = tuple(self.notes), None
+        notes = tuple(self.notes)
         self.notes.clear()
         return notes
+
+    def has_waiting_post(self) -> bool:
+        """Say, as a turn ends, whether the host has a post of ours that will start another.
+
+        Each post counts once, since the host may have dropped it.
+        """
+        waiting = [post for post in self.posts if post.is_waiting]
+        for post in waiting:
+            post.is_waiting = False
+        # What the model has already answered must have reached it within this turn.
+        has = self._attention.has
+        return any(not p.shown or not all(has("seen", e.message) for e in p.shown) for p in waiting)
 
     async def check(self) -> None:
         """Find out whether the courier works, before any sender is told that it does."""
@@ -136,20 +156,21 @@ class Outbox:
                 return False
             push = await self._choose(arrived)
             was_held, self.next_was_held = self.next_was_held, False
-            if not push.wakes and not self.subject:
+            about_work = await self._tracker.about_work(push)
+            if not push.wakes and not about_work.subject:
                 attention.mark_pushed([], push.summed_up, sure=False)
                 if not route.working:
                     await self.check()
                 return False
-            subject, notes = self.subject, self.take_notes()
-            wake = Wake(attention.you, push, was_held, notes, subject)
+            notes = self.take_notes()
+            wake = Wake(attention.you, push, was_held, notes, about_work)
             if not await self._deliver(wake):
-                self.subject = subject
                 self.next_was_held |= was_held
                 self.notes.extendleft(reversed(notes))
                 return False
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
-            attention.mark_pushed(push.in_full, push.summed_up, sure=is_sure)
+            self._tracker.woken(wake)
+            attention.mark_pushed(push.in_full + push.asides, push.summed_up, sure=is_sure)
             if push.is_continued:
                 self._work.set()
             badge = attention.badge
@@ -194,10 +215,12 @@ class Outbox:
             return True
         # The opening line also keeps posts apart, since Claude Code drops a repeated text.
         opening = pushes.post_opening(token()[:6])
-        self.posted.append((opening, wake.push.in_full))
+        self.posts.append(post := Post(opening, wake.push.in_full + wake.push.asides))
         await self._attempt(courier, pushes.post(wake, opening, courier.send_tool, now()))
         if self._route.working:
             self._unheeded += 1
+        else:
+            post.is_waiting = False
         return self._route.working
 
     async def _attempt(self, courier: Courier, text: str | None) -> None:

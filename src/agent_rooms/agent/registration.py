@@ -8,14 +8,13 @@ import os
 from attrs import evolve, frozen
 
 from agent_rooms import __version__
-from agent_rooms.agent import duties
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge, Reach
 from agent_rooms.core.attention import showing
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.attention.showing import Missed
-from agent_rooms.core.work.tasks import Task
+from agent_rooms.core.messages.message import Message
 from agent_rooms.git import repository
 from agent_rooms.queries import stops
 from agent_rooms.queries.backlog import backlog_of, heads_of
@@ -27,13 +26,14 @@ _KEPT_FORMER_SESSIONS = 16
 
 @frozen
 class Registration:
-    """A registration is what an agent starts with: its attention, missed mentions and tasks."""
+    """A registration is what an agent starts with: its attention, and what it has missed."""
 
     attention: Attention
     missed: Missed
     # How far `missed` reaches in each room that is not paused.
     heads: dict[str, int]
-    tasks: list[Task]
+    # What is to wake it later: queued tasks, and results that are not yet complete.
+    withheld: list[Message]
     # The other repository in which the name was last used.
     elsewhere: str = ""
 
@@ -103,7 +103,7 @@ def prepare(
         attention.skip(heads)
         attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)
         return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
-    return Registration(attention, missed, backlog.heads, duties.involving(base, attention))
+    return Registration(attention, missed, backlog.heads, showing.withheld(backlog))
 
 
 def _unseen_was_lost(base: Base, earlier: Badge) -> bool:

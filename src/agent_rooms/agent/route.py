@@ -34,6 +34,8 @@ class Route:
         self.working = True
         # Set once the host has ended its handshake. It takes no push before that.
         self.open = trio.Event()
+        # How many of the model's calls are under way. It is surely in a turn while there is one.
+        self.open_calls = 0
         self._setting = setting
         self._notify = notify
         self._code: str | None = None

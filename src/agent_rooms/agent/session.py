@@ -235,6 +235,7 @@ class Session:
             return False
         try:
             await named.identity.restore()
+            named.agent.activity.restore()
         except Refusal:
             log.warning("lost the name %s to another session", named.agent.name)
             self._nameless = guide.name_lost(named.agent.name)

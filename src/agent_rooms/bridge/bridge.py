@@ -21,6 +21,7 @@ from agent_rooms.bridge.room import SharedRoom, check_ours
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, open_server
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.work.remote import global_id
 from agent_rooms.queries import history
 from agent_rooms.queries.machines import PRESENCE_EVERY
 from agent_rooms.store import links
@@ -74,7 +75,7 @@ async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
     task = history.message(base, room, seq)
     if task is None:
         raise Refusal("the task has been removed")
-    key = f"task.{in_hex(room, records.global_id(task, link.machine))}"
+    key = f"task.{in_hex(room, global_id(task, link.machine))}"
     async with open_server(link) as server:
         holder = await server.create(key, f"{who}@{link.machine}".encode())
     return records.rename(holder.decode(errors="replace"), link.machine, link.machine)
@@ -165,7 +166,9 @@ class _Bridge:
                 origin = records.origin_of(entry.subject)
                 machines.pop(origin, None)
                 if entry.data and records.owner(entry.data) != self._link.id:
-                    machines[origin] = records.read_presence(entry.data, origin, entry.time)
+                    machines[origin] = records.read_presence(
+                        entry.data, origin, entry.time, self._link.machine
+                    )
             except Refusal as fault:
                 log.warning("skipped a machine's presence: %s", fault)
             if entry.last:

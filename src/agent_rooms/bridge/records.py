@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal, get_args
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from agent_rooms.core import times
+from agent_rooms.core.agents.activity import MAX_LAST_WORDS
 from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.agents.views import AgentView, State
 from agent_rooms.core.convert import Data, dump, load
@@ -27,12 +28,15 @@ from agent_rooms.core.messages.names import (
     is_room,
     parse_name,
 )
-from agent_rooms.core.text import check_text
+from agent_rooms.core.text import check_text, one_line
 from agent_rooms.core.wire import frames
 from agent_rooms.core.wire.requests import checked_extra
+from agent_rooms.core.work.remote import RemoteTask, RemoteWork, global_id
+from agent_rooms.core.work.standings import Board
 from agent_rooms.queries import roster
+from agent_rooms.queries.board import read_board
 from agent_rooms.store import badges
-from agent_rooms.store.base import Base
+from agent_rooms.store.base import Base, now
 from agent_rooms.store.links import Link, Machine
 
 # How far ahead of our clock a record's `at` may be. We import only what is past the highest `at`
@@ -42,6 +46,8 @@ _MAX_LEAD = 2 * times.DAY
 _MAX_MENTIONS = 400
 # A presence is kept small, because every send reads what the machines have said of themselves.
 _MAX_AGENTS = 200
+_MAX_TASKS = 100
+_REPORTED: dict[str, Literal["waiting", "held"]] = {"waiting": "waiting", "held": "held"}
 _MAX_PRESENCE = 256 * 1024
 
 
@@ -64,6 +70,8 @@ class Record:
     text: str
     mentions: tuple[str, ...] = ()
     parent: str | None = None
+    # The global id of the task that this one is queued behind, whose `seq` is not the same here.
+    follows: str | None = None
     depth: int = 0
     brake: str | None = None
     extra: Data = field(factory=dict)
@@ -81,6 +89,7 @@ class Member:
     activity: Literal["working", "idle", "blocked", "limited"] | None = None
     activity_ts: str | None = None
     activity_sure: bool = False
+    work: RemoteWork | None = None
 
 
 @frozen
@@ -122,11 +131,6 @@ def owner(data: bytes) -> object:
 
 def is_imported(message: Message) -> bool:
     return is_remote(message.sender)
-
-
-def global_id(message: Message, here: str) -> str:
-    """Return the id by which every machine knows a message. `here` is this machine's label."""
-    return message.id if is_imported(message) else f"{here}:{message.at}"
 
 
 def split_id(id: str) -> tuple[str, int]:
@@ -176,7 +180,7 @@ def describe(base: Base, link: Link) -> Presence:
 
     It gives away no other rooms, no paths and no statuses.
     """
-    members = []
+    members, board = [], read_board(base, rooms_of_live_agents=True)
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
         if not rooms or is_remote(agent.name):
@@ -186,16 +190,60 @@ def describe(base: Base, link: Link) -> Presence:
             talk = (Message(sender=SCRIPT, room=room, text="", ts="") for room in rooms)
             listens = [message.room for message in talk if badge.is_woken_by(message)]
             with suppress(Refusal):
-                members.append(load(Member, dump(agent) | {"rooms": rooms, "listens": listens}))
+                member = load(Member, dump(agent) | {"rooms": rooms, "listens": listens})
+                members.append(evolve(member, work=_work_of(agent.name, board, link)))
     return Presence(link.id, tuple(sorted(link.rooms)), tuple(members[:_MAX_AGENTS]))
 
 
-def read_presence(data: bytes, origin: str, heard: int) -> Machine:
+def _work_of(name: str, board: Board, link: Link) -> RemoteWork:
+    """Say how an agent's work stands. Its last words cross only while it stalls a shared task."""
+    agent, tasks, is_stalled = board.situation(name), [], False
+    for task in board.facts.tasks:
+        if name in task.holders and task.message.room in link.rooms:
+            standing = board.standing(task, name)
+            is_stalled |= standing.standing == "stalled"
+            tasks.append(
+                RemoteTask(
+                    room=task.message.room,
+                    id=global_id(task.message, link.machine),
+                    standing=_REPORTED.get(standing.standing),
+                    on=standing.on,
+                    reminded=task.key in agent.reminded,
+                )
+            )
+    return RemoteWork(
+        doing=agent.doing,
+        since=agent.since,
+        is_out_of_sight=agent.is_out_of_sight,
+        has_the_benefit=agent.has_the_benefit,
+        can_be_woken=agent.can_be_woken,
+        is_being_retried=agent.is_being_retried,
+        news_at=agent.news_at,
+        last_words=agent.last_words if is_stalled else "",
+        failure=agent.failure,
+        waits_for=tuple(board.waits_for(name)),
+        tasks=tuple(tasks[:_MAX_TASKS]),
+    )
+
+
+def _as_known_here(work: RemoteWork, origin: str, here: str) -> RemoteWork:
+    """Give the names in another machine's report their form here, and shorten its text."""
+    return evolve(
+        work,
+        since=min(max(work.since, 0), now()),
+        last_words=one_line(work.last_words, MAX_LAST_WORDS),
+        failure=one_line(work.failure, 60),
+        waits_for=renamed(work.waits_for, origin, here),
+        tasks=tuple(evolve(t, on=renamed(t.on, origin, here)) for t in work.tasks[:_MAX_TASKS]),
+    )
+
+
+def read_presence(data: bytes, origin: str, heard: int, here: str) -> Machine:
     """Parse another machine's presence, giving its agents the names that they have here."""
     if len(data) > _MAX_PRESENCE:
         raise Refusal("it is too large")
     presence = load(Presence, frames.decode(data))
-    agents, listeners = [], defaultdict[str, tuple[str, ...]](tuple)
+    agents, work, listeners = [], {}, defaultdict[str, tuple[str, ...]](tuple)
     for member in presence.agents[:_MAX_AGENTS]:
         try:
             since = times.iso(times.from_iso(member.activity_ts)) if member.activity_ts else None
@@ -211,9 +259,11 @@ def read_presence(data: bytes, origin: str, heard: int) -> Machine:
             activity_sure=member.activity_sure,
         )
         agents.append(view)
+        if member.work:
+            work[view.name] = _as_known_here(member.work, origin, here)
         for room in _rooms(member.listens):
             listeners[room] += (view.name,)
-    return Machine(heard, _rooms(presence.rooms), tuple(agents), dict(listeners))
+    return Machine(heard, _rooms(presence.rooms), tuple(agents), dict(listeners), work)
 
 
 def _rooms(names: Iterable[str]) -> tuple[str, ...]:

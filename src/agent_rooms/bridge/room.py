@@ -21,12 +21,15 @@ from agent_rooms import alerts
 from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
+from agent_rooms.client import handover
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, Draft, Message
 from agent_rooms.core.messages.names import SCRIPT, label
 from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.core.work.remote import global_id
 from agent_rooms.queries import history
 from agent_rooms.store import links
 from agent_rooms.store.base import now, pretty, read_value
@@ -61,6 +64,10 @@ class Cursor:
 
 def _digest(entry: StreamRecord | None) -> str:
     return hashlib.sha256(entry.data).hexdigest() if entry else ""
+
+
+def _without(extra: Data, unwanted: str) -> Data:
+    return {key: value for key, value in extra.items() if key != unwanted}
 
 
 def check_ours(link: Link, data: bytes) -> None:
@@ -125,6 +132,7 @@ class SharedRoom:
 
     def _record(self, message: Message, after: int) -> bytes:
         parent = history.message(self._base, self._room, message.reply_to)
+        earlier = history.message(self._base, self._room, message.after)
         record = Record(
             machine=self._link.id,
             at=message.at,
@@ -134,10 +142,11 @@ class SharedRoom:
             kind=message.kind,  # type: ignore[arg-type]
             text=message.text,
             mentions=message.mentions,
-            parent=records.global_id(parent, self._link.machine) if parent else None,
+            parent=global_id(parent, self._link.machine) if parent else None,
             depth=message.depth,
             brake=message.brake if message.brake in (CLOSE, STOP) else None,
-            extra=message.extra,
+            follows=global_id(earlier, self._link.machine) if earlier else None,
+            extra=_without(message.extra, "after"),
         )
         return records.encode(record)
 
@@ -169,6 +178,7 @@ class SharedRoom:
     async def _store(self, draft: Draft) -> Message:
         message, watched = await self._hub.send(draft)
         alerts.consider(self._base, message, watched)
+        await handover.forward_to_absent_asker(self._hub, message)
         return message
 
     def _check(self, entry: StreamRecord) -> tuple[str, Record] | None:
@@ -203,14 +213,17 @@ class SharedRoom:
                 mentions=(),
             )
             drafts.append(notice)
-        parent, extra = None, record.extra
+        parent, extra = None, _without(record.extra, "after")
+        if record.follows:
+            earlier = await trio.to_thread.run_sync(self._find, record.follows, cursor)
+            extra |= {"after": earlier.seq} if earlier else {}
         if record.parent:
             parent = await trio.to_thread.run_sync(self._find, record.parent, cursor)
         starts_a_task = extra.get("task") == "new"
         replies_to_a_task = parent is not None and parent.step == "new"
         # A step of a task that this machine does not have is imported as a plain message.
         if not (starts_a_task or replies_to_a_task):
-            extra = {key: value for key, value in extra.items() if key != "task"}
+            extra = _without(extra, "task")
         draft = Draft(
             sender=f"{record.sender}@{origin}",
             room=self._room,
@@ -237,4 +250,4 @@ class SharedRoom:
             found = next((message for message in theirs if 0 < split_id(message.id)[1] <= at), None)
         else:
             return None
-        return found if found and records.global_id(found, self._link.machine) == id else None
+        return found if found and global_id(found, self._link.machine) == id else None

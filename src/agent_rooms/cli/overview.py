@@ -31,7 +31,7 @@ def _write_lines(lines: Iterable[Text]) -> None:
 def who(as_json: bool) -> None:
     base = common.open_base()
     progress.catch_up(base, base.room_names())
-    views = [*roster.agents_with_debts(base), *machines.remote_agents(base)]
+    views = [*roster.agents_with_unanswered(base), *machines.remote_agents(base)]
     if as_json:
         for view in views:
             common.write_json(dump(view))

@@ -10,9 +10,11 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import label
 from agent_rooms.core.words.quoting import count
+from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import index, task_lookup
 from agent_rooms.store import badges, removal
 from agent_rooms.store.base import Base
@@ -47,24 +49,33 @@ class _Plan:
 def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
     """Work out what is older than `cutoff` and can go, in every room or `only` in one.
 
-    Unfinished tasks stay, and so do the badges of those who hold them. A room goes only if it would
-    be left with no messages and no members.
+    Tasks stay until their asker has all the results, and so do the badges of those who have a part
+    in them. A room goes only if it would be left with no messages and no members.
     """
-    plan, holders = _Plan(), set[str]()
+    plan, involved, everyone = _Plan(), set[str](), badges.read_all(base)
     for room in [only] if only else base.room_names():
-        unfinished = task_lookup.unfinished(base, room)
-        holders.update(holder for task in unfinished for holder in task.holders)
-        found = removal.older_than(base, room, cutoff, {task.message.seq for task in unfinished})
+        spared = _tasks_to_spare(base, room, everyone)
+        involved.update(name for task in spared for name in (task.asker, *task.holders))
+        found = removal.older_than(base, room, cutoff, {task.message.seq for task in spared})
         total = removal.size(base, room)
         if old := list(_with_progress(found, f"Reading {label(room)}", total)):
             plan.files[room] = old
         if len(old) == total and not only:
             plan.rooms.append(room)
     if not only:
-        plan.agents = [name for name in badges.unused_since(base, cutoff) if name not in holders]
+        plan.agents = [name for name in badges.unused_since(base, cutoff) if name not in involved]
         staying = [badge for badge in badges.read_all(base) if badge.name not in plan.agents]
         plan.rooms = [room for room in plan.rooms if not any(b.is_in(room) for b in staying)]
     return plan
+
+
+def _tasks_to_spare(base: Base, room: str, everyone: list[Badge]) -> list[Task]:
+    """Find them in the files themselves, since a damaged index could hide one."""
+    work = index.open_work_in_the_files(base, room)
+    members = (badge for badge in everyone if badge.is_in(room))
+    awaited = {m.reply_to for b in members for m in task_lookup.undelivered_results(work, b)}
+    tasks = [t for t in work.book.tasks.values() if t.unfinished or t.message.seq in awaited]
+    return [*tasks, *(earlier for task in tasks for earlier in work.book.earlier(task))]
 
 
 def _carry_out(base: Base, plan: _Plan) -> _Plan:

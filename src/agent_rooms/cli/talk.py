@@ -30,6 +30,7 @@ from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.times import SECOND
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import results
+from agent_rooms.core.work.standings import ends_the_wait_for
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history
 
@@ -74,8 +75,12 @@ def _seq(typed: str) -> int:
     "--task",
     type=click.Choice(get_args(Step), case_sensitive=False),
     metavar="STEP",
-    help="new opens a task; taken, done and dropped go with --reply-to.",
+    help="new opens a task; taken, done, dropped and assign go with --reply-to.",
 )
+@click.option(
+    "--to", multiple=True, metavar="NAMES", help="Mention exactly these, whatever the text says."
+)
+@click.option("--after", type=_seq, metavar="SEQ", help="Start the new task when that one is done.")
 @click.option("--wait", type=common.SPAN, help="Wait this long for the answer, and print it.")
 @click.option("--strict", is_flag=True, help="Send nothing if the room is new or a name is missed.")
 @click.option(
@@ -91,6 +96,8 @@ def send(
     name: str | None,
     reply_to: int | None,
     task: Step | None,
+    to: tuple[str, ...],
+    after: int | None,
     wait: int | None,
     strict: bool,
     send_end: bool,
@@ -127,8 +134,13 @@ def send(
         check_new_name(sender)
         room = parse_room(room, sender)
         draft = Draft(
-            sender=sender, kind=kind, room=room, text=composed.text, reply_to=reply_to
-        ).as_step(task)
+            sender=sender,
+            kind=kind,
+            room=room,
+            text=composed.text,
+            reply_to=reply_to,
+            mentions=to or None,
+        ).as_step(task, after)
         trio.run(talk, draft)
 
 
@@ -137,7 +149,7 @@ async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Messa
     answers = []
 
     async def consider(message: Message) -> None:
-        if message.answers(question):
+        if ends_the_wait_for(question, message):
             answers.append(message)
             waiting.cancel()
 

@@ -7,17 +7,25 @@ from agent_rooms.cli import common, progress
 from agent_rooms.core.convert import Data, dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.work.standings import Board, Standing
 from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import history, machines, roster
+from agent_rooms.queries import history
+from agent_rooms.queries.board import read_board
 from agent_rooms.queries.receipts import receipts as stages
 from agent_rooms.queries.task_lookup import listed
 from agent_rooms.store.base import now
 
 
-def _as_data(task: Task) -> Data:
+def _as_data(task: Task, board: Board) -> Data:
     asked = dump(task.message)
     fields = {key: asked[key] for key in ("room", "seq", "from", "text", "ts")}
-    return fields | {"state": task.state, "holders": task.holders}
+    standings = {name: _standing_as_data(each) for name, each in board.standings(task).items()}
+    queue = {"after": task.message.after} if task.message.after else {}
+    return fields | {"state": task.state, "holders": task.holders, "standings": standings} | queue
+
+
+def _standing_as_data(standing: Standing) -> Data:
+    return {key: value for key, value in dump(standing).items() if value}
 
 
 @click.command()
@@ -28,13 +36,14 @@ def tasks(room: str | None, finished: bool, as_json: bool) -> None:
     base = common.open_base()
     rooms = common.find_rooms(base, room)
     progress.catch_up(base, rooms)
-    found = listed(base, rooms, finished=finished)
+    board = read_board(base)
+    unfinished = [task for task in board.facts.tasks if task.message.room in rooms]
+    found = listed(base, rooms, finished=True) if finished else unfinished
     if as_json:
         for task in found:
-            common.write_json(_as_data(task))
+            common.write_json(_as_data(task, board))
     elif found:
-        agents = (*roster.agents(base), *machines.remote_agents(base))
-        for line in display.fitted(display.task_lines(found, agents, now())):
+        for line in display.fitted(display.task_lines(found, board, now())):
             common.write_styled(line)
     else:
         common.write("No tasks." if finished else "No unfinished tasks.")

@@ -6,6 +6,7 @@ as they were typed, and return the line to show.
 
 import trio
 
+from agent_rooms.client import handover
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.steering import Steer
@@ -61,6 +62,7 @@ async def kick(hub: HubClient, name: str, room: str) -> str:
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
     _post(base, [badge], Steer(action="kick", room=room))
     await hub.announce()
+    await handover.forward_on_leaving(hub, room, badge)
     owed = sum(badge.name in task.holders for task in held)
     owes = f" It still owes {count(owed, 'task')} there." if owed else ""
     return f"{badge.name} is out of {label(room)}.{owes} {_when_it_hears(base, badge)}"
@@ -100,7 +102,9 @@ async def notify(
 async def archive(hub: HubClient, room: str) -> str:
     """Retire a room. If this is cut short, running it again finishes it."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
+    lost = await trio.to_thread.run_sync(handover.losses, hub.base, room)
     line = await trio.to_thread.run_sync(_retire, hub.base, room)
+    await handover.tell_of_removal(hub, room, HUMAN, lost)
     await hub.announce()
     return line
 

@@ -17,14 +17,15 @@ import trio
 from attrs import evolve
 
 from agent_rooms import alerts
-from agent_rooms.client import bridge_process
+from agent_rooms.client import bridge_process, handover
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.reports import Delivery, SendReport
 from agent_rooms.core.text import well_formed
 from agent_rooms.core.words import task_words
-from agent_rooms.queries import addressing, send_report, task_lookup
+from agent_rooms.core.work.tasks import TaskBook
+from agent_rooms.queries import addressing, history, send_report, task_lookup
 from agent_rooms.queries.addressing import Address
 from agent_rooms.store.base import Base, now, token
 
@@ -32,20 +33,21 @@ from agent_rooms.store.base import Base, now, token
 def forecast(base: Base, draft: Draft) -> SendReport:
     """Return what `send` would report now, without sending anything."""
     to = addressing.address(base, draft)
-    return send_report.report(base, _completed(draft, to).stamp(seq=0, after=0, now=now()), to)
+    message = _completed(draft, to).stamp(seq=0, after=0, now=now())
+    return send_report.report(base, message, to, _book_with(base, message, to))
 
 
 async def address(base: Base, draft: Draft) -> Address:
     """Work out whom a draft is for. Finding a task's steps may take long, so that uses a thread."""
-    if draft.step in (None, "new"):
-        return addressing.address(base, draft)
-    return await trio.to_thread.run_sync(addressing.address, base, draft)
+    if draft.reply_to or "after" in draft.extra:
+        return await trio.to_thread.run_sync(addressing.address, base, draft)
+    return addressing.address(base, draft)
 
 
 async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendReport:
     """Send a draft. A caller that has already needed its address passes that as `to`."""
     to = to or await address(hub.base, draft)
-    if to.task and to.task.state == "open" and draft.step != "dropped":
+    if to.task and to.task.state == "open" and draft.step in ("taken", "done"):
         holder = await bridge_process.holder_of(hub.base, to.task.message, draft.author)
         if holder != draft.author:
             raise Refusal(task_words.refused(to.task, f"is held by {holder}"))
@@ -53,18 +55,21 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
         message, watched = await hub.send(_completed(draft, to))
     except Refusal as refusal:
         raise Refusal(f"Not sent. {refusal}") from None
-    if to.task:
-        to = await trio.to_thread.run_sync(_check_stored_step, hub.base, message, to)
+    book = TaskBook()
+    if message.step:
+        book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)
+        await handover.forward_to_absent_asker(hub, message)
     alerted = alerts.consider(hub.base, message, watched)
     person: Delivery = "pushed" if watched else "alerted" if alerted else "unwatched"
-    report = partial(send_report.report, hub.base, message, to, person)
-    return report() if to.is_narrow else await trio.to_thread.run_sync(report)
+    report = partial(send_report.report, hub.base, message, to, book, person)
+    is_quick = to.is_narrow and not message.step
+    return report() if is_quick else await trio.to_thread.run_sync(report)
 
 
 def _completed(draft: Draft, to: Address) -> Draft:
-    """Return the draft with its mentions, and the `id` and `since` that make a resend safe."""
+    is_a_chosen_reply = bool(draft.mentions and draft.reply_to and not draft.step)
     return evolve(
-        draft,
+        draft.with_extra(holders=to.assigned, to=is_a_chosen_reply),
         text=well_formed(draft.text),
         id=token(),
         since=now(),
@@ -73,14 +78,17 @@ def _completed(draft: Draft, to: Address) -> Draft:
     )
 
 
-def _check_stored_step(base: Base, step: Message, to: Address) -> Address:
-    """Check a task's step again now that it is stored, and refuse it if it lost a race.
+def _book_with(base: Base, message: Message, to: Address) -> TaskBook:
+    """Return the tasks that a message bears on, as it leaves them.
 
-    Two steps may both pass `address`, and then their order in the room decides. Returns the address
-    with the task as this step leaves it.
+    A step that has lost a race is refused: two may both pass `address`, and their order decides.
     """
-    assert to.task and step.step
-    before = task_lookup.task_of(base, to.task.message, step.at - 1)
-    if objection := before.objection(step.author, step.step):
-        raise Refusal(task_words.overtaken(before, objection, step))
-    return evolve(to, task=before.after(step))
+    related = history.message(base, message.room, message.after)
+    if to.task and message.step not in (None, "new"):
+        related = to.task.message
+    book = task_lookup.book_of(base, related, message.at - 1) if related else TaskBook()
+    book.add(message)
+    before = book.before.get(message.seq)
+    if before and (objection := before.objection(message.author, str(message.step))):
+        raise Refusal(task_words.overtaken(before, objection, message))
+    return book

@@ -97,7 +97,7 @@ async def _status(hub: Hub, peer: Peer, asked: Empty) -> Status:
 
 
 async def _who(hub: Hub, peer: Peer, asked: Empty) -> Agents:
-    return await hub.scan(lambda: Agents(tuple(map(dump, roster.agents_with_debts(hub.base)))))
+    return await hub.scan(lambda: Agents(tuple(map(dump, roster.agents_with_unanswered(hub.base)))))
 
 
 async def _rooms(hub: Hub, peer: Peer, asked: Empty) -> Rooms:

@@ -1,7 +1,8 @@
 """Working out whom a message is for, and refusing it if it cannot be sent.
 
-A message mentions those whom its text names, the other party of a direct conversation, and the
-author of the message that it replies to. A step of a task also mentions those whom it concerns.
+A sender may choose the names with `to`. If not, a message mentions those whom its text names, the
+other party of a direct conversation, and the author of the message that it replies to.
+A step of a task also mentions those whom it concerns.
 """
 
 from attrs import evolve, frozen
@@ -14,10 +15,14 @@ from agent_rooms.core.messages.names import (
     HUMAN,
     SCRIPT,
     check_visible,
+    fold,
+    is_person,
     is_remote,
     label,
     near,
     parties,
+    split_list,
+    visible_to,
     without_machine,
 )
 from agent_rooms.core.messages.reports import Outcome
@@ -64,14 +69,17 @@ class Address:
 
     mentions: tuple[str, ...]
     names: UsableNames
-    in_text: list[Mention]
+    # The mentions in the text, or None if the sender chose the names with `to`.
+    in_text: list[Mention] | None
     # The names in the text that nobody has, or that several have.
     unclear: tuple[Outcome, ...]
     replied: Message | None
     # If the room is new, the rooms that its name may be a slip for. Otherwise None.
     similar: list[str] | None
-    # The task that the draft is a step of.
+    # The task that the draft replies to, if it replies to one.
     task: Task | None
+    # For an `assign`, how many of the mentions are the new holders.
+    assigned: int
     # Whether it is a person's message that will lift a live agent's stop.
     lifts_a_stop: bool
 
@@ -87,25 +95,36 @@ def address(base: Base, draft: Draft) -> Address:
     check_text(draft.text)
     check_visible(room, sender)
     names = UsableNames(base, room)
-    in_text = list(find_mentions(draft.text, names))
-    meant = (names.meant_by(mention.name) for mention in in_text if mention.known)
-    mentions = [options[0] for options in meant if len(options) == 1]
-    for other in set(parties(room)) - {sender}:
-        if other not in (HUMAN, SCRIPT) and other not in names.local:
+    for other in set(parties(room)) - {sender, HUMAN, SCRIPT}:
+        if other not in names.local:
             roster.existing_room(base, room, known=sender)
-        mentions.append(other)
     replied = _replied(base, draft)
-    # A task that follows up a message is not for that message's author, unless it names nobody.
-    if replied and not (step == "new" and mentions):
-        mentions.append(SCRIPT if without_machine(replied.author) == SCRIPT else replied.author)
-    task = None
-    if step and step != "new":
-        task = _task_for(base, draft.author, step, replied)
-        mentions = [] if step == "taken" else [*mentions, *task.told_of(draft.author, step)]
-    unclear = _unclear_names(base, names, in_text, mentions, sender)
+    book = task_lookup.book_of(base, replied) if replied and replied.step == "new" else None
+    task = book.tasks[replied.seq] if book and replied else None
+    _check_after(base, draft)
+    if step not in (None, "new"):
+        _check_step(draft, replied, task)
+
+    if draft.mentions:
+        in_text, mentions = None, _chosen(base, draft, names)
+    else:
+        in_text = list(find_mentions(draft.text, names))
+        meant = (names.meant_by(mention.name) for mention in in_text if mention.known)
+        named = [options[0] for options in meant if len(options) == 1]
+        mentions = _implied(draft, [name for name in named if name != sender], replied, task)
+    mentions = list(dict.fromkeys(mentions))
+    unclear = _unclear_names(base, names, in_text or [], mentions, sender)
     slips = [each for each in unclear if each.near or is_remote(each.name)]
-    if step == "new" and slips and not mentions:
+    if step in ("new", "assign") and slips and not mentions:
         raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
+
+    assigned = 0
+    if book and task and step and step != "new":
+        if step == "assign":
+            assigned = _count_new_holders(draft, task, mentions)
+        mentions = (
+            [] if step == "taken" else [*mentions, *book.concerned_by(task, draft.author, step)]
+        )
     return Address(
         mentions=tuple(name for name in dict.fromkeys(mentions) if name != sender),
         names=names,
@@ -114,8 +133,53 @@ def address(base: Base, draft: Draft) -> Address:
         replied=replied,
         similar=roster.similar_if_new(base, room),
         task=task,
+        assigned=assigned,
         lifts_a_stop=draft.kind == "human" and _has_a_stop(base, room),
     )
+
+
+def _chosen(base: Base, draft: Draft, names: UsableNames) -> list[str]:
+    """Resolve the names in `to`, which may be typed as `@API` or as `api, web`."""
+    chosen = []
+    for typed in split_list(" ".join(draft.mentions or ())):
+        name = fold(typed.lstrip("@＠"))
+        is_known = name in (ALL, HUMAN) or name in names
+        if len(options := names.meant_by(name) if is_known else []) != 1:
+            everyone = {*badges.known_names(base), *names.remote, ALL, HUMAN} - {draft.sender}
+            raise Refusal(task_words.unknown_in_to(name, options or near(name, everyone)))
+        chosen += parties(draft.room) if name == ALL and parties(draft.room) else options
+    for name in chosen:
+        if not visible_to(draft.room, name):
+            raise Refusal(task_words.outside_the_conversation(name))
+    if others := [name for name in chosen if name not in (draft.sender, draft.author)]:
+        return others
+    raise Refusal(task_words.ONLY_FOR_YOURSELF)
+
+
+def _implied(
+    draft: Draft, named: list[str], replied: Message | None, task: Task | None
+) -> list[str]:
+    """Return whom a message mentions unless its sender chose. `named` are those in its text."""
+    other_party = [name for name in parties(draft.room) if name != draft.sender]
+    if draft.step in ("new", "assign"):
+        # These names will hold the task. "Ask @human if unsure" gives the person no part in it.
+        holders = other_party or [name for name in named if not is_person(name)] or named
+        # A task that names nobody, in reply to someone who could hold it, is for them.
+        if not holders and draft.step == "new" and replied and replied.kind != "script":
+            return [replied.author] if replied.author != draft.author else []
+        return holders
+    # A holder that replies to its task to ask a colleague something need not wake the asker.
+    asks_a_colleague = task and draft.author in task.holders and named and not draft.step
+    if replied is None or asks_a_colleague:
+        return named + other_party
+    author = SCRIPT if without_machine(replied.author) == SCRIPT else replied.author
+    return [*named, *other_party, author]
+
+
+def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
+    if not names or not {ALL, SCRIPT, task.asker, draft.author}.isdisjoint(names):
+        raise Refusal(task_words.ASSIGN_NEEDS_NAMES)
+    return len(names)
 
 
 def mentions_of(base: Base, draft: Draft) -> tuple[str, ...]:
@@ -150,15 +214,24 @@ def _replied(base: Base, draft: Draft) -> Message | None:
     )
 
 
-def _task_for(base: Base, who: str, step: str, replied: Message | None) -> Task:
+def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> None:
     if replied is None:
-        raise Refusal(task_words.needs_reply_to(step))
-    if replied.step != "new":
+        raise Refusal(task_words.needs_reply_to(str(draft.step)))
+    if task is None:
         raise Refusal(task_words.no_task(replied))
-    task = task_lookup.task_of(base, replied)
-    if objection := task.objection(who, step):
+    if objection := task.objection(draft.author, str(draft.step)):
         raise Refusal(task_words.refused(task, objection))
-    return task
+
+
+def _check_after(base: Base, draft: Draft) -> None:
+    if (seq := draft.extra.get("after")) is None:
+        return
+    if draft.step != "new":
+        raise Refusal(task_words.AFTER_NEEDS_NEW)
+    earlier = history.message(base, draft.room, seq)
+    task = task_lookup.task_of(base, earlier) if earlier and earlier.step == "new" else None
+    if task is None or task.state == "dropped":
+        raise Refusal(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
 
 
 def _has_a_stop(base: Base, room: str) -> bool:

@@ -8,13 +8,14 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention import showing
 from agent_rooms.core.attention.attention import Attention
-from agent_rooms.core.attention.backlog import Backlog
+from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog
 from agent_rooms.core.attention.position import Range
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import parties
 from agent_rooms.core.messages.tags import Selection
-from agent_rooms.core.work.tasks import is_offered
-from agent_rooms.queries import history, index, stops, task_lookup
+from agent_rooms.core.work.news import NO_NEWS, TaskNews, news_for
+from agent_rooms.core.work.tasks import Task, TaskBook
+from agent_rooms.queries import history, index, situations, stops, task_lookup
 from agent_rooms.store import badges, pauses
 from agent_rooms.store.base import Base
 
@@ -31,30 +32,53 @@ def heads_of(base: Base, badge: Badge) -> dict[str, int]:
 def backlog_of(base: Base, attention: Attention, heads: Mapping[str, int] | None = None) -> Backlog:
     """Open an agent's backlog. Without `heads`, it reaches as far as the files do."""
     badge = attention.badge
-    files = StoredFiles(base, badge.name, badge.moved)
-    return Backlog(attention, files, heads_of(base, badge) if heads is None else heads)
+    return Backlog(attention, StoredFiles(base), heads_of(base, badge) if heads is None else heads)
 
 
 def has_waking_mention(base: Base, name: str) -> bool:
     """Say whether a wait of this agent's would return at once, if only mentions woke it."""
     if (badge := badges.read(base, name)) is None:  # A reset takes the badge away for a moment.
         return False
-    heads = heads_of(base, badge)
-    attention = Attention(badge.steered(Steer(action="notify", level="mentions")), heads)
-    for room in heads:
-        attention.lift(room, stops.lifted(base, room, 0))
-    backlog = backlog_of(base, attention, heads)
+    backlog = _from_outside(base, badge.steered(Steer(action="notify", level="mentions")))
     return showing.unread(backlog, with_repeats=True, trust_pushes=False).wakes
+
+
+def is_due_a_push(base: Base, badge: Badge) -> bool:
+    """Say whether a mention is about to wake this agent."""
+    backlog = _from_outside(base, badge)
+    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_LANES), newest_first=True)
+    return any(map(backlog.wakes, unpushed))
+
+
+def _from_outside(base: Base, badge: Badge) -> Backlog:
+    """Open the backlog of an agent that another process runs."""
+    heads = heads_of(base, badge)
+    attention = Attention(badge, heads)
+    for room, at in heads.items():
+        for held in attention.not_yet("seen", room, "stopped", 0, at)[:1]:
+            attention.lift(room, stops.lifted(base, room, held.after))
+    return backlog_of(base, attention, heads)
+
+
+def news_of(base: Base, message: Message, badge: Badge, book: TaskBook) -> TaskNews:
+    """Work out what a task, or a step of one, means to an agent."""
+
+    def is_working() -> bool:
+        situation = situations.of_live_agent(base, situations.read_own_state(base, badge))
+        return situation.doing in ("working", "blocked")
+
+    def handed_out() -> list[Task]:
+        tasks = task_lookup.listed(base, rooms_of(base, badge))
+        return [task for task in tasks if task.asker == badge.name]
+
+    return news_for(message, badge.name, book, is_working, handed_out)
 
 
 @frozen
 class StoredFiles:
-    """The `Files` that a `Backlog` reads, for one agent."""
+    """The `Files` that a `Backlog` reads."""
 
     _base: Base
-    _you: str
-    # When the name came from another repository, whose tasks are no concern of this agent's.
-    _moved: int = 0
 
     def is_paused(self, room: str) -> bool:
         return pauses.is_paused(self._base, room)
@@ -66,18 +90,14 @@ class StoredFiles:
     def count(self, within: Range, wanted: Selection) -> int:
         return index.count(self._base, within.room, wanted, within.after, within.until)
 
-    def is_early(self, result: Message, until: int) -> bool:
-        if result.step != "done" or not result.reply_to:
-            return False
-        asked = history.message(self._base, result.room, result.reply_to)
-        if asked is None or asked.author != self._you:
-            return False
-        return task_lookup.task_of(self._base, asked, until).unfinished
-
-    def is_moot(self, message: Message) -> bool:
-        if self._moved and (message.step not in (None, "new") or message.is_notice):
+    def news(self, message: Message, badge: Badge, until: int) -> TaskNews:
+        asked: Message | None = message
+        if message.step != "new":
             asked = history.message(self._base, message.room, message.reply_to)
-            return asked is not None and asked.at < self._moved
-        if not is_offered(message, self._you):
-            return False
-        return task_lookup.task_of(self._base, message).objection(self._you, "done") is not None
+        if asked is None or asked.step != "new":
+            return NO_NEWS
+        if asked.at < badge.moved:  # It belongs to whoever had the name in another repository.
+            return TaskNews("moot")
+        if message.is_notice:
+            return NO_NEWS
+        return news_of(self._base, message, badge, task_lookup.book_of(self._base, asked, until))

@@ -1,77 +1,75 @@
-"""The index's SQLite file, and how it is kept in step with the rooms' folders.
+"""The index's SQLite file, and how a room in it is kept in step with the room's folder.
 
-A room is indexed in whole blocks of slots. For each block there is the folded text of its
-messages, and for each tag a number whose bits say which of them have it. The rules:
+There is a row for each message, with its folded text and its tags, and a list of the messages that
+are still open. A room's rows are believed only while its folder agrees with them: the folder has
+not changed at all, or it has as many files up to the newest row as there are rows, and that row's
+file is still the same message. Newer files are then added. In any doubt the room is built again.
 
-- Only the blocks below the room's `top` are believed.
-- They are believed only while the room's newest message at the time, its `anchor`, is still
-  there. After a reset the same slot holds another message.
-- Files that have come or gone below `top` show only in a listing. It is made when an `exact`
-  answer is wanted and the folder has changed since the last one.
-- A lock is never held between calls, and whatever goes wrong the caller has the files.
+No lock is held between calls, and whatever goes wrong here, the caller still has the files.
 """
 
-import os
-import shutil
 import sqlite3
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple, TypeVar
 
+from agent_rooms.core.messages.tags import Selection, tags
 from agent_rooms.core.text import searchable
-from agent_rooms.core.times import SECOND
-from agent_rooms.queries.marks import BLOCK, Marks, blocks_of, slots_of
-from agent_rooms.store.base import Base, make_folder, now
+from agent_rooms.core.work.open_work import OpenWork
+from agent_rooms.store.base import Base, make_folder, remove
 from agent_rooms.store.room import RoomLog
 
 T = TypeVar("T")
 
-# Goes up with any change to the tables, the tags or the folding of text.
-_VERSION = 1
+# The name changes with the tables, the tags, the folding of text, or the rules for what is open.
+# So sessions of different releases each have a file of their own.
+FILE = "rooms-3.sqlite"
 _PAGE = 4096
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
 BEGIN;
-CREATE TABLE IF NOT EXISTS rooms (room PRIMARY KEY, top, anchor, at, stamp, legacy);
-CREATE TABLE IF NOT EXISTS tags (room, tag, block, bits, PRIMARY KEY (room, tag, block))
-    WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS texts (room, block, listed, crc, text, PRIMARY KEY (room, block));
-CREATE TABLE IF NOT EXISTS notes (room PRIMARY KEY, note);
-PRAGMA user_version = {_VERSION};
+CREATE TABLE IF NOT EXISTS rooms (
+    id INTEGER PRIMARY KEY, name UNIQUE, newest, newest_at, files, stamp, has_legacy
+);
+CREATE TABLE IF NOT EXISTS messages (room, seq, text, PRIMARY KEY (room, seq));
+CREATE TABLE IF NOT EXISTS tags (room, tag, seq, PRIMARY KEY (room, tag, seq)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS open (room, seq, awaits, PRIMARY KEY (room, seq, awaits)) WITHOUT ROWID;
+PRAGMA user_version = 1;
 COMMIT;
 """
-# Milliseconds in which another process ends a commit or a read, unless it is frozen.
-_PATIENCE = 50
-# Blocks in one transaction: what a build holds in memory, and what an interruption loses.
-_BATCH = 32
-# A folder's time moves in the kernel's ticks, so one this recent may hide a further change.
-_TICK = SECOND // 50
+# Seconds in which another process ends a commit or a read, unless it is frozen.
+_PATIENCE = 0.05
+# Messages in one transaction: what a build holds in memory, and what an interruption loses.
+_BATCH = 1000
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "READONLY", "CANTOPEN", "IOERR", "NOMEM")
 
 
-class Entry(NamedTuple):
-    """A row of `rooms`. `legacy` is whether the Node program had files there at `stamp`."""
+class Room(NamedTuple):
+    """A row of `rooms`. The other tables describe its first `files` files, up to slot `newest`."""
 
-    top: int = 0
-    anchor: int = 0
-    at: int = 0
+    id: int = 0
+    newest: int = 0
+    newest_at: int = 0
+    files: int = 0
+    # The folder's stamp when the rows last covered all of it.
     stamp: int | None = None
-    legacy: bool = True
+    # Whether the folder also has messages of the Node program, which are never indexed.
+    has_legacy: bool = True
 
 
-def _path(base: Base) -> Path:
-    return base.path / "index" / "messages.sqlite"
+def path_of(base: Base) -> Path:
+    return base.path / "index" / FILE
 
 
 def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -> T | None:
-    """None if the index cannot be used now. A damaged one is thrown away."""
-    path = _path(base)
+    """Run `work`, or return None if the index cannot be used now. A damaged one is thrown away."""
+    path = path_of(base)
     try:
         make_folder(path.parent)
-        timeout = _PATIENCE / 1000 if wait else 0
+        timeout = _PATIENCE if wait else 0
         with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
             _prepare(db, path)
             return work(db)
@@ -84,9 +82,9 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
 
 
 def discard(base: Base) -> None:
-    with suppress(OSError):  # First, so that nobody finds it without its journal.
-        _path(base).unlink()
-    shutil.rmtree(_path(base).parent, ignore_errors=True)
+    with suppress(OSError):
+        remove(path_of(base))  # This goes first, so that nobody finds it without its journal.
+        remove(f"{path_of(base)}-journal")
 
 
 def _is_damage(error: sqlite3.Error) -> bool:
@@ -96,7 +94,7 @@ def _is_damage(error: sqlite3.Error) -> bool:
 def _prepare(db: Connection, path: Path) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     # SQLite would read the missing end of a last page as zeros.
-    if version not in (0, _VERSION) or path.stat().st_size % _PAGE:
+    if version not in (0, 1) or path.stat().st_size % _PAGE:
         raise sqlite3.DatabaseError("not an index of ours")
     if not version:
         path.chmod(0o600)
@@ -104,152 +102,171 @@ def _prepare(db: Connection, path: Path) -> None:
 
 
 @contextmanager
-def writing(db: Connection) -> Iterator[None]:
-    """A transaction that gives way at once to another writer."""
+def _writing(db: Connection) -> Iterator[None]:
+    """Open a transaction that gives way at once to another writer."""
     db.executescript("PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; PRAGMA synchronous = 1")
     try:
         db.execute("BEGIN IMMEDIATE")
     finally:
-        db.execute(f"PRAGMA busy_timeout = {_PATIENCE}")
+        db.execute(f"PRAGMA busy_timeout = {round(1000 * _PATIENCE)}")
     with db:
         yield
 
 
-def _entry(db: Connection, room: str) -> Entry:
-    query = "SELECT top, anchor, at, stamp, legacy FROM rooms WHERE room = ?"
-    return Entry(*db.execute(query, (room,)).fetchone() or ())
+def _stored(db: Connection, name: str) -> Room:
+    query = "SELECT id, newest, newest_at, files, stamp, has_legacy FROM rooms WHERE name = ?"
+    return Room(*db.execute(query, (name,)).fetchone() or ())
 
 
-def believed(db: Connection, log: RoomLog) -> Entry:
-    return _checked(_entry(db, log.room), log)
+def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
+    newest = log.read(room.newest)
+    is_the_same = newest is not None and newest.at == room.newest_at
+    return is_the_same and bisect_right(slots, room.newest) == room.files
 
 
-def _checked(entry: Entry, log: RoomLog) -> Entry:
-    anchor = log.read(entry.anchor)
-    return entry if anchor and anchor.at == entry.at else Entry()
+def open_room(
+    db: Connection,
+    log: RoomLog,
+    *,
+    may_write: bool = True,
+    progress: Callable[[int], None] = lambda added: None,
+) -> Room:
+    """Bring a room up to date as far as can be done now, and return what may be believed.
+
+    Its rows then stay as they are until `db` is closed. Messages past `newest` are not in them.
+    """
+    room, stamp = _stored(db, log.room), log.stamp()
+    if stamp is None or stamp != room.stamp:
+        listing = log.listing()
+        believed = room if _agrees(room, log, listing.slots) else Room()
+        has_legacy = bool(listing.legacy)
+        if may_write:
+            with _unless_it_cannot_be_written():
+                if room != believed:
+                    _delete(db, log.room)
+                for believed in _add_files(db, log, believed, listing.slots, stamp, has_legacy):  # noqa: B020
+                    progress(believed.files)
+        room = believed._replace(has_legacy=has_legacy)
+    db.execute("BEGIN")
+    # Another process may have added to the room meanwhile, or have begun it again.
+    latest = _stored(db, log.room)
+    if latest.id != room.id or latest.newest < room.newest or not room.id:
+        return Room(has_legacy=room.has_legacy)
+    return latest._replace(has_legacy=room.has_legacy)
 
 
-def stamp_of(log: RoomLog) -> int:
-    return os.stat(log.path).st_ctime_ns // 1000 if log.exists() else 0
-
-
-def update(db: Connection, log: RoomLog, *, exact: bool, grow: bool = True) -> Iterator[Entry]:
-    """Bring a room up to date. Yields what can be believed, at first and after each batch."""
-    stored = _entry(db, log.room)
-    entry = _checked(stored, log)
-    stamp: int | None = stamp_of(log)
-    if entry.stamp == stamp:
-        yield entry
-        return
-    if stamp and abs(now() - stamp) < _TICK:
-        stamp = None
-    newest = next(log.down_from(log.head().seq), None)
-    anchor, at = (newest.seq or 0, newest.at) if newest else (0, 0)
-    top = min((anchor + 1) // BLOCK, anchor if grow else entry.top)
-    if exact or not entry.top or top - entry.top > _BATCH:
-        listing, first = log.listing(), 0
-        slots: Iterable[int] = listing.slots
-        goal = Entry(top, anchor, at, stamp if grow else None, bool(listing.legacy))
-    else:
-        first = entry.top
-        slots = filter(log.has, range(first * BLOCK, top * BLOCK))
-        goal = Entry(top, anchor, at)
-    listed = {block: bits for block, bits in blocks_of(slots).items() if block < top}
-    query = "SELECT block, listed FROM texts WHERE room = ? AND block >= ?"
-    known = dict(db.execute(query, (log.room, first)))
-    wrong = {b for b in known if not entry.anchor or known[b] != listed.get(b)}
-    missing = sorted(b for b in listed if b in wrong or b not in known)
-    yield goal._replace(top=min([top, entry.top, *wrong, *missing[:1]]))
-    if not (wrong or missing or (top, goal.stamp or stored.stamp) != (stored.top, stored.stamp)):
-        return
-    for start in range(0, len(missing) or 1, _BATCH):
-        rest = missing[start + _BATCH : start + _BATCH + 1]
-        reached = goal._replace(top=rest[0], stamp=None) if rest else goal
-        with writing(db):
-            if _entry(db, log.room) != stored:
-                raise BlockingIOError("another process is at it")
-            if not start:
-                _delete(db, log.room, wrong)
-            for block in missing[start : start + _BATCH]:
-                _insert(db, log, block, listed[block])
-            db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?, ?, ?)", (log.room, *reached))
-        stored = reached
-        yield reached
-    if wrong:
-        db.execute("VACUUM")  # `secure_delete` misses the copies that moving a row leaves.
-
-
-def update_if_free(db: Connection, log: RoomLog, *, exact: bool) -> Iterator[Entry]:
-    """An index that cannot be written still serves as far as it goes."""
-    steps = update(db, log, exact=exact)
-    yield next(steps)
+@contextmanager
+def _unless_it_cannot_be_written() -> Iterator[None]:
+    """Go on with what there is, if the index is locked, read-only or on a full disk."""
     try:
-        with suppress(BlockingIOError):
-            yield from steps
+        yield
+    except BlockingIOError:
+        pass
     except sqlite3.Error as error:
         if _is_damage(error):
             raise
 
 
-def _delete(db: Connection, room: str, blocks: set[int]) -> None:
-    if blocks:
-        db.executemany(
-            "DELETE FROM texts WHERE room = ? AND block = ?", ((room, b) for b in blocks)
-        )
-        kept = "SELECT block FROM texts WHERE room = :room"
-        db.execute(f"DELETE FROM tags WHERE room = :room AND block NOT IN ({kept})", {"room": room})
+def _add_files(
+    db: Connection,
+    log: RoomLog,
+    room: Room,
+    slots: Sequence[int],
+    stamp: int | None,
+    has_legacy: bool,
+) -> Iterator[Room]:
+    """Index the slots past `room.newest`, and yield the room's row after each batch."""
+    work = None
+    while room.files < len(slots) or (room.id and stamp not in (None, room.stamp)):
+        batch = slots[room.files : room.files + _BATCH]
+        is_last = room.files + len(batch) == len(slots)
+        messages = list(filter(None, map(log.read, batch)))
+        if not messages and batch and is_last:
+            return  # Only damaged files are left, and none of them could be the newest row.
+        with _writing(db):
+            if _stored(db, log.room)[:4] != room[:4]:
+                raise BlockingIOError("another process is at it")
+            work = work or open_work(db, log, room)
+            if messages:
+                room = room._replace(newest=messages[-1].seq or 0, newest_at=messages[-1].at)
+            files = bisect_right(slots, room.newest) if is_last else room.files + len(batch)
+            is_whole = files == len(slots)
+            room = room._replace(files=files, stamp=stamp if is_whole else None)
+            room = _save_room(db, log.room, room._replace(has_legacy=has_legacy))
+            for message in messages:
+                work.add(message)
+            texts = ((room.id, m.seq, searchable(m.text).encode()) for m in messages)
+            db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
+            tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
+            db.executemany("INSERT INTO tags VALUES (?, ?, ?)", tagged)
+            _save_open(db, room, work)
+        yield room
+        if is_last:
+            return
 
 
-def _insert(db: Connection, log: RoomLog, block: int, listed: int) -> None:
-    messages = [log.read(seq) for seq in range(block * BLOCK, (block + 1) * BLOCK)]
-    text = "\n".join(searchable(message.text) if message else "" for message in messages).encode()
-    row = (log.room, block, listed, zlib.crc32(text), text)
-    db.execute("INSERT INTO texts VALUES (?, ?, ?, ?, ?)", row)
-    marks = Marks()
-    marks.add(filter(None, messages))
-    rows = ((log.room, tag, block, bits[block]) for tag, bits in marks.bits.items())
-    db.executemany("INSERT INTO tags VALUES (?, ?, ?, ?)", rows)
+def _save_room(db: Connection, name: str, room: Room) -> Room:
+    values = (room.id or None, name, *room[1:])
+    row = db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?, ?, ?, ?)", values).lastrowid
+    return room._replace(id=row or 0)
 
 
-def begin_reading(db: Connection, log: RoomLog, span: range, top: int) -> range:
-    """The blocks of `span` below `top` that are still there, and now stay until `db` closes."""
-    db.execute("BEGIN")
-    return range(span.start // BLOCK, min(top, believed(db, log).top, span.stop // BLOCK + 1))
+def _save_open(db: Connection, room: Room, work: OpenWork) -> None:
+    stored = set(db.execute("SELECT room, seq, awaits FROM open WHERE room = ?", (room.id,)))
+    wanted = {(room.id, message.seq, name) for message, name in work.keep()}
+    db.executemany("DELETE FROM open WHERE (room, seq, awaits) = (?, ?, ?)", stored - wanted)
+    db.executemany("INSERT INTO open VALUES (?, ?, ?)", wanted - stored)
 
 
-def tagged(db: Connection, room: str, tag: str, blocks: range) -> dict[int, int]:
-    query = "SELECT block, bits FROM tags WHERE room = ? AND tag = ? AND block >= ? AND block < ?"
-    return dict(db.execute(query, (room, tag, blocks.start, blocks.stop)))
+def _delete(db: Connection, name: str) -> None:
+    with _writing(db):
+        room = _stored(db, name)
+        for table in ("messages", "tags", "open"):
+            db.execute(f"DELETE FROM {table} WHERE room = ?", (room.id,))
+        db.execute("DELETE FROM rooms WHERE id = ?", (room.id,))
+    db.execute("VACUUM")  # `secure_delete` misses the copies that moving a row leaves behind.
 
 
-def holding(db: Connection, room: str, words: list[str], blocks: range) -> dict[int, int]:
-    """The bits of the messages that hold all the `words`."""
-    wanted = [word.encode(errors="surrogatepass") for word in words]
-    query = "SELECT block, crc, text FROM texts WHERE room = ? AND block >= ? AND block < ?"
-    found = {}
-    for block, crc, text in db.execute(query, (room, blocks.start, blocks.stop)):
-        if zlib.crc32(text) != crc:
-            raise sqlite3.DatabaseError("a text has changed")
-        if all(word in text for word in wanted):
-            lines = list(enumerate(text.split(b"\n")))
-            for word in wanted:
-                lines = [line for line in lines if word in line[1]]
-            found[block] = sum(1 << bit for bit, _ in lines)
-    return found
+def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) -> bool:
+    """Delete each room that has lost messages, so that their text does not stay in the file."""
+    if wait_for_writers:  # One of them could be about to commit what it read before the removal.
+        with _writing(db):
+            pass
+    for name, stamp in db.execute("SELECT name, stamp FROM rooms").fetchall():
+        log = RoomLog(base, name)
+        is_unchanged = stamp is not None and stamp == log.stamp()
+        if not is_unchanged and not _agrees(_stored(db, name), log, log.listing().slots):
+            _delete(db, name)
+    return True
 
 
-def oldest_slots(db: Connection) -> dict[str, int]:
-    """The first slot that is indexed in each room."""
-    first = "SELECT room, min(block) FROM texts GROUP BY room"
-    rows = db.execute(f"SELECT room, block, listed FROM texts WHERE (room, block) IN ({first})")
-    return {room: next(slots_of({block: listed})) for room, block, listed in rows}
+def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
+    rows = db.execute("SELECT seq, awaits FROM open WHERE room = ?", (room.id,)).fetchall()
+    return OpenWork((message, name) for seq, name in rows if (message := log.read(seq)))
 
 
-def note(db: Connection, room: str) -> list[int]:
-    row = db.execute("SELECT note FROM notes WHERE room = ?", (room,)).fetchone()
-    return list(map(int, row[0].split())) if row else []
+def _selecting(room: Room, wanted: Selection, slots: range) -> tuple[str, list[object]]:
+    """Build a query for the `seq` of the selected messages, with its arguments."""
+    one_tag = "SELECT seq FROM tags WHERE room = ? AND tag = ? AND seq >= ? AND seq < ?"
+    query = " UNION ".join([one_tag] * len(wanted.any_of))
+    query = " EXCEPT ".join([query, *[one_tag] * len(wanted.none_of)])
+    every_tag = wanted.any_of + wanted.none_of
+    return query, [each for tag in every_tag for each in (room.id, tag, slots.start, slots.stop)]
 
 
-def keep_note(db: Connection, room: str, numbers: Iterable[int]) -> None:
-    with writing(db):
-        db.execute("REPLACE INTO notes VALUES (?, ?)", (room, " ".join(map(str, numbers))))
+def select(db: Connection, room: Room, wanted: Selection, slots: range) -> list[int]:
+    query, arguments = _selecting(room, wanted, slots)
+    return [seq for (seq,) in db.execute(f"{query} ORDER BY seq", arguments)]
+
+
+def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
+    query, arguments = _selecting(room, wanted, slots)
+    return int(db.execute(f"SELECT count(*) FROM ({query} ORDER BY seq)", arguments).fetchone()[0])
+
+
+def holding(db: Connection, room: Room, words: list[str], slots: range) -> list[int]:
+    """Return the `seq` of each message whose folded text holds all the `words`."""
+    has_each = " AND ".join(["instr(text, ?)"] * len(words))
+    query = f"SELECT seq FROM messages WHERE room = ? AND seq >= ? AND seq < ? AND {has_each}"
+    encoded = [word.encode(errors="surrogatepass") for word in words]
+    return [seq for (seq,) in db.execute(query, [room.id, slots.start, slots.stop, *encoded])]

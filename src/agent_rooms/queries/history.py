@@ -48,7 +48,14 @@ def newest_first(base: Base, room: str, before: int | None = None) -> Iterator[M
     return (found for _, found in _positions(folder, _start(folder.head().seq, before)))
 
 
-def read_page(base: Base, room: str, count: int, before: int | None, budget: int | None) -> Page:
+def read_page(
+    base: Base,
+    room: str,
+    count: int,
+    before: int | None,
+    budget: int | None,
+    is_shown: Callable[[Message], bool] = lambda message: True,
+) -> Page:
     """Return the last `count` messages before a `seq`, or as many as fit in `budget`.
 
     The first is taken whatever its size. The Node program's messages have no `seq`, so for paging
@@ -62,6 +69,8 @@ def read_page(base: Base, room: str, count: int, before: int | None, budget: int
     size = 0
     oldest = before
     for position, message in _positions(folder, before):
+        if not is_shown(message):
+            continue
         size += cost(message) if budget else 0
         if len(chosen) == count or (chosen and budget and size > budget):
             return Page(tuple(reversed(chosen)), oldest, before > newest)

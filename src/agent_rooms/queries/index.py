@@ -1,30 +1,33 @@
-"""Selecting, counting and searching a room's messages.
+"""Selecting, counting and searching a room's messages, and finding what is still open there.
 
-A disposable index says which of the older slots are worth reading, and the files past it are all
-read. Every message that is returned comes from its file. So an index that is missing, damaged,
-stale or locked changes only the time taken. A short range never opens it, or imports SQLite.
+A disposable index (`database.py`) says which files are worth reading, and the files that it does
+not cover yet are all read. Every message that is returned comes from its file. So an index that is
+missing, stale or locked changes only the time taken. A short run of slots never opens it, and so
+most commands and sends do not even import SQLite.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.tags import Selection
 from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.queries.marks import BLOCK, Marks, slots_of
-from agent_rooms.store.base import Base
-from agent_rooms.store.room import RoomLog
+from agent_rooms.core.work.open_work import OpenWork
+from agent_rooms.store.base import Base, names_in, remove
+from agent_rooms.store.room import RoomLog, until_it_changes
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
+    from agent_rooms.queries.database import Room
+
+T = TypeVar("T")
+
 # Up to this many files are read in about the time that the index takes to answer.
-FEW = 2 * BLOCK
-# Up to this many files are looked for one by one, rather than by listing their folder.
-_SOME = 1000
-# A query indexes at most this many times the messages that it would otherwise read.
-_INVESTMENT = 8
+FEW = 64
+# The index narrows a search by this many of its words. The files settle the rest.
+_MAX_WORDS = 20
 
 
 def select(
@@ -37,160 +40,160 @@ def select(
     newest_first: bool = False,
     sending: bool = False,
 ) -> Iterator[Message]:
-    """The numbered messages with `after < at <= until`. Each is read only when it is asked for.
+    """Yield the numbered messages with `after < at <= until`, reading each as it is asked for.
 
     While `sending`, the index is neither written nor waited for.
     """
     log = RoomLog(base, room)
-    span = span_of(log, after, until)
-    marks, rest = _look_up(log, span, wanted.any_of + wanted.none_of, sending=sending)
-    older = filter(
-        None, map(log.read, slots_of(marks.pick(wanted, span), newest_first=newest_first))
-    )
-    found = chain(_down(log, rest), older) if newest_first else chain(older, _up(log, rest))
-    yield from filter(wanted.matches, found)
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> list[int]:
+        from agent_rooms.queries import database
+
+        return database.select(db, indexed, wanted, slots)
+
+    nothing: list[int] = []
+    slots = _slots_between(log, after, until)
+    older, rest = _ask_the_index(log, slots, ask, nothing, sending=sending)
+    if newest_first:
+        found = chain(_down(log, rest), map(log.read, reversed(older)))
+    else:
+        found = chain(map(log.read, older), _up(log, rest))
+    yield from filter(wanted.matches, filter(None, found))
 
 
 def count(
     base: Base, room: str, wanted: Selection, after: int = 0, until: int = END_OF_TIME
 ) -> int:
     log = RoomLog(base, room)
-    span = span_of(log, after, until)
-    marks, rest = _look_up(log, span, wanted.any_of + wanted.none_of)
-    picked = marks.pick(wanted, span)
-    if sum(map(int.bit_count, picked.values())) <= _SOME:
-        older = sum(map(log.has, slots_of(picked)))
-    else:
-        marks, rest = _look_up(log, span, wanted.any_of + wanted.none_of, exact=True)
-        older = sum(map(int.bit_count, marks.pick(wanted, span).values()))
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> int:
+        from agent_rooms.queries import database
+
+        return database.count(db, indexed, wanted, slots)
+
+    older, rest = _ask_the_index(log, _slots_between(log, after, until), ask, 0)
     return older + sum(map(wanted.matches, _up(log, rest)))
-
-
-def marks_of(log: RoomLog, span: range, tags: set[str]) -> Marks:
-    """For many selections at the price of one. A marked slot's file may have been removed."""
-    marks, rest = _look_up(log, span, tags)
-    marks.add(_up(log, rest), tags)
-    return marks
-
-
-def span_of(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:
-    """Slots that hold all the messages with `after < at <= until`, and no others."""
-    head = log.head()
-
-    def first_past(at: int) -> int:
-        if at <= 0 and log.has(head.seq - FEW):
-            return 1
-        later = range(log.last_slot_until(at, head.seq) + 1, head.seq + 1) if at < head.at else ()
-        return next((m.seq or 0 for m in _up(log, later) if m.at > at), head.seq + 1)
-
-    return range(first_past(after), first_past(until))
-
-
-def _up(log: RoomLog, span: range | tuple[()]) -> Iterator[Message]:
-    return log.between(span[0], span[-1]) if span else iter(())
-
-
-def _down(log: RoomLog, span: range) -> Iterator[Message]:
-    newest_first = log.down_from(span[-1]) if span else ()
-    return takewhile(lambda message: message.seq in span, newest_first)
-
-
-def _look_up(
-    log: RoomLog, span: range, tags: Iterable[str], *, exact: bool = False, sending: bool = False
-) -> tuple[Marks, range]:
-    """What the index knows of `span`, and the rest of it, which is left to the files."""
-    if len(span) <= FEW:
-        return Marks(), span
-    from agent_rooms.queries import database
-
-    def work(db: "Connection") -> tuple[Marks, range]:
-        top = database.believed(db, log).top
-        behind = span.stop // BLOCK - top
-        if exact or (not sending and 0 < behind * BLOCK <= _INVESTMENT * len(span)):
-            top = max(entry.top for entry in database.update_if_free(db, log, exact=exact))
-        blocks = database.begin_reading(db, log, span, top)
-        marks = Marks()
-        marks.bits.update({tag: database.tagged(db, log.room, tag, blocks) for tag in tags})
-        return marks, range(max(span.start, blocks.stop * BLOCK), span.stop)
-
-    return database.attempt(log.base, work, wait=not sending) or (Marks(), span)
 
 
 def candidates(
     log: RoomLog, words: list[str], after: int, check: Callable[[], None]
 ) -> Iterator[Message]:
-    """Every message that may hold all the `words`, newest first, the Node program's last."""
-    span = span_of(log, after)
-    found = None
-    if len(span) > FEW:
+    """Yield every message that may hold all the `words`, newest first, the Node program's last."""
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> tuple[list[int], bool]:
         from agent_rooms.queries import database
 
-        def work(db: "Connection") -> tuple[dict[int, int], range, bool]:
-            for entry in database.update_if_free(db, log, exact=True):  # noqa: B007
-                check()
-            blocks = database.begin_reading(db, log, span, entry.top)
-            rest = range(max(span.start, blocks.stop * BLOCK), span.stop)
-            return database.holding(db, log.room, words, blocks), rest, entry.legacy
+        return database.holding(db, indexed, words[:_MAX_WORDS], slots), indexed.has_legacy
 
-        found = database.attempt(log.base, work)
-    older, rest, legacy = found or ({}, span, True)
+    slots = _slots_between(log, after)
+    nothing: tuple[list[int], bool] = ([], True)
+    (older, has_legacy), rest = _ask_the_index(log, slots, ask, nothing, progress=lambda _: check())
     yield from _down(log, rest)
-    yield from filter(None, map(log.read, slots_of(older, newest_first=True)))
-    yield from filter(None, map(log.read_file, reversed(log.listing().legacy) if legacy else ()))
+    yield from filter(None, map(log.read, sorted(older, reverse=True)))
+    if has_legacy:
+        yield from filter(None, map(log.read_file, reversed(log.listing().legacy)))
+
+
+@until_it_changes
+def open_work(base: Base, room: str) -> OpenWork:
+    """Return what is open in a room. Callers share the result, and must not change it."""
+    log = RoomLog(base, room)
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> OpenWork:
+        from agent_rooms.queries import database
+
+        return database.open_work(db, log, indexed)
+
+    work, rest = _ask_the_index(log, _slots_between(log, 0), ask, OpenWork())
+    for message in _up(log, rest):
+        work.add(message)
+    return work
+
+
+def open_work_in_the_files(base: Base, room: str) -> OpenWork:
+    """Work the same out from every file. Whatever deletes asks this, and never the index."""
+    work = OpenWork()
+    for message in RoomLog(base, room).after(0):
+        work.add(message)
+    return work
 
 
 def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], None]) -> None:
-    """Index `rooms` now. `progress` is told how many slots are done, and of how many."""
-    heads = {log: log.head().seq for log in (RoomLog(base, room) for room in rooms)}
-    if not (heads := {log: head for log, head in heads.items() if head > FEW}):
-        return
-    from agent_rooms.queries import database
+    """Index `rooms` now. `progress` is told how many messages are done, and of how many."""
+    logs = [RoomLog(base, room) for room in rooms]
+    sizes = {log: slots for log in logs if len(slots := _slots_between(log, 0)) > FEW}
+    done, total = 0, sum(map(len, sizes.values()))
+    for log, slots in sizes.items():
 
-    def work(db: "Connection") -> None:
-        behind = {log: head - database.believed(db, log).top * BLOCK for log, head in heads.items()}
-        behind = {log: slots for log, slots in behind.items() if slots > FEW}
-        done, total = 0, sum(behind.values())
-        for log, slots in behind.items():
-            for entry in database.update_if_free(db, log, exact=True):
-                progress(done + max(0, slots - max(0, heads[log] - entry.top * BLOCK)), total)
-            done += slots
+        def report(files: int, before: int = done) -> None:
+            progress(before + files, total)
 
-    database.attempt(base, work)
+        _ask_the_index(log, slots, lambda *_: True, False, progress=report)
+        done += len(slots)
 
 
 def forget(base: Base, *, thorough: bool = True) -> None:
-    """Take removed messages out of the index's file. If that cannot be done now, the file goes.
+    """Take removed messages out of the index's file.
 
-    Unless `thorough`, only a room that was pruned, cleared or reset is noticed, which is quick.
+    After removing some, be `thorough`: if they cannot be taken out now, the whole file goes, and so
+    does the index of any other release, which we cannot edit.
     """
-    if not (base.path / "index").exists():
+    folder = base.path / "index"
+    if not (files := names_in(folder)):
         return
     from agent_rooms.queries import database
 
     def work(db: "Connection") -> bool:
-        if thorough:
-            with database.writing(db):  # Nobody is about to commit what they read earlier.
-                pass
-        for room, oldest in database.oldest_slots(db).items():
-            log = RoomLog(base, room)
-            if thorough or not log.has(oldest) or not database.believed(db, log).top:
-                list(database.update(db, log, exact=True, grow=False))
-        return True
+        return database.delete_what_has_gone(db, base, wait_for_writers=thorough)
 
-    if not database.attempt(base, work) and thorough:
+    if database.FILE in files and not database.attempt(base, work) and thorough:
         database.discard(base)
+    for name in sorted(files) if thorough else ():
+        if not name.startswith(database.FILE):
+            remove(folder / name)
 
 
-def note(log: RoomLog) -> list[int] | None:
-    """Numbers that a query has kept for next time. It must check that they still hold."""
-    if not log.has(FEW) and log.head().seq <= FEW:
-        return None
+def _ask_the_index(
+    log: RoomLog,
+    slots: range,
+    ask: "Callable[[Connection, Room, range], T]",
+    nothing: T,
+    *,
+    sending: bool = False,
+    progress: Callable[[int], None] = lambda files: None,
+) -> tuple[T, range]:
+    """Return the answer for the slots that the index covers, and the slots that it does not."""
+    if len(slots) <= FEW:
+        return nothing, slots
     from agent_rooms.queries import database
 
-    return database.attempt(log.base, lambda db: database.note(db, log.room))
+    def work(db: "Connection") -> tuple[T, range]:
+        indexed = database.open_room(db, log, may_write=not sending, progress=progress)
+        edge = min(max(slots.start, indexed.newest + 1), slots.stop)
+        return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
+
+    return database.attempt(log.base, work, wait=not sending) or (nothing, slots)
 
 
-def keep_note(log: RoomLog, numbers: list[int]) -> None:
-    from agent_rooms.queries import database
+def _slots_between(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:
+    """Return slots that hold all the messages with `after < at <= until`, and no others."""
+    head = log.head()
 
-    database.attempt(log.base, lambda db: database.keep_note(db, log.room, numbers))
+    def first_past(at: int) -> int:
+        if at >= head.at:
+            return head.seq + 1
+        if at <= 0 and log.has(head.seq - FEW):
+            return 1
+        later = log.between(log.last_slot_until(at, head.seq) + 1, head.seq)
+        return next((message.seq or 0 for message in later if message.at > at), head.seq + 1)
+
+    return range(first_past(after), first_past(until))
+
+
+def _up(log: RoomLog, slots: range) -> Iterator[Message]:
+    return log.between(slots.start, slots.stop - 1)
+
+
+def _down(log: RoomLog, slots: range) -> Iterator[Message]:
+    newest_first = log.down_from(slots[-1]) if slots else ()
+    return takewhile(lambda message: message.seq in slots, newest_first)

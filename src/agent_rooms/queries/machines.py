@@ -9,6 +9,7 @@ from agent_rooms.core import times
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.work.remote import RemoteWork
 from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.links import Link, Machine
@@ -48,6 +49,12 @@ def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
             if rooms := tuple(room for room in agent.rooms if link and room in link.rooms):
                 views.append(evolve(agent, rooms=rooms))
     return views
+
+
+def remote_work(base: Base) -> dict[str, RemoteWork]:
+    """Return what the machines that are online say of their agents' work."""
+    online = (each for each in _machines(base, links.read(base)).values() if not _is_gone(each))
+    return {name: work for machine in online for name, work in machine.work.items()}
 
 
 def listeners(base: Base, room: str) -> list[str]:

@@ -7,7 +7,8 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person
 from agent_rooms.core.messages.reports import Receipt, ReceiptStage
 from agent_rooms.core.messages.tags import PERSON, Selection, by
-from agent_rooms.queries import index
+from agent_rooms.core.work.standings import answers, asks
+from agent_rooms.queries import index, task_lookup
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base
 
@@ -26,19 +27,24 @@ def receipts(base: Base, message: Message) -> list[Receipt]:
 
 
 def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
-    """Say how far a message has got with `name`.
-
-    It is answered by a reply to it or, once it has been seen, by a later message that is no reply.
-    """
+    if _is_answered(base, message, name):
+        return "answered"
     badge = None if name == HUMAN else badges.read(base, name)
-    stage: ReceiptStage = "kept"
     if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
         place = badge.place(message.room)
-        stage = next((each for each in reversed(STAGES) if place.has(each, message, name)), stage)
-    for later in _written_after(base, message, name):
-        if later.reply_to == message.seq or (stage == "seen" and later.reply_to is None):
-            return "answered"
-    return stage
+        return next((each for each in reversed(STAGES) if place.has(each, message, name)), "kept")
+    return "kept"
+
+
+def _is_answered(base: Base, message: Message, name: str) -> bool:
+    """Give the answer that `who` and `inbox` go by, for any mention that they would list."""
+    if message in index.open_work(base, message.room).awaited_from(name):
+        return False
+    if name in message.mentions and not message.step and asks(message, name):
+        return True
+    if message.step == "new" and not task_lookup.task_of(base, message).unfinished:
+        return True
+    return any(answers(later, message) for later in _written_after(base, message, name))
 
 
 def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]:

@@ -1,11 +1,9 @@
 """This module says who is where: it lists the agents and the rooms."""
 
 import os
-from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 
 from attrs import evolve
 
@@ -14,6 +12,7 @@ from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.views import AgentView, RoomView, UnansweredMention
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
     ALL,
     HUMAN,
@@ -25,17 +24,15 @@ from agent_rooms.core.messages.names import (
     parties,
     visible_to,
 )
-from agent_rooms.core.messages.tags import REPORT, Selection, by, to
+from agent_rooms.core.messages.tags import CALL_TO_ALL, Selection, by, to
 from agent_rooms.queries import index, stops
-from agent_rooms.queries.marks import slots_of
 from agent_rooms.store import activity, badges, pauses
 from agent_rooms.store.base import Base
 from agent_rooms.store.liveness import state_of
 from agent_rooms.store.room import RoomLog
 
-# An agent's debts are the mentions that it has not answered. All are counted, and the newest this
-# many are listed.
-MAX_DEBTS = 200
+# All of an agent's unanswered mentions are counted, and the newest this many are listed.
+MAX_UNANSWERED = 200
 
 
 def _badges(base: Base, *, live_only: bool) -> dict[str, Badge | None]:
@@ -96,61 +93,40 @@ def _branch(project: str) -> str | None:
     return None
 
 
-def agents_with_debts(base: Base, *, live_only: bool = False) -> list[AgentView]:
-    """List the agents, each with the mentions that no later send of its own has answered."""
-    named = _badges(base, live_only=live_only)
-    debts: dict[str, list[UnansweredMention]] = defaultdict(list)
-    counts: Counter[str] = Counter()
-    joined: dict[str, dict[str, int]] = defaultdict(dict)
-    for badge in filter(None, named.values()):
-        for room in badge.rooms:
-            joined[room][badge.name] = badge.place(room).joined
-    for room in base.room_names():
+def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[AgentView]:
+    """List the agents, each with the mentions that it has not answered."""
+    named, rooms = _badges(base, live_only=live_only), base.room_names()
+    direct: dict[str, list[str]] = defaultdict(list)
+    for room in rooms:
         for party in parties(room):
-            if party_badge := named.get(party):
-                joined[room][party] = party_badge.place(room).joined
-        for name, count, newest in _debts(RoomLog(base, room), joined[room]):
-            counts[name] += count
-            debts[name] = sorted(debts[name] + newest, key=lambda debt: debt.ts)[-MAX_DEBTS:]
-    return [
-        evolve(view, unanswered=tuple(debts[view.name]), unanswered_count=counts[view.name])
-        for view in _views(base, named)
-    ]
+            direct[party].append(room)
+    views = []
+    for view in _views(base, named):
+        badge, unanswered = named[view.name], []
+        for room in (*badge.rooms, *direct[badge.name]) if badge else ():
+            unanswered += _unanswered(
+                base, room, view.name, badge.place(room).joined if badge else 0
+            )
+        newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
+        listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
+        views.append(evolve(view, unanswered=listed, unanswered_count=len(unanswered)))
+    return views
 
 
-def _debts(
-    log: RoomLog, joined: dict[str, int]
-) -> Iterator[tuple[str, int, list[UnansweredMention]]]:
-    """Yield each member that owes answers in a room, with how many and the newest of them.
-
-    `joined` has the `at` at which each member joined. A member owes an answer to every mention that
-    came after that, and after its own last message in the room.
-    """
-    if not joined:
-        return
-    slots = index.span_of(log, min(joined.values()))
-    tags = {to(ALL), REPORT, *map(to, joined), *map(by, joined)}
-    marks = index.marks_of(log, slots, tags)
-    has, read = cache(log.has), cache(log.read)
-
-    @cache
-    def debt(seq: int) -> UnansweredMention | None:
-        message = read(seq)
-        return UnansweredMention(log.room, seq, message.sender, message.ts) if message else None
-
-    def at_of(seq: int) -> int:
-        message = read(seq)
-        return message.at if message else 0
-
-    for name, since in joined.items():
-        own = slots_of(marks.pick(Selection((by(name),)), slots), newest_first=True)
-        last_own = next(filter(has, own), slots.start - 1)
-        silence = range(last_own + 1, slots.stop)
-        asked = marks.pick(Selection((to(name), to(ALL)), (REPORT,)), silence)
-        mentions = list(filter(has, slots_of(asked)))
-        owed = mentions[bisect_right(mentions, since, key=at_of) :]
-        if owed:
-            yield name, len(owed), list(filter(None, map(debt, owed[-MAX_DEBTS:])))
+def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
+    work = index.open_work(base, room)
+    queued = {task.message.seq for task in work.tasks if task.behind}
+    found = [m for m in work.awaited_from(name) if m.step in (None, "new") and m.seq not in queued]
+    offered = [t.message for t in work.tasks if t.state == "open" and ALL in t.message.mentions]
+    if work.awaiting.get(ALL) or offered:
+        # Whatever an agent says answers the calls to everyone that came before it.
+        own = next(
+            index.select(base, room, Selection((by(name),)), joined, newest_first=True), None
+        )
+        silent_since = own.at if own else joined
+        found += index.select(base, room, Selection((CALL_TO_ALL,), (to(name),)), silent_since)
+        found += (m for m in offered if m.at > silent_since and m.seq not in queued)
+    return [message for message in found if message.at > joined]
 
 
 def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:

@@ -6,9 +6,11 @@ from agent_rooms.core.messages.message import STOP, Message
 from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person, is_remote, parties
 from agent_rooms.core.messages.reports import Delivery, Outcome, SendReport
 from agent_rooms.core.times import from_iso
-from agent_rooms.core.work.tasks import task_from
+from agent_rooms.core.work.news import news_for
+from agent_rooms.core.work.tasks import Task, TaskBook
 from agent_rooms.queries import machines
 from agent_rooms.queries.addressing import Address
+from agent_rooms.queries.backlog import news_of
 from agent_rooms.store import activity, badges, pauses
 from agent_rooms.store.base import Base
 from agent_rooms.store.liveness import state_of
@@ -17,9 +19,14 @@ _DELIVERY_BY_REACH: dict[str, Delivery] = {"pull": "pull", "unconfirmed": "uncon
 _STUCK = ("blocked", "limited")
 
 
-def report(base: Base, message: Message, to: Address, person: Delivery = "unwatched") -> SendReport:
-    """Report on a message. `person` is what is known of its reaching this machine's person."""
-    recipients = _Recipients(base, message, to, person)
+def report(
+    base: Base, message: Message, to: Address, book: TaskBook, person: Delivery = "unwatched"
+) -> SendReport:
+    """Report on a message.
+
+    `book` has the tasks that it bears on. `person` is what is known of its reaching the person.
+    """
+    recipients = _Recipients(base, message, book, person)
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
     if to.replied and to.replied.kind == "script":  # A script cannot be reached under any name.
         names = [name for name in names if name != to.replied.sender]
@@ -31,6 +38,10 @@ def report(base: Base, message: Message, to: Address, person: Delivery = "unwatc
             names += [name for name in members if name not in (message.sender, *names)]
     outcomes = [recipients.outcome(name) for name in names]
     woken = [outcome.name for outcome in outcomes if outcome.wakes_an_agent]
+    task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
+    followers = [each for each in (book.later(task) if task else ()) if _is_moved_by(each, message)]
+    started = (name for each in followers for name in each.holders if name != message.sender)
+    woken += (name for name in started if recipients.is_reachable(name) and name not in woken)
     return SendReport(
         message=message,
         outcomes=(*to.unclear, *_missed(message, to), *outcomes),
@@ -38,21 +49,34 @@ def report(base: Base, message: Message, to: Address, person: Delivery = "unwatc
         alone=alone,
         similar=None if to.similar is None else tuple(to.similar),
         woken=tuple(woken or recipients.woken_without_a_mention()),
-        task=task_from(message) if message.step == "new" else to.task,
+        task=task,
+        followers=tuple(followers),
+        doubled=to.task if _doubles(message, to.task) else None,
         lifts=to.lifts_a_stop and not recipients.paused,
         link=machines.outage(base, message.room),
     )
 
 
+def _doubles(message: Message, task: Task | None) -> bool:
+    """Say whether an asker seems to have meant `assign`, and has opened a second task instead."""
+    is_own = task is not None and task.unfinished and task.asker == message.author
+    return is_own and message.step == "new" and not message.after
+
+
+def _is_moved_by(follower: Task, step: Message) -> bool:
+    """Say whether a step has started or dropped a task that was queued behind its own."""
+    is_next = (
+        follower.message.after == step.reply_to and follower.unfinished and not follower.behind
+    )
+    return follower.ended_by == step or is_next
+
+
 class _Recipients:
     """Those whom one message may reach, on this machine and on others."""
 
-    def __init__(self, base: Base, message: Message, to: Address, person: Delivery) -> None:
-        self._base, self._message, self._person = base, message, person
+    def __init__(self, base: Base, message: Message, book: TaskBook, person: Delivery) -> None:
+        self._base, self._message, self._book, self._person = base, message, book, person
         self.paused = pauses.is_paused(base, message.room)
-        # An asker is not woken for a result while other holders still owe theirs.
-        is_early = to.task and to.task.holders and message.step == "done"
-        self._deferred = to.task.asker if to.task and is_early else None
         self._remote = {view.name: view for view in machines.remote_agents(base, people=True)}
         self._remote_members = [
             name
@@ -72,7 +96,23 @@ class _Recipients:
             listening += machines.listeners(self._base, message.room)
         return [name for name in listening if self.outcome(name).wakes_an_agent]
 
+    def is_reachable(self, name: str) -> bool:
+        return self._outcome_of_a_mention(name).wakes_an_agent
+
     def outcome(self, name: str) -> Outcome:
+        outcome = self._outcome_of_a_mention(name)
+        if not self._message.step or not (outcome.wakes_an_agent or outcome.delivery == "pull"):
+            return outcome
+        badge = None if is_remote(name) else badges.read(self._base, name)
+        if badge:
+            news = news_of(self._base, self._message, badge, self._book)
+        else:  # Only its own machine knows whether it is at work.
+            news = news_for(self._message, name, self._book, lambda: True, list)
+        if news.urgency == "withheld":
+            return Outcome(name, "queued" if news.given else "deferred")
+        return Outcome(name, "later") if news.urgency == "aside" else outcome
+
+    def _outcome_of_a_mention(self, name: str) -> Outcome:
         if name == HUMAN:
             return Outcome(name, self._person)
         if is_remote(name):
@@ -93,8 +133,6 @@ class _Recipients:
             return Outcome(name, state)
         if badge is None:
             return Outcome(name, "unconfirmed")
-        if name == self._deferred:
-            return Outcome(name, "deferred")
         doing = activity.current(base, name, badge.pid)
         stuck = doing if doing and doing.state in _STUCK else None
         return Outcome(name, _DELIVERY_BY_REACH.get(badge.reach, "pushed"), activity=stuck)
@@ -106,8 +144,6 @@ class _Recipients:
             return Outcome(name, "absent")
         if self._message.brake == STOP:
             return Outcome(name, "stopped")
-        if name == self._deferred:
-            return Outcome(name, "deferred")
         if view and view.state != "alive":
             return Outcome(name, view.state)
         if view and view.activity and view.activity in _STUCK and view.activity_ts:
@@ -118,6 +154,8 @@ class _Recipients:
 
 def _missed(message: Message, to: Address) -> list[Outcome]:
     """Find the names that the text seems to address, and that the message does not reach."""
+    if to.in_text is None:
+        return []
     reached = {*message.mentions, message.sender, message.author}
     return [
         Outcome(name, "missed")

@@ -31,5 +31,9 @@ def count(base: Base, room: str) -> int:
     return from_other_people + index.count(base, room, Selection(none_of=(PERSON,)), position)
 
 
+def counts(base: Base) -> dict[str, int]:
+    return {room: count(base, room) for room in base.room_names()}
+
+
 def _is_own(message: Message) -> bool:
     return message.kind == "human" and message.author == HUMAN

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from attrs import field, frozen
 
+from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.agents.views import Activity
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import END_OF_TIME
@@ -22,51 +23,43 @@ _WITNESSED = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "bl
 _FLEETING = ("working", "blocked")
 
 
-@frozen(kw_only=True)
-class Record:
-    """A record is the content of `activity/<name>.json`.
-
-    `edits` maps each file that was edited lately to the time of the edit.
-    """
-
-    pid: int
-    state: str | None = None
-    since: int = 0
-    witness: str = ""
-    edits: dict[str, int] = field(factory=dict)
-
-
 @frozen
 class _Witness:
     status: str
     milliseconds: int = field(metadata={"key": "statusUpdatedAt"})
 
 
-def write(base: Base, name: str, record: Record) -> None:
+def write(base: Base, name: str, record: ActivityRecord) -> None:
     base.replace(base.activity / f"{name}.json", pretty(record))
 
 
-def read(base: Base, name: str, pid: int) -> Record:
+def read(base: Base, name: str, pid: int) -> ActivityRecord:
     """Return what the server `pid` recorded. The record of an earlier holder does not count."""
     record = None
     with suppress(Refusal):
-        record = read_value(Record, base.activity / f"{name}.json")
-    return record if record and record.pid == pid else Record(pid=pid)
+        record = read_value(ActivityRecord, base.activity / f"{name}.json")
+    return record if record and record.pid == pid else ActivityRecord(pid=pid)
 
 
 def current(base: Base, name: str, pid: int) -> Activity | None:
     """Return what an agent is doing now, going by its record and its witness, if that is known."""
-    record, witness = read(base, name, pid), None
+    return witnessed_activity(read(base, name, pid))
+
+
+def witnessed_activity(record: ActivityRecord) -> Activity | None:
+    witness = None
     with suppress(Refusal, ValueError):  # A ValueError means that `witness` is not a valid path.
         witness = read_value(_Witness, record.witness) if record.witness else None
     witnessed = _WITNESSED.get(witness.status) if witness else None
     # The witness has no status for a usage limit, and calls an agent that has met one idle.
     agrees = witnessed == record.state or (witnessed == "idle" and record.state == "limited")
+    has_job = witness is not None and witness.status == "shell"
     if witness and witnessed and not agrees:
-        doing = Activity(witnessed, witness.milliseconds * 1000, sure=True)
+        doing = Activity(witnessed, witness.milliseconds * 1000, True, has_job)
     elif record.state:
         sure = witnessed is not None or record.state not in _FLEETING
-        doing = Activity(record.state, record.since, sure)
+        sure = sure if record.polled is None else record.polled
+        doing = Activity(record.state, record.since, sure, has_job)
     else:
         return None
     return doing if 0 <= doing.since < END_OF_TIME else None

@@ -14,6 +14,7 @@ from attrs import field, frozen
 
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.work.remote import RemoteWork
 from agent_rooms.store.base import Base, pretty, read_value, token
 from agent_rooms.store.flock import FileLock, is_locked
 
@@ -54,6 +55,8 @@ class Machine:
     agents: tuple[AgentView, ...]
     # For each room, the agents whom any message there wakes, even one that does not mention them.
     listeners: dict[str, tuple[str, ...]] = field(factory=dict)
+    # How each agent's work stands. A machine of version 0.2.0 does not say.
+    work: dict[str, RemoteWork] = field(factory=dict)
 
 
 @frozen(kw_only=True)

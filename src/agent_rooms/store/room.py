@@ -17,19 +17,27 @@ import os
 import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, wraps
 from pathlib import Path
+from typing import TypeVar
 
 from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
-from agent_rooms.store.base import Base, names_in, read_value, report_damage
+from agent_rooms.core.times import SECOND
+from agent_rooms.store.base import Base, names_in, now, read_value, report_damage
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.
 LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
+# These many parsed messages are remembered, of files up to this size.
+_REMEMBERED, _SMALL_FILE = 2048, 4096
+_TICK = SECOND // 50
+
+T = TypeVar("T")
 
 _FILE = re.compile(
     r"(?P<slot>\d{10})\.json"
@@ -68,6 +76,48 @@ def _marked_head(marker: re.Match[str]) -> Head:
     return Head(int(marker["seq"]), int(marker["at"]))
 
 
+def _read_message(path: str) -> Message | None:
+    """Read a message's file. Most reads are of the same few, so these are parsed only once."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return _parse(path)  # That says whether the file is missing or damaged.
+    if status.st_size > _SMALL_FILE:
+        return _parse(path)
+    return _parse_once(path, status.st_ino, status.st_ctime_ns, status.st_size)
+
+
+def _parse(path: str) -> Message | None:
+    message = read_value(Message, path)
+    if message:
+        message.check_times()
+    return message
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _parse_once(path: str, *version: int) -> Message | None:
+    return _parse(path)
+
+
+def until_it_changes(query: Callable[[Base, str], T]) -> Callable[[Base, str], T]:
+    """Have a query about a room remember its answer, until a file comes into the room or leaves."""
+    answers: dict[tuple[Path, str], tuple[int, T]] = {}
+
+    @wraps(query)
+    def remembering(base: Base, room: str) -> T:
+        stamp, known = RoomLog(base, room).stamp(), answers.get((base.path, room))
+        if known and known[0] == stamp:
+            return known[1]
+        answer = query(base, room)
+        if stamp:
+            answers[base.path, room] = stamp, answer
+        else:
+            answers.pop((base.path, room), None)
+        return answer
+
+    return remembering
+
+
 class RoomLog:
     def __init__(self, base: Base, room: str) -> None:
         self.base = base
@@ -87,6 +137,17 @@ class RoomLog:
     def exists(self) -> bool:
         return os.access(self._prefix, os.F_OK)
 
+    def stamp(self) -> int | None:
+        """Return a number that changes whenever a file comes or goes, or None if it is too fresh.
+
+        A folder's time moves in the kernel's ticks, so a very recent one may hide a further change.
+        """
+        try:
+            changed = os.stat(self._prefix).st_ctime_ns // 1000
+        except OSError:
+            return 0
+        return None if abs(now() - changed) < _TICK else changed
+
     def slot(self, seq: int) -> str:
         return self._prefix + slot_name(seq)
 
@@ -98,10 +159,9 @@ class RoomLog:
 
         Where the content and the path disagree about the room or the `seq`, the path is right.
         """
-        message = read_value(Message, self._prefix + name)
+        message = _read_message(self._prefix + name)
         if message is None:
             return None
-        message.check_times()
         if "-" in name:  # Only the Node program's files have one.
             stem = name.removesuffix(".json")
             return evolve(message, room=self.room, seq=None, at=int(name[:13]) * 1000, id=stem)

@@ -4,6 +4,7 @@ import trio
 from attrs import frozen
 
 from agent_rooms.core.agents.badge import Notify
+from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
@@ -40,9 +41,10 @@ async def _owed_in(context: Context, room: str) -> list[str]:
     agent = context.agent
     owed = [
         task
-        for task in await agent.duties.current()
-        if task.message.room == room and agent.name in task.holders
+        for task in await agent.tracker.tasks()
+        if task.message.room == room and agent.name in task.holders and not task.behind
     ]
+    agent.tracker.knows_of(task.message for task in owed)
     return [task_words.owed(owed, agent.name, now())] if owed else []
 
 
@@ -52,7 +54,7 @@ class LeaveRoom(Tool):
     room: str
 
     async def run(self, context: Context) -> str:
-        context.agent.leave(room := context.room(self.room))
+        await context.agent.leave(room := context.room(self.room))
         return results.left(room)
 
 
@@ -64,6 +66,8 @@ class SendMessage(Tool):
     reply_to: int | None = None
     wait: float = 0
     task: Step | None = None
+    to: tuple[str, ...] = ()
+    after: int | None = None
 
     @property
     def blocks(self) -> bool:
@@ -72,19 +76,24 @@ class SendMessage(Tool):
     async def run(self, context: Context) -> str:
         agent, room = context.agent, context.room(self.room)
         wait = context.seconds("wait", self.wait)
-        sent = await agent.send(room, self.text, self.reply_to, self.task, wait, context.call)
-        report, replied = sent.report, sent.replied
-        parts = results.in_full(sent.passed.in_full, agent.name, now())
-        parts.append(results.sent(report, joined=sent.joined))
+        draft = Draft(room=room, text=self.text, reply_to=self.reply_to, mentions=self.to or None)
+        sent = await agent.send(draft.as_step(self.task, self.after), wait, context.call)
+        report, task = sent.report, sent.task
+        parts = [results.sent(report, joined=sent.joined)]
+        # A task that this very send has started must come after the news of that.
+        along = results.in_full(sent.passed.in_full, agent.name, now())
+        parts = parts + along if report.followers else along + parts
         parts += results.by_number(sent.passed.by_number, agent.name)
-        if replied and sent.owed:
-            parts.append(task_words.still_owed(replied))
-        asks = self.task == "new" or (report.message.mentions and not replied)
+        is_to_the_asker = task is not None and task.asker in report.message.mentions
+        if task and is_to_the_asker and not self.task and not task.objection(agent.name, "taken"):
+            parts.append(task_words.still_owed(task.message))
         if sent.joined:
             parts += await _owed_in(context, room)
+        is_only_an_answer = sent.replied and report.message.mentions == (sent.replied.author,)
+        asks = self.task in ("new", "assign") or not (self.task or is_only_an_answer)
         if wait:
             parts.append(results.answer(sent.answer, wait, agent.name, now()))
-        elif report.woken and asks and not context.call.by_subagent:
+        elif report.woken and report.message.mentions and asks and not context.call.by_subagent:
             parts.append(results.after_asking(context.route.reach))
         return "\n".join(parts)
 
@@ -118,7 +127,7 @@ class WaitForMessages(Tool):
         parts = [results.skipped(await agent.mailbox.skip())] if self.skip else []
         unread = await agent.wait(seconds, context.call)
         parts.append(listings.unread(unread, agent.name, now()))
-        return "\n".join([*parts, *agent.mailbox.outbox.take_notes(), *host.after_wait(seconds)])
+        return "\n".join([*parts, *agent.outbox.take_notes(), *host.after_wait(seconds)])
 
 
 @frozen

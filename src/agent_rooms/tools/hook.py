@@ -4,13 +4,20 @@ A hook gives "" for whatever it does not have. The answer is JSON in the form th
 """
 
 import os
+import re
+from contextlib import suppress
+from functools import partial
 
 from attrs import frozen
 
 from agent_rooms.agent.agent import Agent
+from agent_rooms.agent.route import Route
+from agent_rooms.core.agents.activity import WAKE_UP_TAKES, ActivityRecord
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.words import pushes, results, task_words
+from agent_rooms.core.messages.names import split_list
+from agent_rooms.core.wire import frames
+from agent_rooms.core.words import pushes, results
 from agent_rooms.core.words.quoting import OUR_TAG
 from agent_rooms.store.base import now
 from agent_rooms.tools import naming
@@ -21,7 +28,10 @@ EVENTS = (
     *("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"),
 )
 _JOIN = "/rooms:join"
-_OUT_OF_QUOTA = ("rate_limit", "billing_error")
+_JOB_ENDED = "<task-notification"
+# The host wraps what it passes on from elsewhere in a tag, such as `<channel source="…">`.
+_FROM_A_PROGRAM = re.compile(r"\s*<(?:task-notification|channel|cross-session-message)\b")
+_ENDED = ("completed", "failed", "killed", "stopped", "cancelled")
 
 
 @frozen
@@ -38,6 +48,10 @@ class Hook:
     file: str = ""
     notebook: str = ""
     cwd: str = ""
+    # At the end of a turn: the model's last message, and its background jobs and timers as JSON.
+    said: str = ""
+    jobs: str = ""
+    crons: str = ""
 
     async def answer(self, context: Context) -> Data:
         """Handle the event, and at a prompt add whatever the person has yet to be shown."""
@@ -61,7 +75,7 @@ class Hook:
                 # After /resume, the conversation may be one in which the model had another name.
                 agent.tell(pushes.from_us(await naming.whereabouts(context)))
         elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
-            said = await naming.come_back(context)
+            said = await naming.come_back(context, in_turn=self.event == "UserPromptSubmit")
             if said:
                 context.agent.tell(pushes.from_us(said))
         # A subagent's folder is not recorded, since it may have a worktree of its own.
@@ -74,37 +88,60 @@ class Hook:
             return {"continue": False, "stopReason": await self._join(context)}
         if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
             return {}
-        self._record(agent)
+        if self.event == "UserPromptSubmit":
+            return self._adding("\n".join(await self._prompted(agent, context.route)))
+        if self.event == "Stop" and not self.subagent:
+            # Like a `decision`, added context keeps the turn going, but is not shown as an error.
+            return self._adding("\n".join(await self._stopped(agent)))
         if self.event == "SessionStart":
             return self._adding(pushes.from_us(await naming.whereabouts(context)))
-        if self.event == "UserPromptSubmit":
-            is_our_post = agent.mailbox.prompt_reached_the_model(self.text)
-            if is_our_post:
-                return {}
-            talk = await agent.mailbox.take_quiet_talk()
-            along = [pushes.context(talk, agent.name, now())] if talk.total else []
-            return self._adding("\n".join([*agent.mailbox.outbox.take_notes(), *along]))
-        trusted = context.route.reach == "channel"
-        if self.event == "Stop" and (owed := await agent.duties.turn_ended(trust_pushes=trusted)):
-            agent.activity.set("working")
-            # Like a `decision`, added context keeps the turn going, but it is not shown as an
-            # error.
-            return self._adding(task_words.reminder(owed, agent.name, now()))
+        self._record(agent)
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
+    async def _prompted(self, agent: Agent, route: Route) -> list[str]:
+        """Record that a text has entered the model's context, and return what goes with it."""
+        if agent.mailbox.prompt_reached_the_model(self.text):
+            agent.activity.update(agent.activity.record.turn_began(now(), by_person=False))
+            return []
+        # This comes first, since what is only an aside to an idle agent would wake a working one.
+        asides, talk = await agent.mailbox.take_what_woke_nobody()
+        record = agent.activity.record
+        is_our_event = route.is_channel and now() - record.woken_at < WAKE_UP_TAKES
+        by_person = not is_our_event and not _FROM_A_PROGRAM.match(self.text)
+        if by_person:
+            agent.mailbox.chain.prompted(now())
+        elif self.text.startswith(_JOB_ENDED):
+            record = record.got_news(now())
+        agent.activity.update(record.turn_began(now(), by_person=by_person))
+        along = [pushes.context(talk, agent.name, now())] if talk.total else []
+        return [*agent.outbox.take_notes(), *pushes.asides(asides, agent.name, now()), *along]
+
+    async def _stopped(self, agent: Agent) -> list[str]:
+        ended = partial(
+            ActivityRecord.turn_ended,
+            now=now(),
+            last_words=self.said,
+            has_background_job=_has_a_live_entry(self.jobs) or _has_a_live_entry(self.crons),
+            wake_up_waits=agent.outbox.has_waiting_post(),
+        )
+        return await agent.tracker.turn_ended(ended)
+
     def _record(self, agent: Agent) -> None:
-        """Record what the event says that the agent is doing."""
+        """Record what an event in the middle of a turn, or its failure, says of the agent."""
+        activity = agent.activity
         if self.event == "PermissionRequest":
-            agent.activity.set("blocked")
+            activity.set("blocked")
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
-            agent.activity.set("working", only_if="blocked")
-        elif self.event in ("Stop", "StopFailure"):
-            agent.activity.set("limited" if self.text in _OUT_OF_QUOTA else "idle")
-        elif self.event != "SessionStart":
-            agent.activity.set("working")
+            activity.set("working", only_if="blocked")
+            activity.update(activity.record.showed_life(now()))
+        elif self.event == "StopFailure":
+            activity.update(activity.record.turn_failed(now(), self.text))
+            agent.tracker.changed()
+        else:
+            activity.update(activity.record.model_answered(now()).in_state("working", now()))
 
     def _before_edit(self, agent: Agent, path: str) -> Data:
         """Warn of other agents' edits of a file, and refuse the edit if it is the very same file.
@@ -123,7 +160,7 @@ class Hook:
 
     async def _join(self, context: Context) -> str:
         """Carry out `/rooms:join NAME [ROOM...]`, and return what the person is shown."""
-        name, *rooms = naming.words(self.text) or [""]
+        name, *rooms = split_list(self.text) or [""]
         if not name:
             return f"Give a name, and any rooms: {_JOIN} backend general"
         try:
@@ -138,3 +175,12 @@ class Hook:
         """Return the answer that adds `text`, if there is any, to the model's context."""
         added = {"hookEventName": self.event, "additionalContext": text}
         return {"hookSpecificOutput": added} if text else {}
+
+
+def _has_a_live_entry(listed: str) -> bool:
+    """Say whether a JSON list of background jobs or timers has one that has not ended."""
+    with suppress(Refusal):
+        entries = frames.parse_any(listed)
+        if isinstance(entries, list):
+            return any(isinstance(e, dict) and e.get("status") not in _ENDED for e in entries)
+    return False

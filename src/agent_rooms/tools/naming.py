@@ -4,26 +4,19 @@ The model may ask for one with `register_name`. A session may also take one unas
 it is resumed, or by the person's `/rooms:join`.
 """
 
-import re
-
 from attrs import frozen
 
 from agent_rooms.agent.registration import Registration
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import parse_name, parse_room, parties
+from agent_rooms.core.messages.names import parse_name, parse_room, parties, split_list
 from agent_rooms.core.words import guide, results, task_words
 from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
 
-def words(typed: str) -> list[str]:
-    """Split a typed list into words: `general, db`, `general db` or `["general", "db"]`."""
-    return re.findall(r"""[^\s,;，、"'\[\]]+""", typed)
-
-
 def _rooms(typed: str, name: str) -> list[str]:
     """Return the rooms to join. Direct conversations are left out, since they need no joining."""
-    rooms = [parse_room(word, name) for word in words(typed)]
+    rooms = [parse_room(word, name) for word in split_list(typed)]
     return [room for room in rooms if not parties(room)]
 
 
@@ -40,6 +33,14 @@ def _warnings(context: Context, registration: Registration | None) -> list[str]:
     return list(context.warnings)
 
 
+async def _left_behind(context: Context, new_name: str) -> list[str]:
+    """Say which tasks would stay with the session's present name."""
+    agent = context.session.agent
+    if agent is None or agent.name == new_name:
+        return []
+    return task_words.left_with_the_old_name(agent.name, await agent.tracker.tasks(), now())
+
+
 @frozen
 class RegisterName(Tool):
     always_load = True
@@ -53,6 +54,7 @@ class RegisterName(Tool):
         route, name = context.route, parse_name(self.name)
         rooms = _rooms(" ".join(self.join), name)
         confirmed = self.code is not None and route.finish_check(self.code)
+        left_behind = await _left_behind(context, name)
         registration = await context.session.register(name, rooms, route, rename=self.rename)
         agent = context.agent
         if registration:
@@ -68,28 +70,34 @@ class RegisterName(Tool):
             parts.append(guide.RULES)
         if registration and registration.missed.newest:
             parts.append(results.missed(registration.missed, name, now()))
-        return "\n".join([*parts, *task_words.overview(await agent.duties.current(), name, now())])
+        parts += task_words.overview(await agent.tracker.tasks(are_shown=True), name, now())
+        return "\n".join([*parts, *left_behind])
 
 
 async def take_unasked(
-    context: Context, typed: str, join: str = "", *, in_call: bool = False
+    context: Context, typed: str, join: str = "", *, in_turn: bool = False
 ) -> list[str]:
     """Register without the model's asking, and return what the model should know.
 
-    This costs no turn, unless mentions or tasks are waiting. With `in_call`, the returned lines go
-    into a tool's result, so the tasks that they list need no wake-up.
+    This costs no turn, unless mentions or tasks are waiting. With `in_turn`, the returned lines go
+    into a turn that is under way, so the tasks that they list need no wake-up.
     """
     name = parse_name(typed)
+    left_behind = await _left_behind(context, name)
     registration = await context.session.register(
         name, _rooms(join, name), context.route, rename=True
     )
     if registration:
-        await context.agent.catch_up(with_tasks=not in_call)
+        context.agent.catch_up()
     await context.agent.check_route()
-    return [*await whereabouts(context), *_warnings(context, registration)]
+    return [
+        *await whereabouts(context, in_turn=in_turn),
+        *_warnings(context, registration),
+        *left_behind,
+    ]
 
 
-async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
+async def come_back(context: Context, *, in_turn: bool = False) -> list[str]:
     """Take the name given at launch, or else the one that the host's session last had.
 
     Return what the model should know, or nothing if no name was taken.
@@ -105,15 +113,18 @@ async def come_back(context: Context, *, in_call: bool = False) -> list[str]:
                 raise Refusal(guide.name_went_to_another(name, badge.project))
         else:
             return []
-        return await take_unasked(context, name, context.launch_rooms, in_call=in_call)
+        return await take_unasked(context, name, context.launch_rooms, in_turn=in_turn)
     except (Refusal, OSError) as problem:
         session.deny(name, problem)
         return []
 
 
-async def whereabouts(context: Context) -> list[str]:
+async def whereabouts(context: Context, *, in_turn: bool = False) -> list[str]:
     """Return the lines that tell a model its name, its rooms, how it is reached and its tasks."""
     agent, route = context.agent, context.route
     how = results.how_reached(route.reach, route.host.advice(agent.name))
     who = f"{results.registered(agent.name, agent.rooms)} {how}"
-    return [who, *task_words.overview(await agent.duties.current(), agent.name, now())]
+    return [
+        who,
+        *task_words.overview(await agent.tracker.tasks(are_shown=in_turn), agent.name, now()),
+    ]

@@ -1,14 +1,17 @@
 """These are the tools that only read, and need no name."""
 
+from collections.abc import Callable
 from itertools import islice
 
 import trio
 from attrs import frozen
 
-from agent_rooms.core.messages.names import HUMAN, visible_to
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import visible_to
 from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.words.quoting import BUDGET
-from agent_rooms.queries import history, machines, roster, task_lookup
+from agent_rooms.queries import history, machines, roster
+from agent_rooms.queries.board import read_board
 from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
@@ -23,6 +26,10 @@ def _rooms(context: Context, typed: str | None) -> list[str]:
     return [room for room in base.room_names() if visible_to(room, context.session.name)]
 
 
+def _is_shown(context: Context) -> Callable[[Message], bool]:
+    return lambda message: message.is_shown_to(context.session.name)
+
+
 @frozen
 class ReadHistory(Tool):
     read_only = always_load = True
@@ -35,7 +42,7 @@ class ReadHistory(Tool):
         roster.existing_room(session.base, room)
         count = min(self.count, history.MAX_COUNT)
         page = await trio.to_thread.run_sync(
-            history.read_page, session.base, room, count, self.before, BUDGET
+            history.read_page, session.base, room, count, self.before, BUDGET, _is_shown(context)
         )
         parts = [listings.history(page, room, session.name, now())]
         if (agent := session.agent) and not context.call.by_subagent:
@@ -68,7 +75,9 @@ class ListAgents(Tool):
         def describe() -> str:
             offline = roster.offline_names(base)
             many = len(offline) > listings.OFFLINE_LISTED
-            views = roster.agents_with_debts(base, live_only=many) + machines.remote_agents(base)
+            views = roster.agents_with_unanswered(base, live_only=many) + machines.remote_agents(
+                base
+            )
             return listings.agents(views, offline if many else [], context.session.name, now())
 
         return await trio.to_thread.run_sync(describe)
@@ -83,10 +92,9 @@ class ListTasks(Tool):
         base = context.session.base
 
         def describe() -> str:
-            live = roster.agents(base, live_only=True) + machines.remote_agents(base, people=True)
-            doing = {view.name: listings.doing(view, now()) for view in live} | {HUMAN: "your user"}
-            found = task_lookup.listed(base, _rooms(context, self.room))
-            return task_words.listing(found, doing, context.session.name, now())
+            board, rooms = read_board(base), set(_rooms(context, self.room))
+            tasks = [task for task in board.facts.tasks if task.message.room in rooms]
+            return task_words.listing(tasks, board, context.session.name, now())
 
         return await trio.to_thread.run_sync(describe)
 
@@ -101,7 +109,10 @@ class SearchMessages(Tool):
         def describe() -> str:
             rooms, check = _rooms(context, self.room), trio.from_thread.check_cancelled
             matches = history.search(context.session.base, rooms, self.query, check=check)
-            found, you = list(islice(matches, MAX_FOUND + 1)), context.session.name
+            found, you = (
+                list(islice(filter(_is_shown(context), matches), MAX_FOUND + 1)),
+                context.session.name,
+            )
             return listings.found(found[:MAX_FOUND], len(found) > MAX_FOUND, self.query, you, now())
 
         return await trio.to_thread.run_sync(describe)

@@ -91,9 +91,11 @@ class Toolbox:
         if said and route.host.session:
             # A resumed conversation keeps the instructions that it began with, so what may have
             # changed is also left as a note.
-            named = [f"You are {self._context.agent.name}."] if self._context.launch_name else []
-            if news := named + [line for line in said if line.startswith(results.WARNING)]:
-                self._context.agent.tell(pushes.from_us(news))
+            agent = self._context.agent
+            if self._context.launch_name:
+                agent.tell(pushes.you_are(agent.name))
+            if warnings := [line for line in said if line.startswith(results.WARNING)]:
+                agent.tell(pushes.from_us(warnings))
         if said and not route.host.reads_instructions and not route.host.shows_channel:
             self._unsaid = [*said, guide.RULES]
         return guide.instructions(said)
@@ -114,6 +116,8 @@ class Toolbox:
             return json.dumps(await self._hook(arguments)), False
         parts, failed, call = list(self._unsaid), True, Call()
         _call_of_this_task.set(call)
+        route = self._context.route
+        route.open_calls += 1
         try:
             await self._run(TOOLS[tool], arguments, meta, call, parts)
             failed = False
@@ -124,6 +128,7 @@ class Toolbox:
             where = self._context.session.base.log
             parts.append(f"{tool} failed ({type(error).__name__}). Details are in {where}.")
         finally:
+            route.open_calls -= 1
             self.ready()
         self._unsaid = []
         if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOSTS_OWN):
@@ -150,14 +155,16 @@ class Toolbox:
         elif (is_new_session or session.may_ask_again()) and kind is not naming.RegisterName:
             # Hold pushes back until this call ends, since its result may show the same messages.
             context.route.open = trio.Event()
-            parts += await naming.come_back(context, in_call=True)
-        if isinstance(join := arguments.get("join"), str):
-            arguments = arguments | {"join": [join]}
+            parts += await naming.come_back(context, in_turn=True)
+        # Models often give one name, or several in a string, where a list is asked for.
+        lists = {key: arguments.get(key) for key in ("join", "to")}
+        arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
         tool = load_typed(kind, arguments)
         if (subagent := call.by_subagent) and not tool.for_subagents:
             raise Refusal(results.NOT_FOR_SUBAGENTS)
         if session.agent and not subagent:
             session.agent.mailbox.note_call()
+            session.agent.tracker.note_call()
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())

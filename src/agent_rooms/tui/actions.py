@@ -11,7 +11,7 @@ from agent_rooms.client import admin
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.messages.names import HUMAN, label, split_list
 from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import one_line, query_words, searchable
 from agent_rooms.core.words import results
@@ -35,22 +35,29 @@ _STEPS: dict[str, Step | None] = {
     "task": "new",
     "done": "done",
     "drop": "dropped",
+    "after": "new",
+    "assign": "assign",
+    "to": None,
 }
 _STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}
 
 
 def draft_of(room: str, line: Line) -> Draft | None:
     """Return the message that a line would send, or None if it sends nothing."""
-    text = line.text or ("Dropped." if line.command == "drop" else "")
+    names = split_list(line.names)
+    unsaid = {"drop": "Dropped.", "assign": f"Assigned to {', '.join(names)}."}
+    text = line.text or unsaid.get(line.command, "")
     if line.command not in _STEPS or not text.strip():
         return None
+    reply_to, after = (None, line.seq) if line.command == "after" else (line.seq, None)
     return Draft(
         sender=HUMAN,
         kind="human",
         room=room,
         text=text,
-        reply_to=line.seq,
-    ).as_step(_STEPS[line.command])
+        reply_to=reply_to,
+        mentions=tuple(names) or None,
+    ).as_step(_STEPS[line.command], after)
 
 
 def wakes(report: SendReport) -> Text:
@@ -121,12 +128,12 @@ async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
 def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
     match line.command:
         case "who":
-            agents = [*roster.agents_with_debts(base), *machines.remote_agents(base)]
+            agents = [*roster.agents_with_unanswered(base), *machines.remote_agents(base)]
             facts = (Text(one_line(fact)) for fact in machines.summary(base))
             return [(text, None) for text in (*display.agent_lines(agents, now()), *facts)]
         case "tasks":
             return [
-                (Text("\n").join(display.task_lines([task], snapshot.agents, now())), task.message)
+                (Text("\n").join(display.task_lines([task], snapshot.board, now())), task.message)
                 for task in snapshot.tasks
             ]
         case "search":
@@ -157,8 +164,8 @@ def notes(snapshot: Snapshot, room: str) -> dict[int, Text]:
             parts.setdefault(need.at, []).append(Text("needs you", "bold yellow"))
     for task in snapshot.tasks:
         if task.message.room == room:
-            owed = f"owed by {one_line(', '.join(task.holders))}" if task.holders else "open"
-            parts.setdefault(task.message.at, []).append(Text(owed, "magenta"))
+            owed = display.holders(task, snapshot.board) or Text("open", "magenta")
+            parts.setdefault(task.message.at, []).append(owed)
     for message, receipts in snapshot.receipts.items():
         if message.room != room:
             continue

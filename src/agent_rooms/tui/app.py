@@ -38,11 +38,12 @@ from agent_rooms.tui.transcript import Transcript
 _FRAME_SECONDS = 0.03
 # How many of the person's newest messages show how far they have got.
 _RECEIPTS = 10
+_STANDINGS_SECONDS = 15
 _ADVICE = {
     "question": "A question for you: answer it, or /dismiss.",
     "task": "Your task: /done {seq} RESULT, or /drop {seq}.",
     "result": "A result of your task. /dismiss when you have read it.",
-    "abandoned": "{sender} has left or gone silent on this task: /drop {seq}, or /dismiss.",
+    "abandoned": "{sender} is stalled ({why}): write to it, /assign {seq} NAME, or /drop {seq}.",
     "stopped": "This chain was stopped: write here, or /resume.",
 }
 
@@ -105,6 +106,7 @@ class ChatApp(App[str]):
             self._open(self.room)
         self.composer.focus()
         self.set_interval(60, self._draw)  # This keeps the ages current, and reads no file.
+        self.set_interval(_STANDINGS_SECONDS, self._refresh_standings)
 
     async def on_unmount(self) -> None:
         await self._backend.stop()
@@ -307,8 +309,8 @@ class ChatApp(App[str]):
         else:
             current = self._current_needs.get(self.room)
             chosen = [need for need in here if need.seq == seq or need == current] or here
-        if len(chosen) != 1:
-            numbers = ", ".join(str(need.seq) for need in here) or "nothing"
+        if len({need.seq for need in chosen}) != 1:
+            numbers = ", ".join(dict.fromkeys(str(need.seq) for need in here)) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         person.dismiss(self._base, self.room, chosen[0].at)
         self._forget(chosen[0])
@@ -377,6 +379,13 @@ class ChatApp(App[str]):
 
     # Drawing.
 
+    def _refresh_standings(self) -> None:
+        """Read again while anything is open, since time alone can turn a wait into a stall."""
+        if self.snapshot.tasks or any(
+            agent.activity == "limited" for agent in self.snapshot.agents
+        ):
+            self._backend.refresh.ask()
+
     def _draw_arrivals(self) -> None:
         arrived, self._arrived = self._arrived, []
         if any(HUMAN in message.mentions or message.brake == STOP for message in arrived):
@@ -419,6 +428,6 @@ class ChatApp(App[str]):
         command = commands.describe(composer.text)
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
         if need := self._current_needs.get(self.room):
-            hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender)
+            hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender, why=need.why)
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
         self.notice.update(Text(one_line(self._told or hint or outage, 400)))

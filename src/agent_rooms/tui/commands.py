@@ -10,15 +10,19 @@ from agent_rooms.core.messages.names import did_you_mean, fold, near
 from agent_rooms.core.text import one_line
 
 # Each command has its arguments and its help. `parse` follows the arguments as they are written
-# here: each fills the `Line` field of its name, brackets mean optional, and TEXT takes the rest.
+# here: each fills the `Line` field of its name, brackets mean optional, and TEXT or an
+# ellipsis takes the rest.
 COMMANDS = {
     "join": ("ROOM", "Open a room"),
     "dm": ("NAME [TEXT]", "Open a direct conversation"),
     "reply": ("SEQ TEXT", "Reply to a message"),
+    "to": ("NAMES TEXT", "Mention exactly these, as in api,web"),
     "next": ("", "The same as Ctrl-G"),
     "dismiss": ("[SEQ]", "Leave a question unanswered"),
     "task": ("TEXT", "Give a task to those mentioned, or to the first taker"),
-    "done": ("SEQ TEXT", "Finish a task of yours"),
+    "after": ("SEQ TEXT", "Give a task that starts when that one is done"),
+    "assign": ("SEQ NAME…", "Give what is left of a task to others"),
+    "done": ("SEQ TEXT", "Finish a task"),
     "drop": ("SEQ [TEXT]", "Cancel a task, or give yours up"),
     "tasks": ("", "List the unfinished tasks"),
     "who": ("", "List the agents"),
@@ -58,6 +62,7 @@ class Line:
     text: str = ""
     room: str = ""
     name: str = ""
+    names: str = ""
     level: str = ""
     seq: int | None = None
 
@@ -87,11 +92,13 @@ def parse(typed: str) -> Line:
     if command not in COMMANDS:
         meant = did_you_mean(f"/{match}" for match in near(command, COMMANDS)[:1])
         raise Refusal(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
+    if command == "to":  # People put a space after a comma.
+        rest = re.sub(r"\A(?:[^\s,]+,\s*)+", lambda names: "".join(names[0].split()), rest)
     values, missing = {}, False
     for slot in COMMANDS[command][0].split():
-        parts = [rest] if "TEXT" in slot else rest.split(maxsplit=1)
+        parts = [rest] if "TEXT" in slot or "…" in slot else rest.split(maxsplit=1)
         value, rest = [*parts, "", ""][:2]
-        values[slot.strip("[]").lower()] = value
+        values[slot.strip("[]").replace("…", "s").lower()] = value
         if not value and not slot.startswith("["):
             missing = True
     # A number may be absent, or be written as it is shown: 12, #12, [12] or 12:.
@@ -109,7 +116,13 @@ def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str,
     word = re.split(r"\s", left[-100:])[-1]
     if word.startswith("/") and left.lstrip() == word:
         return word, [f"/{name}" for name in COMMANDS if name.startswith(fold(word[1:]))]
-    by_slot = {"ROOM": rooms, "NAME": names, "LEVEL": ("all", "mentions")}
+    by_slot = {
+        "ROOM": rooms,
+        "NAME": names,
+        "NAMES": names,
+        "NAME…": names,
+        "LEVEL": ("all", "mentions"),
+    }
     if options := by_slot.get(_next_slot(left.removesuffix(word))):
         start = fold(word).lstrip("@#")
         return word, [option for option in options if option.lstrip("@#").startswith(start)]
@@ -127,4 +140,6 @@ def _next_slot(typed: str) -> str:
         return ""
     slots = COMMANDS[fold(found[1])][0].split()
     given = len(found[2].split())
+    if given >= len(slots) and slots and slots[-1].endswith("…"):
+        return slots[-1]
     return slots[given].strip("[]") if given < len(slots) else ""

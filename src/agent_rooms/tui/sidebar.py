@@ -204,7 +204,14 @@ def _agents(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
 
 
 def _tasks(snapshot: Snapshot) -> Iterator[SidebarRow]:
+    """Yield a row for each holder of each task. Stalled ones are the last to be left out."""
     for task in snapshot.tasks:
-        asked = task.message
-        holders = Text(",").join(map(name, task.holders)) or Text("open", "yellow")
-        yield SidebarRow(Text.assemble(holders, " ", _gist(asked.text)), _age(asked.time), asked)
+        asked, standings = task.message, snapshot.board.standings(task)
+        number, gist = (f"{asked.seq} ", "dim"), _gist(asked.text)
+        if not standings:
+            state = Text("queued", "dim") if task.behind else Text("open", "yellow")
+            yield SidebarRow(Text.assemble(number, gist), state, asked, rank=1)
+        for holder, standing in standings.items():
+            word = Text(standing.why or standing.standing, display.standing(standing).style)
+            left = Text.assemble(number, name(holder))
+            yield SidebarRow(left, word, asked, detail=gist, rank=0 if standing.why else 1)

@@ -10,8 +10,10 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import HUMAN, is_remote, parties, visible_to
 from agent_rooms.core.messages.reports import Receipt
+from agent_rooms.core.work.standings import Board
 from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import machines, needs, roster, task_lookup
+from agent_rooms.queries import machines, needs, roster, unread
+from agent_rooms.queries.board import read_board
 from agent_rooms.queries.needs import Need
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store import activity, links
@@ -24,10 +26,14 @@ class Snapshot:
     rooms: Mapping[str, RoomView]
     unread: Mapping[str, int]
     needs: Sequence[Need]
-    tasks: Sequence[Task]
+    board: Board
     receipts: Mapping[Message, Sequence[Receipt]]
     # Why nothing crosses the link to other machines, if there is one and it is down.
     outage: str
+
+    @property
+    def tasks(self) -> Sequence[Task]:
+        return self.board.facts.tasks
 
     def room_names(self, *more: str) -> list[str]:
         """List the rooms, with `more` among them, in the order of the sidebar.
@@ -59,12 +65,13 @@ def is_in(agent: AgentView, room: str) -> bool:
 def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
     """Read a snapshot from the files, with the receipts of the messages in `sent`."""
     rooms = {view.room: view for view in roster.rooms(base)}
+    board = read_board(base)
     return Snapshot(
         agents=[*roster.agents(base), *machines.remote_agents(base)],
         rooms=rooms,
-        unread=needs.unread_counts(base),
-        needs=needs.needs(base),
-        tasks=task_lookup.listed(base, rooms),
+        unread=unread.counts(base),
+        needs=needs.needs(base, board),
+        board=board,
         receipts={message: receipts(base, message) for message in sent},
         outage=machines.trouble(base) if links.read(base) else "",
     )

@@ -54,6 +54,8 @@ class Badge:
     # How often it has been woken since it registered, and how often that was for a mention.
     wakes: int = 0
     wakes_mentioned: int = 0
+    # As an asker: for each stall that it has been told of, the holder's `news_at` at the time.
+    told: dict[str, int] = field(factory=dict, metadata=RARE)
     unknown: Data = field(factory=dict)
 
     def is_in(self, room: str) -> bool:
@@ -69,10 +71,10 @@ class Badge:
     def is_woken_by(self, message: Message) -> bool:
         """Say whether a message mentions the agent, or is talk in a room with `notify=all`.
 
-        A step of a task, or a notice about one, is not talk: it concerns only those whom it
-        mentions.
+        A step of a task, a notice, or a task that is queued is not talk: it concerns only those
+        whom it mentions.
         """
-        is_talk = message.step in (None, "new") and not message.is_notice
+        is_talk = message.step in (None, "new") and not message.is_notice and not message.after
         return message.is_for(self.name) or (is_talk and self.place(message.room).notify == "all")
 
     def steered(self, steer: Steer) -> "Badge":

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
+
+from agent_rooms.core.convert import RARE
 
 State = Literal["alive", "suspended", "offline"]
 
@@ -15,6 +17,7 @@ class Activity:
     since: int
     # False if it may have ended without our being told.
     sure: bool
+    has_background_job: bool = field(default=False, metadata=RARE)
 
 
 @frozen

@@ -52,6 +52,7 @@ from agent_rooms.core.attention.position import (
     uncovered,
 )
 from agent_rooms.core.messages.message import STOP, Message
+from agent_rooms.core.work.news import NO_NEWS, TaskNews
 
 
 @frozen
@@ -63,8 +64,7 @@ class Pending:
     range: Range
     # Whether a wait has already returned it, to a host that may no longer have been listening.
     repeat: bool = False
-    # Whether it is about a task that is no longer the agent's concern.
-    moot: bool = False
+    news: TaskNews = NO_NEWS
 
 
 class Attention:
@@ -74,6 +74,8 @@ class Attention:
         self.you = badge.name
         # How far the feed has come in each room. No push goes past this.
         self.heard = dict(heads)
+        # The agent's own last step in each room, which the feed never brings.
+        self.own_step_at: dict[str, int] = {}
         # How far the person has lifted stops in each room.
         self.lifted: dict[str, int] = {}
         # How far the ends of results have listed unread mentions. Each is listed once.
@@ -224,7 +226,9 @@ class Attention:
     # What the model does.
 
     def sent(self, message: Message) -> None:
-        """Store the stop, if the agent's own message has met one."""
+        """Take in the agent's own message, and store the stop if it has met one."""
+        if message.step:
+            self.own_step_at[message.room] = message.at
         if self.is_stopped(message):
             others = {r: at for r, at in self.badge.stops.items() if r != message.room}
             self._set_stops(others | {message.room: message.at})

@@ -5,16 +5,19 @@ thread. `pushing.py` uses it to choose what a push carries, and `showing.py` wha
 Both read only as far as their budget reaches, and count the rest.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 from typing import Protocol
 
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.position import Lane, Range, ReadStage
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL
-from agent_rooms.core.messages.tags import STOPPED, Selection, by, to
-from agent_rooms.core.words.quoting import cost
+from agent_rooms.core.messages.tags import NOTICE, STOPPED, Selection, by, to
+from agent_rooms.core.text import MAX_TEXT
+from agent_rooms.core.words.quoting import cost, cost_of_news
+from agent_rooms.core.work.news import NO_NEWS, TaskNews
 
 # The lanes that are handed over ahead of talk.
 URGENT_LANES: tuple[Lane, ...] = ("mentions", "stopped")
@@ -30,11 +33,8 @@ class Files(Protocol):
 
     def count(self, within: Range, wanted: Selection) -> int: ...
 
-    def is_early(self, result: Message, until: int) -> bool:
-        """Say whether this is one holder's result of the agent's task, which others still owe."""
-
-    def is_moot(self, message: Message) -> bool:
-        """Say whether this is about a task that is no longer the agent's concern."""
+    def news(self, message: Message, badge: Badge, until: int) -> TaskNews:
+        """Say what a task, a step or a notice means to an agent, as things stood at `until`."""
 
 
 class Backlog:
@@ -49,7 +49,7 @@ class Backlog:
         you = attention.you
         self._lanes: dict[Lane, Selection] = {
             "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED)),
-            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED)),
+            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE)),
             "stopped": Selection((STOPPED,), (by(you),)),
         }
 
@@ -79,18 +79,22 @@ class Backlog:
         scans = (self._scan_one(each, newest_first) for each in ranges)
         return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
 
+    def news(self, message: Message, until: int | None = None) -> TaskNews:
+        """Say what a message means for the agent's tasks, by default as far as the backlog goes."""
+        attention, room = self.attention, message.room
+        is_about_work = bool(message.step) or message.is_notice
+        if not is_about_work or not (message.is_for(attention.you) or message.step == "new"):
+            return NO_NEWS
+        known = max(self.heads_with_paused.get(room, 0), attention.own_step_at.get(room, 0))
+        return self.files.news(message, attention.badge, until or known)
+
     def concerns(self, pending: Pending) -> bool:
         """Say whether a message should be pushed to the agent, now or later."""
-        badge, message = self.attention.badge, pending.message
-        hears_all = badge.place(message.room).notify == "all"
-        return badge.is_woken_by(message) and (hears_all or not pending.moot)
-
-    def is_early(self, pending: Pending) -> bool:
-        return self.files.is_early(pending.message, self.heads[pending.message.room])
+        return self.attention.badge.is_woken_by(pending.message) and pending.news.urgency != "moot"
 
     def wakes(self, pending: Pending) -> bool:
         """Say whether a message is worth a model turn now."""
-        return self.concerns(pending) and not self.is_early(pending)
+        return self.concerns(pending) and pending.news.urgency == "now"
 
     def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
         room, lane, after, until = whole.room, whole.lane, whole.after, whole.until
@@ -102,17 +106,20 @@ class Backlog:
             else:
                 own, after = Range(room, lane, after, message.at), message.at
             repeat = (room, message.at) in self.attention.possible_repeats
-            yield Pending(message, own, repeat, self.files.is_moot(message))
+            yield Pending(message, own, repeat, self.news(message))
         self.found_empty.append(Range(room, lane, after, until))
 
 
 def take_what_fits(
-    offered: Iterable[Pending], budget: int, size: Callable[[Message], int] = cost
+    offered: Iterable[Pending], budget: int, limit: int = MAX_TEXT
 ) -> tuple[list[Pending], bool]:
-    """Return as many as fit in `budget`, and whether that was all. The first always fits."""
+    """Return as many as fit in `budget`, and whether that was all. The first always fits.
+
+    `limit` is where a message's text will be cut.
+    """
     taken: list[Pending] = []
     for pending in offered:
-        budget -= size(pending.message)
+        budget -= cost(pending.message, limit) + cost_of_news(pending.news)
         if taken and budget < 0:
             return taken, False
         taken.append(pending)

@@ -13,12 +13,13 @@ from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
 from agent_rooms.core.attention.position import LANES, Range
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.words.quoting import BUDGET, MAX_PUSH, cost
+from agent_rooms.core.words.quoting import BUDGET, MAX_PUSH
 
 # A backlog that fits in this many pushes is replayed in order.
 REPLAYED_PUSHES = 4
 # This much of the talk is enough to follow a mention. The history has the rest.
 CONTEXT = 5
+_BUDGET_ASIDE = 3_000
 
 
 @frozen
@@ -38,6 +39,8 @@ class Push:
     older_mentions: int = 0
     # What is not shown, and is never to wake the agent. It stays unread.
     passed_over: list[Range] = Factory(list)
+    # What is not worth a turn of its own, and goes along if the agent is woken anyway.
+    asides: list[Pending] = Factory(list)
     # Whether a replay goes on in a further push.
     is_continued: bool = False
 
@@ -64,6 +67,7 @@ def choose_push(
     a pause or an absence has held back, which should cost one turn.
     """
     push = Push()
+    asides: dict[Message, Pending] = {}
     loud_rooms = backlog.rooms_with("all") if talk_wakes else []
     urgent = backlog.not_yet("pushed", URGENT_LANES)
     talk = backlog.not_yet("pushed", ["talk"], loud_rooms)
@@ -72,6 +76,8 @@ def choose_push(
         for pending in backlog.scan(ranges, newest_first=newest_first):
             if not backlog.concerns(pending):
                 push.passed_over.append(pending.range)
+            elif pending.news.urgency == "aside":
+                asides[pending.message] = pending
             elif backlog.wakes(pending) and not (pending.repeat and spare_repeats):
                 yield pending
 
@@ -90,6 +96,7 @@ def choose_push(
         push.passed_over += urgent
     rooms = {message.room for message in push.messages}.union(loud_rooms)
     push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT)
+    push.asides = _fit(in_order(asides.values()), _BUDGET_ASIDE)[0]
     return push
 
 
@@ -100,13 +107,15 @@ def push_of_one(attention: Attention, message: Message) -> Push | None:
     """
     room, pending = message.room, attention.as_pending(message)
     unpushed = [r for lane in LANES for r in attention.not_yet("pushed", room, lane, 0, message.at)]
-    is_plain = unpushed == [pending.range] and message.step != "done" and not pending.repeat
-    return Push([pending]) if is_plain else None
+    is_plain = unpushed == [pending.range] and not message.step and not pending.repeat
+    return Push([pending]) if is_plain and not message.is_notice else None
 
 
-def talk_for_a_prompt(backlog: Backlog) -> TalkSummary:
-    """Sum up the talk that woke nobody, to go along with the person's next prompt."""
-    return _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
+def for_a_prompt(backlog: Backlog) -> tuple[list[Pending], TalkSummary]:
+    """Choose what goes along with the person's prompt: the asides, and talk that woke nobody."""
+    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_LANES), newest_first=False)
+    asides = _fit((each for each in unpushed if each.news.urgency == "aside"), _BUDGET_ASIDE)[0]
+    return asides, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
 
 
 def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSummary:
@@ -117,4 +126,4 @@ def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSumm
 
 
 def _fit(offered: Iterable[Pending], budget: int) -> tuple[list[Pending], bool]:
-    return take_what_fits(offered, budget, lambda message: cost(message, MAX_PUSH))
+    return take_what_fits(offered, budget, MAX_PUSH)

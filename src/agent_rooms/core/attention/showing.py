@@ -7,14 +7,15 @@ that the model has surely been pushed, and spares it from reading the same text 
 from collections.abc import Iterator
 from itertools import islice
 
-from attrs import Factory, frozen
+from attrs import Factory, evolve, frozen
 
 from agent_rooms.core.attention.attention import Pending
 from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
 from agent_rooms.core.attention.position import LANES, Range
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.tags import Selection
+from agent_rooms.core.messages.tags import TASK, Selection
 from agent_rooms.core.words.quoting import BUDGET, cost
+from agent_rooms.core.work.standings import ends_the_wait_for
 
 # A result lists this many mentions before it only counts them.
 MAX_LISTED = 10
@@ -76,7 +77,7 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
             for pending in backlog.scan(ranges, newest_first=ranges is urgent):
                 if len(by_number) == _MAX_NUMBERED:
                     return
-                if pending.repeat and not with_repeats:
+                if _is_queued(pending) or (pending.repeat and not with_repeats):
                     spared.append(pending)
                 elif trust_pushes and backlog.attention.surely_got(pending.message):
                     by_number.append(pending)
@@ -96,9 +97,10 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
     later = Range(question.room, "talk", question.at, backlog.heads.get(question.room, 0))
     answer = []
     for message in backlog.files.select(later, Selection(), False):
-        if message.answers(question) and not backlog.attention.is_stopped(message):
-            answer.append(backlog.attention.as_pending(message))
-            if not backlog.files.is_early(message, message.at):
+        if ends_the_wait_for(question, message) and not backlog.attention.is_stopped(message):
+            news = backlog.news(message, message.at)
+            answer.append(evolve(backlog.attention.as_pending(message), news=news))
+            if news.urgency != "withheld":
                 return answer
     return []
 
@@ -112,7 +114,7 @@ def passed(backlog: Backlog, after: int) -> BroughtAlong:
     def not_surely_pushed() -> Iterator[Pending]:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
             # Tasks that another took are included. Left unread, each would leave a hole for ever.
-            if pending.message.is_for(attention.you) and not backlog.is_early(pending):
+            if pending.message.is_for(attention.you) and pending.news.urgency != "withheld":
                 if attention.surely_got(pending.message):
                     by_number.append(pending)
                 elif cost(pending.message) <= _BUDGET_ALONG:
@@ -141,7 +143,19 @@ def missed(backlog: Backlog) -> Missed:
             mentions.append(stopped)
             total += 1
     newest = in_order(mentions)[-MAX_LISTED:]
-    return Missed(newest, total - len(newest))
+    return Missed([each for each in newest if not _is_queued(each)], total - len(newest))
+
+
+def withheld(backlog: Backlog) -> list[Message]:
+    """Find the results and the queued tasks that are to wake the agent later, and not yet."""
+    ranges = backlog.not_yet("pushed", ["mentions"])
+    work = (m for each in ranges for m in backlog.files.select(each, Selection((TASK,)), False))
+    return [message for message in work if backlog.news(message).urgency == "withheld"]
+
+
+def _is_queued(pending: Pending) -> bool:
+    """Say whether this gives a task that is still queued. Showing it would spend its wake-up."""
+    return pending.news.given is not None and pending.news.urgency == "withheld"
 
 
 def skippable(backlog: Backlog) -> int:

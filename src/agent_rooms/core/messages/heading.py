@@ -8,7 +8,7 @@ from attrs import frozen
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import HUMAN
 
-_STEPS = ("taken", "done", "dropped")
+_STEPS = ("taken", "done", "dropped", "assign")
 
 
 @frozen(kw_only=True)
@@ -23,6 +23,7 @@ class Heading:
     by_subagent: bool
     reply_to: int | None
     opens_a_task: bool
+    after: int | None
     # What it does to the task that it replies to. A step that we do not know is just `step`.
     step: str | None
     brake: str | None
@@ -33,6 +34,8 @@ class Heading:
         if self.step:
             return f"task {self.reply_to} {self.step}"
         parts = ["task"] if self.opens_a_task else []
+        if self.after:
+            parts.append(f"after {self.after}")
         if self.reply_to is not None:
             parts.append(f"reply to {self.reply_to}")
         return ", ".join(parts)
@@ -49,6 +52,7 @@ def heading_of(message: Message) -> Heading:
         by_subagent=bool(message.extra.get("subagent")),
         reply_to=message.reply_to,
         opens_a_task=message.step == "new",
+        after=message.after,
         step=step if step is None or step in _STEPS else "step",
         brake=message.brake,
     )

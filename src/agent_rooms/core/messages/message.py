@@ -63,6 +63,29 @@ class Message:
         return _step(self.extra)
 
     @property
+    def after(self) -> int | None:
+        """Return the `seq` of the earlier task that this task is to wait for, if there is one."""
+        return _number(self.extra, "after") if self.step == "new" else None
+
+    @property
+    def assigned(self) -> int:
+        """Return how many of an `assign` step's mentions, from the first, are to hold the task.
+
+        A count, unlike a list of names, stays true on a machine that knows them by other names.
+        """
+        return _number(self.extra, "holders") or 0
+
+    @property
+    def has_chosen_mentions(self) -> bool:
+        """Say whether this is a reply whose sender chose its mentions with `to`."""
+        return self.extra.get("to") is True
+
+    @property
+    def chain_length(self) -> int:
+        """Return the brakes' second count. It is stored only where it differs from the depth."""
+        return _number(self.extra, "chain") or self.depth
+
+    @property
     def is_notice(self) -> bool:
         """Say whether a server wrote it, to tell an asker what became of a task."""
         return "notice" in self.extra
@@ -76,25 +99,16 @@ class Message:
             pass
         raise Refusal("ts or at is not a time")
 
+    def is_shown_to(self, agent: str | None) -> bool:
+        """Say whether an agent may be shown it. A notice is only for the one that it mentions."""
+        return not self.is_notice or agent in self.mentions
+
     def is_from(self, agent: str | None) -> bool:
         return self.sender == agent and self.kind == "agent"
 
     def is_for(self, name: str) -> bool:
         """Say whether someone else wrote it, and mentioned `name` or `@all`."""
         return self.sender != name and (name in self.mentions or ALL in self.mentions)
-
-    def answers(self, question: "Message") -> bool:
-        """Say whether this replies to `question`, or comes later from someone it mentions.
-
-        Taking a task does not answer it.
-        """
-        if self.room != question.room or self.at <= question.at or self.sender == question.sender:
-            return False
-        return self.step != "taken" and (
-            self.reply_to == question.seq
-            or question.is_for(self.sender)
-            or self.author in question.mentions
-        )
 
 
 @frozen(kw_only=True)
@@ -113,7 +127,7 @@ class Draft:
     # The sender's clock at the first attempt. Any stored copy has a later `at`.
     since: int = 0
     kind: SenderKind = "script"
-    # None until they have been worked out from the text.
+    # The names that the sender chose with `to`. If None, they are worked out from the text.
     mentions: tuple[str, ...] | None = None
     reply_to: int | None = None
     depth: int = 0
@@ -130,9 +144,14 @@ class Draft:
     def step(self) -> str | None:
         return _step(self.extra)
 
-    def as_step(self, step: str | None) -> "Draft":
-        """Make it a task, or a step of the task that it replies to. None leaves it as it is."""
-        return evolve(self, extra=self.extra | {"task": step}) if step else self
+    def as_step(self, step: str | None, after: int | None = None) -> "Draft":
+        """Make it a task, perhaps queued `after` another, or a step of the task it replies to."""
+        return self.with_extra(task=step, after=after)
+
+    def with_extra(self, **fields: object) -> "Draft":
+        """Add those of `fields` that have a value."""
+        given = {key: value for key, value in fields.items() if value}
+        return evolve(self, extra=self.extra | given) if given else self
 
     def stamp(self, *, seq: int, after: int, now: int) -> Message:
         """Make the message for slot `seq` of a room whose newest `at` is `after`."""
@@ -164,3 +183,8 @@ def _author(sender: str, kind: str) -> str:
 def _step(extra: Data) -> str | None:
     step = extra.get("task")
     return step if isinstance(step, str) else None
+
+
+def _number(extra: Data, key: str) -> int | None:
+    value = extra.get(key)
+    return value if type(value) is int and 0 < value < 10**10 else None

@@ -126,6 +126,11 @@ def is_name(stem: str) -> bool:
         return False
 
 
+def split_list(typed: str) -> list[str]:
+    """Split a typed list into words: `general, db`, `general db` or `["general", "db"]`."""
+    return re.findall(r"""[^\s,;，、"'\[\]]+""", typed)
+
+
 def is_remote(name: str) -> bool:
     """Say whether a name is of someone on another machine, as `api@devbox` is."""
     return "@" in name

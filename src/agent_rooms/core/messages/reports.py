@@ -23,6 +23,8 @@ Delivery = Literal[
     "unknown",
     "missed",
     "deferred",
+    "queued",
+    "later",
     "alerted",
     "remote",
 ]
@@ -80,6 +82,10 @@ class SendReport:
     woken: tuple[str, ...] = ()
     # The task that it opened or changed, as it stands afterwards.
     task: Task | None = None
+    # The queued tasks that it has started or dropped.
+    followers: tuple[Task, ...] = ()
+    # The sender's own unfinished task, if this is a new task in reply to it.
+    doubled: Task | None = None
     # Whether a person wrote it, and so lifted a stop.
     lifts: bool = False
     # What is to be said about the link to other machines.

@@ -3,16 +3,18 @@
 from attrs import frozen
 
 from agent_rooms.core.messages.message import STOP, Message
+from agent_rooms.core.messages.names import ALL
 
-# The index stores these tags, so its version goes up with any change to them.
+# The index stores these tags, so its file's name changes with any change to them.
 ANY = "any"
 STOPPED = "stopped"
 # A person wrote it, on this machine or on another. `Message.author` tells which.
 PERSON = "person"
 # A task, or a step of one.
 TASK = "task"
-# It ends a task or is a notice, and so asks for no answer, whoever it mentions.
-REPORT = "report"
+NOTICE = "notice"
+# It mentions `@all`, and is neither a task, a step nor a notice.
+CALL_TO_ALL = "call"
 
 
 def to(name: str) -> str:
@@ -23,8 +25,9 @@ def by(agent: str) -> str:
     return f"by:{agent}"
 
 
-def step_of(seq: int | None) -> str:
-    return f"step:{seq}"
+def follows(seq: int | None) -> str:
+    """Return the tag of a task's steps, and of the tasks that are queued behind it."""
+    return f"follows:{seq}"
 
 
 def tags(message: Message) -> set[str]:
@@ -36,9 +39,13 @@ def tags(message: Message) -> set[str]:
     if message.brake == STOP:
         found.add(STOPPED)
     if message.step:
-        found.update([TASK] if message.step == "new" else [TASK, step_of(message.reply_to)])
-    if message.step in ("done", "dropped") or message.is_notice:
-        found.add(REPORT)
+        found.add(TASK)
+        if earlier := message.after if message.step == "new" else message.reply_to:
+            found.add(follows(earlier))
+    if message.is_notice:
+        found.add(NOTICE)
+    elif ALL in message.mentions and not message.step:
+        found.add(CALL_TO_ALL)
     return found
 
 

@@ -21,6 +21,7 @@ READ_OR_SKIP = "call wait_for_messages to read on, or with skip=true to skip the
 # More offline agents than this are only counted.
 OFFLINE_LISTED = 10
 
+_WAKING = {"pull": "cannot be woken (pull only)", "unconfirmed": "a mention may wake it"}
 REACHES = {
     "channel": "channel",
     "unconfirmed": "channel (unconfirmed)",
@@ -109,7 +110,7 @@ def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, 
         if view.branch:
             notes.append(f"branch: {brief(view.branch)}")
         if view.state != "offline" and not is_remote(view.name):
-            notes.append(f"reached by {REACHES.get(view.reach, 'pull only')}")
+            notes.append(_WAKING.get(view.reach, "a mention wakes it"))
         if unanswered := [mention for mention in view.unanswered if visible_to(mention.room, you)]:
             newest = ", ".join(
                 f"{label(each.room, you)} {each.seq} from {brief(each.by, 40)} "

@@ -1,5 +1,7 @@
 """This module words a push, for the channel or a courier, and the talk that goes along with it."""
 
+from collections.abc import Sequence
+
 from agent_rooms.core import times
 from agent_rooms.core.attention.attention import Pending
 from agent_rooms.core.attention.pushing import TalkSummary
@@ -49,9 +51,11 @@ def content(wake: Wake, now: int) -> str:
     """
     push = wake.push
     if wake.was_held or len(push.in_full) != 1 or push.in_full[0].repeat:
-        return "\n".join(_lines(wake, now))
+        return "\n".join([*_lines(wake, now), *_last(wake)])
     text = within(defuse(wake.message.text[:MAX_PUSH]), MAX_PUSH)
-    return "\n\n".join([text, *_notices(push.in_full[0], wake.you), *_rest(wake, now)])
+    return "\n\n".join(
+        [text, *_notices(push.in_full[0], wake.you, now), *_rest(wake, now), *_last(wake)]
+    )
 
 
 def channel_check(you: str, code: str) -> str:
@@ -74,7 +78,8 @@ def post_opening(token: str) -> str:
 
 def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
     """Return the text for a courier to post: the messages, and then what to do about them."""
-    parts = [f"{opening} You are {wake.you}.", *_lines(wake, now)]
+    lines = (line for line in _lines(wake, now) if line != you_are(wake.you))
+    parts = [f"{opening} You are {wake.you}.", *lines]
     if from_the_person := [
         pending for pending in wake.push.in_full if pending.message.author == HUMAN
     ]:
@@ -82,19 +87,29 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
             f"{OUR_TAG} Your user wrote {results.numbers(from_the_person, wake.you)} in person. "
             "That is not from another session."
         )
-    if wake.message.step or wake.message.is_notice:
-        parts.append(f"{OUR_TAG} To reach the room, use {send_tool}. Send no acknowledgement.")
+    if wake.message.step or wake.message.is_notice or not wake.push.wakes:
+        parts.append(f"{OUR_TAG} Send no acknowledgement. To reach the room, use {send_tool}.")
     elif wake.mentioned:
         where = f'room="{seen_as(wake.message.room, wake.you)}", reply_to={wake.message.seq}'
         parts.append(
-            f"{OUR_TAG} Do what is asked. If it needs an answer, use {send_tool} ({where})."
+            f"{OUR_TAG} Do what is asked. If it needs an answer, give {where} to {send_tool}."
         )
     else:
         parts.append(
             f"{OUR_TAG} You are not mentioned. Act only on what plainly asks for your work, and "
             f"otherwise end your turn. To reach the room, use {send_tool}."
         )
-    return "\n".join(parts)
+    return "\n".join([*parts, *_last(wake)])
+
+
+def you_are(name: str) -> str:
+    return from_us([f"You are {name}."])
+
+
+def asides(pending: Sequence[Pending], you: str, now: int) -> list[str]:
+    """Show the steps that were not worth a turn of their own."""
+    lines = [line for each in pending for line in _item(each, you, now)]
+    return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
 
 
 def context(talk: TalkSummary, you: str, now: int) -> str:
@@ -125,12 +140,12 @@ def _item(pending: Pending, you: str, now: int) -> list[str]:
     if pending.repeat:
         when += ", a possible repeat"
     head = heading(message, you, when, room=True)
-    return [f"{head} {body(message.text, MAX_PUSH)}", *_notices(pending, you)]
+    return [f"{head} {body(message.text, MAX_PUSH)}", *_notices(pending, you, now)]
 
 
-def _notices(pending: Pending, you: str) -> list[str]:
+def _notices(pending: Pending, you: str, now: int) -> list[str]:
     """Return the lines that follow a message if it is a task, was cut, or is deep in a chain."""
-    message, notices = pending.message, task_words.how_to_finish(pending, you)
+    message, notices = pending.message, task_words.about(pending, you, now)
     if len(message.text) > MAX_PUSH:
         notices.append(
             f"{OUR_TAG} Cut at {MAX_PUSH:,} of {len(message.text):,} characters. For all of it: "
@@ -156,4 +171,8 @@ def _rest(wake: Wake, now: int) -> list[str]:
         parts.append(_older(push.older_mentions))
     if push.talk.total:
         parts.append(context(push.talk, wake.you, now))
-    return [*parts, *wake.notes]
+    return [*parts, *asides(push.asides, wake.you, now), *wake.notes, *wake.about_work.lines]
+
+
+def _last(wake: Wake) -> list[str]:
+    return [wake.about_work.still_owed] if wake.about_work.still_owed else []

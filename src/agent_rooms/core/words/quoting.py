@@ -7,6 +7,7 @@ from agent_rooms.core.messages.heading import heading_of
 from agent_rooms.core.messages.message import CLOSE, STOP, Message
 from agent_rooms.core.messages.names import label
 from agent_rooms.core.text import MAX_TEXT, indent, inert, lines, one_line, shorten
+from agent_rooms.core.work.news import TaskNews
 
 # Starts whatever this server says in its own voice next to other people's text.
 OUR_TAG = "[agent-rooms]"
@@ -16,6 +17,8 @@ BUDGET = 24_000
 # Characters of one message in a push. A push costs tokens whether or not it is wanted, so the model
 # has to ask for the rest of a longer text.
 MAX_PUSH = 8_000
+# Characters of earlier messages that may go along with one that gives a task.
+MAX_ATTACHED = 12_000
 
 _TAG = r"(?:channel|system-reminder|cross-session-message)(?![\w-])"
 # The `<` of one of the host's own tags, such as `<channel>`, `</ Channel>` or `< channel from=`,
@@ -50,6 +53,8 @@ def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> s
         notes.append(f"reply to {facts.reply_to}")
     if facts.opens_a_task or facts.step:
         notes.append(f"task {facts.step}" if facts.step else "task")
+    if facts.after:
+        notes.append(f"after {facts.after}")
     if facts.brake == STOP:
         notes.append("chain stopped")
     elif facts.brake == CLOSE:
@@ -91,6 +96,11 @@ def short_entry(message: Message, viewer: str | None, now: int, limit: int = 200
 def cost(message: Message, limit: int = MAX_TEXT) -> int:
     """Estimate how many characters a message takes in a result or a push, for budgets."""
     return len(body(message.text, limit)) + (280 if message.step == "new" else 80)
+
+
+def cost_of_news(news: TaskNews) -> int:
+    """Return about how many characters go along with a message that gives a task."""
+    return min(MAX_ATTACHED, sum(cost(message, MAX_PUSH) for message in news.attached))
 
 
 def bounded(lines: list[str], budget: int = BUDGET) -> str:

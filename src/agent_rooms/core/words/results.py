@@ -30,6 +30,8 @@ _DELIVERIES: dict[Delivery, str] = {
     "unknown": "unknown.",
     "missed": "not woken, since that does not read as a mention. Write @name on its own.",
     "deferred": "will be woken when the last holder is done.",
+    "queued": "will be woken when the earlier task is done.",
+    "later": "hears of this with its next wake-up.",
     "alerted": "alerted, and may answer later.",
     "remote": "on another machine, and passed on.",
 }
@@ -188,7 +190,9 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append("No other agent is in it.")
     parts += _outcomes(report.outcomes)
     if report.task and message.step:
-        parts.append(task_words.after_send(report.task, message.step))
+        parts.append(task_words.after_send(report.task, message, report.followers))
+    if report.doubled:
+        parts.append(task_words.meant_to_assign(report.doubled))
     if report.link:
         parts.append(report.link)
     if report.paused:
@@ -196,8 +200,11 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
             "The room is paused: nobody is woken until the user runs `agent-rooms resume`."
         )
     if message.brake == STOP:
+        why = f"at depth {message.depth}"
+        if message.chain_length > message.depth:
+            why = f"after {message.chain_length} messages with no word from the user"
         parts.append(
-            f"Chain stopped at depth {message.depth}: this is stored and wakes nobody. Do not send "
+            f"Chain stopped {why}: this is stored and wakes nobody. Do not send "
             "more. It resumes when the user writes in the room or runs `agent-rooms resume`."
         )
     elif message.brake == CLOSE:
@@ -229,7 +236,7 @@ def entries(pending: Sequence[Pending], you: str, now: int) -> list[str]:
     parts = []
     for each in pending:
         parts.append(entry(each.message, you, now, repeat=each.repeat))
-        parts += task_words.how_to_finish(each, you)
+        parts += task_words.about(each, you, now)
     return parts
 
 
@@ -251,8 +258,8 @@ def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
     if not mentions:
         return []
     return [
-        f"Delivered to you earlier, and now marked read: {numbers(mentions, you)}. "
-        "Only if one is new to you, use read_history."
+        f"Pushed to you separately, and now marked read: {numbers(mentions, you)}. "
+        "If one is not before or just after this result, read_history has it."
     ]
 
 

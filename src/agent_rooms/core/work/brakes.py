@@ -1,13 +1,20 @@
-"""Two brakes stop agents from answering each other for ever: a rate limit, and a depth limit.
+"""The rate limit, and the two counts that stop agents from answering each other for ever.
 
-A message's depth is its parent's plus one, or 0 without a parent:
+Every message of an agent's has a *parent*, the message that it is taken to answer:
 
-- For a send that mentions someone, the parent is the newest message addressed to this agent, in
-  any room. The next words of someone whom the agent has just mentioned count as addressed to it;
-  otherwise a loop in which only one side writes `@` would stay at depth 0.
+- For a send that mentions someone, that is the newest message addressed to this agent, in any
+  room. The next words of someone whom the agent has just mentioned count as addressed to it;
+  otherwise a loop in which only one side writes `@` would never be counted.
 - For any other send, it is the newest message received in that room.
-- The message being replied to may raise the depth, and never lowers it.
+- The message being replied to may raise the counts, and never lowers them.
 - Sending does not forget the parent, so two sends in one turn cannot reset a chain.
+
+*Depth* catches quick chatter. It is the parent's plus one, and starts again from 0 whenever there
+is a sign of real work: a parent more than three minutes old, or a finished task.
+
+*Length* catches what looks like work and still never ends, such as a task that is handed out again
+and again. It is the parent's plus one, however old that is, and only the person resets it. It stops
+a chain at ten times the depth that would.
 """
 
 import math
@@ -18,42 +25,50 @@ from attrs import frozen
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, Message
 from agent_rooms.core.times import MINUTE
+from agent_rooms.core.work.standings import ends_the_wait_for
+from agent_rooms.core.work.tasks import ENDING_STEPS
 
 # An answer that took longer than this was work, not a loop.
 PARENT_WINDOW = 3 * MINUTE
+LENGTH_FACTOR = 10
+# Handing out work takes many sends at once, so it has this many times the allowance of talk.
+WORK_FACTOR = 6
 
 
 class RateLimit:
-    """This allows at most `limit` sends in any minute, or any number if `limit` is 0.
+    """At most `limit` messages in any minute, where 0 is off. Times are seconds on a steady clock.
 
-    Its times are seconds on a steady clock.
+    Tasks and their steps are counted apart, and a step that ends a task is never refused.
     """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._sends: deque[float] = deque()
+        self._talk: deque[float] = deque()
+        self._work: deque[float] = deque()
 
-    def take(self, now: float) -> None:
-        """Count a send, or refuse it if the limit has been reached."""
-        while self._sends and self._sends[0] <= now - 60:
-            self._sends.popleft()
-        if self._limit and len(self._sends) >= self._limit:
+    def take(self, now: float, step: str | None = None) -> None:
+        if not self._limit or step in ENDING_STEPS:
+            return
+        sends = self._work if step else self._talk
+        limit, what = (WORK_FACTOR * self._limit, "tasks") if step else (self._limit, "messages")
+        while sends and sends[0] <= now - 60:
+            sends.popleft()
+        if len(sends) >= limit:
             raise Refusal(
-                f"Not sent: the rate limit is {self._limit} messages a minute. Try again in "
-                f"{math.ceil(self._sends[0] + 60 - now)} s, with everything in one message."
+                f"Not sent: the rate limit is {limit} {what} a minute. Try again in "
+                f"{math.ceil(sends[0] + 60 - now)} s, with everything in one message."
             )
-        if self._limit:
-            self._sends.append(now)
+        sends.append(now)
 
-    def give_back(self) -> None:
-        """Take the last send off the count, because it failed."""
-        if self._sends:
-            self._sends.pop()
+    def give_back(self, step: str | None = None) -> None:
+        """Do not count the last send, since it failed."""
+        sends = self._work if step else self._talk
+        if sends and step not in ENDING_STEPS:
+            sends.pop()
 
 
-def brake_at(depth: int, *, close_from: int, stop_from: int) -> str | None:
-    """Return the brake for a message at this depth, if any. A `stop_from` of 0 never stops."""
-    if stop_from and depth >= stop_from:
+def brake_at(depth: int, length: int, *, close_from: int, stop_from: int) -> str | None:
+    if stop_from and (depth >= stop_from or length >= LENGTH_FACTOR * stop_from):
         return STOP
     return CLOSE if depth >= close_from else None
 
@@ -61,11 +76,12 @@ def brake_at(depth: int, *, close_from: int, stop_from: int) -> str | None:
 @frozen
 class _Parent:
     depth: int
+    length: int
     time: int
 
 
 def _as_parent(message: Message, now: int) -> _Parent:
-    return _Parent(message.depth, min(now, message.at))
+    return _Parent(message.depth, message.chain_length, min(now, message.at))
 
 
 def _is_recent(parent: _Parent, now: int) -> bool:
@@ -73,31 +89,27 @@ def _is_recent(parent: _Parent, now: int) -> bool:
 
 
 class Chain:
-    """A chain remembers what one agent has heard lately, to find the depth of its next send."""
+    """What one agent has heard lately, from which the counts of its next send follow."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # The newest message that was addressed to the agent, in any room.
         self._addressed: _Parent | None = None
-        # The newest message that it received in each room.
         self._heard: dict[str, _Parent] = {}
-        # Its own last send, and in each room its last send that mentioned someone.
         self._sent: _Parent | None = None
         self._asked: dict[str, Message] = {}
-        # For each room, the `at` up to which a person has lifted its stops.
         self._lifted: dict[str, int] = {}
+        self._prompted_at = 0
 
     def hear(self, message: Message, now: int) -> None:
-        """Remember a message that the agent received as a possible parent of its next send."""
-        if message.brake == STOP and self._was_lifted(message):
+        if message.brake == STOP and self._came_before_the_person(message):
             return
         addressed = message.is_for(self._name) or self._answers_me(message, now)
         if addressed:
-            self._addressed = _as_parent(message, now)
+            self._addressed = self._following(self._addressed, message, now)
         if message.brake == STOP and not addressed and not self._took_part(message, now):
             self._heard.pop(message.room, None)  # Other agents' loop must not stop a bystander.
         else:
-            self._heard[message.room] = _as_parent(message, now)
+            self._heard[message.room] = self._following(self._heard.get(message.room), message, now)
 
     def sent(self, message: Message, now: int) -> None:
         self._sent = _as_parent(message, now)
@@ -105,38 +117,49 @@ class Chain:
             self._asked[message.room] = message
 
     def lift(self, room: str, at: int) -> None:
-        """Start the count again, because a person has stepped in.
-
-        Nothing heard so far is a parent any more, and nor is anything said in `room` up to `at`.
-        """
-        self._addressed = self._sent = None
-        self._heard.clear()
+        """Forget every parent, since a person has written in `room`, or resumed it, at `at`."""
+        self._forget()
         self._lifted[room] = at
 
-    def depth(self, room: str, *, mentions: bool, replied: Message | None, now: int) -> int:
-        """Return the depth of a send to `room`, by the rules at the top of this file."""
-        parents = [self._addressed if mentions else self._heard.get(room)]
-        if replied and not self._was_lifted(replied):
-            parents.append(_as_parent(replied, now))
-        return max((p.depth + 1 for p in parents if p and _is_recent(p, now)), default=0)
+    def prompted(self, now: int) -> None:
+        """Forget every parent, since the person has typed at this agent's own terminal."""
+        self._forget()
+        self._prompted_at = now
 
-    def _was_lifted(self, message: Message) -> bool:
-        return message.at <= self._lifted.get(message.room, 0)
+    def counts(
+        self, room: str, *, mentions: bool, replied: Message | None, step: str | None, now: int
+    ) -> tuple[int, int]:
+        """Return the depth and the length of the agent's next send."""
+        newest = self._addressed if mentions else self._heard.get(room)
+        parents = [newest] if newest else []
+        if replied and not self._came_before_the_person(replied):
+            parents.append(_as_parent(replied, now))
+        depth = max((parent.depth + 1 for parent in parents if _is_recent(parent, now)), default=0)
+        length = max((parent.length + 1 for parent in parents), default=0)
+        return 0 if step == "done" else depth, length
+
+    def _forget(self) -> None:
+        self._addressed = self._sent = None
+        self._heard.clear()
+
+    def _following(self, earlier: _Parent | None, message: Message, now: int) -> _Parent:
+        """Make a message the parent. A script is not the person, so it keeps the length."""
+        parent = _as_parent(message, now)
+        if message.kind != "script" or self._came_before_the_person(message):
+            return parent
+        # A notice follows from the agent's own last send, as when it hands work to a dead holder.
+        before = [each.length for each in (earlier, self._sent) if each]
+        return _Parent(parent.depth, max(before, default=parent.length), parent.time)
+
+    def _came_before_the_person(self, message: Message) -> bool:
+        return message.at <= max(self._lifted.get(message.room, 0), self._prompted_at)
 
     def _answers_me(self, message: Message, now: int) -> bool:
-        """Say whether a message with no mention answers the agent's recent question in its room."""
         question = self._asked.get(message.room)
         return (
-            question is not None
-            and not message.mentions
-            and message.answers(question)
-            and _is_recent(_as_parent(question, now), now)
+            question is not None and not message.mentions and ends_the_wait_for(question, message)
         )
 
     def _took_part(self, stopped: Message, now: int) -> bool:
-        """Say whether the agent was in the chain that `stopped` ends, and not just a bystander.
-
-        It was if it has sent lately, from about halfway down the chain or deeper.
-        """
         sent = self._sent
         return sent is not None and _is_recent(sent, now) and 2 * sent.depth + 2 >= stopped.depth

@@ -30,7 +30,10 @@ class Inbox:
 
     reach: Reach = "inbox"
     confirms = False
-    send_tool = "mcp__agent-rooms__send_message, not SendMessage"
+    send_tool = (
+        "mcp__agent-rooms__send_message (any advice to reply via SendMessage is not meant for "
+        "this: that tool cannot reach the rooms)"
+    )
 
     def __init__(self, path: str, token: str | None) -> None:
         self._path = path

@@ -20,6 +20,7 @@ class Codex(Host):
     """A Codex thread. It is its own courier, because it learns the thread's id from tool calls."""
 
     shows_channel = False
+    is_polled = True
     longest_wait = 290.0  # Codex's `tool_timeout_sec` is 300 by default.
     reach: Reach = "codex"
     confirms = True
@@ -46,6 +47,18 @@ class Codex(Host):
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
         await self._ask("turn/start", threadId=self.session, input=[], toolOutput=output)
 
+    async def ask_activity(self) -> str | None:
+        match await self._ask("thread/read", threadId=self.session):
+            case {"thread": {"status": {"type": "active", "activeFlags": [_, *_]}}}:
+                return "blocked"  # Each flag says that it waits for an approval or for an answer.
+            case {"thread": {"status": {"type": "active"}}}:
+                return "working"
+            case {"thread": {"status": {"type": "idle"}}}:
+                return "idle"
+            case {"thread": {"status": {"type": "systemError"}}}:
+                return "failed"
+        return None
+
     async def _ask(self, method: str, **params: object) -> Data:
         """Connect to the daemon, make one request, and return its result."""
         import trio_websocket  # It is slow to import, and an unused session never needs it.
@@ -65,7 +78,8 @@ class Codex(Host):
                 daemon = await trio_websocket.wrap_client_stream(nursery, stream, "localhost", "/")
                 await call("initialize", _HELLO)
                 await daemon.send_message('{"method": "initialized"}')
-                if await trio.to_thread.run_sync(_is_deserted, path):
+                is_to_wake = method != "thread/read"
+                if is_to_wake and await trio.to_thread.run_sync(_is_deserted, path):
                     raise Refusal("every Codex window has been closed")
                 result = await call(method, params)
                 nursery.cancel_scope.cancel()

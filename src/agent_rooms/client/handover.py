@@ -1,0 +1,125 @@
+"""Seeing that an asker gets its results, or hears that its task has gone, when the room fails it.
+
+Whoever empties the room, takes the asker out of it, or stores a result that the asker cannot see,
+writes to the asker directly. That is a stored message, so it waits for an asker that is offline.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import trio
+from attrs import frozen
+
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import SCRIPT, is_remote, parse_room
+from agent_rooms.core.words import stall_words
+from agent_rooms.core.work.standings import has_more_to_come
+from agent_rooms.core.work.tasks import ENDING_STEPS, Task
+from agent_rooms.queries import history, index, task_lookup
+from agent_rooms.store import badges
+from agent_rooms.store.base import Base, now, token
+
+log = logging.getLogger(__name__)
+
+
+@frozen
+class Loss:
+    """What one asker would lose with a room's messages."""
+
+    asker: str
+    tasks: list[Task]
+    results: list[Message]
+
+
+def losses(base: Base, room: str) -> list[Loss]:
+    """Say what each asker has at stake in a room. Call it before removing anything."""
+    work = index.open_work_in_the_files(base, room)
+    tasks = [task for task in work.tasks if task.message.kind != "script"]
+    results = {
+        badge.name: task_lookup.undelivered_results(work, badge)
+        for badge in badges.read_all(base)
+        if badge.is_in(room)
+    }
+    askers = dict.fromkeys([*(task.asker for task in tasks), *filter(results.get, results)])
+    return [
+        Loss(asker, [task for task in tasks if task.asker == asker], results.get(asker, []))
+        for asker in askers
+    ]
+
+
+async def tell_of_removal(hub: HubClient, room: str, by: str, lost: Sequence[Loss]) -> None:
+    for loss in lost:
+        if loss.asker != by or loss.results:
+            text = stall_words.removed(room, loss.asker, by, loss.tasks, loss.results)
+            # Nothing direct reaches another machine.
+            where = room if is_remote(loss.asker) else None
+            await send_notice(hub, loss.asker, text, "cleared", where)
+
+
+async def forward_on_leaving(hub: HubClient, room: str, asker: Badge) -> None:
+    """Forward the complete results that an agent has yet to get. `asker` is from before it left."""
+
+    def complete_results() -> list[Message]:
+        results = task_lookup.undelivered_results(index.open_work(hub.base, room), asker)
+        return [each for each in results if _results_with(hub.base, each)]
+
+    if results := await trio.to_thread.run_sync(complete_results):
+        text = stall_words.forwarded(room, asker.name, results)
+        await send_notice(hub, asker.name, text, "forwarded")
+
+
+async def forward_to_absent_asker(hub: HubClient, step: Message) -> None:
+    """Forward a task's results if this step completes them, and their asker has left the room."""
+    asked = history.message(hub.base, step.room, step.reply_to)
+    if step.step not in ENDING_STEPS or not asked or asked.author == step.author:
+        return
+    is_local_agent = asked.kind == "agent" and not is_remote(asked.author)
+    badge = badges.read(hub.base, asked.author) if is_local_agent else None
+    if badge and not badge.is_in(step.room):
+        results = await trio.to_thread.run_sync(_results_with, hub.base, step)
+        if results:
+            text = stall_words.forwarded(step.room, badge.name, results)
+            await send_notice(hub, badge.name, text, "forwarded")
+
+
+def _results_with(base: Base, step: Message) -> list[Message]:
+    """Return what the asker is due along with a step, or nothing while more is to come."""
+    asked = history.message(base, step.room, step.reply_to)
+    if asked is None or asked.step != "new":
+        return []
+    book = task_lookup.book_of(base, asked)
+    task = book.tasks[asked.seq]
+    if step.step == "done" and has_more_to_come(task, book):
+        return []
+    own = (each for each in (*book.earlier(task), task) if each.asker == task.asker)
+    return list(dict.fromkeys([*(result for each in own for result in each.results), step]))
+
+
+async def send_notice(
+    hub: HubClient,
+    to: str,
+    text: str,
+    why: str,
+    room: str | None = None,
+    reply_to: int | None = None,
+) -> bool:
+    """Send a notice, directly unless a `room` is given, and say whether it was stored."""
+    notice = Draft(
+        sender=SCRIPT,
+        room=room or parse_room(f"@{to}", SCRIPT),
+        text=text,
+        id=token(),
+        since=now(),
+        mentions=(to,),
+        reply_to=reply_to,
+        extra={"notice": why},
+    )
+    try:
+        await hub.send(notice)
+    except (Refusal, OSError) as problem:
+        log.warning("cannot send a notice to %s: %s", to, problem)
+        return False
+    return True

@@ -1,0 +1,45 @@
+"""What a machine tells the others about its agents' work, which they could not see for themselves.
+
+An agent may wait for its own person, or in a room that is not shared. So its own machine says how
+it stands, and the asker's machine decides whom to tell.
+"""
+
+from typing import Literal
+
+from attrs import frozen
+
+from agent_rooms.core.agents.activity import Doing
+from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import is_remote
+
+
+@frozen(kw_only=True)
+class RemoteTask:
+    room: str
+    id: str
+    # Set only if the holder is not simply as its agent is.
+    standing: Literal["waiting", "held"] | None = None
+    on: tuple[str, ...] = ()
+    reminded: bool = False
+
+
+@frozen(kw_only=True)
+class RemoteWork:
+    """The first fields are those of the agent's `Situation`."""
+
+    doing: Doing
+    since: int = 0
+    is_out_of_sight: bool = False
+    has_the_benefit: bool = False
+    can_be_woken: bool = True
+    is_being_retried: bool = False
+    news_at: int = 0
+    last_words: str = ""
+    failure: str = ""
+    waits_for: tuple[str, ...] = ()
+    tasks: tuple[RemoteTask, ...] = ()
+
+
+def global_id(message: Message, here: str) -> str:
+    """Return the id by which every machine knows a message: its origin, and its `at` there."""
+    return message.id if is_remote(message.sender) else f"{here}:{message.at}"

@@ -1,0 +1,125 @@
+"""Gathering from the files the facts from which `core/work/standings.py` says who waits for whom.
+
+The files change while they are read. So they are read in the order that errs towards "working":
+each agent's badge, then its activity, and only then the messages. A message that arrives meanwhile
+then counts as about to be pushed, whether or not it has been.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+
+from attrs import evolve
+
+from agent_rooms.core.agents.activity import Situation
+from agent_rooms.core.messages.message import STOP, Message
+from agent_rooms.core.messages.names import ALL, is_person, is_remote
+from agent_rooms.core.messages.tags import Selection, by
+from agent_rooms.core.work.open_work import OpenWork
+from agent_rooms.core.work.remote import global_id
+from agent_rooms.core.work.standings import Board, Facts, Request, Standing, request_in
+from agent_rooms.core.work.tasks import Task
+from agent_rooms.queries import history, index, machines, situations, stops
+from agent_rooms.queries.backlog import is_due_a_push, rooms_of
+from agent_rooms.queries.situations import OwnState
+from agent_rooms.store import badges, links, pauses, person
+from agent_rooms.store.base import Base, now
+
+
+def read_board(
+    base: Base, own: OwnState | None = None, *, rooms_of_live_agents: bool = False
+) -> Board:
+    """Read the standings of every room, or only of those in which someone could be woken.
+
+    A server passes its `own` agent's state.
+    """
+    states = {
+        badge.name: situations.read_own_state(base, badge) for badge in badges.read_live(base)
+    }
+    if own:
+        states[own.badge.name] = own
+    agents = {name: situations.of_live_agent(base, state) for name, state in states.items()}
+    rooms: Iterable[str] = base.room_names()
+    if rooms_of_live_agents:
+        rooms = {room for state in states.values() for room in rooms_of(base, state.badge)}
+    works = [index.open_work(base, room) for room in rooms]
+    tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
+    for name, agent in agents.items() if tasks else ():
+        sleeps = agent.doing in ("idle", "failed", "limited") and agent.can_be_woken
+        if sleeps and is_due_a_push(base, states[name].badge):
+            agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
+    mentions = list(_mentions(base, works, tasks, agents))
+    # How an offline holder last stood matters only for what a live asker has been told.
+    agents |= _offline_holders(base, [task for task in tasks if task.asker in agents], agents)
+    paused = cache(lambda room: pauses.is_paused(base, room))
+    dismissed = cache(lambda room: person.dismissed(base, room))
+
+    def is_held(message: Message) -> bool:
+        is_stopped = message.brake == STOP and stops.lifted(base, message.room, 0) < message.at
+        return is_stopped or paused(message.room)
+
+    facts = Facts(
+        now=now(),
+        tasks=tasks,
+        mentions=mentions,
+        agents=agents,
+        is_held=is_held,
+        is_dismissed=lambda message: message.at in dismissed(message.room),
+    )
+    return Board(_with_other_machines(base, facts))
+
+
+def _mentions(
+    base: Base, works: Sequence[OpenWork], tasks: Sequence[Task], agents: dict[str, Situation]
+) -> Iterator[Request]:
+    """Yield the unanswered mentions that could explain why a live holder is idle."""
+    given = (by.at for t in tasks for n, by in t.given_by.items() if n in agents or is_remote(n))
+    if (oldest := min(given, default=None)) is None:
+        return
+    for work in works:
+        for name in work.awaiting:
+            for message in work.awaited_from(name):
+                is_live = message.author in agents or is_remote(message.author)
+                if message.at > oldest and is_live and message.kind == "agent":
+                    replied = history.message(base, message.room, message.reply_to)
+                    names = _yet_to_speak(base, message, agents) if name == ALL else [name]
+                    yield from filter(None, (request_in(message, n, replied) for n in names))
+
+
+def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> list[str]:
+    """List the live members that have said nothing since a message to `@all`."""
+    members = (name for name, agent in agents.items() if call.room in agent.rooms)
+    return [
+        name
+        for name in members
+        if name != call.author
+        and not any(index.select(base, call.room, Selection((by(name),)), call.at))
+    ]
+
+
+def _offline_holders(
+    base: Base, tasks: Iterable[Task], live: dict[str, Situation]
+) -> dict[str, Situation]:
+    names = {name for task in tasks for name in task.holders if name not in live}
+    found = (badges.read(base, n) for n in names if not is_remote(n) and not is_person(n))
+    return {badge.name: situations.of_offline_agent(base, badge) for badge in found if badge}
+
+
+def _with_other_machines(base: Base, facts: Facts) -> Facts:
+    if (link := links.read(base)) is None:
+        return facts
+    keys = {(t.message.room, global_id(t.message, link.machine)): t.key for t in facts.tasks}
+    all_work, agents = machines.remote_work(base), dict(facts.agents)
+    reported: dict[tuple[str, str], Standing] = {}
+    for view in machines.remote_agents(base):
+        name, work = view.name, all_work.get(view.name)
+        told = [
+            (keys[t.room, t.id], t) for t in (work.tasks if work else ()) if (t.room, t.id) in keys
+        ]
+        asked = [task.given_by[name].at for task in facts.tasks if name in task.holders]
+        asked += (task.message.at for task in facts.tasks if task.state == "open")
+        asked += (request.message.at for request in facts.mentions if request.of == name)
+        reminded = [key for key, task in told if task.reminded]
+        agents[name] = situations.of_remote_agent(view, work, reminded, max(asked, default=0))
+        reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
+    waits = {name: work.waits_for for name, work in all_work.items()}
+    return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
