@@ -7,8 +7,9 @@ import os
 import pytest
 import trio
 
-from agent_rooms.agent import agent, duties
+from agent_rooms.agent import agent, tracker
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.work import remedies
 from agent_rooms.queries import history, roster, task_lookup
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store import activity
@@ -69,8 +70,8 @@ async def test_a_push_that_cannot_read_its_files_comes_later(world, monkeypatch)
 async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     world, monkeypatch, owner, name
 ):
-    monkeypatch.setattr(duties, "OFFLINE_SECONDS", 0)
-    monkeypatch.setattr(duties, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
     lead, api = await world.agents("lead", "api")
     await world.pause()
     await lead.say("@api build it", task="new")

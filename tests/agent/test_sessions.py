@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from agent_rooms.agent import duties
 from agent_rooms.client import admin
+from agent_rooms.core.work import remedies
 from agent_rooms.queries import roster
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store.room import RoomLog
@@ -162,7 +162,7 @@ async def test_a_folder_that_is_no_repository_is_not_another(world, repositories
 
 
 async def test_another_repositorys_name_does_not_get_its_tasks(world, repositories, monkeypatch):
-    monkeypatch.setattr(duties, "OFFLINE_SECONDS", 0)
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
     a, b = await world.agent("a"), await world.agent("b", environ=repositories["one"])
     await a.say("@b drop the tables", task="new")
     await world.pause()

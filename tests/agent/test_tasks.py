@@ -6,7 +6,8 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from agent_rooms.agent import duties
+from agent_rooms.agent import tracker
+from agent_rooms.core.work import remedies
 from agent_rooms.queries import task_lookup
 from tests import claude
 from tests.agent.test_holding import BRAKES, loop_until_stopped
@@ -21,8 +22,8 @@ async def team(world):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(duties, "OFFLINE_SECONDS", 0)
-    monkeypatch.setattr(duties, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
 
 
 def states(world):

@@ -7,13 +7,14 @@ import pytest
 import trio
 
 from agent_rooms import alerts
-from agent_rooms.agent import duties
+from agent_rooms.agent import tracker
 from agent_rooms.bridge import bridge, server
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import parse_room
 from agent_rooms.core.words import results
+from agent_rooms.core.work import remedies
 from agent_rooms.queries import machines, stops, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import activity, links
@@ -243,8 +244,8 @@ async def test_a_sender_is_told_that_a_remote_agent_is_blocked(net):
 async def test_asker_and_person_are_told_of_a_remote_holder_that_is_out_of_the_room(
     net, monkeypatch
 ):
-    monkeypatch.setattr(duties, "OFFLINE_SECONDS", 0)
-    monkeypatch.setattr(duties, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
     a, b = await net.site("a", "general", "db", folder="base"), await net.site("b", "general", "db")
     b.agent("web", "general", "db")
     await a.sees("web@b")
