@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from agent_rooms.core.work.news import NO_NEWS
 from tests.support import message
 
 
@@ -36,8 +37,5 @@ class MemoryFiles:
     def count(self, within, wanted):
         return len(self._matching(within, wanted))
 
-    def is_moot(self, message):
-        return False
-
-    def is_early(self, result, until):
-        return False
+    def news(self, message, badge, until):
+        return NO_NEWS

@@ -12,6 +12,7 @@ from agent_rooms.agent.route import Route
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention import pushing
 from agent_rooms.core.attention.attention import Attention
+from agent_rooms.core.attention.wake import AboutWork
 from tests.claude import Limits
 from tests.memory import MemoryFiles
 from tests.support import settled
@@ -34,6 +35,16 @@ class Courier(Limits):
         return [int(number) for number in re.findall(r"item-(\d+)", "".join(self.posts))]
 
 
+class NoTasks:
+    """The tracker of an agent that has no part in any task."""
+
+    async def about_work(self, push):
+        return AboutWork()
+
+    def woken(self, wake):
+        pass
+
+
 @pytest.fixture
 async def rig(nursery, mock_clock):
     files, host = MemoryFiles(), Host()
@@ -41,7 +52,8 @@ async def rig(nursery, mock_clock):
     route = Route("inbox", host, None)
     route.open.set()
     attention = Attention(Badge(name="b", pid=1, rooms=("x",), registered_at=""), {})
-    outbox = Outbox(attention, files, SimpleNamespace(note=lambda **changes: None), route)
+    identity = SimpleNamespace(note=lambda **changes: None)
+    outbox = Outbox(attention, files, identity, route, NoTasks())
     nursery.start_soon(outbox.run)
 
     async def later(seconds):
