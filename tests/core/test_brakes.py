@@ -15,17 +15,41 @@ class Talk:
         self.chains = {name: Chain(name) for name in "abcd"}
         self.now = 0
 
-    def send(self, sender, to="", room="general", after=1, replied=None):
+    def send(self, sender, to="", room="general", after=1, replied=None, step=None):
         self.now += after * SECOND
-        depth = self.chains[sender].depth(room, mentions=bool(to), replied=replied, now=self.now)
-        brake = brake_at(depth, close_from=15, stop_from=50)
-        sent = message(sender, room=room, at=self.now, depth=depth, brake=brake, mentions=tuple(to))
+        depth, length = self.chains[sender].counts(
+            room, mentions=bool(to), replied=replied, step=step, now=self.now
+        )
+        sent = message(
+            sender,
+            room=room,
+            at=self.now,
+            depth=depth,
+            brake=brake_at(depth, length, close_from=15, stop_from=50),
+            mentions=tuple(to),
+            extra={"task": step, "chain": length},
+        )
         for name, chain in self.chains.items():
             (chain.sent if name == sender else chain.hear)(sent, self.now)
         return sent
 
-    def loop(self, steps, **how):
-        return [self.send(*step, **how) for step in itertools.islice(itertools.cycle(steps), 51)]
+    def loop(self, steps, times=51, **how):
+        steps = itertools.islice(itertools.cycle(steps), times)
+        return [self.send(*step, **how) for step in steps]
+
+    def finish_tasks(self, count):
+        sent = []
+        for _ in range(count):
+            task = self.send("a", "b", step="new")
+            sent += [task, self.send("b", "a", replied=task, step="done")]
+        return sent
+
+    def notify(self, name):
+        self.now += 30 * SECOND
+        notice = message(
+            "script", at=self.now, kind="script", mentions=(name,), extra={"notice": "left"}
+        )
+        self.chains[name].hear(notice, self.now)
 
 
 def test_a_slow_cycle_across_rooms_is_warned_at_15_and_stopped_at_50():
@@ -73,6 +97,51 @@ def test_after_a_lift_even_a_reply_to_the_stopped_message_starts_afresh():
     assert talk.send("b", "a", replied=stopped).depth == 0
 
 
+def test_sixty_finished_tasks_in_a_row_meet_no_brake():
+    assert {m.brake for m in Talk().finish_tasks(60)} == {None}
+
+
+def test_a_dropped_task_is_not_progress():
+    talk = Talk()
+    for _ in range(26):
+        task = talk.send("a", "b", step="new")
+        dropped = talk.send("b", "a", replied=task, step="dropped")
+    assert dropped.brake == "stop"
+
+
+def test_a_loop_through_finished_tasks_is_stopped_at_ten_times_the_depth():
+    assert [m.brake for m in Talk().finish_tasks(251)] == [None] * 500 + ["stop"] * 2
+
+
+def test_a_loop_too_slow_to_gain_depth_is_stopped_too():
+    sent = Talk().loop([("a", "b"), ("b", "a")], times=501, after=185)
+    assert [m.brake for m in sent] == [None] * 500 + ["stop"]
+
+
+def test_handing_a_task_to_a_dead_holder_after_each_notice_is_stopped():
+    talk, brakes = Talk(), []
+    for _ in range(501):
+        brakes.append(talk.send("a", "b", step="new").brake)
+        talk.notify("a")
+    assert brakes == [None] * 500 + ["stop"]
+
+
+@pytest.mark.parametrize("how", ["writes in the room", "types at its terminal"])
+def test_the_person_resets_the_second_count(how):
+    talk = Talk()
+    stopped = talk.finish_tasks(251)[-1]
+    if how == "writes in the room":
+        talk.chains["a"].lift("general", talk.now)
+    else:
+        talk.chains["a"].prompted(talk.now)
+    sent = talk.send("a", "b", replied=stopped)
+    assert (sent.chain_length, sent.brake) == (0, None)
+
+
+def test_turning_the_stop_off_turns_off_both_counts():
+    assert brake_at(9_999, 9_999, close_from=15, stop_from=0) == "close"
+
+
 def test_the_rate_limit_slides_and_says_when_it_frees():
     limit = RateLimit(2)
     limit.take(0)
@@ -82,3 +151,36 @@ def test_the_rate_limit_slides_and_says_when_it_frees():
     limit.take(60)
     with pytest.raises(Refusal, match="again in 29 s"):
         limit.take(61)
+
+
+def test_tasks_and_steps_share_an_allowance_of_six_times_that_of_talk():
+    limit = RateLimit(1)
+    for step in ["new", "taken", "assign"] * 2:
+        limit.take(0, step)
+    with pytest.raises(Refusal, match="6 tasks a minute"):
+        limit.take(0, "new")
+    limit.take(0)
+    with pytest.raises(Refusal, match=r"1 messages? a minute"):
+        limit.take(0)
+
+
+@pytest.mark.parametrize("step", ["done", "dropped"])
+def test_a_step_that_ends_a_task_is_never_refused_and_uses_no_allowance(step):
+    limit = RateLimit(1)
+    for other in [None, *["new"] * 6]:
+        limit.take(0, step)
+        limit.take(0, other)
+    limit.take(0, step)
+    limit.give_back(step)
+    with pytest.raises(Refusal):
+        limit.take(0, "new")
+
+
+def test_a_failed_send_is_given_back_to_its_own_allowance():
+    limit = RateLimit(1)
+    for step in [None, *["new"] * 6]:
+        limit.take(0, step)
+    limit.give_back("new")
+    limit.take(0, "new")
+    with pytest.raises(Refusal):
+        limit.take(0)
