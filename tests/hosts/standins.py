@@ -40,6 +40,13 @@ class Daemon(Way):
     def __init__(self):
         super().__init__()
         self.loaded = ["thread-1"]
+        self.status = {"type": "idle"}
+
+    def begin_turn(self, *flags):
+        self.status = {"type": "active", "activeFlags": list(flags)}
+
+    def end_turn(self, how="idle"):
+        self.status = {"type": how}
 
     async def open(self, world, folder=".codex"):
         """Its address is a link, and here one that is too long to connect to."""
@@ -75,9 +82,12 @@ class Daemon(Way):
         loaded = [] if self.fault else self.loaded
         if method == "thread/loaded/list":
             return {"result": {"data": loaded}}
-        assert (method, params["input"]) == ("turn/start", [])
         if params["threadId"] not in loaded:
             return {"error": {"code": -32600, "message": "thread not found"}}
+        if method == "thread/read":
+            return {"result": {"thread": {"id": params["threadId"], "status": self.status}}}
+        assert (method, params["input"]) == ("turn/start", [])
+        self.begin_turn()
         self.take(params["toolOutput"]["output"])
         return {"result": {"turn": {}}}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -44,7 +45,7 @@ async def test_a_mention_starts_a_turn(world, way, session):
     assert badges.read(world.base, "b").reach == session.__name__
     assert "@b: woken." in await a.say("@b look at 日本語")
     turn = await host.turn_with("look at 日本語")
-    assert '_send_message (room="general", reply_to=1)' in turn
+    assert re.search(r'room="general".*reply_to=1.*_send_message', turn)
     assert (host.turns, b.pushes) == ([turn], [])
 
 
@@ -104,7 +105,7 @@ async def test_an_agent_that_polls_gets_nothing_twice(world, way, session):
     # A busy host shows the push only once this call is over, so the call must not block.
     with trio.fail_after(30):
         polled = await b.call("wait_for_messages", timeout=600)
-    assert "by a turn" not in polled and "Delivered to you earlier" in polled
+    assert "by a turn" not in polled and "Pushed to you separately" in polled
     assert "by the wait" not in "".join(host.turns)
 
 
