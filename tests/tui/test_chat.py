@@ -20,7 +20,7 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.errors import Refusal
-from agent_rooms.queries import needs
+from agent_rooms.queries import unread
 from agent_rooms.store import activity, badges, links, locks, pauses, person
 from agent_rooms.store.base import now, pretty
 from agent_rooms.store.room import RoomLog
@@ -138,6 +138,9 @@ def backend(base):
         (" /Pause ", Line("pause")),
         ("/", Line("help")),
         ("/reply [12] two\n  lines", Line("reply", text="two\n  lines", seq=12)),
+        ("/assign #4 api, web qa", Line("assign", names="api, web qa", seq=4)),
+        ("/after 4 @qa test it", Line("after", text="@qa test it", seq=4)),
+        ("/to api, web one, two", Line("to", names="api,web", text="one, two")),
         ("/dm qa", Line("dm", name="qa")),
         ("/notify all  @qa", Line("notify", level="all", name="@qa")),
     ],
@@ -153,6 +156,10 @@ def test_reading_a_line(typed, line):
         ("/reply yes please", "/reply SEQ TEXT"),
         ("/reply 0 yes", "/reply SEQ TEXT"),
         ("/reply 3", "/reply SEQ TEXT"),
+        ("/assign 4", "/assign SEQ NAME…"),
+        ("/assign api web", "/assign SEQ NAME…"),
+        ("/after test it", "/after SEQ TEXT"),
+        ("/to api, web", "/to NAMES TEXT"),
         ("/quit now", "as: /quit"),
     ],
 )
@@ -169,6 +176,11 @@ def test_a_slip_is_refused(typed, why):
         ("/join d", "d", ["#db"]),
         ("/kick @A", "@A", ["api", "api@devbox"]),
         ("/kick api ", "", ["#db", "@api"]),
+        ("/assign 4 web a", "a", ["api", "api@devbox"]),
+        ("/to a", "a", ["api", "api@devbox"]),
+        ("/to web,a", "a", ["api", "api@devbox"]),
+        ("/to web, a", "a", ["api", "api@devbox"]),
+        ("/to api a", "a", []),
         ("/notify m", "m", ["mentions"]),
         ("/task (@a", "@a", ["@api", "@api@devbox", "@all"]),
         ("ask @api@", "@api@", ["@api@devbox"]),
@@ -258,7 +270,7 @@ def test_it_opens_on_what_needs_the_person_and_one_key_goes_on(shell, base, back
 
     play(shell, scene, None)
     assert (shell.files()[-1]["text"], shell.files()[-1]["reply_to"]) == ("yes", 102)
-    assert needs.unread_counts(base)["general"] == 300
+    assert unread.counts(base)["general"] == 300
 
 
 def test_what_arrives_over_lunch_stays_unread_and_inert(shell, base):
@@ -281,7 +293,7 @@ def test_what_arrives_over_lunch_stays_unread_and_inert(shell, base):
 
     with other_hub(shell):
         play(shell, scene)
-    assert needs.unread_counts(base) == {"general": 0, "other": 0}
+    assert unread.counts(base) == {"general": 0, "other": 0}
 
 
 def test_the_sidebar_follows_the_files(shell, base, backend, home):
@@ -332,11 +344,11 @@ def test_lists_steering_and_folding(shell, base, backend):
 
     async def scene(app, pilot):
         app.keys("/invite qa", "<enter>", "/task @qa test it", "<enter>")
-        await app.shows(r"(?s)tasks ─.*qa test it")
+        await app.shows(r"(?s)tasks ─.*1 qa +offline.*test it")
         app.keys("/kick qa", "<enter>")
         await app.shows("qa is out of #general")
         app.keys("/tasks", "<enter>")
-        await app.shows(r"owed by qa \(offline\)")
+        await app.shows(r"owed by qa \(stalled: offline\)")
         app.keys("/who", "<enter>")
         await app.shows(r"qa +offline +#other")
         app.keys("<f1>")
@@ -355,6 +367,73 @@ def test_lists_steering_and_folding(shell, base, backend):
         await app.shows("─ #general ─")
         (base.rooms / "general").rename(base.path / "gone")
         await app.hides("test it")
+
+    play(shell, scene)
+
+
+def test_handing_out_work(shell, base, backend):
+    for name in ("qa", "web"):
+        register(base, name)
+
+    async def scene(app, pilot):
+        app.keys("/task @qa build", "<enter>", "/after 1 @web test", "<enter>")
+        await app.shows(r"(?s)owed by qa \(stalled: offline\).*owed by web \(queued\)")
+        app.keys("/assign 1 backend web", "<enter>")
+        await app.shows(r"owed by backend \(working\), web")
+        app.keys("/to backend see @qa and @all")
+        await app.shows("wakes backend")
+        app.keys("<enter>")
+        await app.shows(r"Sent as \[4\], waking backend")
+
+    play(shell, scene)
+    _, queued, assigned, chosen = shell.files()
+    assert (queued["extra"], queued["reply_to"]) == ({"task": "new", "after": 1}, None)
+    assert (assigned["text"], assigned["reply_to"]) == ("Assigned to backend, web.", 1)
+    assert (chosen["text"], chosen["mentions"]) == ("see @qa and @all", ["backend"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [
+        ("/to backnd hello", "Not sent: to has backnd"),
+        ("/to , hello @backend", "Not sent: to names"),
+        ("/after 2 test it", "Not sent: seq 2 is not a task"),
+        ("/assign 2 backend", "Not sent: seq 2 is not a task"),
+        ("/assign 1 all", "Not sent: task=assign needs to"),
+    ],
+)
+def test_work_that_cannot_be_handed_out_stays_in_the_composer(shell, base, backend, typed, cause):
+    store(base, "general", "human", "build", "backend", kind="human", extra={"task": "new"})
+    store(base, "general", "backend", "chatter")
+
+    async def scene(app, pilot):
+        app.keys(typed, "<enter>")
+        await app.until(lambda: cause in app.text() and app.composer.text == typed, "refused")
+
+    play(shell, scene)
+    assert len(shell.stored()) == 2
+
+
+def test_standings_follow_the_holder_and_a_stall_says_what_to_do(shell, base, backend):
+    def becomes(state):
+        record = activity.ActivityRecord(pid=os.getpid(), state=state, since=now(), alive_at=now())
+        activity.write(base, "backend", record)
+
+    register(base, "backend", reach="pull")
+    becomes("working")
+    store(base, "general", "human", "build", "backend", kind="human", extra={"task": "new"})
+    store(base, "general", "backend", "which port?", "human")
+
+    async def scene(app, pilot):
+        await app.shows(r"(?s)(?=.*1 backend +working).*owed by backend \(working\)")
+        becomes("idle")
+        await app.shows(r"owed by backend \(waiting on human\)")
+        app.keys("/dismiss 2", "<enter>")
+        await app.shows(r"(?s)(?=.*1 backend +idle).*owed by backend \(stalled: idle\)")
+        app.keys("<ctrl+g>")
+        await app.shows(r"backend is stalled \(idle\): write to it, /assign 1")
+        app.keys("/pause", "<enter>")
+        await app.shows(r"owed by backend \(held\)")
 
     play(shell, scene)
 
@@ -399,7 +478,7 @@ def test_paging_either_way_skips_nothing_and_stays_put(shell, base):
 
     with other_hub(shell):
         play(shell, scene)
-    assert needs.unread_counts(base)["general"] == 0
+    assert unread.counts(base)["general"] == 0
 
 
 def test_a_crash_behind_the_screen_closes_it_with_a_reason(shell):
@@ -495,4 +574,4 @@ def test_what_a_person_on_another_machine_wrote_is_new(shell, base):
         await app.shows(r"#other +\(1\)")
 
     play(shell, scene)
-    assert needs.unread_counts(base) == {"general": 0, "other": 1}
+    assert unread.counts(base) == {"general": 0, "other": 1}

@@ -56,7 +56,7 @@ def draft_of(room: str, line: Line) -> Draft | None:
         room=room,
         text=text,
         reply_to=reply_to,
-        mentions=tuple(names) or None,
+        mentions=(line.names,) if line.names else None,
     ).as_step(_STEPS[line.command], after)
 
 

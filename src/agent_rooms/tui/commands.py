@@ -113,7 +113,7 @@ def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str,
 
     `rooms` are labels, such as `#general` or `@api`.
     """
-    word = re.split(r"\s", left[-100:])[-1]
+    word = re.split(r"[\s,]", left[-100:])[-1]
     if word.startswith("/") and left.lstrip() == word:
         return word, [f"/{name}" for name in COMMANDS if name.startswith(fold(word[1:]))]
     by_slot = {
@@ -139,7 +139,8 @@ def _next_slot(typed: str) -> str:
     if not found or fold(found[1]) not in COMMANDS:
         return ""
     slots = COMMANDS[fold(found[1])][0].split()
-    given = len(found[2].split())
+    # A name that ends in a comma leaves its argument unfinished.
+    given = len(re.sub(r"\S*,\s*", "", found[2]).split())
     if given >= len(slots) and slots and slots[-1].endswith("…"):
         return slots[-1]
     return slots[given].strip("[]") if given < len(slots) else ""
