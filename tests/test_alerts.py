@@ -7,6 +7,7 @@ import pytest
 from agent_rooms import alerts
 from agent_rooms.client import sending
 from agent_rooms.core.messages.message import Draft
+from agent_rooms.queries import needs
 from agent_rooms.store.base import Base
 from tests.support import WATCHDOG, message
 
@@ -126,10 +127,11 @@ async def test_so_does_a_line_on_the_socket(desktop, world):
     assert desktop.next()[2] == "[#ci 1] script: @human red"
 
 
-async def test_so_does_a_holder_that_stays_silent_on_the_persons_task(desktop, world):
+async def test_a_holder_that_stays_silent_on_the_persons_task_is_in_their_inbox(world):
     api = await world.agent("api")
     await world.person("@api build it", task="new")
     await api.push_with("build it")
     for _ in range(2):
         await api.hook("Stop")
-    assert "api has ended its turn without a word" in desktop.next()[2]
+    (row,) = needs.needs(world.base)
+    assert (row.kind, row.sender, row.seq, row.why) == ("abandoned", "api", 1, "idle")

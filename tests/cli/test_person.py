@@ -19,8 +19,8 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.times import DAY, HOUR, MINUTE
+from agent_rooms.queries import unread
 from agent_rooms.queries.index import FEW
-from agent_rooms.queries.needs import unread_counts
 from agent_rooms.store import activity, badges, locks, person
 from agent_rooms.store.base import Base, now, pretty
 from agent_rooms.store.room import RoomLog
@@ -48,14 +48,15 @@ class Desk:
         (log.path / f"{said.seq:010}.json").write_bytes(pretty(said))
         return said
 
-    def agent(self, name, *rooms, live=True, doing=None, **fields):
+    def agent(self, name, *rooms, live=True, doing=None, alive_at=0, **fields):
+        """Without `alive_at`, its activity is written as a session of 0.2.0 would write it."""
         fields = {"pid": os.getpid(), "registered_at": times.iso(0), **fields}
         badges.write(self.base, Badge(name=name, rooms=rooms or ("general",), **fields))
         if live:
             self.locks[name] = locks.try_lock(self.base, name)
         if doing:
             record = activity.ActivityRecord(
-                pid=os.getpid(), state=doing, since=now() - 12 * MINUTE
+                pid=os.getpid(), state=doing, since=now() - 12 * MINUTE, alive_at=alive_at
             )
             activity.write(self.base, name, record)
 
@@ -185,7 +186,7 @@ def test_unread_is_read_once_and_in_order(desk):
     desk.say("human", room="a")
     assert desk.rows("history --unread --since 6.5h", "text") == ["3"]
     assert len(desk.rows("GEMINI_CLI=1 history --unread", "text")) == 4
-    assert unread_counts(desk.base) == {"a": 2, "b": 2}
+    assert unread.counts(desk.base) == {"a": 2, "b": 2}
     assert desk.rows("history --unread -n 1", "text") == ["0"]
     assert desk.rows("history b --unread", "text") == ["1", "3"]
     assert desk.rows("history --unread", "text") == ["2"]
@@ -199,7 +200,7 @@ def test_a_damaged_position_costs_only_unread_counts(desk, damage):
     desk.run("history --unread")
     (desk.base.path / "person/read/general.json").write_bytes(damage)
     assert desk.rows("inbox", "seq") == desk.rows("history --unread", "seq") == [1]
-    assert unread_counts(desk.base) == {"general": 0}
+    assert unread.counts(desk.base) == {"general": 0}
 
 
 def test_since_and_history_of_every_room(desk):
@@ -228,12 +229,94 @@ def test_tasks_and_their_steps_show_as_such(desk):
         ("general", 1, "lead", "split\nit", "taken", ["api", "web"])
     ]
     assert desk.rows("tasks general --all", "state") == ["taken", "done"]
-    assert "owed by api (idle 12m), web (offline)\n  | split it\n" in desk.run("tasks")
+    assert "owed by api (working), web (stalled: offline)\n  | split it\n" in desk.run("tasks")
     history, export = desk.run("history general"), desk.run("export general")
     assert "lead (task): split" in history
     assert "api (subagent) (task 2 done): hi" in history
     assert " · task\n" in export
     assert " · subagent · task 2 done\n" in export
+
+
+def test_tasks_give_each_holders_standing(desk):
+    for name in ("api", "web", "db"):
+        desk.agent(name, doing="idle", alive_at=now() - 12 * MINUTE)
+    desk.agent("lead", doing="idle", alive_at=now() - 12 * MINUTE)
+    desk.agent("qa", doing="working", alive_at=now())
+    desk.agent("ops", doing="blocked")
+    desk.agent("gone", live=False)
+    desk.say("human", "lead", task="new")
+    desk.say("lead", "qa", "api", "ops", "gone", task="new")
+    desk.say("lead", "web", extra={"task": "new", "after": 2})
+    desk.say("human", "db", task="new", room="@db+human")
+    desk.run("pause @db")
+    assert desk.rows("tasks", "standings") == [
+        {"lead": {"standing": "waiting", "on": ["qa", "api", "ops", "gone"]}},
+        {
+            "qa": {"standing": "working"},
+            "api": {"standing": "stalled", "why": "idle"},
+            "ops": {"standing": "stalled", "why": "blocked"},
+            "gone": {"standing": "stalled", "why": "offline"},
+        },
+        {"web": {"standing": "queued"}},
+        {"db": {"standing": "held"}},
+    ]
+    assert desk.rows("tasks general", "seq", "after") == [(1, None), (2, None), (3, 2)]
+    listing = desk.run("tasks")
+    assert "owed by lead (waiting on qa, api, ops, gone)\n" in listing
+    assert "qa (working), api (stalled: idle), ops (stalled: blocked), gone (stalled: o" in listing
+    assert ", after 2; owed by web (queued)\n" in listing
+    assert "owed by db (held)\n" in listing
+
+
+def test_an_open_task_is_stalled_once_all_who_could_take_it_are_idle(desk):
+    desk.agent("api", doing="working", alive_at=now())
+    desk.say("human", "all", task="new")
+    assert desk.rows("tasks", "state", "standings") == [("open", {})]
+    desk.agent("api", live=False, doing="idle", alive_at=now() - 12 * MINUTE)
+    assert desk.rows("tasks", "standings") == [{"all": {"standing": "stalled", "why": "idle"}}]
+    assert "; nobody is taking it\n" in desk.run("tasks")
+
+
+@pytest.fixture
+def team(desk):
+    for name in ("api", "web", "qa"):
+        desk.agent(name, doing="working", alive_at=now())
+    return desk
+
+
+@pytest.mark.parametrize("to", ["--to api,web", "--to @API --to web", "--to 'api, web,api'"])
+def test_to_mentions_exactly_those_names(team, to):
+    team.say("qa")
+    sent = team.rows(f"send general {to} --reply-to 1 'ask @qa or @all'", "mentions", "text")
+    assert sent == [(["api", "web"], "ask @qa or @all")]
+    team.run(f"send general {to} --task new 'ask @qa if unsure'")
+    assert team.rows("tasks", "holders") == [["api", "web"]]
+
+
+def test_a_task_is_queued_until_the_one_before_it_is_done(team):
+    team.run("send general --task new --to api build")
+    told = team.run("send general --task new --to qa --after '#1' test")
+    assert "a task for qa, once task 1 is done" in told
+    assert team.rows("tasks", "standings")[1] == {"qa": {"standing": "queued"}}
+    assert "now goes to qa" in team.run("send general --task done --reply-to 1 built")
+    assert team.rows("tasks", "seq", "standings") == [(2, {"qa": {"standing": "working"}})]
+
+
+def test_a_queued_task_is_dropped_with_the_one_before_it(team):
+    team.run("send general --task new --to api build")
+    team.run("send general --task new --to qa --after 1 test")
+    assert "is dropped too" in team.run("send general --task dropped --reply-to 1 no")
+    assert team.rows("tasks --all", "state", "standings") == [("dropped", {})] * 2
+
+
+def test_the_person_assigns_what_is_left_of_an_agents_task(team):
+    team.agent("lead")
+    team.say("lead", "api", "web", task="new")
+    team.say("api", "lead", task="done", reply_to=1)
+    assert "Task 1 waits for qa." in team.run("send general --task assign --reply-to 1 --to qa go")
+    assert team.rows("tasks", "from", "holders") == [("lead", ["qa"])]
+    team.say("qa", "lead", task="dropped", reply_to=1)
+    assert team.rows("tasks --all", "state") == ["done"]  # The result of api was kept.
 
 
 def test_receipts(desk):
@@ -284,15 +367,20 @@ def test_a_live_session_of_the_release_cannot_be_steered(desk):
 def test_archive_retires_a_room(desk):
     desk.agent("api", "general", "spike")
     desk.say("api", "human", room="spike", task="new", text="find me")
+    desk.say("api", room="spike", text="only here")
     for _ in range(2 * FEW):
         desk.say("api", room="spike")
     desk.run("pause spike")
     assert desk.rows("search find", "seq") == [1]
     assert "1 member left, 1 unfinished task ended, and " in desk.run("archive spike")
-    assert desk.rows("rooms", "room") == ["general"]
+    assert desk.rows("rooms", "room") == ["@api+script", "general"]
+    told = "Your user has archived #spike, which ends your task: find me"
+    assert desk.rows("search find", "room", "text") == [("@api+script", told)]
     assert desk.rows("status", "paused") == [[]]
     assert desk.rows("inbox", "kind") == desk.rows("tasks", "seq") == []
-    holding = [p for p in desk.base.path.rglob("*") if p.is_file() and b"find me" in p.read_bytes()]
+    holding = [
+        p for p in desk.base.path.rglob("*") if p.is_file() and b"only here" in p.read_bytes()
+    ]
     assert [path.parents[1] for path in holding] == [desk.base.archive / "spike"]
     desk.run("send spike again")
     assert desk.rows("history spike --unread", "text") == []

@@ -11,6 +11,7 @@ from agent_rooms.cli import talk
 from agent_rooms.core.messages.mentions import find_mentions
 from agent_rooms.core.text import MAX_TEXT
 from tests.cli.test_commands import in_terminal
+from tests.cli.test_person import Desk
 from tests.support import SCRIPT, message, settled
 
 LOG = "".join(f"line {number} é\n" for number in range(10_000))
@@ -103,6 +104,48 @@ def test_a_refused_log_is_kept_once(shell, words, cause):
     (kept,) = shell.home.glob("*.txt")
     assert (done.returncode, shell.stored(), kept.read_text()) == (1, [], LOG)
     assert cause in done.stderr
+    assert done.stderr.endswith(f"kept in {kept}\n")
+
+
+def test_with_to_a_piped_log_mentions_nobody_by_accident(shell):
+    for name in ("api", "web"):
+        Desk(shell.base).agent(name, live=False)
+    done = send(shell, "--to", "api", "--strict", "-", stdin="@all @web @human @wbe\n")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [sent["mentions"] for sent in shell.files()] == [["api"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--to apj", "Did you mean api?"),
+        ("--to api --as api", "to names"),
+        ("--to=", "to names"),
+        ("--to=,", "to names"),
+        ("--after 1", "needs task=new"),
+        ("--task new --after 9", "seq 9 is not a task"),
+        ("--task new --after -1", "seq -1 is not a task"),
+        (f"--task new --after {10**30}", "is not a task"),
+        ("--task new --after 3", "Its task is seq 2"),
+        ("--task new --after 2", "task 2 was dropped"),
+        ("--task assign --to web", "needs reply_to"),
+        ("--task assign --reply-to 1", "assign needs to"),
+        ("--task assign --reply-to 1 --to all", "assign needs to"),
+        ("--task assign --reply-to 2 --to web", "already dropped"),
+        ("--task assign --reply-to 1 --to web --as ci", "assigned only by script or the user"),
+    ],
+)
+def test_piped_text_outlives_a_refusal_to_hand_out_work(shell, options, cause):
+    for name in ("api", "web"):
+        Desk(shell.base).agent(name, live=False)
+    desk = Desk(shell.base)
+    for _ in range(2):
+        desk.say("script", "api", kind="script", task="new")
+    desk.say("script", "api", kind="script", task="dropped", reply_to=2)
+    done = send(shell, *options.split(), "-", stdin="FAILED é\n")
+    assert cause in done.stderr
+    (kept,) = shell.home.glob("*.txt")
+    assert (done.returncode, len(shell.stored()), kept.read_text()) == (1, 3, "FAILED é\n")
     assert done.stderr.endswith(f"kept in {kept}\n")
 
 

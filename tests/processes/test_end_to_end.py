@@ -78,7 +78,7 @@ async def test_the_handshake_and_the_size_of_what_a_model_reads(world):
         "register_name": ["name", "rename", "code", "join"],
         "join_room": ["room", "notify"],
         "leave_room": ["room"],
-        "send_message": ["room", "text", "reply_to", "wait", "task"],
+        "send_message": ["room", "text", "reply_to", "wait", "task", "to", "after"],
         "read_history": ["room", "count", "before"],
         "list_rooms": [],
         "list_agents": [],

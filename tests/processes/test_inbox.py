@@ -9,6 +9,7 @@ import psutil
 import pytest
 import trio
 
+from agent_rooms.store import badges
 from tests.claude import TOKEN, open_inbox
 from tests.support import SCRIPT, texts
 
@@ -39,7 +40,7 @@ async def test_with_the_check_answered_messages_move_to_the_channel(world):
     inbox, a, b = await open_inbox(world), await world.agent("a"), await claude(world)
     code = re.search(r'code="(\w+)"', (await b.push_with("Channel check")).content)[1]
     assert "was ignored" in await b.call("register_name", name="b", code="guess")
-    assert "reached by inbox" in await b.call("list_agents")
+    assert badges.read(world.base, "b").reach == "inbox"
     for number in range(5):
         await a.say(f"@b early-{number}")
     await inbox.post_with("early-0")
@@ -49,27 +50,27 @@ async def test_with_the_check_answered_messages_move_to_the_channel(world):
     by_channel = re.findall(r"early-(\d)", "".join(texts(b)))
     await inbox.post_with(f"early-{4 - len(by_channel)}")
     assert re.findall(r"early-(\d)", "".join(inbox.posts)) + by_channel == list("01234")
-    assert "b: alive; rooms: #general; project" in (listing := await a.call("list_agents"))
-    assert "inbox" not in listing
+    assert "b: alive; rooms: #general; project" in await a.call("list_agents")
+    assert badges.read(world.base, "b").reach == "channel"
 
 
 @pytest.mark.parametrize(
-    ("client", "delivery", "reach", "pushed"),
+    ("client", "delivery", "waking", "pushed"),
     [
-        ("other-host", "auto", "channel (unconfirmed)", ["@b hi"]),
-        ("codex-mcp-client", "auto", "pull only", []),
-        ("claude-code", "channel", "channel", ["@b hi"]),
-        ("claude-code", "pull", "pull only", []),
+        ("other-host", "auto", "a mention may wake it", ["@b hi"]),
+        ("codex-mcp-client", "auto", "cannot be woken (pull only)", []),
+        ("claude-code", "channel", "a mention wakes it", ["@b hi"]),
+        ("claude-code", "pull", "cannot be woken (pull only)", []),
     ],
 )
-async def test_when_the_inbox_is_left_alone(world, client, delivery, reach, pushed):
+async def test_when_the_inbox_is_left_alone(world, client, delivery, waking, pushed):
     inbox, a = await open_inbox(world), await world.agent("a")
     b = await claude(world, client, AGENT_ROOMS_DELIVERY=delivery)
     await a.say("@b hi")
     for text in pushed:
         await b.push_with(text)
     assert "@b hi" in await b.call("wait_for_messages")
-    assert f"reached by {reach};" in (await b.call("list_agents")).splitlines()[0]
+    assert f"; {waking};" in (await b.call("list_agents")).splitlines()[0]
     assert (texts(b), inbox.posts) == (pushed, [])
 
 

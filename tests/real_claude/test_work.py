@@ -54,7 +54,7 @@ def test_an_agent_with_no_credit_is_limited_until_its_next_turn(stage):
 def test_a_silent_holder_is_reminded_once_and_then_the_asker_is_told(stage):
     backend, lead = stage.start(Terminal, name="backend"), stage.start(Headless, name="lead")
     lead.turn("begin", ours("send_message", room="general", text="@backend index it", task="new"))
-    lead.shown("backend has ended its turn without a word")
+    lead.shown("backend has stopped, and still owes task 1 in #general")
     stage.until_agent("backend", activity="idle")
     task, reminder = backend.script.news
     assert "This task is yours" in task
