@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from scripts.harness import aged, sending, starting, turns
+from scripts.harness import aged, sending, starting, teamwork, turns
 from scripts.harness.measures import Row
 from scripts.harness.network import NATS_SERVER
 
@@ -32,7 +32,7 @@ MEASURES = {
         *(starting.start, starting.first_call),
         *(sending.session, sending.failover, sending.fan_out),
         *(aged.growth, aged.unread, aged.roster),
-        *(turns.hook, turns.wakes, linked),
+        *(turns.hook, turns.wakes, teamwork.teamwork, linked),
     )
 }
 # A line of the table that has a target: its measure, its ratio, and the target.

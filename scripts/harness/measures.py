@@ -41,8 +41,8 @@ def environment(home):
 
 
 @asynccontextmanager
-async def member(home, name, room="bench"):
-    async with open_driver(environment(home)) as host:
+async def member(home, name, room="bench", command=SERVE):
+    async with open_driver(environment(home), command) as host:
         await host.initialize()
         await host.call("register_name", name=name)
         await host.call("join_room", room=room)
@@ -64,9 +64,9 @@ async def time_call(host, tool, /, **arguments):
     return 1000 * (perf_counter() - start)
 
 
-def time_command(home, *arguments, runner=()):
+def time_command(home, *arguments, runner=(), python=sys.executable):
     start = perf_counter()
-    command = [*runner, *PROGRAM, *arguments]
+    command = [*runner, python, *PROGRAM[1:], *arguments]
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     subprocess.run(command, env=environment(home), check=True, **quiet)
     return 1000 * (perf_counter() - start)

@@ -1,5 +1,6 @@
 """This checkout and an installed release in one folder, with each side as the hub."""
 
+from scripts.harness import releases
 import json
 import os
 import signal
@@ -124,4 +125,5 @@ async def main(release):
 
 
 if __name__ == "__main__":
-    trio.run(main, sys.argv[1])
+    for venv in sys.argv[1:] or map(releases.venv_of, releases.COMMITS):
+        trio.run(main, str(venv))
