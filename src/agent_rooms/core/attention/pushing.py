@@ -30,6 +30,10 @@ class TalkSummary:
     total: int = 0
     ranges: list[Range] = Factory(list)
 
+    def without(self, shown: list[Message]) -> "TalkSummary":
+        rest = [message for message in self.newest if message not in shown]
+        return TalkSummary(rest, self.total - len(self.newest) + len(rest), self.ranges)
+
 
 @define
 class Push:

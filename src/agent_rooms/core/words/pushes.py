@@ -169,8 +169,9 @@ def _rest(wake: Wake, now: int) -> list[str]:
     parts = []
     if push.older_mentions:
         parts.append(_older(push.older_mentions))
-    if push.talk.total:
-        parts.append(context(push.talk, wake.you, now))
+    attached = [message for each in push.in_full for message in each.news.attached]
+    if (talk := push.talk.without(attached)).total:
+        parts.append(context(talk, wake.you, now))
     return [*parts, *asides(push.asides, wake.you, now), *wake.notes, *wake.about_work.lines]
 
 

@@ -30,7 +30,7 @@ ASSIGN_NEEDS_NAMES = (
     "Not sent: task=assign needs to, the agents that are to hold the task. They are given by name, "
     "and the asker is not one of them. To do the work yourself, cancel it with task=dropped."
 )
-ONLY_FOR_YOURSELF = "Not sent: to names only you. Name those who should act, or leave to out."
+ONLY_FOR_YOURSELF = "Not sent: to names nobody else. Name those who should act, or leave to out."
 
 
 def needs_reply_to(step: str) -> str:
