@@ -63,7 +63,8 @@ class Team:
         return self.say(asker, holders or (ALL,), extra={"task": "new", "after": after})
 
     def ask(self, asker, name):
-        self.questions.append(question := self.say(asker, [name], "Which one?"))
+        question = self.say(asker, [name], "Which one?")
+        self.questions.append(question)
         return question
 
     def answer(self, question):
@@ -83,9 +84,10 @@ class Team:
         sent = message(who, text, at=self.now, seq=seq, kind=kind, mentions=names, **fields)
         self.messages[seq] = sent
         self.work.add(sent)
-        self.questions = [
-            q for q in self.questions if who != q.mentions[0] or q.author not in names
-        ]
+        # A reply answers one question. Any other word to an asker answers all of theirs.
+        to_it = [q for q in self.questions if q.mentions[0] == who and q.author in names]
+        answered = [q for q in to_it if q.seq == sent.reply_to] or to_it
+        self.questions = [q for q in self.questions if q not in answered]
         for agent in self.agents.values():
             if agent.name == who:
                 agent.record = agent.record.model_answered(self.now)

@@ -8,6 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from agent_rooms.core.messages.names import ALL, HUMAN
 from agent_rooms.core.times import HOUR, MINUTE, SECOND
 from agent_rooms.core.work import remedies
+from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import Standing
 from tests.core.team import AGENTS, Alarm, Team
 
@@ -332,6 +333,10 @@ class Promises(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([10, 40]))
     def wait(self, seconds):
         self.team.wait(seconds * SECOND)
+
+    @invariant()
+    def the_open_work_can_be_built_again_from_what_the_index_keeps(self):
+        assert OpenWork(self.team.work.keep()).tasks == self.team.work.tasks
 
     # No silent stall.
 
