@@ -18,6 +18,7 @@ from time import perf_counter
 import trio
 
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
+from scripts.harness import teams
 from scripts.harness.last_step import LastStep
 from scripts.harness.rig import hub_pid
 from scripts.harness.verdict import Copy, Life, Record, Send, judge
@@ -239,6 +240,7 @@ def parse(argv):
     parser.add_argument("--only", choices=("faults", "last-step"), help="default: both in turn")
     parser.add_argument("--busy", action="store_true", help="instead: 20 agents send flat out")
     parser.add_argument("--machines", type=int, metavar="N", help="instead: N bridged machines")
+    parser.add_argument("--teams", type=int, metavar="N", help="instead: N teams that delegate")
     defaults = {"seed": 1, "agents": 6, "messages": 2000, "kills": 10, "stops": 10, "stalls": 3}
     for name, default in (defaults | {"resets": 3}).items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
@@ -260,7 +262,12 @@ def parse(argv):
 def main():
     first = argparse.ArgumentParser(prog="scripts/chaos", add_help=False, allow_abbrev=False)
     first.add_argument("--machines", type=int)
+    first.add_argument("--teams", type=int)
     chosen, argv = first.parse_known_args()
+    if chosen.machines is not None and chosen.teams is not None:
+        first.error("--machines and --teams are separate runs; give one of them")
+    if chosen.teams is not None:
+        sys.exit(teams.main(chosen.teams, argv))
     if chosen.machines is not None:
         from scripts.harness import machines
 

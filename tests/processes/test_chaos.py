@@ -36,6 +36,18 @@ def test_the_check_of_the_last_step_finds_a_mention_that_was_taken_and_not_shown
     assert re.search("neither shown nor unread: [1-9]", done.stdout)
 
 
+def test_a_short_run_of_a_team(shell):
+    done = chaos(shell, "--teams=1", "--agents=3", "--rounds=1", "--moves=6")
+    assert done.returncode == 0, done.stdout
+    assert re.search("reminders: [1-9]", done.stdout)
+
+
+def test_the_check_of_a_team_finds_a_second_reminder(shell):
+    done = chaos(shell, "--teams=1", "--agents=3", "--rounds=1", "--moves=0", "--without=memory")
+    assert done.returncode == 1, done.stdout
+    assert "a second reminder about agent0 and task 1" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("stored", "pushed", "survived", "fault"),
     [
