@@ -39,6 +39,7 @@ class OpenWork:
         return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
 
     def add(self, message: Message) -> None:
+        self._forget_if_no_longer_awaited(message.reply_to)
         self._settle_what_it_answers(message)
         task = self.book.tasks.get(message.reply_to) if message.step != "new" else None
         self._add_to_its_task(message)
@@ -51,9 +52,9 @@ class OpenWork:
 
     def keep(self) -> list[tuple[Message, str]]:
         """Return each message that still matters, with the name that it awaits or `OF_A_TASK`."""
-        unfinished = [task.message for task in self.tasks]
-        # A task that has come out of its queue was given by the last step of the one before it.
-        wanted = {message.seq for message in unfinished} | {m.after for m in unfinished if m.after}
+        # Whether a task is queued, given or dropped follows from all those that it comes after.
+        chains = ((task, *self.book.earlier(task)) for task in self.tasks)
+        wanted = {task.message.seq for chain in chains for task in chain}
         parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
         return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]
 
@@ -63,6 +64,12 @@ class OpenWork:
             self.book.add(message)
             if seq in self.book.tasks:
                 self._parts.setdefault(seq, []).append(message)
+
+    def _forget_if_no_longer_awaited(self, seq: int | None) -> None:
+        """Forget a task's mention that `keep` would leave out, so that no reply can revive it."""
+        for name, awaited in self.awaiting.items():
+            if seq in awaited and not self._still_awaits(awaited[seq], name):
+                del awaited[seq]
 
     def _settle_what_it_answers(self, message: Message) -> None:
         if awaited := self.awaiting.get(message.author):
