@@ -9,7 +9,7 @@ No lock is held between calls, and whatever goes wrong here, the caller still ha
 """
 
 import sqlite3
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -127,6 +127,7 @@ def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
 def open_room(
     db: Connection,
     log: RoomLog,
+    wanted: range,
     *,
     may_write: bool = True,
     progress: Callable[[int], None] = lambda added: None,
@@ -134,16 +135,20 @@ def open_room(
     """Bring a room up to date as far as can be done now, and return what may be believed.
 
     Its rows then stay as they are until `db` is closed. Messages past `newest` are not in them.
+    A query for the `wanted` slots does not pay for indexing many more files than it would read.
     """
     room, stamp = _stored(db, log.room), log.stamp()
     if stamp is None or stamp != room.stamp:
         listing = log.listing()
         believed = room if _agrees(room, log, listing.slots) else Room()
         has_legacy = bool(listing.legacy)
-        if may_write:
+        unwanted = bisect_left(listing.slots, wanted.start) - believed.files
+        if may_write and unwanted <= max(_BATCH, len(wanted)):
             with _unless_it_cannot_be_written():
                 if room != believed:
                     _delete(db, log.room)
+                if believed.files < len(listing.slots):
+                    progress(believed.files)
                 for believed in _add_files(db, log, believed, listing.slots, stamp, has_legacy):  # noqa: B020
                     progress(believed.files)
         room = believed._replace(has_legacy=has_legacy)

@@ -168,7 +168,7 @@ def _ask_the_index(
     from agent_rooms.queries import database
 
     def work(db: "Connection") -> tuple[T, range]:
-        indexed = database.open_room(db, log, may_write=not sending, progress=progress)
+        indexed = database.open_room(db, log, slots, may_write=not sending, progress=progress)
         edge = min(max(slots.start, indexed.newest + 1), slots.stop)
         return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
 
