@@ -7,7 +7,7 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.tags import PERSON, STOPPED, TASK, Selection, by, to
 from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.times import END_OF_TIME, iso
-from agent_rooms.core.work.tasks import task_from
+from agent_rooms.core.work.tasks import TaskBook
 from agent_rooms.queries import history, index, task_lookup
 from agent_rooms.store.base import pretty
 from agent_rooms.store.room import RoomLog
@@ -55,6 +55,30 @@ def chat(base, many, room="general", seed=0, text=""):
         )
 
 
+def waited_for(book, task):
+    """Yield the earlier tasks, back to the first that had ended before the next one was written."""
+    for earlier in reversed(book.earlier(task)):
+        if earlier.ended_by and earlier.ended_by.at < task.message.at:
+            return
+        yield earlier
+        task = earlier
+
+
+def check_open_work(base, room="general"):
+    """The index finds the same open tasks, earlier tasks and awaited mentions as the files give."""
+
+    def described(work):
+        awaited = {name: work.awaited_from(name) for name in work.awaiting}
+        return {
+            "tasks": work.tasks,
+            "earlier": [list(waited_for(work.book, task)) for task in work.tasks],
+            "awaited": {name: messages for name, messages in awaited.items() if messages},
+        }
+
+    expected = described(index.open_work_in_the_files(base, room))
+    assert described(index.open_work(base, room)) == expected
+
+
 def check(base, room="general", after=0, until=END_OF_TIME):
     """Every kind of query answers as the files do. Those that list no folder are asked first."""
     everything = list(RoomLog(base, room).oldest_first())
@@ -65,14 +89,11 @@ def check(base, room="general", after=0, until=END_OF_TIME):
         newest_first = wanted.none_of == ()
         found = index.select(base, room, wanted, after, until, newest_first=newest_first)
         assert list(found) == (expected[::-1] if newest_first else expected)
-    every = [
-        task_from(m, (step for step in numbered if step.reply_to == m.seq and step.at > m.at))
-        for m in numbered
-        if m.step == "new"
-    ]
+    every = list(TaskBook(numbered).tasks.values())
     assert task_lookup.every(base, room) == every
     assert task_lookup.unfinished(base, room) == [task for task in every if task.unfinished]
     assert [task_lookup.task_of(base, task.message) for task in every[:1]] == every[:1]
+    check_open_work(base, room)
     for query in ("zurich DEPLOY", "据", "%_ l\0b"):
         expected = [
             m

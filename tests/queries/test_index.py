@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from agent_rooms.core.messages.tags import Selection, to
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.queries import database, history, index, task_lookup
 from agent_rooms.store import removal
+from agent_rooms.store import room as room_module
 from agent_rooms.store.room import RoomLog, slot_name
 from tests.queries.talk import chat, check, say
 
@@ -26,10 +26,8 @@ ALL = Selection()
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    """Batches and listings, in rooms of a size that is quick to write."""
-    monkeypatch.setattr(database, "_BATCH", 2)
-    monkeypatch.setattr(index, "_SOME", 70)
-    monkeypatch.setattr(task_lookup, "_WORTH_A_NOTE", 8)
+    """A room that is quick to write still takes several batches."""
+    monkeypatch.setattr(database, "_BATCH", 64)
 
 
 @pytest.fixture
@@ -42,8 +40,7 @@ def file(base):
     """The index of a room with 140 messages."""
     chat(base, 140, text="bygone")
     index.catch_up(base, ["general"], lambda *_: None)
-    task_lookup.unfinished(base, "general")
-    return base.path / "index" / "messages.sqlite"
+    return database.path_of(base)
 
 
 @pytest.fixture
@@ -66,8 +63,10 @@ def reset(log):
     shutil.rmtree(log.path, ignore_errors=True)
 
 
-def alter(path, old, new):
-    path.write_bytes(path.read_bytes().replace(old, new))
+def blank_the_page_with(path, text):
+    content = path.read_bytes()
+    start = content.index(text) // 4096 * 4096
+    path.write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
 
 
 def sql(file, statement):
@@ -81,7 +80,7 @@ HARM = {
     "cut at a page": lambda file: os.truncate(file, 8192),
     "cut in its last page": lambda file: os.truncate(file, file.stat().st_size - 900),
     "garbage": lambda file: file.write_bytes(random.Random(0).randbytes(16384)),
-    "garbage in its texts": lambda file: alter(file, b"deploy", b"\0" * 6),
+    "garbage in its texts": lambda file: blank_the_page_with(file, b"deploy"),
     "short of a table": lambda file: sql(file, "DROP TABLE tags"),
     "of another version": lambda file: sql(file, "DELETE FROM tags; PRAGMA user_version = 99"),
 }
@@ -157,27 +156,33 @@ def test_a_room_pruned_behind_its_back_leaves_it_whichever_room_is_searched(base
 
 def test_a_lock_taken_in_the_middle_of_a_query_changes_no_answer(base, file, monkeypatch):
     chat(base, 40)
-    update = database.update
+    add_files = database._add_files
     with closing(sqlite3.connect(file, isolation_level=None)) as frozen:
         monkeypatch.setattr(
             database,
-            "update",
-            lambda *a, **k: frozen.execute("BEGIN EXCLUSIVE") and update(*a, **k),
+            "_add_files",
+            lambda *a: frozen.execute("BEGIN EXCLUSIVE") and add_files(*a),
         )
         assert index.count(base, "general", ALL) == 180
 
 
 def test_a_change_within_the_tick_of_the_last_one_is_noticed(base, log, monkeypatch):
     chat(base, 140)
-    monkeypatch.setattr(database, "stamp_of", lambda _: 1_000_000)
-    monkeypatch.setattr(database, "now", lambda: 1_000_001)
+    stat, folder = os.stat, os.stat(log.path)
+    monkeypatch.setattr(
+        os, "stat", lambda path, **how: folder if path == f"{log.path}/" else stat(path, **how)
+    )
+    monkeypatch.setattr(room_module, "now", lambda: folder.st_ctime_ns // 1000 + 1)
+    assert len(task_lookup.unfinished(base, "general")) > 0
     assert index.count(base, "general", ALL) == 140
     os.unlink(log.slot(70))
     assert index.count(base, "general", ALL) == 139
+    asked = say(base, extra={"task": "new"})
+    assert task_lookup.unfinished(base, "general")[-1].message == asked
 
 
 def test_an_unchanged_folder_is_not_listed_again(base, log, file, monkeypatch):
-    monkeypatch.setattr(database, "_TICK", 0)
+    monkeypatch.setattr(room_module, "_TICK", 0)
     log.set_bound(150)
     assert index.count(base, "general", ALL) == 140
     monkeypatch.delattr(RoomLog, "listing")
@@ -196,17 +201,20 @@ def test_a_finished_task_is_open_again_when_its_result_is_removed(base, log):
 
 def test_forget_takes_out_removed_text_and_keeps_the_rest(base, log, file):
     chat(base, 100, text="current")
+    chat(base, 100, "other", text="elsewhere")
     check(base)
+    check(base, "other")
     size = file.stat().st_size
     prune(log, 141)
     index.forget(base)
     assert file.stat().st_size < size
     assert b"bygone" not in on_disk(base)
-    assert b"current" in on_disk(base)
+    assert b"elsewhere" in on_disk(base)
     check(base)
+    assert b"current" in on_disk(base)
 
 
-@pytest.mark.parametrize("lock", ["BEGIN; DELETE FROM texts", "BEGIN; SELECT * FROM tags"])
+@pytest.mark.parametrize("lock", ["BEGIN; DELETE FROM messages", "BEGIN; SELECT * FROM tags"])
 def test_forget_leaves_no_removed_text_in_a_locked_index_or_its_journal(base, log, file, lock):
     with closing(sqlite3.connect(file, isolation_level=None)) as frozen:
         frozen.executescript(lock)
@@ -217,15 +225,15 @@ def test_forget_leaves_no_removed_text_in_a_locked_index_or_its_journal(base, lo
 
 def test_forget_does_not_let_a_build_commit_what_was_removed_meanwhile(base, log, monkeypatch):
     chat(base, 100, text="bygone")
-    insert = database._insert
+    save_open = database._save_open
 
     def interrupted(*arguments):
-        insert(*arguments)
+        save_open(*arguments)
         if log.has(1):
             prune(log, 101)
             index.forget(base)
 
-    monkeypatch.setattr(database, "_insert", interrupted)
+    monkeypatch.setattr(database, "_save_open", interrupted)
     index.catch_up(base, ["general"], lambda *_: None)
     assert b"bygone" not in on_disk(base)
 
@@ -250,6 +258,8 @@ def test_a_build_gives_way_to_another_that_has_got_further(base):
 
 
 def test_a_query_notices_that_its_room_has_just_left_the_index(base, log, file):
+    say(base)  # With a file to add, the search calls `meanwhile` before it asks the index.
+
     def meanwhile():
         if log.has(140):
             os.unlink(log.slot(140))
@@ -258,20 +268,24 @@ def test_a_query_notices_that_its_room_has_just_left_the_index(base, log, file):
     assert len(list(history.search(base, ["general"], "bygone", 0, meanwhile))) == 139
 
 
-def test_an_index_short_of_its_last_byte_is_not_believed(base, log):
+def test_an_index_short_of_its_last_byte_is_not_believed(base):
     names = [f"agent{number}" for number in range(300)]
     for seq in range(1, 71):
         say(base, seq=seq, mentions=tuple(names))
-    ask = partial(index.marks_of, log, range(1, 71), set(map(to, names)))
-    before = ask().bits
-    file = base.path / "index" / "messages.sqlite"
-    sql(file, "UPDATE texts SET text = ''; VACUUM")  # Now the file ends with tags.
+
+    def counts():
+        return [index.count(base, "general", Selection((to(name),))) for name in names]
+
+    assert counts() == [70] * 300
+    file = database.path_of(base)
+    sql(file, "DELETE FROM open; VACUUM")  # Now the file ends with tags.
     os.truncate(file, file.stat().st_size - 1)
-    assert ask().bits == before
+    assert counts() == [70] * 300
+    assert file.stat().st_size % 4096 == 0
 
 
 def test_files_put_back_by_hand_and_the_node_programs_are_found(base, log, file, monkeypatch):
-    monkeypatch.setattr(database, "_TICK", 0)
+    monkeypatch.setattr(room_module, "_TICK", 0)
     os.rename(log.slot(5), base.path / "aside")
     check(base)
     os.rename(base.path / "aside", log.slot(5))
@@ -320,7 +334,7 @@ def test_threads_may_build_and_read_at_once_and_hand_their_iterators_on(base):
 
     with ThreadPoolExecutor(4) as pool:
         begun = list(pool.map(begin, range(4)))
-    with closing(sqlite3.connect(base.path / "index/messages.sqlite", timeout=0)) as db:
+    with closing(sqlite3.connect(database.path_of(base), timeout=0)) as db:
         db.execute("BEGIN EXCLUSIVE")
     shutil.rmtree(base.path / "index")
     for first, rest in begun:

@@ -1,13 +1,18 @@
 """When a mention counts as answered."""
 
+import json
+
 import pytest
 
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.messages.reports import Receipt
+from agent_rooms.queries import index, roster
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store import badges
 from tests.queries.talk import say
+
+with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
 
 
 @pytest.mark.parametrize(
@@ -16,12 +21,12 @@ from tests.queries.talk import say
         (False, 2, "answered"),
         (True, 2, "answered"),
         (True, None, "answered"),
-        (False, None, "kept"),
+        (False, None, "answered"),
         (True, 1, "seen"),
         (False, 1, "kept"),
     ],
 )
-def test_a_reply_answers_and_so_does_plain_talk_after_seeing(base, has_seen, replies_to, stage):
+def test_a_reply_answers_and_so_does_talk_to_the_room(base, has_seen, replies_to, stage):
     say(base, text="something else")
     asked = say(base, mentions=("web",))
     places = {"general": ReadPosition(read=asked.at if has_seen else 0)}
@@ -42,3 +47,57 @@ def test_a_person_answers_only_for_their_own_machine(base, sender, answered):
     say(base, sender=sender, kind="human", reply_to=asked.seq)
     expected = [Receipt(name, "answered" if name == answered else "kept") for name in people]
     assert receipts(base, asked) == expected
+
+
+def unanswered_by_receipts(base, name, messages):
+    return [m.seq for m in messages if Receipt(name, "answered") not in receipts(base, m)]
+
+
+@with_and_without_index
+@pytest.mark.parametrize(
+    ("answer", "left"),
+    [
+        ({"reply_to": 2, "mentions": ("api",)}, [1, 3]),
+        ({"mentions": ("api",)}, [3]),
+        ({"mentions": ("ops",)}, [1, 2, 3]),
+        ({}, []),
+    ],
+    ids=["a reply to the second", "a word to their author", "a word to another", "to the room"],
+)
+def test_who_and_receipts_agree_on_what_an_agent_has_answered(base, later, answer, left):
+    badges.write(base, Badge(name="web", pid=1, rooms=("general",), registered_at=""))
+    asked = [
+        say(base, sender=sender, text="@web which port?", mentions=("web",))
+        for sender in ("api", "api", "db")
+    ]
+    say(base, sender="web", **answer)
+    for _ in range(later):
+        say(base)
+    [web] = roster.agents_with_unanswered(base)
+    assert [mention.seq for mention in web.unanswered] == left
+    assert unanswered_by_receipts(base, "web", asked) == left
+
+
+@with_and_without_index
+async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, base, later):
+    badges.write(base, Badge(name="db", pid=1, rooms=("general",), registered_at=""))
+    asked = [
+        say(base, sender=sender, text="@human may I?", mentions=("human",))
+        for sender in ("api", "api", "db")
+    ]
+    for _ in range(later):
+        say(base)
+
+    async def unanswered():
+        rows = (await world.command("inbox", "--json")).stdout.splitlines()
+        listed = [json.loads(row)["seq"] for row in rows]
+        assert unanswered_by_receipts(base, "human", asked) == listed
+        return listed
+
+    assert "may I?" in (await world.command("history", "--unread")).stdout
+    await world.person("good morning")
+    assert await unanswered() == [1, 2, 3]
+    await world.person("yes", reply_to=2)
+    assert await unanswered() == [1, 3]
+    await world.person("@db no")
+    assert await unanswered() == [1]

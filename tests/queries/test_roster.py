@@ -1,5 +1,6 @@
 import json
 import os
+import random
 
 import pytest
 
@@ -9,7 +10,7 @@ from agent_rooms.core.messages.names import parse_room
 from agent_rooms.queries import roster
 from agent_rooms.store import activity, badges, locks
 from agent_rooms.store.room import RoomLog
-from tests.queries.talk import chat, say
+from tests.queries.talk import say
 
 
 @pytest.fixture
@@ -46,7 +47,12 @@ def test_old_mentions_stay_unanswered_and_only_the_newest_are_listed(base, enrol
 
 def test_a_debt_is_a_mention_since_joining_and_since_its_own_last_word(base, enrol):
     log = RoomLog(base, "general")
-    chat(base, 150)
+    dice, names = random.Random(0), ("api", "web", "db")
+    for _ in range(150):
+        # An agent's word to the room answers everything before it. Only `lead` asks by name.
+        sender = dice.choice((*names, *["lead"] * 6))
+        choices = ("all", "early", "late", *names) if sender == "lead" else ("all",)
+        say(base, sender=sender, mentions=tuple(dice.sample(choices, dice.randrange(2))))
     joined = {"api": 0, "web": 0, "db": 0, "early": 0, "late": log.read(70).at}
     for name, at in joined.items():
         enrol(name, joined=at)
@@ -60,11 +66,25 @@ def test_a_debt_is_a_mention_since_joining_and_since_its_own_last_word(base, enr
             for message in log.after(at):
                 if message.is_from(name):
                     owed = []
-                elif message.is_for(name) and message.step not in ("done", "dropped"):
+                elif message.is_for(name):
                     owed.append(message.seq)
             expected[name] = (len(owed), owed)
         assert expected["early"][0] > expected["late"][0] > 0
         assert debts(base) == expected
+
+
+def test_a_task_is_a_debt_only_while_it_could_be_worked_on(base, enrol):
+    enrol("web")
+    enrol("db")
+    say(base, mentions=("web",), extra={"task": "new"})
+    say(base, mentions=("db",), extra={"task": "new", "after": 1})
+    say(base, mentions=("all",), extra={"task": "new"})
+    assert debts(base) == {"web": (2, [1, 3]), "db": (1, [3])}
+    say(base, sender="ops", mentions=("api",), reply_to=3, extra={"task": "taken"})
+    say(base, sender="web", mentions=("api",), reply_to=1, extra={"task": "done"})
+    assert debts(base) == {"web": (0, []), "db": (1, [2])}
+    say(base, mentions=("db",), reply_to=2, extra={"task": "dropped"})
+    assert debts(base) == {"web": (0, []), "db": (0, [])}
 
 
 def test_results_and_notices_ask_for_no_answer_but_tasks_and_direct_messages_do(base, enrol):

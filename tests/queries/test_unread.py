@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent_rooms.queries import index, needs, stops
+from agent_rooms.queries import index, needs, stops, unread
 from tests.queries.talk import say
 
 # Enough later talk that the index, and not the files, answers for the first messages.
@@ -17,11 +17,11 @@ def test_all_but_the_local_persons_own_messages_are_unread(shell, base, later):
         say(base, sender=sender, kind="human")
     for _ in range(later):
         say(base)
-    assert needs.unread_counts(base) == {"general": 2 + later}
+    assert unread.counts(base) == {"general": 2 + later}
     shown = shell.run("history", "--unread", "--json").stdout.splitlines()
     senders = [json.loads(line)["from"] for line in shown]
     assert senders == ["human@box", "human@lab", *["api"] * later]
-    assert needs.unread_counts(base) == {"general": 0}
+    assert unread.counts(base) == {"general": 0}
 
 
 @with_and_without_index
