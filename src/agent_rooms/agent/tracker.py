@@ -136,6 +136,8 @@ class Tracker:
             shown = Activity("idle", record.since, sure=True)
             stalls = self._to_remind_of(await self._read(record, shown, can_be_woken=True))
         if not stalls:
+            # Until the badge says what has been pushed, others take the agent to be about to wake.
+            self._identity.save()
             self._recorder.update(ended(self._recorder.record))
             return []
         keys = [stall.task.key for stall in stalls]

@@ -65,7 +65,20 @@ def read_board(
         is_held=is_held,
         is_dismissed=lambda message: message.at in dismissed(message.room),
     )
-    return Board(_with_other_machines(base, facts))
+    of_old_releases = {
+        name: situations.since_it_was_asked(agents[name], _last_asked(facts, name))
+        for name, state in states.items()
+        if not state.record.alive_at
+    }
+    return Board(_with_other_machines(base, evolve(facts, agents=agents | of_old_releases)))
+
+
+def _last_asked(facts: Facts, name: str) -> int:
+    """Return when an agent was last given or offered a task, or mentioned, or else 0."""
+    asked = [task.given_by[name].at for task in facts.tasks if name in task.holders]
+    asked += (task.message.at for task in facts.tasks if task.state == "open")
+    asked += (request.message.at for request in facts.mentions if request.of == name)
+    return max(asked, default=0)
 
 
 def _mentions(
@@ -115,11 +128,8 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
         told = [
             (keys[t.room, t.id], t) for t in (work.tasks if work else ()) if (t.room, t.id) in keys
         ]
-        asked = [task.given_by[name].at for task in facts.tasks if name in task.holders]
-        asked += (task.message.at for task in facts.tasks if task.state == "open")
-        asked += (request.message.at for request in facts.mentions if request.of == name)
         reminded = [key for key, task in told if task.reminded]
-        agents[name] = situations.of_remote_agent(view, work, reminded, max(asked, default=0))
+        agents[name] = situations.of_remote_agent(view, work, reminded, _last_asked(facts, name))
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
     waits = {name: work.waits_for for name, work in all_work.items()}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)

@@ -49,7 +49,7 @@ def needs(base: Base, board: Board | None = None) -> list[Need]:
     }
     found = [need for need in about_messages if need.at not in dismissed[need.room or ""]]
     found += [*_stopped(base), *_stuck_agents(base, board, found)]
-    return sorted(found, key=lambda need: need.time)
+    return sorted(found, key=lambda need: (need.time, need.at))
 
 
 def _command(verb: str, room: str, *more: object) -> str:

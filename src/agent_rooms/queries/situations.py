@@ -52,6 +52,12 @@ def of_live_agent(base: Base, state: OwnState) -> Situation:
     )
 
 
+def since_it_was_asked(situation: Situation, last_asked: int) -> Situation:
+    """Count being asked as a sign of life, for a session of a release that records none."""
+    is_recent = situation.is_out_of_sight and now() - last_asked < BENEFIT_OF_THE_DOUBT
+    return evolve(situation, has_the_benefit=True) if is_recent else situation
+
+
 def of_offline_agent(base: Base, badge: Badge) -> Situation:
     record = activity.read(base, badge.name, badge.pid)
     return Situation(doing="offline", news_at=record.news_at, last_words=record.last_words)

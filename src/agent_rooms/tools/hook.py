@@ -109,7 +109,9 @@ class Hook:
         # This comes first, since what is only an aside to an idle agent would wake a working one.
         asides, talk = await agent.mailbox.take_what_woke_nobody()
         record = agent.activity.record
-        is_our_event = route.is_channel and now() - record.woken_at < WAKE_UP_TAKES
+        # A wake-up explains one prompt only. Any turn that has begun since is a later sign of life.
+        awaits_its_turn = record.woken_at >= max(record.alive_at, now() - WAKE_UP_TAKES)
+        is_our_event = route.is_channel and awaits_its_turn
         by_person = not is_our_event and not _FROM_A_PROGRAM.match(self.text)
         if by_person:
             agent.mailbox.chain.prompted(now())
