@@ -13,6 +13,7 @@ from agent_rooms.core.work import remedies
 from agent_rooms.queries import history, roster, task_lookup
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store import activity
+from agent_rooms.tools import reading
 from tests import claude
 from tests.agent.test_last_step import NOTHING, unread
 from tests.support import blocked, settled
@@ -86,7 +87,7 @@ async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     ("tool", "arguments", "owner", "name"),
     [
         ("read_history", {"room": "general"}, history, "read_page"),
-        ("list_tasks", {}, roster, "agents"),
+        ("list_tasks", {}, reading, "read_board"),
     ],
 )
 async def test_a_call_that_is_cancelled_while_it_reads_marks_nothing(

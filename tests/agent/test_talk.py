@@ -217,7 +217,7 @@ async def test_a_coordinator_sees_status_project_and_who_owes_an_answer(world):
     await api.call("wait_for_messages")
     line = (await lead.call("list_agents")).splitlines()[1]
     assert re.sub(r"\d+s ago", "now", line) == (
-        "api: alive; rooms: #general; project: /project; reached by channel; "
+        "api: alive; rooms: #general; project: /project; a mention wakes it; "
         "1 mention unanswered (#general 1 from lead now); status (now): running the tests"
     )
     await api.say("yes")

@@ -8,10 +8,10 @@ from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.agent import tracker
 from agent_rooms.core.work import remedies
-from agent_rooms.queries import task_lookup
 from tests import claude
 from tests.agent.test_holding import BRAKES, loop_until_stopped
 from tests.agent.test_sessions import added, in_session
+from tests.agent.turns import states, tick
 from tests.support import WATCHDOG, blocked, settled, texts
 
 
@@ -26,10 +26,6 @@ def impatient(monkeypatch):
     monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
 
 
-def states(world):
-    return [(task.state, task.holders) for task in task_lookup.every(world.base, "general")]
-
-
 async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team):
     lead, api, web = team
     assert "task for api, web" in await lead.say("@api @web build it", task="new")
@@ -39,7 +35,7 @@ async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team)
     assert "It wakes nobody." in await api.say("@lead on it", task="taken", reply_to=1)
     first = await api.say("api is up", task="done", reply_to=1)
     assert "@lead: will be woken when the last holder is done. Task 1 waits for web." in first
-    assert "taken, owed by web [alive]" in await lead.call("list_tasks")
+    assert "taken, owed by web [working]" in await lead.call("list_tasks")
     assert "@lead: woken. Task 1 is done." in await web.say("web is up", task="done", reply_to=1)
     await settled()
     (results,) = texts(lead)
@@ -173,7 +169,7 @@ async def test_the_asker_is_told_once_that_a_holder_has_left(world, team, impati
     await lead.push_with("api has gone offline")
     await lead.stop()
     lead = await world.agent("lead")
-    assert "api [offline]" in await lead.call("list_tasks")
+    assert "api [stalled: offline]" in await lead.call("list_tasks")
     await settled()
     assert (await lead.call("search_messages", query="gone offline")).count("script") == 1 + (
         room == "@api"
@@ -194,8 +190,8 @@ async def test_a_holder_hears_of_its_tasks_when_it_returns_and_after_a_clear(wor
     assert "You wait for" in await lead.call("register_name", name="lead")
 
 
-async def test_a_silent_holder_is_reminded_once_and_then_the_asker_is_told_once(world, team):
-    lead, api, web = team
+async def test_a_stalled_holder_is_reminded_once_and_then_the_asker_is_told_once(world, idle_team):
+    lead, api, web = idle_team
     await lead.say("@api @web build it", task="new")
     await settled()
     for holder in (api, web):
@@ -203,18 +199,19 @@ async def test_a_silent_holder_is_reminded_once_and_then_the_asker_is_told_once(
     assert "still needs task=done" in await web.say("tomorrow", reply_to=1)
     for holder in (api, web, api, web):
         assert await holder.hook("Stop") == {}
-    await settled()
-    assert [text[:25] for text in texts(lead)] == ["tomorrow", "api has ended its turn wi"]
+    await tick(lead, lead)
+    told = "".join(texts(lead))
+    assert (told.count("api has stopped"), told.count("web has stopped")) == (1, 1)
 
 
-async def test_no_reminder_for_a_task_that_is_still_queued_or_was_spoken_of(world):
+async def test_no_reminder_for_a_task_that_is_the_host_has_yet_to_show(world):
     lead, api = await world.agent("lead"), await claude.agent(world, "api")
     await lead.say("@api build it", task="new")
     post = await api.inbox.post_with("build it")
     assert await api.hook("Stop") == {}
     await api.hook("UserPromptSubmit", text=post)
     await api.say("started", task="taken", reply_to=1)
-    assert await api.hook("Stop") == await api.hook("Stop") == {}
+    assert "build it" in added(await api.hook("Stop"))
 
 
 async def test_there_is_a_timer_only_while_a_task_is_outstanding(world, team):

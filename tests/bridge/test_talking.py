@@ -20,6 +20,7 @@ from agent_rooms.queries.needs import needs
 from agent_rooms.store import activity, links
 from agent_rooms.store.base import now
 from scripts.harness.network import until
+from tests.agent.turns import begin_turn, end_turn
 from tests.support import World
 
 
@@ -241,9 +242,8 @@ async def test_a_sender_is_told_that_a_remote_agent_is_blocked(net):
     assert "waiting at a permission prompt" in results.sent(await a.say("@web look"))
 
 
-async def test_asker_and_person_are_told_of_a_remote_holder_that_is_out_of_the_room(
-    net, monkeypatch
-):
+@pytest.mark.parametrize("cause", ["is not in the room", "has gone offline"])
+async def test_asker_and_person_are_told_of_a_remote_holder_that_has_left(net, monkeypatch, cause):
     monkeypatch.setattr(remedies, "PATIENCE", 0)
     monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
     a, b = await net.site("a", "general", "db", folder="base"), await net.site("b", "general", "db")
@@ -252,11 +252,14 @@ async def test_asker_and_person_are_told_of_a_remote_holder_that_is_out_of_the_r
     lead = await World(net.home, net.nursery).agent("lead")
     await lead.say("@web build it", task="new")
     assert needs(a.base) == []
-    b.agent("web", "db")
-    await lead.push_with("web@b is not in the room")
+    if cause == "has gone offline":
+        b.held.pop().release()
+    else:
+        b.agent("web", "db")
+    await begin_turn(lead, f"web@b {cause}")
+    assert needs(a.base) == []
+    await end_turn(lead)
     assert [(row.kind, row.sender) for row in needs(a.base)] == [("abandoned", "web@b")]
-    b.held.pop().release()
-    await lead.push_with("web@b has gone offline")
 
 
 async def test_a_remote_asker_is_told_when_its_task_is_cleared_away(net):

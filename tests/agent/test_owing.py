@@ -7,6 +7,7 @@ from agent_rooms.client.feed import Feed
 from agent_rooms.queries.needs import needs
 from tests.agent.test_holding import BRAKES
 from tests.agent.test_sessions import added, in_session
+from tests.agent.turns import begin_turn, end_turn, tick
 from tests.support import settled, texts
 
 
@@ -37,7 +38,8 @@ async def test_a_pause_holds_what_a_holder_is_to_hear_and_does_not_lose_it(world
     await world.resume()
     await settled()
     (push,) = texts(api)
-    assert "and hurry" in push and "You owe these tasks" in push
+    owes = "You owe these tasks" if meanwhile == "returns" else "You still owe: #general task 1"
+    assert "and hurry" in push and owes in push
     await world.resume()
     await settled()
     assert len(api.pushes) == 1
@@ -54,7 +56,10 @@ async def test_a_person_who_lifts_a_stop_frees_the_reminder_too(world):
     assert "Chain stopped" in await api.say("@web e")
     assert await api.hook("Stop") == {}
     assert (await world.person("go on")).lifts
-    await api.push_with("You owe these tasks")
+    assert "You still owe" in await begin_turn(api, "@api d")
+    await begin_turn(web, "@web e")
+    await end_turn(web)
+    assert "You owe these tasks" in await end_turn(api)
     assert not (await world.person("again")).lifts
 
 
@@ -143,17 +148,18 @@ async def test_an_askers_send_leaves_an_early_result_for_the_one_wake_up(world):
     assert "api is up" not in await lead.say("meanwhile")
 
 
-async def test_only_the_end_of_a_silent_turn_reminds(world):
+async def test_only_the_end_of_a_turn_reminds(world):
     lead, api = await world.agents("lead", "api")
     await lead.say("@api build it", task="new")
     await api.push_with("build it")
     assert await api.hook("PostToolUse") == {}
     await api.say("started", task="taken", reply_to=1)
-    await world.pause()
-    await api.hook("Stop")
-    await world.resume()
-    await settled()
+    await tick(api)
     assert len(api.pushes) == 1
+    await world.pause()
+    assert await api.hook("Stop") == {}
+    await world.resume()
+    await api.push_with("You owe these tasks")
 
 
 async def test_a_holder_has_time_to_come_back_before_its_asker_is_told(world):

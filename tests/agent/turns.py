@@ -1,0 +1,64 @@
+"""Playing a host's turns through the hooks, and reading what the person would see."""
+
+from agent_rooms.queries import task_lookup
+from agent_rooms.queries.board import read_board
+from agent_rooms.queries.needs import needs
+from tests.support import settled
+
+
+async def idle_agents(world, *names, **settings):
+    """Return members of #general that only mentions wake, and whose first turn has ended."""
+    agents = await world.agents(*names, notify="mentions", **settings)
+    for agent in agents:
+        await end_turn(agent)
+    return agents
+
+
+async def begin_turn(agent, text):
+    """Wait for the wake-up that holds `text`, start a turn with it, and return all of it."""
+    content = (await agent.push_with(text)).content
+    await settled()
+    await agent.hook("UserPromptSubmit", text=f'<channel source="rooms">{content}</channel>')
+    return content
+
+
+async def end_turn(agent, **fields):
+    """End a turn. Return the reminder that keeps it going, or "" if there is none."""
+    await settled()
+    answer = await agent.hook("Stop", **fields)
+    return answer["hookSpecificOutput"]["additionalContext"] if answer else ""
+
+
+async def stall(agent, **fields):
+    """End a turn with a task still owed, and end it again after the reminder."""
+    assert "You owe these tasks" in await end_turn(agent)
+    assert await end_turn(agent, **fields) == ""
+
+
+async def tick(*agents):
+    """Have each agent's server save its badge and act on the standings, as its timers would."""
+    for agent in agents:
+        await settled()
+        agent.tools._context.agent._identity.save()
+    for agent in agents:
+        await settled()
+        agent.tools._context.agent.tracker.changed()
+    await settled()
+
+
+def rows(world):
+    return [(row.kind, row.sender, row.why) for row in needs(world.base)]
+
+
+def states(world, room="general"):
+    return [(task.state, task.holders) for task in task_lookup.every(world.base, room)]
+
+
+def standings(world):
+    """Return each holder's standing, as in `working`, `waiting web` or `stalled idle`."""
+    board = read_board(world.base)
+    return {
+        holder: " ".join([each.standing, *([each.why] if each.why else each.on)])
+        for task in board.facts.tasks
+        for holder, each in board.standings(task).items()
+    }

@@ -1,0 +1,76 @@
+"""`to`, `after`, `assign` and a holder's standing, between real sessions on two machines."""
+
+import pytest
+
+from agent_rooms.agent import tracker
+from agent_rooms.core.work import remedies
+from agent_rooms.queries import situations
+from scripts.harness.network import until
+from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
+from tests.support import World, settled
+
+
+@pytest.fixture
+async def two_machines(net, monkeypatch):
+    """The worlds of machines a and b, then lead, which is on a, and api and web, which are on b."""
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.1)
+    a, b = await net.sites("a", "b")
+    here, there = World(net.home, net.nursery), World(net.home, net.nursery)
+    here.base, there.base = a.base, b.base
+    agents = await idle_agents(here, "lead") + await idle_agents(there, "api", "web")
+    await a.sees("api@b", "web@b")
+    await b.sees("lead@a")
+    return here, there, *agents
+
+
+async def test_to_names_the_holder_on_both_machines(two_machines):
+    here, there, lead, api, web = two_machines
+    await lead.say("the log says: @web failed", task="new", to=["api"])
+    await begin_turn(api, "the log says")
+    assert (states(here), states(there)) == ([("taken", ("api@b",))], [("taken", ("api",))])
+    assert web.pushes == []
+
+
+async def test_a_queued_task_waits_for_an_earlier_one_on_another_machine(two_machines):
+    here, there, lead, api, web = two_machines
+    await lead.say("build the backend", task="new", to=["api"])
+    await lead.say("build the frontend", task="new", to=["web"], after=1)
+    await until(lambda: standings(there).get("web") == "queued")
+    await settled()
+    assert web.pushes == []
+    await api.say("it is on port 80", task="done", reply_to=1)
+    assert "it is on port 80" in await begin_turn(web, "build the frontend")
+    await web.say("the page is up", task="done", reply_to=2)
+    assert "it is on port 80" in await begin_turn(lead, "the page is up")
+    assert (len(lead.pushes), states(here)) == (1, [("done", ())] * 2)
+
+
+async def test_assign_moves_a_task_on_both_machines(two_machines):
+    here, there, lead, api, web = two_machines
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await lead.say("take over", task="assign", reply_to=1, to=["web"])
+    assert "build it" in await begin_turn(web, "take over")
+    await api.push_with("You no longer owe")
+    assert (states(here), states(there)) == ([("taken", ("web@b",))], [("taken", ("web",))])
+
+
+async def test_a_remote_holder_may_wait_in_a_room_that_is_not_shared(two_machines, monkeypatch):
+    here, _, lead, api, _ = two_machines
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await api.say("draw it", room="@web", task="new")
+    assert await end_turn(api) == ""
+    monkeypatch.setattr(situations, "_ROUND_TRIP", 0)
+    await until(lambda: standings(here)["api@b"].startswith("waiting"))
+    assert (lead.pushes, rows(here)) == ([], [])
+
+
+async def test_an_asker_is_told_of_a_remote_holder_after_its_reminder(two_machines):
+    here, _, lead, api, _ = two_machines
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await stall(api, said="I give up.")
+    assert "I give up." in await begin_turn(lead, "api@b has stopped")
+    assert (standings(here), len(lead.pushes)) == ({"api@b": "stalled idle"}, 1)
