@@ -237,7 +237,7 @@ async def test_a_holder_that_loses_a_task_is_shown_what_it_has_handed_out(idle_t
     ("who", "arguments", "cause"),
     [
         ("lead", {"to": ["apii"]}, "Did you mean api?"),
-        ("lead", {"to": ["lead"]}, "names only you"),
+        ("lead", {"to": ["lead"]}, "names nobody else"),
         ("lead", {"to": ["web"], "room": "@api"}, "web cannot see this direct conversation"),
         ("lead", {"after": 1}, "needs task=new"),
         ("lead", {"after": 99, "task": "new"}, "seq 99 is not a task"),
