@@ -1,6 +1,5 @@
 """This checkout and an installed release in one folder, with each side as the hub."""
 
-from scripts.harness import releases
 import json
 import os
 import signal
@@ -20,6 +19,7 @@ from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.driver import PROGRAM, open_driver, scratch_environment
 from agent_rooms.store.base import Base, now, token
 from agent_rooms.store.room import RoomLog
+from scripts.harness import releases
 
 EXTRA = {"mark": ["é", 1]}
 # Seconds for the whole run, which takes about five.

@@ -5,6 +5,7 @@ from attrs import frozen
 
 from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.names import HUMAN
 from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
@@ -91,9 +92,10 @@ class SendMessage(Tool):
             parts += await _owed_in(context, room)
         is_only_an_answer = sent.replied and report.message.mentions == (sent.replied.author,)
         asks = self.task in ("new", "assign") or not (self.task or is_only_an_answer)
+        is_heard = report.message.mentions and (report.woken or HUMAN in report.message.mentions)
         if wait:
             parts.append(results.answer(sent.answer, wait, agent.name, now()))
-        elif report.woken and report.message.mentions and asks and not context.call.by_subagent:
+        elif is_heard and asks and not context.call.by_subagent:
             parts.append(results.after_asking(context.route.reach))
         return "\n".join(parts)
 

@@ -72,7 +72,9 @@ class ActivityRecord:
         return evolve(self, reminded=tuple(dict.fromkeys([*self.reminded, *keys])))
 
     def turn_began(self, now: int, *, by_person: bool) -> "ActivityRecord":
-        began = evolve(self, alive_at=now, begun_by_person=by_person, has_background_job=False)
+        began = evolve(
+            self, alive_at=now, begun_by_person=by_person, has_background_job=False, last_words=""
+        )
         return (began.got_news(now) if by_person else began).in_state("working", now)
 
     def model_answered(self, now: int) -> "ActivityRecord":

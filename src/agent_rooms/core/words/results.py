@@ -29,7 +29,7 @@ _DELIVERIES: dict[Delivery, str] = {
     "absent": "not in this room, so not told.",
     "unknown": "unknown.",
     "missed": "not woken, since that does not read as a mention. Write @name on its own.",
-    "deferred": "will be woken when the last holder is done.",
+    "deferred": "will get this with the rest of its results.",
     "queued": "will be woken when the earlier task is done.",
     "later": "hears of this with its next wake-up.",
     "alerted": "alerted, and may answer later.",
@@ -43,6 +43,8 @@ WRONG_CODE = "That code is not from a channel check, and was ignored."
 NOT_FOR_SUBAGENTS = (
     "That is for the main agent to do. A subagent can read history, and send in its rooms."
 )
+# After these, "It wakes nobody" would read as a contradiction.
+_LATER = ("deferred", "queued")
 
 
 def registered(name: str, rooms: Sequence[str], *, again: bool = False) -> str:
@@ -211,7 +213,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append(close_it(message))
     if report.lifts:
         parts.append("It lifts the stop here, so what was held is delivered.")
-    elif report.wakes_nobody:
+    elif report.wakes_nobody and not any(o.delivery in _LATER for o in report.outcomes):
         hint = not message.mentions and message.step in (None, "new") and not report.alone
         parts.append("It wakes nobody" + (": write @name for whoever must act." if hint else "."))
     return " ".join(parts)

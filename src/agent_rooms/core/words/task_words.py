@@ -97,14 +97,17 @@ def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
     state = f"waits for {holders}" if holders else f"is {task.state}"
     if message.step == "dropped" and task.state == "done":
         state = "has ended, without your part"
-    return " ".join([f"Task {seq} {state}.", *map(_what_became_of, followers)])
+    return " ".join(
+        [f"Task {seq} {state}.", *(_what_became_of(each, message.author) for each in followers)]
+    )
 
 
-def _what_became_of(follower: Task) -> str:
+def _what_became_of(follower: Task, you: str) -> str:
     which = f"Task {follower.message.seq}, which was queued behind it,"
     if not follower.unfinished:
         return f"{which} is dropped too."
-    return f"{which} now goes to {', '.join(follower.holders) or 'the first taker'}."
+    holders = ", ".join("you" if name == you else name for name in follower.holders)
+    return f"{which} now goes to {holders or 'the first taker'}."
 
 
 def _yours(task: Task, you: str) -> str:
@@ -151,7 +154,7 @@ def about(pending: Pending, you: str, now: int) -> list[str]:
             others = (_line(task, you, now, _owed_by(task)) for task in news.handed_out)
             lines.append(bounded([f"{intro}are no longer needed:", *others], _BUDGET_OF_A_LIST))
         return lines
-    return [f"{OUR_TAG} {_what_became_of(follower)}" for follower in news.dropped]
+    return [f"{OUR_TAG} {_what_became_of(follower, you)}" for follower in news.dropped]
 
 
 def attached(messages: Sequence[Message], you: str, now: int) -> list[str]:
