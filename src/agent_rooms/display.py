@@ -194,7 +194,7 @@ def holders(task: Task, board: Board) -> Text:
 
 
 def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
-    """Describe each task in two lines: its state with its holders' standings, and its text."""
+    """Describe each task: its state with its holders' standings, its text, and any results."""
     shown = []
     for task in tasks:
         asked, owed = task.message, holders(task, board)
@@ -202,21 +202,37 @@ def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
         line += Text.assemble(" from ", name(asked.sender), f", {times.ago(asked.time, now)}")
         if task.behind:
             line.append(f", after {task.behind}")
+        if task.ended_by:
+            took = times.ago(asked.time, task.ended_by.time).removesuffix(" ago")
+            ended_by = dict.fromkeys(step.sender for step in task.results or [task.ended_by])
+            owed = Text.assemble("by ", Text(", ").join(map(name, ended_by)), f", in {took}")
         shown += [line + "; " + owed if owed else line, _quoted(asked.text)]
+        steps = dict.fromkeys(filter(None, [*task.results, task.ended_by]))
+        shown += (_first_line(step) for step in steps)
     return shown
 
 
+def _first_line(step: Message) -> Text:
+    first = one_line(lines(step.text.strip())[0], 200)
+    dropped = " (dropped)" if step.step == "dropped" else ""
+    return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")
+
+
 def need_lines(need: Need, now: int) -> list[Text]:
-    """Describe a need in three lines: what it is, its text, and the command that deals with it."""
+    """Describe a need: what it is, its text, and the command that deals with it."""
     kind = (f"{need.kind} ", "bold red" if need.kind in ("blocked", "stopped") else "bold")
     age = (f", {times.ago(need.time, now)}", "dim")
     why = f" ({need.why})" if need.why else ""
     title = Text.assemble(kind, _where(need.room, need.seq), name(need.sender), why, age)
-    return [title, _quoted(need.text), Text(f"  {one_line(need.command, 1000)}", "cyan")]
+    has_two_parts = need.kind in ("blocked", "abandoned") and need.text.count("\n") == 1
+    text = (
+        [_quoted(part) for part in need.text.split("\n")] if has_two_parts else [_quoted(need.gist)]
+    )
+    return [title, *text, Text(f"  {one_line(need.command, 1000)}", "cyan")]
 
 
 def _quoted(text: str) -> Text:
-    return Text.assemble((_QUOTE, "dim"), one_line(text, 300))
+    return Text.assemble((_QUOTE, "dim"), one_line(text, 330))
 
 
 def fitted(shown: Iterable[Text]) -> Iterator[Text]:

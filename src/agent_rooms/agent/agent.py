@@ -1,7 +1,8 @@
 """This module defines `Agent`, which is what a session becomes once it has a name.
 
-Tools and hooks use its methods and its public parts: `mailbox`, `outbox`, `tracker` and `activity`.
-They also use the session and the route, and read the files through `queries/`.
+Tools and hooks use its methods and its public parts: `mailbox`, `outbox`, `tracker`, `activity`,
+`pinboard` and `halt`. They also use the session and the route, and read the files through
+`queries/`.
 """
 
 import logging
@@ -15,12 +16,15 @@ from attrs import evolve, frozen
 
 from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.call import Call
+from agent_rooms.agent.halt import Halt
 from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.mailbox import Mailbox
 from agent_rooms.agent.outbox import Outbox
+from agent_rooms.agent.pinboard import Pinboard
 from agent_rooms.agent.registration import Registration
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.tracker import Tracker
+from agent_rooms.alerts import review as alerts
 from agent_rooms.client import handover, sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
@@ -93,8 +97,10 @@ class Agent:
         self._rate = rate
         self.activity = ActivityRecorder(self._base, self.name, route.host.witness)
         self.tracker = Tracker(hub, self._attention, identity, self.activity, route)
+        self.pinboard = Pinboard(self._base)
+        self.halt = Halt(hub, self._attention, self.activity, route.host)
         self.outbox = Outbox(
-            self._attention, StoredFiles(self._base), identity, route, self.tracker
+            self._attention, StoredFiles(self._base), identity, route, self.tracker, self.pin_news
         )
         self.mailbox = Mailbox(self._base, self._attention, identity, route, self.outbox)
         for found in registration.missed.newest:
@@ -111,10 +117,13 @@ class Agent:
     async def run(self) -> NoReturn:
         """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
         watch = partial(self.tracker.keep_watching, self.outbox.nudge, self.tell)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._identity.keep_saving)
-            nursery.start_soon(self._persist, watch)
-            await self._persist(self.outbox.run)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._identity.keep_saving)
+                nursery.start_soon(self._persist, watch)
+                await self._persist(self.outbox.run)
+        finally:
+            self.tracker.lookout.leave()
 
     async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
         """Run a job for ever, and start it again after a failure.
@@ -143,6 +152,7 @@ class Agent:
     async def check_markers(self) -> None:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
         self.take_steering()
+        await self.halt.interrupt_if_asked()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
@@ -159,6 +169,15 @@ class Agent:
     def tell(self, note: str) -> None:
         """Have the model read this with its next wake-up or prompt."""
         self.outbox.notes.append(note)
+
+    def pin_news(self) -> list[str]:
+        return self.pinboard.take_news(self._attention.badge)
+
+    def prompted(self) -> None:
+        """Record that the person has typed at this agent's own terminal."""
+        self.mailbox.chain.prompted(now())
+        self.tracker.prompted()
+        self.halt.prompted()
 
     def mark_announced(self, registration: Registration) -> None:
         """Keep what `register_name` has just listed from also causing a wake-up.
@@ -260,6 +279,8 @@ class Agent:
                 self._rate.give_back(draft.step)
                 raise
             mailbox.sent(report.message)
+            if report.message.brake == STOP:  # Its row appears once the badge has the stop.
+                await trio.to_thread.run_sync(alerts.review, self._base)
             self.tracker.knows_of(filter(None, [to.replied]))
             self.tracker.hear(report.message)
             if waiter:

@@ -57,6 +57,10 @@ class Host:
         """Ask whether the session is `working`, `idle`, `blocked` or `failed`, if it will say."""
         return None
 
+    async def interrupt(self) -> bool:
+        """End the running turn, if the host can be told to, and say whether there was one."""
+        return False
+
     def after_wait(self, seconds: float) -> list[str]:
         """Return the lines that the result of a wait must add on this host."""
         return []

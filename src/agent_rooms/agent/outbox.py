@@ -12,6 +12,7 @@ import logging
 import math
 import os
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
@@ -62,13 +63,20 @@ class Post:
 
 class Outbox:
     def __init__(
-        self, attention: Attention, files: Files, identity: Identity, route: Route, tracker: Tracker
+        self,
+        attention: Attention,
+        files: Files,
+        identity: Identity,
+        route: Route,
+        tracker: Tracker,
+        pin_news: Callable[[], list[str]] = list,
     ) -> None:
         self._attention = attention
         self._files = files
         self._identity = identity
         self._route = route
         self._tracker = tracker
+        self._pin_news = pin_news
         # This is held from choosing a push until it has been marked as pushed.
         self.pushing = trio.Lock()
         self._work = trio.Event()
@@ -105,8 +113,8 @@ class Outbox:
         self._work.set()
 
     def take_notes(self) -> tuple[str, ...]:
-        notes = tuple(self.notes)
-        self.notes.clear()
+        notes = (*self._pin_news(), *self.notes)
+        self.notes = deque(maxlen=_KEPT_NOTES)
         return notes
 
     def has_waiting_post(self) -> bool:
@@ -166,7 +174,7 @@ class Outbox:
             wake = Wake(attention.you, push, was_held, notes, about_work)
             if not await self._deliver(wake):
                 self.next_was_held |= was_held
-                self.notes.extendleft(reversed(notes))
+                self.notes = deque([*notes, *self.notes])
                 return False
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
             self._tracker.woken(wake)

@@ -60,6 +60,8 @@ def prepare(
     theirs = badge.repository or _repository(badge.project)
     known = badge.sessions if sessions[-1] in badge.sessions else tuple(filter(None, sessions))
     former = [s for s in (*badge.former_sessions, *badge.sessions) if s not in known]
+    # A host that gives no id for the session cannot tell us that the conversation is a new one.
+    goes_on = sessions[-1] in badge.sessions or not sessions[-1]
     badge = evolve(
         badge,
         pid=os.getpid(),
@@ -73,8 +75,8 @@ def prepare(
         reach=reach,
         version=__version__,
         key=token(),
-        wakes=0,
-        wakes_mentioned=0,
+        wakes=badge.wakes if goes_on else 0,
+        wakes_mentioned=badge.wakes_mentioned if goes_on else 0,
     )
     heads = heads_of(base, badge)
     # A room with no read position starts from now. The exception is a direct conversation of a name

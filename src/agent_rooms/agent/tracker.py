@@ -2,7 +2,7 @@
 
 As a holder, its server reminds it and has it try again. As an asker, its server tells it of stalled
 holders. Nothing announces that another agent has gone idle, so the tracker reads the standings
-every two seconds, but only while the agent has a part in an unfinished task, or its turns fail.
+every two seconds, but only while the agent has a part in an unfinished task, or is stuck.
 """
 
 import math
@@ -16,6 +16,7 @@ from attrs import evolve
 from agent_rooms.agent import polling
 from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.identity import Identity
+from agent_rooms.agent.lookout import Lookout
 from agent_rooms.agent.route import Route
 from agent_rooms.client import handover
 from agent_rooms.client.hub_client import HubClient
@@ -63,6 +64,9 @@ class Tracker:
         self._route = route
         self._you = attention.you
         self._changed = trio.Event()
+        self.lookout = Lookout(hub.base)
+        # When the person last typed at the agent's own terminal, until its questions are settled.
+        self._prompted_at = 0
         # False only while it is known to owe nothing, which spares a push from reading the tasks.
         self._may_owe = True
         # Whether the outbox should ask for a reminder or a retry.
@@ -82,6 +86,11 @@ class Tracker:
     def changed(self) -> None:
         """Have the standings read again."""
         self._may_owe = True
+        self._changed.set()
+
+    def prompted(self) -> None:
+        """Record that the person has typed at the agent's own terminal."""
+        self._prompted_at = now()
         self._changed.set()
 
     def hear(self, message: Message) -> None:
@@ -193,6 +202,9 @@ class Tracker:
         """`wake_up` has the outbox call `about_work`. `tell` leaves a note for the next wake-up."""
         while True:
             self._changed = trio.Event()
+            if prompted_at := self._prompted_at:
+                self._prompted_at = 0
+                await self.lookout.settle_questions(self._attention.badge, prompted_at)
             tasks = await self.tasks()
             self._may_owe = self._changed.is_set() or any(self._you in t.holders for t in tasks)
             self._forget_all_but(tasks)
@@ -201,12 +213,17 @@ class Tracker:
             goes_on = bool(tasks) or is_failing
             if self._route.host.is_polled and self._route.host.session:
                 goes_on |= await polling.poll(self._route.host, self._recorder, goes_on=goes_on)
-            if tasks or is_failing:
+            is_blocked = self.lookout.awaits_a_prompt(self._recorder.record)
+            goes_on |= is_blocked
+            if tasks or is_failing or is_blocked:
                 board = await self._read_as_it_is()
                 if self._to_remind_of(board) or self._to_retry(board):
                     self._wants_a_wake_up = True
                     wake_up()
                 await self._tell_of_stalls(board, tell)
+                await self.lookout.review(board, self._recorder.record, has_tasks=bool(tasks))
+            else:
+                self.lookout.rest()
             with trio.move_on_after(READ_EVERY_SECONDS if goes_on else math.inf):
                 await self._changed.wait()
 

@@ -17,11 +17,10 @@ from typing import NoReturn
 import trio
 from attrs import define, field
 
-from agent_rooms import alerts
 from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
-from agent_rooms.client import handover
+from agent_rooms.client import handover, sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.convert import Data
@@ -177,7 +176,7 @@ class SharedRoom:
 
     async def _store(self, draft: Draft) -> Message:
         message, watched = await self._hub.send(draft)
-        alerts.consider(self._base, message, watched)
+        await sending.alert_of(self._base, message, watched)
         await handover.forward_to_absent_asker(self._hub, message)
         return message
 

@@ -12,8 +12,6 @@ from attrs import evolve
 
 from agent_rooms import settings
 from agent_rooms.cli import common, progress
-from agent_rooms.core import times
-from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.queries.needs import Need, needs
@@ -42,7 +40,7 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
         common.write(str(len(found)))
     elif as_json:
         for space, need in found:
-            common.write_json(dump(need) | {"ts": times.iso(need.time), "space": space})
+            common.write_json(need.as_data() | {"space": space})
     elif found:
         from agent_rooms import display
 

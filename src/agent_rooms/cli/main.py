@@ -35,8 +35,9 @@ _GROUPS = {
         "export": ("read", "Write a whole room as Markdown or JSON Lines."),
     },
     "Steer": {
-        "pause": ("steer", "Hold wake-ups, in one room or in all."),
+        "pause": ("steer", "Hold wake-ups, and with --now end running turns."),
         "resume": ("steer", "Deliver what was held, and lift stopped chains."),
+        "pin": ("steer", "Give a room a standing note."),
         "invite": ("steer", "Put an agent in a room."),
         "kick": ("steer", "Take an agent out of a room."),
         "notify": ("steer", "Choose what wakes agents: all, or mentions."),

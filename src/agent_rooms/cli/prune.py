@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
+from agent_rooms.client import admin
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import label
 from agent_rooms.core.words.quoting import count
 from agent_rooms.core.work.tasks import Task
@@ -36,6 +38,8 @@ class _Plan:
     files: dict[str, list[str]] = Factory(dict)
     agents: list[str] = Factory(list)
     rooms: list[str] = Factory(list)
+    # The unanswered questions to the person that are among the messages.
+    questions: list[Message] = Factory(list)
 
     def describe(self, verb: str) -> str:
         lines = [
@@ -43,7 +47,9 @@ class _Plan:
             *(f"the badge of {name}, which is offline" for name in self.agents),
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
-        return "\n".join(f"{verb} {line}." for line in lines) or "Nothing is that old."
+        said = [f"{verb} {line}." for line in lines]
+        said += (f"{verb} {admin.describe_question(question)}" for question in self.questions)
+        return "\n".join(said) or "Nothing is that old."
 
 
 def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
@@ -60,6 +66,8 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
         total = removal.size(base, room)
         if old := list(_with_progress(found, f"Reading {label(room)}", total)):
             plan.files[room] = old
+            going, asked = set(old), admin.open_questions(base, room)
+            plan.questions += (m for m in asked if removal.file_name(m) in going)
         if len(old) == total and not only:
             plan.rooms.append(room)
     if not only:
@@ -88,7 +96,7 @@ def _carry_out(base: Base, plan: _Plan) -> _Plan:
             pass
     agents = [name for name in plan.agents if badges.forget(base, name)]
     rooms = [room for room in plan.rooms if removal.remove_if_empty(base, room)]
-    return _Plan(plan.files, agents, rooms)
+    return _Plan(plan.files, agents, rooms, plan.questions)
 
 
 @click.command()

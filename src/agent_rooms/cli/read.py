@@ -14,16 +14,43 @@ from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.heading import heading_of
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import label
+from agent_rooms.core.messages.names import HUMAN, label, parse_room
 from agent_rooms.core.text import lines, one_line
 from agent_rooms.queries import history as stored
 from agent_rooms.queries import unread
+from agent_rooms.store import archived as archive
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
 
 _since_option = click.option(
     "--since", type=common.MOMENT, help="Only from then on, as in 2h, 14:30 or 2026-01-31."
 )
+
+
+_archived_option = click.option(
+    "--archived", is_flag=True, help="Read the archive. An archived ROOM needs no such flag."
+)
+
+
+def _archived_rooms(base: Base, typed: str | None, is_asked_for: bool) -> list[str] | None:
+    """Return the rooms whose archive is to be read, or None to read the rooms themselves."""
+    if not typed:
+        return archive.rooms(base) if is_asked_for else None
+    room = parse_room(typed, HUMAN)
+    if room in archive.rooms(base):
+        return [room] if is_asked_for or room not in base.room_names() else None
+    if is_asked_for:
+        raise Refusal(f"Nothing of {label(room, HUMAN)} has been archived.")
+    return None
+
+
+def _newest_first(
+    base: Base, room: str, before: int | None, since: int | None, *, archived: bool
+) -> Iterator[Message]:
+    if not archived:
+        return _sent_since(stored.newest_first(base, room, before), since)
+    messages = _sent_since(archive.newest_first(base, room), since)
+    return (message for message in messages if not before or (message.seq or 0) < before)
 
 
 def _sent_since(newest_first: Iterable[Message], since: int | None) -> Iterator[Message]:
@@ -48,6 +75,7 @@ def _at_least_one(context: click.Context, parameter: click.Parameter, n: int | N
 @click.option("--before", type=int, metavar="SEQ", help="Only messages before this one.")
 @_since_option
 @click.option("--unread", is_flag=True, help="What you have not read, which then counts as read.")
+@_archived_option
 @common.json_option
 def history(
     room: str | None,
@@ -55,11 +83,15 @@ def history(
     before: int | None,
     since: int | None,
     unread: bool,
+    archived: bool,
     as_json: bool,
 ) -> None:
     """With no ROOM, those of every room."""
     base = common.open_base()
-    rooms = common.find_rooms(base, room)
+    if unread and archived:
+        raise click.UsageError("--archived does not go with --unread.")
+    retired = None if unread else _archived_rooms(base, room, archived)
+    rooms = common.find_rooms(base, room) if retired is None else retired
     if count is not None and not 0 < count <= sys.maxsize:
         raise Refusal(f"count must be from 1 to 10^18, not {one_line(str(count), 40)}.")
     if before is not None and (unread or not room):
@@ -68,7 +100,7 @@ def history(
         messages = list(islice(_unread(base, rooms, since), count))
     else:
         count = count or (stored.DEFAULT_COUNT if since is None else None)
-        each = (_sent_since(stored.newest_first(base, name, before), since) for name in rooms)
+        each = (_newest_first(base, r, before, since, archived=retired is not None) for r in rooms)
         messages = list(islice(merge(*each, key=lambda m: m.time, reverse=True), count))[::-1]
     for message in messages:
         common.write_message(message, as_json=as_json, room=not room, flush=unread)
@@ -91,20 +123,32 @@ def _unread(base: Base, rooms: list[str], since: int | None) -> Iterator[Message
 @click.option("--room", shell_complete=common.complete_room, help="Only this room.")
 @click.option("-n", "--count", type=common.COUNT, callback=_at_least_one, help="At most this many.")
 @_since_option
+@_archived_option
 @common.json_option
 def search(
-    words: tuple[str, ...], room: str | None, count: int | None, since: int | None, as_json: bool
+    words: tuple[str, ...],
+    room: str | None,
+    count: int | None,
+    since: int | None,
+    archived: bool,
+    as_json: bool,
 ) -> None:
     """A match holds every word of QUERY, ignoring case and accents."""
-    base = common.open_base()
-    rooms = common.find_rooms(base, room)
-    progress.catch_up(base, rooms)
+    base, query = common.open_base(), " ".join(words)
+    if (retired := _archived_rooms(base, room, archived)) is not None:
+        matches = stored.search_the_archive(base, retired, query, since or 0)
+    else:
+        progress.catch_up(base, rooms := common.find_rooms(base, room))
+        matches = stored.search(base, rooms, query, since or 0)
     found = False
-    for message in islice(stored.search(base, rooms, " ".join(words), since or 0), count):
+    for message in islice(matches, count):
         common.write_message(message, as_json=as_json, room=True)
         found = True
     if not found:
-        raise Refusal("No message matches.")
+        has_more = retired is None and archive.rooms(base)
+        raise Refusal(
+            f"No message matches.{' --archived searches the archive.' if has_more else ''}"
+        )
 
 
 @click.command()

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from agent_rooms.cli.common import write
+from agent_rooms.cli.setup_alerts import offer_alerts
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
@@ -103,6 +104,8 @@ def setup(
     if remove:
         rooms = f"your rooms and settings, in {top.path}, and " if top.path.exists() else ""
         write(f"This leaves {rooms}the program itself, in {sys.prefix}.")
+    else:
+        offer_alerts(may_ask=not yes and not dry_run)
 
 
 def _apply(changes: list[Change]) -> list[str]:

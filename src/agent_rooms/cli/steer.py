@@ -1,5 +1,6 @@
 """These commands let the person steer agents and rooms, as `pause`, `invite` and `kick` do."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
 
@@ -10,8 +11,13 @@ from agent_rooms.cli import common
 from agent_rooms.client import admin
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.agents.steering import Notify
+from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label, parse_room
-from agent_rooms.store import pauses
+from agent_rooms.core.text import lines
+from agent_rooms.core.words.quoting import count
+from agent_rooms.queries import task_lookup
+from agent_rooms.store import pauses, pins, removal
+from agent_rooms.store.base import Base
 
 T = TypeVar("T")
 
@@ -26,30 +32,59 @@ def _with_hub(action: Callable[[HubClient], Awaitable[T]]) -> T:
     return trio.run(run)
 
 
-def _set_paused(typed: str | None, paused: bool) -> str:
-    """Pause or resume one room, or all if none is named. Return the words for what was changed."""
+def _room_among(typed: str | None, marked: Callable[[Base], list[str]]) -> str | None:
+    """Find a room that exists or is `marked`, since a pause or a pin can outlast its room."""
     base = common.open_base()
-    room = None
-    if typed:
-        room = parse_room(typed, HUMAN)
-        # A paused room need not exist: a reset may have removed it, and left its pause behind.
-        if room not in pauses.paused(base):
-            common.find_room(base, typed)
-    _with_hub(lambda hub: admin.set_paused(hub, room, paused))
-    return label(room) if room else "all rooms"
+    if typed and parse_room(typed, HUMAN) in marked(base):
+        return parse_room(typed, HUMAN)
+    return common.find_room(base, typed) if typed else None
 
 
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
-def pause(room: str | None) -> None:
-    where = _set_paused(room, True)
+@click.option("--now", is_flag=True, help="Also end running turns, after their current tool call.")
+def pause(room: str | None, now: bool) -> None:
+    room = _room_among(room, pauses.paused)
+    about_turns = _with_hub(lambda hub: admin.pause_now(hub, room)) if now else ""
+    if not now:
+        _with_hub(lambda hub: admin.set_paused(hub, room, True))
+    where = label(room) if room else "all rooms"
     common.write(f"Paused {where}. Messages are stored, and nobody is woken until you resume.")
+    if about_turns:
+        common.write(about_turns)
 
 
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
 def resume(room: str | None) -> None:
-    common.write(f"Resumed {_set_paused(room, False)}.")
+    room = _room_among(room, pauses.paused)
+    _with_hub(lambda hub: admin.set_paused(hub, room, False))
+    common.write(f"Resumed {label(room) if room else 'all rooms'}.")
+
+
+@click.command()
+@click.argument("typed", metavar="ROOM", shell_complete=common.complete_room)
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@click.option("--remove", is_flag=True, help="Remove the pin.")
+def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
+    """Every member gets it, now and later, and it wakes nobody. With no TEXT, show it.
+
+    A TEXT of - is read from stdin. Put -- before a TEXT that starts with a dash.
+    """
+    base, room = common.open_base(), _room_among(typed, pins.rooms) or parse_room(typed, HUMAN)
+    if words and remove:
+        raise click.UsageError("Give TEXT or --remove, and not both.")
+    if not words and not remove:
+        found = pins.read(base, room)
+        common.write("\n".join(lines(found.text)) if found else f"{label(room, HUMAN)} has no pin.")
+        return
+    is_piped = words == ("-",)
+    if common.speaker(2 if is_piped else 0) != "human":
+        raise Refusal(
+            "Agents take a pin as your own words, so only you can change one, at a terminal."
+        )
+    text = sys.stdin.buffer.read().decode(errors="replace") if is_piped else " ".join(words)
+    common.write(admin.unpin(base, room) if remove else admin.pin(base, room, text))
 
 
 @click.command()
@@ -81,6 +116,15 @@ def notify(level: str, agent: str | None, room: str | None) -> None:
 
 @click.command()
 @click.argument("room", shell_complete=common.complete_room)
-def archive(room: str) -> None:
+@click.option("--dry-run", is_flag=True, help="Only say what would end with it.")
+def archive(room: str, dry_run: bool) -> None:
     """Its messages go to the archive, its members leave, and its tasks end."""
-    common.write(_with_hub(lambda hub: admin.archive(hub, room)))
+    if not dry_run:
+        common.write(_with_hub(lambda hub: admin.archive(hub, room)))
+        return
+    room = common.find_room(base := common.open_base(), room)
+    messages = count(removal.size(base, room), "message")
+    tasks = count(len(task_lookup.unfinished(base, room)), "unfinished task")
+    common.write(f"Would archive {messages} of {label(room, HUMAN)}, and end {tasks}.")
+    for question in admin.open_questions(base, room):
+        common.write(f"Would remove {admin.describe_question(question)}")

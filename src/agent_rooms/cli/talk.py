@@ -33,6 +33,7 @@ from agent_rooms.core.words import results
 from agent_rooms.core.work.standings import ends_the_wait_for
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history
+from agent_rooms.store import person
 
 # The exit status of a command that waited for a message, and ran out of time.
 NO_ANSWER = 3
@@ -168,6 +169,12 @@ def _may_be_read() -> bool:
     return (is_piped or os.isatty(1)) and not common.run_by_agent()
 
 
+async def _stop_counting_as_watching(feed: Feed) -> None:
+    """A `tail` reads no keys, so after a while nothing shows that anybody is still there."""
+    await trio.sleep(person.WATCHING_LASTS / SECOND)
+    feed.set_watching(False)
+
+
 def _end_with_reader() -> None:
     """Block until the reader of stdout has gone, and then end the process.
 
@@ -207,10 +214,13 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
     async def follow() -> None:
         async with open_hub_client(base) as hub:
             await hub.status()  # This fails now if there can be no hub. The feed would retry.
-            # Print in a thread: this process may be the hub, which a full pipe must not block.
-            await Feed(hub, subscription).run(
-                lambda message: trio.to_thread.run_sync(show, message, abandon_on_cancel=True)
-            )
+            feed = Feed(hub, subscription)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_stop_counting_as_watching, feed)
+                # Print in a thread: this process may be the hub, which a full pipe must not block.
+                await feed.run(
+                    lambda message: trio.to_thread.run_sync(show, message, abandon_on_cancel=True)
+                )
 
     threading.Thread(target=_end_with_reader, daemon=True).start()
     trio.run(follow)

@@ -12,7 +12,7 @@ from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import history
 from agent_rooms.queries.board import read_board
 from agent_rooms.queries.receipts import receipts as stages
-from agent_rooms.queries.task_lookup import listed
+from agent_rooms.queries.task_lookup import ended_since, listed
 from agent_rooms.store.base import now
 
 
@@ -21,6 +21,11 @@ def _as_data(task: Task, board: Board) -> Data:
     fields = {key: asked[key] for key in ("room", "seq", "from", "text", "ts")}
     standings = {name: _standing_as_data(each) for name, each in board.standings(task).items()}
     queue = {"after": task.message.after} if task.message.after else {}
+    fields["results"] = [
+        {key: dump(result)[key] for key in ("from", "seq", "ts", "text")} for result in task.results
+    ]
+    if task.ended_by:
+        fields["ended_ts"] = task.ended_by.ts
     return fields | {"state": task.state, "holders": task.holders, "standings": standings} | queue
 
 
@@ -31,14 +36,19 @@ def _standing_as_data(standing: Standing) -> Data:
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
 @click.option("--all", "finished", is_flag=True, help="Also those that are done or dropped.")
+@click.option(
+    "--since", type=common.MOMENT, help="Also those that ended since then, as in 12h, with results."
+)
 @common.json_option
-def tasks(room: str | None, finished: bool, as_json: bool) -> None:
+def tasks(room: str | None, finished: bool, since: int | None, as_json: bool) -> None:
     base = common.open_base()
     rooms = common.find_rooms(base, room)
     progress.catch_up(base, rooms)
     board = read_board(base)
     unfinished = [task for task in board.facts.tasks if task.message.room in rooms]
     found = listed(base, rooms, finished=True) if finished else unfinished
+    if since is not None:
+        found = sorted([*ended_since(base, rooms, since), *unfinished], key=lambda t: t.message.at)
     if as_json:
         for task in found:
             common.write_json(_as_data(task, board))
@@ -46,7 +56,7 @@ def tasks(room: str | None, finished: bool, as_json: bool) -> None:
         for line in display.fitted(display.task_lines(found, board, now())):
             common.write_styled(line)
     else:
-        common.write("No tasks." if finished else "No unfinished tasks.")
+        common.write("No tasks." if finished or since is not None else "No unfinished tasks.")
 
 
 @click.command()

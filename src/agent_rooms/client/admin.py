@@ -12,6 +12,7 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.convert import load_typed
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
     HUMAN,
     did_you_mean,
@@ -21,10 +22,11 @@ from agent_rooms.core.messages.names import (
     parse_room,
     parties,
 )
+from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import history, index, roster, task_lookup
+from agent_rooms.queries import history, index, machines, needs, roster, task_lookup
 from agent_rooms.settings import settings_of
-from agent_rooms.store import badges, locks, pauses, removal, steering
+from agent_rooms.store import activity, badges, locks, pauses, person, pins, removal, steering
 from agent_rooms.store.base import Base, remove
 
 # The release whose sessions know of no steering markers.
@@ -35,6 +37,56 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
     """Pause or resume one room, or all of them."""
     (pauses.pause if paused else pauses.resume)(hub.base, room)
     await hub.announce()
+
+
+async def pause_now(hub: HubClient, room: str | None) -> str:
+    """Pause and end the running turns too. Return what to say of those that may be running."""
+    base = hub.base
+    stopped, unstoppable = list[Badge](), list[Badge]()
+    for badge in (b for b in badges.read_live(base) if room is None or b.is_in(room)):
+        record = activity.read(base, badge.name, badge.pid)
+        doing = activity.witnessed_activity(record)
+        if record.state is None or not record.alive_at:  # It has no hooks, or is an older release.
+            unstoppable += [badge] if doing is None or doing.state != "idle" else []
+        elif doing and doing.state in ("working", "blocked"):
+            stopped.append(badge)
+    pauses.pause(base, room, ends_turns=True)
+    await hub.announce()
+    said = []
+    if stopped:
+        said.append(f"Ending the turn of {_listed_names(stopped)}, after its current tool call.")
+    if unstoppable:
+        said.append(
+            f"Could not stop {_listed_names(unstoppable)}: "
+            "if it is in a turn, press Esc at its terminal."
+        )
+    if elsewhere := [view.name for view in machines.remote_agents(base) if view.state != "offline"]:
+        said.append(f"Could not stop those on other machines: {', '.join(elsewhere[:10])}.")
+    return " ".join(said) or "No turn is known to be running."
+
+
+def pin(base: Base, room: str, text: str) -> str:
+    pins.write(base, room, text)
+    return f"Pinned in {label(room, HUMAN)}. Each member gets it with its next wake-up."
+
+
+def unpin(base: Base, room: str) -> str:
+    if room not in pins.rooms(base):
+        raise Refusal(f"{label(room, HUMAN)} has no pin.")
+    pins.remove(base, room)
+    return f"Removed the pin of {label(room, HUMAN)}."
+
+
+def open_questions(base: Base, room: str) -> list[Message]:
+    """List a room's unanswered questions to the person. It reads the files, and not the index."""
+    asked = needs.questions(base, index.open_work_in_the_files(base, room))
+    dismissed = person.dismissed(base, room)
+    return [message for message in asked if message.at not in dismissed]
+
+
+def describe_question(message: Message) -> str:
+    where = f"{label(message.room, HUMAN)} {message.seq}"
+    return f"the open question {where} from {one_line(message.sender)}: {ending(message.text, 150)}"
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
@@ -103,10 +155,11 @@ async def archive(hub: HubClient, room: str) -> str:
     """Retire a room. If this is cut short, running it again finishes it."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
     lost = await trio.to_thread.run_sync(handover.losses, hub.base, room)
+    questions = await trio.to_thread.run_sync(open_questions, hub.base, room)
     line = await trio.to_thread.run_sync(_retire, hub.base, room)
     await handover.tell_of_removal(hub, room, HUMAN, lost)
     await hub.announce()
-    return line
+    return "\n".join([line, *(f"With them went {describe_question(m)}" for m in questions)])
 
 
 def _retire(base: Base, room: str) -> str:
@@ -116,6 +169,7 @@ def _retire(base: Base, room: str) -> str:
     moved = removal.archive(base, room)
     removal.remove_if_empty(base, room)
     remove(base.paused / room)
+    pins.archive(base, room)
     index.forget(base)
     return (
         f"Archived {label(room, HUMAN)}: {count(len(members), 'member')} left, "

@@ -50,6 +50,12 @@ class Feed:
             self._connection.interrupt()
             self._connection = None
 
+    def set_watching(self, is_watching: bool) -> None:
+        """Tell the hub whether a person is reading what this feed brings."""
+        if is_watching != self.subscription.watching:
+            self.subscription.watching = is_watching
+            self.resubscribe()
+
     async def run(
         self,
         on_message: Callable[[Message], Awaitable[None]],

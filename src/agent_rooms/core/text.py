@@ -123,3 +123,9 @@ def searchable(text: str) -> str:
 def query_words(query: str) -> list[str]:
     """Split a query into the words to search for, without quotation marks around them."""
     return [word.strip("\"'“”") or word for word in searchable(query).split()]
+
+
+def ending(text: str, limit: int) -> str:
+    """Return the end of a text, as one inert line of at most `limit` characters."""
+    line = inert(" ".join(well_formed(text).split()))
+    return line if len(line) <= limit else "…" + line[1 - limit :]

@@ -11,7 +11,8 @@ from typing import Any
 
 from attrs import evolve, fields
 
-from agent_rooms import __version__, alerts
+from agent_rooms import __version__
+from agent_rooms.alerts import review as alerts
 from agent_rooms.core import times
 from agent_rooms.core.convert import Data, dump, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
@@ -163,8 +164,8 @@ async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
         raise Refusal(f"That id belongs to another message, seq {message.seq}.")
     watched = HUMAN in message.mentions and hub.is_watched(draft.room)
-    if is_unaddressed and HUMAN in message.mentions:
-        await hub.scan(partial(alerts.consider, hub.base, message, watched))
+    if is_unaddressed and alerts.may_cause_a_row(message):
+        await hub.scan(partial(alerts.review, hub.base, stored=message, is_watched=watched))
     return Stored(message.seq or 0, message.at, message.ts, message.id, message.mentions, watched)
 
 

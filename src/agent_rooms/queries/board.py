@@ -44,8 +44,8 @@ def read_board(
     works = [index.open_work(base, room) for room in rooms]
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
-        sleeps = agent.doing in ("idle", "failed", "limited") and agent.can_be_woken
-        if sleeps and is_due_a_push(base, states[name].badge):
+        may_sleep = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
+        if may_sleep and agent.can_be_woken and is_due_a_push(base, states[name].badge):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
     # How an offline holder last stood matters only for what a live asker has been told.

@@ -9,6 +9,7 @@ from agent_rooms.core.messages.reports import Page
 from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.words.quoting import cost
 from agent_rooms.queries import index
+from agent_rooms.store import archived
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 
@@ -104,8 +105,25 @@ def search(
 
     `check` is called every little while, and ends the search by raising.
     """
-    words = query_words(query)
-    if not words:
+    words, matches = query_words(query), _matcher(query, since, check)
+    index.forget(base, thorough=False)
+    # No message's `at` is earlier than the time at which it was sent.
+    logs = (RoomLog(base, room) for room in rooms)
+    found = (filter(matches, index.candidates(log, words, since - 1, check)) for log in logs)
+    return merge(*found, key=lambda message: message.at, reverse=True)
+
+
+def search_the_archive(
+    base: Base, rooms: Iterable[str], query: str, since: int
+) -> Iterator[Message]:
+    """Do the same as `search`, by reading every archived file."""
+    matches = _matcher(query, since, lambda: None)
+    found = (filter(matches, archived.newest_first(base, room)) for room in rooms)
+    return merge(*found, key=lambda message: message.at, reverse=True)
+
+
+def _matcher(query: str, since: int, check: Callable[[], None]) -> Callable[[Message], bool]:
+    if not (words := query_words(query)):
         raise Refusal("The query is empty.")
 
     def matches(message: Message) -> bool:
@@ -113,8 +131,4 @@ def search(
         text = searchable(message.text)
         return all(word in text for word in words) and message.time >= since
 
-    index.forget(base, thorough=False)
-    # No message's `at` is earlier than the time at which it was sent.
-    logs = (RoomLog(base, room) for room in rooms)
-    found = (filter(matches, index.candidates(log, words, since - 1, check)) for log in logs)
-    return merge(*found, key=lambda message: message.at, reverse=True)
+    return matches

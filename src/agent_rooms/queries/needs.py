@@ -1,17 +1,21 @@
 """The rows of the person's inbox. They follow from the files, so none goes stale."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
-from agent_rooms.core.convert import RARE
+from agent_rooms.core import times
+from agent_rooms.core.convert import RARE, Data, dump
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import HUMAN, is_person, is_remote, seen_as, visible_to
-from agent_rooms.core.messages.tags import STOPPED, Selection
+from agent_rooms.core.messages.tags import PERSON, RESULT_FOR_THE_PERSON, STOPPED, Selection
+from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.work import remedies
-from agent_rooms.core.work.standings import Board, Why, has_more_to_come
+from agent_rooms.core.work.open_work import OpenWork
+from agent_rooms.core.work.standings import Board, Why, has_a_question, has_more_to_come
 from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history, index, stops, task_lookup
 from agent_rooms.queries.board import read_board
@@ -36,20 +40,44 @@ class Need:
     time: int
     command: str
     why: Why | None = field(default=None, metadata=RARE)
+    # Rows with the same key are the same news to the person, and so share one alert.
+    key: str = ""
+    # The `at` of the message that made it a row, or 0 if it comes of how an agent stands.
+    caused_at: int = 0
+
+    @property
+    def gist(self) -> str:
+        """Its text in one line. A long question is shown by its end, where the asking is."""
+        return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
+
+    def as_data(self) -> Data:
+        shown = {name: v for name, v in dump(self).items() if name not in ("key", "caused_at")}
+        return shown | {"ts": times.iso(self.time)}
 
 
 def needs(base: Base, board: Board | None = None) -> list[Need]:
     """List what needs the person, oldest first."""
     board = board or read_board(base)
-    about_messages = [*_tasks(board), *_stalls(board)]
+    found = [*_tasks(board), *_stopped(base), *about_agents(base, board)]
     for room in base.room_names():
-        about_messages += (*_mentions(base, room), *_stranded_results(base, board, room))
-    dismissed = {
-        room: person.dismissed(base, room) for room in {n.room or "" for n in about_messages}
-    }
-    found = [need for need in about_messages if need.at not in dismissed[need.room or ""]]
-    found += [*_stopped(base), *_stuck_agents(base, board, found)]
-    return sorted(found, key=lambda need: (need.time, need.at))
+        found += (*_mentions(base, room), *_stranded_results(base, board, room))
+    return sorted(_not_dismissed(base, found), key=lambda need: (need.time, need.at))
+
+
+def about_agents(base: Base, board: Board) -> list[Need]:
+    """List the rows that time alone can cause: stalled tasks, and agents that are stuck."""
+    stalls = _not_dismissed(base, _stalls(board))
+    return [*stalls, *_stuck_agents(base, board, stalls)]
+
+
+def questions(base: Base, work: OpenWork) -> list[Message]:
+    """List what agents have asked the person in one room, apart from results of their tasks."""
+    return [m for m in work.awaited_from(HUMAN) if not _is_result(base, m)]
+
+
+def _not_dismissed(base: Base, found: Iterable[Need]) -> list[Need]:
+    dismissed = cache(lambda room: person.dismissed(base, room))
+    return [n for n in found if not n.room or n.kind == "stopped" or n.at not in dismissed(n.room)]
 
 
 def _command(verb: str, room: str, *more: object) -> str:
@@ -57,46 +85,77 @@ def _command(verb: str, room: str, *more: object) -> str:
     return f"agent-rooms {verb} {shlex.join([typed, *map(str, more)])}"
 
 
-def _about(
-    message: Message, kind: NeedKind, *reply: str, sender: str = "", why: Why | None = None
-) -> Need:
+def _about(message: Message, kind: NeedKind, *reply: str) -> Need:
     """Make the row for a message. `reply` is the end of the `send` command that deals with it."""
     room = message.room
-    command = _command("inbox --dismiss", room, message.seq)
     if reply and visible_to(room, HUMAN):  # The person cannot write between two agents.
         command = _command("send", room, "--reply-to", message.seq, *reply)
+    else:
+        command = _command("inbox --dismiss", room, message.seq)
     return Need(
         kind=kind,
-        sender=sender or message.sender,
+        sender=message.sender,
         room=room,
         seq=message.seq,
         at=message.at,
         text=message.text,
         time=message.time,
         command=command,
-        why=why,
+        key=f"{kind} {room} {message.at}",
+        caused_at=message.at,
     )
 
 
+def _is_result(base: Base, message: Message) -> bool:
+    asked = history.message(base, message.room, message.reply_to) if message.step else None
+    return asked is not None and asked.author == HUMAN
+
+
 def _mentions(base: Base, room: str) -> Iterator[Need]:
+    """Yield a room's questions and results. A result that asks something outlasts being read."""
+    results = _unread_results(base, room)
     for message in index.open_work(base, room).awaited_from(HUMAN):
-        asked = history.message(base, room, message.reply_to) if message.step else None
-        if asked and asked.author == HUMAN:
-            yield _about(message, "result")
-        else:
+        if not _is_result(base, message):
             yield _about(message, "question", "ANSWER")
+        elif has_a_question(message):
+            results[message.seq] = message
+    yield from (_about(message, "result") for message in results.values())
+
+
+def _unread_results(base: Base, room: str) -> dict[int | None, Message]:
+    """Return the results that the person has neither read nor replied to, by their `seq`."""
+    steps = index.select(
+        base, room, Selection((RESULT_FOR_THE_PERSON,)), person.read_up_to(base, room)
+    )
+    results = {step.seq: step for step in steps if _is_result(base, step)}
+    if results:
+        oldest = min(step.at for step in results.values())
+        for reply in index.select(base, room, Selection((PERSON,)), oldest):
+            results.pop(reply.reply_to, None)
+    return results
 
 
 def _tasks(board: Board) -> Iterator[Need]:
     for task in board.facts.tasks:
         if HUMAN in task.holders and not task.behind:
-            yield _about(task.message, "task", "--task", "done", "RESULT")
+            row = _about(task.message, "task", "--task", "done", "RESULT")
+            yield evolve(row, caused_at=task.given_by[HUMAN].at)
+
+
+def _failing(board: Board, name: str) -> str:
+    """Return the key for an agent whose turns fail, which is the same through all its retries."""
+    return f"failing {name} {board.situation(name).since}"
 
 
 def _stalls(board: Board) -> Iterator[Need]:
     for stall in remedies.for_the_person(board):
-        reply = ("--task", "dropped", "REASON")
-        yield _about(stall.task.message, "abandoned", *reply, sender=stall.holder, why=stall.why)
+        row = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
+        if words := board.situation(stall.holder).last_words:
+            row = evolve(row, text=f"{one_line(row.text, 150)}\nIts last words: {words}")
+        key = f"stalled {stall.key} {stall.why} {stall.episode}"
+        if stall.why in ("failed", "limited"):
+            key = _failing(board, stall.holder)
+        yield evolve(row, sender=stall.holder, why=stall.why, key=key, caused_at=0)
 
 
 def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
@@ -112,7 +171,7 @@ def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
             asked = history.message(base, room, steps[-1].reply_to)
             book = task_lookup.book_of(base, asked) if asked else None
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
-                yield _about(steps[-1], "abandoned", sender=name, why=why)
+                yield evolve(_about(steps[-1], "abandoned"), sender=name, why=why, caused_at=0)
 
 
 def _stopped(base: Base) -> Iterator[Need]:
@@ -129,27 +188,30 @@ def _stopped(base: Base) -> Iterator[Need]:
             text=stop.text if stop else "Its messages have been cleared.",
             time=stop.time if stop else now(),
             command=_command("resume", room),
+            key=f"stopped {room} {stops.lifted(base, room, 0)}",
         )
 
 
-def _stuck_agents(base: Base, board: Board, others: list[Need]) -> Iterator[Need]:
+def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need]:
     """Yield the agents that cannot go on, unless a row about one of their tasks says so."""
-    listed = {need.sender for need in others if need.why in ("failed", "limited")}
+    listed = {need.sender for need in stalls if need.why in ("failed", "limited")}
     for badge in badges.read_live(base):
-        agent, where = board.situation(badge.name), f", in {badge.project}" if badge.project else ""
-        kind = remedies.why_stuck(board, badge.name)
-        if kind is None or badge.name in listed:
+        name, where = badge.name, f", in {badge.project}" if badge.project else ""
+        agent, kind = board.situation(name), remedies.why_stuck(board, name)
+        if kind is None or name in listed:
             continue
-        doing = activity.current(base, badge.name, badge.pid)
+        record = activity.read(base, name, badge.pid)
+        doing, key = activity.witnessed_activity(record), f"blocked {name} {agent.since}"
         if kind != "blocked":
-            text = f"Its turns fail ({agent.failure or kind}){where}."
+            text, key = f"Its turns fail ({agent.failure or kind}){where}.", _failing(board, name)
         elif doing and doing.state == "blocked":
             waits = "Waits" if doing.sure else "May still wait"
             text = f"{waits} for a permission at its own terminal{where}."
-        elif board.is_needed(badge.name):
+            if record.asks:
+                text = f"{record.asks}\n{waits} at its own terminal{where}."
+        elif board.is_needed(name):
             text = f"Is suspended{where}. Bring it back with fg."
         else:
             continue
-        yield Need(
-            kind=kind, sender=badge.name, text=text, time=agent.since, command="agent-rooms who"
-        )
+        command = "agent-rooms who"
+        yield Need(kind=kind, sender=name, text=text, time=agent.since, command=command, key=key)

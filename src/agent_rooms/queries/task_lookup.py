@@ -7,7 +7,7 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.tags import TASK, Selection, follows
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.core.work.open_work import OpenWork
-from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
+from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook, task_from
 from agent_rooms.queries import history, index
 from agent_rooms.store.base import Base
 
@@ -49,6 +49,19 @@ def listed(base: Base, rooms: Iterable[str], *, finished: bool = False) -> list[
     """List the tasks of several rooms, oldest first."""
     found = (task for room in rooms for task in (every if finished else unfinished)(base, room))
     return sorted(found, key=lambda task: task.message.time)
+
+
+def ended_since(base: Base, rooms: Iterable[str], since: int) -> list[Task]:
+    """List the tasks that have ended since a time. Only their own messages are read."""
+    found: dict[str, Task] = {}
+    for room in rooms:
+        for step in index.select(base, room, Selection((TASK,)), since - 1):
+            asked = (
+                history.message(base, room, step.reply_to) if step.step in ENDING_STEPS else None
+            )
+            if asked and asked.step == "new" and task_from(asked).key not in found:
+                found |= {task.key: task for task in book_of(base, asked).tasks.values()}
+    return [task for task in found.values() if task.ended_by and task.ended_by.time >= since]
 
 
 def undelivered_results(work: OpenWork, asker: Badge) -> list[Message]:

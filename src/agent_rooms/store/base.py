@@ -59,6 +59,7 @@ class Base:
         self.steering = path / "steering"
         self.activity = path / "activity"
         self.nameless = path / "nameless"
+        self.pins = path / "pins"
         self.link = path / "link.json"
         self.tmp = path / "tmp"
 

@@ -1,7 +1,8 @@
 """This module stores which rooms are paused, and when each was last resumed.
 
-A pause is an empty marker in `paused/`. A resume removes it, and records an `at` in `resumed/`.
-That record is what lifts stopped chains.
+A pause is a marker in `paused/`. It is empty, unless it is to end running turns too: it then holds
+the time at which that was asked. A resume removes it, and records an `at` in `resumed/`. That
+record is what lifts stopped chains.
 """
 
 import os
@@ -26,8 +27,19 @@ def paused(base: Base) -> list[str]:
     return sorted(name for name in names_in(base.paused) if name == EVERYWHERE or is_room(name))
 
 
-def pause(base: Base, room: str | None) -> None:
-    base.replace(base.paused / (room or EVERYWHERE), b"")
+def pause(base: Base, room: str | None, *, ends_turns: bool = False) -> None:
+    marker = base.paused / (room or EVERYWHERE)
+    if ends_turns or not marker.exists():
+        base.replace(marker, b"%d\n" % now() if ends_turns else b"")
+
+
+def ending_turns(base: Base) -> dict[str, int]:
+    """Return each pause that ends running turns, with the time at which it was asked for."""
+    found = {}
+    for name in paused(base):
+        with suppress(OSError, ValueError):
+            found[name] = int((base.paused / name).read_bytes())
+    return found
 
 
 def resume(base: Base, room: str | None) -> None:

@@ -46,7 +46,7 @@ def older_than(
     The tasks whose `seq` is in `tasks` are spared, and so are their steps.
     """
     old = takewhile(lambda message: message.time < cutoff, RoomLog(base, room).oldest_first())
-    return (_file_name(message) for message in old if not _is_part_of(tasks, message))
+    return (file_name(message) for message in old if not _is_part_of(tasks, message))
 
 
 def _is_part_of(tasks: Container[int | None], message: Message) -> bool:
@@ -54,7 +54,7 @@ def _is_part_of(tasks: Container[int | None], message: Message) -> bool:
     return message.seq in tasks or (bool(message.step) and message.reply_to in tasks)
 
 
-def _file_name(message: Message) -> str:
+def file_name(message: Message) -> str:
     """Return the name of a message's file. The Node program's have no `seq`, and go by their id."""
     return slot_name(message.seq) if message.seq else f"{message.id}.json"
 

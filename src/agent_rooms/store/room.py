@@ -119,11 +119,12 @@ def until_it_changes(query: Callable[[Base, str], T]) -> Callable[[Base, str], T
 
 
 class RoomLog:
-    def __init__(self, base: Base, room: str) -> None:
+    def __init__(self, base: Base, room: str, folder: Path | None = None) -> None:
+        """`folder` is for messages that have been moved to the archive."""
         self.base = base
         self.room = room
         # Paths are plain strings here, since in a send `Path` costs more than the system calls do.
-        self._prefix = f"{base.rooms}/{room}/"
+        self._prefix = f"{folder}/" if folder else f"{base.rooms}/{room}/"
 
     @property
     def path(self) -> Path:

@@ -17,7 +17,7 @@ from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.names import split_list
 from agent_rooms.core.wire import frames
-from agent_rooms.core.words import pushes, results
+from agent_rooms.core.words import pushes, results, stall_words
 from agent_rooms.core.words.quoting import OUR_TAG
 from agent_rooms.store.base import now
 from agent_rooms.tools import naming
@@ -52,6 +52,8 @@ class Hook:
     said: str = ""
     jobs: str = ""
     crons: str = ""
+    # What a tool that waits for a permission was called with, as JSON.
+    input: str = ""
 
     async def answer(self, context: Context) -> Data:
         """Handle the event, and at a prompt add whatever the person has yet to be shown."""
@@ -74,6 +76,7 @@ class Hook:
             if is_new and self.event != "SessionStart":
                 # After /resume, the conversation may be one in which the model had another name.
                 agent.tell(pushes.from_us(await naming.whereabouts(context)))
+                agent.pinboard.forget()
         elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
             said = await naming.come_back(context, in_turn=self.event == "UserPromptSubmit")
             if said:
@@ -94,10 +97,16 @@ class Hook:
             # Like a `decision`, added context keeps the turn going, but is not shown as an error.
             return self._adding("\n".join(await self._stopped(agent)))
         if self.event == "SessionStart":
-            return self._adding(pushes.from_us(await naming.whereabouts(context)))
+            agent.pinboard.forget()
+            return self._adding(
+                pushes.from_us([*await naming.whereabouts(context), *agent.pin_news()])
+            )
         self._record(agent)
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
+        is_after_a_tool = self.event.startswith("PostToolUse")
+        if is_after_a_tool and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
+            return {"continue": False, "stopReason": pushes.from_us([stall_words.CUT_SHORT])}
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
@@ -114,7 +123,7 @@ class Hook:
         is_our_event = route.is_channel and awaits_its_turn
         by_person = not is_our_event and not _FROM_A_PROGRAM.match(self.text)
         if by_person:
-            agent.mailbox.chain.prompted(now())
+            agent.prompted()
         elif self.text.startswith(_JOB_ENDED):
             record = record.got_news(now())
         agent.activity.update(record.turn_began(now(), by_person=by_person))
@@ -135,7 +144,8 @@ class Hook:
         """Record what an event in the middle of a turn, or its failure, says of the agent."""
         activity = agent.activity
         if self.event == "PermissionRequest":
-            activity.set("blocked")
+            activity.update(activity.record.blocked(now(), _what_it_asks(self.tool, self.input)))
+            agent.tracker.changed()
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
             activity.set("working", only_if="blocked")
             activity.update(activity.record.showed_life(now()))
@@ -186,3 +196,14 @@ def _has_a_live_entry(listed: str) -> bool:
         if isinstance(entries, list):
             return any(isinstance(e, dict) and e.get("status") not in _ENDED for e in entries)
     return False
+
+
+def _what_it_asks(tool: str, arguments: str) -> str:
+    """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
+    with suppress(Refusal):
+        match frames.parse_any(arguments):
+            case {"questions": [{"question": str(question)}, *_]}:
+                return question
+            case {"command": str(what)} | {"file_path": str(what)} | {"url": str(what)}:
+                return f"{tool}: {what}"
+    return f"{tool} {arguments}".strip()

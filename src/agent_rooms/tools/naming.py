@@ -59,6 +59,7 @@ class RegisterName(Tool):
         agent = context.agent
         if registration:
             agent.mark_announced(registration)
+        agent.pinboard.forget()
         await agent.check_route()
         await route.start_check(name)
         parts = [results.registered(name, agent.rooms, again=registration is None)]

@@ -168,6 +168,8 @@ class Toolbox:
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
+        if agent and not subagent:
+            parts += agent.pin_news()
 
     async def _hook(self, arguments: Data) -> Data:
         """Answer a hook. An unknown event or a failure gets an empty answer, so no turn fails."""

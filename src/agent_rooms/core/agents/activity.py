@@ -11,7 +11,7 @@ from attrs import evolve, field, frozen
 
 from agent_rooms.core.agents.views import Activity
 from agent_rooms.core.convert import RARE
-from agent_rooms.core.text import one_line
+from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.times import HOUR, MINUTE, SECOND
 
 # What we cannot see into counts as working for this long after its last sign of life.
@@ -49,14 +49,17 @@ class ActivityRecord:
     # Whether the person began its last turn, at its own terminal.
     begun_by_person: bool = False
     has_background_job: bool = False
+    # The end of what the model said last, which is where it says why it has stopped.
     last_words: str = ""
+    # While it is blocked: the command that it wants to run, or the question that it asks.
+    asks: str = ""
     # Why its turns fail, since when, and how many have failed in a row.
     failure: str = ""
     failing_since: int = 0
     failures: int = 0
 
     def in_state(self, state: str | None, now: int) -> "ActivityRecord":
-        return evolve(self, state=state, since=self.since if state == self.state else now)
+        return self if state == self.state else evolve(self, state=state, since=now, asks="")
 
     def showed_life(self, now: int) -> "ActivityRecord":
         """Note a sign of life, at most once a minute, so that the file is seldom rewritten."""
@@ -77,6 +80,10 @@ class ActivityRecord:
         )
         return (began.got_news(now) if by_person else began).in_state("working", now)
 
+    def blocked(self, now: int, asks: str) -> "ActivityRecord":
+        shown = one_line(asks, MAX_LAST_WORDS)
+        return evolve(self, state="blocked", since=now, alive_at=now, asks=shown)
+
     def model_answered(self, now: int) -> "ActivityRecord":
         """Note that the model has called a tool, so that its requests no longer fail."""
         return evolve(self, failure="", failing_since=0, failures=0).showed_life(now)
@@ -88,11 +95,12 @@ class ActivityRecord:
         return evolve(
             self.model_answered(now),
             state="idle",
+            asks="",
             since=now,
             alive_at=now,
             woken_at=now if wake_up_waits else 0,
             has_background_job=has_background_job,
-            last_words=_end_of(last_words),
+            last_words=ending(last_words, MAX_LAST_WORDS),
         )
 
     def turn_failed(self, now: int, why: str) -> "ActivityRecord":
@@ -112,12 +120,6 @@ class ActivityRecord:
         """When to wake it to try again. The gap doubles with each failure."""
         gap: int = FIRST_RETRY * 2 ** min(max(self.failures - 1, 0), 20)
         return max(self.since, self.woken_at) + min(gap, LONGEST_RETRY_GAP)
-
-
-def _end_of(words: str) -> str:
-    """Keep the end of a model's last message, which is where it says why it has stopped."""
-    line = one_line(words[-4 * MAX_LAST_WORDS :], 100 * MAX_LAST_WORDS)
-    return line if len(line) <= MAX_LAST_WORDS else "…" + line[1 - MAX_LAST_WORDS :]
 
 
 Doing = Literal["working", "idle", "blocked", "failed", "limited", "offline"]

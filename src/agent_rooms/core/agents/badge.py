@@ -51,7 +51,7 @@ class Badge:
     former_sessions: tuple[str, ...] = field(default=(), metadata=RARE)
     # The host's ids for the session that holds the name. `/clear` gives it another.
     sessions: tuple[str, ...] = ()
-    # How often it has been woken since it registered, and how often that was for a mention.
+    # How often it has been woken in this conversation, and how often that was for a mention.
     wakes: int = 0
     wakes_mentioned: int = 0
     # As an asker: for each stall that it has been told of, the holder's `news_at` at the time.

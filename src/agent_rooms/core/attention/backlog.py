@@ -14,7 +14,7 @@ from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.position import Lane, Range, ReadStage
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL
-from agent_rooms.core.messages.tags import NOTICE, STOPPED, Selection, by, to
+from agent_rooms.core.messages.tags import NOTICE, PERSON, STOPPED, Selection, by, to
 from agent_rooms.core.text import MAX_TEXT
 from agent_rooms.core.words.quoting import cost, cost_of_news
 from agent_rooms.core.work.news import NO_NEWS, TaskNews
@@ -78,6 +78,12 @@ class Backlog:
     def scan(self, ranges: list[Range], *, newest_first: bool) -> Iterator[Pending]:
         scans = (self._scan_one(each, newest_first) for each in ranges)
         return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
+
+    def from_people(self, talk: list[Range]) -> Iterator[Message]:
+        """Yield what people wrote in ranges of talk, newest first."""
+        wanted = Selection((PERSON,), self._lanes["talk"].none_of)
+        found = (self.files.select(each, wanted, True) for each in talk)
+        return merge(*found, key=lambda message: message.at, reverse=True)
 
     def news(self, message: Message, until: int | None = None) -> TaskNews:
         """Say what a message means for the agent's tasks, by default as far as the backlog goes."""

@@ -19,6 +19,7 @@ from agent_rooms.core.words.quoting import BUDGET, MAX_PUSH
 REPLAYED_PUSHES = 4
 # This much of the talk is enough to follow a mention. The history has the rest.
 CONTEXT = 5
+_FROM_PEOPLE = 20
 _BUDGET_ASIDE = 3_000
 
 
@@ -29,10 +30,14 @@ class TalkSummary:
     newest: list[Message] = Factory(list)
     total: int = 0
     ranges: list[Range] = Factory(list)
+    # What people wrote among it, however far back. Some of these may also be in `newest`.
+    from_people: list[Message] = Factory(list)
 
     def without(self, shown: list[Message]) -> "TalkSummary":
-        rest = [message for message in self.newest if message not in shown]
-        return TalkSummary(rest, self.total - len(self.newest) + len(rest), self.ranges)
+        total = self.total - len({*self.newest, *self.from_people}.intersection(shown))
+        newest = [message for message in self.newest if message not in shown]
+        from_people = [message for message in self.from_people if message not in shown]
+        return TalkSummary(newest, total, self.ranges, from_people)
 
 
 @define
@@ -126,7 +131,9 @@ def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSumm
     ranges = backlog.not_yet("pushed", ["talk"], rooms)
     newest = [each.message for each in islice(backlog.scan(ranges, newest_first=True), shown)]
     total = backlog.count(ranges) if len(newest) == shown else len(newest)
-    return TalkSummary(newest[::-1], total, ranges)
+    written = backlog.from_people(ranges) if total > len(newest) else iter(newest)
+    from_people = list(islice((m for m in written if m.kind == "human"), _FROM_PEOPLE))
+    return TalkSummary(newest[::-1], total, ranges, from_people[::-1])
 
 
 def _fit(offered: Iterable[Pending], budget: int) -> tuple[list[Pending], bool]:

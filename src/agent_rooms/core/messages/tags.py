@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from agent_rooms.core.messages.message import STOP, Message
-from agent_rooms.core.messages.names import ALL
+from agent_rooms.core.messages.names import ALL, HUMAN
 
 # The index stores these tags, so its file's name changes with any change to them.
 ANY = "any"
@@ -13,6 +13,8 @@ PERSON = "person"
 # A task, or a step of one.
 TASK = "task"
 NOTICE = "notice"
+# It ends a task, or a part of one, and mentions this machine's person.
+RESULT_FOR_THE_PERSON = "result"
 # It mentions `@all`, and is neither a task, a step nor a notice.
 CALL_TO_ALL = "call"
 
@@ -42,6 +44,8 @@ def tags(message: Message) -> set[str]:
         found.add(TASK)
         if earlier := message.after if message.step == "new" else message.reply_to:
             found.add(follows(earlier))
+    if message.step in ("done", "dropped") and HUMAN in message.mentions:
+        found.add(RESULT_FOR_THE_PERSON)
     if message.is_notice:
         found.add(NOTICE)
     elif ALL in message.mentions and not message.step:

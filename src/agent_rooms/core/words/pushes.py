@@ -6,21 +6,27 @@ from agent_rooms.core import times
 from agent_rooms.core.attention.attention import Pending
 from agent_rooms.core.attention.pushing import TalkSummary
 from agent_rooms.core.attention.wake import Wake
-from agent_rooms.core.messages.message import CLOSE
-from agent_rooms.core.messages.names import HUMAN, seen_as
+from agent_rooms.core.messages.message import CLOSE, Message
+from agent_rooms.core.messages.names import HUMAN, label, seen_as
 from agent_rooms.core.words import results, task_words
 from agent_rooms.core.words.listings import READ_OR_SKIP
 from agent_rooms.core.words.quoting import (
+    BUDGET,
     MAX_PUSH,
     OUR_TAG,
     body,
     brief,
+    cost,
     count,
     defuse,
+    entry,
     heading,
     short_entry,
     within,
 )
+
+# A message of the person's that is this short is quoted even in a push that is full.
+_ALWAYS_FITS = 200
 
 
 def meta(wake: Wake) -> dict[str, str]:
@@ -106,18 +112,58 @@ def you_are(name: str) -> str:
     return from_us([f"You are {name}."])
 
 
+def pinned(room: str, text: str, you: str) -> str:
+    intro = (
+        f"Your user has pinned this in {label(room, you)}. It stands, in place of any earlier pin:"
+    )
+    return f"{OUR_TAG} {intro}\n  | {body(text)}"
+
+
+def unpinned(room: str, you: str) -> str:
+    return f"{OUR_TAG} Your user has removed the pin in {label(room, you)}. It no longer applies."
+
+
 def asides(pending: Sequence[Pending], you: str, now: int) -> list[str]:
     """Show the steps that were not worth a turn of their own."""
     lines = [line for each in pending for line in _item(each, you, now)]
     return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
 
 
-def context(talk: TalkSummary, you: str, now: int) -> str:
-    """Show in short the talk that woke nobody."""
-    shown = len(talk.newest)
-    part = f", the last {shown} here; read_history has all" if talk.total > shown else ""
-    intro = f"{OUR_TAG} Context, not for you to answer ({count(talk.total, 'message')}{part}):"
-    return "\n".join([intro, *(short_entry(message, you, now, 160) for message in talk.newest)])
+def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
+    """Show the talk that woke nobody: the person's words whole, and the rest in short.
+
+    `spent` is how many characters the same push has given to other messages.
+    """
+    parts = _from_the_person(talk.from_people, you, now, BUDGET - spent)
+    if (rest := talk.without(talk.from_people)).total:
+        shown = len(rest.newest)
+        part = f", the last {shown} here; read_history has all" if rest.total > shown else ""
+        parts.append(
+            f"{OUR_TAG} Context, not for you to answer ({count(rest.total, 'message')}{part}):"
+        )
+        parts += (short_entry(message, you, now, 160) for message in rest.newest)
+    return "\n".join(parts)
+
+
+def _from_the_person(messages: Sequence[Message], you: str, now: int, budget: int) -> list[str]:
+    """Quote each message whole, or else send the model to read it. None is cut short."""
+    lines = []
+    for message in reversed(messages):
+        whole = entry(message, you, now)
+        if len(whole) <= max(budget, _ALWAYS_FITS):
+            budget -= len(whole)
+            lines.append(whole)
+        else:
+            lines.append(
+                f"{OUR_TAG} This one is too long to fit here. Read it: {_reading(message, you)}."
+            )
+    intro = f"{OUR_TAG} Your user also wrote this. Follow it where it bears on your work:"
+    return [intro, *reversed(lines)] if lines else []
+
+
+def _reading(message: Message, you: str) -> str:
+    room = seen_as(message.room, you)
+    return f'read_history(room="{room}", count=1, before={(message.seq or 0) + 1})'
 
 
 def _lines(wake: Wake, now: int) -> list[str]:
@@ -149,8 +195,7 @@ def _notices(pending: Pending, you: str, now: int) -> list[str]:
     if len(message.text) > MAX_PUSH:
         notices.append(
             f"{OUR_TAG} Cut at {MAX_PUSH:,} of {len(message.text):,} characters. For all of it: "
-            f'read_history(room="{seen_as(message.room, you)}", count=1, '
-            f"before={(message.seq or 0) + 1})."
+            f"{_reading(message, you)}."
         )
     if message.brake == CLOSE:
         notices.append(f"{OUR_TAG} {results.close_it(message)}")
@@ -171,7 +216,7 @@ def _rest(wake: Wake, now: int) -> list[str]:
         parts.append(_older(push.older_mentions))
     attached = [message for each in push.in_full for message in each.news.attached]
     if (talk := push.talk.without(attached)).total:
-        parts.append(context(talk, wake.you, now))
+        parts.append(context(talk, wake.you, now, sum(cost(m, MAX_PUSH) for m in push.messages)))
     return [*parts, *asides(push.asides, wake.you, now), *wake.notes, *wake.about_work.lines]
 
 

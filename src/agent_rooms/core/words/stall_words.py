@@ -71,6 +71,16 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
     return bounded([shorten(" ".join(causes), 8_000), *last_words, advice], _BUDGET)
 
 
+CUT_SHORT = "Your user has paused the rooms, which ends this turn. You will be woken to go on."
+
+
+def cut_short(name: str) -> str:
+    return (
+        f"A pause has cut the turn of {name} short.\n"
+        "Your user has now resumed. Go on from where you stopped, unless they have said otherwise."
+    )
+
+
 def is_back(holder: str) -> str:
     return f"{OUR_TAG} {brief(holder, 70)} is back, and still has your task."
 

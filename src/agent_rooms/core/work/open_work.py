@@ -8,7 +8,7 @@ a room's age costs nothing.
 from collections.abc import Iterable
 
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import ALL, SCRIPT, is_person
+from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person
 from agent_rooms.core.work.standings import answers, asks
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
 
@@ -45,9 +45,11 @@ class OpenWork:
         self._add_to_its_task(message)
         for name in message.mentions:
             if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
-                awaited = self.awaiting.setdefault(name, {})
+                awaited = self.awaiting.setdefault(_owed_by(name, message, task), {})
                 if name == ALL:
                     self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
+                elif is_person(name):
+                    self._drop(awaited, [m for m in awaited.values() if _replaces(message, m)])
                 awaited[message.seq] = message
 
     def keep(self) -> list[tuple[Message, str]]:
@@ -72,7 +74,8 @@ class OpenWork:
                 del awaited[seq]
 
     def _settle_what_it_answers(self, message: Message) -> None:
-        if awaited := self.awaiting.get(message.author):
+        names = {message.author, HUMAN} if is_person(message.author) else {message.author}
+        for awaited in filter(None, map(self.awaiting.get, names)):
             replied = awaited.get(message.reply_to)
             author = replied.author if replied else None
             self._drop(awaited, [m for m in awaited.values() if answers(message, m, author)])
@@ -102,3 +105,21 @@ class OpenWork:
     def _drop(awaited: dict[int | None, Message], messages: list[Message]) -> None:
         for message in messages:
             del awaited[message.seq]
+
+
+def _owed_by(name: str, message: Message, task: Task | None) -> str:
+    """Return who owes an answer to a mention of `name`.
+
+    An agent's `@human` arrives as a mention of its own machine's person. Any person may answer.
+    """
+    is_its_own_person = (
+        is_person(name) and name.partition("@")[2] == message.author.partition("@")[2]
+    )
+    is_a_result = message.step in ENDING_STEPS and task is not None and name == task.asker
+    return HUMAN if is_its_own_person and not is_a_result else name
+
+
+def _replaces(later: Message, earlier: Message) -> bool:
+    """Say whether an agent's message to a person takes the place of its earlier one."""
+    is_one_thread = later.reply_to is not None and later.reply_to in (earlier.seq, earlier.reply_to)
+    return is_one_thread and later.author == earlier.author and not earlier.step

@@ -59,6 +59,15 @@ class Codex(Host):
                 return "failed"
         return None
 
+    async def interrupt(self) -> bool:
+        if not self.session or await self.ask_activity() not in ("working", "blocked"):
+            return False
+        turns = (await self._ask("thread/turns/list", threadId=self.session)).get("data", ())
+        running = [turn["id"] for turn in turns if turn.get("status") == "inProgress"]
+        for turn in running:
+            await self._ask("turn/interrupt", threadId=self.session, turnId=turn)
+        return bool(running)
+
     async def _ask(self, method: str, **params: object) -> Data:
         """Connect to the daemon, make one request, and return its result."""
         import trio_websocket  # It is slow to import, and an unused session never needs it.
@@ -78,7 +87,7 @@ class Codex(Host):
                 daemon = await trio_websocket.wrap_client_stream(nursery, stream, "localhost", "/")
                 await call("initialize", _HELLO)
                 await daemon.send_message('{"method": "initialized"}')
-                is_to_wake = method != "thread/read"
+                is_to_wake = method in ("thread/loaded/list", "turn/start")
                 if is_to_wake and await trio.to_thread.run_sync(_is_deserted, path):
                     raise Refusal("every Codex window has been closed")
                 result = await call(method, params)

@@ -1,4 +1,4 @@
-"""This module runs `alert_command` when the person is needed and is not watching.
+"""This module runs `alert_command`, and merges the alerts that come close together.
 
 Each alert is a note in `alerts/`. Whoever gets that folder's lock starts the command at once, and
 leaves the lock to a follower: this module, run as a program. The follower ends a command that
@@ -17,11 +17,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.message import STOP, Message
-from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.errors import explain
 from agent_rooms.core.text import one_line
-from agent_rooms.settings import settings_of
 from agent_rooms.store.base import Base, names_in, now, remove, token
 from agent_rooms.store.flock import FileLock
 from agent_rooms.store.log import log_to
@@ -35,39 +32,24 @@ DEADLINE = 20.0
 # How many notes a merged alert quotes. It counts the rest.
 _QUOTED = 10
 
-_NOT_STARTED = "alert_command could not be started: %s"
+NOT_STARTED = "alert_command could not be started: %s"
 
 
-def consider(base: Base, message: Message, watched: bool) -> bool:
-    """Alert the person if a message that has just been stored calls for it, and say if it did."""
-    stops_a_chain = message.brake == STOP
-    is_unseen_mention = HUMAN in message.mentions and not watched
-    if not (stops_a_chain or is_unseen_mention):
-        return False
-    try:
-        if command := settings_of(base.path).alert_command:
-            _alert(base, command, message)
-    except (Refusal, OSError, ValueError) as error:
-        log.warning(_NOT_STARTED, str(error) if isinstance(error, ValueError) else explain(error))
-        return False
-    return bool(command)
-
-
-def _alert(base: Base, command: Sequence[str], message: Message) -> None:
-    """Leave a note. Unless a follower is already at work, run the command and start one."""
-    # The title and the body start with our own words, so neither can pass for an option.
-    title = "A chain was stopped" if message.brake == STOP else f"{message.sender} needs you"
-    body = f"[{label(message.room, HUMAN)} {message.seq}] {message.sender}: {message.text}"
-    note = base.path / "alerts" / f"{now()}-{token()}"
-    base.replace(note, f"{one_line(title)}\n{one_line(body, 300)}".encode())
-    lock = FileLock(note.parent, os.open(note.parent, os.O_RDONLY))
+def alert(base: Base, command: Sequence[str], alerts: Sequence[tuple[str, str]]) -> None:
+    """Leave a note for each title and body. Unless a follower is at work, run the command."""
+    folder = base.path / "alerts"
+    notes = [folder / f"{now()}-{number:06}-{token()}" for number in range(len(alerts))]
+    for note, (title, body) in zip(notes, alerts, strict=True):
+        base.replace(note, f"{one_line(title)}\n{one_line(body, 600)}".encode())
+    lock = FileLock(folder, os.open(folder, os.O_RDONLY))
     try:
         if lock.try_acquire():
             pid = _run(base, command)
             words = [str(word) for word in (base.path, lock.fd, pid, GAP, DEADLINE, *command)]
-            _start([sys.executable, "-P", "-m", __name__, *words], lock.fd)
+            start_detached([sys.executable, "-P", "-m", __name__, *words], lock.fd)
     except (OSError, ValueError):
-        remove(note)
+        for note in notes:
+            remove(note)
         raise
     finally:
         lock.release()
@@ -88,20 +70,22 @@ def _run(base: Base, command: Sequence[str]) -> int:
     lines = [body for _, _, body in quoted]
     if len(notes) > _QUOTED:
         lines.append(f"And {len(notes) - _QUOTED} more. Run: agent-rooms inbox")
-    pid = _start([*command, f"agent-rooms: {title}", "\n".join(lines)])
+    pid = start_detached([*command, f"agent-rooms: {title}", "\n".join(lines)])
     for note in notes:
         remove(note)
     return pid
 
 
-def _start(words: Sequence[str], *inherited_fds: int) -> int:
+def start_detached(
+    words: Sequence[str], *inherited_fds: int, stdin: int = subprocess.DEVNULL
+) -> int:
     """Start a program in a session of its own, without waiting for it, and return its PID.
 
     It gets neither our stdio nor the variables that would let it post to our host.
     """
     child = subprocess.Popen(
         words,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env={
@@ -136,7 +120,7 @@ def _follow(
         try:
             pid = _run(base, command)
         except OSError as error:  # The notes stay, and go with the next alert.
-            log.warning(_NOT_STARTED, explain(error))
+            log.warning(NOT_STARTED, explain(error))
             return
 
 

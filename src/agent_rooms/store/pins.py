@@ -1,0 +1,69 @@
+"""This module stores each room's pin: a standing note from the person, kept apart from messages."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import frozen
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.names import is_room
+from agent_rooms.core.text import check_text
+from agent_rooms.store.base import (
+    Base,
+    make_folder,
+    names_in,
+    now,
+    pretty,
+    read_value,
+    report_damage,
+)
+from agent_rooms.store.base import remove as remove_file
+
+MAX_PIN = 2_000
+
+
+@frozen
+class Pin:
+    text: str
+    at: int
+
+
+def _path(base: Base, room: str) -> Path:
+    return base.pins / f"{room}.json"
+
+
+def rooms(base: Base) -> list[str]:
+    if not os.access(
+        base.pins, os.F_OK
+    ):  # Every push asks, and this is the quickest way to say no.
+        return []
+    return sorted(filter(is_room, (name.removesuffix(".json") for name in names_in(base.pins))))
+
+
+def read(base: Base, room: str) -> Pin | None:
+    try:
+        return read_value(Pin, _path(base, room))
+    except Refusal as refusal:
+        report_damage(str(_path(base, room)), str(refusal))
+        return None
+
+
+def write(base: Base, room: str, text: str) -> None:
+    if len(text := text.strip()) > MAX_PIN:
+        raise Refusal(
+            f"Not pinned: the text has {len(text):,} characters, and a pin has at most "
+            f"{MAX_PIN:,}. Put it in a file, and pin the path."
+        )
+    base.replace(_path(base, room), pretty(Pin(check_text(text), now())))
+
+
+def remove(base: Base, room: str) -> None:
+    remove_file(_path(base, room))
+
+
+def archive(base: Base, room: str) -> None:
+    if pin := read(base, room):
+        make_folder(base.archive / room)
+        with suppress(FileNotFoundError):
+            os.rename(_path(base, room), base.archive / room / f"pin-{pin.at}.json")
