@@ -10,7 +10,8 @@ A row waits 30 s if it often goes by itself, as when a session is restarted. It 
 person counts as watching, since they may have just left. A key that they then press in the chat
 screen shows that they have seen it.
 
-Files in `alerted/` record when each row was first seen, and that it needs no further alert.
+Files in `alerted/` record when each row was first seen, that its room was being followed then, and
+that it needs no further alert.
 """
 
 import logging
@@ -87,8 +88,10 @@ def review(
             marker = _marker(base, row)
             is_ours = row.caused_at in (0, at) or marker.exists()
             if is_ours and not _done(marker).exists() and not _is_too_early(row):
+                if stored and is_watched and row.caused_at == at:
+                    _create(_watched(marker))
                 is_new = _create(marker)
-                left = _time_left(base, row, marker, is_watched and row.caused_at == at)
+                left = _time_left(base, row, marker)
                 if left is None or left <= 0:
                     due += [row] if _create(_done(marker)) and left is not None else []
                 elif is_new or is_follow_up:
@@ -108,7 +111,7 @@ def _is_too_early(row: "Need") -> bool:
     return row.kind == "blocked" and now() - row.time < remedies.PATIENCE
 
 
-def _time_left(base: Base, row: "Need", marker: Path, is_watched: bool) -> int | None:
+def _time_left(base: Base, row: "Need", marker: Path) -> int | None:
     """Return how long a row's alert must still wait, or None if the person has seen the row."""
     if row.kind == "stopped":
         return 0
@@ -117,7 +120,7 @@ def _time_left(base: Base, row: "Need", marker: Path, is_watched: bool) -> int |
     last_key, is_open = person.last_key(base)
     if last_key > due_at:
         return None
-    watched_from = first_seen if is_watched else last_key if is_open else 0
+    watched_from = first_seen if _watched(marker).exists() else last_key if is_open else 0
     return max(due_at, watched_from + person.WATCHING_LASTS) - now()
 
 
@@ -134,6 +137,10 @@ def _marker(base: Base, row: "Need") -> Path:
 
 def _done(marker: Path) -> Path:
     return marker.with_suffix(".done")
+
+
+def _watched(marker: Path) -> Path:
+    return marker.with_suffix(".watched")
 
 
 def _create(path: Path) -> bool:

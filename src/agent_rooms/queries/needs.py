@@ -131,7 +131,8 @@ def _unread_results(base: Base, room: str) -> dict[int | None, Message]:
     if results:
         oldest = min(step.at for step in results.values())
         for reply in index.select(base, room, Selection((PERSON,)), oldest):
-            results.pop(reply.reply_to, None)
+            if reply.author == HUMAN:  # A person on another machine cannot read it for them.
+                results.pop(reply.reply_to, None)
     return results
 
 
