@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from agent_rooms import alerts
 from agent_rooms.agent import tracker
+from agent_rooms.alerts import command, review
 from agent_rooms.bridge import bridge, server
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.core import times
@@ -82,17 +82,23 @@ async def test_a_person_is_human_at_their_machine_under_any_name_and_can_be_aler
     net, monkeypatch
 ):
     alerted = []
-    monkeypatch.setattr(alerts, "settings_of", lambda _: SimpleNamespace(alert_command=("x",)))
-    monkeypatch.setattr(alerts, "_alert", lambda base, _, m: alerted.append((base, m.text)))
+    monkeypatch.setattr(review, "settings_of", lambda _: SimpleNamespace(alert_command=("x",)))
+    monkeypatch.setattr(command, "alert", lambda base, _, notes: alerted.append((base, notes)))
     a, b = await net.sites("a", "b")
     await a.say("hello", by="dana", kind="human")
     hello = await b.gets("hello")
     assert (hello.sender, hello.author, hello.kind) == ("human@a", "human@a", "human")
     assert fates(await b.say("@human mine")) == {"human": "alerted"}
+    await until(lambda: len(alerted) > 1)
     await b.say("hello to you", reply_to=hello.seq)
     assert (await a.gets("hello to you")).mentions == ("human",)
-    await until(lambda: len(alerted) > 1)
-    assert alerted == [(b.base, "@human mine"), (a.base, "hello to you")]
+    await b.say("how are you?", reply_to=hello.seq)
+    await until(lambda: len(alerted) > 2)
+    assert sorted((base.path.name, body) for base, notes in alerted for _, body in notes) == [
+        ("a", "[#general 2] api@b: @human mine"),
+        ("a", "[#general 4] api@b: how are you?"),
+        ("b", "[#general 2] api: @human mine"),
+    ]
 
 
 async def test_depth_and_stops_cross_and_a_person_anywhere_lifts_them(net):

@@ -126,7 +126,6 @@ def test_what_settles_a_question(desk):
     desk.say("human", "all")
     desk.say("human", "api", room="elsewhere")
     desk.say("script", "api", kind="script", reply_to=1)
-    desk.say("human@far", "api", kind="human", reply_to=1)
     assert desk.rows("inbox", "seq") == [1, 2, 3, 4, 5]
     desk.say("human", "api", reply_to=2)
     desk.say("human", "db")
@@ -136,13 +135,76 @@ def test_what_settles_a_question(desk):
     assert desk.rows("inbox", "seq") == [1, again.seq]
     with pytest.raises(Refusal, match="not in this space's inbox"):
         desk.run("inbox --dismiss general 3")
+    desk.say("human@far", "api", kind="human", reply_to=1)
+    assert desk.rows("inbox", "seq") == [again.seq]
 
 
 def test_a_reply_to_the_person_is_a_question_only_if_it_asks(desk):
-    desk.say("human", "api")
-    for text in ("running", "which one?", "@Human look"):
-        desk.say("api", "human", reply_to=1, text=text)
+    desk.say("human", "api", "web", "db")
+    for sender, text in (("api", "running"), ("web", "which one?"), ("db", "@Human look")):
+        desk.say(sender, "human", reply_to=1, text=text)
     assert desk.rows("inbox", "seq") == [3, 4]
+
+
+def test_a_newer_message_in_one_thread_replaces_the_older(desk):
+    desk.say("human", "api", "web")
+    desk.say("api", "human", reply_to=1, text="which one?")
+    desk.say("web", "human", reply_to=1, text="which port?")
+    desk.say("api", "human", text="and another thing?")
+    desk.say("api", "human", reply_to=1, text="this one?")
+    assert desk.rows("inbox", "seq") == [3, 4, 5]
+    desk.say("api", "human", reply_to=4, text="@human or rather this?")
+    desk.say("api", "human", reply_to=1, text="still running")
+    assert desk.rows("inbox", "seq") == [3, 5, 6]
+
+
+@pytest.mark.parametrize("how", ["history --unread", "send general --reply-to 2 thanks"])
+def test_a_result_stays_until_it_is_read_or_replied_to(desk, how):
+    desk.say("human", "api", task="new")
+    desk.say("api", "human", task="done", reply_to=1, text="built")
+    desk.say("human", "api", text="now something else")
+    assert desk.rows("inbox", "kind", "seq") == [("result", 2)]
+    desk.run(how)
+    assert desk.rows("inbox", "kind") == []
+
+
+def test_a_result_that_asks_something_outlasts_being_read(desk):
+    desk.say("human", "api", task="new")
+    desk.say("api", "human", task="done", reply_to=1, text="Built. Shall I ship it?")
+    desk.run("history --unread")
+    assert desk.rows("inbox", "kind", "seq") == [("result", 2)]
+    desk.say("human", "api", reply_to=2)
+    assert desk.rows("inbox", "kind") == []
+
+
+def test_a_long_question_is_shown_by_its_end(desk):
+    text = "First this. " + "And more. " * 200 + "May I ship it?"
+    desk.say("api", "human", text=text)
+    shown = " ".join(desk.run("inbox").replace("|", "").split())
+    assert ("May I ship it?" in shown, "First this." in shown) == (True, False)
+    assert desk.rows("inbox", "text") == [text]
+
+
+@pytest.mark.parametrize(
+    ("line", "verb", "left"),
+    [
+        ("archive spike --dry-run", "Would remove", [1, 5]),
+        ("archive spike", "With them went", []),
+        ("prune spike --older-than 1d --dry-run", "Would remove", [1, 5]),
+        ("prune spike --older-than 1d --yes", "Removed", [5]),
+    ],
+)
+def test_archive_and_prune_name_the_open_questions_that_go(desk, line, verb, left):
+    for sender in ("api", "web", "db"):
+        desk.say(sender, "human", room="spike", text="drop\n\x1b[2Jit?", age=2 * DAY)
+    desk.say("human", "web", room="spike", reply_to=2, age=2 * DAY)
+    desk.say("qa", "human", room="spike", text="ship it?")
+    desk.run("inbox --dismiss spike 3")
+    old = rf"{verb} the open question #spike 1 from api: drop \x1b[2Jit?"
+    new = f"{verb} the open question #spike 5 from qa: ship it?"
+    said = [each for each in desk.run(line).splitlines() if "question" in each]
+    assert said == ([old] if line.startswith("prune") else [old, new])
+    assert desk.rows("inbox", "seq") == left
 
 
 def test_a_task_needs_the_person_only_while_it_is_theirs_or_its_holder_is_gone(desk):

@@ -320,3 +320,40 @@ def test_doctor_knows_which_agents_can_be_woken(machine, monkeypatch, reach, wok
     assert warnings == (
         [] if woken else ["api cannot be woken. Tell it to call wait_for_messages."]
     )
+
+
+@pytest.fixture
+def notifier(machine, monkeypatch):
+    """A machine that has `notify-send`, with the person at a terminal."""
+    machine.write("bin/notify-send", "#!/bin/sh\n").chmod(0o755)
+    monkeypatch.setattr(os, "isatty", lambda fd: True)
+    return machine
+
+
+@pytest.mark.parametrize("program", ["notify-send", "osascript"])
+def test_setup_offers_alerts_at_a_terminal_and_only_until_they_are_set(home, notifier, program):
+    (home / "bin/notify-send").rename(home / "bin" / program)
+    assert f"Notify you with {program}" in notifier.run("setup", stdin="y\nn\n")
+    assert load_settings(os.environ).alert_command == ()
+    assert "Added alert_command" in notifier.run("setup", stdin="y\n")
+    settings = load_settings(os.environ)
+    assert (settings.alert_command[0], settings.notify) == (program, "mentions")
+    assert notifier.run("setup") == "Nothing needs to change.\n"
+
+
+@pytest.mark.parametrize("flag", ["--yes", "--dry-run"])
+def test_setup_only_names_the_alert_setting_where_it_may_not_ask(notifier, flag):
+    assert '\n  alert_command = ["notify-send", "--"]\n' in notifier.run("setup", flag)
+    assert load_settings(os.environ).alert_command == ()
+
+
+def test_setup_does_not_offer_alerts_to_a_pipe(notifier, monkeypatch):
+    monkeypatch.setattr(os, "isatty", lambda fd: False)
+    assert "To be notified" in notifier.run("setup", stdin="y\ny\n")
+    assert load_settings(os.environ).alert_command == ()
+
+
+@pytest.mark.parametrize("line", ["alert_command = []", '# alert_command = ["say"]'])
+def test_setup_respects_a_choice_against_alerts(notifier, line):
+    notifier.write("base/config.toml", line)
+    assert "alert_command" not in notifier.run("setup", "--yes")

@@ -49,6 +49,14 @@ def test_a_person_answers_only_for_their_own_machine(base, sender, answered):
     assert receipts(base, asked) == expected
 
 
+def test_a_person_has_not_answered_a_question_just_because_it_is_not_listed_as_theirs(base):
+    replaced = say(base, text="@human may I?", mentions=("human",))
+    say(base, text="@human or not?", mentions=("human",), reply_to=replaced.seq)
+    remote = say(base, sender="web@box", text="@human may I?", mentions=("human@box",))
+    assert receipts(base, replaced) == [Receipt("human", "kept")]
+    assert receipts(base, remote) == [Receipt("human@box", "kept")]
+
+
 def unanswered_by_receipts(base, name, messages):
     return [m.seq for m in messages if Receipt(name, "answered") not in receipts(base, m)]
 

@@ -25,10 +25,11 @@ def test_all_but_the_local_persons_own_messages_are_unread(shell, base, later):
 
 
 @with_and_without_index
-def test_a_remote_person_lifts_stops_but_settles_no_question_here(base, later):
+def test_a_remote_person_lifts_stops_and_settles_the_question_that_they_reply_to(base, later):
     asked = say(base, text="@human may I?", mentions=("human",))
+    other = say(base, text="@human and this?", mentions=("human",))
     said = say(base, sender="human@box", kind="human", mentions=("api",), reply_to=asked.seq)
     for _ in range(later):
         say(base)
     assert stops.lifted(base, "general", 0) == said.at
-    assert [(need.kind, need.seq) for need in needs.needs(base)] == [("question", asked.seq)]
+    assert [(need.kind, need.seq) for need in needs.needs(base)] == [("question", other.seq)]

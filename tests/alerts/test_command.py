@@ -1,63 +1,24 @@
-import fcntl
+"""How `alert_command` is run."""
+
 import os
-import select
+import shutil
 
 import pytest
 
-from agent_rooms import alerts
+from agent_rooms.alerts import command, review
 from agent_rooms.client import sending
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.queries import needs
 from agent_rooms.store.base import Base
-from tests.support import WATCHDOG, message
+from tests.alerts.desktop import RECORD
+from tests.cli.test_person import Desk
+from tests.support import WATCHDOG
 
-# Each run is one record: its PID, its two words and its environment.
-RECORD = 'printf "%s\\037%s\\037%s\\037%s\\036" $$ "$1" "$2" "$(env)" > "$0"'
-
-
-class Desktop:
-    """An `alert_command` that reports its runs through a named pipe."""
-
-    def __init__(self, base, pipe):
-        self.base, self.pipe, self.unread = base, pipe, b""
-        os.mkfifo(pipe)
-        self.fd = os.open(pipe, os.O_RDWR)
-        base.path.mkdir()
-        self.runs(RECORD)
-
-    def runs(self, script):
-        self.configure(f"alert_command = ['sh', '-c', '{script}', '{self.pipe}']")
-
-    def configure(self, line):
-        (self.base.path / "config.toml").write_text(line)
-
-    def next(self):
-        while b"\x1e" not in self.unread:
-            assert select.select([self.fd], [], [], WATCHDOG)[0]
-            self.unread += os.read(self.fd, 65536)
-        record, self.unread = self.unread.split(b"\x1e", 1)
-        return record.decode().split("\x1f")
+SLEEP = shutil.which("sleep")
 
 
-@pytest.fixture
-def desktop(shell, monkeypatch):
-    monkeypatch.setattr(os, "environ", shell.environment(AGENT_ROOMS_DIR=str(shell.home / "own")))
-    monkeypatch.setattr(alerts, "GAP", 0)
-    desktop = Desktop(shell.base, shell.home / "pipe")
-    yield desktop
-    for folder in shell.home.rglob("alerts"):
-        follower_ended(folder)
-    os.close(desktop.fd)
-
-
-def follower_ended(folder):
-    lock = os.open(folder, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    os.close(lock)
-
-
-def send(base, watched=False, **fields):
-    return alerts.consider(base, message(**{"mentions": ("human",), **fields}), watched)
+def send(base, sender="a", **fields):
+    return review.review(base, stored=Desk(base).say(sender, "human", **fields))
 
 
 def test_an_alert_is_inert_and_uses_its_own_top_folders_command(desktop):
@@ -69,13 +30,6 @@ def test_an_alert_is_inert_and_uses_its_own_top_folders_command(desktop):
     assert body == r'[#general 1] -u: --help $(id) "\x00\x1b[2J x'
     assert "HOME=" in environment
     assert "CLAUDE_CODE_MESSAGING" not in environment
-
-
-def test_a_watched_mention_alerts_nobody_and_a_stop_always_does(desktop):
-    assert not send(desktop.base, watched=True)
-    assert not (desktop.base.path / "alerts").exists()
-    assert send(desktop.base, watched=True, brake="stop")
-    assert desktop.next()[1] == "agent-rooms: A chain was stopped"
 
 
 @pytest.mark.parametrize(
@@ -91,7 +45,7 @@ def test_nobody_is_said_to_be_alerted_if_the_command_cannot_start(desktop, home,
 
 
 def test_a_burst_is_merged_and_none_of_it_is_dropped(desktop):
-    desktop.runs(f"{RECORD}; exec sleep {WATCHDOG}")
+    desktop.runs(f"{RECORD}; exec {SLEEP} {WATCHDOG}")
     send(desktop.base, text="first")
     first = desktop.next()
     assert {send(desktop.base, text=f"<{number}>") for number in range(30)} == {True}
@@ -99,14 +53,14 @@ def test_a_burst_is_merged_and_none_of_it_is_dropped(desktop):
     pid, title, body, _ = desktop.next()
     os.kill(int(pid), 15)
     assert title == "agent-rooms: 30 messages need you"
-    assert body.splitlines()[9:] == ["[#general 1] a: <9>", "And 20 more. Run: agent-rooms inbox"]
+    assert body.splitlines()[9:] == ["[#general 11] a: <9>", "And 20 more. Run: agent-rooms inbox"]
 
 
 def test_a_command_that_hangs_is_ended_with_its_children(desktop, monkeypatch):
-    monkeypatch.setattr(alerts, "DEADLINE", 0.5)
+    monkeypatch.setattr(command, "DEADLINE", 0.5)
     held = desktop.pipe.with_name("held")
     os.mkfifo(held)
-    desktop.runs(f"sleep {10 * WATCHDOG} > {held} & wait")
+    desktop.runs(f"{SLEEP} {10 * WATCHDOG} > {held} & wait")
     assert send(desktop.base)
     assert held.read_bytes() == b""  # It ends when its last writer does.
     assert "has been ended" in desktop.base.log.read_text()
