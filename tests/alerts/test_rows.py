@@ -206,7 +206,7 @@ async def test_tail_counts_as_watching_only_for_a_while(desktop, world, lasts, i
     await api.say("hello")
     program = (
         f"from agent_rooms.store import person; person.WATCHING_LASTS = {lasts}\n"
-        "from agent_rooms.cli.main import program; program(['tail', 'general'])"
+        "from agent_rooms.cli.main import program; program(['tail', 'general', '-n', '1'])"
     )
     tail = await world.start(sys.executable, "-c", program)
     await tail.stdout.receive_some()
