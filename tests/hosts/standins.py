@@ -41,6 +41,7 @@ class Daemon(Way):
         super().__init__()
         self.loaded = ["thread-1"]
         self.status = {"type": "idle"}
+        self.interruptions = 0
 
     def begin_turn(self, *flags):
         self.status = {"type": "active", "activeFlags": list(flags)}
@@ -86,6 +87,15 @@ class Daemon(Way):
             return {"error": {"code": -32600, "message": "thread not found"}}
         if method == "thread/read":
             return {"result": {"thread": {"id": params["threadId"], "status": self.status}}}
+        if method == "thread/turns/list":
+            latest = "inProgress" if self.status["type"] == "active" else "completed"
+            turns = [{"id": "latest", "status": latest}, {"id": "first", "status": "completed"}]
+            return {"result": {"data": turns}}
+        if method == "turn/interrupt":
+            assert params["turnId"] == "latest"
+            self.interruptions += 1
+            self.end_turn()
+            return {"result": {}}
         assert (method, params["input"]) == ("turn/start", [])
         self.begin_turn()
         self.take(params["toolOutput"]["output"])

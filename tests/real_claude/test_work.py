@@ -1,5 +1,6 @@
 """What the hooks tell of a session's work."""
 
+import json
 import threading
 
 from tests.real_claude.model import NO_CREDIT, ours
@@ -8,6 +9,11 @@ from tests.real_claude.stage import MAY_RUN_COMMANDS, UNTIL_GO, Headless, Termin
 
 def is_surely(stage, activity):
     stage.until_agent("backend", activity=activity, activity_sure=True)
+
+
+def blocked_commands(stage):
+    rows = map(json.loads, stage.run("inbox", "--json", check=False).splitlines())
+    return [row["text"].splitlines()[0] for row in rows if row["kind"] == "blocked"]
 
 
 def test_activity_follows_a_turn_and_esc(stage):
@@ -26,6 +32,9 @@ def test_activity_follows_a_permission_that_is_refused_or_granted(stage):
         session.turn("build it", last=("Bash", {"command": UNTIL_GO}))
         session.displays("Do you want to proceed?")
         is_surely(stage, "blocked")
+        stage.until(
+            lambda: blocked_commands(stage) == [f"Bash: {UNTIL_GO}"], "the command in its row"
+        )
         session.press(key)
         is_surely(stage, then)
     stage.until((stage.project / "started").exists, "the command's start")

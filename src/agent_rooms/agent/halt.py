@@ -32,49 +32,70 @@ class Halt:
         self._attention = attention
         self._activity = activity
         self._host = host
-        # A pause from before this time does not apply, since the person has started a turn since.
+        # A pause from before this time does not apply, since a turn has been asked for since.
         self._exempt_until = now()
-        # The last pause that the host was told of, and whether a notice awaits the resume.
-        self._interrupted_for = 0
-        self._has_left_a_notice = False
+        # The time of the newest pause that `interrupt_if_asked` has dealt with.
+        self._dealt_with = 0
+        # The pause that our last notice waits out, and the stamp that its resume will change.
+        self._notice: tuple[str, int] | None = None
 
     def prompted(self) -> None:
         self._exempt_until = now()
 
-    def _pause(self) -> tuple[int, str] | None:
-        """Return the time and the room of the newest pause that should end this agent's turn."""
-        asked, badge = pauses.ending_turns(self._hub.base), self._attention.badge
-        ours = [(at, r) for r, at in asked.items() if r == pauses.EVERYWHERE or badge.is_in(r)]
-        self._has_left_a_notice &= bool(ours)
-        return max((each for each in ours if each[0] > self._exempt_until), default=None)
+    def turn_begins(self) -> None:
+        """Let a turn go on if its wake-up was sent after the pause, and so from another room."""
+        record = self._activity.record
+        if record.state == "idle" and record.woken_at > record.since:
+            self._exempt_until = max(self._exempt_until, record.woken_at)
+
+    def _room_to_stop_for(self, asked: dict[str, int], after: int) -> str | None:
+        """Return the room of the newest pause that covers this agent and is later than `after`."""
+        badge = self._attention.badge
+        ours = [r for r in asked if asked[r] > after and (r == pauses.EVERYWHERE or badge.is_in(r))]
+        return max(ours, key=asked.__getitem__, default=None)
 
     async def ends_this_turn(self, *, of_a_subagent: bool) -> bool:
         """Say whether a hook should end the turn now, and if so record that it has ended."""
-        if (pause := self._pause()) and not of_a_subagent:
-            await self._cut_short(pause[1])
-        return pause is not None
+        paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
+        if paused is None:
+            return False
+        if not of_a_subagent:
+            self._record_the_end()
+        # A subagent may have run in the background. Its idle parent must then start it again.
+        await self._leave_a_notice(paused)
+        return True
 
     async def interrupt_if_asked(self) -> None:
         """Have the host end the running turn, if a new pause asks for it and the host can."""
-        if (pause := self._pause()) is None or pause[0] == self._interrupted_for:
+        asked = pauses.ending_turns(self._hub.base)
+        paused = self._room_to_stop_for(asked, max(self._exempt_until, self._dealt_with))
+        self._dealt_with = max([self._dealt_with, *asked.values()])
+        if paused is None:
             return
-        self._interrupted_for, was_running = pause[0], False
+        was_running = False
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
                 was_running = await self._host.interrupt()
             except (OSError, Refusal) as error:
                 log.warning("cannot end the turn of %s: %s", self._attention.you, explain(error))
         if was_running:
-            await self._cut_short(pause[1])
+            self._record_the_end()
+            await self._leave_a_notice(paused)
 
-    async def _cut_short(self, paused: str) -> None:
-        record, you = self._activity.record, self._attention.you
+    def _record_the_end(self) -> None:
+        record = self._activity.record
         self._activity.update(
             record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
         )
-        if not self._has_left_a_notice:
-            rooms = self._attention.badge.rooms if paused == pauses.EVERYWHERE else [paused]
-            room = next(iter(rooms), None)
-            self._has_left_a_notice = await handover.send_notice(
-                self._hub, you, stall_words.cut_short(you), "paused", room
-            )
+
+    async def _leave_a_notice(self, paused: str) -> None:
+        """Leave the notice that the resume will deliver, unless one is waiting already."""
+        base, you = self._hub.base, self._attention.you
+        if self._notice and pauses.resumed(base, self._notice[0]) == self._notice[1]:
+            return
+        rooms = self._attention.badge.rooms if paused == pauses.EVERYWHERE else [paused]
+        # This is recorded first, since the hooks of parallel tool calls arrive together.
+        self._notice = paused, pauses.resumed(base, paused)
+        text = stall_words.cut_short(you)
+        if not await handover.send_notice(self._hub, you, text, "paused", next(iter(rooms), None)):
+            self._notice = None

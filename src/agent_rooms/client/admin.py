@@ -42,12 +42,14 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
 async def pause_now(hub: HubClient, room: str | None) -> str:
     """Pause and end the running turns too. Return what to say of those that may be running."""
     base = hub.base
-    stopped, unstoppable = list[Badge](), list[Badge]()
+    stopped, interrupted, unstoppable = list[Badge](), list[Badge](), list[Badge]()
     for badge in (b for b in badges.read_live(base) if room is None or b.is_in(room)):
         record = activity.read(base, badge.name, badge.pid)
         doing = activity.witnessed_activity(record)
         if record.state is None or not record.alive_at:  # It has no hooks, or is an older release.
             unstoppable += [badge] if doing is None or doing.state != "idle" else []
+        elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
+            interrupted.append(badge)
         elif doing and doing.state in ("working", "blocked"):
             stopped.append(badge)
     pauses.pause(base, room, ends_turns=True)
@@ -55,6 +57,8 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
     said = []
     if stopped:
         said.append(f"Ending the turn of {_listed_names(stopped)}, after its current tool call.")
+    if interrupted:
+        said.append(f"Interrupting {_listed_names(interrupted)}, if it is in a turn.")
     if unstoppable:
         said.append(
             f"Could not stop {_listed_names(unstoppable)}: "

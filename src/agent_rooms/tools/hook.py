@@ -104,14 +104,18 @@ class Hook:
         self._record(agent)
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
-        is_after_a_tool = self.event.startswith("PostToolUse")
-        if is_after_a_tool and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
-            return {"continue": False, "stopReason": pushes.from_us([stall_words.CUT_SHORT])}
+        # The host ignores an end that follows a failed call, so the next call is refused instead.
+        can_end = self.event in ("PreToolUse", "PostToolUse")
+        if can_end and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
+            why = pushes.from_us([stall_words.CUT_SHORT])
+            refusal = self._refusing(why) if self.event == "PreToolUse" else {}
+            return {"continue": False, "stopReason": why} | refusal
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
     async def _prompted(self, agent: Agent, route: Route) -> list[str]:
         """Record that a text has entered the model's context, and return what goes with it."""
+        agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
             agent.activity.update(agent.activity.record.turn_began(now(), by_person=False))
             return []
@@ -167,7 +171,11 @@ class Hook:
         )
         if not any(collision.same_file for collision in collisions):
             return self._adding(said)
-        refusal = {"permissionDecision": "deny", "permissionDecisionReason": said}
+        return self._refusing(said)
+
+    def _refusing(self, why: str) -> Data:
+        """Return the answer that keeps the tool call from being made."""
+        refusal = {"permissionDecision": "deny", "permissionDecisionReason": why}
         return {"hookSpecificOutput": {"hookEventName": self.event} | refusal}
 
     async def _join(self, context: Context) -> str:

@@ -1,0 +1,142 @@
+"""The real Codex in tmux, in a scratch home, with a scripted model behind the Responses API."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support import SCRIPT, World
+
+PATIENCE = 45
+# Codex shapes its requests by the model's name, so this is the name of a real one.
+CONFIG = """model = "gpt-6.2-sol"
+model_provider = "scripted"
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "http://127.0.0.1:{port}/v1"
+env_key = "SCRIPTED_KEY"
+"""
+
+
+def ours(tool, /, **arguments):
+    """Return a call of one of our tools, which Codex offers only inside its JavaScript tool."""
+    code = f"text(await tools.mcp__agent_rooms__{tool}({json.dumps(arguments)}))"
+    return {"type": "custom_tool_call", "name": "exec", "input": code}
+
+
+class Model(ThreadingHTTPServer):
+    """A step is a tool call, or an event to wait for. With no step left, the turn ends."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.steps, self.inputs = deque(), []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def answer(self, text):
+        step = None
+        if "mcp__agent_rooms" in text:  # The other requests are for titles.
+            step = self.steps.popleft() if self.steps else None
+            self.inputs.append(text)
+        if isinstance(step, dict):
+            return step | {"call_id": os.urandom(8).hex()}
+        if step:
+            step.wait()
+        words = [{"type": "output_text", "text": "noted"}]
+        return {"type": "message", "role": "assistant", "content": words}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        item, response = self.server.answer(json.dumps(request["input"])), {"id": "scripted"}
+        with suppress(ConnectionError):  # An interruption hangs up.
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            for event in (
+                {"type": "response.created", "response": response},
+                {"type": "response.output_item.done", "item": item},
+                {"type": "response.completed", "response": response},
+            ):
+                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+
+
+class Stage:
+    def __init__(self, home, codex):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        self.home, self.project = home, home / "project"
+        for folder in (self.project, home / ".codex", home / "bin", home / "tmp"):
+            folder.mkdir()
+        (home / "bin/codex").symlink_to(codex)
+        if node := shutil.which("node"):  # The program from npm is a Node script.
+            (home / "bin/node").symlink_to(node)
+        self.environment = World(home).environment(
+            PATH=f"{home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+            LANG="C.UTF-8",
+            SHELL="/bin/sh",
+            TMPDIR=str(home / "tmp"),
+            SCRIPTED_KEY="made-up",
+        )
+        self.execute("ip", "link", "set", "lo", "up")
+        self.model = Model()
+        (home / ".codex/config.toml").write_text(CONFIG.format(port=self.model.server_port))
+        self.run("setup", "--yes", "--shell", "bash")
+        self._tmux("new-session", "-d", "-x", "140", "-y", "50", "codex")
+        self.until(World(home).base.socket.exists, "our server")
+
+    def execute(self, *command):
+        how = {"env": self.environment, "cwd": self.project, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(command, **how, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def run(self, *arguments):
+        return self.execute(SCRIPT, *arguments)
+
+    def _tmux(self, *arguments):
+        return self.execute("tmux", "-S", self.home / "tmux", *arguments)
+
+    def screen(self):
+        return self._tmux("capture-pane", "-p", "-J").rstrip()
+
+    def until(self, find, what):
+        """Files and screens send no event, so look until it is there."""
+        deadline = time.monotonic() + PATIENCE
+        while not (found := find()):
+            if time.monotonic() > deadline:
+                inputs = [text[-500:] for text in self.model.inputs[-3:]]
+                who = self.run("who", "--json")
+                pytest.fail(f"Never saw {what}.\n{self.screen()}\n{inputs}\n{who}")
+            time.sleep(0.05)
+        return found
+
+    def until_agent(self, **wanted):
+        def find():
+            rows = map(json.loads, self.run("who", "--json").splitlines())
+            return any(wanted.items() <= row.items() for row in rows)
+
+        self.until(find, f"an agent with {wanted}")
+
+    def shown(self, text):
+        """Return the first of the model's inputs that holds `text`."""
+        return self.until(lambda: next((i for i in self.model.inputs if text in i), None), text)
+
+    def prompt(self, text, *steps):
+        self.model.steps += steps
+        # Codex takes quick keys for a paste, and an Enter among them for a new line in it.
+        self._tmux("set-buffer", text, ";", "paste-buffer", "-p")
+        self.until(lambda: text in self.screen(), f"{text!r} on the screen")
+        self._tmux("send-keys", "Enter")
+        self.shown(text)
