@@ -8,6 +8,7 @@ import trio
 
 from agent_rooms.agent.host import Host
 from agent_rooms.agent.outbox import GRACE_SECONDS, Outbox
+from agent_rooms.agent.pinboard import Pinboard
 from agent_rooms.agent.route import Route
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention import pushing
@@ -46,14 +47,14 @@ class NoTasks:
 
 
 @pytest.fixture
-async def rig(nursery, mock_clock):
+async def rig(nursery, mock_clock, base):
     files, host = MemoryFiles(), Host()
     host.courier = Courier()
     route = Route("inbox", host, None)
     route.open.set()
     attention = Attention(Badge(name="b", pid=1, rooms=("x",), registered_at=""), {})
     identity = SimpleNamespace(note=lambda **changes: None)
-    outbox = Outbox(attention, files, identity, route, NoTasks())
+    outbox = Outbox(attention, files, identity, route, NoTasks(), Pinboard(base))
     nursery.start_soon(outbox.run)
 
     async def later(seconds):

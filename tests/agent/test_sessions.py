@@ -269,8 +269,8 @@ async def test_a_push_is_counted_and_shows_as_a_stage(world):
     await b.stop()
     assert (view(world, "b").wakes, view(world, "b").wakes_mentioned) == (2, 1)
     assert stages(world, 2) == {"b": "pushed"}
-    await world.agent("b")
-    assert view(world, "b").wakes == 0
+    await world.agent("b")  # This host gives no session id, so it may be the same conversation.
+    assert view(world, "b").wakes == 2
 
 
 async def test_a_post_says_when_the_user_wrote_it(world):

@@ -100,7 +100,7 @@ class Agent:
         self.pinboard = Pinboard(self._base)
         self.halt = Halt(hub, self._attention, self.activity, route.host)
         self.outbox = Outbox(
-            self._attention, StoredFiles(self._base), identity, route, self.tracker, self.pin_news
+            self._attention, StoredFiles(self._base), identity, route, self.tracker, self.pinboard
         )
         self.mailbox = Mailbox(self._base, self._attention, identity, route, self.outbox)
         for found in registration.missed.newest:

@@ -12,7 +12,6 @@ import logging
 import math
 import os
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
@@ -21,6 +20,7 @@ from attrs import define
 
 from agent_rooms.agent.host import Courier
 from agent_rooms.agent.identity import Identity
+from agent_rooms.agent.pinboard import Pinboard
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.tracker import Tracker
 from agent_rooms.core.attention import pushing
@@ -69,14 +69,14 @@ class Outbox:
         identity: Identity,
         route: Route,
         tracker: Tracker,
-        pin_news: Callable[[], list[str]] = list,
+        pinboard: Pinboard,
     ) -> None:
         self._attention = attention
         self._files = files
         self._identity = identity
         self._route = route
         self._tracker = tracker
-        self._pin_news = pin_news
+        self._pinboard = pinboard
         # This is held from choosing a push until it has been marked as pushed.
         self.pushing = trio.Lock()
         self._work = trio.Event()
@@ -113,8 +113,12 @@ class Outbox:
         self._work.set()
 
     def take_notes(self) -> tuple[str, ...]:
-        notes = (*self._pin_news(), *self.notes)
-        self.notes = deque(maxlen=_KEPT_NOTES)
+        """Return what goes along with a prompt: the notes, and then any news of the pins."""
+        return (*self._take_own_notes(), *self._pinboard.take_news(self._attention.badge))
+
+    def _take_own_notes(self) -> tuple[str, ...]:
+        notes = tuple(self.notes)
+        self.notes.clear()
         return notes
 
     def has_waiting_post(self) -> bool:
@@ -170,13 +174,15 @@ class Outbox:
                 if not route.working:
                     await self.check()
                 return False
-            notes = self.take_notes()
-            wake = Wake(attention.you, push, was_held, notes, about_work)
+            notes, pins = self._take_own_notes(), self._pinboard.news(attention.badge)
+            wake = Wake(attention.you, push, was_held, (*notes, *pins.lines), about_work)
             if not await self._deliver(wake):
                 self.next_was_held |= was_held
-                self.notes = deque([*notes, *self.notes])
+                self.notes.extendleft(reversed(notes))
                 return False
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
+            if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
+                self._pinboard.mark_given(pins)
             self._tracker.woken(wake)
             attention.mark_pushed(push.in_full + push.asides, push.summed_up, sure=is_sure)
             if push.is_continued:

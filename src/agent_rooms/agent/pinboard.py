@@ -1,9 +1,19 @@
 """Keeping one model up to date with the pins of its rooms."""
 
+from attrs import frozen
+
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.words import pushes
 from agent_rooms.store import pins
 from agent_rooms.store.base import Base
+
+
+@frozen
+class PinNews:
+    # What the model has yet to be told.
+    lines: list[str]
+    # The text of each room's pin, as the model will know it once it has been told.
+    pins: dict[str, str]
 
 
 class Pinboard:
@@ -16,14 +26,22 @@ class Pinboard:
         """Have every pin given again, since the model may have lost its context."""
         self._given = {}
 
-    def take_news(self, badge: Badge) -> list[str]:
-        """Return what the model has yet to be told. The caller must see that it gets there."""
+    def news(self, badge: Badge) -> PinNews:
+        """Return what has changed. It stays news until it is passed to `mark_given`."""
         found = {room: pins.read(self._base, room) for room in pins.rooms(self._base)}
         current = {room: pin.text for room, pin in found.items() if pin and badge.is_in(room)}
-        before, self._given = self._given, current
-        gone = (room for room in before if room not in current and badge.is_in(room))
-        changed = (room for room, text in current.items() if before.get(room) != text)
-        return [
+        gone = (room for room in self._given if room not in current and badge.is_in(room))
+        changed = (room for room, text in current.items() if self._given.get(room) != text)
+        lines = [
             *(pushes.unpinned(room, badge.name) for room in gone),
             *(pushes.pinned(room, current[room], badge.name) for room in changed),
         ]
+        return PinNews(lines, current)
+
+    def mark_given(self, news: PinNews) -> None:
+        self._given = news.pins
+
+    def take_news(self, badge: Badge) -> list[str]:
+        """Return the news for a tool's result or a hook's answer, and count it as given."""
+        self.mark_given(news := self.news(badge))
+        return news.lines

@@ -161,12 +161,17 @@ def search(
     show_default=True,
 )
 @_since_option
+@_archived_option
 @common.json_option
-def export(room: str, form: str, since: int | None, as_json: bool) -> None:
-    room = common.find_room(base := common.open_base(), room)
-    messages = stored.oldest_first(base, room)
-    if since:
-        messages = reversed([*_sent_since(stored.newest_first(base, room), since)])
+def export(room: str, form: str, since: int | None, archived: bool, as_json: bool) -> None:
+    retired = _archived_rooms(base := common.open_base(), room, archived)
+    room = retired[0] if retired else common.find_room(base, room)
+    if since or retired:
+        messages: Iterator[Message] = reversed(
+            [*_newest_first(base, room, None, since, archived=bool(retired))]
+        )
+    else:
+        messages = stored.oldest_first(base, room)
     if as_json or form == "jsonl":
         for message in messages:
             common.write_json(dump(message))

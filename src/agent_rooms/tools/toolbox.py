@@ -152,6 +152,7 @@ class Toolbox:
         is_new_session = host.session != known_session
         if is_new_session and session.agent:
             session.agent.in_session(host.session)
+            session.agent.pinboard.forget()
         elif (is_new_session or session.may_ask_again()) and kind is not naming.RegisterName:
             # Hold pushes back until this call ends, since its result may show the same messages.
             context.route.open = trio.Event()

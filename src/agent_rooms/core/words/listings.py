@@ -7,6 +7,7 @@ from agent_rooms.core.agents.views import AgentView, RoomView
 from agent_rooms.core.attention.showing import Unread
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
+    HUMAN,
     is_remote,
     label,
     seen_as,
@@ -50,14 +51,26 @@ def history(page: Page, room: str, you: str | None, now: int) -> str:
     return "\n".join(parts)
 
 
+def written_in_person(messages: Sequence[Message]) -> str:
+    """Introduce what people wrote. The person at another machine is not this agent's user."""
+    if all(message.author == HUMAN for message in messages):
+        return "Your user wrote this. Follow it where it bears on your work:"
+    return "People wrote this. Follow what is from your user, where it bears on your work:"
+
+
 def unread(unread: Unread, you: str, now: int) -> str:
     """Word the result of `wait_for_messages`, with the mentions first."""
+    mentions = [each for each in unread.in_full if each.message.is_for(you)]
+    talk = [each for each in unread.in_full if not each.message.is_for(you)]
+    by_people = [each for each in talk if each.message.kind == "human"]
+    by_others = [each for each in talk if each.message.kind != "human"]
     parts = []
-    others = "Not addressed to you; act only on what plainly asks for your work:"
-    for title, wanted in ((f"For you, {you}:", True), (others, False)):
-        if chosen := [
-            pending for pending in unread.in_full if pending.message.is_for(you) == wanted
-        ]:
+    for title, chosen in (
+        (f"For you, {you}:", mentions),
+        (written_in_person([each.message for each in by_people]), by_people),
+        ("Not addressed to you; act only on what plainly asks for your work:", by_others),
+    ):
+        if chosen:
             parts += [title, *results.entries(chosen, you, now)]
     parts = [*(parts or ["No new messages."]), *results.by_number(unread.by_number, you)]
     if unread.more:

@@ -9,7 +9,7 @@ from agent_rooms.core.attention.wake import Wake
 from agent_rooms.core.messages.message import CLOSE, Message
 from agent_rooms.core.messages.names import HUMAN, label, seen_as
 from agent_rooms.core.words import results, task_words
-from agent_rooms.core.words.listings import READ_OR_SKIP
+from agent_rooms.core.words.listings import READ_OR_SKIP, written_in_person
 from agent_rooms.core.words.quoting import (
     BUDGET,
     MAX_PUSH,
@@ -100,6 +100,11 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
         parts.append(
             f"{OUR_TAG} Do what is asked. If it needs an answer, give {where} to {send_tool}."
         )
+    elif from_the_person:
+        parts.append(
+            f"{OUR_TAG} Follow what your user wrote where it bears on your work, and otherwise "
+            f"end your turn. To reach the room, use {send_tool}."
+        )
     else:
         parts.append(
             f"{OUR_TAG} You are not mentioned. Act only on what plainly asks for your work, and "
@@ -157,7 +162,7 @@ def _from_the_person(messages: Sequence[Message], you: str, now: int, budget: in
             lines.append(
                 f"{OUR_TAG} This one is too long to fit here. Read it: {_reading(message, you)}."
             )
-    intro = f"{OUR_TAG} Your user also wrote this. Follow it where it bears on your work:"
+    intro = f"{OUR_TAG} {written_in_person(messages)}"
     return [intro, *reversed(lines)] if lines else []
 
 
