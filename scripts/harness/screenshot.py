@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms.client import sending
+from agent_rooms.client import admin, sending
 from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Draft
@@ -31,21 +31,23 @@ AGENTS = {
     "qa": (("general", "release"), "running the suite", "blocked", 7),
     "docs": (("release",), "release notes", "idle", 41),
 }
-PLAN = "\n".join(
-    [
-        "@lead it scans the whole table:",
-        "```",
-        "Sort  (actual time=3981.2..3981.3 rows=40)",
-        "  Sort Key: created_at DESC",
-        "  ->  Seq Scan on orders  (actual time=0.4..3979.8 rows=40)",
-        "        Filter: (customer_id = 1182)",
-        "        Rows Removed by Filter: 8412907",
-        "Planning Time: 0.2 ms",
-        "Execution Time: 3981.6 ms",
-        "```",
-        "An index on customer_id fixes it.",
-    ]
-)
+PLAN = """\
+## Why `/orders` is slow
+It reads **every order** to find one customer's.
+| query | rows read | time |
+|---|---|---|
+| today | 8,412,947 | 3,981 ms |
+| with an index | 40 | 2 ms |
+```diff
+@@ -14,2 +14,2 @@ class Order(Model):
+-    customer_id: Mapped[int] = column()
++    customer_id: Mapped[int] = column(index=True)
+```"""
+QUESTION = """\
+@human the fix is ready:
+- migration 0042 adds the index, *without locking* the table
+- `orders/__init__.py` now returns `list[Order]` a page at a time
+May we run it on staging?"""
 # Minutes ago, room, sender, text, and what else the send says. The person left after the third.
 TALK = (
     (171, "release", "lead", "@docs draft the notes for v2.3", {"task": "new"}),
@@ -57,7 +59,7 @@ TALK = (
     (58, "db", "backend", "Migration 0042 builds the index concurrently.", {}),
     (41, "release", "docs", "The draft is in CHANGELOG.md.", {"task": "done", "reply_to": 1}),
     (33, "release", "lead", "@qa run the suite on the branch", {"task": "new"}),
-    (12, "general", "lead", "@human may we run migration 0042 on staging?", {"reply_to": 1}),
+    (12, "general", "lead", QUESTION, {"reply_to": 1}),
 )
 
 
@@ -84,6 +86,7 @@ async def open_morning(home, talk=TALK):
             file.write_text(json.dumps(json.loads(file.read_text()) | {"ts": then}))
             if minutes >= TALK[2][0]:
                 person.mark_read(base, room, log.head().at)
+        admin.pin(base, "general", "Never touch production. Ask before any migration.")
         for name, (_, _, state, minutes) in AGENTS.items():
             since, witness = now() - minutes * times.MINUTE, home / f"{name}.json"
             status = {"working": "busy", "blocked": "waiting"}.get(state, state)
@@ -98,7 +101,7 @@ async def open_morning(home, talk=TALK):
 
 async def photograph(base):
     app = ChatApp(base, None)
-    async with app.run_test(size=(100, 28)) as pilot:
+    async with app.run_test(size=(104, 36)) as pilot:
         await pilot.press(*"Yes, staging only. @backend go ahead")
         while "backend" not in str(app.composer.border_subtitle):
             await pilot.pause(0.05)

@@ -1,7 +1,7 @@
 """This module formats messages, agents and tasks for a person at a terminal.
 
 The commands and the chat screen both use it. What users and agents wrote is always shown as it is:
-no markup in it is interpreted.
+no character of it is dropped or obeyed.
 """
 
 import shutil
@@ -73,14 +73,18 @@ def heading(message: Message, *, room: bool) -> Text:
     return text
 
 
-def body(message: Message) -> list[Text]:
-    """Return the message's lines, with mentions and fenced code highlighted."""
-    plain = lines(message.text)
-    text = Text("\n".join(plain))
-    for mention in find_mentions(text.plain, message.mentions):
+def highlight_mentions(text: Text, mentioned: Sequence[str]) -> None:
+    for mention in find_mentions(text.plain, mentioned):
         if mention.known:
             style = "bold reverse" if mention.name == HUMAN else name_style(mention.name)
             text.stylize(style, mention.start, mention.end)
+
+
+def _body(message: Message) -> list[Text]:
+    """Return the message's lines, with mentions and fenced code highlighted."""
+    plain = lines(message.text)
+    text = Text("\n".join(plain))
+    highlight_mentions(text, message.mentions)
     styled = list(text.split("\n", allow_blank=True))
     for line, is_code in zip(styled, fenced(plain), strict=True):
         if is_code:
@@ -94,7 +98,7 @@ def entry(message: Message, *, room: bool) -> Text:
     Every line after the first gets a margin, so that none can pose as another message.
     """
     margin = Text.assemble("\n", (_QUOTE, "dim"))
-    return Text.assemble(heading(message, room=room), ": ", margin.join(body(message)))
+    return Text.assemble(heading(message, room=room), ": ", margin.join(_body(message)))
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> list[Text]:

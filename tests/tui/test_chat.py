@@ -16,18 +16,20 @@ from textual import events
 from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.client.changes import Changes
+from agent_rooms.client.feed import Feed
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.times import SECOND
 from agent_rooms.queries import unread
-from agent_rooms.store import activity, badges, links, locks, pauses, person
-from agent_rooms.store.base import now, pretty
+from agent_rooms.store import activity, badges, links, locks, pauses, person, pins
+from agent_rooms.store.base import Base, now, pretty
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
 from agent_rooms.tui.commands import Line
-from agent_rooms.tui.snapshot import sources, take
+from agent_rooms.tui.snapshot import prepare_sources, sources, take
 from agent_rooms.tui.transcript import KEPT, PRESENT_SECONDS
 from scripts.harness.rig import fill_room, hub_pid
 from tests.hub import faulty_hub
@@ -161,6 +163,7 @@ def test_reading_a_line(typed, line):
         ("/after test it", "/after SEQ TEXT"),
         ("/to api, web", "/to NAMES TEXT"),
         ("/quit now", "as: /quit"),
+        ("/pause later", r"as: /pause \[now\]"),
     ],
 )
 def test_a_slip_is_refused(typed, why):
@@ -325,12 +328,15 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
     play(shell, scene)
 
 
-async def test_taking_a_snapshot_is_no_change(base, backend):
-    """If it were, each look would cause the next."""
+async def test_neither_a_snapshot_nor_a_key_is_a_change(base, backend):
+    """If they were, each snapshot would cause the next, and so would each key."""
     store(base, "general", "backend", "@human well?", "human")
+    prepare_sources(base)
+    person.mark_present(base)
     with closing(Changes()) as changes:
         changes.arm(dict.fromkeys(sources(base, take(base).agents), "writes"))
         take(base)
+        person.mark_present(base)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(changes.wait)
             await wait_all_tasks_blocked()
@@ -575,3 +581,110 @@ def test_what_a_person_on_another_machine_wrote_is_new(shell, base):
 
     play(shell, scene)
     assert unread.counts(base) == {"general": 0, "other": 1}
+
+
+def test_a_reply_quotes_its_parent_and_a_notice_is_one_line(shell, base):
+    store(base, "general", "lead", "which \x1b[2J port?\nsecond line")
+    store(base, "general", "qa", "8080", reply_to=1)
+    notice = {"kind": "script", "extra": {"notice": "stalled"}}
+    store(base, "general", "agent-rooms", "qa has stopped.\nYou can wait.", "lead", **notice)
+
+    async def scene(app, pilot):
+        await app.shows(r"╭ lead: which \\x1b\[2J port\? +│\n.*8080.*\n.*· qa has stopped\.")
+        assert "You can wait" not in app.text()
+        app.keys("<ctrl+o>")
+        await app.shows("You can wait")
+
+    play(shell, scene)
+
+
+def test_a_crowded_sidebar_keeps_the_text_of_what_needs_the_person(shell, base, backend):
+    for number in range(12):
+        register(base, f"agent{number}")
+        store(base, f"room{number}", "backend", "chatter")
+    store(base, "asks", "backend", "@human " + "It is long. " * 60 + "May I deploy?", "human")
+    store(base, "asks", "backend", "@human sign it", "human", extra={"task": "new"})
+
+    async def scene(app, pilot):
+        await app.shows(r"question backend.*\n  May I deploy\?.*\ntask backend.*\n  sign it")
+        await app.shows(r"\n2 you #asks  ")
+
+    play(shell, scene)
+
+
+def test_the_bell_rings_for_a_new_row_and_not_for_an_old_one(shell, base, backend):
+    store(base, "other", "backend", "may I?", "human")
+
+    async def scene(app, pilot):
+        app.keys("hello", "<enter>")
+        await app.shows("Sent as")
+        assert app.bells == 0
+        long_ago = now() - 60 * SECOND
+        record = activity.ActivityRecord(pid=os.getpid(), state="blocked", since=long_ago)
+        activity.write(base, "backend", record)
+        await app.shows("blocked backend")
+        assert app.bells == 1
+
+    play(shell, scene)
+
+
+def test_another_space_that_needs_the_person_is_hinted_at(shell, base, monkeypatch):
+    monkeypatch.setenv("AGENT_ROOMS_DIR", str(base.path))
+    store(base, "general", "backend", "hello")
+    store(Base(base.path / "spaces/shop"), "general", "api", "may I?", "human")
+    store(Base(base.path / "spaces/quiet"), "general", "api", "chatter")
+
+    async def scene(app, pilot):
+        await app.shows(r"other spaces ─.*\nshop +! 1")
+        assert "quiet" not in app.text()
+        await pilot.click(app.sidebar, offset=(2, 1))
+        await app.shows("AGENT_ROOMS_SPACE=shop")
+
+    play(shell, scene)
+
+
+def test_pinning_and_pausing_now(shell, base, backend):
+    async def scene(app, pilot):
+        app.keys("/pin", "<enter>")
+        await app.shows("#general has no pin")
+        app.keys("<ctrl+u>", "/pin [b]Be kind. " + "Really. " * 12 + "The end.", "<enter>")
+        await app.shows(r"(?s)pin \[b\]Be kind.*Pinned in #general")
+        app.keys("/pin", "<enter>")
+        await app.shows(r"(?s)─ /pin ─.*end\.")
+        pins.write(base, "general", "\x1b[2J")
+        await app.shows(r"pin \\x1b\[2J")
+        app.keys("<escape>", "/unpin", "<enter>")
+        await app.hides("x1b")
+        app.keys("/pause now", "<enter>")
+        await app.shows("Paused #general. Could not stop backend")
+
+    play(shell, scene)
+    assert pins.rooms(base) == []
+    assert pauses.is_paused(base, "general")
+
+
+def test_watching_lapses_and_a_key_renews_it(shell, base, monkeypatch):
+    monkeypatch.setattr(person, "WATCHING_LASTS", 0)
+    reports = asyncio.Queue()
+    monkeypatch.setattr(Feed, "set_watching", lambda feed, watching: reports.put_nowait(watching))
+
+    async def scene(app, pilot):
+        assert [await reports.get(), await reports.get()] == [True, False]
+        started, is_open = person.last_key(base)
+        assert is_open
+        app.keys("many keys")
+        assert await reports.get() is True
+        assert person.last_key(base)[0] > started
+
+    play(shell, scene)
+
+
+def test_a_huge_message_is_folded_and_unfolds_whole(shell, base):
+    store(base, "general", "human", "word " * 1000 + "finis", kind="human")
+
+    async def scene(app, pilot):
+        await app.shows("5,005 characters in all")
+        app.keys("<ctrl+o>")
+        await app.shows("finis")
+
+    play(shell, scene)

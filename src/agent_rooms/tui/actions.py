@@ -17,9 +17,10 @@ from agent_rooms.core.text import one_line, query_words, searchable
 from agent_rooms.core.words import results
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
-from agent_rooms.store import pauses
+from agent_rooms.store import pauses, pins
 from agent_rooms.store.base import Base, now
 from agent_rooms.tui import commands
+from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.snapshot import Snapshot
 
@@ -86,7 +87,7 @@ def sent(report: SendReport) -> str:
 
 
 async def steer(hub: HubClient, room: str, line: Line) -> str:
-    """Carry out `/invite`, `/kick`, `/notify`, `/pause` or `/resume`, and return what to say."""
+    """Carry out a command that steers a room or its agents, and return what to say."""
     match line.command:
         case "invite":
             return await admin.invite(hub, line.name, line.room or label(room))
@@ -94,7 +95,21 @@ async def steer(hub: HubClient, room: str, line: Line) -> str:
             return await admin.kick(hub, line.name, line.room or label(room))
         case "notify":
             return await admin.notify(hub, line.level, line.name or None, label(room))
+        case "pin":
+            return admin.pin(hub.base, room, line.text)
+        case "unpin":
+            return admin.unpin(hub.base, room)
+        case "pause" if line.now:
+            return f"Paused {label(room, HUMAN)}. {await admin.pause_now(hub, room)}"
     return await set_paused(hub, room, line.command == "pause")
+
+
+def pin_rows(base: Base, room: str, width: int) -> Rows:
+    """Return the whole of a room's pin as the rows of a list, or refuse if it has none."""
+    if not (pin := pins.read(base, room)):
+        raise Refusal(f"{label(room, HUMAN)} has no pin. Set one with /pin TEXT.")
+    body = Body(pin.text, (), max(8, width))
+    return [(body.draw(row), None) for row in body.rows]
 
 
 def is_all_paused(base: Base) -> bool:

@@ -1,5 +1,6 @@
 """This module is the chat screen itself: its layout, its keys, and what each of them does."""
 
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from textual.widgets import Footer, OptionList, Static
 from agent_rooms.client import sending
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.message import STOP, Draft, Message
+from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties, visible_to
 from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import one_line
@@ -31,7 +32,7 @@ from agent_rooms.tui.commands import Line
 from agent_rooms.tui.composer import Composer
 from agent_rooms.tui.listing import Listing
 from agent_rooms.tui.sidebar import Sidebar, Target
-from agent_rooms.tui.snapshot import Snapshot
+from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 from agent_rooms.tui.transcript import Transcript
 
 # Arrivals within this time are drawn together.
@@ -39,6 +40,13 @@ _FRAME_SECONDS = 0.03
 # How many of the person's newest messages show how far they have got.
 _RECEIPTS = 10
 _STANDINGS_SECONDS = 15
+_SIGNS_OF_PRESENCE = (
+    events.Key,
+    events.Paste,
+    events.MouseDown,
+    events.MouseScrollDown,
+    events.MouseScrollUp,
+)
 _ADVICE = {
     "question": "A question for you: answer it, or /dismiss.",
     "task": "Your task: /done {seq} RESULT, or /drop {seq}.",
@@ -83,6 +91,9 @@ class ChatApp(App[str]):
         # The need that the person last went to in each room, for as long as it is still a need.
         self._current_needs: dict[str, Need] = {}
         self._last_need: Need | None = None
+        # The keys of the needs that the person has been shown. The bell rings for any other.
+        self._announced = {need.key for need in self.snapshot.needs}
+        self._other_spaces: Sequence[OtherSpace] = ()
         self._arrived: list[Message] = []
         self._told = self._doubts = ""
         self._footer_offers_resume = actions.is_all_paused(base)
@@ -90,12 +101,13 @@ class ChatApp(App[str]):
         self.composer = Composer(self._intercept, self._choices)
         self.sidebar = Sidebar(self._go)
         self.listing = Listing()
+        self.pin = Static(id="pin")
         self.notice = Static(id="notice")
 
     def compose(self) -> ComposeResult:
         with Horizontal():
             yield self.sidebar
-            yield Vertical(self.transcript, self.listing, self.notice, self.composer)
+            yield Vertical(self.pin, self.transcript, self.listing, self.notice, self.composer)
         yield Footer()
 
     def on_mount(self) -> None:
@@ -128,7 +140,15 @@ class ChatApp(App[str]):
         self._current_needs = {
             room: need for room, need in self._current_needs.items() if need in snapshot.needs
         }
+        if fresh := {need.key for need in snapshot.needs} - self._announced:
+            self._announced |= fresh
+            self.call_later(self.bell)
         self.call_later(self._draw_snapshot)
+
+    def other_spaces_read(self, spaces: Sequence[OtherSpace]) -> None:
+        if list(spaces) != list(self._other_spaces):
+            self._other_spaces = spaces
+            self.call_later(self._draw)
 
     def typed_draft(self) -> Draft | None:
         """Return the message that Enter would send now, if it would send one."""
@@ -159,7 +179,8 @@ class ChatApp(App[str]):
     # What the person does.
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.MouseDown | events.MouseScrollDown):
+        if isinstance(event, _SIGNS_OF_PRESENCE):
+            self._backend.note_key()
             self.transcript.touched = time.monotonic()
             self.transcript.mark_read()
         await super().on_event(event)
@@ -278,7 +299,10 @@ class ChatApp(App[str]):
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":
                     self._do(lambda hub: self._show_listing(line), typed)
-                case "invite" | "kick" | "notify" | "pause" | "resume":
+                case "pin" if not line.text.strip():
+                    width = self.composer.size.width - 1
+                    self.listing.show("/pin", actions.pin_rows(self._base, self.room, width))
+                case "invite" | "kick" | "notify" | "pause" | "resume" | "pin" | "unpin":
                     room = self.room
                     self._do(lambda hub: actions.steer(hub, room, line), typed)
                 case "quit":
@@ -358,6 +382,9 @@ class ChatApp(App[str]):
             self._carry_out(target, "")
         elif isinstance(target, Message):
             self._open(target.room, target)
+        elif isinstance(target, OtherSpace):
+            command = f"AGENT_ROOMS_SPACE={shlex.quote(target.name)} agent-rooms chat"
+            self.tell(f"Another space needs you. Open it with: {command}")
         else:
             self._last_need = target
             if target.room:
@@ -382,23 +409,23 @@ class ChatApp(App[str]):
     def _refresh_standings(self) -> None:
         """Read again while anything is open, since time alone can turn a wait into a stall."""
         if self.snapshot.tasks or any(
-            agent.activity == "limited" for agent in self.snapshot.agents
+            agent.activity in ("blocked", "limited") for agent in self.snapshot.agents
         ):
             self._backend.refresh.ask()
 
     def _draw_arrivals(self) -> None:
         arrived, self._arrived = self._arrived, []
-        if any(HUMAN in message.mentions or message.brake == STOP for message in arrived):
-            self.bell()
         if here := [message for message in arrived if message.room == self.room]:
             self.transcript.add(here)
             self._backend.refresh.ask()
 
     def _draw(self) -> None:
         view = self.snapshot.rooms.get(self.room)
-        self.sidebar.show(
-            self.snapshot, self.room, self._current_needs.get(self.room), self._unsent.keys()
-        )
+        need = self._current_needs.get(self.room)
+        self.sidebar.show(self.snapshot, self.room, need, self._unsent.keys(), self._other_spaces)
+        pinned = self.snapshot.pins.get(self.room, "")
+        self.pin.display = bool(pinned)
+        self.pin.update(Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
         paused = " (paused)" if view and view.paused else ""
         self.transcript.border_title = Text(label(self.room, HUMAN) + paused)
         self._draw_composer()

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, Protocol
 
 import trio
@@ -22,11 +22,13 @@ from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.reports import SendReport
+from agent_rooms.core.times import SECOND
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.queries import history
+from agent_rooms.store import person
 from agent_rooms.store.base import Base
 from agent_rooms.tui import snapshot
-from agent_rooms.tui.snapshot import Snapshot
+from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,10 @@ _SETTLE_SECONDS = 0.05
 # took, up to a limit.
 _REST_FACTOR = 4
 _MAX_REST_SECONDS = 2
+# Keys are noted no more often than this.
+_PRESENCE_SECONDS = 1
+# Other spaces are not watched. They are read this often.
+_OTHER_SPACES_SECONDS = 30
 
 Job = Callable[[HubClient], Awaitable[None]]
 
@@ -49,6 +55,8 @@ class Screen(Protocol):
     def own_messages(self) -> Sequence[Message]: ...
 
     def snapshot_read(self, snapshot: Snapshot) -> None: ...
+
+    def other_spaces_read(self, spaces: Sequence[OtherSpace]) -> None: ...
 
     def typed_draft(self) -> Draft | None: ...
 
@@ -91,6 +99,7 @@ class Backend:
         self._agents: Sequence[AgentView] = ()
         self.refresh = Chore()
         self.forecast = Chore()
+        self._key_pressed = trio.Event()
 
     def start(self) -> None:
         trio.lowlevel.start_guest_run(
@@ -109,9 +118,16 @@ class Backend:
         """Queue a job. Jobs run one at a time, in order."""
         self._jobs.send_nowait(job)
 
+    def note_key(self) -> None:
+        """Note that the person has just pressed a key or clicked."""
+        self._key_pressed.set()
+
     async def _run(self) -> None:
         async with open_hub_client(self._base) as hub, trio.open_nursery() as nursery:
-            nursery.start_soon(Feed(hub, self._subscription).run, self._receive, self._changed)
+            feed = Feed(hub, self._subscription)
+            nursery.start_soon(feed.run, self._receive, self._changed)
+            nursery.start_soon(self._report_presence, feed)
+            nursery.start_soon(self._read_other_spaces)
             nursery.start_soon(self._keep_watching)
             nursery.start_soon(self.refresh.serve, self._take_snapshot)
             nursery.start_soon(self.forecast.serve, self._forecast)
@@ -127,8 +143,36 @@ class Backend:
     async def _changed(self) -> None:
         self.refresh.ask()
 
+    async def _report_presence(self, feed: Feed) -> None:
+        """Count the person as watching from the start and from each key, until that lapses.
+
+        Alerts are held back while they watch, so a screen that is left open must not count.
+        """
+        while True:
+            self._key_pressed = trio.Event()
+            lapses = trio.current_time() + person.WATCHING_LASTS / SECOND
+            with suppress(OSError):  # At worst, they get an alert for what they have seen.
+                person.mark_present(self._base)
+            feed.set_watching(True)
+            await trio.sleep(_PRESENCE_SECONDS)
+            with trio.move_on_at(lapses):
+                await self._key_pressed.wait()
+            if not self._key_pressed.is_set():
+                feed.set_watching(False)
+                await self._key_pressed.wait()
+
+    async def _read_other_spaces(self) -> None:
+        while True:
+            spaces = await trio.to_thread.run_sync(
+                snapshot.other_spaces, self._base, abandon_on_cancel=True
+            )
+            self._screen.other_spaces_read(spaces)
+            await trio.sleep(_OTHER_SPACES_SECONDS)
+
     async def _keep_watching(self) -> None:
         """Ask for a snapshot at the start, and whenever a watched file or process changes."""
+        with suppress(OSError):
+            snapshot.prepare_sources(self._base)
         try:
             with closing(Changes()) as self._changes:
                 while True:

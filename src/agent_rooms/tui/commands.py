@@ -30,7 +30,9 @@ COMMANDS = {
     "invite": ("NAME [ROOM]", "Put an agent in this room"),
     "kick": ("NAME [ROOM]", "Take an agent out of this room"),
     "notify": ("LEVEL [NAME]", "Wake agents here on all talk, or on mentions"),
-    "pause": ("", "Wake nobody in this room"),
+    "pin": ("[TEXT]", "Show or set this room's standing note"),
+    "unpin": ("", "Remove this room's standing note"),
+    "pause": ("[now]", "Wake nobody here. With now, end running turns too"),
     "resume": ("", "Lift this room's pause and stopped chains"),
     "help": ("", "Show this"),
     "quit": ("", "Quit"),
@@ -40,7 +42,7 @@ KEYS = {
     "Ctrl-N, Ctrl-P": "Next room, previous room",
     "Home, End": "Where the unread begins; the newest",
     "PgUp, PgDn": "Scroll",
-    "Ctrl-O": "Unfold or fold long messages",
+    "Ctrl-O": "Unfold or fold long messages and notices",
     "Tab": "Complete a name, a room or a command",
     "Up, Down": "Recall what you sent",
     "Ctrl-J": "Start a new line",
@@ -64,6 +66,7 @@ class Line:
     name: str = ""
     names: str = ""
     level: str = ""
+    now: str = ""
     seq: int | None = None
 
 
@@ -103,7 +106,7 @@ def parse(typed: str) -> Line:
             missing = True
     # A number may be absent, or be written as it is shown: 12, #12, [12] or 12:.
     seq = re.fullmatch(r"|[#\[]?([1-9]\d{0,9})[\]:]?", values.pop("seq", ""))
-    if missing or rest or not seq:
+    if missing or rest or not seq or fold(values.get("now", "")) not in ("", "now"):
         raise Refusal(f"Write it as: {usage(command)}")
     return Line(command, **values, seq=int(seq[1]) if seq[1] else None)
 
@@ -122,6 +125,7 @@ def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str,
         "NAMES": names,
         "NAME…": names,
         "LEVEL": ("all", "mentions"),
+        "now": ("now",),
     }
     if options := by_slot.get(_next_slot(left.removesuffix(word))):
         start = fold(word).lstrip("@#")

@@ -4,7 +4,8 @@ The sidebar never scrolls. If it is too short for everything, its sections share
 """
 
 import re
-from collections.abc import Callable, Iterator, Set
+import textwrap
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from attrs import frozen
 from rich.text import Text
@@ -14,18 +15,20 @@ from textual.widget import Widget
 from agent_rooms import display
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import HUMAN, is_remote, label
+from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.core.text import one_line
 from agent_rooms.display import name
 from agent_rooms.queries.needs import Need
 from agent_rooms.store.base import now
-from agent_rooms.tui.snapshot import Snapshot, is_in
+from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
-# A click on a row goes to a need or a message, or runs a command that is given as a string.
-Target = Need | Message | str
+# A click on a row goes to a need or a message, says how to open another space, or runs a command
+# that is given as a string.
+Target = Need | Message | OtherSpace | str
 
 _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
 _HIGHLIGHT = "on grey27"
+_NEEDS = "needs you"
 _HEADING_COMMANDS = {"agents": "/who", "tasks": "/tasks"}
 
 
@@ -34,7 +37,7 @@ class SidebarRow:
     """One entry of a section, with a part at each edge of its line.
 
     If a section cannot show all its entries, it keeps those of the lowest `rank`. `detail` is a
-    second line, which is shown only if there is room after all the entries.
+    second line. A need always has it, and other entries only if there is room after them all.
     """
 
     left: Text
@@ -53,16 +56,24 @@ class Sidebar(Widget):
         self._go = go
         self._sections: dict[str, list[SidebarRow]] = {}
 
-    def show(self, snapshot: Snapshot, room: str, need: Need | None, with_unsent: Set[str]) -> None:
+    def show(
+        self,
+        snapshot: Snapshot,
+        room: str,
+        need: Need | None,
+        with_unsent: Set[str],
+        other_spaces: Sequence[OtherSpace],
+    ) -> None:
         """Show a snapshot, with the open room and the current need highlighted.
 
         `with_unsent` holds the other rooms in which the person has left unsent text.
         """
         sections = {
-            "needs you": _needs(snapshot, need),
+            _NEEDS: _needs(snapshot, need),
+            "other spaces": _other_spaces(other_spaces),
             "rooms": _rooms(snapshot, room, with_unsent),
             "agents": _agents(snapshot, room),
-            "tasks": _tasks(snapshot),
+            "tasks": _tasks(snapshot, room),
         }
         listed = {title: list(entries) for title, entries in sections.items()}
         self._sections = {title: entries for title, entries in listed.items() if entries}
@@ -79,18 +90,18 @@ class Sidebar(Widget):
     def _rows(self) -> list[tuple[Text, Target | None]]:
         """Return each line that fits the height, with where a click on it leads.
 
-        The height goes first to headings, then to entries, then to details, and last to blank
-        lines between the sections.
+        The height goes first to headings, then to entries, then to more of each need's text
+        and to details, and last to blank lines between the sections.
         """
         sections, width = self._sections, self.size.width
         spare = self.size.height - len(sections)
         shares = _share_out(spare, sections)
-        spare -= sum(shares.values())
-        detailed = set()
-        for title in ("agents", "needs you", "tasks"):
+        spare -= sum(count * _least_lines(title) for title, count in shares.items())
+        detail_lines = {title: _least_lines(title) - 1 for title in sections}
+        for title in (_NEEDS, "agents", "tasks"):
             wanted = sum(1 for entry in sections.get(title, ()) if entry.detail)
-            if wanted <= spare:
-                detailed.add(title)
+            if title in sections and wanted <= spare:
+                detail_lines[title] += 1
                 spare -= wanted
         has_room_for_gaps = spare >= len(sections) - 1
 
@@ -103,19 +114,34 @@ class Sidebar(Widget):
             rows.append((heading, _HEADING_COMMANDS.get(title)))
             for entry in kept:
                 rows.append((_spread(entry.left, entry.right, width, entry.style), entry.target))
-                if entry.detail and title in detailed:
-                    detail = Text(f"  {one_line(entry.detail)}", "dim")
+                for part in _in_lines(entry.detail, detail_lines[title], width - 2):
+                    detail = Text(f"  {part}", "" if title == _NEEDS else "dim")
                     rows.append((_spread(detail, Text(), width, ""), entry.target))
         return rows
 
 
+def _least_lines(title: str) -> int:
+    """Say how many lines an entry of a section takes, however short the window is."""
+    return 2 if title == _NEEDS else 1
+
+
+def _in_lines(text: str, count: int, width: int) -> list[str]:
+    """Break a text into at most `count` lines. The last holds all that is left, and may be long."""
+    wrapped = textwrap.wrap(one_line(text, 300), max(1, width), break_on_hyphens=False)
+    if not count or not wrapped:
+        return []
+    rest = one_line(text, 300).removeprefix(wrapped[0]).lstrip()
+    return [one_line(text, 300)] if count == 1 else [wrapped[0], *_in_lines(rest, count - 1, width)]
+
+
 def _share_out(lines: int, sections: dict[str, list[SidebarRow]]) -> dict[str, int]:
-    """Say how many entries each section may show. They take a line each in turn, while any last."""
+    """Say how many entries each section may show. They take turns, while any lines are left."""
     shares = dict.fromkeys(sections, 0)
     for turn in range(lines):
         for title, entries in sections.items():
-            if turn < len(entries) and sum(shares.values()) < lines:
+            if turn < len(entries) and _least_lines(title) <= lines:
                 shares[title] += 1
+                lines -= _least_lines(title)
     return shares
 
 
@@ -149,7 +175,19 @@ def _age(time: int) -> Text:
 
 def _gist(text: str) -> str:
     """Return a message's text on one line, without the mentions that it starts with."""
-    return re.sub(r"^(@\S+ )+", "", one_line(text))
+    return re.sub(r"^(@\S+ )+", "", one_line(text, 500))
+
+
+def _point(need: Need) -> str:
+    """Return the part of a need's text to show first. Of a question, that is the asking."""
+    sentences = re.split(r"\n|(?<=[.!?]) ", need.text) if need.kind == "question" else []
+    asking = [sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))]
+    return _gist(asking[-1] if asking else need.gist)
+
+
+def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[SidebarRow]:
+    for space in spaces:
+        yield SidebarRow(Text(one_line(space.name)), Text(f"! {space.needs}", "bold yellow"), space)
 
 
 def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[SidebarRow]:
@@ -159,7 +197,7 @@ def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[SidebarRow]:
             Text.assemble(kind, name(need.sender)),
             _age(need.time),
             target=need,
-            detail=_gist(need.text),
+            detail=_point(need),
             rank=-1 if need == current else 0,
             style=_HIGHLIGHT if need == current else "",
         )
@@ -203,15 +241,20 @@ def _agents(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
             yield SidebarRow(Text.assemble(mark, who), doing, opens, agent.status)
 
 
-def _tasks(snapshot: Snapshot) -> Iterator[SidebarRow]:
+def _tasks(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
     """Yield a row for each holder of each task. Stalled ones are the last to be left out."""
     for task in snapshot.tasks:
         asked, standings = task.message, snapshot.board.standings(task)
         number, gist = (f"{asked.seq} ", "dim"), _gist(asked.text)
+        # A number means something only in its own room.
+        where = ("" if asked.room == room else f" {label(asked.room, HUMAN)}", "dim")
         if not standings:
             state = Text("queued", "dim") if task.behind else Text("open", "yellow")
-            yield SidebarRow(Text.assemble(number, gist), state, asked, rank=1)
+            yield SidebarRow(Text.assemble(number, "anyone", where), state, asked, gist, rank=1)
         for holder, standing in standings.items():
             word = Text(standing.why or standing.standing, display.standing(standing).style)
-            left = Text.assemble(number, name(holder))
+            left = Text.assemble(number, "nobody" if holder == ALL else name(holder), where)
+            if holder == HUMAN:
+                left = Text.assemble(number, ("you", "bold yellow"), where)
+                word = word if task.behind else Text()
             yield SidebarRow(left, word, asked, detail=gist, rank=0 if standing.why else 1)

@@ -1,10 +1,13 @@
 """This module reads a snapshot: everything that the screen shows, apart from a room's messages."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
+from agent_rooms import settings
 from agent_rooms.core.agents.views import AgentView, RoomView
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
@@ -16,8 +19,8 @@ from agent_rooms.queries import machines, needs, roster, unread
 from agent_rooms.queries.board import read_board
 from agent_rooms.queries.needs import Need
 from agent_rooms.queries.receipts import receipts
-from agent_rooms.store import activity, links
-from agent_rooms.store.base import Base
+from agent_rooms.store import activity, links, pins
+from agent_rooms.store.base import Base, make_folder
 
 
 @frozen(kw_only=True)
@@ -26,6 +29,8 @@ class Snapshot:
     rooms: Mapping[str, RoomView]
     unread: Mapping[str, int]
     needs: Sequence[Need]
+    # The text of each room's pin, for the rooms that have one.
+    pins: Mapping[str, str]
     board: Board
     receipts: Mapping[Message, Sequence[Receipt]]
     # Why nothing crosses the link to other machines, if there is one and it is down.
@@ -58,6 +63,26 @@ class Snapshot:
         return sorted(self.agents, key=lambda a: (a.state == "offline", not is_in(a, room)))
 
 
+@frozen
+class OtherSpace:
+    """Another space, with the number of things in it that need the person."""
+
+    name: str
+    needs: int
+
+
+def other_spaces(base: Base) -> list[OtherSpace]:
+    """List the other spaces that need the person. One that cannot be read is left out."""
+    spaces, found = settings.spaces(os.environ), []
+    if base.path not in spaces.values():
+        return []
+    for name, path in spaces.items():
+        with suppress(Refusal, OSError):
+            if path != base.path and (rows := needs.needs(Base(path))):
+                found.append(OtherSpace(name, len(rows)))
+    return found
+
+
 def is_in(agent: AgentView, room: str) -> bool:
     return room in agent.rooms or agent.name in parties(room)
 
@@ -71,10 +96,24 @@ def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
         rooms=rooms,
         unread=unread.counts(base),
         needs=needs.needs(base, board),
+        pins={room: pin.text for room in pins.rooms(base) if (pin := pins.read(base, room))},
         board=board,
         receipts={message: receipts(base, message) for message in sent},
         outage=machines.trouble(base) if links.read(base) else "",
     )
+
+
+def prepare_sources(base: Base) -> None:
+    """Make the person's folders, so that their parent need not be watched for them.
+
+    Every key is noted in that parent, and must not set off a snapshot.
+    """
+    for folder in _persons_folders(base):
+        make_folder(folder)
+
+
+def _persons_folders(base: Base) -> list[Path]:
+    return [base.path / "person/read", base.path / "person/dismissed"]
 
 
 def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
@@ -84,14 +123,10 @@ def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
     """
     mine = base.path / "person"
     paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]
-    paths += [
-        base.resumed,
-        base.rooms,
-        links.folder(base),
-        mine,
-        mine / "read",
-        mine / "dismissed",
-    ]
+    paths += [base.resumed, base.rooms, base.pins, links.folder(base)]
+    if not all(folder.is_dir() for folder in _persons_folders(base)):
+        paths.append(mine)
+    paths += _persons_folders(base)
     records = (activity.read(base, name, pid) for name, pid in pids(agents).items())
     return [*paths, *mine.glob("dismissed/*"), *(Path(r.witness) for r in records if r.witness)]
 

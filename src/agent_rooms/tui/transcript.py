@@ -20,20 +20,17 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from agent_rooms import display
 from agent_rooms.core.messages.message import Message
 from agent_rooms.queries import history, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
+from agent_rooms.tui.entry import Entry, LazyRow
 
 PAGE = 100
 # While following the newest, older messages than these are dropped. Scrolling up reads them back.
 KEPT = 500
 # The person counts as present for this long after a key or a click.
 PRESENT_SECONDS = 10
-# A long message is folded, so that only its first lines show.
-_FOLD_ABOVE_LINES = 10
-_LINES_WHEN_FOLDED = 6
 
 
 class Transcript(ScrollView, can_focus=False):
@@ -52,10 +49,12 @@ class Transcript(ScrollView, can_focus=False):
         self._first_new: Message | None = None
         self._notes: Mapping[int, Text] = {}
         self._unfolded: set[int] = set()
-        # Each message's heading and its whole body, by `at`, for the width of `_area`.
-        self._wrapped: dict[int, tuple[list[Strip], list[Strip]]] = {}
+        # Each message as it is laid out for the width of `_area`, by its `at`.
+        self._entries: dict[int, Entry] = {}
         self._area = Size()
-        self._lines: list[Strip] = []
+        self._lines: list[LazyRow] = []
+        # The lines that have been drawn since the last layout, by their index.
+        self._drawn: dict[int, Strip] = {}
         # The index in `_lines` at which each message starts, followed by the number of lines.
         self._starts = [0]
         # Where the view is when it is not `following`: the `at` of its top message, and how many of
@@ -116,7 +115,7 @@ class Transcript(ScrollView, can_focus=False):
 
     def fold_or_unfold(self, messages: Sequence[Message]) -> None:
         """Unfold the long ones among `messages`, or fold them if they are all unfolded already."""
-        long = {m.at for m in messages if len(self._wrapped[m.at][1]) > _FOLD_ABOVE_LINES}
+        long = {m.at for m in messages if self._entries[m.at].can_fold(self._area.height)}
         self._unfolded = self._unfolded - long if long <= self._unfolded else self._unfolded | long
         self._lay_out()
 
@@ -161,7 +160,9 @@ class Transcript(ScrollView, can_focus=False):
 
     def render_line(self, y: int) -> Strip:
         index = self.scroll_offset.y + y
-        line = self._lines[index] if index < len(self._lines) else Strip([])
+        if index not in self._drawn and index < len(self._lines):
+            self._drawn[index] = Strip(self._lines[index]().render(self.app.console))
+        line = self._drawn.get(index, Strip([]))
         return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def _is_watched(self) -> bool:
@@ -180,7 +181,7 @@ class Transcript(ScrollView, can_focus=False):
         before = target.seq + PAGE // 2 if target and target.seq else None
         page = history.read_page(self._base, self._room, PAGE, before, None)
         self._older_before, self._reaches_newest = page.before, page.reaches_newest
-        self.messages, self._wrapped, self._starts = list(page.messages), {}, [0]
+        self.messages, self._entries, self._starts = list(page.messages), {}, [0]
         self.following, self._top = target is None, (target.at if target else 0, None)
         self._lay_out()
 
@@ -209,11 +210,14 @@ class Transcript(ScrollView, can_focus=False):
         area = self.scrollable_content_region.size
         if not area.width:  # The transcript is not on the screen yet, or a listing hides it.
             return
-        reusable = self._wrapped if area.width == self._area.width else {}
+        reusable = self._entries if area.width == self._area.width else {}
         self._area = area
-        self._wrapped = {m.at: reusable.get(m.at) or self._wrap(m) for m in self.messages}
+        self._entries = {
+            m.at: reusable.get(m.at) or Entry(self._base, m, self.app.console, area.width)
+            for m in self.messages
+        }
         blocks = [self._block(message) for message in self.messages]
-        self._lines = [line for block in blocks for line in block]
+        self._lines, self._drawn = [line for block in blocks for line in block], {}
         self._starts = [0, *accumulate(map(len, blocks))]
         at, offset = self._top
         index = next((i for i, message in enumerate(self.messages) if message.at >= at), 0)
@@ -228,29 +232,12 @@ class Transcript(ScrollView, can_focus=False):
         self._settle()
         self.refresh()
 
-    def _wrap(self, message: Message) -> tuple[list[Strip], list[Strip]]:
-        heading = display.heading(message, room=False).wrap(self.app.console, self._area.width)
-        body = [row for line in display.body(message) for row in self._indented("  ", line)]
-        return [Strip(row.render(self.app.console)) for row in heading], body
-
-    def _block(self, message: Message) -> list[Strip]:
+    def _block(self, message: Message) -> list[LazyRow]:
         """Return a message's lines as they are shown: folded, and with its "new" line and note."""
-        heading, body = self._wrapped[message.at]
-        if len(body) > _FOLD_ABOVE_LINES and message.at not in self._unfolded:
-            more = Text(f"{len(body) - _LINES_WHEN_FOLDED:,} more lines (Ctrl-O)", "dim")
-            body = body[:_LINES_WHEN_FOLDED] + self._indented("▸ ", more)
+        entry = self._entries[message.at]
+        rows = entry.rows(self._area.height, unfolded=message.at in self._unfolded)
         if self._first_new and message.at == self._first_new.at:
-            rule = Text.assemble((" new ".center(self._area.width, "─"), "red"))
-            heading = [Strip(rule.render(self.app.console)), *heading]
-        note = self._notes.get(message.at)
-        return heading + body + (self._indented("↳ ", note) if note else [])
-
-    def _indented(self, sign: str, line: Text) -> list[Strip]:
-        """Wrap a line behind a margin of two columns, with `sign` in the margin of its first row.
-
-        A message's text never reaches the margin, so it cannot pose as a heading or as a sign.
-        """
-        console = self.app.console
-        rows = line.wrap(console, max(8, self._area.width - 2), tab_size=4)
-        signed = (Text.assemble(("  " if i else sign, "dim"), row) for i, row in enumerate(rows))
-        return [Strip(row.render(console)) for row in signed]
+            rows.insert(0, Text.assemble((" new ".center(self._area.width, "─"), "red")).copy)
+        if note := self._notes.get(message.at):
+            rows += entry.remark("↳ ", note)
+        return rows
