@@ -40,7 +40,12 @@ def _is_answered(base: Base, message: Message, name: str) -> bool:
     """Give the answer that `who` and `inbox` go by, for any mention that they would list."""
     if message in index.open_work(base, message.room).awaited_from(name):
         return False
-    if name in message.mentions and not message.step and asks(message, name):
+    if (
+        name in message.mentions
+        and not is_person(name)
+        and not message.step
+        and asks(message, name)
+    ):
         return True
     if message.step == "new" and not task_lookup.task_of(base, message).unfinished:
         return True
