@@ -37,4 +37,6 @@ def offer_alerts(*, may_ask: bool) -> None:
         write(f"To be notified when something needs you, add this to {path}:\n  {line}")
     elif click.confirm(f"Notify you with {command[0]} when something needs you?", default=True):
         rewrite(path, b"\n".join(filter(None, [read(path).rstrip(), line.encode()])) + b"\n")
-        write(f"Added alert_command to {path}.")
+        write(
+            f"Added alert_command to {path}. Version 0.1.0 refuses it, so upgrade any copy of that."
+        )
