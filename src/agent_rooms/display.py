@@ -135,6 +135,11 @@ def _reach(view: AgentView) -> str:
     return "" if view.state == "offline" else REACHES.get(view.reach, "")
 
 
+def _command_if_needed(view: AgentView) -> str:
+    """Return the command that reaches or revives an agent, if it cannot go on by itself."""
+    return one_line(view.command or "") if view.state != "alive" or view.activity in _STUCK else ""
+
+
 def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
     """Lay out the agents as a table with one row each, however wide that makes it."""
     titles = ("NAME", "STATE", "REACHED BY", "ROOMS", "UNANSWERED", "PROJECT", "STATUS")
@@ -151,10 +156,11 @@ def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
             one_line(view.branch or ""),
             str(view.wakes or ""),
             str(view.wakes_mentioned) if view.wakes else "",
+            _command_if_needed(view),
         ]
         for view in views
     ]
-    return table((*titles, "ACTIVITY", "BRANCH", "WAKES", "MENTIONED"), rows)
+    return table((*titles, "ACTIVITY", "BRANCH", "WAKES", "MENTIONED", "COMMAND"), rows)
 
 
 def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
@@ -174,6 +180,8 @@ def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
         for facts in (counts, [one_line(view.branch or ""), one_line(view.project)]):
             if any(facts):
                 shown.append(Text(f"  {' · '.join(filter(None, facts))}", "dim"))
+        if command := _command_if_needed(view):
+            shown.append(Text(f"  {command}", "cyan"))
     return shown
 
 

@@ -205,7 +205,8 @@ class Agent:
         if session not in (known := self._attention.badge.sessions):
             first, later = known[:1], (*known[1:], session)
             self._identity.note(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
-            self._identity.save()
+        self._identity.note(origin=evolve(self._attention.badge.known_origin, conversation=session))
+        self._identity.save()
 
     # What its model does.
 

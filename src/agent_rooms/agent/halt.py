@@ -72,15 +72,18 @@ class Halt:
         self._dealt_with = max([self._dealt_with, *asked.values()])
         if paused is None:
             return
-        was_running = False
-        with trio.move_on_after(_ANSWER_SECONDS):
-            try:
-                was_running = await self._host.interrupt()
-            except (OSError, Refusal) as error:
-                log.warning("cannot end the turn of %s: %s", self._attention.you, explain(error))
-        if was_running:
+        if await self.interrupt():
             self._record_the_end()
             await self._leave_a_notice(paused)
+
+    async def interrupt(self) -> bool:
+        """Have the host end the running turn if it can, and say whether it did."""
+        with trio.move_on_after(_ANSWER_SECONDS):
+            try:
+                return await self._host.interrupt()
+            except (OSError, Refusal) as error:
+                log.warning("cannot end the turn of %s: %s", self._attention.you, explain(error))
+        return False
 
     def _record_the_end(self) -> None:
         record = self._activity.record

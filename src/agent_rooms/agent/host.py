@@ -31,6 +31,8 @@ class Courier(Protocol):
 class Host:
     """This describes a host. The defaults are for one of which we know only that it speaks MCP."""
 
+    # Its command, by which `start` knows how to bring the session back.
+    program = ""
     courier: Courier | None = None
     # Whether it may show channel events to its model.
     shows_channel = True

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from agent_rooms import __version__
 from agent_rooms.core import times
-from agent_rooms.core.agents.badge import Badge, Reach
+from agent_rooms.core.agents.badge import Badge, Origin, Reach
 from agent_rooms.core.attention import showing
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.attention.position import ReadPosition
@@ -47,14 +47,14 @@ def badge_of_session(base: Base, session: str) -> Badge | None:
 
 
 def prepare(
-    base: Base, name: str, *, project: str, sessions: tuple[str, str], reach: Reach, notify: str
+    base: Base, name: str, *, origin: Origin, sessions: tuple[str, str], reach: Reach, notify: str
 ) -> Registration:
     """Build the registration for a name whose lock is held. The caller writes the badge.
 
     `sessions` has the host's first and current ids for the session. If the name comes from another
     repository, its unread messages and its tasks are left behind.
     """
-    earlier = badges.read(base, name)
+    earlier, project = badges.read(base, name), origin.folder
     badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
     ours = _repository(project)
     theirs = badge.repository or _repository(badge.project)
@@ -67,6 +67,7 @@ def prepare(
         pid=os.getpid(),
         registered_at=times.iso(now()),
         project=project,
+        origin=origin,
         repository=ours or theirs,
         sessions=tuple(dict.fromkeys(known)),
         former_sessions=tuple(former[-_KEPT_FORMER_SESSIONS:]),

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agent_rooms.agent import registration
 from agent_rooms.agent.agent import Agent
@@ -21,7 +21,7 @@ from agent_rooms.agent.route import Route
 from agent_rooms.client.election import RESET_GRACE
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
-from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.agents.badge import Badge, Origin
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import check_new_name, is_name
@@ -29,7 +29,8 @@ from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import guide
 from agent_rooms.core.work.brakes import RateLimit
 from agent_rooms.settings import Settings
-from agent_rooms.store import badges, locks, nameless
+from agent_rooms.store import badges, locks, nameless, started
+from agent_rooms.store.base import now
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +40,17 @@ class _Named:
     agent: Agent
     identity: Identity
     running: trio.CancelScope
+    since: int
 
 
 class Session:
     def __init__(
-        self, hub: HubClient, settings: Settings, project: str, nursery: trio.Nursery
+        self, hub: HubClient, settings: Settings, origin: Origin, nursery: trio.Nursery
     ) -> None:
         self.base = hub.base
         self._hub = hub
         self._settings = settings
-        self._project = project
+        self._origin = origin
         self._nursery = nursery
         self._named: _Named | None = None
         # Even a nameless session follows the hub, so that it can take over when the hub dies.
@@ -109,7 +111,7 @@ class Session:
             self.for_the_person = [guide.left_nameless(name, why)]
         self._denied = name
         with suppress(OSError):
-            nameless.record(self.base, name, self._project, why)
+            nameless.record(self.base, name, self._origin.folder, why)
 
     @property
     def why_nameless(self) -> str:
@@ -143,7 +145,7 @@ class Session:
             check_new_name(name)
         prepare = partial(
             registration.prepare,
-            project=self._project,
+            origin=evolve(self._origin, host=route.host.program, conversation=route.host.session),
             sessions=(route.first_session, route.host.session),
             reach=route.reach,
             notify=self._settings.notify,
@@ -166,7 +168,7 @@ class Session:
         agent = Agent(
             registered, identity, self._hub, self._feed, route, self._settings, self._rate
         )
-        self._named = _Named(agent, identity, trio.CancelScope())
+        self._named = _Named(agent, identity, trio.CancelScope(), now())
         self._nursery.start_soon(self._run_agent, self._named)
         self._hub.rearm(identity.path)
         if self._denied:
@@ -196,8 +198,14 @@ class Session:
             self._named.agent.receive_second_copy(message)
 
     async def _check_markers(self) -> None:
-        if self._named:
-            await self._named.agent.check_markers()
+        if (named := self._named) and started.was_ended(self.base, named.agent.name, named.since):
+            # A Codex thread outlives the window that `down` has closed, and so does this server.
+            await named.agent.halt.interrupt()
+            if named is self._named:
+                self._nameless = guide.REGISTER_FIRST
+                self._give_up_name()
+        elif named:
+            await named.agent.check_markers()
 
     def _check_files(self) -> None:
         """Have `_keep_name` restore the name's lock and badge, if either has gone."""

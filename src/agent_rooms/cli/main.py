@@ -25,6 +25,12 @@ _GROUPS = {
         "who": ("overview", "List the agents, and what each is doing."),
         "send": ("talk", "Send a message, or hand out a task."),
     },
+    "A team in tmux": {
+        "start": ("team", "Start an agent in a tmux window, or bring one back."),
+        "up": ("team", "Bring back this repository's offline agents."),
+        "attach": ("team", "Go to an agent's terminal."),
+        "down": ("team", "End the agents that start or up began."),
+    },
     "Read": {
         "history": ("read", "Show the last messages."),
         "tail": ("talk", "Follow one room, or all of them."),
@@ -124,5 +130,5 @@ def run(arguments: list[str]) -> NoReturn:
 
 
 def _fail(cause: str, status: int) -> int:
-    print(f"agent-rooms: {one_line(cause, 1000)}", file=sys.stderr, flush=True)
+    print(f"agent-rooms: {one_line(cause, 1500)}", file=sys.stderr, flush=True)
     return status

@@ -4,8 +4,9 @@ A host is a program that runs a model and starts our MCP server, such as Claude 
 that has no code here still works, but its user must register the server by hand, and its agents
 may have to call `wait_for_messages` to get messages.
 
-To add a host called Acme, make the folder `hosts/acme/`, with an `__init__.py` and two modules.
-The base classes are in `agent/host.py` and `hosts/installer.py`, which describe every member.
+To add a host called Acme, make the folder `hosts/acme/`, with an `__init__.py` and three modules.
+The base classes, in `agent/host.py`, `hosts/installer.py` and `hosts/launcher.py`, describe every
+member.
 
 1. `wake.py` is used by the running server. Write `class Acme(Host)`, whose `__init__` takes the
    server's environment, and override the defaults that do not fit, such as `shows_channel` and
@@ -19,16 +20,20 @@ The base classes are in `agent/host.py` and `hosts/installer.py`, which describe
    file is not JSON, and `plugin` if files must be copied into the host. For any other kind of
    host, subclass `Installer`, with `title`, `program`, `config`, `plan` and `checks`.
 
+3. `launch.py` is used by `start` and `up`. Write `class AcmeLauncher(Launcher)`, which gives the
+   arguments for a new conversation and for a resumed one.
+
 Then register them:
 
-3. In `hosts/known.py`, add the `Host` class to `_HOSTS_BY_WORD`, under a lower-case word from the
-   client name that Acme sends in the MCP handshake.
-4. In `cli/setup.py`, add an instance of the installer to `HOSTS`, and name Acme in the help text
+4. In `hosts/known.py`, add the `Host` class to `_HOSTS_BY_WORD`, under a lower-case word from the
+   client name that Acme sends in the MCP handshake. Add the launcher to `LAUNCHERS`.
+5. In `cli/setup.py`, add an instance of the installer to `HOSTS`, and name Acme in the help text
    of `setup`.
-5. If there is a courier, add its `reach` to `Reach` in `core/agents/badge.py`, and the words that
+6. If there is a courier, add its `reach` to `Reach` in `core/agents/badge.py`, and the words that
    are shown for it to `REACHES` in `core/words/listings.py`.
-6. If Acme sets a variable in the commands that its agents run, add that to `_AGENT_VARIABLES` in
-   `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's.
+7. If Acme sets a variable in the commands that its agents run, add that to `_AGENT_VARIABLES` in
+   `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's. Add it to
+   `SESSION_VARIABLES` in `hosts/known.py` too.
 
 `opencode/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
 in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`, with the stand-ins of

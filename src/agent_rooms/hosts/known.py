@@ -1,11 +1,16 @@
-"""This module works out which host has started this server."""
+"""This module lists the hosts that we know, and works out which has started this server."""
 
 from collections.abc import Callable, Mapping
 
 from agent_rooms.agent.host import Host
+from agent_rooms.hosts.claude.launch import ClaudeLauncher
 from agent_rooms.hosts.claude.wake import Claude
+from agent_rooms.hosts.codex.launch import CodexLauncher
 from agent_rooms.hosts.codex.wake import Codex
+from agent_rooms.hosts.gemini.launch import GeminiLauncher
 from agent_rooms.hosts.gemini.wake import Gemini
+from agent_rooms.hosts.launcher import Launcher
+from agent_rooms.hosts.opencode.launch import OpenCodeLauncher
 from agent_rooms.hosts.opencode.wake import OpenCode
 
 # Each of these hosts is known by a word in its client name.
@@ -14,6 +19,18 @@ _HOSTS_BY_WORD: dict[str, Callable[[Mapping[str, str]], Host]] = {
     "gemini": Gemini,
     "opencode": OpenCode,
 }
+
+LAUNCHERS: dict[str, Launcher] = {
+    launcher.program: launcher
+    for launcher in (ClaudeLauncher(), CodexLauncher(), OpenCodeLauncher(), GeminiLauncher())
+}
+# These belong to one session, and must not reach an agent that is started from within it.
+SESSION_VARIABLES = (
+    *("AGENT_ROOMS_NAME", "AGENT_ROOMS_JOIN", "AGENT_ROOMS_TOKEN", "AGENT_ROOMS_WAKE_SOCKET"),
+    *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_SESSION_ID"),
+    *("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR"),
+    *("CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE"),
+)
 
 
 def recognise(client: str, environ: Mapping[str, str]) -> Host:

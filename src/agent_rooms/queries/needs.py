@@ -10,9 +10,10 @@ from attrs import evolve, field, frozen
 from agent_rooms.core import times
 from agent_rooms.core.convert import RARE, Data, dump
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import HUMAN, is_person, is_remote, seen_as, visible_to
+from agent_rooms.core.messages.names import ALL, HUMAN, is_person, is_remote, seen_as, visible_to
 from agent_rooms.core.messages.tags import PERSON, RESULT_FOR_THE_PERSON, STOPPED, Selection
 from agent_rooms.core.text import ending, one_line
+from agent_rooms.core.words.listings import attach_command, start_command
 from agent_rooms.core.work import remedies
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import Board, Why, has_a_question, has_more_to_come
@@ -156,7 +157,17 @@ def _stalls(board: Board) -> Iterator[Need]:
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
         if stall.why in ("failed", "limited"):
             key = _failing(board, stall.holder)
-        yield evolve(row, sender=stall.holder, why=stall.why, key=key, caused_at=0)
+        command = _way_to(board, stall.holder) or row.command
+        if stall.why == "offline" and board.situation(stall.holder).doing != "offline":
+            command = row.command  # It is alive, and has only left the room.
+        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key, caused_at=0)
+
+
+def _way_to(board: Board, name: str) -> str | None:
+    """Return the command that reaches or revives an agent, if it is one of this machine's."""
+    if name == ALL or is_remote(name):
+        return None
+    return start_command(name) if board.situation(name).doing == "offline" else attach_command(name)
 
 
 def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
@@ -172,7 +183,9 @@ def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
             asked = history.message(base, room, steps[-1].reply_to)
             book = task_lookup.book_of(base, asked) if asked else None
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
-                yield evolve(_about(steps[-1], "abandoned"), sender=name, why=why, caused_at=0)
+                row = _about(steps[-1], "abandoned")
+                command = _way_to(board, name) or row.command
+                yield evolve(row, sender=name, why=why, command=command, caused_at=0)
 
 
 def _stopped(base: Base) -> Iterator[Need]:
@@ -214,5 +227,5 @@ def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need
             text = f"Is suspended{where}. Bring it back with fg."
         else:
             continue
-        command = "agent-rooms who"
+        command = attach_command(name)
         yield Need(kind=kind, sender=name, text=text, time=agent.since, command=command, key=key)

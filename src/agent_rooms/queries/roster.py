@@ -25,6 +25,7 @@ from agent_rooms.core.messages.names import (
     visible_to,
 )
 from agent_rooms.core.messages.tags import CALL_TO_ALL, Selection, by, to
+from agent_rooms.core.words.listings import attach_command, start_command
 from agent_rooms.queries import index, stops
 from agent_rooms.store import activity, badges, pauses
 from agent_rooms.store.base import Base
@@ -81,6 +82,7 @@ def _views(base: Base, named: Mapping[str, Badge | None]) -> Iterator[AgentView]
                 activity_sure=doing.sure if doing else False,
                 wakes=badge.wakes,
                 wakes_mentioned=badge.wakes_mentioned,
+                command=start_command(name) if state == "offline" else attach_command(name),
             )
         elif state != "offline":
             yield AgentView(name=name, state=state)

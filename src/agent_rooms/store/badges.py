@@ -15,7 +15,7 @@ from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_name, is_room, parse_room, parties
-from agent_rooms.store import locks, steering
+from agent_rooms.store import locks, started, steering
 from agent_rooms.store.base import Base, names_in, pretty, read_value, remove, report_damage
 
 # Looking for more names than this, one by one, costs more than a listing.
@@ -115,6 +115,15 @@ def read_all(base: Base) -> list[Badge]:
     return [badge for name in sorted(known_names(base)) if (badge := read(base, name))]
 
 
+def last_active(base: Base, name: str) -> int:
+    """Return when an agent's server last wrote down anything."""
+    times_written = [0]
+    for path in (path_of(base, name), base.activity / f"{name}.json"):
+        with suppress(FileNotFoundError):
+            times_written.append(path.stat().st_mtime_ns // 1000)
+    return max(times_written)
+
+
 def unused_since(base: Base, cutoff: int) -> list[str]:
     """List the offline agents whose badge was last written before `cutoff`."""
     names = []
@@ -134,6 +143,7 @@ def forget(base: Base, name: str) -> bool:
     try:
         remove(path_of(base, name))
         remove(base.activity / f"{name}.json")
+        remove(started.path_of(base, name))
         steering.clear(base, steering.pending(base, name))
     finally:
         lock.delete()

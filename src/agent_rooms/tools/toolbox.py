@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections import deque
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -16,6 +17,7 @@ from agent_rooms.agent.host import Host
 from agent_rooms.agent.route import Notifier, Route
 from agent_rooms.agent.session import Session
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core.agents.badge import Origin
 from agent_rooms.core.convert import Data, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.text import well_formed
@@ -67,7 +69,13 @@ class Toolbox:
         self._settings = settings
         self._environ = environ
         self._notify = notify
-        session = Session(hub, settings, configured.project_folder(environ), nursery)
+        origin = Origin(
+            pid=os.getpid(),
+            folder=configured.project_folder(environ),
+            tmux_socket=environ.get("TMUX", "").rsplit(",", 2)[0],
+            tmux_pane=environ.get("TMUX_PANE", ""),
+        )
+        session = Session(hub, settings, origin, nursery)
         warning = configured.relative_folder_warning(environ)
         route = Route(settings.delivery, Host(), notify)
         self._context = Context(

@@ -18,6 +18,21 @@ _FROM_THE_START = ReadPosition()
 
 
 @frozen(kw_only=True)
+class Origin:
+    """Where an agent's session runs: enough to go to its terminal, and to bring it back."""
+
+    # The server that wrote this. An earlier release keeps the field, and so leaves it stale.
+    pid: int = 0
+    # The host's command, if it is one that we know.
+    host: str = ""
+    # The folder in which the host was started, and the host's id for the latest conversation.
+    folder: str = ""
+    conversation: str = ""
+    tmux_socket: str = ""
+    tmux_pane: str = ""
+
+
+@frozen(kw_only=True)
 class Badge:
     """A badge is the content of `agents/<name>.json`.
 
@@ -56,7 +71,17 @@ class Badge:
     wakes_mentioned: int = 0
     # As an asker: for each stall that it has been told of, the holder's `news_at` at the time.
     told: dict[str, int] = field(factory=dict, metadata=RARE)
+    origin: Origin | None = field(default=None, metadata=RARE)
     unknown: Data = field(factory=dict)
+
+    @property
+    def known_origin(self) -> Origin:
+        """Return its origin, or as much as can be told from the badge of an earlier release."""
+        if self.origin and self.origin.pid == self.pid:
+            return self.origin
+        host = self.reach if self.reach in ("codex", "opencode") else ""
+        host = host or ("claude" if self.sessions or self.reach == "inbox" else "")
+        return Origin(host=host, folder=self.project, conversation="".join(self.sessions[-1:]))
 
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)

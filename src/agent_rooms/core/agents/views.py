@@ -51,6 +51,8 @@ class AgentView:
     activity_sure: bool = False
     wakes: int = 0
     wakes_mentioned: int = 0
+    # The command that goes to its terminal, or brings it back. One on another machine has none.
+    command: str | None = None
 
 
 @frozen(kw_only=True)

@@ -4,6 +4,7 @@ Codex shows only the first line of the instructions, and Gemini CLI none. So tha
 alone, and a registration on such a host repeats the rules.
 """
 
+import json
 from collections.abc import Sequence
 
 from agent_rooms.core.words.quoting import brief
@@ -59,6 +60,15 @@ def instructions(whereabouts: Sequence[str] = ()) -> str:
     """
     first, *rest = whereabouts or [_NAMELESS]
     return "\n".join([f"{_OPENING} {first}", RULES, _FOR_CLAUDE, *rest])
+
+
+def first_prompt(name: str, rooms: Sequence[str]) -> str:
+    """Word the prompt with which `start` gives a model its name."""
+    join = f", join={json.dumps(list(rooms), ensure_ascii=False)}" if rooms else ""
+    return (
+        f'You are {name} in agent-rooms. Call its register_name tool with name="{name}"{join}. '
+        "Go on with any task that it lists for you, and otherwise end your turn."
+    )
 
 
 def not_registered(why: str) -> str:

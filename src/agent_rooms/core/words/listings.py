@@ -1,5 +1,6 @@
 """This module words the results of the tools that read."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from agent_rooms.core import times
@@ -31,6 +32,18 @@ REACHES = {
     "opencode": "OpenCode's plugin",
     "pull": "pull only",
 }
+
+
+def start_command(name: str) -> str:
+    return _about_an_agent("start", name)
+
+
+def attach_command(name: str) -> str:
+    return _about_an_agent("attach", name)
+
+
+def _about_an_agent(verb: str, name: str) -> str:
+    return f"agent-rooms {verb} {'@' if name.startswith('-') else ''}{shlex.quote(name)}"
 
 
 def doing(view: AgentView, now: int) -> str:

@@ -6,9 +6,10 @@ A notice is a stored message. Its first line stands alone, since the chat screen
 from collections.abc import Sequence
 
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import ALL, HUMAN, label
+from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.core.text import MAX_TEXT, one_line, shorten
 from agent_rooms.core.words import task_words
+from agent_rooms.core.words.listings import start_command
 from agent_rooms.core.words.quoting import OUR_TAG, bounded, brief, count
 from agent_rooms.core.work.remedies import Stall
 from agent_rooms.core.work.standings import Board
@@ -68,7 +69,13 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
         "A result will still wake you if it comes. You can wait, mention the holder, give the task "
         "to others (task=assign, with reply_to and to), or cancel it (task=dropped)."
     )
-    return bounded([shorten(" ".join(causes), 8_000), *last_words, advice], _BUDGET)
+    gone = dict.fromkeys(s.holder for s in stalls if board.situation(s.holder).doing == "offline")
+    revival = [
+        f"To bring {holder} back with its conversation, run in your shell: {start_command(holder)}"
+        for holder in gone
+        if holder != ALL and not is_remote(holder)
+    ]
+    return bounded([shorten(" ".join(causes), 8_000), *last_words, advice, *revival], _BUDGET)
 
 
 CUT_SHORT = "Your user has paused the rooms, which ends this turn. You will be woken to go on."

@@ -12,6 +12,7 @@ from agent_rooms.core.wire import frames
 
 
 class Claude(Host):
+    program = "claude"
     reads_instructions = True
 
     def __init__(self, environ: Mapping[str, str]) -> None:

@@ -19,6 +19,7 @@ _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 class Codex(Host):
     """A Codex thread. It is its own courier, because it learns the thread's id from tool calls."""
 
+    program = "codex"
     shows_channel = False
     is_polled = True
     longest_wait = 290.0  # Codex's `tool_timeout_sec` is 300 by default.

@@ -19,6 +19,7 @@ def settings_file(environ: Mapping[str, str]) -> Path:
 
 
 class Gemini(Host):
+    program = "gemini"
     shows_channel = False
     patience = 590.0  # Gemini CLI gives up on a call at 600 s.
     default_wait = longest_wait = 570.0

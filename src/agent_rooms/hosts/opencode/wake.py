@@ -14,6 +14,7 @@ from agent_rooms.streams import LineReader, LineWriter
 class OpenCode(Host):
     """An OpenCode session. It is its own courier, if the plugin has given it a socket."""
 
+    program = "opencode"
     shows_channel = False
     longest_wait = Host.default_wait
     reach: Reach = "opencode"

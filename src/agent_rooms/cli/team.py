@@ -1,0 +1,255 @@
+"""The `start`, `up`, `attach` and `down` commands run a team of agents in tmux."""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+
+import click
+import trio
+from attrs import evolve
+
+from agent_rooms.cli import common
+from agent_rooms.client import sending
+from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.names import (
+    did_you_mean,
+    near,
+    parse_name,
+    parse_room,
+    parties,
+    split_list,
+)
+from agent_rooms.core.text import check_text, inert, one_line
+from agent_rooms.core.words import results
+from agent_rooms.core.words.listings import attach_command
+from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.store import activity, badges, locks, started
+from agent_rooms.store.base import Base, now
+from agent_rooms.team import plan as planning
+from agent_rooms.team import starting, terminals, tmux
+from agent_rooms.team.plan import Plan, Wish
+
+_NO_TMUX = (
+    "tmux is not on PATH, so nothing was started. Run each line above in a terminal of its own."
+)
+_dry_run_option = click.option("--dry-run", is_flag=True, help="Only print the shell lines.")
+
+
+def _say(text: str) -> None:
+    common.write(one_line(text, 2000), flush=True)
+
+
+@contextmanager
+def _one_at_a_time(base: Base) -> Iterator[None]:
+    """Wait for any other command that starts or ends agents. Ctrl-C then cleans up after itself."""
+    lock = started.lock(base)
+    if not lock.try_acquire():
+        click.echo("agent-rooms: Another start, up or down is at work. Waiting for it.", err=True)
+        lock.acquire()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Refusal("Interrupted. The agent that was being started has been closed.") from None
+    finally:
+        lock.release()
+
+
+def _carry_out(base: Base, plan: Plan, *, only_print: bool) -> None:
+    if only_print:
+        common.write("\n".join(map(inert, plan.shell_lines())), flush=True)
+        return
+    if common.speaker(0) != "human":
+        starting.check_the_limit(base)
+    _say(starting.start(base, plan))
+
+
+def _say_how_to_get_there(name: str) -> None:
+    if not tmux.current_socket():
+        _say(f"It runs in a detached tmux session. To go there, run: {attach_command(name)}")
+
+
+@click.command()
+@click.argument("name", shell_complete=common.complete_agent)
+@click.argument("arguments", metavar="[-- ARGS]", nargs=-1)
+@click.option(
+    "--host",
+    type=click.Choice(list(LAUNCHERS), case_sensitive=False),
+    help="By default its last one, or else claude.",
+)
+@click.option(
+    "--join",
+    multiple=True,
+    metavar="ROOM",
+    shell_complete=common.complete_room,
+    help="A room to join. A new agent joins general by default.",
+)
+@click.option(
+    "--worktree", is_flag=True, help="Make or reuse a git worktree and branch of its name."
+)
+@click.option("--task", metavar="TEXT", help="Give it this task.")
+@click.option("--fresh", is_flag=True, help="Start here, in a new conversation.")
+@_dry_run_option
+def start(
+    name: str,
+    arguments: tuple[str, ...],
+    host: str | None,
+    join: tuple[str, ...],
+    worktree: bool,
+    task: str | None,
+    fresh: bool,
+    dry_run: bool,
+) -> None:
+    """ARGS go to the host. A known agent comes back with its folder, ARGS and conversation."""
+    base, name = common.open_base(), parse_name(name)
+    if arguments and "--" not in sys.argv:
+        raise click.UsageError(
+            f"Give one NAME. To pass {arguments[0]} to the host, put -- before it."
+        )
+    rooms = tuple(dict.fromkeys(parse_room(word, name) for word in split_list(" ".join(join))))
+    if any(map(parties, rooms)):
+        raise Refusal(
+            "A direct conversation needs no joining. Give --join a room, such as general."
+        )
+    if task is not None:
+        check_text(task)
+    wish = Wish(
+        name=name, host=host or "", rooms=rooms, arguments=arguments, worktree=worktree, fresh=fresh
+    )
+    only_print = dry_run or not tmux.is_installed()
+    with nullcontext() if only_print else _one_at_a_time(base):
+        plan = planning.plan_for(base, wish)
+        _carry_out(base, plan, only_print=only_print)
+    badge = badges.read(base, name)
+    room = next(iter([*plan.rooms, *(badge.rooms if badge else ())]), "general")
+    if task is not None and only_print:
+        words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
+        common.write(inert(shlex.join(words)))
+    elif task is not None:
+        _say(trio.run(_give_task, base, name, room, task))
+    if only_print and not dry_run:
+        raise Refusal(_NO_TMUX)
+    if not only_print:
+        _say_how_to_get_there(name)
+
+
+async def _give_task(base: Base, name: str, room: str, text: str) -> str:
+    kind = common.speaker(0)
+    draft = Draft(sender=kind, kind=kind, room=room, text=text, mentions=(name,)).as_step("new")
+    async with open_hub_client(base) as hub:
+        return results.sent(await sending.send(hub, draft))
+
+
+@click.command()
+@_dry_run_option
+def up(dry_run: bool) -> None:
+    """Those are all that were last active within a day of the most recent."""
+    base = common.open_base()
+    only_print = dry_run or not tmux.is_installed()
+    begun, failed = [], []
+    with nullcontext() if only_print else _one_at_a_time(base):
+        if not (team := planning.team_of(base, planning.here())):
+            raise Refusal("No agent has worked here yet. Start one with: agent-rooms start NAME")
+        for badge in team:
+            if locks.is_held(base, badge.name):
+                click.echo(f"{badge.name} is live already.", err=only_print)
+                continue
+            try:
+                _carry_out(
+                    base, planning.plan_for(base, Wish(name=badge.name)), only_print=only_print
+                )
+                begun.append(badge.name)
+            except (Refusal, OSError) as problem:
+                click.echo(
+                    f"agent-rooms: {badge.name}: {one_line(explain(problem), 1500)}", err=True
+                )
+                failed.append(badge.name)
+    if begun and only_print and not dry_run:
+        raise Refusal(_NO_TMUX)
+    if begun and not only_print:
+        _say_how_to_get_there(begun[0])
+    if failed:
+        raise Refusal(f"Not started: {', '.join(failed)}.")
+
+
+@click.command()
+@click.argument("name", shell_complete=common.complete_agent)
+@_dry_run_option
+def attach(name: str, dry_run: bool) -> None:
+    """It must run in tmux, whoever started it. If not, this says what is known."""
+    way = terminals.way_to(
+        common.open_base(), name.lower() if "@" in name[1:] else parse_name(name)
+    )
+    if dry_run or ("attach-session" in way and not os.isatty(0)):
+        _say(shlex.join(way))
+    else:
+        terminals.go(way)
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=common.complete_agent)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask, even if one is working.")
+@_dry_run_option
+def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
+    """With no NAME, it ends those of this repository. Their conversations and tasks are kept."""
+    base = common.open_base()
+    with _one_at_a_time(base):
+        chosen = _to_end(base, [parse_name(word) for word in split_list(" ".join(names))])
+        if dry_run:
+            for record in chosen:
+                _say(
+                    shlex.join(
+                        ["tmux", "-S", record.pane.socket, "kill-pane", "-t", record.pane.id]
+                    )
+                )
+            return
+        working = [record.name for record in chosen if _is_working(base, record.name)]
+        is_asked = working and not yes and os.isatty(0) and os.isatty(2)
+        if is_asked and not click.confirm(
+            f"In a turn now: {', '.join(working)}. End anyway?", err=True
+        ):
+            raise Refusal("Nothing was ended.")
+        for record in chosen:
+            tmux.close(record.pane)
+            started.write(base, evolve(record, ended_at=now()))
+        if not all(starting.wait_until_free(base, record.name, 1) for record in chosen):
+            trio.run(
+                _announce, base
+            )  # A server that has outlived its window then gives its name up.
+        for record in chosen:
+            is_free = starting.wait_until_free(base, record.name)
+            _say(f"Ended {record.name}.{'' if is_free else ' A server still holds its name.'}")
+    if not chosen:
+        _say("No agent that was started here is running.")
+
+
+def _to_end(base: Base, names: Sequence[str]) -> list[started.Started]:
+    running = {r.name: r for r in started.read_all(base) if tmux.is_running(r.pane)}
+    if not names:
+        project = planning.project_of(planning.here())
+        return [record for record in running.values() if record.project == project]
+    for name in (name for name in names if name not in running):
+        if locks.is_held(base, name):
+            raise Refusal(
+                f"Nothing was ended. {name} was not begun by start or up: end it at its terminal."
+            )
+        if badges.read(base, name) is None:
+            meant = did_you_mean(near(name, running))
+            raise Refusal(f"Nothing was ended. There is no agent {name}.{meant}")
+    return [running[name] for name in dict.fromkeys(names) if name in running]
+
+
+def _is_working(base: Base, name: str) -> bool:
+    badge = badges.read(base, name)
+    doing = activity.current(base, name, badge.pid) if badge and locks.is_held(base, name) else None
+    return doing is not None and (doing.state in ("working", "blocked") or doing.has_background_job)
+
+
+async def _announce(base: Base) -> None:
+    async with open_hub_client(base) as hub:
+        await hub.announce()

@@ -1,0 +1,16 @@
+"""This module starts Claude Code. It takes its name from the environment, which costs no turn."""
+
+from collections.abc import Sequence
+
+from agent_rooms.hosts.launcher import Launcher
+
+
+class ClaudeLauncher(Launcher):
+    program = "claude"
+
+    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*theirs]
+
+    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        # `--continue` would take the folder's newest conversation, which may be another agent's.
+        return ["--resume", conversation, *theirs]

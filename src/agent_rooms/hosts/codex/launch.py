@@ -1,0 +1,16 @@
+"""This module starts Codex. Its daemon gives every server the first one's variables."""
+
+from collections.abc import Sequence
+
+from agent_rooms.hosts.launcher import Launcher
+
+
+class CodexLauncher(Launcher):
+    program = "codex"
+    passes_the_space = False
+
+    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*theirs, prompt]
+
+    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return ["resume", conversation, *theirs, prompt]

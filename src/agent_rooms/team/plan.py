@@ -1,0 +1,158 @@
+"""Working out how an agent is to be started. All that can be refused beforehand is refused here."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from uuid import uuid4
+
+from attrs import frozen
+
+from agent_rooms import settings
+from agent_rooms.core.agents.badge import Badge, Origin
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.names import check_new_name
+from agent_rooms.core.times import DAY
+from agent_rooms.core.words import guide
+from agent_rooms.core.words.listings import attach_command
+from agent_rooms.git import repository
+from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.launcher import Launcher
+from agent_rooms.store import badges, locks, started
+from agent_rooms.store.base import Base
+from agent_rooms.team import worktrees
+from agent_rooms.team.worktrees import Worktree
+
+
+@frozen(kw_only=True)
+class Wish:
+    """What the user asked for. Whatever is left out comes from the agent's last run."""
+
+    name: str
+    host: str = ""
+    rooms: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()
+    worktree: bool = False
+    fresh: bool = False
+
+
+@frozen(kw_only=True)
+class Plan:
+    name: str
+    launcher: Launcher
+    folder: str
+    worktree: Worktree | None
+    # The rooms to join, beside those that it is in already.
+    rooms: tuple[str, ...]
+    arguments: tuple[str, ...]
+    # The conversation to bring back, if there is one, and the id for a new one, if we choose it.
+    resumes: str
+    new_id: str
+
+    def command(self) -> list[str]:
+        launcher, prompt = self.launcher, guide.first_prompt(self.name, self.rooms)
+        if self.resumes:
+            return [launcher.program, *launcher.resume(self.arguments, prompt, self.resumes)]
+        return [launcher.program, *launcher.new(self.arguments, prompt, self.new_id)]
+
+    def variables(self) -> dict[str, str]:
+        return {
+            "AGENT_ROOMS_DIR": str(settings.top_folder(os.environ)),
+            "AGENT_ROOMS_SPACE": settings.space(os.environ),
+            "AGENT_ROOMS_NAME": self.name,
+            "AGENT_ROOMS_JOIN": ",".join(self.rooms),
+        }
+
+    def shell_lines(self) -> list[str]:
+        """Return what a person would type to do the same in a terminal of their own."""
+        variables = (f"{k}={shlex.quote(v)}" for k, v in self.variables().items() if v)
+        line = (
+            f"cd {shlex.quote(self.folder)} && {' '.join(variables)} {shlex.join(self.command())}"
+        )
+        making = self.worktree.command if self.worktree else ()
+        return [shlex.join(making), line] if making else [line]
+
+
+def project_of(folder: str) -> str:
+    """Return what one team shares: a folder's main repository, or else the folder itself."""
+    found = repository(folder)
+    return found.common if found else os.path.realpath(folder)
+
+
+def here() -> str:
+    """Return the working folder. An agent's shell may have moved from its project's."""
+    return settings.project_folder({})
+
+
+def plan_for(base: Base, wish: Wish) -> Plan:
+    name, badge = wish.name, badges.read(base, wish.name)
+    _check_the_name(base, name, badge)
+    origin = badge.known_origin if badge and not wish.fresh else Origin()
+    launcher = LAUNCHERS[wish.host or (origin.host if origin.host in LAUNCHERS else "claude")]
+    if not shutil.which(launcher.program):
+        raise Refusal(
+            f"{launcher.program} is not on PATH. Install it, or choose another with --host."
+        )
+    folder = origin.folder or here()
+    worktree = None
+    if wish.worktree:
+        worktree = worktrees.for_agent(folder if os.path.isdir(folder) else here(), name)
+    elif not os.path.isdir(folder):
+        raise Refusal(
+            f"The folder of {name} has gone: {folder}. Pass --worktree to make its worktree again, "
+            "or --fresh to start it here."
+        )
+    _check_the_space(launcher, folder if os.path.isdir(folder) else here())
+    folder = worktree.folder if worktree else folder
+
+    goes_on = origin.host == launcher.program and os.path.realpath(folder) == os.path.realpath(
+        origin.folder
+    )
+    last = started.read(base, name) if origin.host == launcher.program else None
+    last = last if last and last.host == launcher.program else None
+    return Plan(
+        name=name,
+        launcher=launcher,
+        folder=folder,
+        worktree=worktree,
+        rooms=wish.rooms or (() if badge and badge.rooms else ("general",)),
+        arguments=wish.arguments or (last.arguments if last else ()),
+        resumes=(origin.conversation or (last.conversation if last else "")) if goes_on else "",
+        new_id=str(uuid4()) if launcher.needs_an_id else "",
+    )
+
+
+def team_of(base: Base, folder: str) -> Sequence[Badge]:
+    """List a project's agents that were last active within a day of the most recent."""
+    project = project_of(folder)
+    ours = [b for b in badges.read_all(base) if b.project and _project_of_agent(b) == project]
+    active = {badge.name: badges.last_active(base, badge.name) for badge in ours}
+    return [badge for badge in ours if active[badge.name] >= max(active.values()) - DAY]
+
+
+def _project_of_agent(badge: Badge) -> str:
+    return badge.repository or project_of(badge.known_origin.folder)
+
+
+def _check_the_name(base: Base, name: str, badge: Badge | None) -> None:
+    ours = repository(here())
+    if badge and badge.repository and ours and badge.repository != ours.common:
+        raise Refusal(
+            f"The name {name} belongs to an agent of {badge.repository}. Start it from there, "
+            "choose another name, or give this repository names of its own with: "
+            "agent-rooms space NAME"
+        )
+    if locks.is_held(base, name):
+        where = f", in {badge.project}" if badge else ""
+        raise Refusal(f"{name} is live already{where}. To go there, run: {attach_command(name)}")
+    if badge is None:
+        check_new_name(name)
+
+
+def _check_the_space(launcher: Launcher, folder: str) -> None:
+    ours = settings.space(os.environ)
+    if not launcher.passes_the_space and ours != settings.space({"CLAUDE_PROJECT_DIR": folder}):
+        raise Refusal(
+            f"{launcher.program} cannot be given a space by a variable. In its repository, run: "
+            f"agent-rooms space {ours}"
+        )

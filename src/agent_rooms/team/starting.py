@@ -1,0 +1,150 @@
+"""Carrying out a plan: opening the agent's window, and waiting until the agent has its name.
+
+If it does not get there, its window is closed again, and the refusal says what the screen showed.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import time
+
+from attrs import evolve
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.words.listings import attach_command
+from agent_rooms.hosts.known import SESSION_VARIABLES
+from agent_rooms.store import badges, locks, started
+from agent_rooms.store.base import Base
+from agent_rooms.store.started import Pane, Started
+from agent_rooms.team import tmux, worktrees
+from agent_rooms.team.plan import Plan, project_of
+
+# How many started agents may be alive at once, unless it is the person who starts another.
+MAX_STARTED = 12
+# A host that learns its name from a prompt needs a whole model turn.
+NAME_SECONDS = 120
+# A question about trust counts once it has stayed this long. A resumed conversation may quote one.
+TRUST_SECONDS = 3
+# A host may start its servers, and so take the name, just before it finds that it cannot go on.
+_SURVIVAL_SECONDS = 0.5
+_TRUST = re.compile(r"do you trust|trust (this|the) (folder|directory|project|workspace)", re.I)
+# A tmux server that is running already has an environment of its own, which may differ in these.
+_PASSED_ON = ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
+
+
+class _Exited(Refusal):
+    pass
+
+
+def check_the_limit(base: Base) -> None:
+    alive = [
+        r for r in started.read_all(base) if locks.is_held(base, r.name) and tmux.is_running(r.pane)
+    ]
+    if len(alive) >= MAX_STARTED:
+        raise Refusal(
+            f"{len(alive)} started agents are alive, and only the person can start more than "
+            f"{MAX_STARTED}. End one first with: agent-rooms down NAME"
+        )
+
+
+def start(base: Base, plan: Plan) -> str:
+    """Start an agent, and return what to tell the person."""
+    if plan.worktree:
+        worktrees.make(plan.worktree)
+    if last := started.read(base, plan.name):
+        if tmux.is_running(last.pane):
+            raise Refusal(
+                f"{plan.name} is offline, but its window is still open. Look at it with "
+                f"`{attach_command(plan.name)}`, or close it with `agent-rooms down {plan.name}`."
+            )
+        tmux.close(last.pane)
+    said = f"Started {plan.name}: {plan.launcher.program}, in {plan.folder}"
+    if not plan.resumes:
+        _launch(base, plan)
+        return f"{said}."
+    try:
+        _launch(base, plan)
+    except _Exited as failure:
+        wait_until_free(base, plan.name)
+        _launch(base, evolve(plan, resumes=""))
+        return f"{said}, in a new conversation. Its last one could not be resumed: {failure}"
+    return f"{said}, with its conversation. {plan.launcher.after_resuming}".rstrip()
+
+
+def _launch(base: Base, plan: Plan) -> None:
+    program, *arguments = plan.command()
+    variables = {k: os.environ[k] for k in _PASSED_ON if k in os.environ} | plan.variables()
+    command = [
+        "env",
+        *(word for name in SESSION_VARIABLES for word in ("-u", name)),
+        *(f"{name}={value}" for name, value in variables.items()),
+        *("/bin/sh", "-c", 'cd -- "$0" && exec "$@"', plan.folder),
+        os.path.abspath(shutil.which(program) or program),
+        *arguments,
+    ]
+    environment = {k: v for k, v in os.environ.items() if k not in SESSION_VARIABLES}
+    pane = tmux.open_window(plan.name, command, project_of(plan.folder), environment)
+    last = started.read(base, plan.name)
+    record = Started(
+        name=plan.name,
+        host=plan.launcher.program,
+        folder=plan.folder,
+        project=project_of(plan.folder),
+        arguments=plan.arguments,
+        conversation=plan.resumes or plan.new_id,
+        pane=pane,
+    )
+    try:
+        started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
+        _wait_for_its_name(base, plan, pane)
+        tmux.let_close(pane)
+    except BaseException:
+        tmux.close(pane)
+        if last:
+            started.write(base, last)
+        else:
+            started.path_of(base, plan.name).unlink(missing_ok=True)
+        raise
+
+
+def _wait_for_its_name(base: Base, plan: Plan, pane: Pane) -> None:
+    program, began = plan.launcher.program, time.monotonic()
+    nameless_at = unasked_at = began
+    while (now := time.monotonic()) < began + NAME_SECONDS:
+        if not tmux.is_running(pane):
+            raise _Exited(f"{program} exited at once. {_what_it_says(pane)}")
+        if not _has_its_name(base, plan):
+            nameless_at = now
+        elif now > nameless_at + _SURVIVAL_SECONDS:
+            return
+        if not _TRUST.search(" ".join(tmux.screen(pane))):
+            unasked_at = now
+        elif now > unasked_at + TRUST_SECONDS:
+            raise Refusal(
+                f"{program} asks whether you trust the folder, which only you can answer. Do so "
+                f"once with `cd {shlex.quote(plan.folder)} && {program}`, and then start "
+                f"{plan.name} again. {_what_it_says(pane)}"
+            )
+        time.sleep(0.1)
+    raise Refusal(
+        f"{program} did not take the name {plan.name} within {NAME_SECONDS} s, and was closed. "
+        f"`agent-rooms doctor` checks its set-up. {_what_it_says(pane)}"
+    )
+
+
+def _has_its_name(base: Base, plan: Plan) -> bool:
+    return locks.is_held(base, plan.name) and badges.read(base, plan.name) is not None
+
+
+def _what_it_says(pane: Pane) -> str:
+    shown = " / ".join(tmux.screen(pane)[-12:])
+    return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
+
+
+def wait_until_free(base: Base, name: str, seconds: float = 10) -> bool:
+    """Wait for a closed host's server to let its name go, and say whether it has."""
+    deadline = time.monotonic() + seconds
+    while locks.is_held(base, name) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not locks.is_held(base, name)

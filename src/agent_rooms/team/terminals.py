@@ -1,0 +1,54 @@
+"""Finding the terminal in which an agent runs."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+import psutil
+
+from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.names import did_you_mean, is_remote, near
+from agent_rooms.core.words.listings import start_command
+from agent_rooms.store import badges, locks, started
+from agent_rooms.store.base import Base
+from agent_rooms.team import tmux
+
+
+def way_to(base: Base, name: str) -> list[str]:
+    """Return the command that goes to an agent's terminal, or refuse with what is known of it."""
+    if is_remote(name):
+        raise Refusal(f"{name} runs on another machine.")
+    if (record := started.read(base, name)) and tmux.is_running(record.pane):
+        return tmux.way_to(record.pane.socket, record.pane.id)
+    if (badge := badges.read(base, name)) is None:
+        meant = did_you_mean(near(name, badges.known_names(base)))
+        raise Refusal(f"There is no agent {name}.{meant}")
+    if not locks.is_held(base, name):
+        raise Refusal(f"{name} is offline. To bring it back, run: {start_command(name)}")
+    origin, family = badge.known_origin, _family(badge)
+    pane = tmux.state_of(origin.tmux_socket, origin.tmux_pane) if origin.tmux_socket else None
+    # The variables may have been inherited, as by an editor that was started from that pane.
+    if pane and pane.pid in (process.pid for process in family):
+        return tmux.way_to(origin.tmux_socket, origin.tmux_pane)
+    known = [f"in {badge.project}", *([f"under {origin.host}"] if origin.host else [])]
+    with suppress(psutil.Error, StopIteration):
+        known.append(f"on {next(filter(None, (process.terminal() for process in family)))}")
+    raise Refusal(f"{name} is not known to be in tmux. It runs {', '.join(known)}.")
+
+
+def go(way: list[str]) -> None:
+    """Run what `way_to` gave. Outside tmux, this returns when the person detaches."""
+    is_nested = "attach-session" in way  # tmux refuses that while it sees itself in `TMUX`.
+    environment = {k: v for k, v in os.environ.items() if not (is_nested and k == "TMUX")}
+    done = subprocess.run(way, env=environment, stderr=subprocess.PIPE, errors="replace")
+    if done.returncode:
+        raise Refusal(f"tmux could not go there: {done.stderr.strip()}")
+
+
+def _family(badge: Badge) -> list[psutil.Process]:
+    """Return the agent's server and its ancestors, the nearest first."""
+    with suppress(psutil.Error):
+        server = psutil.Process(badge.pid)
+        return [server, *server.parents()]
+    return []

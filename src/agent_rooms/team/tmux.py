@@ -1,0 +1,137 @@
+"""The few things that we ask of tmux. Nothing is ever typed into a pane.
+
+Of what tmux is given, only a command's arguments hold a user's text. It passes those on as they
+are, unless one ends in a semicolon. It would expand `#(…)` in a start folder, so it gets none.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from attrs import evolve, frozen
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.text import lines
+from agent_rooms.store.base import token
+from agent_rooms.store.started import Pane
+
+_MARK = "@agent-rooms"
+_ANSWER_SECONDS = 10
+
+
+@frozen
+class PaneState:
+    pid: int
+    is_dead: bool
+    mark: str
+
+
+def is_installed() -> bool:
+    return shutil.which("tmux") is not None
+
+
+def current_socket() -> str:
+    """Return the socket of the tmux that this process runs in, if it runs in one."""
+    return os.environ.get("TMUX", "").rsplit(",", 2)[0]
+
+
+def _run(socket: str, *words: str, environment: Mapping[str, str] | None = None) -> str:
+    escaped = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in words]
+    try:
+        done = subprocess.run(
+            ["tmux", "-u", *(["-S", socket] if socket else []), *escaped],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            env=environment,
+            cwd="/",
+            timeout=_ANSWER_SECONDS,
+        )
+    except FileNotFoundError:
+        raise Refusal("tmux is not on PATH.") from None
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"tmux gave no answer to {words[0]} within {_ANSWER_SECONDS} s.") from None
+    if done.returncode:
+        raise Refusal(f"tmux could not do {words[0]}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def open_window(
+    name: str, command: Sequence[str], project: str, environment: Mapping[str, str]
+) -> Pane:
+    """Run a command in a new window, whose pane stays if the command ends, until `let_close`.
+
+    The window goes into the current session, or else into a detached one that is named after the
+    project. A tmux server that this starts gets `environment`.
+    """
+    socket, where = current_socket(), ["new-window"]
+    if not socket:
+        session = "agent-rooms-" + re.sub(r"[^\w-]+", "-", os.path.basename(project))
+        where = ["new-session", "-s", session, "-x", "160", "-y", "48"]
+        with suppress(Refusal):
+            _run(socket, "has-session", "-t", f"={session}")
+            where = ["new-window", "-t", f"={session}:"]
+    # A placeholder keeps the pane open until it has been told to outlast a command that fails.
+    described = ["-d", "-n", name, "-P", "-F", "#{pane_id} #{socket_path}"]
+    made = _run(socket, *where, *described, "sleep", "60", environment=environment)
+    pane_id, _, socket = made.rstrip("\n").partition(" ")
+    pane = Pane(socket=socket, id=pane_id, pid=0, mark=token())
+    try:
+        _run(socket, "set-option", "-p", "-t", pane_id, "remain-on-exit", "on")
+        _run(socket, "set-option", "-p", "-t", pane_id, _MARK, pane.mark)
+        _run(socket, "respawn-pane", "-k", "-t", pane_id, "--", *command)
+        return evolve(
+            pane, pid=int(_run(socket, "display-message", "-p", "-t", pane_id, "#{pane_pid}"))
+        )
+    except Refusal:
+        with suppress(Refusal):
+            _run(socket, "kill-pane", "-t", pane_id)
+        raise
+
+
+def let_close(pane: Pane) -> None:
+    _run(pane.socket, "set-option", "-p", "-u", "-t", pane.id, "remain-on-exit")
+
+
+def state_of(socket: str, pane_id: str) -> PaneState | None:
+    with suppress(Refusal):
+        fields = f"#{{pane_id}} #{{pane_pid}} #{{pane_dead}} #{{{_MARK}}}"
+        for line in _run(socket, "list-panes", "-a", "-F", fields).splitlines():
+            match line.split(" "):
+                case [found, pid, dead, mark] if found == pane_id:
+                    return PaneState(int(pid), dead == "1", mark)
+    return None
+
+
+def _state_if_ours(pane: Pane) -> PaneState | None:
+    state = state_of(pane.socket, pane.id)
+    return state if state and (state.mark, state.pid) == (pane.mark, pane.pid) else None
+
+
+def is_running(pane: Pane) -> bool:
+    """Say whether a pane is still there, and still runs the command that we gave it."""
+    state = _state_if_ours(pane)
+    return state is not None and not state.is_dead
+
+
+def close(pane: Pane) -> None:
+    """Close a pane, which hangs up on its command, unless it is no longer ours."""
+    if _state_if_ours(pane):
+        _run(pane.socket, "kill-pane", "-t", pane.id)
+
+
+def screen(pane: Pane) -> list[str]:
+    """Return the lines of a pane that are not blank."""
+    with suppress(Refusal):
+        shown = _run(pane.socket, "capture-pane", "-p", "-J", "-S", "-50", "-t", pane.id)
+        return [line.strip() for line in lines(shown) if line.strip()]
+    return []
+
+
+def way_to(socket: str, pane_id: str) -> list[str]:
+    """Return the command that shows a pane in this terminal."""
+    verb = "switch-client" if socket == current_socket() else "attach-session"
+    return ["tmux", "-S", socket, verb, "-t", pane_id]

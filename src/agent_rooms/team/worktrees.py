@@ -1,0 +1,55 @@
+"""Giving an agent a git worktree and a branch of its own name. Nothing here removes one."""
+
+import os
+import subprocess
+
+from attrs import frozen
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.git import repository
+
+
+@frozen
+class Worktree:
+    folder: str
+    # The command that makes it, which is empty if it is there already.
+    command: tuple[str, ...] = ()
+
+
+def for_agent(folder: str, name: str) -> Worktree:
+    """Find the worktree that has the branch `name`, or plan one beside the repository."""
+    if (found := repository(folder)) is None:
+        raise Refusal(f"--worktree needs a git repository, and {folder} is in none.")
+    git, force = ("git", "-C", found.worktree), list[str]()
+    path = f"{found.common}.worktrees/{name}"
+    for entry in _run(*git, "worktree", "list", "--porcelain").split("\n\n"):
+        first, *facts = entry.split("\n")
+        if f"branch refs/heads/{name}" in facts:
+            path = first.removeprefix("worktree ")
+            if path == found.common:
+                raise Refusal(
+                    f"The branch {name} is checked out in {path} itself. Choose another name."
+                )
+            if os.path.isdir(path):
+                return Worktree(path)
+            force = ["--force"]  # Its folder was deleted by hand, and git still lists it.
+    has_branch = _run(*git, "branch", "--list", name)
+    target = (path, name) if has_branch else ("-b", name, path)
+    return Worktree(path, (*git, "worktree", "add", *force, *target))
+
+
+def make(worktree: Worktree) -> None:
+    if worktree.command:
+        _run(*worktree.command)
+
+
+def _run(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="surrogateescape"
+        )
+    except FileNotFoundError:
+        raise Refusal("--worktree needs git, which is not on PATH.") from None
+    if done.returncode:
+        raise Refusal(f"git could not give it a worktree: {done.stderr.strip()}")
+    return done.stdout

@@ -1,0 +1,90 @@
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from agent_rooms.store import locks
+from tests.support import WATCHDOG
+
+
+class Desk:
+    """A repository, stand-ins for the hosts, and a tmux server that only this test uses."""
+
+    def __init__(self, shell):
+        self.shell, self.home, self.base = shell, shell.home, shell.base
+        self.bin = self.home / "bin"
+        self.bin.mkdir()
+        for program in ("tmux", "git", "env", "sleep", "sh"):
+            (self.bin / program).symlink_to(shutil.which(program))
+        stand_in = shlex.join([sys.executable, str(Path(__file__).with_name("stand_in.py"))])
+        for host in ("claude", "codex", "gemini"):
+            (self.bin / host).write_text(f'#!/bin/sh\nexec {stand_in} {host} "$@"\n')
+            (self.bin / host).chmod(0o700)
+        self.variables = {"PATH": str(self.bin), "TMUX_TMPDIR": str(self.home), "SHELL": "/bin/sh"}
+        self.shop = self.repository("my shop #(touch pwned);")
+
+    def repository(self, name):
+        folder = (self.home / name).resolve()
+        folder.mkdir()
+        self.program("git", "-C", folder, "init", "-q", "-b", "main")
+        author = ("-c", "user.name=t", "-c", "user.email=t@example.org")
+        self.program("git", "-C", folder, *author, "commit", "-q", "--allow-empty", "-m", "first")
+        return folder
+
+    def program(self, *words, check=True):
+        environment = self.shell.environment(**self.variables)
+        return subprocess.run(
+            words, env=environment, capture_output=True, text=True, check=check
+        ).stdout
+
+    def attempt(self, *arguments, cwd=None, **more):
+        return self.shell.run(*arguments, cwd=cwd or self.shop, **self.variables | more)
+
+    def run(self, *arguments, **how):
+        done = self.attempt(*arguments, **how)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def refusal(self, *arguments, **how):
+        done = self.attempt(*arguments, **how)
+        assert done.returncode in (1, 2), done.stdout
+        return done.stderr
+
+    def rows(self, *arguments):
+        return [json.loads(line) for line in self.run(*arguments, "--json").splitlines()]
+
+    def live(self):
+        return [agent["name"] for agent in self.rows("who") if agent["state"] == "alive"]
+
+    def windows(self):
+        return self.program("tmux", "list-windows", "-a", "-F", "#W", check=False).split()
+
+    def launches(self):
+        return [json.loads(line) for line in (self.home / "launches").read_text().splitlines()]
+
+    def until_held(self, name, is_held=True):
+        """Nothing reports that a lock was taken or freed, so this asks until it has been."""
+        deadline = time.monotonic() + WATCHDOG
+        while (
+            locks.is_held(self.base, name) != is_held
+            or not (self.base.agents / f"{name}.json").exists()
+        ):
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
+@pytest.fixture
+def desk(shell):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    desk = Desk(shell)
+    yield desk
+    desk.program(shutil.which("tmux"), "kill-server", check=False)
+    for lock in desk.base.locks.glob("*.lock"):  # A server writes its badge as it ends.
+        if (desk.base.agents / f"{lock.stem}.json").exists():
+            desk.until_held(lock.stem, False)

@@ -1,0 +1,66 @@
+"""A stand-in for each host's program. It records how it was started, and then runs our server.
+
+Files in its HOME make it misbehave: `exit`, `trust`, `mute` and `working`.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+CLIENTS = {"claude": "claude-code", "codex": "codex-mcp-client", "gemini": "gemini-cli-mcp-client"}
+program, *arguments = sys.argv[1:]
+home = Path(os.environ["HOME"])
+launch = {"program": program, "arguments": arguments, "folder": os.getcwd(), "pid": os.getpid()}
+with (home / "launches").open("a") as launches:
+    print(json.dumps(launch | {"environment": dict(os.environ)}), file=launches)
+
+if (home / "exit").exists():
+    sys.exit("Invalid API key")
+if (home / "trust").exists():
+    input("Do you trust the files in this folder?")
+if (home / "mute").exists():
+    input("Choose a theme")
+
+flag = next((word for word in ("--resume", "resume", "--session-id") if word in arguments), None)
+conversation = arguments[arguments.index(flag) + 1] if flag else str(uuid.uuid4())
+if flag in ("--resume", "resume") and not (home / f"conversation-{conversation}").exists():
+    sys.exit(f"No conversation found with session ID: {conversation}")
+(home / f"conversation-{conversation}").touch()
+
+environment = os.environ | {"CLAUDE_CODE_SESSION_ID": conversation}
+if program == "codex":
+    environment = {name: os.environ[name] for name in ("HOME", "PATH", "AGENT_ROOMS_DIR")}
+server = subprocess.Popen(
+    [sys.executable, "-m", "agent_rooms", "serve"],
+    stdin=subprocess.PIPE,
+    stdout=subprocess.PIPE,
+    env=environment,
+    text=True,
+    start_new_session=program == "codex",
+)
+
+
+def ask(method, **params):
+    request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    print(json.dumps(request), file=server.stdin, flush=True)
+    server.stdout.readline()
+
+
+client = {"name": CLIENTS.get(program, program), "version": "0"}
+ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+if program == "codex":
+    named = {"name": re.search('name="(.*?)"', arguments[-1])[1], "join": ["general"]}
+    ask("tools/call", name="register_name", arguments=named, _meta={"threadId": conversation})
+    # As Codex's daemon does, this keeps the server running after the window has closed.
+    daemon = ["sh", "-c", 'while [ -d "$HOME" ]; do sleep 0.2; done']
+    subprocess.Popen(
+        daemon, pass_fds=[server.stdin.fileno(), server.stdout.fileno()], start_new_session=True
+    )
+if (home / "working").exists():
+    ask("tools/call", name="hook", arguments={"event": "UserPromptSubmit", "text": "go"})
+for _ in server.stdout:
+    pass

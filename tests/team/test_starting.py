@@ -1,0 +1,217 @@
+"""`start` and `up`, with the real tmux and a stand-in for each host."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.team import plan, starting
+
+HOSTILE = ["--model", "a b;", ";", "#{pane_id} $(touch pwned)", "c\\;"]
+
+
+def test_a_team_comes_back_with_its_folders_arguments_conversations_and_tasks(desk):
+    assert "agent-rooms attach lead" in desk.run("start", "@Lead", "--", *HOSTILE)
+    desk.run("start", "api", "--worktree", "--join", "#db, general", "--task", "ask @lead;")
+    lead, api = desk.launches()
+    assert (lead["arguments"], lead["folder"]) == (HOSTILE, str(desk.shop))
+    assert (api["arguments"], api["folder"]) == ([], f"{desk.shop}.worktrees/api")
+    assert [(a["rooms"], a["branch"]) for a in desk.rows("who")] == [
+        (["db", "general"], "api"),
+        (["general"], "main"),
+    ]
+    assert desk.windows() == ["lead", "api"]
+    conversations = {path.name.partition("-")[2] for path in desk.home.glob("conversation-*")}
+
+    assert desk.run("down") == "Ended api.\nEnded lead.\n"
+    assert (desk.live(), desk.windows()) == ([], [])
+    assert [row["command"] for row in desk.rows("inbox")] == ["agent-rooms start api"]
+    assert desk.run("up").count("with its conversation") == 2
+    api_again, lead_again = desk.launches()[2:]
+    assert (lead_again["arguments"][2:], api_again["folder"]) == (HOSTILE, api["folder"])
+    assert {api_again["arguments"][1], lead_again["arguments"][1]} == conversations
+    assert [(task["room"], task["holders"]) for task in desk.rows("tasks")] == [("db", ["api"])]
+    assert desk.live() == ["api", "lead"]
+    assert not list(desk.home.rglob("pwned"))
+
+
+def test_a_new_agent_gets_the_callers_space_and_nothing_of_its_session(desk):
+    callers = dict.fromkeys(
+        (
+            "CLAUDE_CODE_MESSAGING_SOCKET",
+            "CLAUDE_CODE_MESSAGING_TOKEN",
+            "CLAUDE_CODE_SESSION_ID",
+            "CLAUDE_CODE_CHILD_SESSION",
+            "AGENT_ROOMS_NAME",
+            "AGENT_ROOMS_JOIN",
+            "AGENT_ROOMS_TOKEN",
+        ),
+        str(desk.home / "of-the-caller"),
+    )
+    desk.run("start", "api", AGENT_ROOMS_SPACE="shop", SECRET="hunter2", **callers)
+    assert "of-the-caller" not in desk.program("tmux", "show-environment", "-g")
+    # A tmux server that some session has started may hold them too.
+    desk.program(
+        "tmux", "set-environment", "-g", "CLAUDE_CODE_MESSAGING_SOCKET", callers["AGENT_ROOMS_NAME"]
+    )
+    desk.run("start", "web", AGENT_ROOMS_SPACE="shop")
+    assert "of-the-caller" not in json.dumps(desk.launches())
+    space = desk.base.path / "spaces/shop"
+    assert {path.stem for path in space.glob("agents/*")} == {"api", "web"}
+    assert not any(b"hunter2" in path.read_bytes() for path in space.rglob("*.json"))
+    desk.run("down", AGENT_ROOMS_SPACE="shop")
+
+
+def test_inside_tmux_the_window_joins_the_current_session_in_the_background(desk):
+    made = desk.program(
+        "tmux",
+        "new-session",
+        "-d",
+        "-s",
+        "mine",
+        "-n",
+        "shell",
+        "-P",
+        "-F",
+        "#{socket_path},#{pid},0 #{pane_id}",
+        "sleep",
+        "600",
+    )
+    tmux, pane = made.split()
+    assert "detached" not in desk.run("start", "api", TMUX=tmux, TMUX_PANE=pane)
+    listed = desk.program("tmux", "list-windows", "-a", "-F", "#S #W #{window_active}")
+    assert listed.splitlines() == ["mine shell 1", "mine api 0"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("exit", "exited at once. Its screen says: Invalid API key"), ("trust", "Do you trust the")],
+)
+def test_a_host_that_does_not_come_up_is_reported_and_closed(desk, fault, said):
+    (desk.home / fault).touch()
+    assert said in desk.refusal("start", "api")
+    assert (desk.windows(), list(desk.base.path.glob("started/*.json"))) == ([], [])
+
+
+def test_a_host_that_never_takes_its_name_is_closed(desk, monkeypatch):
+    (desk.home / "mute").touch()
+    monkeypatch.setattr(os, "environ", desk.shell.environment(**desk.variables))
+    monkeypatch.setattr(starting, "NAME_SECONDS", 0)
+    monkeypatch.chdir(desk.shop)
+    with pytest.raises(Refusal, match="did not take the name api"):
+        starting.start(desk.base, plan.plan_for(desk.base, plan.Wish(name="api")))
+    assert desk.windows() == []
+
+
+def test_a_lost_conversation_is_replaced_and_fresh_forgets_everything(desk):
+    desk.run("start", "api", "--worktree", "--", "--verbose")
+    desk.run("down", "api")
+    next(desk.home.glob("conversation-*")).unlink()
+    said = desk.run("start", "api")
+    assert "in a new conversation" in said and "No conversation found" in said
+    assert desk.launches()[-1]["arguments"] == ["--verbose"]
+    desk.run("down", "api")
+    desk.run("start", "api", "--fresh")
+    assert [desk.launches()[-1][key] for key in ("arguments", "folder")] == [[], str(desk.shop)]
+
+
+def test_a_worktree_that_has_gone_stops_only_its_own_agent_and_can_be_made_again(desk):
+    desk.run("start", "api", "--worktree")
+    desk.run("start", "web")
+    desk.run("down")
+    shutil.rmtree(folder := desk.launches()[0]["folder"])
+    assert f"The folder of api has gone: {folder}" in desk.refusal("up")
+    assert desk.live() == ["web"]
+    assert "with its conversation" in desk.run("start", "api", "--worktree")
+    assert desk.launches()[-1]["folder"] == folder
+
+
+def test_what_cannot_work_is_refused_before_anything_starts(desk):
+    desk.run("start", "api")
+    blog = desk.repository("blog")
+    for arguments, cwd, said in [
+        (["api"], None, "api is live already"),
+        (["api"], blog, "agent-rooms space"),
+        (["web", "--host", "opencode"], None, "opencode is not on PATH"),
+        (["web", "--host", "acme"], None, "'acme' is not one of"),
+        (["web", "db"], None, "Give one NAME"),
+        (["web", "--worktree"], desk.home, "needs a git repository"),
+        (["main", "--worktree"], None, "The branch main is checked out"),
+        (["web", "--task", " "], None, "The text is empty"),
+        (["web", "--join", "@api"], None, "needs no joining"),
+        (["human"], None, "human"),
+    ]:
+        assert said in desk.refusal("start", *arguments, cwd=cwd)
+    assert "cannot be given a space" in desk.refusal(
+        "start", "web", "--host", "codex", AGENT_ROOMS_SPACE="x"
+    )
+    assert "No agent has worked here" in desk.refusal("up", cwd=blog)
+    assert len(desk.launches()) == 1
+
+
+def test_the_printed_lines_work_and_are_what_is_left_without_tmux(desk):
+    asked = ("start", "api", "--worktree", "--", *HOSTILE)
+    lines = desk.run("start", "--dry-run", *asked[1:])
+    (desk.bin / "tmux").unlink()
+    done = desk.attempt(*asked)
+    assert (done.returncode, done.stdout) == (1, lines) and "tmux is not on PATH" in done.stderr
+    assert not (desk.home / "launches").exists() and not list(desk.home.glob("*.worktrees"))
+    (desk.home / "exit").touch()
+    desk.program("sh", "-c", lines, check=False)
+    (launch,) = desk.launches()
+    assert (launch["arguments"], launch["folder"]) == (HOSTILE, f"{desk.shop}.worktrees/api")
+    assert launch["environment"]["AGENT_ROOMS_NAME"] == "api"
+
+
+def test_up_starts_the_recent_agents_of_this_repository_once_even_if_run_twice(desk):
+    blog = desk.repository("blog")
+    for name, folder in (("api", desk.shop), ("old", desk.shop), ("writer", blog)):
+        desk.run("start", name, cwd=folder)
+    desk.run("down", "api", "old", "writer")
+    for name, days in (("api", 7), ("old", 9)):
+        for path in desk.base.path.glob(f"*/{name}.json"):
+            os.utime(path, (time := path.stat().st_mtime - days * 86400, time))
+    with ThreadPoolExecutor() as pool:
+        said = "".join(pool.map(desk.run, ["up", "up"]))
+    assert (said.count("Started api"), said.count("api is live already")) == (1, 1)
+    assert desk.windows() == ["api"]
+
+
+def test_only_the_person_can_go_past_the_limit(desk, monkeypatch):
+    desk.run("start", "api")
+    monkeypatch.setattr(os, "environ", desk.shell.environment(**desk.variables))
+    monkeypatch.setattr(starting, "MAX_STARTED", 2)
+    starting.check_the_limit(desk.base)
+    launcher = (
+        "from agent_rooms.team import starting; starting.MAX_STARTED = 1;"
+        "import runpy; runpy.run_module('agent_rooms', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", launcher, "start", "web"]
+    how = {"env": os.environ, "cwd": desk.shop, "capture_output": True, "text": True}
+    assert "only the person" in subprocess.run(command, stdin=subprocess.DEVNULL, **how).stderr
+    ours, terminal = os.openpty()
+    with open(ours), open(terminal):
+        assert "Started web" in subprocess.run(command, stdin=terminal, **how).stdout
+
+
+def test_codex_is_named_by_a_prompt_and_gives_its_name_up_though_its_server_lives_on(desk):
+    desk.run("start", "reviewer", "--host", "Codex")
+    assert desk.run("down") == "Ended reviewer.\n"
+    desk.run("up")
+    first, second = desk.launches()
+    assert 'register_name tool with name="reviewer", join=["general"]' in first["arguments"][0]
+    assert (second["program"], second["arguments"][0]) == ("codex", "resume")
+    desk.run("down")
+
+
+def test_gemini_comes_back_with_the_id_that_it_was_given(desk):
+    desk.run("start", "docs", "--host", "gemini")
+    desk.run("down")
+    assert "until you give it a prompt" in desk.run("up")
+    first, second = desk.launches()
+    assert second["arguments"] == ["--resume", first["arguments"][1]]
