@@ -1,9 +1,10 @@
 """This module is the chat screen itself: its layout, its keys, and what each of them does."""
 
+import asyncio
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -19,13 +20,21 @@ from agent_rooms.client import sending
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties, visible_to
+from agent_rooms.core.messages.names import (
+    HUMAN,
+    label,
+    parse_name,
+    parse_room,
+    parties,
+    visible_to,
+)
 from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import one_line
 from agent_rooms.queries import history, roster
 from agent_rooms.queries.needs import Need
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
+from agent_rooms.team import terminals
 from agent_rooms.tui import actions, commands, snapshot
 from agent_rooms.tui.backend import Backend
 from agent_rooms.tui.commands import Line
@@ -233,6 +242,8 @@ class ChatApp(App[str]):
                 self._backend.forecast.ask()
             case "ctrl+g":
                 self._carry_out("/next", "")
+            case "ctrl+t":
+                self._carry_out("/attach", "")
             case "ctrl+n" | "ctrl+p":
                 rooms = self.snapshot.room_names(self.room, *self._unsent)
                 step = 1 if key == "ctrl+n" else -1
@@ -295,6 +306,9 @@ class ChatApp(App[str]):
                     self._open(roster.existing_room(self._base, room))
                 case "next":
                     self._go(self.snapshot.need_after(self._last_need))
+                case "attach":
+                    name = parse_name(line.name) if line.name else self._selected_agent()
+                    self.run_worker(self._go_to_terminal(terminals.way_to(self._base, name)))
                 case "dismiss":
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":
@@ -311,6 +325,23 @@ class ChatApp(App[str]):
                 self._send(draft, typed)
         except (Refusal, OSError) as error:
             self._refuse(error, self.room, typed)
+
+    def _selected_agent(self) -> str:
+        """Return the agent whose row the person has gone to, or with whom they are talking."""
+        need = self._last_need
+        if need and need in self.snapshot.needs and need.room in (None, self.room):
+            return need.sender
+        if others := [name for name in parties(self.room) if name != HUMAN]:
+            return others[0]
+        raise Refusal("No agent is selected. Click one in the sidebar, or write /attach NAME.")
+
+    async def _go_to_terminal(self, way: list[str]) -> None:
+        """Go there in a thread, since this process may be the hub, and must keep serving."""
+        try:
+            with self.suspend() if "attach-session" in way else nullcontext():
+                await asyncio.to_thread(terminals.go, way)
+        except (Refusal, OSError) as error:
+            self.tell(explain(error), error=True)
 
     def _send(self, draft: Draft, typed: str) -> None:
         async def send(hub: HubClient) -> str:
@@ -391,7 +422,7 @@ class ChatApp(App[str]):
                 self._current_needs[target.room] = target
                 self._open(target.room, history.message(self._base, target.room, target.seq))
             else:
-                self.tell(f"{target.sender}: {target.text}")
+                self.tell(f"{target.sender}: {target.text} Ctrl-T goes to its terminal.")
 
     def _open(self, room: str, target: Message | None = None) -> None:
         """Show a room, at `target` if there is one. Each room keeps its own unsent text."""

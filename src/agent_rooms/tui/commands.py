@@ -26,6 +26,7 @@ COMMANDS = {
     "drop": ("SEQ [TEXT]", "Cancel a task, or give yours up"),
     "tasks": ("", "List the unfinished tasks"),
     "who": ("", "List the agents"),
+    "attach": ("[NAME]", "Go to an agent's terminal in tmux"),
     "search": ("TEXT", "Search every room"),
     "invite": ("NAME [ROOM]", "Put an agent in this room"),
     "kick": ("NAME [ROOM]", "Take an agent out of this room"),
@@ -39,6 +40,7 @@ COMMANDS = {
 }
 KEYS = {
     "Ctrl-G": "Go to the next thing that needs you",
+    "Ctrl-T": "Go to the terminal of the agent that you are at",
     "Ctrl-N, Ctrl-P": "Next room, previous room",
     "Home, End": "Where the unread begins; the newest",
     "PgUp, PgDn": "Scroll",
