@@ -68,7 +68,10 @@ def start(base: Base, plan: Plan) -> str:
     except _Exited as failure:
         wait_until_free(base, plan.name)
         _launch(base, evolve(plan, resumes=""))
-        return f"{said}, in a new conversation. Its last one could not be resumed: {failure}"
+        return (
+            f"{said}, in a new conversation. That is normal if it was never prompted. "
+            f"Its last one could not be resumed: {failure}"
+        )
     return f"{said}, with its conversation. {plan.launcher.after_resuming}".rstrip()
 
 
@@ -138,7 +141,9 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
 
 
 def _what_it_says(pane: Pane) -> str:
-    shown = " / ".join(tmux.screen(pane)[-12:])
+    # One border of a dialog is as wide as the window, and would crowd out the words.
+    worded = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
+    shown = " / ".join(worded[-12:])
     return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
 
 
