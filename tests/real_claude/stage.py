@@ -16,6 +16,7 @@ KEY = "made-up"
 # The default mode asks a service whether a command is safe, and there is none here.
 MAY_RUN_COMMANDS = ("--permission-mode=default", "--allowedTools=Bash")
 UNTIL_GO = "touch started; until [ -e go ]; do sleep 0.1; done"
+_SCRATCH_FOLDERS = ("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR", "TMUX_TMPDIR")
 
 
 class Stage:
@@ -30,7 +31,7 @@ class Stage:
             LANG="C.UTF-8",
             ANTHROPIC_API_KEY=KEY,
             CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-            **dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR"), str(home)),
+            **dict.fromkeys(_SCRATCH_FOLDERS, str(home)),
         )
         self.execute("ip", "link", "set", "lo", "up")
         no_dialogs = {
@@ -42,9 +43,12 @@ class Stage:
         # No flag and no --allowedTools: what `setup` does has to be enough.
         self.run("setup", "--yes", "--shell", "bash")
 
+    def attempt(self, *command, cwd=None):
+        how = {"env": self.environment, "cwd": cwd or self.project, "stdin": subprocess.DEVNULL}
+        return subprocess.run(command, **how, capture_output=True, text=True)
+
     def execute(self, *command, check=True):
-        how = {"env": self.environment, "cwd": self.project, "stdin": subprocess.DEVNULL}
-        done = subprocess.run(command, **how, capture_output=True, text=True)
+        done = self.attempt(*command)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done.stdout
 
@@ -190,3 +194,19 @@ class Terminal(Session):
     def quit(self):
         self.type("/exit")
         self.stage.until(lambda: not self.output(), "the session's end")
+
+
+class Started(Terminal):
+    """The interactive program, in whichever window `start` or `up` last opened for its name."""
+
+    def __init__(self, stage, name, *options):
+        Session.__init__(self, stage, {})
+        self.name = name
+        # `up` remembers a host's arguments, so each agent comes back to its own scripted model.
+        settings = json.dumps({"env": self.variables})
+        stage.run("start", name, *options, "--", "--settings", settings)
+        self.displays("❯")
+
+    def _tmux(self, command, *arguments, check=True):
+        window = f"=agent-rooms-{self.stage.project.name}:={self.name}"
+        return self.stage.execute("tmux", command, "-t", window, *arguments, check=check)

@@ -87,14 +87,18 @@ class Stage:
             LANG="C.UTF-8",
             SHELL="/bin/sh",
             TMPDIR=str(home / "tmp"),
+            TMUX_TMPDIR=str(home),
             SCRIPTED_KEY="made-up",
         )
         self.execute("ip", "link", "set", "lo", "up")
         self.model = Model()
         (home / ".codex/config.toml").write_text(CONFIG.format(port=self.model.server_port))
         self.run("setup", "--yes", "--shell", "bash")
+
+    def open_codex(self):
+        """Start Codex as a person would, without `agent-rooms start`."""
         self._tmux("new-session", "-d", "-x", "140", "-y", "50", "codex")
-        self.until(World(home).base.socket.exists, "our server")
+        self.until(World(self.home).base.socket.exists, "our server")
 
     def execute(self, *command):
         how = {"env": self.environment, "cwd": self.project, "stdin": subprocess.DEVNULL}
@@ -106,7 +110,7 @@ class Stage:
         return self.execute(SCRIPT, *arguments)
 
     def _tmux(self, *arguments):
-        return self.execute("tmux", "-S", self.home / "tmux", *arguments)
+        return self.execute("tmux", *arguments)
 
     def screen(self):
         return self._tmux("capture-pane", "-p", "-J").rstrip()

@@ -8,6 +8,7 @@ GO_ON = "Go on from where you stopped"
 
 
 def join(stage):
+    stage.open_codex()
     stage.prompt("you are backend", ours("register_name", name="backend", join=["general"]))
     stage.until_agent(name="backend", reach="codex", activity="idle")
 

@@ -1,0 +1,86 @@
+"""`start`, `down` and `up` run a team of real Claude Code sessions."""
+
+import json
+
+import pytest
+
+from tests.real_claude.model import Model, ours
+from tests.real_claude.stage import Started
+from tests.support import SCRIPT
+
+
+@pytest.fixture
+def stage(stage):
+    """Make the project a repository, and give a session with no model of its own an idle one."""
+    if stage:
+        stage.environment["ANTHROPIC_BASE_URL"] = Model().url
+        stage.execute("git", "init", "-q", "-b", "main")
+        author = ("-c", "user.name=t", "-c", "user.email=t@example.org")
+        stage.execute("git", *author, "commit", "-q", "--allow-empty", "-m", "first")
+    return stage
+
+
+def windows(stage):
+    return stage.execute("tmux", "list-windows", "-a", "-F", "#W", check=False).split()
+
+
+def test_a_team_comes_back_with_its_names_conversations_and_tasks(stage):
+    lead, api = Started(stage, "lead"), Started(stage, "api", "--worktree")
+    worktree = f"{stage.project}.worktrees/api"
+    lead.turn("plan it", ours("send_message", room="general", text="@api index it", task="new"))
+    lead.shown("api has stopped, and still owes task 1")
+    api.turn("ask back", ours("send_message", room="general", text="@lead pick a key", task="new"))
+    api.shown("lead has stopped, and still owes task")
+    for name in ("lead", "api"):
+        stage.until_agent(name, activity="idle")
+
+    assert sorted(stage.run("down").splitlines()) == ["Ended api.", "Ended lead."]
+    assert windows(stage) == []
+    assert [row["state"] for row in stage.rows("who")] == ["offline", "offline"]
+
+    said = stage.run("up")
+    assert f"Started lead: claude, in {stage.project}, with its conversation." in said
+    assert f"Started api: claude, in {worktree}, with its conversation." in said
+    for agent, own, others, owed in (
+        (lead, "plan it", "ask back", "pick a key"),
+        (api, "ask back", "plan it", "index it"),
+    ):
+        stage.run("send", "general", f"@{agent.name} good morning")
+        news = agent.shown(f"@{agent.name} good morning")
+        assert own in agent.script.inputs[-1]
+        assert others not in agent.script.inputs[-1]
+        stage.until_agent(agent.name, state="alive", activity="idle")
+        (task,) = (row for row in stage.rows("tasks") if row["holders"] == [agent.name])
+        assert owed in task["text"]
+        assert f"You are {agent.name}." in news
+        assert f"You still owe: #general task {task['seq']} " in news
+    assert worktree in api.script.inputs[-1]
+
+    api.turn(
+        "finish", ours("send_message", room="general", text="indexed", task="done", reply_to=1)
+    )
+    lead.shown("indexed")
+    assert "index it" not in stage.run("tasks")
+
+
+def test_the_question_about_trust_is_reported_and_left_unanswered(stage):
+    (unseen := stage.home / "unseen").mkdir()
+    done = stage.attempt(SCRIPT, "start", "api", cwd=unseen)
+    assert done.returncode == 1
+    assert "claude asks whether you trust the folder" in done.stderr
+    assert f"`cd {unseen} && claude`" in done.stderr
+    assert "Its screen says: Trust this folder?" in done.stderr
+    assert (windows(stage), stage.rows("who")) == ([], [])
+    projects = json.loads((stage.home / ".claude.json").read_text())["projects"]
+    assert not projects.get(str(unseen), {}).get("hasTrustDialogAccepted")
+
+
+def test_an_agent_that_was_never_prompted_comes_back_in_a_new_conversation(stage):
+    api = Started(stage, "api")
+    stage.run("down")
+    said = stage.run("up")
+    assert "in a new conversation. That is normal if it was never prompted." in said
+    assert "No conversation found" in said
+    stage.run("send", "general", "@api good morning")
+    api.shown("good morning")
+    assert "You are api." in api.script.inputs[0]
