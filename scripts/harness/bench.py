@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from scripts.harness import aged, sending, starting, teamwork, turns
+from scripts.harness import aged, sending, starting, teamwork, turns, year
 from scripts.harness.measures import Row
 from scripts.harness.network import NATS_SERVER
 
@@ -31,7 +31,7 @@ MEASURES = {
     for measure in (
         *(starting.start, starting.first_call),
         *(sending.session, sending.failover, sending.fan_out),
-        *(aged.growth, aged.unread, aged.roster),
+        *(aged.growth, aged.unread, aged.roster, year.year),
         *(turns.hook, turns.wakes, teamwork.teamwork, linked),
     )
 }

@@ -69,6 +69,13 @@ async def start(home, rounds):
     ]
 
 
+async def first_call_when_named(home):
+    async with open_driver(environment(home) | {"AGENT_ROOMS_NAME": "a"}) as host:
+        await host.initialize()
+        await trio.sleep(5)
+        return await time_call(host, "list_rooms")
+
+
 async def first_call(home, rounds):
     """Measure sends between two agents while the hub's own model makes its first call."""
     sends, calls, elections = [], [], 0
@@ -88,8 +95,10 @@ async def first_call(home, rounds):
                         sends.append(await time_to_push(a, b))
                     await trio.lowlevel.checkpoint()
             elections += (folder / "base/agent-rooms.log").read_text().count("became the hub") - 1
+    named = [await first_call_when_named(home / "named") for _ in range(max(1, rounds // 30))]
     return [
         Row("Slowest send while the hub loads the SDK", max(sends), 300, "limit", 1),
         Row("Elections meanwhile", elections, unit=""),
         Row("That first tool call", median(calls)),
+        Row("First tool call, 5 s after a launch with a name", median(named), 50, "limit", 1),
     ]

@@ -18,7 +18,26 @@ async def hook(home, rounds):
             samples.append(
                 await time_call(host, "hook", event="PostToolUse", session="s", tool="Bash")
             )
-    return [Row("A hook's call, p50", median(samples), 10, "limit", 1)]
+    return [
+        Row("A hook's call, p50", median(samples), 10, "limit", 1),
+        Row("A `Stop` hook with 50 tasks open, p50", await stop_hook(home, rounds), 10, "limit", 1),
+    ]
+
+
+async def stop_hook(home, rounds):
+    """Time the end of a holder's turn. It has asked a colleague, so its standing is worked out."""
+    async with member(home, "lead") as lead, member(home, "a") as a, member(home, "b") as b:
+        for number in range(50):
+            await lead.call("send_message", room="bench", text=f"@a job {number}.", task="new")
+        await a.push_with("job 49.")
+        await a.call("send_message", room="bench", text="@b which port?")
+        await b.push_with("which port?")
+        samples = []
+        for _ in range(rounds):
+            await a.call("hook", event="PostToolUse")
+            await trio.sleep(REST)
+            samples.append(await time_call(a, "hook", event="Stop"))
+    return median(samples)
 
 
 async def count_wakes(home, notify, tasks):

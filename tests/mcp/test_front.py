@@ -39,6 +39,9 @@ class Toy:
         self.events = []
         self.waiting = self.cancelled = 0
 
+    async def named(self):
+        await trio.sleep_forever()
+
     async def greet(self, client):
         self.events.append(f"greet {client}")
         return "Be brief."

@@ -43,7 +43,7 @@ class ActivityRecorder:
         self._write()
 
     def update(self, record: ActivityRecord) -> None:
-        if record != self.record:
+        if record is not self.record and record != self.record:
             self.record = record
             self._write()
 

@@ -57,6 +57,7 @@ class Session:
         self._feed = Feed(hub, Subscription(), self._receive_second_copy)
         self._rate = RateLimit(settings.rate_limit)
         self._naming = trio.Lock()
+        self.has_had_a_name = trio.Event()
         # What a tool that needs a name refuses with, while there is none.
         self._nameless = guide.REGISTER_FIRST
         # The name that it asked for when nobody was there to see the refusal.
@@ -171,6 +172,7 @@ class Session:
         self._named = _Named(agent, identity, trio.CancelScope(), now())
         self._nursery.start_soon(self._run_agent, self._named)
         self._hub.rearm(identity.path)
+        self.has_had_a_name.set()
         if self._denied:
             self._denied, self.for_the_person = None, []
             nameless.withdraw(self.base)

@@ -86,6 +86,7 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"agent_rooms.cli.{module}"), cmd_name)
         command.short_help = summary
         command.help = f"{summary}\n\n{command.help or ''}"
+        gc.freeze()
         gc.enable()  # `__main__` turned the collector off, to make the imports faster.
         return command
 

@@ -1,7 +1,7 @@
 """This module runs the open tool calls, each as a trio task that the host can cancel.
 
-Most sessions never call a tool, so the SDK is loaded by a model's first call. A hook's call does
-without it.
+Most sessions never call a tool, so the SDK is loaded only once a session has a name, or by a
+model's first call. A hook's call does without it.
 """
 
 import gc
@@ -55,14 +55,18 @@ class Calls:
             text = f"{limit} calls are open, which is the limit. Cancel one, or let one end."
             await reply(jsonrpc.tool_result(text, True))
             return
-        if by_model and self._loading is None:
-            self._loading = trio.Event()
-            self._nursery.start_soon(self._load, hello, self._loading)
+        if by_model:
+            self.load_the_sdk(hello)
         scope = trio.CancelScope()
         self._open[scope] = str(request["id"])
         self._last_change = trio.current_time()
         run = self._by_sdk if by_model else self._by_service
         self._nursery.start_soon(self._serve, run, request["params"], scope, reply)
+
+    def load_the_sdk(self, hello: Data) -> None:
+        if self._loading is None:
+            self._loading = trio.Event()
+            self._nursery.start_soon(self._load, hello, self._loading)
 
     def cancel(self, request_id: object) -> None:
         for scope, open_id in self._open.items():
@@ -72,7 +76,8 @@ class Calls:
 
     async def finish(self, seconds: float) -> None:
         """Give the open calls this long to end, not counting the SDK's import."""
-        await self._loaded()
+        if self._open:
+            await self._loaded()
         await self._wait_for_fewer(1, trio.current_time() + seconds)
 
     async def _wait_for_fewer(self, calls: int, deadline: float) -> None:

@@ -29,6 +29,8 @@ _HAS_BATCHES = "2025-03-26"
 _HAS_NO_NULL_ID = "2025-11-25"
 # After stdin ends, how long calls that were already piped in have to finish.
 LAST_CALLS = 0.5
+# Seconds in which a host ends its own start, and `claude mcp list` its whole run.
+_START_TAKES = 1.0
 
 _CAPABILITIES = {"experimental": {"claude/channel": {}}, "tools": {"listChanged": False}}
 _BAD_PARAMS = error(INVALID_PARAMS, "Invalid request parameters", data="")
@@ -49,11 +51,18 @@ async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
         await calls.finish(LAST_CALLS)
         stdio.leave()
 
+    async def load_the_sdk_once_named() -> None:
+        """A session with a name is going to call a tool, and should not wait for the import."""
+        await service.named()
+        await trio.sleep(_START_TAKES)
+        calls.load_the_sdk(front.hello())
+
     async with trio.open_nursery() as nursery:
         calls = Calls(nursery, stdio, service)
         front = _Front(stdio, service, calls)
         nursery.start_soon(leave_with_stdout)
         nursery.start_soon(leave_with_stdin)
+        nursery.start_soon(load_the_sdk_once_named)
         while (line := await stdio.receive()) is not None:
             await front.take_line(line)
         await calls.finish(LAST_CALLS)
@@ -112,10 +121,13 @@ class _Front:
         elif answer := await self._answer(method, params):
             await reply(answer)
         else:
-            client = {"name": self._client, "version": ""}
-            version = self._version or VERSIONS[-1]
-            hello = {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
-            await self._calls.begin(message, hello, reply)
+            await self._calls.begin(message, self.hello(), reply)
+
+    def hello(self) -> Data:
+        """Return the handshake with which the SDK is to be started."""
+        client = {"name": self._client, "version": ""}
+        version = self._version or VERSIONS[-1]
+        return {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
 
     async def _notice(self, method: str | None, params: Data) -> None:
         """Handle a message that gets no answer."""

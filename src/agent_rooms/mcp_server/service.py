@@ -9,6 +9,9 @@ class Service(Protocol):
     async def greet(self, client: str) -> str:
         """Return the instructions for the host of this name. This is called once, and first."""
 
+    async def named(self) -> None:
+        """Return once the session has taken a name."""
+
     def listing(self) -> list[Data]:
         """Return the tools that a model is shown, as `tools/list` gives them."""
 

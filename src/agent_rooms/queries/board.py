@@ -41,7 +41,7 @@ def read_board(
     rooms: Iterable[str] = base.room_names()
     if rooms_of_live_agents:
         rooms = {room for state in states.values() for room in rooms_of(base, state.badge)}
-    works = [index.open_work(base, room) for room in rooms]
+    works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
         may_sleep = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight

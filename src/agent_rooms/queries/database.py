@@ -250,6 +250,23 @@ def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
     return OpenWork((message, name) for seq, name in rows if (message := log.read(seq)))
 
 
+def stamps(db: Connection) -> dict[str, int | None]:
+    return dict(db.execute("SELECT name, stamp FROM rooms"))
+
+
+def open_work_if_unchanged(
+    db: Connection, logs: Sequence[RoomLog]
+) -> list[tuple[RoomLog, int, OpenWork]]:
+    """Return what is open in each of these rooms whose folder is as its rows describe it."""
+    db.execute("BEGIN")
+    found = []
+    for log in logs:
+        room, stamp = _stored(db, log.room), log.stamp()
+        if stamp and stamp == room.stamp:
+            found.append((log, stamp, open_work(db, log, room)))
+    return found
+
+
 def _selecting(room: Room, wanted: Selection, slots: range) -> tuple[str, list[object]]:
     """Build a query for the `seq` of the selected messages, with its arguments."""
     one_tag = "SELECT seq FROM tags WHERE room = ? AND tag = ? AND seq >= ? AND seq < ?"

@@ -15,7 +15,7 @@ from agent_rooms.core.messages.tags import Selection
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.store.base import Base, names_in, remove
-from agent_rooms.store.room import RoomLog, until_it_changes
+from agent_rooms.store.room import Remembered, RoomLog
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -28,6 +28,9 @@ T = TypeVar("T")
 FEW = 64
 # The index narrows a search by this many of its words. The files settle the rest.
 _MAX_WORDS = 20
+_FEW_ROOMS = 3
+
+_open_work = Remembered[OpenWork]()
 
 
 def select(
@@ -94,11 +97,26 @@ def candidates(
         yield from filter(None, map(log.read_file, reversed(log.listing().legacy)))
 
 
-@until_it_changes
 def open_work(base: Base, room: str) -> OpenWork:
     """Return what is open in a room. Callers share the result, and must not change it."""
     log = RoomLog(base, room)
+    return _open_work.get(log, lambda: _work_out_what_is_open(log))
 
+
+def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
+    """Return what is open in several rooms. Those that have not changed share one query."""
+    logs = [RoomLog(base, room) for room in rooms]
+    unknown = [log for log in logs if not _open_work.has(log)]
+    if len(unknown) > _FEW_ROOMS and names_in(base.path / "index"):
+        from agent_rooms.queries import database
+
+        found = database.attempt(base, lambda db: database.open_work_if_unchanged(db, unknown))
+        for log, stamp, work in found or ():
+            _open_work.put(log, stamp, work)
+    return [open_work(base, log.room) for log in logs]
+
+
+def _work_out_what_is_open(log: RoomLog) -> OpenWork:
     def ask(db: "Connection", indexed: "Room", slots: range) -> OpenWork:
         from agent_rooms.queries import database
 
@@ -121,6 +139,11 @@ def open_work_in_the_files(base: Base, room: str) -> OpenWork:
 def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], None]) -> None:
     """Index `rooms` now. `progress` is told how many messages are done, and of how many."""
     logs = [RoomLog(base, room) for room in rooms]
+    if len(logs) > _FEW_ROOMS and names_in(base.path / "index"):
+        from agent_rooms.queries import database
+
+        stamps = database.attempt(base, database.stamps) or {}
+        logs = [log for log in logs if not stamps.get(log.room) or stamps[log.room] != log.stamp()]
     sizes = {log: slots for log in logs if len(slots := _slots_between(log, 0)) > FEW}
     done, total = 0, sum(map(len, sizes.values()))
     for log, slots in sizes.items():

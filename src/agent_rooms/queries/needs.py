@@ -114,8 +114,9 @@ def _is_result(base: Base, message: Message) -> bool:
 
 def _mentions(base: Base, room: str) -> Iterator[Need]:
     """Yield a room's questions and results. A result that asks something outlasts being read."""
-    results = _unread_results(base, room)
-    for message in index.open_work(base, room).awaited_from(HUMAN):
+    work = index.open_work(base, room)
+    results = _unread_results(base, room, work.last_result) if work.last_result else {}
+    for message in work.awaited_from(HUMAN):
         if not _is_result(base, message):
             yield _about(message, "question", "ANSWER")
         elif has_a_question(message):
@@ -123,11 +124,11 @@ def _mentions(base: Base, room: str) -> Iterator[Need]:
     yield from (_about(message, "result") for message in results.values())
 
 
-def _unread_results(base: Base, room: str) -> dict[int | None, Message]:
+def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Message]:
     """Return the results that the person has neither read nor replied to, by their `seq`."""
-    steps = index.select(
-        base, room, Selection((RESULT_FOR_THE_PERSON,)), person.read_up_to(base, room)
-    )
+    if (position := person.read_up_to(base, room)) >= last.at:
+        return {}
+    steps = index.select(base, room, Selection((RESULT_FOR_THE_PERSON,)), position)
     results = {step.seq: step for step in steps if _is_result(base, step)}
     if results:
         oldest = min(step.at for step in results.values())
@@ -190,7 +191,7 @@ def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
 
 def _stopped(base: Base) -> Iterator[Need]:
     """Yield one row for each room, since one `resume` lifts all of a room's stops."""
-    stopped = {room: b.name for b in badges.read_all(base) for room in stops.holding(base, b)}
+    stopped = {room: b.name for b in badges.read_stopped(base) for room in stops.holding(base, b)}
     for room, name in stopped.items():
         stop = next(index.select(base, room, Selection((STOPPED,)), newest_first=True), None)
         yield Need(

@@ -30,10 +30,12 @@ from agent_rooms.queries import index, stops
 from agent_rooms.store import activity, badges, pauses
 from agent_rooms.store.base import Base
 from agent_rooms.store.liveness import state_of
-from agent_rooms.store.room import RoomLog
+from agent_rooms.store.room import Remembered, RoomLog
 
 # All of an agent's unanswered mentions are counted, and the newest this many are listed.
 MAX_UNANSWERED = 200
+
+_newest = Remembered[Message | None]()
 
 
 def _badges(base: Base, *, live_only: bool) -> dict[str, Badge | None]:
@@ -103,6 +105,7 @@ def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[Agent
         for party in parties(room):
             direct[party].append(room)
     views = []
+    index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
     for view in _views(base, named):
         badge, unanswered = named[view.name], []
         for room in (*badge.rooms, *direct[badge.name]) if badge else ():
@@ -136,15 +139,22 @@ def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:
     return sorted({*base.room_names(), *(room for badge in everyone for room in badge.rooms)})
 
 
+def _newest_in(log: RoomLog) -> Message | None:
+    return _newest.get(log, lambda: next(log.newest_first(), None))
+
+
 def rooms(base: Base) -> list[RoomView]:
     everyone = badges.read_all(base)
-    views = []
+    views, members = [], defaultdict(list)
+    for badge in everyone:
+        for room in badge.rooms:
+            members[room].append(badge.name)
     for room in _known_rooms(base, everyone):
-        last = next(RoomLog(base, room).newest_first(), None)
+        last = _newest_in(RoomLog(base, room))
         views.append(
             RoomView(
                 room=room,
-                members=tuple(parties(room) or (b.name for b in everyone if room in b.rooms)),
+                members=tuple(parties(room) or members[room]),
                 last_seq=last.seq if last else None,
                 last_ts=last.ts if last else None,
                 paused=pauses.is_paused(base, room),

@@ -47,7 +47,10 @@ def unfinished(base: Base, room: str) -> list[Task]:
 
 def listed(base: Base, rooms: Iterable[str], *, finished: bool = False) -> list[Task]:
     """List the tasks of several rooms, oldest first."""
-    found = (task for room in rooms for task in (every if finished else unfinished)(base, room))
+    if finished:
+        found = [task for room in rooms for task in every(base, room)]
+    else:
+        found = [task for work in index.open_work_in(base, rooms) for task in work.tasks]
     return sorted(found, key=lambda task: task.message.time)
 
 

@@ -115,6 +115,18 @@ def read_all(base: Base) -> list[Badge]:
     return [badge for name in sorted(known_names(base)) if (badge := read(base, name))]
 
 
+def read_stopped(base: Base) -> list[Badge]:
+    """Read the badges that may have a stop. Parsing all the others would slow every `inbox`."""
+
+    def may_have_one(name: str) -> bool:
+        with suppress(OSError), open(f"{base.agents}/{name}.json", "rb", buffering=0) as file:
+            return b'"stoppedIn": null' not in file.read()
+        return False
+
+    names = filter(may_have_one, sorted(filter(is_name, _stems(base.agents, ".json"))))
+    return [badge for name in names if (badge := read(base, name))]
+
+
 def last_active(base: Base, name: str) -> int:
     """Return when an agent's server last wrote down anything."""
     times_written = [0]

@@ -64,8 +64,11 @@ class Base:
         self.tmp = path / "tmp"
 
     def room_names(self) -> list[str]:
-        names = names_in(self.rooms)
-        return sorted(name for name in names if is_room(name) and (self.rooms / name).is_dir())
+        try:
+            with os.scandir(self.rooms) as entries:
+                return sorted(each.name for each in entries if is_room(each.name) and each.is_dir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def make_room(self, room: str) -> None:
         make_folder(self.rooms / room)

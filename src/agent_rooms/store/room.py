@@ -15,12 +15,11 @@ only where they run out, so the cost of a read follows what it returns.
 
 import os
 import re
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, wraps
+from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from attrs import Factory, define, evolve, frozen
 
@@ -34,7 +33,7 @@ LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
 # These many parsed messages are remembered, of files up to this size.
-_REMEMBERED, _SMALL_FILE = 2048, 4096
+_REMEMBERED, _SMALL_FILE = 4096, 4096
 _TICK = SECOND // 50
 
 T = TypeVar("T")
@@ -45,6 +44,8 @@ _FILE = re.compile(
     r"|\.removed-(?P<seq>\d+)-(?P<at>\d{1,17})",
     re.ASCII,
 )
+_ONLY_SLOTS = re.compile(r"(?:[0-9]{10}\.json)*+")
+_SLOT_LENGTH = len("0000000001.json")
 
 
 @frozen(order=True)
@@ -99,23 +100,28 @@ def _parse_once(path: str, *version: int) -> Message | None:
     return _parse(path)
 
 
-def until_it_changes(query: Callable[[Base, str], T]) -> Callable[[Base, str], T]:
-    """Have a query about a room remember its answer, until a file comes into the room or leaves."""
-    answers: dict[tuple[Path, str], tuple[int, T]] = {}
+class Remembered(Generic[T]):
+    """Answers about rooms, each of which holds until a file comes into its room or leaves it."""
 
-    @wraps(query)
-    def remembering(base: Base, room: str) -> T:
-        stamp, known = RoomLog(base, room).stamp(), answers.get((base.path, room))
-        if known and known[0] == stamp:
-            return known[1]
-        answer = query(base, room)
-        if stamp:
-            answers[base.path, room] = stamp, answer
-        else:
-            answers.pop((base.path, room), None)
+    def __init__(self) -> None:
+        self._answers: dict[str, tuple[int, object, T]] = {}
+
+    def has(self, log: "RoomLog") -> bool:
+        return log.prefix in self._answers
+
+    def get(self, log: "RoomLog", work_out: Callable[[], T], given: object = None) -> T:
+        """Return the last answer, if the room and whatever else was `given` are unchanged."""
+        stamp, known = log.stamp(), self._answers.get(log.prefix)
+        if known and known[:2] == (stamp, given):
+            return known[2]
+        self.put(log, stamp, answer := work_out(), given)
         return answer
 
-    return remembering
+    def put(self, log: "RoomLog", stamp: int | None, answer: T, given: object = None) -> None:
+        if stamp:
+            self._answers[log.prefix] = stamp, given, answer
+        else:
+            self._answers.pop(log.prefix, None)
 
 
 class RoomLog:
@@ -124,11 +130,11 @@ class RoomLog:
         self.base = base
         self.room = room
         # Paths are plain strings here, since in a send `Path` costs more than the system calls do.
-        self._prefix = f"{folder}/" if folder else f"{base.rooms}/{room}/"
+        self.prefix = f"{folder}/" if folder else f"{base.rooms}/{room}/"
 
     @property
     def path(self) -> Path:
-        return Path(self._prefix)
+        return Path(self.prefix)
 
     @property
     def remains(self) -> Path:
@@ -136,7 +142,7 @@ class RoomLog:
         return self.base.rooms / ".pruned" / self.room
 
     def exists(self) -> bool:
-        return os.access(self._prefix, os.F_OK)
+        return os.access(self.prefix, os.F_OK)
 
     def stamp(self) -> int | None:
         """Return a number that changes whenever a file comes or goes, or None if it is too fresh.
@@ -144,13 +150,13 @@ class RoomLog:
         A folder's time moves in the kernel's ticks, so a very recent one may hide a further change.
         """
         try:
-            changed = os.stat(self._prefix).st_ctime_ns // 1000
+            changed = os.stat(self.prefix).st_ctime_ns // 1000
         except OSError:
             return 0
         return None if abs(now() - changed) < _TICK else changed
 
     def slot(self, seq: int) -> str:
-        return self._prefix + slot_name(seq)
+        return self.prefix + slot_name(seq)
 
     def has(self, seq: int) -> bool:
         return os.access(self.slot(seq), os.F_OK, follow_symlinks=False)
@@ -160,7 +166,7 @@ class RoomLog:
 
         Where the content and the path disagree about the room or the `seq`, the path is right.
         """
-        message = _read_message(self._prefix + name)
+        message = _read_message(self.prefix + name)
         if message is None:
             return None
         if "-" in name:  # Only the Node program's files have one.
@@ -177,46 +183,48 @@ class RoomLog:
         try:
             return self.load(name)
         except Refusal as damage:
-            report_damage(self._prefix + name, str(damage))
+            report_damage(self.prefix + name, str(damage))
             return None
 
     def read(self, seq: int) -> Message | None:
         return self.read_file(slot_name(seq)) if 0 < seq < 10**10 else None
 
     def listing(self) -> Listing:
-        listing = Listing()
-        slots = array("q")
-        for found in filter(None, map(_FILE.fullmatch, self._names())):
-            if slot := found["slot"]:
-                slots.append(int(slot))
-            elif found["legacy"]:
+        listing, names = Listing(), self._names()
+        # Nearly all names are slots, and one match of them all is far quicker than one for each.
+        numbered = [name for name in names if len(name) == _SLOT_LENGTH]
+        others = [name for name in names if len(name) != _SLOT_LENGTH]
+        if not _ONLY_SLOTS.fullmatch("".join(numbered)):
+            numbered, others = list(filter(_ONLY_SLOTS.fullmatch, numbered)), names
+        for found in filter(None, map(_FILE.fullmatch, others)):
+            if found["legacy"]:
                 listing.legacy.append(found[0])
-            else:
+            elif found["seq"]:
                 listing.removed.append(_marked_head(found))
-        if not slots and not listing.removed:
+        if not numbered and not listing.removed:
             markers = filter(None, map(_FILE.fullmatch, names_in(self.remains)))
             listing.removed = [_marked_head(found) for found in markers if found["seq"]]
-        # Slots with no hole are kept as a range, which needs no sorting and no memory.
-        if slots and max(slots) - min(slots) + 1 == len(slots):
-            listing.slots = range(min(slots), max(slots) + 1)
-        else:
-            listing.slots = sorted(slots)
+        if numbered:
+            # Slots with no hole are kept as a range, which needs no sorting and no memory.
+            listing.slots = range(int(min(numbered)[:10]), int(max(numbered)[:10]) + 1)
+        if len(listing.slots) != len(numbered):
+            listing.slots = sorted(int(name[:10]) for name in numbered)
         listing.legacy.sort()
         return listing
 
-    def _names(self) -> Iterator[str]:
+    def _names(self) -> list[str]:
         try:
-            with os.scandir(self._prefix) as entries:
-                yield from (entry.name for entry in entries)
+            return os.listdir(self.prefix)
         except (FileNotFoundError, NotADirectoryError):
-            return
+            return []
         except PermissionError as error:
-            report_damage(self._prefix, error.strerror)
+            report_damage(self.prefix, error.strerror)
+            return []
 
     def bound(self) -> int:
         """Return the `seq` in `.bound`, or 0 if there is none."""
         try:
-            with open(self._prefix + ".bound", "rb", buffering=0) as file:
+            with open(self.prefix + ".bound", "rb", buffering=0) as file:
                 return int(file.read(20))
         except (OSError, ValueError):
             return 0

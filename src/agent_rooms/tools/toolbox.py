@@ -111,6 +111,9 @@ class Toolbox:
     def ready(self) -> None:
         self._context.route.open.set()
 
+    async def named(self) -> None:
+        await self._context.session.has_had_a_name.wait()
+
     def listing(self) -> list[Data]:
         return [describe(name, tool) for name, tool in TOOLS.items()]
 

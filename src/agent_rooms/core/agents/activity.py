@@ -86,7 +86,8 @@ class ActivityRecord:
 
     def model_answered(self, now: int) -> "ActivityRecord":
         """Note that the model has called a tool, so that its requests no longer fail."""
-        return evolve(self, failure="", failing_since=0, failures=0).showed_life(now)
+        mended = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
+        return mended.showed_life(now)
 
     def turn_ended(
         self, now: int, *, last_words: str, has_background_job: bool, wake_up_waits: bool

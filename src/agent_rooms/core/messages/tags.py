@@ -8,7 +8,7 @@ from agent_rooms.core.messages.names import ALL, HUMAN
 # The index stores these tags, so its file's name changes with any change to them.
 ANY = "any"
 STOPPED = "stopped"
-# A person wrote it, on this machine or on another. `Message.author` tells which.
+# A person wrote it, on this machine or on another. This machine's is also `by(HUMAN)`.
 PERSON = "person"
 # A task, or a step of one.
 TASK = "task"
@@ -37,7 +37,7 @@ def tags(message: Message) -> set[str]:
     if message.kind == "agent":
         found.add(by(message.sender))
     elif message.kind == "human":
-        found.add(PERSON)
+        found.update((PERSON, by(message.author)))
     if message.brake == STOP:
         found.add(STOPPED)
     if message.step:

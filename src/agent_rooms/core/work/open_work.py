@@ -14,6 +14,8 @@ from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
 
 # Stands in `keep` for a message that is kept because it is part of a task, and awaits nobody.
 OF_A_TASK = ""
+# Stands there for the newest result for the person. No name has a space.
+LAST_RESULT = "last result"
 
 
 class OpenWork:
@@ -23,10 +25,14 @@ class OpenWork:
         # For each name, by `seq`: the mentions that it has not answered, and the results of its
         # tasks that it has not spoken since. Under `all` is each sender's latest call to the room.
         self.awaiting: dict[str, dict[int | None, Message]] = {}
+        # Once the person has read this far, no result of theirs is unread.
+        self.last_result: Message | None = None
         self._parts: dict[int | None, list[Message]] = {}
         for message, name in sorted(kept, key=lambda each: each[0].at):
             if name == OF_A_TASK:
                 self._add_to_its_task(message)
+            elif name == LAST_RESULT:
+                self.last_result = message
             else:
                 self.awaiting.setdefault(name, {})[message.seq] = message
 
@@ -43,6 +49,8 @@ class OpenWork:
         self._settle_what_it_answers(message)
         task = self.book.tasks.get(message.reply_to) if message.step != "new" else None
         self._add_to_its_task(message)
+        if message.step in ENDING_STEPS and HUMAN in message.mentions:
+            self.last_result = message
         for name in message.mentions:
             if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
                 awaited = self.awaiting.setdefault(_owed_by(name, message, task), {})
@@ -58,6 +66,7 @@ class OpenWork:
         chains = ((task, *self.book.earlier(task)) for task in self.tasks)
         wanted = {task.message.seq for chain in chains for task in chain}
         parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
+        parts += [(self.last_result, LAST_RESULT)] if self.last_result else []
         return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]
 
     def _add_to_its_task(self, message: Message) -> None:

@@ -1,0 +1,68 @@
+"""Writes a folder as a year of work would leave it, from a fixed seed."""
+
+import json
+import random
+from collections import defaultdict
+
+from agent_rooms.core import times
+from agent_rooms.store.base import now
+
+MESSAGES, ROOMS, AGENTS = 100_000, 200, 300
+TASKS, UNFINISHED = 5_000, 300
+QUESTIONS, OPEN = 3_000, 600
+FILLER = " The orders page needs its totals checked against the ledger before we ship." * 2
+
+
+class Writer:
+    def __init__(self, base):
+        self.base, self.heads, self.at = base, defaultdict(int), now() - 365 * times.DAY
+        self.ats = {}
+
+    def write(self, room, sender, text, mentions=(), reply_to=None, task=None):
+        self.heads[room] += 1
+        self.at += 364 * times.DAY // MESSAGES
+        self.ats[room], seq = self.at, self.heads[room]
+        message = {"from": sender, "room": room, "text": text + FILLER, "depth": 0, "seq": seq}
+        message |= {"ts": times.iso(self.at), "at": self.at, "id": f"{room}-{seq}"}
+        message |= {"kind": "human" if sender == "human" else "agent", "reply_to": reply_to}
+        message |= {"mentions": list(mentions)} | ({"extra": {"task": task}} if task else {})
+        (self.base / "rooms" / room / f"{seq:010}.json").write_text(json.dumps(message, indent=2))
+        return seq
+
+
+def write_a_year(base):
+    """Half of the messages are in #general. Each agent is there, and in two other rooms."""
+    chance, writer = random.Random(1), Writer(base)
+    rooms = ["general", *(f"room{number}" for number in range(1, ROOMS))]
+    members = defaultdict(list)
+    for number in range(AGENTS):
+        for room in ("general", *(rooms[1 + (number + step) % (ROOMS - 1)] for step in (0, 1))):
+            members[room].append(f"agent{number}")
+    for folder in (base, base / "agents", base / "rooms", *(base / "rooms" / r for r in rooms)):
+        folder.mkdir(0o700, parents=True)
+
+    events = ["task"] * (TASKS - UNFINISHED) + ["unfinished"] * UNFINISHED
+    events += ["question"] * (QUESTIONS - OPEN) + ["open"] * OPEN
+    events += ["talk"] * (MESSAGES - 2 * len(events) + UNFINISHED + OPEN)
+    chance.shuffle(events)
+    for event in events:
+        room = "general" if chance.random() < 0.5 else chance.choice(rooms[1:])
+        one, other = chance.sample(members[room], 2)
+        if event in ("task", "unfinished"):
+            seq = writer.write(room, one, f"@{other} build it.", [other], task="new")
+            if event == "task":
+                writer.write(room, other, "It is built.", [one], seq, "done")
+        elif event in ("question", "open"):
+            seq = writer.write(room, one, "@human may I?", ["human"])
+            if event == "question":
+                writer.write(room, "human", "Yes.", [one], seq)
+        else:
+            writer.write(room, one, "An update.")
+
+    for name in members["general"]:
+        joined = [room for room in rooms if name in members[room]]
+        places = {r: {"notify": "mentions", "joined": 0, "read": writer.ats[r]} for r in joined}
+        # No process has this id: it is past Linux's largest.
+        badge = {"name": name, "pid": 2**22 + 1, "registeredAt": times.iso(writer.at)}
+        badge |= {"rooms": joined, "places": places, "stoppedIn": None}
+        (base / "agents" / f"{name}.json").write_text(json.dumps(badge))
