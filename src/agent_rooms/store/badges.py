@@ -16,7 +16,15 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_name, is_room, parse_room, parties
 from agent_rooms.store import locks, started, steering
-from agent_rooms.store.base import Base, names_in, pretty, read_value, remove, report_damage
+from agent_rooms.store.base import (
+    Base,
+    names_in,
+    pretty,
+    read_remembered,
+    read_value,
+    remove,
+    report_damage,
+)
 
 # Looking for more names than this, one by one, costs more than a listing.
 _FEW_NAMES = 100
@@ -28,7 +36,11 @@ def path_of(base: Base, name: str) -> Path:
 
 def load(base: Base, name: str) -> Badge | None:
     """Read a badge as it is stored. Return None if there is no file, and refuse a damaged one."""
-    badge = read_value(Badge, path_of(base, name))
+    return read_remembered(f"{base.agents}/{name}.json", _parse)
+
+
+def _parse(path: str) -> Badge | None:
+    badge, name = read_value(Badge, path), os.path.basename(path).removesuffix(".json")
     if badge is None:
         return None
     if not 0 <= badge.status_at < times.END_OF_TIME:

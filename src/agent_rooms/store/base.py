@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from agent_rooms.core.convert import dump, load
 from agent_rooms.core.errors import Refusal
@@ -30,6 +30,10 @@ _SPARE_BYTES = 8192
 # Spares are made only if the disk has space for this many. Otherwise they would use up what a
 # prune has just freed for messages.
 _AMPLE = 2 * len(_SPARES)
+# This many parsed files are remembered, of up to this size.
+_REMEMBERED, _SMALL_FILE = 4096, 4096
+# Two changes within this many microseconds may be given the same time by the kernel.
+TICK = 20_000
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -191,6 +195,24 @@ def read_value(cls: type[T], path: str | Path) -> T | None:
             raise
         raise Refusal(error.strerror) from None
     return load(cls, frames.decode(content))
+
+
+def read_remembered(path: str, parse: Callable[[str], T]) -> T:
+    """Parse a file, or return what that gave last time, if it is small and has not changed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return parse(path)  # That says whether the file is missing or damaged.
+    # A file's time moves in the kernel's ticks, and a replaced file may get its inode back.
+    is_fresh = abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
+    if status.st_size > _SMALL_FILE or is_fresh:
+        return parse(path)
+    return cast(T, _parse_once(parse, path, status.st_ino, status.st_ctime_ns, status.st_size))
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _parse_once(parse: Callable[[str], object], path: str, *version: int) -> object:
+    return parse(path)
 
 
 @lru_cache(maxsize=256)

@@ -17,7 +17,6 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -25,16 +24,20 @@ from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.times import SECOND
-from agent_rooms.store.base import Base, names_in, now, read_value, report_damage
+from agent_rooms.store.base import (
+    TICK,
+    Base,
+    names_in,
+    now,
+    read_remembered,
+    read_value,
+    report_damage,
+)
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.
 LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
-# These many parsed messages are remembered, of files up to this size.
-_REMEMBERED, _SMALL_FILE = 4096, 4096
-_TICK = SECOND // 50
 
 T = TypeVar("T")
 
@@ -77,27 +80,11 @@ def _marked_head(marker: re.Match[str]) -> Head:
     return Head(int(marker["seq"]), int(marker["at"]))
 
 
-def _read_message(path: str) -> Message | None:
-    """Read a message's file. Most reads are of the same few, so these are parsed only once."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return _parse(path)  # That says whether the file is missing or damaged.
-    if status.st_size > _SMALL_FILE:
-        return _parse(path)
-    return _parse_once(path, status.st_ino, status.st_ctime_ns, status.st_size)
-
-
 def _parse(path: str) -> Message | None:
     message = read_value(Message, path)
     if message:
         message.check_times()
     return message
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _parse_once(path: str, *version: int) -> Message | None:
-    return _parse(path)
 
 
 class Remembered(Generic[T]):
@@ -153,7 +140,7 @@ class RoomLog:
             changed = os.stat(self.prefix).st_ctime_ns // 1000
         except OSError:
             return 0
-        return None if abs(now() - changed) < _TICK else changed
+        return None if abs(now() - changed) < TICK else changed
 
     def slot(self, seq: int) -> str:
         return self.prefix + slot_name(seq)
@@ -166,7 +153,7 @@ class RoomLog:
 
         Where the content and the path disagree about the room or the `seq`, the path is right.
         """
-        message = _read_message(self.prefix + name)
+        message = read_remembered(self.prefix + name, _parse)
         if message is None:
             return None
         if "-" in name:  # Only the Node program's files have one.

@@ -6,6 +6,8 @@ The sidebar never scrolls. If it is too short for everything, its sections share
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
+from typing import NamedTuple
 
 from attrs import frozen
 from rich.text import Text
@@ -14,9 +16,12 @@ from textual.widget import Widget
 
 from agent_rooms import display
 from agent_rooms.core import times
+from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.core.text import one_line
+from agent_rooms.core.work.standings import Standing
+from agent_rooms.core.work.tasks import Task
 from agent_rooms.display import name
 from agent_rooms.queries.needs import Need
 from agent_rooms.store.base import now
@@ -36,16 +41,22 @@ _HEADING_COMMANDS = {"agents": "/who", "tasks": "/tasks"}
 class SidebarRow:
     """One entry of a section, with a part at each edge of its line.
 
-    If a section cannot show all its entries, it keeps those of the lowest `rank`. `detail` is a
-    second line. A need always has it, and other entries only if there is room after them all.
+    `detail` is a second line. A need always has it, and other entries only if there is room after
+    them all.
     """
 
     left: Text
     right: Text
     target: Target
     detail: str = ""
-    rank: int = 0
     style: str = ""
+
+
+class Entry(NamedTuple):
+    """A row that is built only if it is shown. A short section keeps those of the lowest `rank`."""
+
+    rank: int
+    build: Callable[[], SidebarRow]
 
 
 class Sidebar(Widget):
@@ -54,7 +65,7 @@ class Sidebar(Widget):
     def __init__(self, go: Callable[[Target], None]) -> None:
         super().__init__()
         self._go = go
-        self._sections: dict[str, list[SidebarRow]] = {}
+        self._sections: dict[str, list[Entry]] = {}
 
     def show(
         self,
@@ -97,9 +108,10 @@ class Sidebar(Widget):
         spare = self.size.height - len(sections)
         shares = _share_out(spare, sections)
         spare -= sum(count * _least_lines(title) for title, count in shares.items())
+        kept = {title: _lowest_ranked(sections[title], shares[title]) for title in sections}
         detail_lines = {title: _least_lines(title) - 1 for title in sections}
         for title in (_NEEDS, "agents", "tasks"):
-            wanted = sum(1 for entry in sections.get(title, ()) if entry.detail)
+            wanted = sum(1 for entry in kept.get(title, ()) if entry.detail)
             if title in sections and wanted <= spare:
                 detail_lines[title] += 1
                 spare -= wanted
@@ -107,12 +119,11 @@ class Sidebar(Widget):
 
         rows: list[tuple[Text, Target | None]] = []
         for title, entries in sections.items():
-            kept = _lowest_ranked(entries, shares[title])
             if rows and has_room_for_gaps:
                 rows.append((Text(), None))
-            heading = _heading(title, len(entries) - len(kept), width)
+            heading = _heading(title, len(entries) - len(kept[title]), width)
             rows.append((heading, _HEADING_COMMANDS.get(title)))
-            for entry in kept:
+            for entry in kept[title]:
                 rows.append((_spread(entry.left, entry.right, width, entry.style), entry.target))
                 for part in _in_lines(entry.detail, detail_lines[title], width - 2):
                     detail = Text(f"  {part}", "" if title == _NEEDS else "dim")
@@ -134,7 +145,7 @@ def _in_lines(text: str, count: int, width: int) -> list[str]:
     return [one_line(text, 300)] if count == 1 else [wrapped[0], *_in_lines(rest, count - 1, width)]
 
 
-def _share_out(lines: int, sections: dict[str, list[SidebarRow]]) -> dict[str, int]:
+def _share_out(lines: int, sections: dict[str, list[Entry]]) -> dict[str, int]:
     """Say how many entries each section may show. They take turns, while any lines are left."""
     shares = dict.fromkeys(sections, 0)
     for turn in range(lines):
@@ -145,10 +156,10 @@ def _share_out(lines: int, sections: dict[str, list[SidebarRow]]) -> dict[str, i
     return shares
 
 
-def _lowest_ranked(entries: list[SidebarRow], count: int) -> list[SidebarRow]:
-    """Return the `count` entries of the lowest rank, in their original order."""
+def _lowest_ranked(entries: list[Entry], count: int) -> list[SidebarRow]:
+    """Build the `count` entries of the lowest rank, in their original order."""
     by_rank = sorted(range(len(entries)), key=lambda index: entries[index].rank)
-    return [entries[index] for index in sorted(by_rank[:count])]
+    return [entries[index].build() for index in sorted(by_rank[:count])]
 
 
 def _heading(title: str, left_out: int, width: int) -> Text:
@@ -185,28 +196,28 @@ def _point(need: Need) -> str:
     return _gist(asking[-1] if asking else need.gist)
 
 
-def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[SidebarRow]:
-    for space in spaces:
-        yield SidebarRow(Text(one_line(space.name)), Text(f"! {space.needs}", "bold yellow"), space)
-
-
-def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[SidebarRow]:
-    for need in snapshot.needs:
-        kind = (f"{need.kind} ", "red" if need.kind in ("blocked", "stopped") else "yellow")
-        yield SidebarRow(
-            Text.assemble(kind, name(need.sender)),
-            _age(need.time),
-            target=need,
-            detail=_point(need),
-            rank=-1 if need == current else 0,
-            style=_HIGHLIGHT if need == current else "",
+def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[Entry]:
+    def row(space: OtherSpace) -> SidebarRow:
+        return SidebarRow(
+            Text(one_line(space.name)), Text(f"! {space.needs}", "bold yellow"), space
         )
 
+    return (Entry(0, partial(row, space)) for space in spaces)
 
-def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[SidebarRow]:
+
+def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[Entry]:
+    def row(need: Need) -> SidebarRow:
+        kind = (f"{need.kind} ", "red" if need.kind in ("blocked", "stopped") else "yellow")
+        left, style = Text.assemble(kind, name(need.sender)), _HIGHLIGHT if need == current else ""
+        return SidebarRow(left, _age(need.time), need, _point(need), style)
+
+    return (Entry(-1 if need == current else 0, partial(row, need)) for need in snapshot.needs)
+
+
+def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[Entry]:
     with_needs = {need.room for need in snapshot.needs}
-    for room in snapshot.room_names(current, *with_unsent):
-        unread, here = snapshot.unread.get(room, 0), room == current
+
+    def row(room: str, unread: int) -> SidebarRow:
         right = Text(" ").join(
             Text(mark, style)
             for mark, style, shown in (
@@ -218,43 +229,55 @@ def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[
             if shown
         )
         left = Text(label(room, HUMAN), "bold" if unread else "")
-        if here:
+        style = _HIGHLIGHT if room == current else ""
+        return SidebarRow(left, right, f"/join {label(room)}", style=style)
+
+    for room in snapshot.room_names(current, *with_unsent):
+        unread = snapshot.unread.get(room, 0)
+        if room == current:
             rank = 0
         elif room in with_needs:
             rank = 1
         else:
             rank = 2 if unread else 3
-        style = _HIGHLIGHT if here else ""
-        yield SidebarRow(left, right, f"/join {label(room)}", rank=rank, style=style)
+        yield Entry(rank, partial(row, room, unread))
 
 
-def _agents(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
+def _agents(snapshot: Snapshot, room: str) -> Iterator[Entry]:
     """Yield a row for each live agent and each member of the room. Non-members are dim."""
+
+    def row(agent: AgentView) -> SidebarRow:
+        mark = (f"{_MARKS[agent.state]} ", display.STATE_STYLES[agent.state])
+        who = name(agent.name) if is_in(agent, room) else Text(one_line(agent.name), "dim")
+        doing = Text("stopped", "red") if room in agent.stops else display.activity(agent, now())
+        opens = "/who" if is_remote(agent.name) else f"/dm {agent.name}"
+        return SidebarRow(Text.assemble(mark, who), doing, opens, agent.status)
+
     for agent in snapshot.agents_for(room):
         if is_in(agent, room) or agent.state != "offline":
-            mark = (f"{_MARKS[agent.state]} ", display.STATE_STYLES[agent.state])
-            who = name(agent.name) if is_in(agent, room) else Text(one_line(agent.name), "dim")
-            doing = (
-                Text("stopped", "red") if room in agent.stops else display.activity(agent, now())
-            )
-            opens = "/who" if is_remote(agent.name) else f"/dm {agent.name}"
-            yield SidebarRow(Text.assemble(mark, who), doing, opens, agent.status)
+            yield Entry(0, partial(row, agent))
 
 
-def _tasks(snapshot: Snapshot, room: str) -> Iterator[SidebarRow]:
+def _tasks(snapshot: Snapshot, room: str) -> Iterator[Entry]:
     """Yield a row for each holder of each task. Stalled ones are the last to be left out."""
-    for task in snapshot.tasks:
-        asked, standings = task.message, snapshot.board.standings(task)
-        number, gist = (f"{asked.seq} ", "dim"), _gist(asked.text)
+
+    def row(task: Task, who: Text | str, word: Text) -> SidebarRow:
+        asked = task.message
         # A number means something only in its own room.
         where = ("" if asked.room == room else f" {label(asked.room, HUMAN)}", "dim")
-        if not standings:
+        left = Text.assemble((f"{asked.seq} ", "dim"), who, where)
+        return SidebarRow(left, word, asked, _gist(asked.text))
+
+    def holders_row(task: Task, holder: str, standing: Standing) -> SidebarRow:
+        word = Text(standing.why or standing.standing, display.standing(standing).style)
+        if holder == HUMAN:
+            you = Text.assemble(("you", "bold yellow"))
+            return row(task, you, word if task.behind else Text())
+        return row(task, "nobody" if holder == ALL else name(holder), word)
+
+    for task in snapshot.tasks:
+        if not (standings := snapshot.board.standings(task)):
             state = Text("queued", "dim") if task.behind else Text("open", "yellow")
-            yield SidebarRow(Text.assemble(number, "anyone", where), state, asked, gist, rank=1)
+            yield Entry(1, partial(row, task, "anyone", state))
         for holder, standing in standings.items():
-            word = Text(standing.why or standing.standing, display.standing(standing).style)
-            left = Text.assemble(number, "nobody" if holder == ALL else name(holder), where)
-            if holder == HUMAN:
-                left = Text.assemble(number, ("you", "bold yellow"), where)
-                word = word if task.behind else Text()
-            yield SidebarRow(left, word, asked, detail=gist, rank=0 if standing.why else 1)
+            yield Entry(0 if standing.why else 1, partial(holders_row, task, holder, standing))
