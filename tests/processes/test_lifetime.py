@@ -1,8 +1,10 @@
 """Real servers that start, end, freeze and stall."""
 
+import json
 import resource
 import signal
 import socket
+import subprocess
 import sys
 
 import psutil
@@ -184,3 +186,17 @@ async def test_a_server_with_an_unusable_folder_lives_and_says_why(world):
     world.base.tmp.unlink()
     await host.call("register_name", name="a")
     assert "as seq 1" in await host.call("send_message", room="general", text="now it works")
+
+
+async def test_a_session_loads_the_sdk_once_it_has_a_name(world):
+    command = (sys.executable, "-X", "importtime", "-m", "agent_rooms", "serve")
+    environment, imported = world.environment(AGENT_ROOMS_NAME="api"), b""
+    named = await world.start(*command, env=environment, stderr=subprocess.PIPE)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "0"}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
+    await named.stdin.send_all(json.dumps(request).encode() + b"\n")
+    async with named.stderr:
+        while b"mcp.server.runner" not in imported:
+            imported += (more := await named.stderr.receive_some())
+            assert more

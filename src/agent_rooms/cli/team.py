@@ -225,7 +225,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
             is_free = starting.wait_until_free(base, record.name)
             _say(f"Ended {record.name}.{'' if is_free else ' A server still holds its name.'}")
     if not chosen:
-        _say("No agent that was started here is running.")
+        _say("It is not running." if names else "No agent that was started here is running.")
 
 
 def _to_end(base: Base, names: Sequence[str]) -> list[started.Started]:

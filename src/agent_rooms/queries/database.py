@@ -16,7 +16,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple, TypeVar
 
-from agent_rooms.core.messages.tags import Selection, tags
+from agent_rooms.core.messages.tags import ANY, Selection, tags
 from agent_rooms.core.text import searchable
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.store.base import Base, make_folder, remove
@@ -282,6 +282,9 @@ def select(db: Connection, room: Room, wanted: Selection, slots: range) -> list[
 
 
 def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
+    if wanted.any_of == (ANY,) and len(wanted.none_of) == 1:  # Two counts are quicker than a merge.
+        every, left_out = Selection(), Selection(wanted.none_of)
+        return count(db, room, every, slots) - count(db, room, left_out, slots)
     query, arguments = _selecting(room, wanted, slots)
     return int(db.execute(f"SELECT count(*) FROM ({query} ORDER BY seq)", arguments).fetchone()[0])
 

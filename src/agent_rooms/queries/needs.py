@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from attrs import evolve, field, frozen
@@ -86,6 +86,7 @@ def _command(verb: str, room: str, *more: object) -> str:
     return f"agent-rooms {verb} {shlex.join([typed, *map(str, more)])}"
 
 
+@lru_cache(maxsize=4096)  # The chat screen asks for the same rows after every message.
 def _about(message: Message, kind: NeedKind, *reply: str) -> Need:
     """Make the row for a message. `reply` is the end of the `send` command that deals with it."""
     room = message.room

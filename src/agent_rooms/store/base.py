@@ -163,7 +163,7 @@ def remove(path: str | Path) -> None:
         os.unlink(path)
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(folder: str | Path) -> list[str]:
     try:
         return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):

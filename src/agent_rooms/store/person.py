@@ -47,7 +47,7 @@ def dismiss(base: Base, room: str, at: int) -> None:
 
 
 def dismissed(base: Base, room: str) -> set[int]:
-    return {int(at) for at in names_in(base.path / "person/dismissed" / room) if at.isdecimal()}
+    return {int(at) for at in names_in(f"{base.path}/person/dismissed/{room}") if at.isdecimal()}
 
 
 def mark_present(base: Base) -> None:

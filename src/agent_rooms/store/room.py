@@ -17,6 +17,7 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -47,8 +48,7 @@ _FILE = re.compile(
     r"|\.removed-(?P<seq>\d+)-(?P<at>\d{1,17})",
     re.ASCII,
 )
-_ONLY_SLOTS = re.compile(r"(?:[0-9]{10}\.json)*+")
-_SLOT_LENGTH = len("0000000001.json")
+_NOT_A_SLOT = re.compile(r"/(?![0-9]{10}\.json/)([^/]+)")
 
 
 @frozen(order=True)
@@ -178,11 +178,9 @@ class RoomLog:
 
     def listing(self) -> Listing:
         listing, names = Listing(), self._names()
-        # Nearly all names are slots, and one match of them all is far quicker than one for each.
-        numbered = [name for name in names if len(name) == _SLOT_LENGTH]
-        others = [name for name in names if len(name) != _SLOT_LENGTH]
-        if not _ONLY_SLOTS.fullmatch("".join(numbered)):
-            numbered, others = list(filter(_ONLY_SLOTS.fullmatch, numbered)), names
+        # Nearly all names are slots, and one search of them all is far quicker than one for each.
+        others = set(_NOT_A_SLOT.findall(f"/{'/'.join(names)}/"))
+        numbered = list(filterfalse(others.__contains__, names))
         for found in filter(None, map(_FILE.fullmatch, others)):
             if found["legacy"]:
                 listing.legacy.append(found[0])

@@ -120,6 +120,7 @@ class ChatApp(App[str]):
         yield Footer()
 
     def on_mount(self) -> None:
+        self._standings_timer = self.set_interval(_STANDINGS_SECONDS, self._refresh_standings)
         self._backend.start()
         if self._opening_need:
             self._go(self._opening_need)
@@ -127,7 +128,6 @@ class ChatApp(App[str]):
             self._open(self.room)
         self.composer.focus()
         self.set_interval(60, self._draw)  # This keeps the ages current, and reads no file.
-        self.set_interval(_STANDINGS_SECONDS, self._refresh_standings)
 
     async def on_unmount(self) -> None:
         await self._backend.stop()
@@ -152,6 +152,7 @@ class ChatApp(App[str]):
         if fresh := {need.key for need in snapshot.needs} - self._announced:
             self._announced |= fresh
             self.call_later(self.bell)
+        self.call_later(self._standings_timer.reset)
         self.call_later(self._draw_snapshot)
 
     def other_spaces_read(self, spaces: Sequence[OtherSpace]) -> None:

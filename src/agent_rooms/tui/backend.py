@@ -81,6 +81,8 @@ class Chore:
         """Run `work` whenever it has been asked for, until cancelled."""
         async for _ in self._asked:
             await trio.sleep(_SETTLE_SECONDS)
+            with suppress(trio.WouldBlock):
+                self._asked.receive_nowait()  # This run covers what was asked meanwhile.
             began = trio.current_time()
             await work()
             await trio.sleep(min(_MAX_REST_SECONDS, _REST_FACTOR * (trio.current_time() - began)))
