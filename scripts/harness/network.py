@@ -12,6 +12,7 @@ import trio
 # Debian puts it where only root's PATH looks.
 NATS_SERVER = shutil.which("nats-server", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
 NO_SERVER = "nats-server is not installed"
+STREAM = "AGENT_ROOMS"
 
 
 async def until(holds):
