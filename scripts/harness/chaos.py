@@ -269,9 +269,9 @@ def main():
     if chosen.teams is not None:
         sys.exit(teams.main(chosen.teams, argv))
     if chosen.machines is not None:
-        from scripts.harness import machines
+        from scripts.harness import machines_command
 
-        sys.exit(machines.main(chosen.machines, argv))
+        sys.exit(machines_command.main(chosen.machines, argv))
     options = parse(argv)
     scenarios = {
         "faults": lambda home: Chaos(home, options),

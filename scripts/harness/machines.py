@@ -1,87 +1,55 @@
-"""Linked machines under load, with bridges, hubs and the server killed, cuts and a new stream."""
+"""Linked machines under load, while their processes and their NATS servers are killed."""
 
-import argparse
 import json
 import os
 import random
 import re
 import subprocess
 import sys
-import tempfile
 from collections import Counter
-from contextlib import suppress
-from itertools import count, pairwise
-from pathlib import Path
+from contextlib import asynccontextmanager, suppress
+from itertools import count
 from time import perf_counter
 
 import psutil
 import trio
 
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
-from scripts.harness.network import NATS_SERVER, NO_SERVER, Cable, open_nats, until
+from scripts.harness.cluster import open_cluster
+from scripts.harness.crossing import everyone_is_heard, judge, longest_gap
+from scripts.harness.network import STREAM, Cable, open_nats, until
 from scripts.harness.rig import hub_pid
 
 ROOMS = ("red", "blue")
-FAULTS = {"bridges": 40, "hubs": 10, "servers": 8, "cuts": 3, "streams": 3}
 # It takes one rule out of the bridges, to show that the checker notices.
 SABOTAGE = {
     "highest": "room.Cursor.count = lambda self, message: setattr(self, 'since', message.at)",
 }
-# Seconds without progress after which what has not crossed counts as lost.
-PATIENCE = 30
 
 
-def judge(acknowledged, rooms):
-    """Count the faults, which must all be 0. This knows nothing of the product's code.
-
-    `rooms` has each machine's files of one room, in order. A text starts with its machine's label.
-    """
-    faults = Counter(dict.fromkeys(("unstored", "lost", "repeated", "reordered", "foreign"), 0))
-    order, parents = {}, {}
-    for machine, files in rooms.items():
-        texts = {file["seq"]: file["text"] for file in files}
-        for file in files:
-            if file["text"].startswith(f"{machine}/"):
-                order[file["text"]] = file["seq"]
-                parents[file["text"]] = texts.get(file["reply_to"])
-    faults["unstored"] = len(acknowledged - order.keys())
-    for files in rooms.values():
-        texts = {file["seq"]: file["text"] for file in files}
-        distinct = dict.fromkeys(texts.values())
-        faults["lost"] += len(order.keys() - distinct)
-        faults["foreign"] += len(distinct - order.keys())
-        faults["repeated"] += len(files) - len(distinct)
-        for origin in rooms:
-            places = [order[t] for t in distinct if t in order and t.startswith(f"{origin}/")]
-            faults["reordered"] += sum(first > second for first, second in pairwise(places))
-        faults["wrong parent"] += sum(
-            texts.get(file["reply_to"]) != parents.get(file["text"])
-            for file in files
-            if file["reply_to"]
-        )
-    return faults
-
-
-async def link(home, url, label, rooms):
+async def link(home, url, label, rooms, *options):
     """Connect a scratch home, as a person would."""
     home.mkdir(exist_ok=True)
-    for words in (("connect", url, "--machine", label), *(("share", room) for room in rooms)):
+    connect = ("connect", url, "--machine", label, *options)
+    for words in (connect, *(("share", room) for room in rooms)):
         command = (*PROGRAM, *words)
         await trio.run_process(command, env=scratch_environment(home), stdout=subprocess.DEVNULL)
 
 
 async def delete_stream(js):
-    there = any(stream.config.name == "AGENT_ROOMS" for stream in await js.streams_info())
-    return there and await js.delete_stream("AGENT_ROOMS")
+    there = any(stream.config.name == STREAM for stream in await js.streams_info())
+    return there and await js.delete_stream(STREAM)
 
 
 class Machines:
+    """This is what both runs share. A subclass adds `open_network`, and the faults of its own."""
+
     def __init__(self, home, number, options):
         self.home = home
         self.options = options
         self.random = random.Random(options.seed)
         self.labels = [f"m{n}" for n in range(number)]
-        self.hosts, self.cables, self.killed = {}, {}, set()
+        self.hosts, self.killed = {}, set()
         self.acknowledged = {room: set() for room in ROOMS}
         self.done, self.trouble = Counter(), Counter({"crashed": 0, "failed calls": 0})
         self.sending, self.talking = True, 0
@@ -102,15 +70,12 @@ class Machines:
         return environment
 
     async def run(self):
-        async with open_nats(self.home / "nats") as self.server, trio.open_nursery() as nursery:
-            for label in self.labels:
-                self.cables[label] = await nursery.start(Cable(self.server).run)
-                await link(self.home / label, self.cables[label].url, label, ROOMS)
+        async with self.open_network(), trio.open_nursery() as nursery:
             for label in self.labels:
                 for number in range(self.options.agents):
                     nursery.start_soon(self.keep_member, label, f"agent{number}")
-            async with trio.open_nursery() as faults:
-                await self.cause_faults(faults)
+            async with trio.open_nursery() as self.lasting_faults:
+                await self.cause_faults()
             await until(lambda: self.sent() >= self.options.messages)
             self.sending = False
             await until(lambda: not self.talking)
@@ -119,6 +84,8 @@ class Machines:
         for room in ROOMS:
             rooms = {label: self.files(label, room) for label in self.labels}
             self.trouble.update(judge(self.acknowledged[room], rooms))
+            gap = round(1000 * longest_gap(rooms))
+            self.done["longest gap in ms"] = max(gap, self.done["longest gap in ms"])
             self.done["stored"] += sum(map(len, rooms.values()))
             self.done["replies"] += sum(bool(f["reply_to"]) for fs in rooms.values() for f in fs)
         for label in self.labels:
@@ -129,8 +96,8 @@ class Machines:
     def paths(self, label, room):
         return sorted((self.home / label / "base" / "rooms" / room).glob("*.json"))
 
-    def files(self, label, room):
-        return [json.loads(path.read_bytes()) for path in self.paths(label, room)]
+    def files(self, label, room, start=0):
+        return [json.loads(path.read_bytes()) for path in self.paths(label, room)[start:]]
 
     async def drain(self):
         """Wait until every machine has as many messages as were sent, or nothing moves any more."""
@@ -188,29 +155,36 @@ class Machines:
         finally:
             self.talking -= 1
 
-    async def cause_faults(self, nursery):
+    def faults(self):
+        """Map the option that counts each kind of fault to the method that causes one."""
+        return {
+            "bridges": self.kill_a_bridge,
+            "hubs": self.kill_a_hub,
+            "streams": self.delete_the_stream,
+        }
+
+    async def cause_faults(self):
         """Cause the chosen faults in a random order, spread evenly over the messages."""
-        plan = [kind for kind in FAULTS for _ in range(getattr(self.options, kind))]
+        plan = [kind for kind in self.faults() for _ in range(getattr(self.options, kind))]
         self.random.shuffle(plan)
         for step, kind in enumerate(plan, 1):
             due = self.options.messages * step / (len(plan) + 1)
             await until(lambda due=due: self.sent() >= due)
-            label = self.random.choice(self.labels)
-            if kind == "bridges":
-                with suppress(psutil.NoSuchProcess):
-                    (await until(lambda label=label: self.bridge(label))).kill()
-            elif kind == "hubs":
-                await until(lambda label=label: self.kill_hub(label))
-            elif kind == "servers":
-                await self.server.kill()
-                await trio.sleep(self.random.uniform(0, 0.5))
-                await self.server.start()
-            elif kind == "cuts":
-                nursery.start_soon(self.cut, self.cables[label], self.random.uniform(1, 12))
-            else:
-                while not await self.server.do(delete_stream):  # A bridge makes it anew.
-                    await trio.sleep(0.1)
+            await self.faults()[kind]()
             self.done[kind] += 1
+
+    async def kill_a_bridge(self):
+        label = self.random.choice(self.labels)
+        with suppress(psutil.NoSuchProcess):
+            (await until(lambda: self.bridge(label))).kill()
+
+    async def kill_a_hub(self):
+        label = self.random.choice(self.labels)
+        await until(lambda: self.kill_hub(label))
+
+    async def delete_the_stream(self):
+        while not await self.server.do(delete_stream):  # A bridge makes it anew.
+            await trio.sleep(0.1)
 
     def sessions(self, label):
         return [h for (at, _), h in self.hosts.items() if at == label and h not in self.killed]
@@ -236,30 +210,85 @@ class Machines:
             return True
         return False
 
-    async def cut(self, cable, seconds):
-        cable.cut = True
-        await trio.sleep(seconds)
-        cable.cut = False
+
+class OnOneServer(Machines):
+    """Each machine reaches one server through a cable. The server is killed, and cables are cut."""
+
+    def faults(self):
+        return super().faults() | {"servers": self.kill_the_server, "cuts": self.cut_a_cable}
+
+    @asynccontextmanager
+    async def open_network(self):
+        self.cables = []
+        async with open_nats(self.home / "nats") as self.server, trio.open_nursery() as nursery:
+            for label in self.labels:
+                self.cables.append(cable := await nursery.start(Cable(self.server).run))
+                await link(self.home / label, cable.url, label, ROOMS)
+            yield
+            nursery.cancel_scope.cancel()
+
+    async def kill_the_server(self):
+        await self.server.kill()
+        await trio.sleep(self.random.uniform(0, 0.5))
+        await self.server.start()
+
+    async def cut_a_cable(self):
+        async def cut(cable, seconds):
+            cable.cut = True
+            await trio.sleep(seconds)
+            cable.cut = False
+
+        cable, seconds = self.random.choice(self.cables), self.random.uniform(1, 12)
+        self.lasting_faults.start_soon(cut, cable, seconds)
 
 
-def main(machines, argv):
-    parser = argparse.ArgumentParser(prog="scripts/chaos --machines N", description=__doc__)
-    defaults = {"seed": 1, "agents": 2, "messages": 10_000, **FAULTS, "patience": PATIENCE}
-    for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
-    parser.add_argument("--pause", type=float, default=0.05, help="mean seconds between sends")
-    parser.add_argument("--without", choices=SABOTAGE, help="take a rule out; the run should fail")
-    options = parser.parse_args(argv)
-    if machines < 2 or options.agents < 1:
-        parser.error("it takes 2 machines or more, and 1 agent or more on each")
-    if not NATS_SERVER:
-        parser.error(NO_SERVER)
-    start = perf_counter()
-    # A bridge outlives its session by a moment, and may still write.
-    with tempfile.TemporaryDirectory(prefix="ar-chaos-", ignore_cleanup_errors=True) as home:
-        done, faults = trio.run(Machines(Path(home), machines, options).run)
-    for counts in (done, faults):
-        print(", ".join(f"{what}: {number:,}" for what, number in sorted(counts.items())))
-    failed = any(faults.values())
-    print(f"{'FAILED' if failed else 'passed'} in {perf_counter() - start:.0f} s")
-    return int(failed)
+class OnCluster(Machines):
+    """The machines share a cluster of three nodes, which are killed one at a time.
+
+    The first machine is given one node's URL, and must discover the rest. The others get all three.
+    """
+
+    def faults(self):
+        return super().faults() | {"nodes": self.kill_a_node}
+
+    @asynccontextmanager
+    async def open_network(self):
+        self.kills = Counter()
+        self.trouble["stalls"] = 0
+        replicas = ("--replicas", str(self.options.replicas))
+        async with open_cluster(self.home / "nats") as self.server:
+            for label in self.labels:
+                urls = self.server.urls[:1] if label == self.labels[0] else self.server.urls
+                await link(self.home / label, ",".join(urls), label, ROOMS, *replicas)
+            yield
+
+    async def kill_a_node(self):
+        """Kill the stream's leader, or every second time a follower, and later start it again.
+
+        The node stays down until messages cross without it, so its return cannot hide a stall.
+        """
+        await self.expect_crossing("before a node was killed")
+        node = leader = await self.server.leader()
+        if self.done["nodes"] % 2:
+            followers = (other for other in self.server.nodes if other is not leader)
+            node = min(followers, key=lambda follower: self.kills[follower])
+        self.kills[node] += 1
+        self.done["nodes that led the stream"] += node is leader
+        await node.kill()
+        await self.expect_crossing(f"while {node.name} was down")
+        await self.server.restart(node)
+
+    async def expect_crossing(self, when):
+        """Wait until something sent from now on has crossed from each machine, in each room."""
+        starts = {
+            room: {label: len(self.paths(label, room)) for label in self.labels} for room in ROOMS
+        }
+        with trio.move_on_after(self.options.patience) as waiting:
+            for room in ROOMS:
+                while not everyone_is_heard(
+                    {label: self.files(label, room, starts[room][label]) for label in self.labels}
+                ):
+                    await trio.sleep(0.5)
+        if waiting.cancelled_caught:
+            self.trouble["stalls"] += 1
+            print(f"Messages did not cross for {self.options.patience} s {when}.", file=sys.stderr)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from scripts.harness.machines import judge, main
+from scripts.harness.crossing import everyone_is_heard, judge, longest_gap
+from scripts.harness.machines_command import main
 
 GOOD = ["a/1", "b/1", "a/2"]
 
@@ -32,6 +33,20 @@ def test_the_checker_misses_an_acknowledged_message_that_nobody_has():
     assert +judge({"a/9"}, {"a": [], "b": []}) == {"unstored": 1}
 
 
+def test_the_longest_gap_is_that_of_the_slowest_message_to_the_slowest_machine():
+    def stored(*seconds):
+        return [{"text": t, "at": s * 10**6} for t, s in zip(GOOD, seconds, strict=True)]
+
+    assert longest_gap({"a": stored(1, 3, 4), "b": stored(2, 2, 5), "c": stored(2, 9, 10)}) == 7
+
+
+@pytest.mark.parametrize(
+    ("on_b", "heard"), [(["b/1", "a/2"], True), (["b/1"], False), (["a/1", "b/2"], False)]
+)
+def test_messages_must_cross_in_every_direction(on_b, heard):
+    assert everyone_is_heard({"a": files(GOOD, None), "b": files(on_b, None)}) == heard
+
+
 def test_a_short_run_of_real_sessions_passes(needs_server):
     short = "--agents 1 --messages 200 --pause 0.01 --bridges 1 --hubs 1 --servers 1 --cuts 0"
-    assert main(2, [*short.split(), "--streams", "1"]) == 0
+    assert main(2, [*short.split(), "--streams", "1", "--only", "server"]) == 0
