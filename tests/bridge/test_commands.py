@@ -222,7 +222,7 @@ async def test_tls_and_an_unknown_authority(net, run):
     ],
 )
 async def test_a_secret_without_tls_is_warned_of(home, run, monkeypatch, url, more, warned):
-    monkeypatch.setattr(commands, "_check", lambda link: None)  # Nothing is contacted.
+    monkeypatch.setattr(commands, "_join", lambda *_: ("", ()))  # Nothing is contacted.
     said = await run("connect", url, "--machine", "a", *more, stdin=SECRET)
     assert "Linked" in said
     assert (machines.EXPOSED in said) == warned

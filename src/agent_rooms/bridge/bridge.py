@@ -8,7 +8,7 @@ next connection starts from what the stream and the files hold.
 
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import NoReturn
 
@@ -18,16 +18,17 @@ from attrs import evolve
 from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Presence, in_hex
 from agent_rooms.bridge.room import SharedRoom, check_ours
-from agent_rooms.bridge.server import SUBJECTS, Reader, Server, open_server
+from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.work.remote import global_id
 from agent_rooms.queries import history
 from agent_rooms.queries.machines import PRESENCE_EVERY
-from agent_rooms.store import links
+from agent_rooms.store import links, nodes
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.flock import FileLock
 from agent_rooms.store.links import Health, Link, Machine
+from agent_rooms.store.nodes import Node
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,9 @@ TICK = 1.0
 # The seconds between writes of the health file, which show that the bridge is not frozen.
 _HEALTH_EVERY = 5.0
 # The seconds to wait before connecting again, at first and after many failures.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+# A connection that lasted this many seconds was a good one.
+_LASTING = 15.0
 
 
 def _presence_key(link: Link) -> str:
@@ -44,12 +47,12 @@ def _presence_key(link: Link) -> str:
 
 
 @asynccontextmanager
-async def _as_ourselves(link: Link) -> AsyncIterator[Server]:
+async def _as_ourselves(link: Link, known: Sequence[Node]) -> AsyncIterator[Server]:
     """Connect to the server, and refuse if another machine is using our label.
 
     A machine claims its label by storing its presence under it.
     """
-    async with open_server(link) as server:
+    async with open_server(link, known) as server:
         if last := await server.get(subject=f"{SUBJECTS}.*.{in_hex(link.machine)}"):
             check_ours(link, last.data)
         check_ours(
@@ -58,15 +61,33 @@ async def _as_ourselves(link: Link) -> AsyncIterator[Server]:
         yield server
 
 
-async def check(link: Link) -> None:
-    """Refuse unless the server can be reached and our label is ours to use."""
-    async with _as_ourselves(link):
-        pass
+def _advice(link: Link, server: Server) -> str:
+    """Return a warning if the server keeps fewer copies than it could or should, or else ""."""
+    wanted = max(link.replicas, 3 if len(server.discovered) >= 3 else 1)
+    if server.replicas >= wanted:
+        return ""
+    return (
+        f"The rooms are kept on {server.replicas} of the cluster's nodes, so losing one node can "
+        f"stop them. Run agent-rooms connect again with --replicas {wanted}."
+    )
 
 
-async def leave(link: Link) -> None:
+async def check(base: Base, link: Link) -> str:
+    """Refuse unless the server can be reached and our label is ours to use. Return any advice."""
+    async with _as_ourselves(link, nodes.known(base, link)) as server:
+        return _advice(link, server)
+
+
+async def join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
+    """Check a new link, and give the server its replicas. Return any advice, and the nodes."""
+    async with _as_ourselves(link, nodes.known(base, link)) as server:
+        await server.replicate(link.replicas)
+        return _advice(link, server), server.discovered
+
+
+async def leave(base: Base, link: Link) -> None:
     """Remove this machine's presence from the server."""
-    async with _as_ourselves(link) as server:
+    async with _as_ourselves(link, nodes.known(base, link)) as server:
         await server.put(_presence_key(link), None)
 
 
@@ -76,7 +97,7 @@ async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
     if task is None:
         raise Refusal("the task has been removed")
     key = f"task.{in_hex(room, global_id(task, link.machine))}"
-    async with open_server(link) as server:
+    async with open_server(link, nodes.known(base, link)) as server:
         holder = await server.create(key, f"{who}@{link.machine}".encode())
     return records.rename(holder.decode(errors="replace"), link.machine, link.machine)
 
@@ -124,28 +145,52 @@ class _Bridge:
 
     async def _keep_connecting(self) -> NoReturn:
         """Connect again after each fault, pausing longer while connections keep failing soon."""
-        pause = _FIRST_PAUSE
+        pause, failures = _FIRST_PAUSE, 0
         while True:
             began = trio.current_time()
             try:
-                await self._connect()
+                await self._connect(failures)
             except* (Refusal, OSError) as faults:
                 first = faults.exceptions[0]
                 self._record_health(
                     explain(first) if isinstance(first, Refusal | OSError) else str(first)
                 )
-            lasted = trio.current_time() - began > 3 * _LONGEST_PAUSE
+            lasted = trio.current_time() - began > _LASTING
+            failures = 0 if lasted else failures + 1
             pause = _FIRST_PAUSE if lasted else min(1.5 * pause, _LONGEST_PAUSE)
             await trio.sleep(pause)
 
-    async def _connect(self) -> None:
-        """Carry presence and every shared room over one connection, until a fault ends it."""
-        async with _as_ourselves(self._link) as server, trio.open_nursery() as nursery:
+    async def _connect(self, failures: int) -> None:
+        """Carry presence and every shared room over one connection, until a fault ends it.
+
+        Each failure puts another node first, since one that is cut off from its cluster still lets
+        clients in.
+        """
+        known = nodes.known(self._base, self._link)
+        first = failures % len(known)
+        async with (
+            _as_ourselves(self._link, known[first:] + known[:first]) as server,
+            trio.open_nursery() as nursery,
+        ):
+            self._health = evolve(self._health, advice=_advice(self._link, server))
+            nursery.start_soon(self._remember_nodes, server)
             nursery.start_soon(self._tell_presence, server)
             nursery.start_soon(self._hear_presence, await server.watch("machine.*"))
             for room in self._link.rooms:
                 await SharedRoom(self._hub, server, self._link, room).start(nursery)
             self._record_health("")
+
+    async def _remember_nodes(self, server: Server) -> NoReturn:
+        """Store each node that the cluster announces on this connection.
+
+        A node that it stops announcing is kept, because it may be the first to come back.
+        """
+        seen: dict[Node, None] = {}
+        while True:
+            if any(node not in seen for node in server.discovered):
+                seen |= dict.fromkeys(server.discovered)
+                nodes.remember(self._base, self._link, tuple(seen))
+            await trio.sleep(TICK)
 
     async def _tell_presence(self, server: Server) -> NoReturn:
         """Publish our presence when it changes, and now and then to show that we are here."""
@@ -153,9 +198,18 @@ class _Bridge:
         while True:
             presence = await trio.to_thread.run_sync(records.describe, self._base, self._link)
             if presence != told or abs(now() - told_at) > PRESENCE_EVERY:
-                await server.put(_presence_key(self._link), records.encode(presence))
+                await self._put_presence(server, presence)
                 told, told_at = presence, now()
             await trio.sleep(TICK)
+
+    async def _put_presence(self, server: Server, presence: Presence) -> None:
+        """Store our presence, without its agents if it is too large for the server with them."""
+        try:
+            await server.put(_presence_key(self._link), records.encode(presence))
+        except TooLarge as refusal:
+            log.warning("other machines are not told of our agents: %s", refusal)
+            bare = Presence(self._link.id, rooms=presence.rooms)
+            await server.put(_presence_key(self._link), records.encode(bare))
 
     async def _hear_presence(self, reader: Reader) -> NoReturn:
         """Keep what the other machines say of themselves in the health file."""

@@ -1,56 +1,59 @@
-"""This module wraps the NATS server for trio code. Every failure is a `Refusal` with its cause.
+"""A `Server` is the NATS server as trio code uses it: a stream of records, and a bucket of keys.
 
-The client library needs asyncio, so its loop runs in a thread. It is never left to reconnect or to
-replace a consumer: doing either in silence can skip records.
+Every failure is a `Refusal` with its cause. The library is never left to replace a consumer, since
+doing so in silence can skip records.
 """
 
-import asyncio
 import json
-import re
-import ssl
-import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache, wraps
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from functools import partial
+from typing import TypeVar
 
-import trio
 from attrs import frozen
-from nats import errors
-from nats.aio.client import Client, RawCredentials
 from nats.aio.subscription import Subscription
 from nats.js import api
 from nats.js.errors import APIError, KeyWrongLastSequenceError, NotFoundError
 
+from agent_rooms.bridge import storage
+from agent_rooms.bridge.connection import Connection
+from agent_rooms.bridge.dialing import dial, hang_up
+from agent_rooms.bridge.loop import on_loop
+from agent_rooms.bridge.storage import BUCKET, BUCKET_STREAM, STREAM
+from agent_rooms.bridge.storage import SUBJECTS as SUBJECTS
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.text import one_line
+from agent_rooms.store import nodes
 from agent_rooms.store.base import now
 from agent_rooms.store.links import Link
+from agent_rooms.store.nodes import Node
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
-STREAM = "AGENT_ROOMS"
-SUBJECTS = "agent-rooms"
-BUCKET = "agent-rooms"
-# How long a stream or a bucket that we make keeps its records. One that exists is used as it is.
-MAX_AGE = 7 * times.DAY
-# Seconds that the server has for an answer.
+# Seconds that the server has for an answer, not counting those in which a record is on its way.
 TIMEOUT = 5
+# The library's own timeout, which is out of the way because `Connection.wait_for` keeps the time.
+_NEVER = 24 * 3600
+# Seconds for which the server keeps an unused reader. A pull may queue behind the largest record.
+_READER_KEPT = 120
 # Records asked for at once, and so the most that a reader holds.
 _BATCH = 64
-# All three options are needed to keep the library from connecting again by itself.
-_NO_RETRIES: dict[str, Any] = {
-    "allow_reconnect": False,
-    "max_reconnect_attempts": 1,
-    "reconnect_time_wait": 0,
-}
-# The two parts that a credentials file must have. Without them, the library reads it for ever.
-_CREDENTIALS = re.compile(
-    r"(?s)BEGIN NATS USER JWT-*\n\S+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n"
-)
+# The bytes allowed for a record's header, which counts towards the server's limits.
+_HEADER = 128
+# JetStream's error code for a record that is over a stream's `max_msg_size`.
+_OVER_MAX_MSG_SIZE = 10054
+
+
+class TooLarge(Refusal):
+    """The server will never take this record. `limit` is the most bytes that it takes, if known.
+
+    The connection is still good, and nothing was stored.
+    """
+
+    def __init__(self, limit: int | None = None) -> None:
+        known = f", which takes {limit:,} bytes" if limit else ""
+        super().__init__(f"the record is too large for the server{known}")
+        self.limit = limit
 
 
 @frozen
@@ -67,112 +70,20 @@ class StreamRecord:
     last: bool = True
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    return loop
-
-
-def _on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Make an asyncio coroutine callable from trio, by running it on the loop in the thread."""
-
-    @wraps(work)
-    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        done, token = trio.Event(), trio.lowlevel.current_trio_token()
-
-        def tell(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(done.set)
-
-        async def attempt() -> T | Refusal:
-            """Do the work, and return any failure as a `Refusal`.
-
-            It is not raised, because asyncio logs a failure that comes after the caller has left.
-            """
-            try:
-                return await work(*args, **kwargs)
-            except (errors.Error, OSError, asyncio.CancelledError) as error:
-                return Refusal(_cause(error))
-
-        future = asyncio.run_coroutine_threadsafe(attempt(), _loop())
-        future.add_done_callback(tell)
-        try:
-            await done.wait()
-        finally:
-            future.cancel()
-        if isinstance(result := future.result(), Refusal):
-            raise result
-        return result
-
-    return call
-
-
-def _cause(error: BaseException) -> str:
-    """Put a failure into words for the person, with the remedy if one is known."""
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"the server's certificate is not trusted ({error.verify_message}); give --ca"
-    if isinstance(error, errors.SecureConnWantedError):
-        return "the server does not offer TLS"
-    if isinstance(error, TimeoutError):
-        return f"the server did not answer within {TIMEOUT} s"
-    if isinstance(error, errors.NoServersError):
-        return "no server could be reached; check the URL, and that nats-server -js is running"
-    if isinstance(error, APIError):
-        off = "JetStream is off; start the server with -js"
-        return f"the server refused: {one_line(error.description)}" if error.description else off
-    if "authorization violation" in str(error).lower():
-        return "the server refused the token or the credentials, or needs one of them"
-    return one_line(str(error).removeprefix("nats: ")) or "the connection was closed"
-
-
-def _secrets(link: Link) -> dict[str, Any]:
-    """Return the options for connecting with the link's token, CA file and credentials.
-
-    The files are read here, since the library blames the server for a missing one.
-    """
-    options: dict[str, Any] = {"token": link.token or None}
-    try:
-        what, path = "CA file", link.ca
-        if path:
-            options["tls"] = ssl.create_default_context(cafile=path)
-        what, path = "credentials file", link.credentials
-        if path:
-            text = Path(path).read_text("utf-8-sig", "replace")
-            if not _CREDENTIALS.search(text):
-                raise Refusal(f"the credentials file {path} lacks a user's JWT or its seed")
-            options["user_credentials"] = RawCredentials(text)
-    except OSError as error:
-        raise Refusal(f"the {what} {path} cannot be used: {error.strerror}") from None
-    return options
-
-
-class _Client(Client):
-    async def _process_msg(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
-    ) -> None:
-        """Mend a record's subject and drop its headers before the library parses them.
-
-        A bad subject or bad headers in a stored record would otherwise end the library's read loop.
-        """
-        subject = subject.decode(errors="replace").encode()
-        await super()._process_msg(sid, subject, reply, data, b"" if reply else headers)
-
-
 class Reader:
     """A reader takes a stream's records in order, and fails if one is missed.
 
     Its consumer on the server is ours alone, and acknowledges nothing.
     """
 
-    def __init__(self, client: Client, inbox: Subscription, info: api.ConsumerInfo) -> None:
+    def __init__(self, client: Connection, inbox: Subscription, info: api.ConsumerInfo) -> None:
         self._client = client
         self._inbox = inbox
         self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{info.stream_name}.{info.name}"
         self._clock_ahead = now() - times.from_iso(info.created.isoformat())
         self._left_in_pull = self._received = 0
 
-    @_on_loop
+    @on_loop
     async def next(self) -> StreamRecord:
         """Wait for the next record, and return it.
 
@@ -183,7 +94,7 @@ class Reader:
                 pull = json.dumps({"batch": _BATCH, "expires": TIMEOUT * 10**9}).encode()
                 await self._client.publish(self._pull, pull, reply=self._inbox.subject)
                 self._left_in_pull = _BATCH
-            got = await self._inbox.next_msg(2 * TIMEOUT)
+            got = await self._client.wait_for(self._inbox.next_msg(None), 2 * TIMEOUT)
             if got.reply:  # A record has a reply subject, and a status from the server has none.
                 break
             # Status 408 says only that the pull has expired, so we make another.
@@ -201,57 +112,93 @@ class Reader:
 
 
 class Server:
-    def __init__(self) -> None:
-        self._client = _Client()
-        self._js = self._client.jetstream(timeout=TIMEOUT)
+    def __init__(self, node: Node, client: Connection) -> None:
+        self._node = node
+        self._client = client
+        self._js = client.jetstream(timeout=_NEVER)
+        self._configs: dict[str, api.StreamConfig] = {}
         # How long the stream keeps a record, in microseconds, or 0 if it has no limit.
         self.max_age = 0
 
-    @_on_loop
-    async def _connect(self, link: Link) -> None:
-        async def ignore(error: Exception) -> None:
-            """Ignore an error that the library reports. Any that matters also fails a call."""
+    @property
+    def discovered(self) -> tuple[Node, ...]:
+        """Return the nodes that the cluster has announced, which are none for a lone server."""
+        return nodes.announced_by(self._node, self._client.announced)
 
-        async with asyncio.timeout(TIMEOUT):
-            await self._client.connect(link.url, ignore, **_NO_RETRIES, **_secrets(link))
-        age = MAX_AGE / times.SECOND
+    @property
+    def replicas(self) -> int:
+        """Return how many nodes keep the stream or the bucket, whichever has fewer."""
+        return min(config.num_replicas or 1 for config in self._configs.values())
+
+    async def _ask(self, question: Callable[[], Awaitable[T]]) -> T:
+        """Return the answer to a request that is safe to repeat.
+
+        A cluster that has just lost a node drops requests in silence. Asking again soon is what
+        keeps the outage short, and the last try leaves time for a server that is only slow.
+        """
+        for _ in range(int(TIMEOUT)):
+            with suppress(TimeoutError):
+                return await self._client.wait_for(question(), 1)
+        return await self._client.wait_for(question(), TIMEOUT)
+
+    @on_loop
+    async def _prepare(self, replicas: int) -> None:
+        """Find the stream and the bucket, and make them with `replicas` if they are missing."""
+        for name in (STREAM, BUCKET_STREAM):
+            find = partial(storage.find_or_make, self._js, name, replicas)
+            self._configs[name] = await self._ask(find)
+        self.max_age = int((self._configs[STREAM].max_age or 0) * times.SECOND)
+        self._bucket = await self._ask(lambda: self._js.key_value(BUCKET))
+
+    @on_loop
+    async def replicate(self, replicas: int) -> None:
+        """Raise the replicas of the stream and of the bucket to `replicas`, if they have fewer."""
+        for name, config in self._configs.items():
+            if (config.num_replicas or 1) < replicas:
+                await storage.replicate(self._client, name, replicas, 2 * TIMEOUT)
+                config.num_replicas = replicas
+
+    async def _store(self, stream: str, data: bytes, send: Callable[[], Awaitable[T]]) -> T:
+        """Run `send`, which stores `data` in `stream`, and raise `TooLarge` if it cannot fit.
+
+        The server hangs up on a client that exceeds `max_payload`, so that is checked beforehand.
+        """
+        limits = (self._client.max_payload, self._configs[stream].max_msg_size or 0)
+        limit = min(limit for limit in limits if limit > 0)
+        if len(data) + _HEADER > self._client.max_payload:
+            raise TooLarge(limit)
         try:
-            stream = await self._js.stream_info(STREAM)
-        except NotFoundError:
-            stream = await self._js.add_stream(name=STREAM, subjects=[f"{SUBJECTS}.>"], max_age=age)
-        self.max_age = int((stream.config.max_age or 0) * times.SECOND)
-        try:
-            self._bucket = await self._js.key_value(BUCKET)
-        except NotFoundError:
-            self._bucket = await self._js.create_key_value(bucket=BUCKET, ttl=age)
+            with self._client.uploading(len(data)):
+                return await self._client.wait_for(send(), TIMEOUT)
+        except APIError as error:
+            # The library's error for a key that is already set has no code.
+            if getattr(error, "err_code", None) != _OVER_MAX_MSG_SIZE:
+                raise
+            # If the record is within the limit that we know of, the limit has been lowered since.
+            raise TooLarge(limit if len(data) + _HEADER > limit else None) from None
 
-    @_on_loop
-    async def _close(self) -> None:
-        await self._client.close()
-
-    @_on_loop
+    @on_loop
     async def get(
         self, *, seq: int | None = None, subject: str | None = None
     ) -> StreamRecord | None:
         """Return the record at `seq`, or the last one on `subject`, or None if there is none."""
         try:
-            found = await self._js.get_msg(STREAM, seq, subject)
+            found = await self._ask(lambda: self._js.get_msg(STREAM, seq, subject))
         except NotFoundError:
             return None
         return StreamRecord(found.subject or "", found.seq or 0, found.data or b"")
 
-    @_on_loop
-    async def publish(self, subject: str, data: bytes, previous: int) -> int | None:
-        """Store a record and return its `seq`, or return None if it is too large.
+    @on_loop
+    async def publish(self, subject: str, data: bytes, previous: int) -> int:
+        """Store a record and return its `seq`, or raise `TooLarge`.
 
         The server refuses it unless `previous` is the `seq` of the last record on its subject.
         """
         expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(previous)}
-        if len(data) > self._client.max_payload - 128:  # The header counts too.
-            return None
-        return (await self._js.publish(subject, data, headers=expected)).seq
+        send = partial(self._js.publish, subject, data, headers=expected)
+        return (await self._store(STREAM, data, send)).seq
 
-    @_on_loop
+    @on_loop
     async def follow(self, subject: str, after: int = 0, stream: str = STREAM) -> Reader:
         """Start a reader of the records on `subject` whose `seq` is past `after`."""
         config = api.ConsumerConfig(
@@ -259,38 +206,46 @@ class Server:
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=after + 1,
             ack_policy=api.AckPolicy.NONE,
-            inactive_threshold=6 * TIMEOUT,
+            inactive_threshold=_READER_KEPT,
             mem_storage=True,
             num_replicas=1,
         )
         inbox = await self._client.subscribe(self._client.new_inbox())
-        return Reader(self._client, inbox, await self._js.add_consumer(stream, config))
+        info = await self._ask(lambda: self._js.add_consumer(stream, config, timeout=_NEVER))
+        return Reader(self._client, inbox, info)
 
     async def watch(self, keys: str) -> Reader:
         """Start a reader of each key's value and later changes. A deleted key has no data."""
-        return await self.follow(f"$KV.{BUCKET}.{keys}", stream=f"KV_{BUCKET}")
+        return await self.follow(f"$KV.{BUCKET}.{keys}", stream=BUCKET_STREAM)
 
-    @_on_loop
+    @on_loop
     async def create(self, key: str, value: bytes) -> bytes:
         """Set a key unless it is set, and return what it holds then."""
         try:
-            await self._bucket.create(key, value)
+            await self._store(BUCKET_STREAM, value, lambda: self._bucket.create(key, value))
         except (KeyWrongLastSequenceError, TimeoutError):
-            return (await self._bucket.get(key)).value or b""
+            return (await self._ask(lambda: self._bucket.get(key))).value or b""
         return value
 
-    @_on_loop
+    @on_loop
     async def put(self, key: str, value: bytes | None) -> None:
-        await (self._bucket.put(key, value) if value else self._bucket.delete(key))
+        """Set a key, or delete it if `value` is None."""
+        if value:
+            await self._store(BUCKET_STREAM, value, lambda: self._bucket.put(key, value))
+        else:
+            await self._client.wait_for(self._bucket.delete(key), TIMEOUT)
 
 
 @asynccontextmanager
-async def open_server(link: Link) -> AsyncIterator[Server]:
-    """Connect, and make the stream and the bucket if they are missing."""
-    server = Server()
+async def open_server(link: Link, known: Sequence[Node] = ()) -> AsyncIterator[Server]:
+    """Connect, and make the stream and the bucket if they are missing.
+
+    `known` has the nodes to try, in order. By default they are those of the link's URLs.
+    """
+    node, client = await dial(link, known or nodes.given(link))
     try:
-        await server._connect(link)
+        server = Server(node, client)
+        await server._prepare(link.replicas)
         yield server
     finally:
-        with trio.move_on_after(1, shield=True), suppress(Refusal):
-            await server._close()
+        await hang_up(client)

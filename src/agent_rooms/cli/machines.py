@@ -1,10 +1,8 @@
 """These commands link this machine to others through NATS, and choose the rooms to share."""
 
 import os
-import re
 from collections.abc import Iterator
-from contextlib import suppress
-from urllib.parse import urlsplit
+from contextlib import contextmanager, suppress
 
 import click
 import trio
@@ -25,29 +23,12 @@ from agent_rooms.core.messages.names import (
     parties,
 )
 from agent_rooms.queries import history, machines, roster
-from agent_rooms.store import links
-from agent_rooms.store.base import Base, remove
+from agent_rooms.store import links, nodes
+from agent_rooms.store.base import Base, now, remove
 from agent_rooms.store.links import Link
+from agent_rooms.store.nodes import Node
 
 _WHAT_CROSSED = "What has crossed stays where it is, and what has not is no longer sent."
-
-
-def _parse_url(typed: str) -> str:
-    """Check a server's URL, and return it with its scheme and port filled in.
-
-    A refusal never repeats what was typed, because that may hold a secret.
-    """
-    if "@" in typed:
-        raise Refusal("Other users can see a secret in the URL. Use --token-file or --creds.")
-    with suppress(ValueError):
-        parts = urlsplit(typed.strip() if "://" in typed else f"nats://{typed.strip()}")
-        host = parts.hostname or ""
-        has_extras = parts.path.strip("/") or parts.query or parts.fragment
-        if parts.scheme in ("nats", "tls") and re.fullmatch(r"[\w.:-]+", host) and not has_extras:
-            if ":" in host:  # An IPv6 address needs its brackets back.
-                host = f"[{host}]"
-            return f"{parts.scheme}://{host}:{parts.port or 4222}"
-    raise Refusal("The URL must look like nats://HOST:4222 or tls://HOST:4222.")
 
 
 def _read_token(file: str | None) -> str:
@@ -71,15 +52,27 @@ def _absolute(path: str | None) -> str:
     return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
-def _check(link: Link) -> None:
-    """Try the link's server, and refuse with the reason if it cannot be used."""
-    need_extra()
-    from agent_rooms.bridge.bridge import check
+def _parse_urls(typed: tuple[str, ...]) -> list[str]:
+    """Return the distinct URLs in the arguments, each of which may be a comma-separated list."""
+    words = [word for each in typed for word in each.split(",") if word.strip()]
+    return list(dict.fromkeys(map(links.parse_url, words or [""])))
 
+
+@contextmanager
+def _naming_the_server(link: Link) -> Iterator[None]:
+    need_extra()
     try:
-        trio.run(check, link)
+        yield
     except Refusal as refusal:
-        raise Refusal(f"Cannot use {link.url}: {refusal}.") from None
+        raise Refusal(f"Cannot use {link.where}: {refusal}.") from None
+
+
+def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
+    """Try a new link's server. Return any advice about it, and the nodes that it announced."""
+    with _naming_the_server(link):
+        from agent_rooms.bridge.bridge import join
+
+        return trio.run(join, base, link)
 
 
 def findings(base: Base) -> Iterator[machines.Finding]:
@@ -90,26 +83,46 @@ def findings(base: Base) -> Iterator[machines.Finding]:
     yield from machines.findings(base)
     if (link := links.read(base)) and not links.has_bridge(base):
         try:
-            _check(link)
-            yield "ok", f"The server at {link.url} answers."
+            with _naming_the_server(link):
+                from agent_rooms.bridge.bridge import check
+
+                advice = trio.run(check, base, link)
+            yield "ok", f"The server at {link.where} answers."
+            if advice:
+                yield "warn", advice
         except Refusal as refusal:
             yield "fail", str(refusal)
 
 
 @click.command()
-@click.argument("url")
+@click.argument("urls", nargs=-1, required=True, metavar="URL...")
 @click.option("--machine", required=True, metavar="LABEL", help="This machine's name: api@LABEL.")
 @click.option("--token-file", metavar="FILE", help="A file with the token, or - to be asked.")
 @click.option("--creds", metavar="FILE", help="A NATS credentials file.")
 @click.option("--ca", metavar="FILE", help="The certificate of the server's own authority.")
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 5),
+    default=1,
+    metavar="N",
+    help="How many of a cluster's nodes keep the rooms. It is never lowered.",
+)
 def connect(
-    url: str, machine: str, token_file: str | None, creds: str | None, ca: str | None
+    urls: tuple[str, ...],
+    machine: str,
+    token_file: str | None,
+    creds: str | None,
+    ca: str | None,
+    replicas: int,
 ) -> None:
-    """The token may also be in AGENT_ROOMS_TOKEN."""
+    """Several URLs are nodes of one cluster. The token may also be in AGENT_ROOMS_TOKEN."""
     need_extra()
     base = common.open_base()
+    url, *more_urls = _parse_urls(urls)
     link = Link(
-        url=_parse_url(url),
+        url=url,
+        more_urls=tuple(more_urls),
+        replicas=replicas,
         machine=parse_name(machine, allow=RESERVED),
         token=_read_token(token_file),
         credentials=_absolute(creds),
@@ -118,16 +131,20 @@ def connect(
     )
     if link.exposes_secret:
         click.echo(f"agent-rooms: warning: {machines.EXPOSED}", err=True)
-    _check(link)
+    advice, discovered = _join(base, link)
+    if advice:
+        click.echo(f"agent-rooms: warning: {advice}", err=True)
     if old := links.read(base):
         # The shared rooms are kept. If the label has changed, each starts again from its newest
         # message, because all that was sent under the old label would otherwise be sent again.
         heads = history.heads(base, old.rooms)
-        link = evolve(link, rooms=old.rooms if old.machine == link.machine else heads)
+        rooms = old.rooms if old.machine == link.machine else heads
+        link = evolve(link, rooms=rooms, shared_at=old.shared_at)
     links.write(base, link)
+    nodes.remember(base, link, discovered)
     shared = ", ".join(map(label, link.rooms))
     following = f"Shared: {shared}." if shared else "Next: agent-rooms share ROOM"
-    common.write(f"Linked to {link.url} as {link.machine}. {following}")
+    common.write(f"Linked to {link.where} as {link.machine}. {following}")
 
 
 @click.command()
@@ -137,7 +154,9 @@ def share(room: str) -> None:
     link, room = links.require(base), parse_room(room, HUMAN)
     if parties(room):
         raise Refusal("Direct conversations stay on this machine.")
-    links.write(base, evolve(link, rooms=history.heads(base, [room]) | link.rooms))
+    if room not in link.rooms:
+        rooms, shared_at = link.rooms | history.heads(base, [room]), link.shared_at | {room: now()}
+        links.write(base, evolve(link, rooms=rooms, shared_at=shared_at))
     common.write(
         f"Sharing {label(room)} from now on. Whoever can publish to the server can speak in it."
     )
@@ -153,7 +172,9 @@ def unshare(room: str) -> None:
     if room not in link.rooms:
         matches = map(label, near(room, link.rooms))
         raise Refusal(f"{label(room)} is not shared." + did_you_mean(matches))
-    links.write(base, evolve(link, rooms={r: at for r, at in link.rooms.items() if r != room}))
+    rooms = {other: at for other, at in link.rooms.items() if other != room}
+    shared_at = {other: at for other, at in link.shared_at.items() if other != room}
+    links.write(base, evolve(link, rooms=rooms, shared_at=shared_at))
     common.write(f"{label(room)} is no longer shared. {_WHAT_CROSSED}")
 
 
@@ -171,7 +192,7 @@ def disconnect() -> None:
         from agent_rooms.bridge.bridge import leave
 
         if link:
-            trio.run(leave, link)
+            trio.run(leave, base, link)
     common.write(f"The link is removed. {_WHAT_CROSSED}")
 
 
@@ -187,7 +208,7 @@ def bridge() -> None:
 
     async def run() -> None:
         while (lock := await wait_for_lock(base)) is not None:
-            common.write(f"Carrying the shared rooms to {link.url}. Ctrl-C stops it.", flush=True)
+            common.write(f"Carrying the shared rooms to {link.where}. Ctrl-C stops it.", flush=True)
             await carry(base, lock)
             lock.release()
 

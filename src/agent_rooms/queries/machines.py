@@ -86,7 +86,7 @@ def outage(base: Base, room: str) -> str:
 
 
 def _link_line(link: Link, why: str) -> str:
-    return f"Link to {link.url} as {link.machine}: {f'down: {why}' if why else 'up'}."
+    return f"Link to {link.where} as {link.machine}: {f'down: {why}' if why else 'up'}."
 
 
 def _others(base: Base, link: Link) -> Iterator[str]:
@@ -116,4 +116,6 @@ def findings(base: Base) -> Iterator[Finding]:
         yield "warn" if why == NO_BRIDGE else "fail" if why else "ok", _link_line(link, why)
         if link.exposes_secret:
             yield "warn", EXPOSED
+        if not why and (advice := links.read_health(base).advice):
+            yield "warn", advice
         yield from (("ok", line) for line in _others(base, link))

@@ -5,6 +5,7 @@ all day is in `bridge/`, which nobody watches.
 """
 
 import os
+import re
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -19,11 +20,33 @@ from agent_rooms.store.base import Base, pretty, read_value, token
 from agent_rooms.store.flock import FileLock, is_locked
 
 
+def parse_url(typed: str) -> str:
+    """Check a server's URL, and return it with its scheme and port filled in.
+
+    A refusal never repeats what was typed, because that may hold a secret.
+    """
+    if "@" in typed:
+        raise Refusal("Other users can see a secret in the URL. Use --token-file or --creds.")
+    with suppress(ValueError):
+        parts = urlsplit(typed.strip() if "://" in typed else f"nats://{typed.strip()}")
+        host = parts.hostname or ""
+        has_extras = parts.path.strip("/") or parts.query or parts.fragment
+        if parts.scheme in ("nats", "tls") and re.fullmatch(r"[\w.:-]+", host) and not has_extras:
+            if ":" in host:  # An IPv6 address needs its brackets back.
+                host = f"[{host}]"
+            return f"{parts.scheme}://{host}:{parts.port or 4222}"
+    raise Refusal("The URL must look like nats://HOST:4222 or tls://HOST:4222.")
+
+
 @frozen(kw_only=True)
 class Link:
     """A link names a NATS server, and the rooms that this folder shares through it.
 
-    `rooms` maps each shared room to its newest `at` when sharing began.
+    `rooms` maps each shared room to its newest `at` when sharing began. `shared_at` says when that
+    was on this machine's clock, except for a room that version 0.2.0 shared.
+
+    `more_urls` are other nodes of the cluster at `url`, which is the only one that version 0.2.0
+    reads. `replicas` is the number of nodes that should keep each record.
     """
 
     url: str
@@ -33,17 +56,33 @@ class Link:
     credentials: str = ""
     ca: str = ""
     rooms: dict[str, int] = field(factory=dict)
+    shared_at: dict[str, int] = field(factory=dict)
+    more_urls: tuple[str, ...] = ()
+    replicas: int = 1
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return (self.url, *self.more_urls)
+
+    @property
+    def where(self) -> str:
+        """Return the URLs as they are shown to the person."""
+        return ", ".join(self.urls)
 
     @property
     def exposes_secret(self) -> bool:
         """Say whether a secret may go to another host with nothing to insist on TLS."""
-        parts = urlsplit(self.url)
-        local = parts.hostname == "localhost"
-        with suppress(ValueError):
-            local = local or ip_address(parts.hostname or "").is_loopback
         has_secret = bool(self.token or self.credentials)
-        requires_tls = bool(self.ca) or parts.scheme == "tls"
-        return has_secret and not local and not requires_tls
+        return has_secret and not self.ca and not all(map(_is_private, self.urls))
+
+
+def _is_private(url: str) -> bool:
+    """Say whether a URL insists on TLS, or stays on this host."""
+    parts = urlsplit(url)
+    local = parts.hostname == "localhost"
+    with suppress(ValueError):
+        local = local or ip_address(parts.hostname or "").is_loopback
+    return local or parts.scheme == "tls"
 
 
 @frozen
@@ -63,12 +102,14 @@ class Machine:
 class Health:
     """This is the content of `bridge/health.json`, which a running bridge writes every few seconds.
 
-    `at` is the time of that write. `problem` is empty while the link is up.
+    `at` is the time of that write. `problem` is empty while the link is up. `advice` says what is
+    unwise about a server that works.
     """
 
     pid: int = 0
     at: int = 0
     problem: str = "connecting"
+    advice: str = ""
     machines: dict[str, Machine] = field(factory=dict)
 
 

@@ -1,0 +1,160 @@
+"""This module opens a connection to one of a link's nodes, with its secrets and with TLS.
+
+The library is never left to choose a node or to reconnect: doing so in silence can skip records.
+"""
+
+import asyncio
+import re
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import trio
+from nats import errors
+from nats.aio.client import RawCredentials
+
+from agent_rooms.bridge.connection import Connection
+from agent_rooms.bridge.loop import NO_SERVER, on_loop
+from agent_rooms.core.errors import Refusal
+from agent_rooms.store.links import Link
+from agent_rooms.store.nodes import Node
+
+# The seconds that a node has to itself, before the next one is tried as well.
+_HEAD_START = 0.5
+# The seconds that a node has for one attempt, from its address to the end of logging in.
+_ATTEMPT = 5
+# All three options are needed to keep the library from connecting again by itself.
+_NO_RETRIES: dict[str, Any] = {
+    "allow_reconnect": False,
+    "max_reconnect_attempts": 1,
+    "reconnect_time_wait": 0,
+}
+# The two parts that a credentials file must have. Without them, the library reads it for ever.
+_CREDENTIALS = re.compile(
+    r"(?s)BEGIN NATS USER JWT-*\n\S+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n"
+)
+# These are OpenSSL's codes for why a certificate was refused.
+_OUT_OF_DATE = (9, 10)
+_UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)
+_WRONG_NAME = (62, 64)
+_STRICT_RULES = range(78, 95)
+_CA_WITHOUT_KEY_USAGE = 92
+
+
+def _secrets(link: Link) -> dict[str, Any]:
+    """Return the options for connecting with the link's token, CA file and credentials.
+
+    The files are read here, since the library blames the server for a missing one.
+    """
+    options: dict[str, Any] = {"token": link.token or None}
+    try:
+        what, path = "CA file", link.ca
+        if path:
+            options["tls"] = ssl.create_default_context(cafile=path)
+        what, path = "credentials file", link.credentials
+        if path:
+            text = Path(path).read_text("utf-8-sig", "replace")
+            if not _CREDENTIALS.search(text):
+                raise Refusal(f"the credentials file {path} lacks a user's JWT or its seed")
+            options["user_credentials"] = RawCredentials(text)
+    except OSError as error:
+        raise Refusal(f"the {what} {path} cannot be used: {error.strerror}") from None
+    return options
+
+
+def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> Refusal:
+    """Say why the server's certificate was refused, and what to do about it."""
+    code, remedy = error.verify_code, "see TLS in docs/reference/nats.md"
+    if code == _CA_WITHOUT_KEY_USAGE:
+        remedy = (
+            "Python requires one from 3.13 on, so make the CA's certificate again from the same "
+            "key, adding -addext keyUsage=critical,keyCertSign to openssl req -x509"
+        )
+    elif code in _STRICT_RULES:
+        remedy = f"Python checks this from 3.13 on; {remedy}"
+    elif code in _WRONG_NAME:
+        remedy = "connect by a name that is in its subjectAltName"
+    elif code in _OUT_OF_DATE:
+        remedy = "check this machine's clock, or renew the certificate"
+    elif code in _UNKNOWN_AUTHORITY:
+        remedy = f"it was not signed by the authority in {link.ca}" if link.ca else "give --ca"
+    return Refusal(f"the server's certificate is not trusted ({error.verify_message}); {remedy}")
+
+
+async def _attempt(link: Link, node: Node, *, handshake_first: bool) -> Connection:
+    async def ignore(error: Exception) -> None:
+        """Ignore an error that the library reports. Any that matters also fails a call."""
+
+    connection, options = Connection(), _NO_RETRIES | _secrets(link)
+    options |= {"tls_hostname": node.tls_name or None, "tls_handshake_first": handshake_first}
+    try:
+        async with asyncio.timeout(_ATTEMPT):
+            await connection.connect(node.url, ignore, **options)
+    except BaseException as error:
+        with suppress(errors.Error, OSError):
+            async with asyncio.timeout(1):
+                await connection.close()
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise _distrust(error, link) from None
+        raise
+    return connection
+
+
+@on_loop
+async def _connect(link: Link, node: Node) -> Connection:
+    """Connect to one node.
+
+    A node usually greets us before TLS begins. One with `handshake_first` waits for us in silence,
+    or hangs up, so a node that does not greet us is tried that way too.
+    """
+    try:
+        return await _attempt(link, node, handshake_first=False)
+    except (TimeoutError, errors.Error) as error:
+        if isinstance(error, TimeoutError) or "expecting INFO" in str(error):
+            with suppress(errors.Error, OSError):
+                return await _attempt(link, node, handshake_first=True)
+        raise
+
+
+@on_loop
+async def _close(connection: Connection) -> None:
+    await connection.close()
+
+
+async def hang_up(connection: Connection) -> None:
+    """Close a connection, even in a task that has been cancelled."""
+    with trio.move_on_after(1, shield=True), suppress(Refusal):
+        await _close(connection)
+
+
+async def dial(link: Link, nodes: Sequence[Node]) -> tuple[Node, Connection]:
+    """Return the first of `nodes` to let us in, and the connection to it.
+
+    They are tried in order, but one that is silent does not hold up the rest.
+    """
+    reached: list[tuple[Node, Connection]] = []
+    refusals: dict[Node, Refusal] = {}
+
+    async def try_node(node: Node, failed: trio.Event) -> None:
+        try:
+            reached.append((node, await _connect(link, node)))
+            nursery.cancel_scope.cancel()
+        except Refusal as refusal:
+            refusals[node] = refusal
+            failed.set()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            for node in nodes:
+                nursery.start_soon(try_node, node, failed := trio.Event())
+                with trio.move_on_after(_HEAD_START):
+                    await failed.wait()
+        if reached:
+            return reached.pop(0)
+    finally:
+        for _, spare in reached:
+            await hang_up(spare)
+    # A node that answered has more to tell than one that is down.
+    raise min((refusals[node] for node in nodes), key=lambda refusal: str(refusal) == NO_SERVER)

@@ -1,0 +1,82 @@
+"""This module lets trio code call the NATS client, which needs asyncio.
+
+The asyncio loop runs in a thread. Every failure comes back as a `Refusal` that names its cause.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import trio
+from nats import errors
+from nats.js.errors import APIError
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.text import one_line
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+NO_SERVER = "no server could be reached; check the URL, and that nats-server -js is running"
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Make an asyncio coroutine callable from trio, by running it on the loop in the thread."""
+
+    @wraps(work)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        done, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+        def tell(_: object) -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(done.set)
+
+        async def attempt() -> T | Refusal:
+            """Do the work, and return any failure as a `Refusal`.
+
+            It is not raised, because asyncio logs a failure that comes after the caller has left.
+            """
+            try:
+                return await work(*args, **kwargs)
+            except Refusal as refusal:
+                return refusal
+            except (errors.Error, OSError, asyncio.CancelledError) as error:
+                return Refusal(cause(error))
+
+        future = asyncio.run_coroutine_threadsafe(attempt(), _loop())
+        future.add_done_callback(tell)
+        try:
+            await done.wait()
+        finally:
+            future.cancel()
+        if isinstance(result := future.result(), Refusal):
+            raise result
+        return result
+
+    return call
+
+
+def cause(error: BaseException) -> str:
+    """Put a failure into words for the person, with the remedy if one is known."""
+    if isinstance(error, errors.SecureConnWantedError):
+        return "the server does not offer TLS"
+    if isinstance(error, TimeoutError):
+        return "the server did not answer in time"
+    if isinstance(error, errors.NoServersError):
+        return NO_SERVER
+    if isinstance(error, APIError):
+        off = "JetStream is off; start the server with -js"
+        return f"the server refused: {one_line(error.description)}" if error.description else off
+    if "authorization violation" in str(error).lower():
+        return "the server refused the token or the credentials, or needs one of them"
+    return one_line(str(error).removeprefix("nats: ")) or "the connection was closed"
