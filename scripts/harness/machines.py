@@ -172,6 +172,8 @@ class Machines:
             await until(lambda due=due: self.sent() >= due)
             await self.faults()[kind]()
             self.done[kind] += 1
+            if self.trouble["stalls"]:  # The run has failed, and each further stall is a long wait.
+                return
 
     async def kill_a_bridge(self):
         label = self.random.choice(self.labels)
