@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 import trio
 
+from agent_rooms.alerts import command, review
 from agent_rooms.bridge import bridge
 from scripts.harness.network import NATS_SERVER, NO_SERVER, open_nats
 from tests.bridge.sites import Net
@@ -27,3 +30,16 @@ async def net(needs_server, home, monkeypatch):
             yield Net(home, server, nursery)
         finally:
             nursery.cancel_scope.cancel()
+
+
+@pytest.fixture
+def alerts(monkeypatch):
+    """The alerts that are raised, each as the name of its machine's folder and its body."""
+    raised = []
+
+    def alert(base, _, notes):
+        raised.extend((base.path.name, body) for _, body in notes)
+
+    monkeypatch.setattr(review, "settings_of", lambda _: SimpleNamespace(alert_command=("x",)))
+    monkeypatch.setattr(command, "alert", alert)
+    return raised

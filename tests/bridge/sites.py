@@ -19,6 +19,7 @@ from agent_rooms.store import badges, links, locks
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
 from scripts.harness.network import until
+from tests.support import World
 
 
 def subject(machine, room="general"):
@@ -53,7 +54,8 @@ class Site:
         links.write(self.base, evolve(links.read(self.base), **changes))
 
     def share(self, room):
-        self.relink(rooms=links.read(self.base).rooms | {room: RoomLog(self.base, room).head().at})
+        link, head = links.read(self.base), RoomLog(self.base, room).head().at
+        self.relink(rooms=link.rooms | {room: head}, shared_at=link.shared_at | {room: now()})
 
     async def start(self, *, wait=True):
         async def carry(task_status):
@@ -80,6 +82,12 @@ class Site:
 
     async def down(self, why):
         await until(lambda: why in machines.trouble(self.base))
+
+    def world(self):
+        """Return a world in which whole sessions can be started on this machine."""
+        world = World(self.net.home, self.net.nursery)
+        world.base = self.base
+        return world
 
     def agent(self, name, *rooms, notify="all"):
         """A live agent, as far as the files can tell."""
@@ -113,15 +121,20 @@ class Net:
         self.server = server
         self.nursery = nursery
 
-    async def site(self, machine, *rooms, folder=None, url=None, start=True):
-        site = Site(self, folder or machine)
+    def folder(self, folder, machine=None, *rooms, url=None):
+        """Return a machine that is linked, and on which nothing runs yet."""
+        site = Site(self, folder)
         link = links.Link(
             url=url or self.server.url,
-            machine=machine,
+            machine=machine or folder,
             id=links.machine_id(site.base),
             rooms=dict.fromkeys(rooms or ["general"], 0),
         )
         links.write(site.base, link)
+        return site
+
+    async def site(self, machine, *rooms, folder=None, url=None, start=True):
+        site = self.folder(folder or machine, machine, *rooms, url=url)
         await self.nursery.start(site.keep_hub)
         if start:
             await site.start()

@@ -15,7 +15,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
 from agent_rooms.store import links
 from agent_rooms.store.base import pretty
-from scripts.harness.network import Cable, open_nats, until
+from scripts.harness.network import Cable, until
 from scripts.harness.rig import fill_room
 from tests.bridge.sites import record, subject
 
@@ -295,16 +295,6 @@ async def test_a_link_that_goes_silent_is_given_up_and_so_is_a_silent_connect(ne
     await a.gets("in")
     await b.gets("out")
     assert sorted(a.texts()) == sorted(b.texts()) == ["in", "out"]
-
-
-async def test_a_message_too_large_for_the_server_blocks_nothing(net):
-    (net.home / "small.conf").write_text("max_payload: 4096\n")
-    async with open_nats(net.home / "small", "-js", "-c", net.home / "small.conf") as small:
-        a, b = [await net.site(name, url=small.url) for name in "ab"]
-        await a.say("x" * 5000)
-        await a.say("next")
-        await b.gets("next")
-    assert "never arrived" in b.texts()[0]
 
 
 async def test_a_new_label_does_not_bring_our_own_records_back(net):

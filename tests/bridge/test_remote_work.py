@@ -7,7 +7,7 @@ from agent_rooms.core.work import remedies
 from agent_rooms.queries import situations
 from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
-from tests.support import World, settled
+from tests.support import settled
 
 
 @pytest.fixture
@@ -16,8 +16,7 @@ async def two_machines(net, monkeypatch):
     monkeypatch.setattr(remedies, "PATIENCE", 0)
     monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.1)
     a, b = await net.sites("a", "b")
-    here, there = World(net.home, net.nursery), World(net.home, net.nursery)
-    here.base, there.base = a.base, b.base
+    here, there = a.world(), b.world()
     agents = await idle_agents(here, "lead") + await idle_agents(there, "api", "web")
     await a.sees("api@b", "web@b")
     await b.sees("lead@a")
@@ -74,3 +73,18 @@ async def test_an_asker_is_told_of_a_remote_holder_after_its_reminder(two_machin
     await stall(api, said="I give up.")
     assert "I give up." in await begin_turn(lead, "api@b has stopped")
     assert (standings(here), len(lead.pushes)) == ({"api@b": "stalled idle"}, 1)
+
+
+async def test_after_names_the_same_task_where_its_seq_is_another(net):
+    a, b = await net.site("a"), await net.site("b", "other")
+    for number in range(3):
+        await b.say(f"local {number}", by="web", task="new")
+    b.share("general")
+    await a.say("first", by="lead", task="new")
+    await a.say("second", by="lead", task="new", extra={"after": 1})
+    first, second = await b.gets("first"), await b.gets("second")
+    assert (first.seq, second.after) == (4, 4)
+    await b.say("third", by="web", task="new", extra={"after": second.seq})
+    await b.say("behind a local one", by="web", task="new", extra={"after": 1})
+    assert (await a.gets("third")).after == 2
+    assert (await a.gets("behind a local one")).after is None

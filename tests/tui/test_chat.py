@@ -316,6 +316,8 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
         await app.shows("#other +│")
         pauses.pause(base, "other")
         await app.shows("#other +paused")
+        bridge = links.bridge_lock(base)
+        bridge.acquire()  # The test plays the bridge, so the screen must not start one.
         links.write(base, links.Link(url="", machine="here", id="1", rooms={"general": 0}))
         await app.shows("The link is down")
         remote = AgentView(name="api@devbox", state="alive", rooms=("general",), status="\x1b[2J")
@@ -324,6 +326,8 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
         await app.shows(r"(?s)api@devbox +alive.*\\x1b\[2J")
         backend.release()
         await app.shows("backend +offline")
+        base.link.unlink()
+        bridge.release()
 
     play(shell, scene)
 

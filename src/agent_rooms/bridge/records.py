@@ -39,9 +39,10 @@ from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.links import Link, Machine
 
-# How far ahead of our clock a record's `at` may be. We import only what is past the highest `at`
-# from an origin, so one far in the future would shut out all of that origin's later messages.
-_MAX_LEAD = 2 * times.DAY
+# How far a record's `at` may be ahead of both our clock and its origin's. We import only what is
+# past the highest `at` from an origin, so an absurd one would shut out all its later messages. The
+# margin is wide because a room's `at` stays ahead after a fast clock has been put right.
+_MAX_LEAD = 365 * times.DAY
 # This many mentions stay within the hub's limit, even with the longest names and labels.
 _MAX_MENTIONS = 400
 # A presence is kept small, because every send reads what the machines have said of themselves.
@@ -65,6 +66,8 @@ class Record:
     # The time of publishing. It makes the bytes differ each time that a message is published, and
     # a cursor recognises its record by a digest of the bytes.
     published: int = 0
+    # When it was sent, on the same clock. A bridge of version 0.2.0 gives only `at`.
+    sent: int = 0
     sender: str = field(metadata={"key": "from"})
     kind: SenderKind
     text: str
@@ -75,6 +78,15 @@ class Record:
     depth: int = 0
     brake: str | None = None
     extra: Data = field(factory=dict)
+
+    def sent_by_our_clock(self, stored: int) -> int:
+        """Return when the message was sent, given when the server `stored` it by our clock.
+
+        Only the time that it waited at its origin is taken from there, so that the two machines'
+        clocks need not agree.
+        """
+        waited = max(0, self.published - (self.sent or self.at))
+        return max(1, stored - waited)
 
 
 @frozen(kw_only=True)
@@ -133,6 +145,11 @@ def is_imported(message: Message) -> bool:
     return is_remote(message.sender)
 
 
+def without_local_fields(extra: Data) -> Data:
+    """Leave out of `extra` what each machine works out for itself."""
+    return {key: value for key, value in extra.items() if key not in ("after", "sent", "history")}
+
+
 def split_id(id: str) -> tuple[str, int]:
     """Split a global id into its machine and its `at`. For any other id, the `at` is 0."""
     machine, _, at = id.partition(":")
@@ -167,8 +184,9 @@ def read_record(data: bytes, now: int) -> Record:
         raise Refusal("from is not a name")
     if record.kind == "human" and record.sender != HUMAN:
         raise Refusal("a person is called human")
-    if not 0 <= record.after < record.at < now + _MAX_LEAD:
-        raise Refusal("at or after is not a time in the past")
+    latest = min(max(now, record.published) + _MAX_LEAD, times.END_OF_TIME)
+    if not 0 <= record.after < record.at < latest:
+        raise Refusal("its time is negative, out of order, or more than a year ahead of the clock")
     if not 0 <= record.depth < 10**9 or record.brake not in (None, CLOSE, STOP):
         raise Refusal("depth or brake is out of range")
     checked_extra(record.extra)

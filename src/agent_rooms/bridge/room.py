@@ -1,34 +1,39 @@
 """A `SharedRoom` carries one room in both directions, for as long as one connection lasts.
 
 Outward, we carry on from the last record on our own subject, so the files refill whatever the
-stream has lost. The server takes a record only if we are right about which one is last. Imported
-messages are never published.
+stream has lost. `publishing.py` does the sending.
 
 Inward, a record counts only if it is past the highest `at` from its origin. So reading again from
 the start is always safe, and is what happens when our cursor's record is no longer there.
+
+An import is dated by when it was sent. One from before this machine shared the room is *history*,
+and wakes nobody, unless it is a task or a step that names someone here.
 """
 
 import hashlib
 import logging
 from contextlib import suppress
-from itertools import takewhile
 from typing import NoReturn
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
-from agent_rooms.bridge import records
+from agent_rooms.bridge import records, takes
+from agent_rooms.bridge.publishing import Publisher
 from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
 from agent_rooms.client import handover, sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
-from agent_rooms.core.convert import Data
+from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import CLOSE, STOP, Draft, Message
-from agent_rooms.core.messages.names import SCRIPT, label
+from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.core.messages.names import ALL, SCRIPT, is_remote, label
+from agent_rooms.core.wire.requests import checked_extra
 from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.core.words import link_words
 from agent_rooms.core.work.remote import global_id
+from agent_rooms.hub.state import MAX_CLOCK_LEAD
 from agent_rooms.queries import history
 from agent_rooms.store import links
 from agent_rooms.store.base import now, pretty, read_value
@@ -36,7 +41,8 @@ from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
 
-_MISSING_NOTICE = "Some earlier messages from {} never arrived here: the server no longer has them."
+# A message that crosses faster than this is dated by its arrival.
+_LATE = times.SECOND
 
 
 @define
@@ -65,8 +71,21 @@ def _digest(entry: StreamRecord | None) -> str:
     return hashlib.sha256(entry.data).hexdigest() if entry else ""
 
 
-def _without(extra: Data, unwanted: str) -> Data:
-    return {key: value for key, value in extra.items() if key != unwanted}
+def _with_room_for(draft: Draft, **fields: object) -> Draft:
+    """Add to a draft's `extra`, unless its sender has left too little room for the hub to agree."""
+    fuller = draft.with_extra(**fields)
+    try:
+        checked_extra(fuller.extra)
+    except Refusal as fault:
+        log.warning("imported %s without %s: %s", draft.id, " or ".join(fields), fault)
+        return draft
+    return fuller
+
+
+def _is_work_for_someone_here(draft: Draft) -> bool:
+    """Say whether an import gives someone on this machine a task, or news of one of theirs."""
+    here = (name for name in draft.mentions or () if not is_remote(name))
+    return bool(draft.step) and any(name not in (ALL, SCRIPT) for name in here)
 
 
 def check_ours(link: Link, data: bytes) -> None:
@@ -93,6 +112,7 @@ class SharedRoom:
         if last := await self._server.get(subject=self._subject):
             check_ours(self._link, last.data)
             sent = max(sent, records.read_record(last.data, now()).at)
+        self._check_clock(sent)
         cursor = await trio.to_thread.run_sync(self._recover)
         # Start the reader first, and then check that the cursor's record is still there. The other
         # way round, the stream could be replaced between a check that passed and the reader.
@@ -104,50 +124,24 @@ class SharedRoom:
         # callback, the feed would survive the fault and pass over the message that met it.
         to_publisher, outgoing = trio.open_memory_channel[Message](0)
         nursery.start_soon(Feed(self._hub, Subscription({self._room: sent})).run, to_publisher.send)
-        nursery.start_soon(self._publish, outgoing, last.seq if last else 0)
+        seq = last.seq if last else 0
+        publisher = Publisher(self._hub, self._server, self._link, self._room, self._subject, seq)
+        nursery.start_soon(publisher.run, outgoing, sent)
         nursery.start_soon(self._import, reader, cursor)
+        claims = await self._server.watch(takes.keys_of(self._room))
+        nursery.start_soon(takes.keep_completing, self._hub, claims, self._room, self._link.machine)
 
-    async def _publish(self, outgoing: trio.MemoryReceiveChannel[Message], seq: int) -> None:
-        """Publish each local message in turn. `seq` is that of our subject's last record."""
-        after = None
-        async for message in outgoing:
-            if is_imported(message):
-                continue
-            if after is None:
-                after = await trio.to_thread.run_sync(self._said_before, message)
-            # The message may have been sent after `unshare`, and must then stay on this machine.
-            if links.read(self._base) != self._link:
-                raise Refusal("the link has changed")
-            stored = await self._server.publish(self._subject, self._record(message, after), seq)
-            if stored is None:
-                log.warning("%s %s is too large for the server", label(self._room), message.seq)
-            seq, after = stored or seq, message.at
+    def _check_clock(self, sent: int) -> None:
+        """Refuse if new messages would get an `at` below `sent`, and so never be published.
 
-    def _said_before(self, message: Message) -> int:
-        """Return the `at` of our previous message since sharing began, published or not."""
-        earlier = history.newest_first(self._base, self._room, message.seq)
-        shared = takewhile(lambda other: other.at > self._link.rooms[self._room], earlier)
-        return next((other.at for other in shared if not is_imported(other)), 0)
-
-    def _record(self, message: Message, after: int) -> bytes:
-        parent = history.message(self._base, self._room, message.reply_to)
-        earlier = history.message(self._base, self._room, message.after)
-        record = Record(
-            machine=self._link.id,
-            at=message.at,
-            after=after,
-            published=now(),
-            sender=message.author,
-            kind=message.kind,  # type: ignore[arg-type]
-            text=message.text,
-            mentions=message.mentions,
-            parent=global_id(parent, self._link.machine) if parent else None,
-            depth=message.depth,
-            brake=message.brake if message.brake in (CLOSE, STOP) else None,
-            follows=global_id(earlier, self._link.machine) if earlier else None,
-            extra=_without(message.extra, "after"),
-        )
-        return records.encode(record)
+        That takes a room that has been reset, and a clock that has gone back further than the hub
+        will make up for.
+        """
+        if sent >= now() + MAX_CLOCK_LEAD and history.head(self._base, self._room) < sent:
+            raise Refusal(
+                f"this machine's clock has gone back: it has already sent to {label(self._room)} "
+                f"at {times.iso(sent)}; set the clock, or connect under a new label"
+            )
 
     def _recover(self) -> Cursor:
         """Read the saved cursor, and count in the imports that came after it was saved."""
@@ -168,7 +162,7 @@ class SharedRoom:
             if entry.subject == self._subject:
                 check_ours(self._link, entry.data)
             elif checked := self._check(entry):
-                for draft in await self._drafts(*checked, cursor):
+                for draft in await self._drafts(*checked, entry.time, cursor):
                     cursor.count(await self._store(draft))
             if entry.last:
                 cursor.seq, cursor.digest = entry.seq, _digest(entry)
@@ -176,7 +170,8 @@ class SharedRoom:
 
     async def _store(self, draft: Draft) -> Message:
         message, watched = await self._hub.send(draft)
-        await sending.alert_of(self._base, message, watched)
+        if not message.is_history:
+            await sending.alert_of(self._base, message, watched)
         await handover.forward_to_absent_asker(self._hub, message)
         return message
 
@@ -192,43 +187,47 @@ class SharedRoom:
             return None
         return origin, record
 
-    async def _drafts(self, origin: str, record: Record, cursor: Cursor) -> list[Draft]:
+    async def _drafts(
+        self, origin: str, record: Record, stored: int, cursor: Cursor
+    ) -> list[Draft]:
         """Return the drafts to store for a record, which are none if it is a repeat.
 
         If earlier messages from its origin are missing, a notice that says so comes before it.
+        `stored` is when the server stored the record.
         """
         highest, drafts = cursor.highest.get(origin, 0), []
         if record.at <= highest:
             return []
+        # The hub refuses a `since` in its future, where ours lies if the clock has gone back.
+        since = min(cursor.since, now())
         if record.after > highest:
             log.warning("%s has a gap in the messages from %s", label(self._room), origin)
             notice = Draft(
                 sender=f"{SCRIPT}@{origin}",
                 room=self._room,
-                text=_MISSING_NOTICE.format(origin),
+                text=link_words.missing(origin),
                 id=f"{origin}:{record.after}",
-                since=cursor.since,
+                since=since,
                 kind="script",
                 mentions=(),
             )
             drafts.append(notice)
-        parent, extra = None, _without(record.extra, "after")
+        parent, earlier, extra = None, None, records.without_local_fields(record.extra)
         if record.follows:
             earlier = await trio.to_thread.run_sync(self._find, record.follows, cursor)
-            extra |= {"after": earlier.seq} if earlier else {}
         if record.parent:
             parent = await trio.to_thread.run_sync(self._find, record.parent, cursor)
         starts_a_task = extra.get("task") == "new"
         replies_to_a_task = parent is not None and parent.step == "new"
         # A step of a task that this machine does not have is imported as a plain message.
         if not (starts_a_task or replies_to_a_task):
-            extra = _without(extra, "task")
+            extra.pop("task", None)
         draft = Draft(
             sender=f"{record.sender}@{origin}",
             room=self._room,
             text=record.text,
             id=f"{origin}:{record.at}",
-            since=cursor.since,
+            since=since,
             kind=record.kind,
             mentions=records.renamed(record.mentions, origin, self._link.machine),
             reply_to=parent.seq if parent else None,
@@ -236,7 +235,19 @@ class SharedRoom:
             brake=record.brake,
             extra=extra,
         )
-        return [*drafts, draft]
+        drafts.append(_with_room_for(draft, after=earlier.seq if earlier else None))
+        return [self._dated(each, record.sent_by_our_clock(stored)) for each in drafts]
+
+    def _dated(self, draft: Draft, sent: int) -> Draft:
+        """Note when a late import was sent, and whether that makes it history."""
+        shared_at = self._link.shared_at.get(self._room, 0)
+        # If sharing seems to lie ahead, the clock has gone back, and nothing can be compared.
+        is_history = sent < shared_at <= now() and not _is_work_for_someone_here(draft)
+        if is_history and not draft.step:
+            # It asks nothing of anyone now. This also keeps it from waking sessions of 0.2.0.
+            draft = evolve(draft, mentions=())
+        is_late = now() - sent > _LATE
+        return _with_room_for(draft, history=is_history, sent=sent if is_late else None)
 
     def _find(self, id: str, cursor: Cursor) -> Message | None:
         """Find the local message that has a global id, searching back no further than its `at`."""

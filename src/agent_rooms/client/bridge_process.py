@@ -1,6 +1,6 @@
-"""This module starts the bridge process for a session, and asks it to claim open tasks.
+"""This module starts the bridge process, and asks it to claim open tasks.
 
-A session runs `agent_rooms.bridge` as a program, and never imports it.
+A session or the chat screen runs `agent_rooms.bridge` as a program, and never imports it.
 """
 
 import logging
@@ -88,7 +88,8 @@ async def _run_bridge(base: Base) -> int:
 async def holder_of(base: Base, task: Message, who: str) -> str:
     """Claim an open task for `who`, and return the name of whoever gets it.
 
-    That is `who`, unless other machines have the task too. Then the NATS server decides.
+    That is `who`, unless other machines have the task too. Then the NATS server decides. If its
+    answer is lost, `bridge/takes.py` completes the take later.
     """
     link = links.read(base)
     shared_since = link.rooms.get(task.room) if link else None
@@ -103,6 +104,7 @@ async def holder_of(base: Base, task: Message, who: str) -> str:
     if done.returncode:
         raise Refusal(
             f"Not sent: task {task.seq} is open on other machines too, and the link is down "
-            f"({answer}). Leave it for now."
+            f"({answer}). Leave it for now. If the server did give it to you, you will be told "
+            "when the link is back."
         )
     return answer

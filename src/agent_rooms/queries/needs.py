@@ -118,7 +118,9 @@ def _mentions(base: Base, room: str) -> Iterator[Need]:
     work = index.open_work(base, room)
     results = _unread_results(base, room, work.last_result) if work.last_result else {}
     for message in work.awaited_from(HUMAN):
-        if not _is_result(base, message):
+        if message.is_notice:
+            yield _about(message, "question")  # There is nobody to answer, so it is dismissed.
+        elif not _is_result(base, message):
             yield _about(message, "question", "ANSWER")
         elif has_a_question(message):
             results[message.seq] = message

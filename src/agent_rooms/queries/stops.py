@@ -5,7 +5,7 @@ A stop is lifted when a person writes in its room or resumes it. Which came firs
 """
 
 from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.messages.tags import PERSON, Selection
+from agent_rooms.core.messages.tags import HISTORY, PERSON, Selection
 from agent_rooms.queries import index
 from agent_rooms.store import pauses
 from agent_rooms.store.base import Base
@@ -17,7 +17,8 @@ def lifted(base: Base, room: str, after: int) -> int:
     Only messages later than `after` are searched, since an earlier one cannot lift a later stop.
     """
     resumed = pauses.resumed(base, room)
-    said = index.select(base, room, Selection((PERSON,)), max(after, resumed), newest_first=True)
+    by_people = Selection((PERSON,), (HISTORY,))
+    said = index.select(base, room, by_people, max(after, resumed), newest_first=True)
     return next((message.at for message in said), resumed)
 
 

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 import trio
 
 from agent_rooms.client import sending
+from agent_rooms.client.bridge_process import keep_bridge
 from agent_rooms.client.changes import Changes
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient, open_hub_client
@@ -129,6 +130,7 @@ class Backend:
             feed = Feed(hub, self._subscription)
             nursery.start_soon(feed.run, self._receive, self._changed)
             nursery.start_soon(self._report_presence, feed)
+            nursery.start_soon(keep_bridge, hub)
             nursery.start_soon(self._read_other_spaces)
             nursery.start_soon(self._keep_watching)
             nursery.start_soon(self.refresh.serve, self._take_snapshot)

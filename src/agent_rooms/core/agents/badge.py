@@ -99,6 +99,8 @@ class Badge:
         A step of a task, a notice, or a task that is queued is not talk: it concerns only those
         whom it mentions.
         """
+        if message.is_history:
+            return False
         is_talk = message.step in (None, "new") and not message.is_notice and not message.after
         return message.is_for(self.name) or (is_talk and self.place(message.room).notify == "all")
 

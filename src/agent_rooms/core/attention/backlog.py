@@ -14,7 +14,7 @@ from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.position import Lane, Range, ReadStage
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL
-from agent_rooms.core.messages.tags import NOTICE, PERSON, STOPPED, Selection, by, to
+from agent_rooms.core.messages.tags import HISTORY, NOTICE, PERSON, STOPPED, Selection, by, to
 from agent_rooms.core.text import MAX_TEXT
 from agent_rooms.core.words.quoting import cost, cost_of_news
 from agent_rooms.core.work.news import NO_NEWS, TaskNews
@@ -48,9 +48,9 @@ class Backlog:
         self.found_empty: list[Range] = []
         you = attention.you
         self._lanes: dict[Lane, Selection] = {
-            "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED)),
-            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE)),
-            "stopped": Selection((STOPPED,), (by(you),)),
+            "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED, HISTORY)),
+            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE, HISTORY)),
+            "stopped": Selection((STOPPED,), (by(you), HISTORY)),
         }
 
     def rooms_with(self, notify: str) -> list[str]:

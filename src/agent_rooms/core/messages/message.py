@@ -19,6 +19,8 @@ SenderKind = Literal["agent", "human", "script"]
 # What the sender's brakes stamped on a message.
 CLOSE = "close"
 STOP = "stop"
+# The kind of notice which says that a message could not be sent to the other machines.
+UNSENT = "unsent"
 
 
 @frozen(kw_only=True)
@@ -43,6 +45,15 @@ class Message:
     reply_to: int | None = None
     brake: str | None = None
     extra: Data = field(factory=dict, hash=False, metadata=RARE)
+
+    def __attrs_post_init__(self) -> None:
+        """Date a message that crossed late from another machine by when it was sent there.
+
+        That time travels in `extra`, since a hub of version 0.2.0 sets `ts` by its own clock.
+        """
+        sent = self.extra.get("sent")
+        if type(sent) is int and 0 < sent < times.END_OF_TIME and is_remote(self.sender):
+            object.__setattr__(self, "ts", times.iso(sent))
 
     @property
     def time(self) -> int:
@@ -87,8 +98,21 @@ class Message:
 
     @property
     def is_notice(self) -> bool:
-        """Say whether a server wrote it, to tell an asker what became of a task."""
+        """Say whether a server wrote it, to tell someone what became of a task or a message."""
         return "notice" in self.extra
+
+    @property
+    def is_unsent_notice(self) -> bool:
+        """Say whether it reports that a message of this machine's did not reach the others."""
+        return self.extra.get("notice") == UNSENT and not is_remote(self.sender)
+
+    @property
+    def is_history(self) -> bool:
+        """Say whether it was said on another machine before this one shared the room.
+
+        Such a message can be read, like what was said before an agent joined, and wakes nobody.
+        """
+        return self.extra.get("history") is True and is_remote(self.sender)
 
     def check_times(self) -> None:
         """Refuse a message whose `ts` or `at` is not a usable time."""

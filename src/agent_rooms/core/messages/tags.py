@@ -13,6 +13,8 @@ PERSON = "person"
 # A task, or a step of one.
 TASK = "task"
 NOTICE = "notice"
+# It was said on another machine before this one shared the room.
+HISTORY = "history"
 # It ends a task, or a part of one, and mentions this machine's person.
 RESULT_FOR_THE_PERSON = "result"
 # It mentions `@all`, and is neither a task, a step nor a notice.
@@ -46,6 +48,8 @@ def tags(message: Message) -> set[str]:
             found.add(follows(earlier))
     if message.step in ("done", "dropped") and HUMAN in message.mentions:
         found.add(RESULT_FOR_THE_PERSON)
+    if message.is_history:
+        found.add(HISTORY)
     if message.is_notice:
         found.add(NOTICE)
     elif ALL in message.mentions and not message.step:

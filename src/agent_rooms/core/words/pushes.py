@@ -7,7 +7,7 @@ from agent_rooms.core.attention.attention import Pending
 from agent_rooms.core.attention.pushing import TalkSummary
 from agent_rooms.core.attention.wake import Wake
 from agent_rooms.core.messages.message import CLOSE, Message
-from agent_rooms.core.messages.names import HUMAN, label, seen_as
+from agent_rooms.core.messages.names import HUMAN, is_remote, label, seen_as
 from agent_rooms.core.words import results, task_words
 from agent_rooms.core.words.listings import READ_OR_SKIP, written_in_person
 from agent_rooms.core.words.quoting import (
@@ -53,10 +53,12 @@ def meta(wake: Wake) -> dict[str, str]:
 def content(wake: Wake, now: int) -> str:
     """Return the text of a channel event.
 
-    A single fresh message goes without a heading, since `meta` serves as one.
+    A single fresh message goes without a heading, since `meta` serves as one. One that was slow to
+    come from another machine needs its heading, which gives its age.
     """
     push = wake.push
-    if wake.was_held or len(push.in_full) != 1 or push.in_full[0].repeat:
+    is_late = any(is_remote(m.sender) and now - m.time >= times.MINUTE for m in push.messages)
+    if wake.was_held or is_late or len(push.in_full) != 1 or push.in_full[0].repeat:
         return "\n".join([*_lines(wake, now), *_last(wake)])
     text = within(defuse(wake.message.text[:MAX_PUSH]), MAX_PUSH)
     return "\n\n".join(

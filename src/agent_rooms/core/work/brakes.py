@@ -101,7 +101,7 @@ class Chain:
         self._prompted_at = 0
 
     def hear(self, message: Message, now: int) -> None:
-        if message.brake == STOP and self._came_before_the_person(message):
+        if message.is_history or (message.brake == STOP and self._came_before_the_person(message)):
             return
         addressed = message.is_for(self._name) or self._answers_me(message, now)
         if addressed:

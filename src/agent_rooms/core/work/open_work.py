@@ -97,6 +97,8 @@ class OpenWork:
                 return False
             # A person who is named in someone else's result is being asked something.
             return name == task.asker or (is_person(name) and name not in task.holders)
+        if message.is_unsent_notice:
+            return is_person(name)  # An agent is woken by it, but a person has only the inbox.
         if message.is_notice or message.step not in (None, "new"):
             return False
         if name == ALL:

@@ -1,0 +1,81 @@
+"""This module completes a take that the server has granted, but that never became a message.
+
+Taking an open task in a shared room has two steps: the server stores the taker's name under the
+task's key, and then the taker sends its `taken`. If the link drops or the taker dies in between,
+the task looks open on every machine, while the server refuses it to everyone else.
+
+So each bridge reads the keys. For one that names someone on its own machine, and whose task is
+still open a little later, it sends the `taken` in the taker's name, and tells the taker.
+"""
+
+import logging
+from typing import NoReturn
+
+import trio
+
+from agent_rooms.bridge.records import in_hex
+from agent_rooms.bridge.server import Reader, StreamRecord
+from agent_rooms.client import handover
+from agent_rooms.client.hub_client import HubClient
+from agent_rooms.core import times
+from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.names import HUMAN, SCRIPT, parse_name
+from agent_rooms.core.words import link_words
+from agent_rooms.core.work.remote import global_id
+from agent_rooms.core.work.tasks import Task
+from agent_rooms.queries import task_lookup
+from agent_rooms.store import badges
+from agent_rooms.store.base import now, token
+
+log = logging.getLogger(__name__)
+
+# The seconds that a taker has to send its own message. It usually needs a fraction of one.
+GRACE = 5.0
+
+
+def keys_of(room: str) -> str:
+    """Return the pattern that matches the keys of a room's tasks."""
+    return f"task.{in_hex(room)}.*"
+
+
+async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) -> NoReturn:
+    """Complete the takes of machine `here`, as `reader` brings the keys of the room's tasks."""
+    ours: dict[str, StreamRecord] = {}
+    while True:
+        entry = await reader.next()
+        if entry.data.endswith(f"@{here}".encode()):
+            ours[entry.subject.rpartition(".")[2]] = entry
+        if not (entry.last and ours):
+            continue
+        age = (now() - max(each.time for each in ours.values())) / times.SECOND
+        await trio.sleep(max(0, GRACE - max(0, age)))
+        for task in await trio.to_thread.run_sync(task_lookup.unfinished, hub.base, room):
+            claim = ours.get(in_hex(global_id(task.message, here)))
+            if claim and task.state == "open":
+                taker = claim.data.decode(errors="replace").partition("@")[0]
+                try:
+                    await _complete(hub, task, taker)
+                except Refusal as fault:  # A key that names nobody must not end the connection.
+                    log.warning("cannot complete the take of task %s: %s", task.message.seq, fault)
+        ours.clear()
+
+
+async def _complete(hub: HubClient, task: Task, taker: str) -> None:
+    """Send `taken` in the taker's name, and tell it that it holds the task."""
+    asked, badge = task.message, badges.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT)))
+    step = Draft(
+        sender=taker,
+        kind="agent" if badge else "human" if taker == HUMAN else "script",
+        key=badge.key if badge else None,
+        room=asked.room,
+        text=link_words.TAKEN_LATE,
+        id=token(),
+        since=now(),
+        mentions=(),
+        reply_to=asked.seq,
+    )
+    await hub.send(step.as_step("taken"))
+    text = link_words.holds_after_all(asked)
+    await handover.send_notice(hub, taker, text, "taken", asked.room, asked.seq)
+    await hub.announce()  # No feed brings an agent its own step, so have it read its tasks again.
