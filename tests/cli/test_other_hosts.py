@@ -187,6 +187,31 @@ def test_opencodes_entry_is_mended_in_the_file_that_has_it(home, monkeypatch):
     assert "turned off" in machine.problem("warn", "OpenCode")
 
 
+def test_doctor_names_what_keeps_opencode_2_from_waking_its_agents(home, monkeypatch):
+    machine = Machine(home, monkeypatch)
+    machine.write("bin/opencode", "#!/bin/sh\necho opencode v2.2.5").chmod(0o755)
+    server = {"type": "local", "command": [SCRIPT, "serve"]}
+    machine.write(CONFIGS["opencode"], {"mcp": {"agent-rooms": server}})
+    machine.write(".config/opencode/plugins/agent-rooms.js", "export const AgentRooms = 1")
+    rejected, window, _ = (text for _, _, text in machine.problems())
+    assert "OpenCode 2 rejects" in rejected and "closed window" in window
+
+    machine.run("setup", "--yes")
+    assert "experimental" not in (home / CONFIGS["opencode"]).read_text()
+    assert "unloads a folder" in machine.problem("warn", "OpenCode")
+    settings = {"experimental": {"location_idle_timeout": False}}
+    other = machine.write(".config/opencode/opencode.jsonc", settings)
+    assert machine.problems() == []
+
+    both = {"mcp": {"agent-rooms": server, "servers": {"agent-rooms": server}}}
+    machine.write(CONFIGS["opencode"], both)
+    assert "overrides mcp.agent-rooms" in machine.problem("warn", "OpenCode")
+    (home / CONFIGS["opencode"]).rename(other.with_name("config.json"))
+    assert "OpenCode 2 ignores" in machine.problem("warn", "OpenCode")
+    machine.run("setup", "--yes", "--remove")
+    assert snapshot(home / ".config/opencode/plugins") == {}
+
+
 def test_a_server_that_gemini_has_turned_off(home, monkeypatch):
     machine = Machine(home, monkeypatch, "gemini")
     machine.run("setup", "--yes")

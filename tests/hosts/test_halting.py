@@ -76,6 +76,6 @@ async def test_a_daemon_that_fails_costs_no_message(world, fault, caplog):
     assert GO_ON not in await host.turn_with("use port 81")
 
 
-async def test_an_opencode_agent_is_named_as_not_stopped(world):
+async def test_an_agent_with_the_opencode_plugin_of_0_2_0_is_named_as_not_stopped(world):
     await pair(world, Plugin, opencode)
     assert "Could not stop a, b:" in await pause_now(world)

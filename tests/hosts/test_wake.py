@@ -1,18 +1,12 @@
 """Waking Codex and OpenCode."""
 
-import json
-import os
 import re
-import shutil
-from pathlib import Path
 
 import psutil
 import pytest
 import trio
 
-from agent_rooms.hosts import opencode as package
 from agent_rooms.store import badges
-from agent_rooms.streams import LineReader
 from tests import claude
 from tests.hosts.standins import Daemon, Plugin, codex, opencode
 from tests.support import blocked, settled
@@ -193,48 +187,3 @@ async def test_claude_code_gives_codex_a_task_and_gets_it_back(world):
     await b.say("two faults found", task="done", reply_to=1)
     await lead.inbox.post_with("two faults found")
     assert "review the parser" not in await lead.call("list_tasks")
-
-
-OPENCODE = """
-import { createInterface } from "node:readline"
-import { AgentRooms } from "./plugin.mjs"
-const say = (data) => console.log(JSON.stringify(data))
-const hooks = await AgentRooms({ client: { session: { promptAsync: async (call) => say(call) } } })
-const settings = { mcp: { "agent-rooms": { environment: { MINE: "1" } } } }
-await hooks.config(settings)
-say(settings.mcp["agent-rooms"].environment)
-for await (const line of createInterface({ input: process.stdin })) {
-  const [hook, ...given] = JSON.parse(line)
-  say((await hooks[hook](...given)) ?? "done")
-}
-"""
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="the plugin needs a JavaScript runtime")
-async def test_the_plugin_wakes_the_session_that_registered_in_the_mode_it_was_in(world):
-    shutil.copy(Path(package.__file__).with_name("agent-rooms.js"), world.home / "plugin.mjs")
-    (world.home / "host.mjs").write_text(OPENCODE)
-    host = await world.start(shutil.which("node"), str(world.home / "host.mjs"))
-    reader = LineReader(host.stdout.fileno())
-
-    async def hook(*call):
-        await host.stdin.send_all(json.dumps(call).encode() + b"\n")
-        assert await reader.receive() == b'"done"'
-
-    environment = json.loads(await reader.receive())
-    assert environment["MINE"] == "1"
-    b = await opencode(world, address := environment["AGENT_ROOMS_WAKE_SOCKET"])
-    assert "Nothing can wake" in await enter(b)
-    for session, mode in (("first", "build"), ("ours", "build"), ("ours", "plan"), ("x", "build")):
-        await hook("chat.message", {"sessionID": session}, {"message": {"agent": mode}})
-    await hook("tool.execute.before", {"tool": "agent-rooms_register_name", "sessionID": "ours"})
-    assert "will wake you" in await enter(b)
-    await world.person("@b " + "語" * 7000)
-    call = json.loads(await reader.receive())
-    assert (call["path"], call["body"]["agent"]) == ({"id": "ours"}, "plan")
-    assert "語" * 7000 in call["body"]["parts"][0]["text"]
-    deleted = {"type": "session.deleted", "properties": {"info": {"id": "ours"}}}
-    await hook("event", {"event": deleted})
-    assert "Nothing can wake" in await enter(b)
-    await hook("dispose")
-    assert not os.path.exists(os.path.dirname(address))

@@ -42,7 +42,7 @@ class Toy:
     async def named(self):
         await trio.sleep_forever()
 
-    async def greet(self, client):
+    async def greet(self, client, version):
         self.events.append(f"greet {client}")
         return "Be brief."
 

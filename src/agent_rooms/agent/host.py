@@ -5,11 +5,21 @@ The steps for adding a host are in `hosts/__init__.py`.
 
 from typing import Protocol
 
+from attrs import frozen
+
 from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.convert import Data
 
 # The longest wait that a tool call may ask for, in seconds.
 MAX_WAIT = 600
+
+
+@frozen
+class Caller:
+    """Who makes a tool call: the session that the user talks to, or one of its subagents."""
+
+    session: str
+    is_subagent: bool = False
 
 
 class Courier(Protocol):
@@ -44,6 +54,8 @@ class Host:
     witness = ""
     # Whether it has no hooks, and must be asked what the session is doing.
     is_polled = False
+    # Whether `take_caller` can say who makes a call.
+    names_callers = False
     # After this many seconds, the result of a call may no longer reach the model. Many hosts give
     # up on a call at 60, and send no cancel.
     patience = 55.0
@@ -54,6 +66,17 @@ class Host:
     def called(self, meta: Data) -> str:
         """Take in a tool call's `_meta`, and return the host's id for the call, if it has one."""
         return ""
+
+    async def take_caller(self, arguments: Data, meta: Data) -> Caller | None:
+        """Say who makes a call, and remove from `arguments` whatever was added to say so."""
+        return None
+
+    async def until_deserted(self, *, was_deserted: bool) -> bool:
+        """Wait for the user to leave a session that shares its server, and return True.
+
+        Return False if that cannot be known. `was_deserted` says that it has happened before.
+        """
+        return False
 
     async def ask_activity(self) -> str | None:
         """Ask whether the session is `working`, `idle`, `blocked` or `failed`, if it will say."""

@@ -64,7 +64,7 @@ class Mailbox:
         attention, room = self._attention, message.room
         # A feed that lags behind brings messages before it brings the news of a resume.
         freed = self._take_resume(room)
-        if message.kind == "human" and self.lift(room, message.at):
+        if message.kind == "human" and not message.is_history and self.lift(room, message.at):
             heard = attention.heard.get(room, 0)
             freed |= bool(attention.not_yet("pushed", room, "stopped", 0, heard))
         # The end of a task may start a queued one, or complete results that were withheld.

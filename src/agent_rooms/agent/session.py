@@ -1,4 +1,4 @@
-"""A session is one MCP server's stay in the rooms: nameless at first, and then an agent.
+"""A session is one conversation's stay in the rooms: nameless at first, and then an agent.
 
 It takes a name, hands the feed's messages to the `Agent`, and puts the name's files back if a reset
 deletes them.
@@ -30,7 +30,7 @@ from agent_rooms.core.words import guide
 from agent_rooms.core.work.brakes import RateLimit
 from agent_rooms.settings import Settings
 from agent_rooms.store import badges, locks, nameless, started
-from agent_rooms.store.base import now
+from agent_rooms.store.base import now, token
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,7 @@ class Session:
         self._nameless = guide.REGISTER_FIRST
         # The name that it asked for when nobody was there to see the refusal.
         self._denied: str | None = None
+        self._key = token()
         # What the person should be shown at their next prompt.
         self.for_the_person: list[str] = []
         # Set from when the name's lock or badge is found missing until we have tried to restore it.
@@ -85,6 +86,9 @@ class Session:
                 await self._feed.run(self._receive, self._check_markers)
         finally:
             self._give_up_name()
+            if self._denied:
+                with suppress(OSError):
+                    nameless.withdraw(self.base, self._key)
 
     async def settle(self) -> None:
         """Wait until a tool can trust the files.
@@ -112,7 +116,7 @@ class Session:
             self.for_the_person = [guide.left_nameless(name, why)]
         self._denied = name
         with suppress(OSError):
-            nameless.record(self.base, name, self._origin.folder, why)
+            nameless.record(self.base, self._key, name, self._origin.folder, why)
 
     @property
     def why_nameless(self) -> str:
@@ -175,7 +179,7 @@ class Session:
         self.has_had_a_name.set()
         if self._denied:
             self._denied, self.for_the_person = None, []
-            nameless.withdraw(self.base)
+            nameless.withdraw(self.base, self._key)
         return registered
 
     @staticmethod
@@ -187,6 +191,7 @@ class Session:
         if self._named:
             self._named.running.cancel()
             self._named.identity.release()
+            self._hub.unwatch(self._named.identity.path)
             self._named = None
             self._feed.subscription = Subscription()
             self._feed.resubscribe()

@@ -101,9 +101,14 @@ class HubClient:
         await self.election.folder_changed()
 
     def rearm(self, badge: Path | None = None) -> None:
-        """Watch the folders that are there now, and from now on this process's own `badge`."""
-        self.election.watch.badge = badge or self.election.watch.badge
+        """Watch the folders that are there now, and from now on the `badge` of an agent of ours."""
+        if badge:
+            self.election.watch.badges.add(badge)
         self.election.watch.arm()
+
+    def unwatch(self, badge: Path) -> None:
+        """Leave a badge out of the watch from the next time that it is armed."""
+        self.election.watch.badges.discard(badge)
 
     def close(self) -> None:
         if self._connection:

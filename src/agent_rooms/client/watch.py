@@ -22,7 +22,8 @@ class Watch:
     def __init__(self, base: Base) -> None:
         self._base = base
         self._changes: Changes | None = None
-        self.badge: Path | None = None
+        # The badges of this process's agents.
+        self.badges: set[Path] = set()
         self.problem: str | None = None
 
     def arm(self) -> None:
@@ -32,7 +33,8 @@ class Watch:
         # from a rewrite in their folder, so there each process watches its own.
         paths: dict[Path, Interest] = {base.agents: "gone", base.locks: "gone"}
         if sys.platform == "darwin":
-            paths = {self.badge or base.agents: "gone", base.locks: "entries"}
+            paths = dict.fromkeys(self.badges or [base.agents], "gone")
+            paths[base.locks] = "entries"
         try:
             self._changes = self._changes or Changes()
             self._changes.arm({base.path: "entries", **paths})

@@ -35,7 +35,9 @@ Then register them:
    `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's. Add it to
    `SESSION_VARIABLES` in `hosts/known.py` too.
 
-`opencode/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
+If Acme has several sessions share one server, see `tools/switchboard.py`.
+
+`codex/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
 in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`, with the stand-ins of
 `tests/hosts/standins.py`.
 """

@@ -11,6 +11,7 @@ from agent_rooms.hosts.gemini.launch import GeminiLauncher
 from agent_rooms.hosts.gemini.wake import Gemini
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.hosts.opencode.launch import OpenCodeLauncher
+from agent_rooms.hosts.opencode.version import is_version_2
 from agent_rooms.hosts.opencode.wake import OpenCode
 
 # Each of these hosts is known by a word in its client name.
@@ -29,7 +30,7 @@ SESSION_VARIABLES = (
     *("AGENT_ROOMS_NAME", "AGENT_ROOMS_JOIN", "AGENT_ROOMS_TOKEN", "AGENT_ROOMS_WAKE_SOCKET"),
     *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_SESSION_ID"),
     *("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR"),
-    *("CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE"),
+    *("CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE", "AGENT_ROOMS_RESUMED"),
 )
 
 
@@ -44,3 +45,8 @@ def recognise(client: str, environ: Mapping[str, str]) -> Host:
         if word in client.lower():
             return host(environ)
     return Host()
+
+
+def shares_a_server(client: str, version: str) -> bool:
+    """Say whether the host that gave this handshake has several sessions use one server."""
+    return "opencode" in client.lower() and is_version_2(version)

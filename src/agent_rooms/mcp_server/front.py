@@ -135,7 +135,7 @@ class _Front:
             self._calls.cancel(params.get("requestId"))
         elif method == "notifications/initialized" and not self._ready:
             self._ready = True
-            await self._greet("")  # The SDK lets a host skip `initialize`.
+            await self._greet("", "")  # The SDK lets a host skip `initialize`.
             self._service.ready()
 
     async def _answer(self, method: str, params: Data) -> Data | None:
@@ -150,14 +150,14 @@ class _Front:
             case "initialize", {
                 "protocolVersion": str(version),
                 "capabilities": dict(),
-                "clientInfo": {"name": str(client), "version": str()},
+                "clientInfo": {"name": str(client), "version": str(client_version)},
             }:
                 self._version = version if version in VERSIONS else VERSIONS[-1]
                 result = {
                     "protocolVersion": self._version,
                     "capabilities": _CAPABILITIES,
                     "serverInfo": {"name": "agent-rooms", "version": __version__},
-                    "instructions": await self._greet(client),
+                    "instructions": await self._greet(client, client_version),
                 }
                 return {"result": result}
             case "tools/list" | "tools/call", _ if self._instructions is None:
@@ -171,10 +171,10 @@ class _Front:
                 return None
         return _BAD_PARAMS
 
-    async def _greet(self, client: str) -> str:
+    async def _greet(self, client: str, version: str) -> str:
         """Return the instructions. The service is asked for them only the first time."""
         if self._instructions is None:
-            self._client, self._instructions = client, await self._service.greet(client)
+            self._client, self._instructions = client, await self._service.greet(client, version)
         return self._instructions
 
     def _addressed(self, request_id: int | str | None, answer: Data) -> Data:

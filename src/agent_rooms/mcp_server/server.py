@@ -17,7 +17,7 @@ from agent_rooms.mcp_server.stdio import Stdio
 from agent_rooms.settings import Settings
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
-from agent_rooms.tools.toolbox import Toolbox
+from agent_rooms.tools.switchboard import Switchboard
 
 log = logging.getLogger(__name__)
 
@@ -46,4 +46,4 @@ async def _run(
 
     async with open_hub_client(base, server=True) as hub, trio.open_nursery() as nursery:
         nursery.start_soon(keep_bridge, hub)
-        await serve_mcp(stdio, Toolbox(hub, settings, environ, notify, nursery))
+        await serve_mcp(stdio, Switchboard(hub, settings, environ, notify, nursery))

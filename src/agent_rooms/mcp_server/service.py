@@ -1,4 +1,4 @@
-"""This module defines what the MCP server offers. `tools/toolbox.py` implements it."""
+"""This module defines what the MCP server offers. `tools/switchboard.py` implements it."""
 
 from typing import Literal, Protocol
 
@@ -6,8 +6,8 @@ from agent_rooms.core.convert import Data
 
 
 class Service(Protocol):
-    async def greet(self, client: str) -> str:
-        """Return the instructions for the host of this name. This is called once, and first."""
+    async def greet(self, client: str, version: str) -> str:
+        """Return the instructions for the host so named. This is called once, and first."""
 
     async def named(self) -> None:
         """Return once the session has taken a name."""

@@ -1,7 +1,8 @@
 """This module records live sessions that could not get their name, so that `doctor` can say so.
 
-Each leaves `nameless/<pid>.json`, and removes it when it gets a name. A session that is killed
-cannot, so a file counts only while the process that wrote it is running.
+Each leaves `nameless/<pid>-<key>.json`, where the key tells apart the sessions of one server, and
+removes it when it gets a name or ends. A session that is killed cannot, so a file counts only while
+the process that wrote it is running.
 """
 
 import os
@@ -24,25 +25,28 @@ class NamelessSession:
     started: int | None
 
 
-def record(base: Base, name: str, project: str, why: str) -> None:
-    """Say that this process wanted `name`, and sweep away what dead ones have left."""
-    live = {f"{session.pid}.json" for session in read_live(base)}
-    for file in set(names_in(base.nameless)) - live:
+def record(base: Base, key: str, name: str, project: str, why: str) -> None:
+    """Say that a session wanted `name`, and sweep away what dead ones have left."""
+    for file in set(names_in(base.nameless)) - _live_files(base).keys():
         remove(base.nameless / file)
     pid = os.getpid()
     session = NamelessSession(name=name, project=project, why=why, pid=pid, started=start_of(pid))
-    base.replace(base.nameless / f"{pid}.json", pretty(session))
+    base.replace(base.nameless / f"{pid}-{key}.json", pretty(session))
 
 
-def withdraw(base: Base) -> None:
-    remove(base.nameless / f"{os.getpid()}.json")
+def withdraw(base: Base, key: str) -> None:
+    remove(base.nameless / f"{os.getpid()}-{key}.json")
 
 
 def read_live(base: Base) -> list[NamelessSession]:
-    sessions = []
+    return list(_live_files(base).values())
+
+
+def _live_files(base: Base) -> dict[str, NamelessSession]:
+    sessions = {}
     for file in sorted(names_in(base.nameless)):
         with suppress(Refusal):
             session = read_value(NamelessSession, base.nameless / file)
             if session and session.started == start_of(session.pid):
-                sessions.append(session)
+                sessions[file] = session
     return sessions

@@ -61,6 +61,7 @@ class Plan:
             "AGENT_ROOMS_SPACE": settings.space(os.environ),
             "AGENT_ROOMS_NAME": self.name,
             "AGENT_ROOMS_JOIN": ",".join(self.rooms),
+            "AGENT_ROOMS_RESUMED": self.resumes if self.launcher.is_told_what_it_resumes else "",
         }
 
     def shell_lines(self) -> list[str]:
@@ -151,7 +152,7 @@ def _check_the_name(base: Base, name: str, badge: Badge | None) -> None:
 
 def _check_the_space(launcher: Launcher, folder: str) -> None:
     ours = settings.space(os.environ)
-    if not launcher.passes_the_space and ours != settings.space({"CLAUDE_PROJECT_DIR": folder}):
+    if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and not launcher.passes_the_space():
         raise Refusal(
             f"{launcher.program} cannot be given a space by a variable. In its repository, run: "
             f"agent-rooms space {ours}"

@@ -63,6 +63,12 @@ def start(base: Base, plan: Plan) -> str:
     if not plan.resumes:
         _launch(base, plan)
         return f"{said}."
+    if plan.launcher.has_lost(plan.resumes, plan.folder, _environment()):
+        _launch(base, evolve(plan, resumes=""))
+        return (
+            f"{said}, in a new conversation. Its last one could not be resumed: "
+            f"{plan.launcher.program} no longer has {plan.resumes}."
+        )
     try:
         _launch(base, plan)
     except _Exited as failure:
@@ -73,6 +79,10 @@ def start(base: Base, plan: Plan) -> str:
             f"Its last one could not be resumed: {failure}"
         )
     return f"{said}, with its conversation. {plan.launcher.after_resuming}".rstrip()
+
+
+def _environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k not in SESSION_VARIABLES}
 
 
 def _launch(base: Base, plan: Plan) -> None:
@@ -86,8 +96,7 @@ def _launch(base: Base, plan: Plan) -> None:
         os.path.abspath(shutil.which(program) or program),
         *arguments,
     ]
-    environment = {k: v for k, v in os.environ.items() if k not in SESSION_VARIABLES}
-    pane = tmux.open_window(plan.name, command, project_of(plan.folder), environment)
+    pane = tmux.open_window(plan.name, command, project_of(plan.folder), _environment())
     last = started.read(base, plan.name)
     record = Started(
         name=plan.name,

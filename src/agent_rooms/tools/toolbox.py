@@ -13,7 +13,7 @@ from attrs import evolve
 
 from agent_rooms import settings as configured
 from agent_rooms.agent.call import Call
-from agent_rooms.agent.host import Host
+from agent_rooms.agent.host import Caller, Host
 from agent_rooms.agent.route import Notifier, Route
 from agent_rooms.agent.session import Session
 from agent_rooms.client.hub_client import HubClient
@@ -53,7 +53,7 @@ _call_of_this_task: ContextVar[Call] = ContextVar("call")
 
 
 class Toolbox:
-    """A toolbox is one session's tools, and the `Service` that the MCP server offers.
+    """A toolbox is one session's tools. `tools/switchboard.py` brings it its calls.
 
     It starts the session in `nursery` at once, so that the session follows the hub from the start.
     """
@@ -91,6 +91,10 @@ class Toolbox:
         self._unsaid: list[str] = []
         nursery.start_soon(session.run)
 
+    @property
+    def host(self) -> Host:
+        return self._context.route.host
+
     async def greet(self, client: str) -> str:
         """Recognise the host, take any name that is this session's, and return the instructions."""
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
@@ -120,17 +124,20 @@ class Toolbox:
     def caller(self, tool: str) -> Literal["model", "hook"] | None:
         return "model" if tool in TOOLS else "hook" if tool == HOOK else None
 
-    async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
+    async def call(
+        self, tool: str, arguments: Data, meta: Data, caller: Caller | None = None
+    ) -> tuple[str, bool]:
         """Run a tool or a hook, and return the result's text and whether it is an error."""
         self.ready()
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
-        parts, failed, call = list(self._unsaid), True, Call()
+        call, failed = Call(by_subagent=caller is not None and caller.is_subagent), True
+        parts = [] if call.by_subagent else list(self._unsaid)
         _call_of_this_task.set(call)
         route = self._context.route
         route.open_calls += 1
         try:
-            await self._run(TOOLS[tool], arguments, meta, call, parts)
+            await self._run(TOOLS[tool], arguments, meta, caller, call, parts)
             failed = False
         except (Refusal, OSError) as error:
             parts.append(explain(error))
@@ -141,7 +148,8 @@ class Toolbox:
         finally:
             route.open_calls -= 1
             self.ready()
-        self._unsaid = []
+        if not call.by_subagent:
+            self._unsaid = []
         if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOSTS_OWN):
             parts.append(results.ignored(unknown))
         return well_formed("\n".join(parts)), failed
@@ -151,20 +159,33 @@ class Toolbox:
             agent.mailbox.cancelled(call)
 
     async def _run(
-        self, kind: type[Tool], arguments: Data, meta: Data, call: Call, parts: list[str]
+        self,
+        kind: type[Tool],
+        arguments: Data,
+        meta: Data,
+        caller: Caller | None,
+        call: Call,
+        parts: list[str],
     ) -> None:
         """Run one tool, adding the result's lines to `parts`, where they outlast a failure."""
         session, host = self._context.session, self._context.route.host
         known_session = host.session
         call.id = host.called(meta)  # On some hosts this also changes `host.session`.
-        call.by_subagent = call.id in self._by_subagents
+        call.by_subagent |= call.id in self._by_subagents
+        # One window may hold several sessions. Wake-ups move to another only if that registers.
+        registers = kind is naming.RegisterName and not call.by_subagent
+        if caller and (registers or not host.session or not session.agent):
+            host.session = caller.session
         context = evolve(self._context, call=call)
         await session.settle()
         is_new_session = host.session != known_session
         if is_new_session and session.agent:
             session.agent.in_session(host.session)
             session.agent.pinboard.forget()
-        elif (is_new_session or session.may_ask_again()) and kind is not naming.RegisterName:
+        elif is_new_session and call.by_subagent:
+            if said := await naming.come_back(context):
+                context.agent.tell(pushes.from_us(said))
+        elif (is_new_session or session.may_ask_again()) and not registers and not call.by_subagent:
             # Hold pushes back until this call ends, since its result may show the same messages.
             context.route.open = trio.Event()
             parts += await naming.come_back(context, in_turn=True)

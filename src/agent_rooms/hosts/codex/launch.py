@@ -7,7 +7,9 @@ from agent_rooms.hosts.launcher import Launcher
 
 class CodexLauncher(Launcher):
     program = "codex"
-    passes_the_space = False
+
+    def passes_the_space(self) -> bool:
+        return False
 
     def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
         return [*theirs, prompt]

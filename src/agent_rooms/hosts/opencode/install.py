@@ -6,14 +6,26 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agent_rooms.core.convert import Data
-from agent_rooms.hosts.files import Plugin, read, section
+from agent_rooms.hosts.files import Plan, Plugin, read, section
 from agent_rooms.hosts.installer import (
     NAME,
     NEEDED_TOOLS,
     SETUP,
     FileInstaller,
     Findings,
+    Options,
     server_command,
+)
+from agent_rooms.hosts.opencode.version import version_2_is_on_path
+
+# OpenCode merges these, and where they differ the first wins. Version 2 ignores the last.
+_FILES = ("opencode.jsonc", "opencode.json", "config.json")
+
+_UNLOADING = (
+    "OpenCode 2 unloads a folder that has been idle, by default for 60 minutes, even with a window "
+    "open. Its agents are then offline until you prompt each to call one of our tools. The setting "
+    '"experimental": {"location_idle_timeout": false} prevents that. As it is experimental, '
+    "setup leaves it to you."
 )
 
 
@@ -24,11 +36,8 @@ class OpenCode(FileInstaller):
     remote_keys = ("url", "headers", "oauth")
 
     def config(self) -> Path:
-        """Return the settings file that names our server, or else the one that takes precedence.
-
-        OpenCode merges three files, and where they differ the first of them wins.
-        """
-        paths = [_folder() / name for name in ("opencode.jsonc", "opencode.json", "config.json")]
+        """Return the settings file that names our server, or else the one that takes precedence."""
+        paths = [_folder() / name for name in _FILES]
         present = [path for path in paths if path.exists()] or [paths[1]]
         return next((path for path in present if f'"{NAME}"'.encode() in read(path)), present[0])
 
@@ -39,11 +48,44 @@ class OpenCode(FileInstaller):
         copy = _folder() / "plugins" / f"{NAME}.js"
         return Plugin(copy, {copy: Path(__file__).with_name(copy.name)})
 
+    def plan(self, options: Options) -> Plan:
+        yield from super().plan(options)
+        if options.scope == "user":
+            yield from _window_plugin().plan(remove=options.remove)
+
     def remarks(self, entry: Data) -> Findings:
-        if not self.plugin().is_present():
+        is_version_2, plugin = version_2_is_on_path(), self.plugin()
+        if not plugin.is_present():
             yield "warn", f"the plugin is missing, so its agents cannot be woken. {SETUP}"
-        elif not self.plugin().is_current():
-            yield "warn", f"{self.plugin().path} is outdated. {SETUP}"
+        elif is_version_2 and b"export default" not in read(plugin.path):
+            yield "warn", f"OpenCode 2 rejects {plugin.path}, so nobody can be woken. {SETUP}"
+        elif not plugin.is_current():
+            yield "warn", f"{plugin.path} is outdated. {SETUP}"
+        if is_version_2:
+            yield from self._remarks_on_version_2()
+
+    def _remarks_on_version_2(self) -> Findings:
+        if not (window := _window_plugin()).is_current():
+            effect = "so a turn may start in a closed window"
+            yield "warn", f"{window.path} is missing or outdated, {effect}. {SETUP}"
+        if self.config().name == _FILES[-1]:
+            yield "warn", f"OpenCode 2 ignores {self.config()}. Move its settings to {_FILES[1]}."
+        idle_limits = []
+        for path in (_folder() / name for name in _FILES[:-1]):
+            try:
+                settings = self.parse(read(path).decode())
+            except (ValueError, OSError) as error:
+                yield "warn", f"{path} cannot be read ({error})."
+                continue
+            match settings:
+                case {"mcp": {"servers": dict(servers)}} if NAME in servers:
+                    advice = "which setup keeps up to date. Delete the first."
+                    yield "warn", f"mcp.servers.{NAME} in {path} overrides mcp.{NAME}, {advice}"
+            match settings:
+                case {"experimental": {"location_idle_timeout": limit}}:
+                    idle_limits.append(limit)
+        if not idle_limits or idle_limits[0] is not False:
+            yield "warn", _UNLOADING
 
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
         path, settings = self.config(), self.settings()
@@ -51,6 +93,12 @@ class OpenCode(FileInstaller):
         permission = settings.get("permission", {})
         rules = permission if isinstance(permission, dict) else {"*": permission}
         yield f'"permission" in {path}', _tools_set_to("deny", rules)
+
+
+def _window_plugin() -> Plugin:
+    """Return the part of the plugin that version 2 runs in each window. Version 1 ignores it."""
+    folder = _folder() / "plugins" / NAME
+    return Plugin(folder, {folder / "tui.js": Path(__file__).with_name("tui.js")})
 
 
 def _tools_set_to(value: object, rules: Data) -> list[str]:

@@ -1,12 +1,37 @@
 """This module starts OpenCode."""
 
-from collections.abc import Sequence
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from agent_rooms.hosts.launcher import Launcher
+from agent_rooms.hosts.opencode.version import version_2_is_on_path
 
 
 class OpenCodeLauncher(Launcher):
     program = "opencode"
+    is_told_what_it_resumes = True
+
+    def passes_the_space(self) -> bool:
+        return not version_2_is_on_path()
+
+    def has_lost(self, conversation: str, folder: str, environ: Mapping[str, str]) -> bool:
+        """Look for the conversation, since OpenCode would not exit for want of it."""
+        # These keep the listing from starting the background service, or loading any plugin.
+        alone = "--standalone" if version_2_is_on_path() else "--pure"
+        command = [self.program, "session", "list", alone, "--format=json", "--max-count=100000"]
+        with suppress(OSError, subprocess.SubprocessError, ValueError, TypeError, KeyError):
+            listed = subprocess.check_output(
+                command,
+                cwd=folder,
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=60,
+            )
+            return all(each["id"] != conversation for each in json.loads(listed.strip() or "[]"))
+        return False
 
     def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
         return [*theirs, "--prompt", prompt]

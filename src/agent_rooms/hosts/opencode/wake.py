@@ -1,14 +1,28 @@
-"""This module wakes an OpenCode session through the socket of our plugin, `agent-rooms.js`."""
+"""This module reaches an OpenCode session through the socket of our plugin, `agent-rooms.js`.
 
+In version 1 each window has a server of its own. In version 2 all of a folder's sessions share one.
+"""
+
+import logging
 from collections.abc import Mapping
 
 import trio
 
-from agent_rooms.agent.host import Host
+from agent_rooms.agent.host import Caller, Host
 from agent_rooms.core.agents.badge import Reach
-from agent_rooms.core.errors import Refusal
+from agent_rooms.core.convert import Data
+from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.wire import frames
+from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.streams import LineReader, LineWriter
+
+log = logging.getLogger(__name__)
+
+# Version 2 names a call's session in `_meta`. In version 1, the plugin adds it as an argument.
+_IN_META, _IN_ARGUMENTS = "ai.opencode/sessionID", "_session"
+_ANSWER_SECONDS = 5
+# How often a session whose window has closed is asked whether its last turn has ended.
+_ASK_EVERY_SECONDS = 0.5
 
 
 class OpenCode(Host):
@@ -16,6 +30,8 @@ class OpenCode(Host):
 
     program = "opencode"
     shows_channel = False
+    is_polled = True
+    names_callers = True
     longest_wait = Host.default_wait
     reach: Reach = "opencode"
     confirms = True
@@ -24,13 +40,75 @@ class OpenCode(Host):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._path = environ.get("AGENT_ROOMS_WAKE_SOCKET", "")
         self.courier = self if self._path else None
+        # `start` names the conversation that it resumes, since version 1 then makes no call.
+        self.session = environ.get("AGENT_ROOMS_RESUMED", "")
+        self._callers: dict[str, Caller] = {}
+        self._windows = Windows(environ)
+        self._window_has_closed = False
+
+    async def take_caller(self, arguments: Data, meta: Data) -> Caller | None:
+        added = arguments.pop(_IN_ARGUMENTS, None)
+        session = meta.get(_IN_META) or added
+        if not session or not isinstance(session, str):
+            return None
+        if self.courier and session not in self._callers:
+            with trio.move_on_after(_ANSWER_SECONDS):
+                try:
+                    main = str(await self._ask("main", session) or session)
+                    self._callers[session] = Caller(main, is_subagent=main != session)
+                except (OSError, Refusal) as error:
+                    log.warning("cannot find the parent of %s: %s", session, explain(error))
+        return self._callers.get(session, Caller(session))
 
     async def check(self) -> None:
         await self.post("")  # For an empty text, the plugin answers without starting a turn.
 
     async def post(self, text: str) -> None:
+        if self._window_has_closed and not await self._windows.have_open(self.session):
+            raise Refusal("the session's window has been closed")
+        await self._ask("prompt", self.session, text)
+
+    async def ask_activity(self) -> str | None:
+        state = await self._ask("activity", self.session) if self.courier else None
+        return str(state) if state in ("working", "idle", "blocked", "failed") else None
+
+    async def interrupt(self) -> bool:
+        return bool(self.courier and self.session and await self._ask("interrupt", self.session))
+
+    async def until_deserted(self, *, was_deserted: bool) -> bool:
+        """Return True once the session's last window has closed, and its last turn has ended.
+
+        Return False if it is not known ever to have had a window, as under `opencode run`.
+        """
+
+        def found() -> None:
+            self._window_has_closed = False
+
+        self._window_has_closed |= was_deserted
+        while True:
+            if await self._windows.follow(self.session, found):
+                self._window_has_closed = True  # Another may have opened it, so we look again.
+            elif not self._window_has_closed:
+                return False
+            elif await self._is_in_a_turn():
+                await trio.sleep(_ASK_EVERY_SECONDS)
+            else:
+                return True
+
+    async def _is_in_a_turn(self) -> bool:
+        with trio.move_on_after(_ANSWER_SECONDS):
+            try:
+                return await self.ask_activity() in ("working", "blocked")
+            except (OSError, Refusal):
+                return False
+        return False
+
+    async def _ask(self, ask: str, session: str, text: str = "") -> object:
+        """Make one request. A plugin of 0.2.0 takes all but a prompt for a check, and says None."""
+        request = {"ask": ask, "session": session, "text": text}
         async with await trio.open_unix_socket(self._path) as stream:
-            await LineWriter(stream.socket.fileno()).send(frames.encode({"text": text}))
+            await LineWriter(stream.socket.fileno()).send(frames.encode(request))
             reply = frames.decode(await LineReader(stream.socket.fileno()).receive() or b"{}")
         if not reply.get("ok"):
             raise Refusal(reply.get("error", "the plugin hung up"))
+        return reply.get("answer")

@@ -1,0 +1,19 @@
+"""This module tells OpenCode's two versions apart. Both have the command `opencode`."""
+
+import re
+from contextlib import suppress
+
+from agent_rooms.core.errors import Refusal
+from agent_rooms.hosts.installer import run
+
+
+def is_version_2(version: str) -> bool:
+    """Say whether a version, such as `1.19.5` or `opencode v2.2.5`, is 2 or later."""
+    found = re.fullmatch(r"(?:opencode v)?(\d{1,9})\.\d+\.\S+", version.strip())
+    return found is not None and int(found[1]) >= 2
+
+
+def version_2_is_on_path() -> bool:
+    with suppress(Refusal, OSError):
+        return is_version_2(run("opencode", "--version"))
+    return False

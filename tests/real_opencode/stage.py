@@ -1,0 +1,107 @@
+"""The real OpenCode in tmux, in a scratch home, with a scripted model behind Chat Completions."""
+
+import json
+import os
+import socket
+import threading
+from collections import deque
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.real_codex import stage as codex
+from tests.support import World
+
+FAIL = "fail"
+
+
+def tool(name, /, **arguments):
+    return {"name": name, "arguments": json.dumps(arguments)}
+
+
+def ours(name, /, **arguments):
+    return tool(f"agent-rooms_{name}", **arguments)
+
+
+class Model(ThreadingHTTPServer):
+    """A step is a tool call, an event to wait for, or `FAIL`. With no step left, the turn ends."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.steps, self.inputs = deque(), []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def next_step(self, request):
+        if not request.get("tools"):  # It asks for a title.
+            return None
+        step = self.steps.popleft() if self.steps else None
+        self.inputs.append(json.dumps([m for m in request["messages"] if m["role"] != "system"]))
+        return step
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        step, delta, reason = self.server.next_step(request), {"content": "noted"}, "stop"
+        if step == FAIL:
+            self.send_error(400)
+            return
+        if isinstance(step, dict):
+            call = {"index": 0, "id": os.urandom(6).hex(), "function": step}
+            delta, reason = {"tool_calls": [call]}, "tool_calls"
+        elif step:
+            step.wait()
+        event = {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        with suppress(ConnectionError):  # An interruption hangs up.
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode())
+
+
+class Stage(codex.Stage):
+    """This is driven and watched as Codex's stage is. Only the set-up differs."""
+
+    def __init__(self, home, opencode):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        self.home, self.project = home, home / "project"
+        self.config = home / ".config/opencode"
+        for folder in (self.project, self.config, home / "bin", home / "tmp"):
+            folder.mkdir(parents=True)
+        (home / "bin/opencode").symlink_to(opencode)
+        self.environment = World(home).environment(
+            PATH=f"{home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+            LANG="C.UTF-8",
+            SHELL="/bin/sh",
+            TMPDIR=str(home / "tmp"),
+            TMUX_TMPDIR=str(home),
+            npm_config_fetch_retries="0",
+        )
+        self.execute("ip", "link", "set", "lo", "up")
+        self.model = Model()
+        options = {"baseURL": f"http://127.0.0.1:{self.model.server_port}/v1", "apiKey": "made-up"}
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+        settings = {
+            "model": "scripted/m",
+            "provider": {"scripted": provider},
+            "permission": {"bash": "ask"},
+        }
+        (self.config / "opencode.json").write_text(json.dumps(settings))
+        self.run("setup", "--yes", "--shell", "bash")
+        self.is_version_1 = self.execute("opencode", "--version").startswith("1.")
+
+    def start(self, name):
+        self.model.steps.append(ours("register_name", name=name, join=["general"]))
+        said = self.run("start", name, "--host", "opencode")
+        self.until_agent(name=name, reach="opencode", activity="idle")
+        return said
+
+    def shell(self, command):
+        return tool("bash" if self.is_version_1 else "shell", command=command, description="Run")
+
+    def subagent(self, prompt):
+        if self.is_version_1:
+            return tool("task", subagent_type="general", description="Help", prompt=prompt)
+        return tool("subagent", agent="general", description="Help", prompt=prompt)
