@@ -13,7 +13,6 @@ import nkeys
 import psutil
 import pytest
 import trio
-from click.testing import CliRunner
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -22,12 +21,12 @@ import agent_rooms.bridge
 from agent_rooms.cli import machines as commands
 from agent_rooms.client import bridge_process
 from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.queries import machines
 from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
 from scripts.harness.network import open_nats, until
+from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
 
 SECRET = "s3cr3t-t0k3n"
@@ -35,21 +34,7 @@ SECRET = "s3cr3t-t0k3n"
 
 @pytest.fixture
 def run(home, monkeypatch):
-    """Runs a command in this process, and returns what it said or why it refused."""
-    monkeypatch.delenv("AGENT_ROOMS_TOKEN", raising=False)
-
-    async def run(name, *arguments, folder="a", stdin=None):
-        monkeypatch.setattr(commands.common, "open_base", lambda: Base(home / folder))
-        words = list(map(str, arguments))
-        result = await trio.to_thread.run_sync(
-            lambda: CliRunner().invoke(getattr(commands, name), words, input=stdin)
-        )
-        if isinstance(result.exception, Refusal):
-            return f"{result.output}refused: {result.exception}"
-        assert result.exit_code == 0, result.output
-        return result.output
-
-    return run
+    return runner(home, monkeypatch)
 
 
 def failures(base):
@@ -217,6 +202,7 @@ async def test_tls_and_an_unknown_authority(net, run):
         ("nats://box.invalid", [], False),
         ("tls://box.invalid", ["--token-file", "-"], False),
         ("nats://box.invalid", ["--token-file", "-", "--ca", "file"], False),
+        ("tls://box.invalid,nats://other.invalid", ["--token-file", "-"], True),
         ("localhost", ["--token-file", "-"], False),
         ("nats://[::1]:4222", ["--token-file", "-"], False),
     ],

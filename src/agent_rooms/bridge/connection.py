@@ -8,13 +8,15 @@ and everything else queues behind it. So the seconds do not count while a record
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar
 
 from nats import errors
 from nats.aio.client import Client
+
+from agent_rooms.bridge.loop import NoAnswer
 
 T = TypeVar("T")
 
@@ -24,6 +26,8 @@ SLOWEST = 4000
 _STUCK_AFTER = 5
 # A waiting call looks this often, in seconds, at what the connection is doing.
 _LOOK_EVERY = 0.25
+# A request that is safe to repeat is sent again after this many seconds of idle waiting.
+_REPEAT_EVERY = 1
 
 
 class Connection(Client):
@@ -83,20 +87,29 @@ class Connection(Client):
         is_receiving = bool(self._ps.buf) and monotonic() - self._last_heard < _STUCK_AFTER
         return is_sending or is_receiving
 
-    async def wait_for(self, call: Awaitable[T], seconds: float) -> T:
-        """Return a call's answer, or raise `TimeoutError` after `seconds` of idle waiting."""
-        answer = asyncio.ensure_future(call)
+    async def call(
+        self, request: Callable[[], Awaitable[T]], seconds: float, *, repeat: bool = False
+    ) -> T:
+        """Return a request's answer, or raise `NoAnswer` after `seconds` of idle waiting.
+
+        A cluster that is electing a leader drops requests in silence. With `repeat`, the request is
+        sent again and again, and the first answer counts, so we go on as soon as the cluster does.
+        """
+        tries, idle = [asyncio.ensure_future(request())], 0.0
         try:
-            while seconds > 0:
-                await asyncio.wait([answer], timeout=_LOOK_EVERY)
-                if answer.done():
-                    return answer.result()
+            while idle < seconds:
+                if repeat and idle >= len(tries) * _REPEAT_EVERY:
+                    tries.append(asyncio.ensure_future(request()))
+                await asyncio.wait(tries, timeout=_LOOK_EVERY, return_when=asyncio.FIRST_COMPLETED)
+                if answered := next((each for each in tries if each.done()), None):
+                    return answered.result()
                 if self.is_closed:
                     raise self.last_error or errors.ConnectionClosedError()
                 if not self._is_busy():
-                    seconds -= _LOOK_EVERY
-            raise TimeoutError
+                    idle += _LOOK_EVERY
+            raise NoAnswer(seconds)
         finally:
-            answer.cancel()
-            # Asyncio logs a failure that nobody has looked at, as when our caller has left.
-            answer.add_done_callback(lambda _: answer.cancelled() or answer.exception())
+            for each in tries:
+                each.cancel()
+                # Asyncio logs a failure that nobody has looked at.
+                each.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

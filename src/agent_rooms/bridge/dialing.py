@@ -16,15 +16,13 @@ from nats import errors
 from nats.aio.client import RawCredentials
 
 from agent_rooms.bridge.connection import Connection
-from agent_rooms.bridge.loop import NO_SERVER, on_loop
+from agent_rooms.bridge.loop import NO_SERVER, NoAnswer, on_loop
 from agent_rooms.core.errors import Refusal
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
 
 # The seconds that a node has to itself, before the next one is tried as well.
 _HEAD_START = 0.5
-# The seconds that a node has for one attempt, from its address to the end of logging in.
-_ATTEMPT = 5
 # All three options are needed to keep the library from connecting again by itself.
 _NO_RETRIES: dict[str, Any] = {
     "allow_reconnect": False,
@@ -83,14 +81,14 @@ def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> Refusal:
     return Refusal(f"the server's certificate is not trusted ({error.verify_message}); {remedy}")
 
 
-async def _attempt(link: Link, node: Node, *, handshake_first: bool) -> Connection:
+async def _attempt(link: Link, node: Node, seconds: float, *, handshake_first: bool) -> Connection:
     async def ignore(error: Exception) -> None:
         """Ignore an error that the library reports. Any that matters also fails a call."""
 
     connection, options = Connection(), _NO_RETRIES | _secrets(link)
     options |= {"tls_hostname": node.tls_name or None, "tls_handshake_first": handshake_first}
     try:
-        async with asyncio.timeout(_ATTEMPT):
+        async with asyncio.timeout(seconds):
             await connection.connect(node.url, ignore, **options)
     except BaseException as error:
         with suppress(errors.Error, OSError):
@@ -98,23 +96,25 @@ async def _attempt(link: Link, node: Node, *, handshake_first: bool) -> Connecti
                 await connection.close()
         if isinstance(error, ssl.SSLCertVerificationError):
             raise _distrust(error, link) from None
+        if isinstance(error, TimeoutError):
+            raise NoAnswer(seconds) from None
         raise
     return connection
 
 
 @on_loop
-async def _connect(link: Link, node: Node) -> Connection:
+async def _connect(link: Link, node: Node, seconds: float) -> Connection:
     """Connect to one node.
 
     A node usually greets us before TLS begins. One with `handshake_first` waits for us in silence,
     or hangs up, so a node that does not greet us is tried that way too.
     """
     try:
-        return await _attempt(link, node, handshake_first=False)
+        return await _attempt(link, node, seconds, handshake_first=False)
     except (TimeoutError, errors.Error) as error:
         if isinstance(error, TimeoutError) or "expecting INFO" in str(error):
             with suppress(errors.Error, OSError):
-                return await _attempt(link, node, handshake_first=True)
+                return await _attempt(link, node, seconds, handshake_first=True)
         raise
 
 
@@ -129,17 +129,18 @@ async def hang_up(connection: Connection) -> None:
         await _close(connection)
 
 
-async def dial(link: Link, nodes: Sequence[Node]) -> tuple[Node, Connection]:
+async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node, Connection]:
     """Return the first of `nodes` to let us in, and the connection to it.
 
-    They are tried in order, but one that is silent does not hold up the rest.
+    They are tried in order, but one that is silent does not hold up the rest. Each attempt has
+    `seconds` to log in.
     """
     reached: list[tuple[Node, Connection]] = []
     refusals: dict[Node, Refusal] = {}
 
     async def try_node(node: Node, failed: trio.Event) -> None:
         try:
-            reached.append((node, await _connect(link, node)))
+            reached.append((node, await _connect(link, node, seconds)))
             nursery.cancel_scope.cancel()
         except Refusal as refusal:
             refusals[node] = refusal

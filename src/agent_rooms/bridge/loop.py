@@ -23,6 +23,11 @@ T = TypeVar("T")
 NO_SERVER = "no server could be reached; check the URL, and that nats-server -js is running"
 
 
+class NoAnswer(TimeoutError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the server did not answer within {seconds:g} s")
+
+
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
@@ -70,7 +75,7 @@ def cause(error: BaseException) -> str:
     """Put a failure into words for the person, with the remedy if one is known."""
     if isinstance(error, errors.SecureConnWantedError):
         return "the server does not offer TLS"
-    if isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError) and not isinstance(error, NoAnswer):
         return "the server did not answer in time"
     if isinstance(error, errors.NoServersError):
         return NO_SERVER

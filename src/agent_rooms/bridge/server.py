@@ -6,7 +6,7 @@ doing so in silence can skip records.
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 # Seconds that the server has for an answer, not counting those in which a record is on its way.
 TIMEOUT = 5
-# The library's own timeout, which is out of the way because `Connection.wait_for` keeps the time.
+# The library's own timeout, which is out of the way because `Connection.call` keeps the time.
 _NEVER = 24 * 3600
 # Seconds for which the server keeps an unused reader. A pull may queue behind the largest record.
 _READER_KEPT = 120
@@ -91,10 +91,10 @@ class Reader:
         """
         while True:
             if not self._left_in_pull:
-                pull = json.dumps({"batch": _BATCH, "expires": TIMEOUT * 10**9}).encode()
+                pull = json.dumps({"batch": _BATCH, "expires": int(TIMEOUT * 10**9)}).encode()
                 await self._client.publish(self._pull, pull, reply=self._inbox.subject)
                 self._left_in_pull = _BATCH
-            got = await self._client.wait_for(self._inbox.next_msg(None), 2 * TIMEOUT)
+            got = await self._client.call(lambda: self._inbox.next_msg(None), 2 * TIMEOUT)
             if got.reply:  # A record has a reply subject, and a status from the server has none.
                 break
             # Status 408 says only that the pull has expired, so we make another.
@@ -131,15 +131,8 @@ class Server:
         return min(config.num_replicas or 1 for config in self._configs.values())
 
     async def _ask(self, question: Callable[[], Awaitable[T]]) -> T:
-        """Return the answer to a request that is safe to repeat.
-
-        A cluster that has just lost a node drops requests in silence. Asking again soon is what
-        keeps the outage short, and the last try leaves time for a server that is only slow.
-        """
-        for _ in range(int(TIMEOUT)):
-            with suppress(TimeoutError):
-                return await self._client.wait_for(question(), 1)
-        return await self._client.wait_for(question(), TIMEOUT)
+        """Return the answer to a request that is safe to repeat, waiting out an election."""
+        return await self._client.call(question, 2 * TIMEOUT, repeat=True)
 
     @on_loop
     async def _prepare(self, replicas: int) -> None:
@@ -158,7 +151,9 @@ class Server:
                 await storage.replicate(self._client, name, replicas, 2 * TIMEOUT)
                 config.num_replicas = replicas
 
-    async def _store(self, stream: str, data: bytes, send: Callable[[], Awaitable[T]]) -> T:
+    async def _store(
+        self, stream: str, data: bytes, send: Callable[[], Awaitable[T]], *, repeat: bool = False
+    ) -> T:
         """Run `send`, which stores `data` in `stream`, and raise `TooLarge` if it cannot fit.
 
         The server hangs up on a client that exceeds `max_payload`, so that is checked beforehand.
@@ -169,7 +164,7 @@ class Server:
             raise TooLarge(limit)
         try:
             with self._client.uploading(len(data)):
-                return await self._client.wait_for(send(), TIMEOUT)
+                return await self._client.call(send, TIMEOUT, repeat=repeat)
         except APIError as error:
             # The library's error for a key that is already set has no code.
             if getattr(error, "err_code", None) != _OVER_MAX_MSG_SIZE:
@@ -222,7 +217,8 @@ class Server:
     async def create(self, key: str, value: bytes) -> bytes:
         """Set a key unless it is set, and return what it holds then."""
         try:
-            await self._store(BUCKET_STREAM, value, lambda: self._bucket.create(key, value))
+            send = partial(self._bucket.create, key, value)
+            await self._store(BUCKET_STREAM, value, send, repeat=True)
         except (KeyWrongLastSequenceError, TimeoutError):
             return (await self._ask(lambda: self._bucket.get(key))).value or b""
         return value
@@ -233,7 +229,7 @@ class Server:
         if value:
             await self._store(BUCKET_STREAM, value, lambda: self._bucket.put(key, value))
         else:
-            await self._client.wait_for(self._bucket.delete(key), TIMEOUT)
+            await self._client.call(lambda: self._bucket.delete(key), TIMEOUT)
 
 
 @asynccontextmanager
@@ -242,7 +238,7 @@ async def open_server(link: Link, known: Sequence[Node] = ()) -> AsyncIterator[S
 
     `known` has the nodes to try, in order. By default they are those of the link's URLs.
     """
-    node, client = await dial(link, known or nodes.given(link))
+    node, client = await dial(link, known or nodes.given(link), TIMEOUT)
     try:
         server = Server(node, client)
         await server._prepare(link.replicas)
