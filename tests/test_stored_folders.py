@@ -3,8 +3,9 @@
 import json
 import re
 
+from agent_rooms.queries import history
 from agent_rooms.settings import load_settings
-from agent_rooms.store import links
+from agent_rooms.store import badges, links, nodes, pauses, started
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 
@@ -48,6 +49,35 @@ async def test_format_2(world):
     lab = Base(world.base.path / "spaces/lab")
     assert (links.require(lab).machine, list(links.require(lab).rooms)) == ("laptop", ["runs"])
     assert list(links.read_health(lab).machines) == ["box"]
+
+
+async def test_format_3(world):
+    async def rows(*command):
+        lines = (await world.command(*command, "--json")).stdout.splitlines()
+        return list(map(json.loads, lines))
+
+    world.copy_fixture("format-3")
+    assert list(find_damage(world.base)) == []
+    for row, stored in zip(await rows("export", "general"), world.files(), strict=True):
+        assert row.items() >= stored.items()
+    tasks = [(task["holders"], task.get("after")) for task in await rows("tasks")]
+    assert tasks == [(["web"], None), (["api"], 1), (["api"], None)]
+    stalled, _, question = await rows("inbox")
+    assert "I cannot find the schema." in stalled["text"]
+    assert (question["kind"], question["seq"]) == ("question", 5)
+    assert [m["text"] for m in await rows("history", "old")] == ["An old note."]
+    assert list(pauses.ending_turns(world.base)) == ["db"]
+    assert list(badges.read(world.base, "lead").told) == [f"general/{world.files()[0]['at']}/web"]
+    assert badges.read(world.base, "api").known_origin.conversation == "session-of-api"
+    assert started.read(world.base, "api").arguments == ("--model", "small")
+    api = await world.session("claude-code", {"CLAUDE_CODE_SESSION_ID": "session-of-api"})
+    again = await api.call("register_name", name="api")
+    assert "Never push to main." in again and "Write the changelog." in again
+    lab = Base(world.base.path / "spaces/lab")
+    link = links.require(lab)
+    assert (link.replicas, list(link.shared_at), len(nodes.known(lab, link))) == (3, ["runs"], 3)
+    late = history.message(lab, "runs", 1)
+    assert late.is_history and late.time < link.shared_at["runs"] < late.at
 
 
 async def test_a_folder_left_by_the_node_program(world):

@@ -38,7 +38,10 @@ def write_a_year(base):
     for number in range(AGENTS):
         for room in ("general", *(rooms[1 + (number + step) % (ROOMS - 1)] for step in (0, 1))):
             members[room].append(f"agent{number}")
-    for folder in (base, base / "agents", base / "rooms", *(base / "rooms" / r for r in rooms)):
+    for folder in (
+        base,
+        *(base / f for f in ("agents", "activity", "rooms", *(f"rooms/{r}" for r in rooms))),
+    ):
         folder.mkdir(0o700, parents=True)
 
     events = ["task"] * (TASKS - UNFINISHED) + ["unfinished"] * UNFINISHED
@@ -64,5 +67,7 @@ def write_a_year(base):
         places = {r: {"notify": "mentions", "joined": 0, "read": writer.ats[r]} for r in joined}
         # No process has this id: it is past Linux's largest.
         badge = {"name": name, "pid": 2**22 + 1, "registeredAt": times.iso(writer.at)}
-        badge |= {"rooms": joined, "places": places, "stoppedIn": None}
+        badge |= {"rooms": joined, "places": places, "stoppedIn": None, "stops": {}}
         (base / "agents" / f"{name}.json").write_text(json.dumps(badge))
+        record = {"pid": badge["pid"], "state": "idle", "since": writer.at, "last_words": "Done."}
+        (base / "activity" / f"{name}.json").write_text(json.dumps(record))

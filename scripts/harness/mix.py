@@ -20,6 +20,7 @@ from agent_rooms.driver import PROGRAM, open_driver, scratch_environment
 from agent_rooms.store.base import Base, now, token
 from agent_rooms.store.room import RoomLog
 from scripts.harness import releases
+from scripts.harness.rig import fill_room
 
 EXTRA = {"mark": ["é", 1]}
 # Seconds for the whole run, which takes about five.
@@ -116,6 +117,45 @@ class Mix:
         pushed = [push.content.split()[-1] for push in old.pushes]
         expected = ["one", "two", *between, "four", "five"]
         check("the old server got each message once", pushed == expected)
+        if not is_outdated:  # A release with an outdated protocol has no tasks.
+            await self.share_work(old, await self.server("new"))
+
+    async def share_work(self, old, new):
+        """Each side holds a task of the other's, in a room that is long enough to be indexed."""
+        fill_room(self.base.path, "work", 100)
+        for host in (old, new):
+            await host.call("join_room", room="work", notify="mentions")
+        await new.call("send_message", room="work", text="build it", task="new", to=["old"])
+        await old.push_with("build it")
+        await old.call("send_message", room="work", text="@new test it", task="new")
+        await new.push_with("test it")
+        await self.command("old", "tasks")
+        indexes = {path: path.stat().st_mtime_ns for path in self.base.path.glob("index/messages*")}
+        holders = [
+            json.loads(line)["holders"]
+            for line in (await self.command("new", "tasks", "--json")).splitlines()
+        ]
+        check("both sides' tasks are listed", holders == [["old"], ["new"]])
+        check(
+            "the old index is left alone",
+            indexes and all(path.stat().st_mtime_ns == at for path, at in indexes.items()),
+        )
+        check(
+            "an old holder raises no false alarm",
+            await self.command("new", "inbox", "--count") == b"0\n",
+        )
+        said = await self.command("new", "pause", "--now")
+        check(
+            "pause --now says that it cannot stop an old session",
+            b"Could not stop new, old" in said,
+        )
+        sent = await old.call("send_message", room="work", text="built", task="done", reply_to=101)
+        check("an old session heeds that pause", "paused" in sent)
+        await self.command("old", "resume")
+        await new.call("send_message", room="work", text="tested", task="done", reply_to=102)
+        await new.push_with("built")
+        await old.push_with("tested")
+        check("each asker gets its result", not await self.command("old", "tasks", "--json"))
 
 
 async def main(release):

@@ -116,8 +116,9 @@ def test_the_inbox_lists_each_kind_oldest_first_and_its_commands_deal_with_them(
         "  agent-rooms send general --reply-to 1 ANSWER",
     ]
     for command in desk.rows("inbox", "command"):
-        desk.run(command)
-    assert desk.rows("inbox", "kind") == ["blocked"]
+        if command.split()[1] not in ("start", "attach"):  # `tests/team` runs these, with tmux.
+            desk.run(command)
+    assert desk.rows("inbox", "command") == ["agent-rooms start web", "agent-rooms attach api"]
 
 
 def test_what_settles_a_question(desk):
@@ -478,7 +479,7 @@ def test_listings_fit_a_terminal_and_who_stays_whole_in_a_pipe(desk, shell):
     desk.agent("web", live=False)
     desk.say("api", "human", text=HOSTILE * 9, task="new")
     _, api, _ = desk.run("who").splitlines()
-    assert re.search(r"#room-11 .*(deep/){30} .*blocked\? 12m +- +7 +0$", api)
+    assert re.search(r"#room-11 .*(deep/){30} .*blocked\? 12m +- +7 +0 +\S+ attach api$", api)
     shown = {c: in_terminal(shell, c, NO_COLOR="1", COLUMNS="80") for c in ("who", "inbox")}
     assert "blocked? 12m" in shown["who"]
     assert "7 wakes, 0 by a mention" in shown["who"]

@@ -182,7 +182,7 @@ def test_a_change_within_the_tick_of_the_last_one_is_noticed(base, log, monkeypa
 
 
 def test_an_unchanged_folder_is_not_listed_again(base, log, file, monkeypatch):
-    monkeypatch.setattr(room_module, "_TICK", 0)
+    monkeypatch.setattr(room_module, "TICK", 0)
     log.set_bound(150)
     assert index.count(base, "general", ALL) == 140
     monkeypatch.delattr(RoomLog, "listing")
@@ -285,7 +285,7 @@ def test_an_index_short_of_its_last_byte_is_not_believed(base):
 
 
 def test_files_put_back_by_hand_and_the_node_programs_are_found(base, log, file, monkeypatch):
-    monkeypatch.setattr(room_module, "_TICK", 0)
+    monkeypatch.setattr(room_module, "TICK", 0)
     os.rename(log.slot(5), base.path / "aside")
     check(base)
     os.rename(base.path / "aside", log.slot(5))

@@ -1,17 +1,15 @@
-"""Sessions of 0.2.0 keep an index of their own, `messages.sqlite`, beside ours."""
+"""Sessions of 0.2.0 keep an index of their own, `messages.sqlite`, beside ours.
 
-import os
+`scripts/mix` checks the same with the release itself.
+"""
+
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
 
 from agent_rooms.queries import database, index
 from tests.queries.talk import chat, check
-
-# The `agent-rooms` program of an installed 0.2.0.
-RELEASE = os.environ.get("TEST_RELEASE_0_2_0")
 
 
 def version_of(path):
@@ -47,23 +45,3 @@ def test_removing_messages_removes_their_index_since_it_holds_the_text(base, the
     check(base)
     index.forget(base)
     assert list(theirs.parent.iterdir()) == [database.path_of(base)]
-
-
-@pytest.mark.skipif(not RELEASE, reason="TEST_RELEASE_0_2_0 does not name an installed 0.2.0")
-def test_the_release_itself_reads_and_prunes_beside_our_index(shell, base):
-    def release(*arguments):
-        subprocess.run([RELEASE, *arguments], env=shell.environment(), check=True)
-
-    chat(base, 140, text="bygone")
-    check(base)
-    ours = version_of(database.path_of(base))
-    release("search", "bygone")
-    release("tasks")
-    assert version_of(database.path_of(base)) == ours
-    theirs = version_of(base.path / "index" / "messages.sqlite")
-    check(base)
-    assert version_of(base.path / "index" / "messages.sqlite") == theirs
-    release("prune", "--older-than", "1d")
-    assert len(shell.stored()) < 140
-    chat(base, 100, seed=1)
-    check(base)

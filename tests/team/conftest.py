@@ -1,6 +1,9 @@
+import fcntl
 import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -85,6 +88,8 @@ def desk(shell):
     desk = Desk(shell)
     yield desk
     desk.program(shutil.which("tmux"), "kill-server", check=False)
-    for lock in desk.base.locks.glob("*.lock"):  # A server writes its badge as it ends.
-        if (desk.base.agents / f"{lock.stem}.json").exists():
-            desk.until_held(lock.stem, False)
+    for daemon in desk.home.glob("daemon-*"):
+        os.kill(int(daemon.name.removeprefix("daemon-")), signal.SIGKILL)
+    # A server that is still ending would put a deleted folder back. Each holds this lock.
+    with open(desk.home / "running", "a") as running:
+        fcntl.flock(running, fcntl.LOCK_EX)

@@ -3,6 +3,7 @@
 Files in its HOME make it misbehave: `exit`, `trust`, `mute` and `working`.
 """
 
+import fcntl
 import json
 import os
 import re
@@ -34,12 +35,15 @@ if flag in ("--resume", "resume") and not (home / f"conversation-{conversation}"
 environment = os.environ | {"CLAUDE_CODE_SESSION_ID": conversation}
 if program == "codex":
     environment = {name: os.environ[name] for name in ("HOME", "PATH", "AGENT_ROOMS_DIR")}
+running = os.open(home / "running", os.O_RDWR | os.O_CREAT)
+fcntl.flock(running, fcntl.LOCK_SH)
 server = subprocess.Popen(
     [sys.executable, "-m", "agent_rooms", "serve"],
     stdin=subprocess.PIPE,
     stdout=subprocess.PIPE,
     env=environment,
     text=True,
+    pass_fds=[running],
     start_new_session=program == "codex",
 )
 
@@ -56,10 +60,9 @@ if program == "codex":
     named = {"name": re.search('name="(.*?)"', arguments[-1])[1], "join": ["general"]}
     ask("tools/call", name="register_name", arguments=named, _meta={"threadId": conversation})
     # As Codex's daemon does, this keeps the server running after the window has closed.
-    daemon = ["sh", "-c", 'while [ -d "$HOME" ]; do sleep 0.2; done']
-    subprocess.Popen(
-        daemon, pass_fds=[server.stdin.fileno(), server.stdout.fileno()], start_new_session=True
-    )
+    pipes = [server.stdin.fileno(), server.stdout.fileno()]
+    daemon = subprocess.Popen(["sleep", "300"], pass_fds=pipes, start_new_session=True)
+    (home / f"daemon-{daemon.pid}").touch()
 if (home / "working").exists():
     ask("tools/call", name="hook", arguments={"event": "UserPromptSubmit", "text": "go"})
 for _ in server.stdout:

@@ -18,19 +18,19 @@ _ANSWER_SECONDS = 5
 
 
 async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool:
-    """Record what the host says, and return whether a turn is under way.
+    """Record what the host says, and return whether a turn may be under way.
 
     `goes_on` says that the caller will ask again even if the session is idle.
     """
     woken_at, state = activity.record.woken_at, None
-    with trio.move_on_after(_ANSWER_SECONDS), suppress(OSError, Refusal):
+    with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, Refusal):
         state = await host.ask_activity()
     if activity.record.woken_at != woken_at:
         return True  # The answer may be from before the wake-up that has just gone.
     is_in_a_turn = state in ("working", "blocked")
     polled = None if state is None else is_in_a_turn or goes_on
     activity.update(evolve(_after(activity.record, state), polled=polled))
-    return is_in_a_turn
+    return is_in_a_turn or patience.cancelled_caught  # A host that is only slow is asked again.
 
 
 def _after(record: ActivityRecord, state: str | None) -> ActivityRecord:

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from agent_rooms.core.agents.activity import Situation
 from agent_rooms.core.messages.message import STOP, Message
-from agent_rooms.core.messages.names import ALL, is_person, is_remote
+from agent_rooms.core.messages.names import ALL, is_name, is_person, is_remote
 from agent_rooms.core.messages.tags import Selection, by
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.remote import global_id
@@ -48,8 +48,7 @@ def read_board(
         if may_sleep and agent.can_be_woken and is_due_a_push(base, states[name].badge):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
-    # How an offline holder last stood matters only for what a live asker has been told.
-    agents |= _offline_holders(base, [task for task in tasks if task.asker in agents], agents)
+    agents |= _offline_holders(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: person.dismissed(base, room))
 
@@ -113,8 +112,8 @@ def _offline_holders(
     base: Base, tasks: Iterable[Task], live: dict[str, Situation]
 ) -> dict[str, Situation]:
     names = {name for task in tasks for name in task.holders if name not in live}
-    found = (badges.read(base, n) for n in names if not is_remote(n) and not is_person(n))
-    return {badge.name: situations.of_offline_agent(base, badge) for badge in found if badge}
+    local = (name for name in names if is_name(name) and not is_person(name))
+    return {name: situations.of_offline_agent(base, name) for name in local}
 
 
 def _with_other_machines(base: Base, facts: Facts) -> Facts:

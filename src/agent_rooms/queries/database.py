@@ -147,10 +147,11 @@ def open_room(
             with _unless_it_cannot_be_written():
                 if room != believed:
                     _delete(db, log.room)
-                if believed.files < len(listing.slots):
+                if has_new_files := believed.files < len(listing.slots):
                     progress(believed.files)
                 for believed in _add_files(db, log, believed, listing.slots, stamp, has_legacy):  # noqa: B020
-                    progress(believed.files)
+                    if has_new_files:
+                        progress(believed.files)
         room = believed._replace(has_legacy=has_legacy)
     db.execute("BEGIN")
     # Another process may have added to the room meanwhile, or have begun it again.

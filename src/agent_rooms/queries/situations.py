@@ -58,8 +58,8 @@ def since_it_was_asked(situation: Situation, last_asked: int) -> Situation:
     return evolve(situation, has_the_benefit=True) if is_recent else situation
 
 
-def of_offline_agent(base: Base, badge: Badge) -> Situation:
-    record = activity.read(base, badge.name, badge.pid)
+def of_offline_agent(base: Base, name: str) -> Situation:
+    record = activity.read_last(base, name)
     return Situation(doing="offline", news_at=record.news_at, last_words=record.last_words)
 
 

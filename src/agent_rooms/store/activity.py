@@ -14,7 +14,7 @@ from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.agents.views import Activity
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.store.base import Base, pretty, read_value
+from agent_rooms.store.base import Base, pretty, read_remembered, read_value
 
 # Our state for each status in the witness. With `shell`, a command is running in the background.
 # With `waiting`, a dialog of any kind is open.
@@ -35,10 +35,20 @@ def write(base: Base, name: str, record: ActivityRecord) -> None:
 
 def read(base: Base, name: str, pid: int) -> ActivityRecord:
     """Return what the server `pid` recorded. The record of an earlier holder does not count."""
+    record = read_last(base, name)
+    return record if record.pid == pid else ActivityRecord(pid=pid)
+
+
+def read_last(base: Base, name: str) -> ActivityRecord:
+    """Return what was last recorded under a name, by whichever server."""
     record = None
     with suppress(Refusal):
-        record = read_value(ActivityRecord, base.activity / f"{name}.json")
-    return record if record and record.pid == pid else ActivityRecord(pid=pid)
+        record = read_remembered(f"{base.activity}/{name}.json", _parse)
+    return record or ActivityRecord(pid=0)
+
+
+def _parse(path: str) -> ActivityRecord | None:
+    return read_value(ActivityRecord, path)
 
 
 def current(base: Base, name: str, pid: int) -> Activity | None:

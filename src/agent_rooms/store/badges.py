@@ -132,7 +132,8 @@ def read_stopped(base: Base) -> list[Badge]:
 
     def may_have_one(name: str) -> bool:
         with suppress(OSError), open(f"{base.agents}/{name}.json", "rb", buffering=0) as file:
-            return b'"stoppedIn": null' not in file.read()
+            content = file.read()
+            return not (b'"stoppedIn": null' in content and b'"stops": {}' in content)
         return False
 
     names = filter(may_have_one, sorted(filter(is_name, _stems(base.agents, ".json"))))
