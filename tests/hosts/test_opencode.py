@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 import trio
 
+from agent_rooms.agent import polling
+from agent_rooms.agent.activity import ActivityRecorder
+from agent_rooms.agent.host import Host
 from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.hosts import opencode as package
 from agent_rooms.hosts.opencode.wake import OpenCode
@@ -189,6 +192,16 @@ async def test_pause_now_interrupts_a_turn_and_the_resume_has_it_go_on(world, ve
     await until(lambda: any(GO_ON in text for text in world.stored()))
     await world.resume()
     assert GO_ON in (await stage.act())["text"]
+
+
+async def test_a_host_that_is_slow_to_answer_is_asked_again(world, autojump_clock):
+    class Slow(Host):
+        async def ask_activity(self):
+            await trio.sleep_forever()
+
+    recorder = ActivityRecorder(world.base, "api", "")
+    assert await polling.poll(Slow(), recorder, goes_on=False)
+    assert not await polling.poll(Host(), recorder, goes_on=False)
 
 
 async def test_a_closed_window_gets_no_turn_and_its_name_is_free_once_the_last_has_ended(world):

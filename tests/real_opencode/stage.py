@@ -95,6 +95,8 @@ class Stage(codex.Stage):
     def start(self, name):
         self.model.steps.append(ours("register_name", name=name, join=["general"]))
         said = self.run("start", name, "--host", "opencode")
+        # Version 1 takes its name at once, and may then be slow to begin its first turn.
+        self.until(lambda: not self.model.steps, "the first turn")
         self.until_agent(name=name, reach="opencode", activity="idle")
         return said
 

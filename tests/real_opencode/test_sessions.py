@@ -87,3 +87,18 @@ def test_a_closed_window_frees_its_name_and_leaves_the_other_alone(stage):
     stage.run("send", "general", "@web and you")
     stage.shown("and you")
     assert all("You are web in agent-rooms" in text for text in stage.model.inputs)
+
+
+def test_a_session_behind_another_tab_is_woken_until_its_own_is_closed(stage):
+    if stage.is_version_1:
+        pytest.skip("version 1 has no tabs")
+    stage.start("api")
+    stage._tmux("send-keys", "C-x", "n")
+    stage.until(lambda: "Ask anything" in stage.screen(), "a new session")
+    stage.prompt("you are web", ours("register_name", name="web"))
+    stage.until_agent(name="web", activity="idle")
+    stage.run("send", "general", "@api still there")
+    assert "You are api in agent-rooms" in stage.shown("still there")
+    stage._tmux("send-keys", "C-x", "w")
+    stage.until_agent(name="web", state="offline")
+    stage.until_agent(name="api", state="alive", reach="opencode")
