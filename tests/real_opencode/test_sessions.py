@@ -7,6 +7,9 @@ import pytest
 
 from tests.real_opencode.stage import FAIL, ours, tool
 
+# Version 1 can take a minute to start, and one test starts it three times.
+pytestmark = pytest.mark.timeout(600)
+
 
 def test_activity_subagents_and_pause_now(stage):
     stage.start("api")
