@@ -39,7 +39,9 @@ async def open_inbox(world, name="inbox"):
     host = Limits()
 
     async def receive(stream):
-        hello, post = map(json.loads, b"".join([chunk async for chunk in stream]).splitlines())
+        if not (received := b"".join([chunk async for chunk in stream])):
+            return  # The session was stopped between connecting and posting.
+        hello, post = map(json.loads, received.splitlines())
         assert hello == {"type": "auth", "token": TOKEN}
         assert (post["type"], post["message"]["role"]) == ("user", "user")
         await host.post(post["message"]["content"])

@@ -36,6 +36,7 @@ async def hub(world):
 
 
 @pytest.mark.parametrize(("beats", "seconds"), [(0, 1), (20, 6), (999, heartbeat.PATIENCE)])
+@pytest.mark.stress
 async def test_a_silent_hub_is_given_time_while_it_beats(base, autojump_clock, beats, seconds):
     base.tmp.mkdir(parents=True)
     path = heartbeat.path_of(base, None)
@@ -58,6 +59,7 @@ async def test_a_silent_hub_is_given_time_while_it_beats(base, autojump_clock, b
     assert trio.current_time() == seconds
 
 
+@pytest.mark.stress
 async def test_a_hub_beats_for_requests_and_for_catching_up(world, hub, monkeypatch):
     fill_room(world.base.path, "old", 500)
     raw, beats = world.raw(), []
@@ -71,6 +73,7 @@ async def test_a_hub_beats_for_requests_and_for_catching_up(world, hub, monkeypa
     assert len(beats) > 10
 
 
+@pytest.mark.stress
 async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, monkeypatch):
     path = heartbeat.path_of(world.base, seat.identify(world.base.socket))
     monkeypatch.setattr(heartbeat, "INTERVAL", 0.01)
@@ -92,6 +95,7 @@ async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, mo
     assert await raw.read() == {"ok": True, "rooms": []}
 
 
+@pytest.mark.stress
 async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatch):
     monkeypatch.setattr(socket, "SOMAXCONN", 1)
     taken = seat.take_seat(world.base, None)
@@ -111,6 +115,7 @@ async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatc
     assert taken.is_mine()
 
 
+@pytest.mark.stress
 def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
     ledger, since, reads = Ledger(RoomLog(base, "r"), lambda: True), now(), []
     for number in range(300):
@@ -122,6 +127,7 @@ def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
     assert len(reads) == 1
 
 
+@pytest.mark.stress
 async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkeypatch):
     monkeypatch.setattr(state, "MAX_LEDGERS", 2)
     taken = seat.take_seat(world.base, None)
@@ -133,6 +139,7 @@ async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkey
     assert len(hub._ledgers) == 2
 
 
+@pytest.mark.stress
 async def test_a_message_sent_while_a_subscription_is_scanned_is_not_skipped(
     world, hub, monkeypatch
 ):
@@ -155,6 +162,7 @@ async def test_a_message_sent_while_a_subscription_is_scanned_is_not_skipped(
     assert (await raw.read())["text"] == "during"
 
 
+@pytest.mark.stress
 async def test_catching_up_reaches_more_rooms_than_one_batch_takes(world, hub, monkeypatch):
     monkeypatch.setattr(peer, "_BATCH_ROOMS", 2)
     for room in "abcde":
@@ -164,6 +172,7 @@ async def test_catching_up_reaches_more_rooms_than_one_batch_takes(world, hub, m
     assert sorted([(await raw.read())["room"] for _ in range(5)]) == list("abcde")
 
 
+@pytest.mark.stress
 async def test_a_feed_drops_a_message_that_was_resent_across_a_reset(world, hub):
     give, take = trio.open_memory_channel(9)
     once, last = (draft(id, sender="script", kind="script") for id in ("once", "last"))
@@ -181,6 +190,7 @@ async def test_a_feed_drops_a_message_that_was_resent_across_a_reset(world, hub)
         nursery.cancel_scope.cancel()
 
 
+@pytest.mark.stress
 async def test_what_kills_left_in_tmp_is_swept_once_it_is_old(world):
     world.base.tmp.mkdir(parents=True)
     for name, age in {"file-a": ABANDONED + 9, "s-b": ABANDONED + 9, "file-c": 0}.items():
@@ -191,6 +201,7 @@ async def test_what_kills_left_in_tmp_is_swept_once_it_is_old(world):
     assert [n for n in os.listdir(world.base.tmp) if not n.startswith("spare")] == ["file-c"]
 
 
+@pytest.mark.stress
 async def test_a_low_limit_on_open_files_is_named(world, hub, monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda _: (40, 40))
     for _ in range(19):
@@ -210,6 +221,7 @@ async def test_a_low_limit_on_open_files_is_named(world, hub, monkeypatch):
         (seat, "identify", errno.EACCES),
     ],
 )
+@pytest.mark.stress
 async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner, call, number):
     def forbidden(*given):
         raise OSError(number, os.strerror(number))
@@ -222,6 +234,7 @@ async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner,
                 await ours.status()
 
 
+@pytest.mark.stress
 async def test_a_hub_can_start_on_a_full_disk_by_giving_up_spare_files(world, monkeypatch):
     async with world.hub_client() as ours:
         await ours.status()
@@ -240,6 +253,7 @@ async def test_a_hub_can_start_on_a_full_disk_by_giving_up_spare_files(world, mo
 @pytest.mark.parametrize(
     ("blocks", "inodes", "free", "spares"), [(99, 99, 9, 0), (9, 99, 99, 0), (99, 0, 0, 12)]
 )
+@pytest.mark.stress
 def test_spare_files_are_not_made_of_the_last_room(base, monkeypatch, blocks, inodes, free, spares):
     base.tmp.mkdir(parents=True)
     disk = os.statvfs_result((8192, 8192, 99, blocks, blocks, inodes, free, free, 0, 255))
@@ -248,6 +262,7 @@ def test_spare_files_are_not_made_of_the_last_room(base, monkeypatch, blocks, in
     assert len(os.listdir(base.tmp)) == spares
 
 
+@pytest.mark.stress
 async def test_connections_that_wait_together_are_accepted_in_one_turn(world, hub, monkeypatch):
     turns = []
     monkeypatch.setattr(heartbeat.Heartbeat, "beat", lambda _: turns.append(1))
@@ -257,6 +272,7 @@ async def test_connections_that_wait_together_are_accepted_in_one_turn(world, hu
 
 
 @pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.stress
 def test_a_resend_is_recognised_among_slots_that_another_hub_filled(base, reset):
     ours, since = Ledger(RoomLog(base, "r"), lambda: True), now()
     for id in "ab":
@@ -267,6 +283,7 @@ def test_a_resend_is_recognised_among_slots_that_another_hub_filled(base, reset)
     assert ours.commit(draft("c", since))[0] == theirs
 
 
+@pytest.mark.stress
 async def test_a_cursor_from_ahead_also_moves_a_room_that_is_in_use(world, hub):
     raw = world.raw()
     await raw.ask("say r first")
@@ -274,6 +291,7 @@ async def test_a_cursor_from_ahead_also_moves_a_room_that_is_in_use(world, hub):
     assert (await raw.ask("say r later")).get("text") == "later"
 
 
+@pytest.mark.stress
 async def test_widening_a_tail_during_a_send_repeats_nothing(world, hub, monkeypatch):
     raw, scan = world.raw(), state.Hub.scan
     await raw.ask("tail r")

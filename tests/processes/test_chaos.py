@@ -19,12 +19,14 @@ def chaos(shell, *options):
     )
 
 
+@pytest.mark.stress
 def test_a_short_chaos_run(shell):
     faults = ["--kills=5", "--stops=6", "--stalls=2", "--resets=3", "--messages=1000"]
     done = chaos(shell, "--only=faults", *faults)
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.stress
 def test_a_short_run_of_the_last_step(shell):
     done = chaos(shell, "--only=last-step", "--restarts=1", "--steps=8")
     assert done.returncode == 0, done.stdout
@@ -36,6 +38,7 @@ def test_the_check_of_the_last_step_finds_a_mention_that_was_taken_and_not_shown
     assert re.search("neither shown nor unread: [1-9]", done.stdout)
 
 
+@pytest.mark.stress
 def test_a_short_run_of_a_team(shell):
     done = chaos(shell, "--teams=1", "--agents=3", "--rounds=1", "--moves=6")
     assert done.returncode == 0, done.stdout

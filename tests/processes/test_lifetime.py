@@ -44,6 +44,7 @@ async def test_a_server_ends_with_stdin_though_its_host_has_stopped_reading(worl
     assert await host.process.wait() == 0
 
 
+@pytest.mark.stress
 async def test_the_hub_is_killed_again_and_again_while_six_agents_send(world):
     names = [f"agent{number}" for number in range(10)]
     hosts = dict(zip(names, await world.servers(*names), strict=True))
@@ -90,6 +91,7 @@ async def test_the_hub_is_killed_again_and_again_while_six_agents_send(world):
         assert texts(host) == [text for text in stored if not text.startswith(f"{name}/")]
 
 
+@pytest.mark.stress
 async def test_ten_servers_on_a_dead_socket_settle_on_one_hub(world):
     world.base.path.mkdir()
     with socket.socket(socket.AF_UNIX) as dead:
@@ -141,6 +143,7 @@ async def test_a_frozen_hub_is_replaced_and_catches_up_when_it_thaws(world):
     assert ("became the hub" in log, "resigned" in log) == (True, True)
 
 
+@pytest.mark.stress
 async def test_a_hub_whose_host_stops_reading_keeps_serving_in_flat_memory(world):
     hub = await world.server("hub")
     process, sender = psutil.Process(hub.process.pid), world.raw()
@@ -156,6 +159,7 @@ async def test_a_hub_whose_host_stops_reading_keeps_serving_in_flat_memory(world
     assert [int(push.meta["seq"]) for push in hub.pushes] == list(range(1, 4_001))
 
 
+@pytest.mark.stress
 async def test_descriptors_stay_flat_under_a_low_limit(world):
     hub = await world.server("hub", command=("sh", "-c", f"ulimit -n 256; exec {SCRIPT} serve"))
     for visit in range(500):

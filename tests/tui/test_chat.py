@@ -448,6 +448,7 @@ def test_standings_follow_the_holder_and_a_stall_says_what_to_do(shell, base, ba
     play(shell, scene)
 
 
+@pytest.mark.stress
 def test_a_burst_a_change_of_hub_and_a_resize(shell):
     async def scene(app, pilot):
         burst = asyncio.create_task(say(shell, *(f"general burst {n}." for n in range(1, 601))))
