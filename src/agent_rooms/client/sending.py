@@ -11,7 +11,6 @@ The send becomes a file in `Ledger.commit`, in `hub/ledger.py`. It gets there by
     Ledger.commit    hub/ledger.py          writes rooms/<room>/<seq>.json
 """
 
-import os
 from functools import partial
 
 import trio
@@ -56,7 +55,6 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
         message, watched = await hub.send(_completed(draft, to))
     except Refusal as refusal:
         raise Refusal(f"Not sent. {refusal}") from None
-    os.sched_yield()  # On few cores, let the recipients push it before we work out the report.
     book = TaskBook()
     if message.step:
         book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)

@@ -197,14 +197,14 @@ def read_value(cls: type[T], path: str | Path) -> T | None:
     return load(cls, frames.decode(content))
 
 
-def read_remembered(path: str, parse: Callable[[str], T]) -> T:
+def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool = True) -> T:
     """Parse a file, or return what that gave last time, if it is small and has not changed."""
     try:
         status = os.stat(path)
     except OSError:
         return parse(path)  # That says whether the file is missing or damaged.
     # A file's time moves in the kernel's ticks, and a replaced file may get its inode back.
-    is_fresh = abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
+    is_fresh = is_rewritten and abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
     if status.st_size > _SMALL_FILE or is_fresh:
         return parse(path)
     return cast(T, _parse_once(parse, path, status.st_ino, status.st_ctime_ns, status.st_size))

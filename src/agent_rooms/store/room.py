@@ -153,7 +153,7 @@ class RoomLog:
 
         Where the content and the path disagree about the room or the `seq`, the path is right.
         """
-        message = read_remembered(self.prefix + name, _parse)
+        message = read_remembered(self.prefix + name, _parse, is_rewritten=False)
         if message is None:
             return None
         if "-" in name:  # Only the Node program's files have one.
