@@ -62,9 +62,11 @@ async def test_handing_a_task_to_a_dead_holder_again_and_again_is_stopped(world)
 async def exchange(a, b, count):
     """Have two agents mention each other in turn. Return how many messages went before a stop."""
     for number in range(count):
-        sender, name = (b, "a") if number % 2 else (a, "b")
-        if "Chain stopped" in await sender.say(f"@{name} again"):
+        sender, name, receiver = (b, "a", a) if number % 2 else (a, "b", b)
+        text = f"@{name} again, after {len(receiver.pushes)} pushes"
+        if "Chain stopped" in await sender.say(text):
             return number
+        await receiver.push_with(text)
         await settled()
     return count
 
