@@ -108,6 +108,7 @@ def test_a_host_that_never_takes_its_name_is_closed(desk, monkeypatch):
     assert desk.windows() == []
 
 
+@pytest.mark.stress
 def test_a_lost_conversation_is_replaced_and_fresh_forgets_everything(desk):
     desk.run("start", "api", "--worktree", "--", "--verbose")
     desk.run("down", "api")
@@ -120,6 +121,7 @@ def test_a_lost_conversation_is_replaced_and_fresh_forgets_everything(desk):
     assert [desk.launches()[-1][key] for key in ("arguments", "folder")] == [[], str(desk.shop)]
 
 
+@pytest.mark.stress
 def test_a_worktree_that_has_gone_stops_only_its_own_agent_and_can_be_made_again(desk):
     desk.run("start", "api", "--worktree")
     desk.run("start", "web")
@@ -131,6 +133,7 @@ def test_a_worktree_that_has_gone_stops_only_its_own_agent_and_can_be_made_again
     assert desk.launches()[-1]["folder"] == folder
 
 
+@pytest.mark.stress
 def test_what_cannot_work_is_refused_before_anything_starts(desk):
     desk.run("start", "api")
     blog = desk.repository("blog")
@@ -168,6 +171,7 @@ def test_the_printed_lines_work_and_are_what_is_left_without_tmux(desk):
     assert launch["environment"]["AGENT_ROOMS_NAME"] == "api"
 
 
+@pytest.mark.stress
 def test_up_starts_the_recent_agents_of_this_repository_once_even_if_run_twice(desk):
     blog = desk.repository("blog")
     for name, folder in (("api", desk.shop), ("old", desk.shop), ("writer", blog)):
