@@ -46,7 +46,9 @@ def file(base):
 @pytest.fixture
 def reads(monkeypatch):
     names, load = [], RoomLog.load
-    monkeypatch.setattr(RoomLog, "load", lambda log, name: names.append(name) or load(log, name))
+    monkeypatch.setattr(
+        RoomLog, "load", lambda log, name, **how: names.append(name) or load(log, name, **how)
+    )
     return names
 
 

@@ -129,15 +129,16 @@ def read_all(base: Base) -> list[Badge]:
 
 def read_stopped(base: Base) -> list[Badge]:
     """Read the badges that may have a stop. Parsing all the others would slow every `inbox`."""
+    names = sorted(filter(is_name, _stems(base.agents, ".json")))
+    likely = (n for n in names if read_remembered(f"{base.agents}/{n}.json", _may_have_a_stop))
+    return [badge for name in likely if (badge := read(base, name))]
 
-    def may_have_one(name: str) -> bool:
-        with suppress(OSError), open(f"{base.agents}/{name}.json", "rb", buffering=0) as file:
-            content = file.read()
-            return not (b'"stoppedIn": null' in content and b'"stops": {}' in content)
-        return False
 
-    names = filter(may_have_one, sorted(filter(is_name, _stems(base.agents, ".json"))))
-    return [badge for name in names if (badge := read(base, name))]
+def _may_have_a_stop(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        content = file.read()
+        return not (b'"stoppedIn": null' in content and b'"stops": {}' in content)
+    return False
 
 
 def last_active(base: Base, name: str) -> int:

@@ -207,12 +207,29 @@ def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool 
     is_fresh = is_rewritten and abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
     if status.st_size > _SMALL_FILE or is_fresh:
         return parse(path)
-    return cast(T, _parse_once(parse, path, status.st_ino, status.st_ctime_ns, status.st_size))
+    version, memory = (status.st_ino, status.st_ctime_ns, status.st_size), _memory_of(parse, path)
+    known_version, value = memory.last
+    if known_version != version:
+        value = parse(path)
+        memory.last = version, value
+    return cast(T, value)
+
+
+class _Memory:
+    """This holds the version of a file that was last parsed, and what that gave.
+
+    They are one attribute, so that no thread finds a version with the value of another.
+    """
+
+    __slots__ = ("last",)
+
+    def __init__(self) -> None:
+        self.last: tuple[object, object] = None, None
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _parse_once(parse: Callable[[str], object], path: str, *version: int) -> object:
-    return parse(path)
+def _memory_of(parse: Callable[[str], object], path: str) -> _Memory:
+    return _Memory()
 
 
 @lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ import os
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -39,6 +40,8 @@ from agent_rooms.store.base import (
 LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
+# The messages of a longer scan are not remembered. They would only push out those that are reread.
+_LONG_SCAN = 256
 
 T = TypeVar("T")
 
@@ -148,12 +151,13 @@ class RoomLog:
     def has(self, seq: int) -> bool:
         return os.access(self.slot(seq), os.F_OK, follow_symlinks=False)
 
-    def load(self, name: str) -> Message | None:
+    def load(self, name: str, *, remember: bool = True) -> Message | None:
         """Read one file's message. Return None if there is no file, and refuse a damaged one.
 
         Where the content and the path disagree about the room or the `seq`, the path is right.
         """
-        message = read_remembered(self.prefix + name, _parse, is_rewritten=False)
+        path = self.prefix + name
+        message = read_remembered(path, _parse, is_rewritten=False) if remember else _parse(path)
         if message is None:
             return None
         if "-" in name:  # Only the Node program's files have one.
@@ -165,16 +169,16 @@ class RoomLog:
             return evolve(message, room=self.room, seq=int(name[:10]))
         return message
 
-    def read_file(self, name: str) -> Message | None:
+    def read_file(self, name: str, *, remember: bool = True) -> Message | None:
         """Read one file's message. A damaged file is logged, and counts as missing."""
         try:
-            return self.load(name)
+            return self.load(name, remember=remember)
         except Refusal as damage:
             report_damage(self.prefix + name, str(damage))
             return None
 
-    def read(self, seq: int) -> Message | None:
-        return self.read_file(slot_name(seq)) if 0 < seq < 10**10 else None
+    def read(self, seq: int, *, remember: bool = True) -> Message | None:
+        return self.read_file(slot_name(seq), remember=remember) if 0 < seq < 10**10 else None
 
     def listing(self) -> Listing:
         listing, names = Listing(), self._names()
@@ -263,13 +267,14 @@ class RoomLog:
 
     def between(self, first: int, last: int) -> Iterator[Message]:
         """Yield the messages in the slots from `first` to `last`, both included."""
+        read = partial(self.read, remember=last - first < _LONG_SCAN)
         for seq in range(first, last + 1):
-            if message := self.read(seq):
+            if message := read(seq):
                 yield message
             elif not self.has(seq):
                 slots = self.listing().slots
                 rest = slots[bisect_right(slots, seq) : bisect_right(slots, last)]
-                yield from filter(None, map(self.read, rest))
+                yield from filter(None, map(read, rest))
                 return
 
     def last_slot_until(self, cursor: int, head: int) -> int:

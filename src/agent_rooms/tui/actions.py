@@ -40,7 +40,6 @@ _STEPS: dict[str, Step | None] = {
     "assign": "assign",
     "to": None,
 }
-_STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}
 
 
 def draft_of(room: str, line: Line) -> Draft | None:
@@ -166,25 +165,3 @@ def _hit(message: Message, query: str) -> Text:
     text = Text(f"…{excerpt}" if start else excerpt)
     text.highlight_words(query.split(), "bold underline", case_sensitive=False)
     return Text.assemble(display.heading(message, room=True), "\n  ", text)
-
-
-def notes(snapshot: Snapshot, room: str) -> dict[int, Text]:
-    """Return the line to show under each of a room's messages that has one, by its `at`.
-
-    The line says whether the message needs the person, who owes it, and how far it has got.
-    """
-    parts: dict[int, list[Text]] = {}
-    for need in snapshot.needs:
-        if need.room == room:
-            parts.setdefault(need.at, []).append(Text("needs you", "bold yellow"))
-    for task in snapshot.tasks:
-        if task.message.room == room:
-            owed = display.holders(task, snapshot.board) or Text("open", "magenta")
-            parts.setdefault(task.message.at, []).append(owed)
-    for message, receipts in snapshot.receipts.items():
-        if message.room != room:
-            continue
-        for receipt in receipts:
-            stage = Text(f"{one_line(receipt.name)}: {receipt.stage}", _STAGE_STYLES[receipt.stage])
-            parts.setdefault(message.at, []).append(stage)
-    return {at: Text(" · ").join(texts) for at, texts in parts.items()}

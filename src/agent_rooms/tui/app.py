@@ -14,6 +14,8 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.widget import Widget
 from textual.widgets import Footer, OptionList, Static
 
 from agent_rooms.client import sending
@@ -40,6 +42,7 @@ from agent_rooms.tui.backend import Backend
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.composer import Composer
 from agent_rooms.tui.listing import Listing
+from agent_rooms.tui.notes import Notes
 from agent_rooms.tui.sidebar import Sidebar, Target
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 from agent_rooms.tui.transcript import Transcript
@@ -457,13 +460,13 @@ class ChatApp(App[str]):
         self.sidebar.show(self.snapshot, self.room, need, self._unsent.keys(), self._other_spaces)
         pinned = self.snapshot.pins.get(self.room, "")
         self.pin.display = bool(pinned)
-        self.pin.update(Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
+        _put(self.pin, Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
         paused = " (paused)" if view and view.paused else ""
-        self.transcript.border_title = Text(label(self.room, HUMAN) + paused)
+        _put_title(self.transcript, label(self.room, HUMAN) + paused)
         self._draw_composer()
 
     def _draw_snapshot(self) -> None:
-        self.transcript.annotate(actions.notes(self.snapshot, self.room))
+        self.transcript.annotate(Notes(self.snapshot, self.room))
         self._draw_footer()
         self._draw()
 
@@ -482,11 +485,23 @@ class ChatApp(App[str]):
         composer = self.composer
         question = self._question_answered_by(composer.text)
         title = f"reply to {question.sender} [{question.seq}] · Esc cancels" if question else ""
-        composer.border_title = Text(one_line(title))
+        _put_title(composer, one_line(title))
         options = composer.completions()
         command = commands.describe(composer.text)
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
         if need := self._current_needs.get(self.room):
             hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender, why=need.why)
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
-        self.notice.update(Text(one_line(self._told or hint or outage, 400)))
+        _put(self.notice, Text(one_line(self._told or hint or outage, 400)))
+
+
+def _put(line: Static, text: Text) -> None:
+    """Change a line only if it differs, since Textual lays the whole screen out again."""
+    if line.content != text:
+        line.update(text)
+
+
+def _put_title(widget: Widget, title: str) -> None:
+    """Change a border's title only if it differs, since Textual draws the whole widget again."""
+    if widget.border_title != (content := Content(title)).markup:
+        widget.border_title = content

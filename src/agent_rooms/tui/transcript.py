@@ -10,7 +10,7 @@ counts as reading.
 
 import time
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
 
@@ -25,6 +25,7 @@ from agent_rooms.queries import history, unread
 from agent_rooms.store import person
 from agent_rooms.store.base import Base
 from agent_rooms.tui.entry import Entry, LazyRow
+from agent_rooms.tui.notes import Notes
 
 PAGE = 100
 # While following the newest, older messages than these are dropped. Scrolling up reads them back.
@@ -47,7 +48,9 @@ class Transcript(ScrollView, can_focus=False):
         self._reaches_newest = True
         # The red "new" line stays above this message while the person reads on.
         self._first_new: Message | None = None
-        self._notes: Mapping[int, Text] = {}
+        self._notes: Notes | None = None
+        # The note under each of `messages`, as they were last laid out.
+        self._notes_shown: list[Text | None] = []
         self._unfolded: set[int] = set()
         # Each message as it is laid out for the width of `_area`, by its `at`.
         self._entries: dict[int, Entry] = {}
@@ -64,7 +67,7 @@ class Transcript(ScrollView, can_focus=False):
 
     def open(self, room: str, target: Message | None) -> None:
         """Show a room at `target`, or else where its unread messages begin."""
-        self._room, self._notes, self._unfolded = room, {}, {target.at} if target else set()
+        self._room, self._notes, self._unfolded = room, None, {target.at} if target else set()
         self._first_new = self._first_unread()
         # A long room that the person has never read opens at its end, not at its first message.
         is_long = history.read_page(self._base, room, PAGE, None, None).before is not None
@@ -99,16 +102,16 @@ class Transcript(ScrollView, can_focus=False):
             self._reaches_newest = False
         self._lay_out()
 
-    def annotate(self, notes: Mapping[int, Text]) -> None:
-        """Put a line under some messages, which `notes` gives by their `at`.
+    def annotate(self, notes: Notes) -> None:
+        """Put a line under each message that has a note.
 
         This also reloads the room if its oldest loaded message has gone, after a clear or a prune.
         """
-        changed, self._notes = notes != self._notes, notes
+        self._notes = notes
         oldest = self.messages[0].seq if self.messages else None
         if oldest and not history.message(self._base, self._room, oldest):
             self._show(None)
-        elif changed:
+        elif self._current_notes() != self._notes_shown:
             self._lay_out()
         else:
             self.mark_read()
@@ -141,7 +144,8 @@ class Transcript(ScrollView, can_focus=False):
             hints.append("↑ unread: Home")
         if not self.following:
             hints.append("↓ newest: End")
-        self.border_subtitle = " · ".join(hints)
+        if (subtitle := " · ".join(hints)) != self.border_subtitle:  # Setting it draws every line.
+            self.border_subtitle = subtitle
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) and self.in_view():
@@ -216,7 +220,8 @@ class Transcript(ScrollView, can_focus=False):
             m.at: reusable.get(m.at) or Entry(self._base, m, self.app.console, area.width)
             for m in self.messages
         }
-        blocks = [self._block(message) for message in self.messages]
+        self._notes_shown = self._current_notes()
+        blocks = list(map(self._block, self.messages, self._notes_shown))
         self._lines, self._drawn = [line for block in blocks for line in block], {}
         self._starts = [0, *accumulate(map(len, blocks))]
         at, offset = self._top
@@ -232,12 +237,15 @@ class Transcript(ScrollView, can_focus=False):
         self._settle()
         self.refresh()
 
-    def _block(self, message: Message) -> list[LazyRow]:
+    def _current_notes(self) -> list[Text | None]:
+        return [self._notes.under(message) if self._notes else None for message in self.messages]
+
+    def _block(self, message: Message, note: Text | None) -> list[LazyRow]:
         """Return a message's lines as they are shown: folded, and with its "new" line and note."""
         entry = self._entries[message.at]
         rows = entry.rows(self._area.height, unfolded=message.at in self._unfolded)
         if self._first_new and message.at == self._first_new.at:
             rows.insert(0, Text.assemble((" new ".center(self._area.width, "─"), "red")).copy)
-        if note := self._notes.get(message.at):
+        if note:
             rows += entry.remark("↳ ", note)
         return rows

@@ -55,7 +55,7 @@ def is_name_character(char: str) -> bool:
     return char in "-_" or unicodedata.category(char).startswith(("L", "M", "Nd", "Nl"))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)  # Every listing of rooms or of agents checks all their names again.
 def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
     """Fold a typed name or room, without its leading `@` or `#`, or refuse it with a hint."""
     word = fold(typed.strip().lstrip(sigils).strip())
