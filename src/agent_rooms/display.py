@@ -4,6 +4,7 @@ The commands and the chat screen both use it. What users and agents wrote is alw
 no character of it is dropped or obeyed.
 """
 
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +31,7 @@ from agent_rooms.queries.needs import Need
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
+_BLANK_OR_A_FENCE = re.compile(r"\s*(?:[`~]{3,}+[\w+-]*\s*)?")
 _QUOTE = "  | "
 _STUCK = ("blocked", "limited")
 _STANDING_STYLES = {
@@ -225,7 +227,10 @@ def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
 
 
 def _first_line(step: Message) -> Text:
-    first = one_line(lines(step.text.strip())[0], 200)
+    text_lines = lines(step.text.strip())
+    # The fence of a block of code says nothing of the result.
+    worded = (line for line in text_lines if not _BLANK_OR_A_FENCE.fullmatch(line))
+    first = one_line(next(worded, text_lines[0]), 200)
     dropped = " (dropped)" if step.step == "dropped" else ""
     return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")
 

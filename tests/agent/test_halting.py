@@ -227,3 +227,27 @@ async def test_it_names_those_with_no_hooks_or_of_an_older_release(world, no_del
         "Paused all rooms. Messages are stored, and nobody is woken until you resume.",
         "Could not stop bare, old: if it is in a turn, press Esc at its terminal.",
     ]
+
+
+@pytest.mark.parametrize("room", [None, "general"])
+async def test_an_agent_that_is_kicked_meanwhile_is_still_woken_to_go_on(world, team, room):
+    _, api, _ = team
+    await pause_now(world, room)
+    assert await is_ended(api)
+    async with world.hub_client() as hub:
+        await admin.kick(hub, "api", "general")
+    await tick(*team)
+    assert times_told_to_go_on(api) == 0
+    await world.resume(room)
+    await api.push_with(GO_ON)
+    await world.resume()
+    await tick(*team)
+    assert times_told_to_go_on(api) == 1
+
+
+async def test_a_timer_neither_escapes_the_pause_nor_goes_unmentioned(world, team):
+    _, api, _ = team
+    await end_turn(api, crons='[{"prompt": "check the build"}]')
+    assert await pause_now(world) == "The background jobs or timers of api go on."
+    await api.hook("UserPromptSubmit", text="check the build")
+    assert await is_ended(api, "PreToolUse")

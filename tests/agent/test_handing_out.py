@@ -259,3 +259,69 @@ async def test_a_wrong_hand_out_is_refused_with_its_cause(world, idle_team, who,
     call = {"room": "general", "text": "my words"} | arguments
     assert cause in await {"lead": lead, "api": api}[who].refusal("send_message", **call)
     assert (len(world.stored()), world.base.room_names()) == (3, ["general"])
+
+
+async def test_two_tasks_behind_one_wake_their_asker_once(idle_team):
+    lead, api, web = idle_team
+    await lead.say("@api build it", task="new")
+    await lead.say("@web review it", task="new", after=1)
+    await lead.say("@api describe it", task="new", after=1)
+    await api.say("it is built", task="done", reply_to=1)
+    await web.say("it is sound", task="done", reply_to=2)
+    await settled()
+    assert lead.pushes == []
+    await api.say("it is described", task="done", reply_to=3)
+    woken_with = await begin_turn(lead, "it is described")
+    assert "it is built" in woken_with and "it is sound" in woken_with
+
+
+async def test_a_task_that_is_finished_while_queued_starts_nothing_early(world, idle_team):
+    lead, api, web = idle_team
+    await lead.say("@api build it", task="new")
+    await lead.say("@api review it", task="new", after=1)
+    await lead.say("@web ship it", task="new", after=2)
+    await world.person("Skip the review.", task="done", reply_to=2)
+    await settled()
+    assert (standings(world)["web"], web.pushes, lead.pushes) == ("queued", [], [])
+    assert "now goes to web" in await api.say("it is built", task="done", reply_to=1)
+    assert "it is built" in await begin_turn(web, "ship it")
+
+
+async def test_a_sender_is_told_when_after_will_not_do_what_it_seems_to(world, idle_team):
+    lead, api, web = idle_team
+    await lead.say("@api build it", task="new")
+    assert "You hold task 1 yourself" in await api.say("@all help", task="new", after=1)
+    assert "will be yours once task 1 is done" in await web.say("me", task="taken", reply_to=2)
+    await api.say("built", task="done", reply_to=1)
+    assert "Task 1 is done already" in await lead.say("@web ship it", task="new", after=1)
+
+
+async def test_assign_is_refused_if_its_text_names_the_old_holder_too(world, idle_team):
+    lead, _, _ = idle_team
+    await lead.say("@api build it", task="new")
+    step = {"room": "general", "text": "@api has gone, so @web take over", "task": "assign"}
+    assert "Give to" in await lead.refusal("send_message", **step, reply_to=1)
+    await lead.call("send_message", **step, reply_to=1, to=["api", "web"])
+    assert states(world) == [("taken", ("api", "web"))]
+
+
+async def test_assign_to_its_present_holder_wakes_it_with_the_note(idle_team):
+    lead, api, _ = idle_team
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await lead.say("try port 80", task="assign", reply_to=1, to=["api"])
+    await api.push_with("try port 80")
+
+
+async def test_a_cancel_wakes_a_holder_whose_background_job_still_runs(idle_team):
+    lead, api, _ = idle_team
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await end_turn(api, jobs='[{"status": "running"}]')
+    await lead.say("never mind", task="dropped", reply_to=1)
+    await api.push_with("You no longer owe task 1")
+
+
+async def test_a_script_is_not_told_that_results_will_come_to_it(world, idle_team):
+    done = await world.command("send", "general", "--task", "new", "@api build it")
+    assert "Its results wake nobody" in done.stdout

@@ -54,7 +54,9 @@ async def rig(nursery, mock_clock, base):
     route.open.set()
     attention = Attention(Badge(name="b", pid=1, rooms=("x",), registered_at=""), {})
     identity = SimpleNamespace(note=lambda **changes: None)
-    outbox = Outbox(attention, files, identity, route, NoTasks(), Pinboard(base))
+    outbox = Outbox(
+        attention, files, identity, route, NoTasks(), Pinboard(base, identity, attention.badge)
+    )
     nursery.start_soon(outbox.run)
 
     async def later(seconds):

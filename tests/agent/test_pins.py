@@ -152,3 +152,13 @@ async def test_a_damaged_pin_stops_no_delivery(world):
     pin(world)
     (world.base.pins / "general.json").write_text("{")
     assert await by_a_wake_up(world, api, 1) == "@api call 1"
+
+
+@pytest.mark.parametrize(("session", "is_told"), [("one", True), ("another", False)])
+async def test_a_removal_reaches_a_conversation_that_was_offline(world, session, is_told):
+    pin(world)
+    api = await world.agent("api", client="claude-code", environ={"CLAUDE_CODE_SESSION_ID": "one"})
+    await api.stop()
+    admin.unpin(world.base, "general")
+    api = await world.session("claude-code", {"CLAUDE_CODE_SESSION_ID": session})
+    assert ("has removed the pin" in await api.call("register_name", name="api")) == is_told

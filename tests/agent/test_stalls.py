@@ -250,3 +250,125 @@ async def test_an_asker_hears_of_a_holders_return_with_its_next_wake_up(world, a
     assert len(lead.pushes) == 1
     await web.say("@lead hello")
     assert "api is back" in await begin_turn(lead, "hello")
+
+
+@pytest.mark.parametrize("holder_ends", ["idle", "offline"])
+async def test_an_asker_that_has_left_the_room_is_still_told_of_a_stall(
+    world, at_work, holder_ends
+):
+    lead, api, web = at_work
+    await web.say("@lead see to it", room="@lead", task="new")
+    await begin_turn(lead, "see to it")
+    await lead.say("@api and test it", task="new")
+    await lead.call("leave_room", room="general")
+    await web.call("leave_room", room="general")
+    await (stall(api) if holder_ends == "idle" else api.stop())
+    await tick(lead)
+    await begin_turn(lead, "still owes tasks 1, 2 in #general")
+    assert await end_turn(lead) == ""
+    await tick(lead)
+    assert rows(world) == [("abandoned", "api", holder_ends)] * 2
+
+
+@pytest.mark.parametrize(("text", "to"), [("@lead I need the key.", []), ("The key.", ["lead"])])
+async def test_a_holder_that_names_its_asker_waits_without_a_question_mark(
+    world, at_work, text, to
+):
+    lead, api, _ = at_work
+    await api.say(text, reply_to=1, to=to)
+    assert await end_turn(api) == ""
+    await begin_turn(lead, "key")
+    await lead.say("@human what is the key?")
+    await end_turn(lead)
+    await tick(*at_work)
+    assert (standings(world), rows(world)) == (
+        {"api": "waiting lead"},
+        [("question", "lead", None)],
+    )
+    await world.person("There is none.", reply_to=3)
+    await begin_turn(lead, "There is none")
+    await end_turn(lead)
+    await tick(*at_work)
+    await api.push_with("You owe these tasks")
+
+
+async def test_a_request_in_a_reply_is_still_coming_from_a_blocked_agent(world, at_work):
+    _, api, web = at_work
+    await web.say("the branch is up")
+    await api.say("@web please fix the null check.", reply_to=2)
+    assert await end_turn(api) == ""
+    await begin_turn(web, "null check")
+    await web.hook("PermissionRequest", tool="Bash", input="{}")
+    await tick(*at_work)
+    assert (standings(world), rows(world)) == ({"api": "waiting web"}, [("blocked", "web", None)])
+
+
+async def test_a_word_to_the_room_leaves_a_holder_waiting_until_that_turn_ends(world, at_work):
+    lead, api, web = at_work
+    await api.say("@web can you review my branch?")
+    await end_turn(api)
+    await begin_turn(web, "review")
+    await web.say("I am restarting the database.")
+    await tick(*at_work)
+    assert (standings(world), len(api.pushes), lead.pushes) == ({"api": "waiting web"}, 1, [])
+    await end_turn(web)
+    await tick(*at_work)
+    await api.push_with("You owe these tasks")
+
+
+async def test_a_holder_that_has_had_its_answer_waits_for_that_turn_no_longer(at_work):
+    _, api, web = at_work
+    await api.say("@web can you review my branch?")
+    await end_turn(api)
+    await begin_turn(web, "review")
+    await web.say("It is fine.", reply_to=2)
+    await begin_turn(api, "It is fine")
+    assert "You owe these tasks" in await end_turn(api)
+
+
+async def test_a_notice_says_that_the_holder_awaits_the_askers_own_answer(at_work):
+    lead, api, _ = at_work
+    await api.say("@lead Postgres or SQLite?")
+    await begin_turn(lead, "Postgres")
+    await end_turn(lead)
+    await stall(api)
+    await tick(*at_work)
+    await lead.push_with("api waits for your answer to #general 2")
+    refusal = await lead.refusal(
+        "send_message", room="general", text="go", task="assign", reply_to=3, to=["web"]
+    )
+    assert "Its task is seq 1" in refusal
+
+
+async def test_a_notice_about_a_direct_task_does_not_advise_assign(idle_team):
+    lead, api, _ = idle_team
+    await lead.say("build it", room="@api", task="new")
+    await api.stop()
+    await tick(lead)
+    assert "assign" not in (await lead.push_with("has gone offline")).content
+
+
+async def test_a_dismissal_covers_one_stall_and_not_the_next(world, idle_team, monkeypatch):
+    monkeypatch.setattr("agent_rooms.queries.needs.TICK", 0)
+    _, api, web = idle_team
+    await world.person("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await stall(api)
+    await world.command("inbox", "--dismiss", "general", "1")
+    assert rows(world) == []
+    await world.person("take over", task="assign", reply_to=1, mentions=("web",))
+    await web.stop()
+    assert rows(world) == [("abandoned", "web", "offline")]
+
+
+async def test_a_timers_prompt_is_not_the_persons(world, at_work):
+    _, api, _ = at_work
+    await api.say("@human may I deploy?")
+    timers = [{"id": "5f", "schedule": "* * * * *", "prompt": "check the build " * 99}]
+    await end_turn(api, crons=json.dumps(timers))
+    await api.hook("UserPromptSubmit", text="check the build " * 200)
+    await tick(api)
+    assert rows(world) == [("question", "api", None)]
+    await api.hook("UserPromptSubmit", text="yes")
+    await tick(api)
+    assert rows(world) == []

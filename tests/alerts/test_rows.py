@@ -236,3 +236,27 @@ async def test_a_prompt_at_an_agents_terminal_settles_only_its_questions(world):
     await api.hook("UserPromptSubmit", text="Yes, on port 80.")
     await tick(api)
     assert rows(world) == [("result", "api", None), ("question", "web", None)]
+
+
+async def test_a_long_question_at_a_terminal_is_shown_by_its_end_whatever_a_subagent_does(world):
+    api = await world.agent("api")
+    questions = [{"question": "Some background. " * 40 + "Which port?"}, {"question": "Which DB?"}]
+    await ask_permission(api, "AskUserQuestion", questions=questions)
+    await api.hook("PostToolUse", subagent="helper")
+    assert "Which port? Which DB?" in needs(world.base)[0].text
+    await api.hook("PermissionRequest", subagent="helper", tool="Bash", input="{}")
+    await api.hook("PostToolUse", subagent="helper")
+    assert rows(world) == []
+
+
+async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(
+    desktop, world, no_delays
+):
+    for name in ("api", "web"):
+        agent = await world.agent(name)
+        await agent.stop()
+        Desk(world.base).say("human", name, task="new", text="build it")
+    review.spare_the_absence_of(world.base, ["api"])
+    review.review(world.base)
+    assert (await desktop.alert())[0] == "web is stalled (offline)"
+    assert len(rows(world)) == 2 and await desktop.is_silent()

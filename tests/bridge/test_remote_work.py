@@ -4,7 +4,9 @@ import pytest
 
 from agent_rooms.agent import tracker
 from agent_rooms.core.work import remedies
-from agent_rooms.queries import situations
+from agent_rooms.queries import board, machines, situations
+from agent_rooms.queries.needs import needs
+from agent_rooms.store import removal
 from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
 from tests.support import settled
@@ -88,3 +90,57 @@ async def test_after_names_the_same_task_where_its_seq_is_another(net):
     await b.say("behind a local one", by="web", task="new", extra={"after": 1})
     assert (await a.gets("third")).after == 2
     assert (await a.gets("behind a local one")).after is None
+
+
+async def test_a_stall_is_told_although_the_holders_machine_has_lost_the_task(
+    two_machines, monkeypatch
+):
+    _, there, lead, api, _ = two_machines
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    removal.archive(there.base, "general")
+    assert await end_turn(api) == ""
+    monkeypatch.setattr(situations, "_ROUND_TRIP", 0)
+    monkeypatch.setattr(board, "_TO_BE_REPORTED", 0)
+    await lead.push_with("api@b has stopped")
+
+
+async def test_a_result_that_crosses_an_assign_still_wakes_the_asker(net):
+    a, b = await net.sites("a", "b")
+    (lead,) = await idle_agents(a.world(), "lead")
+    for name in ("api", "web"):
+        b.agent(name)
+    await a.sees("api@b", "web@b")
+    await lead.say("@api build it", task="new")
+    await b.gets("@api build it")
+    await b.stop()
+    await b.say("it is built", task="done", reply_to=1)
+    await lead.say("take over", task="assign", reply_to=1, to=["web"])
+    await b.start()
+    await lead.push_with("it is built")
+
+
+@pytest.mark.parametrize("step", [{"task": "new", "after": 1}, {"task": "assign", "reply_to": 1}])
+async def test_a_task_from_before_sharing_cannot_be_needed_on_another_machine(net, step):
+    a, b = await net.site("a", "other"), await net.site("b")
+    lead, _ = await idle_agents(a.world(), "lead", "api")
+    await lead.say("@api build it", task="new")
+    a.share("general")
+    b.agent("web")
+    await a.sees("web@b")
+    refusal = await lead.refusal("send_message", room="general", text="go", to=["web"], **step)
+    assert "from before the room was shared" in refusal
+    await lead.say("go", to=["api"], **step)
+
+
+async def test_a_link_that_is_down_here_is_named_as_the_cause(net, monkeypatch):
+    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    a, b = await net.sites("a", "b")
+    b.agent("api")
+    await a.sees("api@b")
+    await a.say("@api build it", by="human", task="new")
+    await a.stop()
+    monkeypatch.setattr(machines, "_EXPIRY", 0)
+    (row,) = needs(a.base)
+    assert (row.why, row.command) == ("offline", "agent-rooms status")
+    assert "no bridge is running" in row.text

@@ -2,13 +2,14 @@
 
 import os
 import pty
+import subprocess
 
 import pytest
 
 from agent_rooms.client import admin
 from agent_rooms.store import pins
 from tests.cli.test_commands import HOSTILE, in_terminal, objects
-from tests.support import settled
+from tests.support import SCRIPT, settled
 
 
 @pytest.fixture
@@ -104,3 +105,18 @@ def test_the_archive_of_a_room_in_use_is_read_only_when_asked_for(shell):
     assert (
         "Nothing of #other has been archived" in shell.run("export", "other", "--archived").stderr
     )
+
+
+def test_a_rule_can_be_pinned_from_a_pipe_before_its_room_has_anyone(shell, terminal):
+    shell.run("send", "general", "hello")
+    assert "which is new. Did you mean #general?" in in_terminal(shell, "pin", "genral", "Hush.")
+    how = {"env": shell.environment(), "stdout": terminal, "stderr": terminal, "check": True}
+    subprocess.run([SCRIPT, "pin", "shop", "Rules:", "-"], input=b"Be kind.\n", **how)
+    assert shell.run("pin", "shop").stdout == "Rules:\nBe kind.\n"
+
+
+async def test_a_results_first_line_is_never_a_bare_fence(world):
+    lead, api = await world.agents("lead", "api")
+    await lead.say("@api build it", task="new")
+    await api.say("```diff\n\n+ port = 80\n```", task="done", reply_to=1)
+    assert "api: + port = 80" in (await world.command("tasks", "--all")).stdout

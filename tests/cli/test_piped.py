@@ -1,5 +1,6 @@
 """`send` with piped text, and who its sender is."""
 
+import os
 import pty
 import re
 import subprocess
@@ -195,3 +196,10 @@ async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, k
     world.nursery.start_soon(wait)
     await settled()
     assert ("no human watching" not in await api.say("@human look")) == watching
+
+
+def test_a_dash_inside_the_quotes_is_warned_of_before_the_pipe_has_any_text(shell):
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w"):
+        assert "outside the quotes" in send(shell, "see: -", stdin=reading).stderr
+        assert send(shell, "see - this", stdin=reading).stderr == ""

@@ -46,9 +46,12 @@ def file(base):
 @pytest.fixture
 def reads(monkeypatch):
     names, load = [], RoomLog.load
-    monkeypatch.setattr(
-        RoomLog, "load", lambda log, name, **how: names.append(name) or load(log, name, **how)
-    )
+
+    def counted(log, name, **how):
+        names.append(name)
+        return load(log, name, **how)
+
+    monkeypatch.setattr(RoomLog, "load", counted)
     return names
 
 
@@ -422,3 +425,34 @@ async def test_a_cancelled_search_stops(base, reads, usable):
         await trio.to_thread.run_sync(search)
     assert scope.cancelled_caught
     assert len(reads) < 20
+
+
+@pytest.mark.parametrize("rooms", [1, 5])
+def test_a_damaged_file_is_found_once_it_is_mended_in_place(base, log, monkeypatch, rooms):
+    monkeypatch.setattr(room_module, "TICK", 0)
+    task = say(base, text="@web build it", mentions=("web",), extra={"task": "new"})
+    whole = Path(log.slot(1)).read_bytes()
+    Path(log.slot(1)).write_bytes(b"{")
+    for _ in range(100):
+        say(base)
+    index.catch_up(base, ["general"], lambda *_: None)
+    Path(log.slot(1)).write_bytes(whole)
+    names = ["general", *(f"other-{number}" for number in range(1, rooms))]
+    assert [each.message for each in task_lookup.listed(base, names)] == [task]
+    check(base)
+
+
+@pytest.mark.parametrize("column", ["open SET seq = 'x' || seq", "rooms SET newest = NULL"])
+def test_a_value_of_the_wrong_type_has_the_index_built_again(base, file, column):
+    with closing(sqlite3.connect(file)) as db, db:
+        db.execute(f"UPDATE {column}")
+    check(base)
+
+
+def test_a_file_that_comes_back_from_a_large_rooms_archive_frees_no_seq(base, log):
+    for seq in (1103, 1108):
+        say(base, seq=seq)
+    log.set_bound(1152)
+    removal.archive(base, "general")
+    next(base.archive.rglob(slot_name(1103))).rename(log.slot(1103))
+    assert log.head().seq == 1108

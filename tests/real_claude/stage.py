@@ -61,9 +61,9 @@ class Stage:
     def who(self, name):
         return next((row for row in self.rows("who") if row["name"] == name), {})
 
-    def until(self, find, what):
+    def until(self, find, what, seconds=PATIENCE):
         """Files and screens send no event, so look until it is there."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + seconds
         while not (found := find()):
             if time.monotonic() > deadline:
                 states = "\n".join(session.describe() for session in self.sessions)

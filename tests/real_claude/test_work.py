@@ -86,3 +86,14 @@ def test_an_edit_of_anothers_file_is_refused_once(stage):
     assert path.read_text() == "one"
     assert "[agent-rooms]" not in lead.turn("again", edit)
     assert path.read_text() == "two"
+
+
+def test_a_timers_prompt_does_not_settle_a_question_for_the_person(stage):
+    api = stage.start(
+        Terminal, "--permission-mode=default", "--allowedTools=CronCreate", name="api"
+    )
+    timer = ("CronCreate", {"cron": "* * * * *", "prompt": "check the build"})
+    api.turn("ask", ours("send_message", room="general", text="@human may I deploy?"), timer)
+    stage.until(lambda: "check the build" in "".join(api.script.news[3:]), "the timer", seconds=150)
+    stage.until_agent("api", activity="idle")
+    assert [row["kind"] for row in stage.rows("inbox")] == ["question"]

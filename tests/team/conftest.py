@@ -70,15 +70,16 @@ class Desk:
     def launches(self):
         return [json.loads(line) for line in (self.home / "launches").read_text().splitlines()]
 
-    def until_held(self, name, is_held=True):
-        """Nothing reports that a lock was taken or freed, so this asks until it has been."""
+    def until(self, holds):
+        """Nothing reports that a lock was taken or freed, so this asks until `holds` is true."""
         deadline = time.monotonic() + WATCHDOG
-        while (
-            locks.is_held(self.base, name) != is_held
-            or not (self.base.agents / f"{name}.json").exists()
-        ):
+        while not holds():
             assert time.monotonic() < deadline
             time.sleep(0.02)
+
+    def until_held(self, name, is_held=True):
+        badge = self.base.agents / f"{name}.json"
+        self.until(lambda: locks.is_held(self.base, name) == is_held and badge.exists())
 
 
 @pytest.fixture

@@ -4,8 +4,10 @@ import os
 import shlex
 import subprocess
 
+import pytest
+
 from agent_rooms.queries.needs import needs
-from agent_rooms.store import badges
+from agent_rooms.store import badges, started
 from tests.agent.test_sessions import in_session
 from tests.support import SCRIPT
 
@@ -105,3 +107,12 @@ async def test_a_blocked_agents_row_leads_to_its_terminal(world):
     api = await world.agent("api")
     await api.hook("PermissionRequest")
     assert [row.command for row in needs(world.base)] == ["agent-rooms attach api"]
+
+
+@pytest.mark.stress
+def test_down_from_an_agents_own_pane_ends_that_agent_last(desk):
+    desk.run("start", "api")
+    desk.run("start", "web")
+    pane = started.read(desk.base, "api").pane
+    said = desk.run("down", TMUX=f"{pane.socket},1,0", TMUX_PANE=pane.id)
+    assert said == "Ended web.\nEnded api.\n"

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agent_rooms.core.errors import Refusal
+from agent_rooms.store import badges
 from agent_rooms.team import plan, starting
+from tests.support import SCRIPT
 
 HOSTILE = ["--model", "a b;", ";", "#{pane_id} $(touch pwned)", "c\\;"]
 
@@ -219,3 +223,66 @@ def test_gemini_comes_back_with_the_id_that_it_was_given(desk):
     assert "until you give it a prompt" in desk.run("up")
     first, second = desk.launches()
     assert second["arguments"] == ["--resume", first["arguments"][1]]
+
+
+@pytest.mark.stress
+def test_arguments_come_back_only_with_the_conversation_that_had_them(desk):
+    desk.run("start", "api", "--", "--skip-permissions")
+    desk.run("down")
+    assert "claude --skip-permissions, in" in desk.run("up")
+    desk.run("down")
+    command = ("env", "AGENT_ROOMS_NAME=api", "sh", "-c", 'cd "$0" && claude', str(desk.shop) + "/")
+    first = badges.read(desk.base, "api").sessions
+    desk.program("tmux", "new-session", "-d", *command)
+    desk.until(lambda: badges.read(desk.base, "api").sessions != first)
+    desk.program("tmux", "kill-server")
+    desk.until_held("api", False)
+    lines = desk.run("up", "--dry-run")
+    assert "--resume" in lines and "--skip-permissions" not in lines
+
+
+@pytest.mark.stress
+def test_a_worktree_is_reused_on_whatever_branch_and_a_moved_repository_keeps_its_names(desk):
+    desk.run("start", "api", "--worktree")
+    desk.run("send", "general", "--task", "new", "@api build it")
+    desk.run("down")
+    folder = desk.launches()[0]["folder"]
+    desk.program("git", "-C", folder, "checkout", "-q", "-b", "feature")
+    assert desk.run("start", "api", "--worktree", "--dry-run").startswith("cd ")
+    shutil.rmtree(folder)
+    assert "worktree add --force" in desk.run("start", "api", "--worktree", "--dry-run")
+    (row,) = map(json.loads, desk.run("inbox", "--json", cwd=desk.repository("blog")).splitlines())
+    assert shlex.split(row["command"]) == [
+        "cd",
+        str(desk.shop),
+        "&&",
+        "agent-rooms",
+        "start",
+        "api",
+    ]
+    moved = desk.shop.rename(desk.home / "store")
+    assert "claude" in desk.run("start", "api", "--fresh", "--dry-run", cwd=moved)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_nothing_half_started(desk, number):
+    (desk.home / "mute").touch()
+    os.mkfifo(desk.home / "launches")
+    how = {"env": desk.shell.environment(**desk.variables), "cwd": desk.shop}
+    with subprocess.Popen([SCRIPT, "start", "api"], **how, stderr=subprocess.PIPE) as command:
+        (desk.home / "launches").read_text()
+        command.send_signal(number)
+        assert b"Interrupted" in command.stderr.read()
+    assert desk.windows() == []
+
+
+def test_a_second_name_is_not_passed_to_the_host_and_a_tasks_line_is_printed_without_tmux(desk):
+    assert "Give one NAME" in desk.refusal("start", "api", "web", "--", "--verbose")
+    (desk.bin / "tmux").unlink()
+    assert "send --task new" in desk.attempt("start", "api", "--task", "build it").stdout
+
+
+async def test_an_agent_of_an_unknown_host_is_said_to_start_anew(desk, world):
+    agent = await world.agent("api", environ={"CLAUDE_PROJECT_DIR": str(desk.shop)})
+    await agent.stop()
+    assert "Its last host is not one that start knows" in desk.run("up")

@@ -693,3 +693,17 @@ def test_a_huge_message_is_folded_and_unfolds_whole(shell, base):
         await app.shows("finis")
 
     play(shell, scene)
+
+
+def test_a_screen_too_narrow_for_the_sidebar_still_says_what_needs_the_person(shell):
+    async def scene(app, pilot):
+        await pilot.resize_terminal(55, 24)
+        await app.hides("rooms ─")
+        await asyncio.to_thread(shell.run, "send", "ops", "@human roll back?")
+        await app.shows(r"Needs you: 1 \(Ctrl-G\)")
+
+    play(shell, scene)
+
+
+def test_the_command_lines_way_to_remove_a_pin_is_not_pinned():
+    assert commands.parse("/pin --remove") == Line("unpin")

@@ -42,7 +42,7 @@ from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import results
 from agent_rooms.core.work.brakes import RateLimit, brake_at
 from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import history, index, roster, stops, task_lookup
+from agent_rooms.queries import history, index, roster, stops
 from agent_rooms.queries.addressing import Address
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.settings import Settings
@@ -97,7 +97,7 @@ class Agent:
         self._rate = rate
         self.activity = ActivityRecorder(self._base, self.name, route.host.witness)
         self.tracker = Tracker(hub, self._attention, identity, self.activity, route)
-        self.pinboard = Pinboard(self._base)
+        self.pinboard = Pinboard(self._base, identity, self._attention.badge)
         self.halt = Halt(hub, self._attention, self.activity, route.host)
         self.outbox = Outbox(
             self._attention, StoredFiles(self._base), identity, route, self.tracker, self.pinboard
@@ -153,6 +153,7 @@ class Agent:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
         self.take_steering()
         await self.halt.interrupt_if_asked()
+        await self.halt.follow_up()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
@@ -241,7 +242,7 @@ class Agent:
         self._identity.save()
 
         def clear() -> tuple[int, int, list[handover.Loss]]:
-            ended = len(task_lookup.unfinished(self._base, room))
+            ended = len(index.open_work_in_the_files(self._base, room).tasks)
             lost = handover.losses(self._base, room)
             moved = removal.archive(self._base, room)
             index.forget(self._base)

@@ -8,6 +8,7 @@ like any other mention, so the resume delivers it once, even to a session that h
 import logging
 
 import trio
+from attrs import frozen
 
 from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.host import Host
@@ -24,6 +25,17 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 5
 
 
+@frozen
+class _Notice:
+    """A notice that waits for a resume."""
+
+    # The room that holds it, or None if it was sent to the agent directly.
+    room: str | None
+    # The pause that it waits out, and the stamp that the resume will change.
+    pause: str
+    resumed: int
+
+
 class Halt:
     def __init__(
         self, hub: HubClient, attention: Attention, activity: ActivityRecorder, host: Host
@@ -36,8 +48,7 @@ class Halt:
         self._exempt_until = now()
         # The time of the newest pause that `interrupt_if_asked` has dealt with.
         self._dealt_with = 0
-        # The pause that our last notice waits out, and the stamp that its resume will change.
-        self._notice: tuple[str, int] | None = None
+        self._notice: _Notice | None = None
 
     def prompted(self) -> None:
         self._exempt_until = now()
@@ -91,14 +102,26 @@ class Halt:
             record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
         )
 
+    async def follow_up(self) -> None:
+        """Once the pause is over, tell the agent directly if it has left the notice's room."""
+        notice, badge = self._notice, self._attention.badge
+        if notice and not pauses.is_paused(self._hub.base, notice.pause):
+            self._notice = None
+            if notice.room and not badge.is_in(notice.room):
+                await self._send_notice(None)
+
     async def _leave_a_notice(self, paused: str) -> None:
         """Leave the notice that the resume will deliver, unless one is waiting already."""
-        base, you = self._hub.base, self._attention.you
-        if self._notice and pauses.resumed(base, self._notice[0]) == self._notice[1]:
+        base = self._hub.base
+        if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:
             return
         rooms = self._attention.badge.rooms if paused == pauses.EVERYWHERE else [paused]
         # This is recorded first, since the hooks of parallel tool calls arrive together.
-        self._notice = paused, pauses.resumed(base, paused)
-        text = stall_words.cut_short(you)
-        if not await handover.send_notice(self._hub, you, text, "paused", next(iter(rooms), None)):
+        self._notice = _Notice(next(iter(rooms), None), paused, pauses.resumed(base, paused))
+        if not await self._send_notice(self._notice.room):
             self._notice = None
+
+    async def _send_notice(self, room: str | None) -> bool:
+        you = self._attention.you
+        text = stall_words.cut_short(you)
+        return await handover.send_notice(self._hub, you, text, "paused", room)

@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from agent_rooms.agent.identity import Identity
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.words import pushes
 from agent_rooms.store import pins
@@ -17,14 +18,15 @@ class PinNews:
 
 
 class Pinboard:
-    def __init__(self, base: Base) -> None:
+    def __init__(self, base: Base, identity: Identity, badge: Badge) -> None:
         self._base = base
-        # The text of each room's pin, as the model was last given it.
-        self._given: dict[str, str] = {}
+        self._identity = identity
+        # The text of each room's pin, as the model was last given it, or "" if it may have lost it.
+        self._given = dict.fromkeys(badge.pinned, "")
 
     def forget(self) -> None:
         """Have every pin given again, since the model may have lost its context."""
-        self._given = {}
+        self._given = dict.fromkeys(self._given, "")
 
     def news(self, badge: Badge) -> PinNews:
         """Return what has changed. It stays news until it is passed to `mark_given`."""
@@ -39,6 +41,8 @@ class Pinboard:
         return PinNews(lines, current)
 
     def mark_given(self, news: PinNews) -> None:
+        if news.pins.keys() != self._given.keys():
+            self._identity.note(pinned=tuple(news.pins))
         self._given = news.pins
 
     def take_news(self, badge: Badge) -> list[str]:

@@ -76,6 +76,7 @@ def prepare(
         reach=reach,
         version=__version__,
         key=token(),
+        pinned=badge.pinned if goes_on else (),
         wakes=badge.wakes if goes_on else 0,
         wakes_mentioned=badge.wakes_mentioned if goes_on else 0,
     )

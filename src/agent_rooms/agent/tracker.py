@@ -35,7 +35,7 @@ from agent_rooms.core.work.remedies import Stall
 from agent_rooms.core.work.standings import Board
 from agent_rooms.core.work.tasks import Task, task_from
 from agent_rooms.queries import task_lookup
-from agent_rooms.queries.backlog import rooms_of
+from agent_rooms.queries.backlog import rooms_with_its_tasks
 from agent_rooms.queries.board import read_board
 from agent_rooms.queries.situations import OwnState
 from agent_rooms.store import activity
@@ -127,11 +127,14 @@ class Tracker:
         """
         base, badge = self._hub.base, self._attention.badge
         found = await trio.to_thread.run_sync(
-            lambda: task_lookup.listed(base, rooms_of(base, badge))
+            lambda: task_lookup.listed(base, rooms_with_its_tasks(base, badge))
         )
-        ours = [
-            t for t in found if self._you in (t.asker, *t.holders) and t.message.at > badge.moved
-        ]
+
+        def has_a_part_in(task: Task) -> bool:
+            can_do_it = self._you in task.holders and badge.is_in(task.message.room)
+            return (can_do_it or task.asker == self._you) and task.message.at > badge.moved
+
+        ours = list(filter(has_a_part_in, found))
         if are_shown:
             self._known.update(task.key for task in self._owed(ours))
         return ours

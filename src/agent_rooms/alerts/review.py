@@ -106,6 +106,15 @@ def review(
     return stored is not None and any(row.caused_at == at for row in due)
 
 
+def spare_the_absence_of(base: Base, names: Sequence[str]) -> None:
+    """Raise no alert because these agents are offline, since the person has just ended them."""
+    from agent_rooms.queries.needs import needs
+
+    for row in needs(base) if command_of(base) else ():
+        if row.why == "offline" and row.sender in names:
+            _create(_done(_marker(base, row)))
+
+
 def _is_too_early(row: "Need") -> bool:
     """Say whether a prompt has only just opened. Its agent's own server will come back to it."""
     return row.kind == "blocked" and now() - row.time < remedies.PATIENCE

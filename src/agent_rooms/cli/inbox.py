@@ -14,8 +14,9 @@ from agent_rooms import settings
 from agent_rooms.cli import common, progress
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.words.listings import start_command
 from agent_rooms.queries.needs import Need, needs
-from agent_rooms.store import person
+from agent_rooms.store import badges, person
 from agent_rooms.store.base import Base, now
 
 
@@ -35,10 +36,11 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
     if dismiss:
         common.write(_dismiss(base, *dismiss))
         return
-    found = _everywhere(base)
     if count:
-        common.write(str(len(found)))
-    elif as_json:
+        common.write(str(sum(len(_needs_in(each)) for each in _spaces().values())))
+        return
+    found = _everywhere(base)
+    if as_json:
         for space, need in found:
             common.write_json(need.as_data() | {"space": space})
     elif found:
@@ -53,19 +55,39 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
         common.write("Nothing needs you.")
 
 
+def _spaces() -> dict[str, Base]:
+    return {space: Base(path) for space, path in settings.spaces(os.environ).items()}
+
+
+def _needs_in(base: Base) -> list[Need]:
+    progress.catch_up(base, base.room_names())
+    return needs(base)
+
+
 def _everywhere(here: Base) -> list[tuple[str, Need]]:
     """Return what needs the person in every space, oldest first, each with its space's name.
 
     If there are other spaces, each suggested command names its own, so that it works in any folder.
     """
-    spaces = settings.spaces(os.environ)
-    is_the_only_space = list(spaces.values()) == [here.path]
+    spaces = _spaces()
+    is_the_only_space = [base.path for base in spaces.values()] == [here.path]
     found = []
-    for space, path in spaces.items():
-        progress.catch_up(base := Base(path), base.room_names())
+    for space, base in spaces.items():
         prefix = "" if is_the_only_space else f"AGENT_ROOMS_SPACE={shlex.quote(space)} "
-        found += [(space, evolve(n, command=prefix + n.command)) for n in needs(base)]
+        for need in _needs_in(base):
+            command = _way_to_its_repository(base, need) + prefix + need.command
+            found.append((space, evolve(need, command=command)))
     return sorted(found, key=lambda row: row[1].time)
+
+
+def _way_to_its_repository(base: Base, need: Need) -> str:
+    """Return the `cd` that a row's `start` needs first, if its agent is of another repository."""
+    from agent_rooms.team.plan import is_of_another_repository
+
+    badge = badges.read(base, need.sender) if need.command == start_command(need.sender) else None
+    if badge and is_of_another_repository(badge):
+        return f"cd {shlex.quote(badge.repository)} && "
+    return ""
 
 
 def _dismiss(base: Base, typed: str, seq: int) -> str:

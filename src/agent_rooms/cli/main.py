@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -131,5 +132,7 @@ def run(arguments: list[str]) -> NoReturn:
 
 
 def _fail(cause: str, status: int) -> int:
+    with suppress(OSError):
+        sys.stdout.flush()
     print(f"agent-rooms: {one_line(cause, 1500)}", file=sys.stderr, flush=True)
     return status

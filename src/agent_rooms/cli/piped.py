@@ -82,7 +82,7 @@ def compose(words: Sequence[str], *, tail: bool) -> Iterator[Composed]:
         yield typed
         # The warning comes after the send, so that a failed send prints only its error, and so
         # that the pipe has had time to fill.
-        _warn_of_unread_text()
+        _warn_of_unread_text(was_meant=typed.text.rstrip().endswith((" -", "\n-")))
         return
     if not is_only_a_dash:
         _explain_a_long_wait()
@@ -143,13 +143,19 @@ def _is_partly_read_file() -> bool:
     return stat.S_ISREG(os.fstat(0).st_mode) and os.lseek(0, 0, os.SEEK_CUR) > 0
 
 
-def _warn_of_unread_text() -> None:
-    """Warn if text is waiting on stdin. The kernel counts it, so nothing is read or awaited."""
+def _warn_of_unread_text(*, was_meant: bool) -> None:
+    """Warn if text is waiting on stdin. The kernel counts it, so nothing is read or awaited.
+
+    If a dash inside the quotes shows that it `was_meant`, a pipe that is still empty counts too.
+    """
     with suppress(OSError):
         if os.isatty(0) or _is_partly_read_file():
             return
-        if any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
-            remedy = "To send it, end the words with a -. If it is not for send, add </dev/null."
+        may_come = was_meant and stat.S_ISFIFO(os.fstat(0).st_mode)
+        if may_come or any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+            dash = "a - outside the quotes" if was_meant else "a -"
+            remedy = f"To send it, end the words with {dash}. "
+            remedy += "If it is not for send, add </dev/null."
             click.echo(f"agent-rooms: The text on stdin is left out. {remedy}", err=True)
 
 

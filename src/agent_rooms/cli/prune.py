@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
-from agent_rooms.client import admin
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import label
+from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
 from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import index, task_lookup
+from agent_rooms.queries import index, needs, task_lookup
 from agent_rooms.store import badges, removal
 from agent_rooms.store.base import Base
 
@@ -38,8 +38,8 @@ class _Plan:
     files: dict[str, list[str]] = Factory(dict)
     agents: list[str] = Factory(list)
     rooms: list[str] = Factory(list)
-    # The unanswered questions to the person that are among the messages.
-    questions: list[Message] = Factory(list)
+    # The person's open questions and unread results that are among the messages.
+    at_stake: list[Message] = Factory(list)
 
     def describe(self, verb: str) -> str:
         lines = [
@@ -48,7 +48,7 @@ class _Plan:
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
         said = [f"{verb} {line}." for line in lines]
-        said += (f"{verb} {admin.describe_question(question)}" for question in self.questions)
+        said += (f"{verb} {stall_words.for_the_person(message)}" for message in self.at_stake)
         return "\n".join(said) or "Nothing is that old."
 
 
@@ -66,8 +66,8 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
         total = removal.size(base, room)
         if old := list(_with_progress(found, f"Reading {label(room)}", total)):
             plan.files[room] = old
-            going, asked = set(old), admin.open_questions(base, room)
-            plan.questions += (m for m in asked if removal.file_name(m) in going)
+            going, listed = set(old), needs.at_stake(base, room)
+            plan.at_stake += (m for m in listed if removal.file_name(m) in going)
         if len(old) == total and not only:
             plan.rooms.append(room)
     if not only:
@@ -83,7 +83,7 @@ def _tasks_to_spare(base: Base, room: str, everyone: list[Badge]) -> list[Task]:
     members = (badge for badge in everyone if badge.is_in(room))
     awaited = {m.reply_to for b in members for m in task_lookup.undelivered_results(work, b)}
     tasks = [t for t in work.book.tasks.values() if t.unfinished or t.message.seq in awaited]
-    return [*tasks, *(earlier for task in tasks for earlier in work.book.earlier(task))]
+    return [each for task in tasks for each in work.book.queue_of(task)]
 
 
 def _carry_out(base: Base, plan: _Plan) -> _Plan:
@@ -96,7 +96,7 @@ def _carry_out(base: Base, plan: _Plan) -> _Plan:
             pass
     agents = [name for name in plan.agents if badges.forget(base, name)]
     rooms = [room for room in plan.rooms if removal.remove_if_empty(base, room)]
-    return _Plan(plan.files, agents, rooms, plan.questions)
+    return _Plan(plan.files, agents, rooms, plan.at_stake)
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """These commands let the person steer agents and rooms, as `pause`, `invite` and `kick` do."""
 
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
@@ -12,10 +13,11 @@ from agent_rooms.client import admin
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.agents.steering import Notify
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import HUMAN, label, parse_room
+from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties
 from agent_rooms.core.text import lines
+from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import task_lookup
+from agent_rooms.queries import index, needs
 from agent_rooms.store import pauses, pins, removal
 from agent_rooms.store.base import Base
 
@@ -69,21 +71,25 @@ def resume(room: str | None) -> None:
 def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
     """Every member gets it, now and later, and it wakes nobody. With no TEXT, show it.
 
-    A TEXT of - is read from stdin. Put -- before a TEXT that starts with a dash.
+    A last word of - is read from stdin. Put -- before a TEXT that starts with a dash.
     """
-    base, room = common.open_base(), _room_among(typed, pins.rooms) or parse_room(typed, HUMAN)
+    base, room = common.open_base(), parse_room(typed, HUMAN)
+    if parties(room) or not words:  # Only setting a pin can make a room, and only a named one.
+        _room_among(typed, pins.rooms)
     if words and remove:
         raise click.UsageError("Give TEXT or --remove, and not both.")
     if not words and not remove:
         found = pins.read(base, room)
         common.write("\n".join(lines(found.text)) if found else f"{label(room, HUMAN)} has no pin.")
         return
-    is_piped = words == ("-",)
+    is_piped = words[-1:] == ("-",) and (len(words) == 1 or not os.isatty(0))
     if common.speaker(2 if is_piped else 0) != "human":
         raise Refusal(
             "Agents take a pin as your own words, so only you can change one, at a terminal."
         )
-    text = sys.stdin.buffer.read().decode(errors="replace") if is_piped else " ".join(words)
+    text = " ".join(words)
+    if is_piped:
+        text = " ".join(words[:-1]) + "\n" + sys.stdin.buffer.read().decode(errors="replace")
     common.write(admin.unpin(base, room) if remove else admin.pin(base, room, text))
 
 
@@ -124,7 +130,7 @@ def archive(room: str, dry_run: bool) -> None:
         return
     room = common.find_room(base := common.open_base(), room)
     messages = count(removal.size(base, room), "message")
-    tasks = count(len(task_lookup.unfinished(base, room)), "unfinished task")
+    tasks = count(len(index.open_work_in_the_files(base, room).tasks), "unfinished task")
     common.write(f"Would archive {messages} of {label(room, HUMAN)}, and end {tasks}.")
-    for question in admin.open_questions(base, room):
-        common.write(f"Would remove {admin.describe_question(question)}")
+    for message in needs.at_stake(base, room):
+        common.write(f"Would remove {stall_words.for_the_person(message)}")

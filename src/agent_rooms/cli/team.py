@@ -11,6 +11,7 @@ import click
 import trio
 from attrs import evolve
 
+from agent_rooms.alerts import review as alerts
 from agent_rooms.cli import common
 from agent_rooms.client import sending
 from agent_rooms.client.hub_client import open_hub_client
@@ -46,12 +47,13 @@ def _say(text: str) -> None:
 
 @contextmanager
 def _one_at_a_time(base: Base) -> Iterator[None]:
-    """Wait for any other command that starts or ends agents. Ctrl-C then cleans up after itself."""
+    """Wait for any other command that starts or ends agents. A signal then leaves no mess."""
     lock = started.lock(base)
     if not lock.try_acquire():
         click.echo("agent-rooms: Another start, up or down is at work. Waiting for it.", err=True)
         lock.acquire()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
@@ -107,7 +109,8 @@ def start(
 ) -> None:
     """ARGS go to the host. A known agent comes back with its folder, ARGS and conversation."""
     base, name = common.open_base(), parse_name(name)
-    if arguments and "--" not in sys.argv:
+    after_the_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    if len(arguments) > after_the_dashes:
         raise click.UsageError(
             f"Give one NAME. To pass {arguments[0]} to the host, put -- before it."
         )
@@ -214,18 +217,26 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
             f"In a turn now: {', '.join(working)}. End anyway?", err=True
         ):
             raise Refusal("Nothing was ended.")
-        for record in chosen:
-            tmux.close(record.pane)
-            started.write(base, evolve(record, ended_at=now()))
-        if not all(starting.wait_until_free(base, record.name, 1) for record in chosen):
-            trio.run(
-                _announce, base
-            )  # A server that has outlived its window then gives its name up.
-        for record in chosen:
-            is_free = starting.wait_until_free(base, record.name)
-            _say(f"Ended {record.name}.{'' if is_free else ' A server still holds its name.'}")
+        # If an agent runs this, closing its own pane may end this process, so that comes last.
+        own = [record for record in chosen if tmux.is_current(record.pane)]
+        _end(base, [record for record in chosen if record not in own])
+        _end(base, own)
     if not chosen:
         _say("It is not running." if names else "No agent that was started here is running.")
+
+
+def _end(base: Base, records: Sequence[started.Started]) -> None:
+    names = [record.name for record in records]
+    for record in records:
+        tmux.close(record.pane)
+        started.write(base, evolve(record, ended_at=now()))
+    if not all(starting.wait_until_free(base, name, 1) for name in names):
+        trio.run(_announce, base)  # A server that has outlived its window then gives its name up.
+    for name in names:
+        is_free = starting.wait_until_free(base, name)
+        _say(f"Ended {name}.{'' if is_free else ' A server still holds its name.'}")
+    if names and common.speaker(0) == "human":
+        alerts.spare_the_absence_of(base, names)
 
 
 def _to_end(base: Base, names: Sequence[str]) -> list[started.Started]:

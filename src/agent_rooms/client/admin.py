@@ -12,7 +12,6 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.convert import load_typed
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
     HUMAN,
     did_you_mean,
@@ -22,11 +21,11 @@ from agent_rooms.core.messages.names import (
     parse_room,
     parties,
 )
-from agent_rooms.core.text import ending, one_line
+from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
 from agent_rooms.queries import history, index, machines, needs, roster, task_lookup
 from agent_rooms.settings import settings_of
-from agent_rooms.store import activity, badges, locks, pauses, person, pins, removal, steering
+from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
 from agent_rooms.store.base import Base, remove
 
 # The release whose sessions know of no steering markers.
@@ -42,7 +41,7 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
 async def pause_now(hub: HubClient, room: str | None) -> str:
     """Pause and end the running turns too. Return what to say of those that may be running."""
     base = hub.base
-    stopped, interrupted, unstoppable = list[Badge](), list[Badge](), list[Badge]()
+    stopped, interrupted, unstoppable, with_jobs = (list[Badge]() for _ in range(4))
     for badge in (b for b in badges.read_live(base) if room is None or b.is_in(room)):
         record = activity.read(base, badge.name, badge.pid)
         doing = activity.witnessed_activity(record)
@@ -52,6 +51,8 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
             interrupted.append(badge)
         elif doing and doing.state in ("working", "blocked"):
             stopped.append(badge)
+        if record.has_background_job or (doing and doing.has_background_job):
+            with_jobs.append(badge)
     pauses.pause(base, room, ends_turns=True)
     await hub.announce()
     said = []
@@ -64,14 +65,22 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
             f"Could not stop {_listed_names(unstoppable)}: "
             "if it is in a turn, press Esc at its terminal."
         )
+    if with_jobs:
+        said.append(f"The background jobs or timers of {_listed_names(with_jobs)} go on.")
     if elsewhere := [view.name for view in machines.remote_agents(base) if view.state != "offline"]:
         said.append(f"Could not stop those on other machines: {', '.join(elsewhere[:10])}.")
     return " ".join(said) or "No turn is known to be running."
 
 
 def pin(base: Base, room: str, text: str) -> str:
+    """Set a room's pin, and make the room if it is new, so that a rule can come before the team."""
+    similar = roster.similar_if_new(base, room)
     pins.write(base, room, text)
-    return f"Pinned in {label(room, HUMAN)}. Each member gets it with its next wake-up."
+    if similar is None:
+        return f"Pinned in {label(room, HUMAN)}. Each member gets it with its next wake-up."
+    base.make_room(room)
+    meant = did_you_mean(map(label, similar))
+    return f"Pinned in {label(room)}, which is new.{meant} Each agent gets it when it joins."
 
 
 def unpin(base: Base, room: str) -> str:
@@ -79,18 +88,6 @@ def unpin(base: Base, room: str) -> str:
         raise Refusal(f"{label(room, HUMAN)} has no pin.")
     pins.remove(base, room)
     return f"Removed the pin of {label(room, HUMAN)}."
-
-
-def open_questions(base: Base, room: str) -> list[Message]:
-    """List a room's unanswered questions to the person. It reads the files, and not the index."""
-    asked = needs.questions(base, index.open_work_in_the_files(base, room))
-    dismissed = person.dismissed(base, room)
-    return [message for message in asked if message.at not in dismissed]
-
-
-def describe_question(message: Message) -> str:
-    where = f"{label(message.room, HUMAN)} {message.seq}"
-    return f"the open question {where} from {one_line(message.sender)}: {ending(message.text, 150)}"
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
@@ -159,17 +156,17 @@ async def archive(hub: HubClient, room: str) -> str:
     """Retire a room. If this is cut short, running it again finishes it."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
     lost = await trio.to_thread.run_sync(handover.losses, hub.base, room)
-    questions = await trio.to_thread.run_sync(open_questions, hub.base, room)
+    rows = await trio.to_thread.run_sync(needs.at_stake, hub.base, room)
     line = await trio.to_thread.run_sync(_retire, hub.base, room)
     await handover.tell_of_removal(hub, room, HUMAN, lost)
     await hub.announce()
-    return "\n".join([line, *(f"With them went {describe_question(m)}" for m in questions)])
+    return "\n".join([line, *(f"With them went {stall_words.for_the_person(m)}" for m in rows)])
 
 
 def _retire(base: Base, room: str) -> str:
     members = [badge for badge in badges.read_all(base) if room in badge.rooms]
     _post(base, members, Steer(action="kick", room=room))
-    ended = len(task_lookup.unfinished(base, room))
+    ended = len(index.open_work_in_the_files(base, room).tasks)
     moved = removal.archive(base, room)
     removal.remove_if_empty(base, room)
     remove(base.paused / room)

@@ -13,12 +13,12 @@ from attrs import frozen
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import SCRIPT, is_remote, parse_room
+from agent_rooms.core.messages.message import CLEARED, Draft, Message
+from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_remote, parse_room
 from agent_rooms.core.words import stall_words
 from agent_rooms.core.work.standings import has_more_to_come
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task
-from agent_rooms.queries import history, index, task_lookup
+from agent_rooms.queries import history, index, needs, task_lookup
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now, token
 
@@ -31,6 +31,7 @@ class Loss:
 
     asker: str
     tasks: list[Task]
+    # The results that it has yet to get. For the person, also the questions that await them.
     results: list[Message]
 
 
@@ -43,6 +44,7 @@ def losses(base: Base, room: str) -> list[Loss]:
         for badge in badges.read_all(base)
         if badge.is_in(room)
     }
+    results[HUMAN] = needs.at_stake(base, room)
     askers = dict.fromkeys([*(task.asker for task in tasks), *filter(results.get, results)])
     return [
         Loss(asker, [task for task in tasks if task.asker == asker], results.get(asker, []))
@@ -52,11 +54,12 @@ def losses(base: Base, room: str) -> list[Loss]:
 
 async def tell_of_removal(hub: HubClient, room: str, by: str, lost: Sequence[Loss]) -> None:
     for loss in lost:
-        if loss.asker != by or loss.results:
+        # Whoever did it has been told which tasks ended, and the person also what else went.
+        if loss.asker != by or (loss.results and by != HUMAN):
             text = stall_words.removed(room, loss.asker, by, loss.tasks, loss.results)
             # Nothing direct reaches another machine.
             where = room if is_remote(loss.asker) else None
-            await send_notice(hub, loss.asker, text, "cleared", where)
+            await send_notice(hub, loss.asker, text, CLEARED, where)
 
 
 async def forward_on_leaving(hub: HubClient, room: str, asker: Badge) -> None:
@@ -94,7 +97,7 @@ def _results_with(base: Base, step: Message) -> list[Message]:
     task = book.tasks[asked.seq]
     if step.step == "done" and has_more_to_come(task, book):
         return []
-    own = (each for each in (*book.earlier(task), task) if each.asker == task.asker)
+    own = (each for each in book.queue_of(task) if each.asker == task.asker)
     return list(dict.fromkeys([*(result for each in own for result in each.results), step]))
 
 

@@ -101,7 +101,7 @@ def address(base: Base, draft: Draft) -> Address:
     replied = _replied(base, draft)
     book = task_lookup.book_of(base, replied) if replied and replied.step == "new" else None
     task = book.tasks[replied.seq] if book and replied else None
-    _check_after(base, draft)
+    earlier = _earlier_task(base, draft)
     if step not in (None, "new"):
         _check_step(draft, replied, task)
 
@@ -117,6 +117,10 @@ def address(base: Base, draft: Draft) -> Address:
     slips = [each for each in unclear if each.near or is_remote(each.name)]
     if step in ("new", "assign") and slips and not mentions:
         raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
+
+    needed_there = task if step == "assign" else earlier
+    if needed_there and needed_there.unfinished and any(map(is_remote, mentions)):
+        _check_has_crossed(base, needed_there.message)
 
     assigned = 0
     if book and task and step and step != "new":
@@ -179,6 +183,10 @@ def _implied(
 def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
     if not names or not {ALL, SCRIPT, task.asker, draft.author}.isdisjoint(names):
         raise Refusal(task_words.ASSIGN_NEEDS_NAMES)
+    # "@api has gone, so @web take over" must not leave the task with api too.
+    kept = [name for name in names if name in task.holders]
+    if not draft.mentions and 0 < len(kept) < len(names):
+        raise Refusal(task_words.assign_is_unclear(kept[0]))
     return len(names)
 
 
@@ -223,15 +231,23 @@ def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> Non
         raise Refusal(task_words.refused(task, objection))
 
 
-def _check_after(base: Base, draft: Draft) -> None:
+def _earlier_task(base: Base, draft: Draft) -> Task | None:
+    """Return the task that a draft names in `after`, if it has one, or refuse."""
     if (seq := draft.extra.get("after")) is None:
-        return
+        return None
     if draft.step != "new":
         raise Refusal(task_words.AFTER_NEEDS_NEW)
     earlier = history.message(base, draft.room, seq)
     task = task_lookup.task_of(base, earlier) if earlier and earlier.step == "new" else None
     if task is None or task.state == "dropped":
         raise Refusal(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
+    return task
+
+
+def _check_has_crossed(base: Base, asked: Message) -> None:
+    link = links.read(base)
+    if link and not is_remote(asked.sender) and asked.at <= link.rooms.get(asked.room, 0):
+        raise Refusal(task_words.not_shared(asked.seq))
 
 
 def _has_a_stop(base: Base, room: str) -> bool:

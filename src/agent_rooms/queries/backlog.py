@@ -25,6 +25,11 @@ def rooms_of(base: Base, badge: Badge) -> list[str]:
     return [*badge.rooms, *(room for room in base.room_names() if badge.name in parties(room))]
 
 
+def rooms_with_its_tasks(base: Base, badge: Badge) -> list[str]:
+    """List the rooms in which an agent may have given a task, although it may have left since."""
+    return [*rooms_of(base, badge), *badge.former_rooms]
+
+
 def heads_of(base: Base, badge: Badge) -> dict[str, int]:
     return history.heads(base, rooms_of(base, badge))
 
@@ -64,11 +69,12 @@ def news_of(base: Base, message: Message, badge: Badge, book: TaskBook) -> TaskN
     """Work out what a task, or a step of one, means to an agent."""
 
     def is_working() -> bool:
-        situation = situations.of_live_agent(base, situations.read_own_state(base, badge))
-        return situation.doing in ("working", "blocked")
+        state = situations.read_own_state(base, badge)
+        is_in_a_turn = situations.of_live_agent(base, state).doing in ("working", "blocked")
+        return is_in_a_turn or state.has_background_job
 
     def handed_out() -> list[Task]:
-        tasks = task_lookup.listed(base, rooms_of(base, badge))
+        tasks = task_lookup.listed(base, rooms_with_its_tasks(base, badge))
         return [task for task in tasks if task.asker == badge.name]
 
     return news_for(message, badge.name, book, is_working, handed_out)

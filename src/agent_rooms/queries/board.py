@@ -5,7 +5,7 @@ each agent's badge, then its activity, and only then the messages. A message tha
 then counts as about to be pushed, whether or not it has been.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache
 
 from attrs import evolve
@@ -16,13 +16,16 @@ from agent_rooms.core.messages.names import ALL, is_name, is_person, is_remote
 from agent_rooms.core.messages.tags import Selection, by
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.remote import global_id
-from agent_rooms.core.work.standings import Board, Facts, Request, Standing, request_in
+from agent_rooms.core.work.standings import Board, Facts, Request, Standing, asks, request_in
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import history, index, machines, situations, stops
-from agent_rooms.queries.backlog import is_due_a_push, rooms_of
+from agent_rooms.queries.backlog import is_due_a_push, rooms_of, rooms_with_its_tasks
 from agent_rooms.queries.situations import OwnState
 from agent_rooms.store import badges, links, pauses, person
 from agent_rooms.store.base import Base, now
+
+# By this time after a task was given, its holder's machine has surely said that it has it.
+_TO_BE_REPORTED = 2 * machines.PRESENCE_EVERY
 
 
 def read_board(
@@ -40,7 +43,7 @@ def read_board(
     agents = {name: situations.of_live_agent(base, state) for name, state in states.items()}
     rooms: Iterable[str] = base.room_names()
     if rooms_of_live_agents:
-        rooms = {room for state in states.values() for room in rooms_of(base, state.badge)}
+        rooms = {r for state in states.values() for r in rooms_with_its_tasks(base, state.badge)}
     works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
@@ -48,6 +51,7 @@ def read_board(
         if may_sleep and agent.can_be_woken and is_due_a_push(base, states[name].badge):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
+    mentions += _without_a_word_back(base, tasks, states, agents)
     agents |= _offline_holders(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: person.dismissed(base, room))
@@ -97,6 +101,25 @@ def _mentions(
                     yield from filter(None, (request_in(message, n, replied) for n in names))
 
 
+def _without_a_word_back(
+    base: Base, tasks: Sequence[Task], states: dict[str, OwnState], agents: dict[str, Situation]
+) -> Iterator[Request]:
+    """Yield what idle holders have asked since anything last reached them, of agents in a turn.
+
+    A word to the whole room counts as an answer, though it may be about something else. The real
+    answer may then still come, for as long as that turn lasts.
+    """
+    in_a_turn = {name for name, agent in agents.items() if agent.doing in ("working", "blocked")}
+    holders = {name for task in tasks for name in task.holders if name in states}
+    for holder in (name for name in holders if in_a_turn and agents[name].doing == "idle"):
+        first_given = min(task.given_by[holder].at for task in tasks if holder in task.holders)
+        own, since = Selection((by(holder),)), max(agents[holder].news_at, first_given)
+        for room in rooms_of(base, states[holder].badge):
+            for message in index.select(base, room, own, since):
+                asked = in_a_turn.intersection(message.mentions) if not message.step else ()
+                yield from (Request(message, n, "remark") for n in asked if asks(message, n))
+
+
 def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> list[str]:
     """List the live members that have said nothing since a message to `@all`."""
     members = (name for name, agent in agents.items() if call.room in agent.rooms)
@@ -128,7 +151,21 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
             (keys[t.room, t.id], t) for t in (work.tasks if work else ()) if (t.room, t.id) in keys
         ]
         reminded = [key for key, task in told if task.reminded]
+        reminded += _unknown_there(facts, name, {key for key, _ in told})
         agents[name] = situations.of_remote_agent(view, work, reminded, _last_asked(facts, name))
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
     waits = {name: work.waits_for for name, work in all_work.items()}
+    if why := machines.trouble(base):
+        unheard = (name for name in agents if is_remote(name) and agents[name].doing == "offline")
+        agents |= {name: Situation(doing="offline", failure=why) for name in unheard}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
+
+
+def _unknown_there(facts: Facts, holder: str, reported: Container[str]) -> list[str]:
+    """List the keys of a remote holder's tasks that its own machine does not take it to hold.
+
+    That follows a race, or a room that was cleared there. No reminder is going to come first.
+    """
+    given = ((task.key, task.given_by[holder]) for task in facts.tasks if holder in task.holders)
+    long_ago = facts.now - _TO_BE_REPORTED
+    return [key for key, message in given if key not in reported and message.at < long_ago]

@@ -44,6 +44,8 @@ COMMIT;
 _PATIENCE = 0.05
 # Messages in one transaction: what a build holds in memory, and what an interruption loses.
 _BATCH = 1000
+# The only tag of a slot whose file could not be read.
+_DAMAGED = "damaged file"
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "READONLY", "CANTOPEN", "IOERR", "NOMEM")
 
 
@@ -76,6 +78,12 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
     except sqlite3.Error as error:
         if _is_damage(error):
             discard(base)
+    except (
+        TypeError,
+        ValueError,
+        OverflowError,
+    ):  # Damage that SQLite cannot see gives odd values.
+        discard(base)
     except OSError:
         pass
     return None
@@ -124,6 +132,12 @@ def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
     return is_the_same and bisect_right(slots, room.newest) == room.files
 
 
+def _has_a_mended_file(db: Connection, room: Room, log: RoomLog) -> bool:
+    """Say whether a file that was damaged can now be read. Mending one changes no folder's time."""
+    rows = db.execute("SELECT seq FROM tags WHERE room = ? AND tag = ?", (room.id, _DAMAGED))
+    return any(log.read(seq) for (seq,) in rows.fetchall())
+
+
 def open_room(
     db: Connection,
     log: RoomLog,
@@ -138,9 +152,10 @@ def open_room(
     A query for the `wanted` slots does not pay for indexing many more files than it would read.
     """
     room, stamp = _stored(db, log.room), log.stamp()
-    if stamp is None or stamp != room.stamp:
+    is_mended = _has_a_mended_file(db, room, log)
+    if stamp is None or stamp != room.stamp or is_mended:
         listing = log.listing()
-        believed = room if _agrees(room, log, listing.slots) else Room()
+        believed = room if _agrees(room, log, listing.slots) and not is_mended else Room()
         has_legacy = bool(listing.legacy)
         unwanted = bisect_left(listing.slots, wanted.start) - believed.files
         if may_write and unwanted <= max(_BATCH, len(wanted)):
@@ -184,7 +199,8 @@ def _add_files(
     """Index the slots past `room.newest`, and yield the room's row after each batch."""
     work = None
     while room.files < len(slots) or (room.id and stamp not in (None, room.stamp)):
-        batch = slots[room.files : room.files + _BATCH]
+        first = room.files
+        batch = slots[first : first + _BATCH]
         is_last = room.files + len(batch) == len(slots)
         messages = list(filter(None, map(log.read, batch)))
         if not messages and batch and is_last:
@@ -205,6 +221,9 @@ def _add_files(
             db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
             tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
             db.executemany("INSERT INTO tags VALUES (?, ?, ?)", tagged)
+            unread = set(slots[first:files]).difference(message.seq for message in messages)
+            damaged = ((room.id, _DAMAGED, seq) for seq in unread)
+            db.executemany("INSERT INTO tags VALUES (?, ?, ?)", damaged)
             _save_open(db, room, work)
         yield room
         if is_last:
@@ -248,7 +267,7 @@ def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) 
 
 def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
     rows = db.execute("SELECT seq, awaits FROM open WHERE room = ?", (room.id,)).fetchall()
-    return OpenWork((message, name) for seq, name in rows if (message := log.read(seq)))
+    return OpenWork((message, str(name)) for seq, name in rows if (message := log.read(seq)))
 
 
 def stamps(db: Connection) -> dict[str, int | None]:
@@ -263,7 +282,7 @@ def open_work_if_unchanged(
     found = []
     for log in logs:
         room, stamp = _stored(db, log.room), log.stamp()
-        if stamp and stamp == room.stamp:
+        if stamp and stamp == room.stamp and not _has_a_mended_file(db, room, log):
             found.append((log, stamp, open_work(db, log, room)))
     return found
 
@@ -279,7 +298,7 @@ def _selecting(room: Room, wanted: Selection, slots: range) -> tuple[str, list[o
 
 def select(db: Connection, room: Room, wanted: Selection, slots: range) -> list[int]:
     query, arguments = _selecting(room, wanted, slots)
-    return [seq for (seq,) in db.execute(f"{query} ORDER BY seq", arguments)]
+    return [int(seq) for (seq,) in db.execute(f"{query} ORDER BY seq", arguments)]
 
 
 def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
@@ -295,4 +314,4 @@ def holding(db: Connection, room: Room, words: list[str], slots: range) -> list[
     has_each = " AND ".join(["instr(text, ?)"] * len(words))
     query = f"SELECT seq FROM messages WHERE room = ? AND seq >= ? AND seq < ? AND {has_each}"
     encoded = [word.encode(errors="surrogatepass") for word in words]
-    return [seq for (seq,) in db.execute(query, [room.id, slots.start, slots.stop, *encoded])]
+    return [int(seq) for (seq,) in db.execute(query, [room.id, slots.start, slots.stop, *encoded])]

@@ -14,6 +14,7 @@ from agent_rooms.core.messages.names import ALL, HUMAN, is_person, is_remote, se
 from agent_rooms.core.messages.tags import PERSON, RESULT_FOR_THE_PERSON, STOPPED, Selection
 from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.words.listings import attach_command, start_command
+from agent_rooms.core.words.stall_words import link_is_down
 from agent_rooms.core.work import remedies
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import Board, Why, has_a_question, has_more_to_come
@@ -21,11 +22,13 @@ from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history, index, stops, task_lookup
 from agent_rooms.queries.board import read_board
 from agent_rooms.store import activity, badges, person
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import TICK, Base, now
 
 NeedKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed"
 ]
+
+_INTERNAL = ("key", "caused_at", "renewed")
 
 
 @frozen(kw_only=True)
@@ -45,6 +48,8 @@ class Need:
     key: str = ""
     # The `at` of the message that made it a row, or 0 if it comes of how an agent stands.
     caused_at: int = 0
+    # A task can need the person more than once. A dismissal from before this time does not count.
+    renewed: int = 0
 
     @property
     def gist(self) -> str:
@@ -52,7 +57,7 @@ class Need:
         return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
 
     def as_data(self) -> Data:
-        shown = {name: v for name, v in dump(self).items() if name not in ("key", "caused_at")}
+        shown = {name: v for name, v in dump(self).items() if name not in _INTERNAL}
         return shown | {"ts": times.iso(self.time)}
 
 
@@ -61,7 +66,8 @@ def needs(base: Base, board: Board | None = None) -> list[Need]:
     board = board or read_board(base)
     found = [*_tasks(board), *_stopped(base), *about_agents(base, board)]
     for room in base.room_names():
-        found += (*_mentions(base, room), *_stranded_results(base, board, room))
+        work = index.open_work(base, room)
+        found += (*_mentions(base, room, work), *_stranded_results(base, board, room, work))
     return sorted(_not_dismissed(base, found), key=lambda need: (need.time, need.at))
 
 
@@ -76,9 +82,25 @@ def questions(base: Base, work: OpenWork) -> list[Message]:
     return [m for m in work.awaited_from(HUMAN) if not _is_result(base, m)]
 
 
+def at_stake(base: Base, room: str) -> list[Message]:
+    """List a room's open questions and unread results, which the person would lose with its files.
+
+    What is open is worked out from the files, and not from the index.
+    """
+    rows = _not_dismissed(base, _mentions(base, room, index.open_work_in_the_files(base, room)))
+    found = (history.message(base, room, row.seq) for row in sorted(rows, key=lambda row: row.at))
+    return [message for message in found if message]
+
+
 def _not_dismissed(base: Base, found: Iterable[Need]) -> list[Need]:
     dismissed = cache(lambda room: person.dismissed(base, room))
-    return [n for n in found if not n.room or n.kind == "stopped" or n.at not in dismissed(n.room)]
+
+    def is_dismissed(need: Need) -> bool:
+        if not need.room or need.kind == "stopped" or need.at not in dismissed(need.room):
+            return False
+        return person.dismissed_when(base, need.room, need.at) + TICK >= need.renewed
+
+    return [need for need in found if not is_dismissed(need)]
 
 
 def _command(verb: str, room: str, *more: object) -> str:
@@ -113,18 +135,24 @@ def _is_result(base: Base, message: Message) -> bool:
     return asked is not None and asked.author == HUMAN
 
 
-def _mentions(base: Base, room: str) -> Iterator[Need]:
+def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[Need]:
     """Yield a room's questions and results. A result that asks something outlasts being read."""
-    work = index.open_work(base, room)
     results = _unread_results(base, room, work.last_result) if work.last_result else {}
     for message in work.awaited_from(HUMAN):
         if message.is_notice:
-            yield _about(message, "question")  # There is nobody to answer, so it is dismissed.
+            yield _about_a_notice(message)
         elif not _is_result(base, message):
             yield _about(message, "question", "ANSWER")
         elif has_a_question(message):
             results[message.seq] = message
     yield from (_about(message, "result") for message in results.values())
+
+
+def _about_a_notice(notice: Message) -> Need:
+    """Make the row for a notice. There is nobody to answer, so its command dismisses it."""
+    first, _, rest = notice.text.partition("\n")
+    more = f" To read the rest, run: {_command('history', notice.room)}" if rest else ""
+    return evolve(_about(notice, "question"), text=first + more)
 
 
 def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Message]:
@@ -145,7 +173,8 @@ def _tasks(board: Board) -> Iterator[Need]:
     for task in board.facts.tasks:
         if HUMAN in task.holders and not task.behind:
             row = _about(task.message, "task", "--task", "done", "RESULT")
-            yield evolve(row, caused_at=task.given_by[HUMAN].at)
+            given = task.given_by[HUMAN]
+            yield evolve(row, caused_at=given.at, renewed=given.time)
 
 
 def _failing(board: Board, name: str) -> str:
@@ -164,7 +193,19 @@ def _stalls(board: Board) -> Iterator[Need]:
         command = _way_to(board, stall.holder) or row.command
         if stall.why == "offline" and board.situation(stall.holder).doing != "offline":
             command = row.command  # It is alive, and has only left the room.
-        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key, caused_at=0)
+        if stall.why == "offline" and (outage := board.situation(stall.holder).failure):
+            text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
+            row, command = evolve(row, text=text), "agent-rooms status"
+        given = stall.task.given_by.get(stall.holder, stall.task.message)
+        yield evolve(
+            row,
+            sender=stall.holder,
+            why=stall.why,
+            command=command,
+            key=key,
+            caused_at=0,
+            renewed=max(stall.episode, given.time),
+        )
 
 
 def _way_to(board: Board, name: str) -> str | None:
@@ -174,9 +215,8 @@ def _way_to(board: Board, name: str) -> str | None:
     return start_command(name) if board.situation(name).doing == "offline" else attach_command(name)
 
 
-def _stranded_results(base: Base, board: Board, room: str) -> Iterator[Need]:
+def _stranded_results(base: Base, board: Board, room: str, work: OpenWork) -> Iterator[Need]:
     """Yield a row for each agent whose results are complete, and cannot be handed to it."""
-    work = index.open_work(base, room)
     for name in work.awaiting:
         steps = [m for m in work.awaited_from(name) if m.step in ENDING_STEPS]
         why = remedies.why_out_of_reach(board, name)

@@ -51,6 +51,7 @@ def report(
         woken=tuple(woken or recipients.woken_without_a_mention()),
         task=task,
         followers=tuple(followers),
+        earlier=book.tasks.get(message.after) if message.after else None,
         doubled=to.task if _doubles(message, to.task) else None,
         lifts=to.lifts_a_stop and not recipients.paused,
         link=machines.outage(base, message.room),
@@ -65,10 +66,7 @@ def _doubles(message: Message, task: Task | None) -> bool:
 
 def _is_moved_by(follower: Task, step: Message) -> bool:
     """Say whether a step has started or dropped a task that was queued behind its own."""
-    is_next = (
-        follower.message.after == step.reply_to and follower.unfinished and not follower.behind
-    )
-    return follower.ended_by == step or is_next
+    return follower.ended_by == step or (follower.unfinished and not follower.behind)
 
 
 class _Recipients:

@@ -69,10 +69,8 @@ def ended_since(base: Base, rooms: Iterable[str], since: int) -> list[Task]:
 
 def undelivered_results(work: OpenWork, asker: Badge) -> list[Message]:
     """Return the results of an agent's tasks in one room that have not been pushed to it yet."""
-    asked = [task for task in work.tasks if task.asker == asker.name]
-    asked += [
-        each for task in asked for each in work.book.earlier(task) if each.asker == asker.name
-    ]
+    queues = (work.book.queue_of(task) for task in work.tasks if task.asker == asker.name)
+    asked = (task for queue in queues for task in queue if task.asker == asker.name)
     results = {result for task in asked for result in task.results}
     results.update(m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
     lacking = (m for m in results if not asker.place(m.room).has("pushed", m, asker.name))

@@ -50,6 +50,13 @@ def dismissed(base: Base, room: str) -> set[int]:
     return {int(at) for at in names_in(f"{base.path}/person/dismissed/{room}") if at.isdecimal()}
 
 
+def dismissed_when(base: Base, room: str, at: int) -> int:
+    """Return when a message was last dismissed, or 0 if it has not been."""
+    with suppress(OSError):
+        return os.stat(f"{base.path}/person/dismissed/{room}/{at}").st_mtime_ns // 1000
+    return 0
+
+
 def mark_present(base: Base) -> None:
     base.replace(base.path / "person/present", b"%d\n" % os.getpid())
 

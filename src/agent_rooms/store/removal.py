@@ -23,6 +23,7 @@ def archive(base: Base, room: str) -> int:
     if not names:
         return 0
     _mark_removed(folder, folder.path, folder.head())
+    remove(folder.path / ".bound")  # Otherwise a file that is moved back could pass for the head.
     target = base.archive / room / f"{times.moment(now()):%Y%m%dT%H%M%S.%fZ}"
     base.insist(lambda: make_folder(target))
     moved = 0

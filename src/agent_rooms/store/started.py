@@ -32,7 +32,7 @@ class Started:
     # The main repository that holds `folder`, or else the folder itself.
     project: str
     arguments: tuple[str, ...] = ()
-    # The conversation's id, for a host that does not tell its server.
+    # The id of the conversation that was begun or resumed, if that is known.
     conversation: str = ""
     pane: Pane
     # When `down` ended it.

@@ -20,6 +20,7 @@ from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.store import badges, locks, started
 from agent_rooms.store.base import Base
+from agent_rooms.store.started import Started
 from agent_rooms.team import worktrees
 from agent_rooms.team.worktrees import Worktree
 
@@ -48,6 +49,8 @@ class Plan:
     # The conversation to bring back, if there is one, and the id for a new one, if we choose it.
     resumes: str
     new_id: str
+    # Whether its last session ran in a host that we cannot start.
+    replaces_an_unknown_host: bool
 
     def command(self) -> list[str]:
         launcher, prompt = self.launcher, guide.first_prompt(self.name, self.rooms)
@@ -109,8 +112,7 @@ def plan_for(base: Base, wish: Wish) -> Plan:
     goes_on = origin.host == launcher.program and os.path.realpath(folder) == os.path.realpath(
         origin.folder
     )
-    last = started.read(base, name) if origin.host == launcher.program else None
-    last = last if last and last.host == launcher.program else None
+    last = _last_start(base, badge) if badge and origin.host == launcher.program else None
     return Plan(
         name=name,
         launcher=launcher,
@@ -120,7 +122,21 @@ def plan_for(base: Base, wish: Wish) -> Plan:
         arguments=wish.arguments or (last.arguments if last else ()),
         resumes=(origin.conversation or (last.conversation if last else "")) if goes_on else "",
         new_id=str(uuid4()) if launcher.needs_an_id else "",
+        replaces_an_unknown_host=bool(origin.folder) and not wish.host and not origin.host,
     )
+
+
+def _last_start(base: Base, badge: Badge) -> Started | None:
+    """Return the record of an agent's last `start`, unless another session has had its name since.
+
+    Its arguments may loosen the host's permissions, so they must not pass to another conversation.
+    """
+    last, origin = started.read(base, badge.name), badge.known_origin
+    if last is None or last.host != origin.host:
+        return None
+    if badge.sessions and last.conversation:
+        return last if last.conversation in badge.sessions else None
+    return last if os.path.realpath(last.folder) == os.path.realpath(origin.folder) else None
 
 
 def team_of(base: Base, folder: str) -> Sequence[Badge]:
@@ -135,9 +151,14 @@ def _project_of_agent(badge: Badge) -> str:
     return badge.repository or project_of(badge.known_origin.folder)
 
 
-def _check_the_name(base: Base, name: str, badge: Badge | None) -> None:
+def is_of_another_repository(badge: Badge) -> bool:
+    """Say whether an agent cannot be started from here. A repository that has gone has no claim."""
     ours = repository(here())
-    if badge and badge.repository and ours and badge.repository != ours.common:
+    return ours is not None and badge.repository != ours.common and os.path.isdir(badge.repository)
+
+
+def _check_the_name(base: Base, name: str, badge: Badge | None) -> None:
+    if badge and is_of_another_repository(badge):
         raise Refusal(
             f"The name {name} belongs to an agent of {badge.repository}. Start it from there, "
             "choose another name, or give this repository names of its own with: "

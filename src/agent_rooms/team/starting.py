@@ -59,9 +59,12 @@ def start(base: Base, plan: Plan) -> str:
                 f"`{attach_command(plan.name)}`, or close it with `agent-rooms down {plan.name}`."
             )
         tmux.close(last.pane)
-    said = f"Started {plan.name}: {plan.launcher.program}, in {plan.folder}"
+    host = shlex.join([plan.launcher.program, *plan.arguments])
+    said = f"Started {plan.name}: {host}, in {plan.folder}"
     if not plan.resumes:
         _launch(base, plan)
+        if plan.replaces_an_unknown_host:
+            return f"{said}, in a new conversation. Its last host is not one that start knows."
         return f"{said}."
     if plan.launcher.has_lost(plan.resumes, plan.folder, _environment()):
         _launch(base, evolve(plan, resumes=""))
@@ -76,7 +79,7 @@ def start(base: Base, plan: Plan) -> str:
         _launch(base, evolve(plan, resumes=""))
         return (
             f"{said}, in a new conversation. That is normal if it was never prompted. "
-            f"Its last one could not be resumed: {failure}"
+            f"Its last one, {plan.resumes}, could not be resumed: {failure}"
         )
     return f"{said}, with its conversation. {plan.launcher.after_resuming}".rstrip()
 
@@ -110,6 +113,8 @@ def _launch(base: Base, plan: Plan) -> None:
     try:
         started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
         _wait_for_its_name(base, plan, pane)
+        if (badge := badges.read(base, plan.name)) and badge.sessions:
+            started.write(base, evolve(record, conversation=badge.sessions[-1]))
         tmux.let_close(pane)
     except BaseException:
         tmux.close(pane)
@@ -152,6 +157,7 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
 def _what_it_says(pane: Pane) -> str:
     # One border of a dialog is as wide as the window, and would crowd out the words.
     worded = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
+    worded = [line for line in worded if not line.startswith("Pane is dead")]  # That is tmux's.
     shown = " / ".join(worded[-12:])
     return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
 

@@ -38,6 +38,11 @@ def current_socket() -> str:
     return os.environ.get("TMUX", "").rsplit(",", 2)[0]
 
 
+def is_current(pane: Pane) -> bool:
+    """Say whether this process runs in a pane."""
+    return (pane.socket, pane.id) == (current_socket(), os.environ.get("TMUX_PANE"))
+
+
 def _run(socket: str, *words: str, environment: Mapping[str, str] | None = None) -> str:
     escaped = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in words]
     try:
@@ -86,7 +91,7 @@ def open_window(
         return evolve(
             pane, pid=int(_run(socket, "display-message", "-p", "-t", pane_id, "#{pane_pid}"))
         )
-    except Refusal:
+    except BaseException:
         with suppress(Refusal):
             _run(socket, "kill-pane", "-t", pane_id)
         raise

@@ -17,12 +17,17 @@ class Worktree:
 
 
 def for_agent(folder: str, name: str) -> Worktree:
-    """Find the worktree that has the branch `name`, or plan one beside the repository."""
+    """Find the agent's worktree, or else one that has the branch `name`, or else plan one."""
     if (found := repository(folder)) is None:
         raise Refusal(f"--worktree needs a git repository, and {folder} is in none.")
     git, force = ("git", "-C", found.worktree), list[str]()
     path = f"{found.common}.worktrees/{name}"
-    for entry in _run(*git, "worktree", "list", "--porcelain").split("\n\n"):
+    if (there := repository(path)) and (there.worktree, there.common) == (path, found.common):
+        return Worktree(path)  # The agent may have gone on to another branch there.
+    listed = _run(*git, "worktree", "list", "--porcelain")
+    if f"worktree {path}\n" in listed:
+        force = ["--force"]  # Its folder was deleted by hand, and git still lists it.
+    for entry in listed.split("\n\n"):
         first, *facts = entry.split("\n")
         if f"branch refs/heads/{name}" in facts:
             path = first.removeprefix("worktree ")
@@ -32,7 +37,7 @@ def for_agent(folder: str, name: str) -> Worktree:
                 )
             if os.path.isdir(path):
                 return Worktree(path)
-            force = ["--force"]  # Its folder was deleted by hand, and git still lists it.
+            force = ["--force"]
     has_branch = _run(*git, "branch", "--list", name)
     target = (path, name) if has_branch else ("-b", name, path)
     return Worktree(path, (*git, "worktree", "add", *force, *target))

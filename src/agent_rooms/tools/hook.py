@@ -12,10 +12,11 @@ from attrs import frozen
 
 from agent_rooms.agent.agent import Agent
 from agent_rooms.agent.route import Route
-from agent_rooms.core.agents.activity import WAKE_UP_TAKES, ActivityRecord
+from agent_rooms.core.agents.activity import MAX_LAST_WORDS, WAKE_UP_TAKES, ActivityRecord
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.names import split_list
+from agent_rooms.core.text import ending
 from agent_rooms.core.wire import frames
 from agent_rooms.core.words import pushes, results, stall_words
 from agent_rooms.core.words.quoting import OUR_TAG
@@ -125,7 +126,8 @@ class Hook:
         # A wake-up explains one prompt only. Any turn that has begun since is a later sign of life.
         awaits_its_turn = record.woken_at >= max(record.alive_at, now() - WAKE_UP_TAKES)
         is_our_event = route.is_channel and awaits_its_turn
-        by_person = not is_our_event and not _FROM_A_PROGRAM.match(self.text)
+        is_a_timers = _opening(self.text) in agent.activity.timer_prompts
+        by_person = not (is_our_event or is_a_timers or _FROM_A_PROGRAM.match(self.text))
         if by_person:
             agent.prompted()
         elif self.text.startswith(_JOB_ENDED):
@@ -135,11 +137,14 @@ class Hook:
         return [*agent.outbox.take_notes(), *pushes.asides(asides, agent.name, now()), *along]
 
     async def _stopped(self, agent: Agent) -> list[str]:
+        timers = _live_entries(self.crons)
+        prompts = (timer.get("prompt") for timer in timers)
+        agent.activity.timer_prompts = {_opening(p) for p in prompts if isinstance(p, str)}
         ended = partial(
             ActivityRecord.turn_ended,
             now=now(),
             last_words=self.said,
-            has_background_job=_has_a_live_entry(self.jobs) or _has_a_live_entry(self.crons),
+            has_background_job=bool(timers or _live_entries(self.jobs)),
             wake_up_waits=agent.outbox.has_waiting_post(),
         )
         return await agent.tracker.turn_ended(ended)
@@ -149,9 +154,11 @@ class Hook:
         activity = agent.activity
         if self.event == "PermissionRequest":
             activity.update(activity.record.blocked(now(), _what_it_asks(self.tool, self.input)))
+            activity.blocked_subagent = self.subagent
             agent.tracker.changed()
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
-            activity.set("working", only_if="blocked")
+            if self.subagent == activity.blocked_subagent:
+                activity.set("working", only_if="blocked")
             activity.update(activity.record.showed_life(now()))
         elif self.event == "StopFailure":
             activity.update(activity.record.turn_failed(now(), self.text))
@@ -197,21 +204,27 @@ class Hook:
         return {"hookSpecificOutput": added} if text else {}
 
 
-def _has_a_live_entry(listed: str) -> bool:
-    """Say whether a JSON list of background jobs or timers has one that has not ended."""
+def _live_entries(listed: str) -> list[Data]:
+    """Return those in a JSON list of background jobs or timers that have not ended."""
     with suppress(Refusal):
         entries = frames.parse_any(listed)
         if isinstance(entries, list):
-            return any(isinstance(e, dict) and e.get("status") not in _ENDED for e in entries)
-    return False
+            return [e for e in entries if isinstance(e, dict) and e.get("status") not in _ENDED]
+    return []
+
+
+def _opening(prompt: str) -> str:
+    """Return enough of a prompt to recognise it, in case the host has shortened a long one."""
+    return prompt.strip()[:200]
 
 
 def _what_it_asks(tool: str, arguments: str) -> str:
     """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
     with suppress(Refusal):
         match frames.parse_any(arguments):
-            case {"questions": [{"question": str(question)}, *_]}:
-                return question
+            case {"questions": [{"question": str()}, *_] as questions}:
+                asked = (str(each.get("question")) for each in questions if isinstance(each, dict))
+                return ending(" ".join(asked), MAX_LAST_WORDS)
             case {"command": str(what)} | {"file_path": str(what)} | {"url": str(what)}:
                 return f"{tool}: {what}"
     return f"{tool} {arguments}".strip()

@@ -202,6 +202,9 @@ class ChatApp(App[str]):
         # No watch reports that an agent has been suspended, so check when the person comes back.
         self._backend.refresh.ask()
 
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._draw_composer)  # The sidebar may have come or gone.
+
     def on_text_area_changed(self) -> None:
         if not self.typed_draft():
             self.composer.border_subtitle = self._doubts = ""
@@ -491,6 +494,8 @@ class ChatApp(App[str]):
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
         if need := self._current_needs.get(self.room):
             hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender, why=need.why)
+        if self.snapshot.needs and not self.sidebar.display:
+            hint = hint or f"Needs you: {len(self.snapshot.needs):,} (Ctrl-G)"
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
         _put(self.notice, Text(one_line(self._told or hint or outage, 400)))
 

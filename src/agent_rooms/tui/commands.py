@@ -97,6 +97,8 @@ def parse(typed: str) -> Line:
     if command not in COMMANDS:
         meant = did_you_mean(f"/{match}" for match in near(command, COMMANDS)[:1])
         raise Refusal(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
+    if command == "pin" and rest.strip() == "--remove":  # That is how the command line says it.
+        return Line("unpin")
     if command == "to":  # People put a space after a comma.
         rest = re.sub(r"\A(?:[^\s,]+,\s*)+", lambda names: "".join(names[0].split()), rest)
     values, missing = {}, False

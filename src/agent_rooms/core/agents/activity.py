@@ -141,6 +141,7 @@ class Situation:
     news_at: int = 0
     reminded: tuple[str, ...] = ()
     last_words: str = ""
+    # Why its turns fail. If it is offline, why this machine's link cannot hear from it.
     failure: str = ""
     # The rooms that it has joined, and those of them in which its chain is stopped.
     rooms: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from agent_rooms.core.messages.names import parties
 Reach = Literal["channel", "unconfirmed", "inbox", "codex", "opencode", "pull"]
 
 _FROM_THE_START = ReadPosition()
+_KEPT_FORMER_ROOMS = 50
 
 
 @frozen(kw_only=True)
@@ -71,6 +72,10 @@ class Badge:
     wakes_mentioned: int = 0
     # As an asker: for each stall that it has been told of, the holder's `news_at` at the time.
     told: dict[str, int] = field(factory=dict, metadata=RARE)
+    # The rooms that it has left most lately. Tasks that it gave there are still its own.
+    former_rooms: tuple[str, ...] = field(default=(), metadata=RARE)
+    # The rooms whose pin this conversation has been given, so that it can be told of a removal.
+    pinned: tuple[str, ...] = field(default=(), metadata=RARE)
     origin: Origin | None = field(default=None, metadata=RARE)
     unknown: Data = field(factory=dict)
 
@@ -109,14 +114,16 @@ class Badge:
 
         Joining and leaving are steers too, which the agent gives itself.
         """
-        rooms, places = self.rooms, dict(self.places)
+        rooms, former, places = self.rooms, self.former_rooms, dict(self.places)
         if steer.action == "invite" and steer.room and steer.room not in rooms:
             rooms = (*rooms, steer.room)
+            former = tuple(room for room in former if room != steer.room)
             places[steer.room] = ReadPosition(steer.level, steer.at, steer.at, chosen=False)
         elif steer.action == "kick" and steer.room in rooms:
             rooms = tuple(room for room in rooms if room != steer.room)
+            former = (*former, steer.room)[-_KEPT_FORMER_ROOMS:]
             places.pop(steer.room, None)
         elif steer.action == "notify":
             for room in (room for room in rooms if steer.room in (None, room)):
                 places[room] = evolve(self.place(room), notify=steer.level, chosen=True)
-        return evolve(self, rooms=rooms, places=places)
+        return evolve(self, rooms=rooms, former_rooms=former, places=places)

@@ -21,6 +21,8 @@ CLOSE = "close"
 STOP = "stop"
 # The kind of notice which says that a message could not be sent to the other machines.
 UNSENT = "unsent"
+# The kind of notice which says what someone has lost with a room's messages.
+CLEARED = "cleared"
 
 
 @frozen(kw_only=True)

@@ -84,6 +84,8 @@ class SendReport:
     task: Task | None = None
     # The queued tasks that it has started or dropped.
     followers: tuple[Task, ...] = ()
+    # The task that it named in `after`.
+    earlier: Task | None = None
     # The sender's own unfinished task, if this is a new task in reply to it.
     doubled: Task | None = None
     # Whether a person wrote it, and so lifted a stop.

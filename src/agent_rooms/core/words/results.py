@@ -193,6 +193,8 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
     parts += _outcomes(report.outcomes)
     if report.task and message.step:
         parts.append(task_words.after_send(report.task, message, report.followers))
+    if report.earlier and (doubt := task_words.doubt_of_after(report.earlier, message.author)):
+        parts.append(doubt)
     if report.doubled:
         parts.append(task_words.meant_to_assign(report.doubled))
     if report.link:

@@ -6,13 +6,13 @@ A notice is a stored message. Its first line stands alone, since the chat screen
 from collections.abc import Sequence
 
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label
-from agent_rooms.core.text import MAX_TEXT, one_line, shorten
+from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label, parties
+from agent_rooms.core.text import MAX_TEXT, ending, one_line, shorten
 from agent_rooms.core.words import task_words
 from agent_rooms.core.words.listings import start_command
 from agent_rooms.core.words.quoting import OUR_TAG, bounded, brief, count
 from agent_rooms.core.work.remedies import Stall
-from agent_rooms.core.work.standings import Board
+from agent_rooms.core.work.standings import Board, has_a_question
 from agent_rooms.core.work.tasks import Task
 
 _MAX_NAMED = 20
@@ -40,6 +40,8 @@ def cause(stall: Stall, board: Board) -> str:
     """Say what is the matter with a holder, in words that follow its name."""
     agent = board.situation(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
+    if stall.why == "offline" and agent.failure:
+        return f"may be at work, but {link_is_down(agent.failure)}"
     if stall.why == "offline":
         is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
         return "has gone offline" if is_gone else "is not in the room"
@@ -49,7 +51,14 @@ def cause(stall: Stall, board: Board) -> str:
         return f"failed in its last turn ({agent.failure}){retried}"
     if stall.why == "blocked":
         return "waits for the person at its terminal"
+    questions = (m for m in board.asked_of(stall.task.asker) if m.author == stall.holder)
+    if question := next(questions, None):
+        return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
     return f"only waits for {', '.join(stall.on)}, in a circle" if stall.on else "has stopped"
+
+
+def link_is_down(why: str) -> str:
+    return f"this machine's link to it is down ({one_line(why)})"
 
 
 def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
@@ -65,9 +74,12 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
         causes.append(f"{holder} {why}, and still owes {_which(tasks, asker)}.")
         if words := board.situation(holder).last_words:
             last_words.append(f"The last words of {holder}: {words}")
+    # Nobody else could see a task in a direct conversation.
+    can_move = not all(parties(stall.task.message.room) for stall in stalls)
+    moving = "give the task to others (task=assign, with reply_to and to), " if can_move else ""
     advice = (
-        "A result will still wake you if it comes. You can wait, mention the holder, give the task "
-        "to others (task=assign, with reply_to and to), or cancel it (task=dropped)."
+        "A result will still wake you if it comes. You can wait, mention the holder, "
+        f"{moving}or cancel it (task=dropped)."
     )
     gone = dict.fromkeys(s.holder for s in stalls if board.situation(s.holder).doing == "offline")
     revival = [
@@ -104,8 +116,17 @@ def removed(
         lines[0] += f", which ends {count(len(ended), 'task')} of yours."
         lines += (f"Task {task.message.seq}: {one_line(task.message.text)}" for task in ended)
     else:
-        lines[0] += ", before you got these results."
+        what = "results" if all(message.step for message in results) else "messages"
+        lines[0] += f", before you got these {what}."
     return bounded([*lines, *map(_result, results)], _BUDGET)
+
+
+def for_the_person(message: Message) -> str:
+    """Name a message that is in the person's inbox, and is about to be removed."""
+    where = f"{label(message.room, HUMAN)} {message.seq} from {one_line(message.sender)}"
+    if message.step and not has_a_question(message):
+        return f"the unread result {where}: {one_line(message.text, 150)}"
+    return f"the open question {where}: {ending(message.text, 150)}"
 
 
 def forwarded(room: str, asker: str, results: Sequence[Message]) -> str:
@@ -114,7 +135,8 @@ def forwarded(room: str, asker: str, results: Sequence[Message]) -> str:
 
 
 def _result(step: Message) -> str:
-    return f"{step.sender} (task {step.reply_to} {step.step}): {shorten(step.text, _MAX_RESULT)}"
+    about = f" (task {step.reply_to} {step.step})" if step.step else ""
+    return f"{step.sender}{about}: {shorten(step.text, _MAX_RESULT)}"
 
 
 def _which(tasks: Sequence[Task], asker: str) -> str:

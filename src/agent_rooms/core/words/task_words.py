@@ -19,6 +19,10 @@ from agent_rooms.core.work.standings import Board, Standing
 from agent_rooms.core.work.tasks import Task
 
 _KEEP_TEXT = "To send your text as an ordinary message, leave task out."
+_RESULTS_OF_A_SCRIPT = (
+    "Its results wake nobody, since a script asked. An agent that wants them must give the task "
+    "with send_message."
+)
 _BUDGET_OF_A_LIST = 4_000
 # The line that ends a wake-up names this many tasks.
 _MAX_NAMED = 8
@@ -31,6 +35,20 @@ ASSIGN_NEEDS_NAMES = (
     "and the asker is not one of them. To do the work yourself, cancel it with task=dropped."
 )
 ONLY_FOR_YOURSELF = "Not sent: to names nobody else. Name those who should act, or leave to out."
+
+
+def assign_is_unclear(holder: str) -> str:
+    return (
+        f"Not sent: the text names {brief(holder, 70)}, who holds the task now, and others too. "
+        "Give to, with exactly those who are to hold it."
+    )
+
+
+def not_shared(seq: int | None) -> str:
+    return (
+        f"Not sent: task {seq} is from before the room was shared, so other machines do not have "
+        "it. Give it to an agent of this machine, or send the work as a new task with no after."
+    )
 
 
 def needs_reply_to(step: str) -> str:
@@ -50,7 +68,8 @@ def cannot_come_after(seq: int, earlier: Message | None, *, is_dropped: bool) ->
 
 
 def _its_task(message: Message) -> str:
-    return f" Its task is seq {message.reply_to}." if message.step else ""
+    is_about_a_task = message.reply_to and (message.step or message.is_notice)
+    return f" Its task is seq {message.reply_to}." if is_about_a_task else ""
 
 
 def refused(task: Task, objection: str) -> str:
@@ -91,7 +110,13 @@ def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
     if message.step == "new":
         held = f"It is a task for {holders}" if holders else "It is open to the first taker"
         queued = f", once task {task.behind} is done" if task.behind else ""
+        if message.kind == "script":
+            return f"{held}{queued}. {_RESULTS_OF_A_SCRIPT}"
         return f"{held}{queued}. Results come to you together, when the last is in."
+    if message.step == "taken" and task.behind:
+        return (
+            f"Task {seq} will be yours once task {task.behind} is done. Do not start before that."
+        )
     if message.step == "taken":
         return f"Task {seq} is {_yours(task, message.author)}. Finish with task=done."
     state = f"waits for {holders}" if holders else f"is {task.state}"
@@ -100,6 +125,16 @@ def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
     return " ".join(
         [f"Task {seq} {state}.", *(_what_became_of(each, message.author) for each in followers)]
     )
+
+
+def doubt_of_after(earlier: Task, you: str) -> str:
+    """Warn the sender of a queued task if it is unlikely to have meant this earlier one."""
+    seq = earlier.message.seq
+    if not earlier.unfinished:
+        return f"Task {seq} is done already, so this one starts now."
+    if you in earlier.holders:
+        return f"You hold task {seq} yourself, so this one starts only after your own task=done."
+    return ""
 
 
 def _what_became_of(follower: Task, you: str) -> str:

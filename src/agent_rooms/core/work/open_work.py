@@ -7,7 +7,7 @@ a room's age costs nothing.
 
 from collections.abc import Iterable
 
-from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.message import CLEARED, Message
 from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person
 from agent_rooms.core.work.standings import answers, asks
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
@@ -63,8 +63,8 @@ class OpenWork:
     def keep(self) -> list[tuple[Message, str]]:
         """Return each message that still matters, with the name that it awaits or `OF_A_TASK`."""
         # Whether a task is queued, given or dropped follows from all those that it comes after.
-        chains = ((task, *self.book.earlier(task)) for task in self.tasks)
-        wanted = {task.message.seq for chain in chains for task in chain}
+        # The results of the others in its queue are withheld until it has ended.
+        wanted = {each.message.seq for task in self.tasks for each in self.book.queue_of(task)}
         parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
         parts += [(self.last_result, LAST_RESULT)] if self.last_result else []
         return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]
@@ -97,7 +97,7 @@ class OpenWork:
                 return False
             # A person who is named in someone else's result is being asked something.
             return name == task.asker or (is_person(name) and name not in task.holders)
-        if message.is_unsent_notice:
+        if message.is_unsent_notice or message.extra.get("notice") == CLEARED:
             return is_person(name)  # An agent is woken by it, but a person has only the inbox.
         if message.is_notice or message.step not in (None, "new"):
             return False

@@ -14,7 +14,8 @@ Something is *still coming*:
 - from the person, while the request is in their inbox;
 - from an agent that holds a task of this holder's, whatever that agent is doing;
 - from an agent that it mentioned, which has not answered, and is working, waiting, blocked or
-  being retried. If the mention was itself only an answer, that agent must be working.
+  being retried. A reply that asks no question may be only an answer, and counts for less: see
+  `Request.kind`.
 
 Say that the person gives `lead` a task, and `lead` hands part of it to `api`, which asks `web` a
 question. While `web` is in its turn, `api` waits on `web`, and `lead` on `api`. If `web` ends its
@@ -128,16 +129,20 @@ def urgency(
     if held_before and not holds_after:
         return "now" if not before.behind and is_at_work_on(before) else "aside"
     if message.step == "assign":
-        return "aside"
+        # If it moves the task to nobody new, its note is meant for those who have it.
+        assigned = set(message.mentions[: message.assigned])
+        is_a_nudge = holds_after and assigned == set(before.holders)
+        return "now" if is_a_nudge and not before.behind else "aside"
     if message.step == "done" and you == task.asker:
-        return "withheld" if has_more_to_come(task, book) else "now"
+        # A result that has lost a race is no part of the task, so no later one would bring it.
+        counts = not before.objection(message.author, "done")
+        return "withheld" if counts and has_more_to_come(task, book) else "now"
     return "now"
 
 
 def has_more_to_come(task: Task, book: TaskBook) -> bool:
-    """Say whether this task, or one that its asker has queued behind it, is unfinished."""
-    own = (each for each in (task, *book.later(task)) if each.asker == task.asker)
-    return any(each.unfinished for each in own)
+    """Say whether this task, or another of its asker's in the same queue, is unfinished."""
+    return any(each.unfinished for each in book.queue_of(task) if each.asker == task.asker)
 
 
 def _urgency_of_getting(task: Task, you: str) -> Urgency:
@@ -166,8 +171,10 @@ class Request:
 
     message: Message
     of: str
-    # An `answer` is a reply that asks no question, and so may or may not call for more.
-    kind: Literal["task", "mention", "answer"] = "mention"
+    # The last two may or may not call for more, so neither closes a circle or earns a retry. A
+    # `remark` names the agent and asks no question. It is waited for while that agent is busy with
+    # anything. An `answer` only replies to it, and is waited for while it is surely in a turn.
+    kind: Literal["task", "mention", "remark", "answer"] = "mention"
 
 
 def request_in(message: Message, name: str, replied: Message | None) -> Request | None:
@@ -176,6 +183,8 @@ def request_in(message: Message, name: str, replied: Message | None) -> Request 
         return None  # A task is a request of its own, and a result wants nothing.
     if replied is None or replied.author != name or has_a_question(message) or is_person(name):
         return Request(message, name)
+    if asks(message, name):
+        return Request(message, name, "remark")
     # A word to the asker on how its task is going wants nothing either.
     return None if replied.step == "new" else Request(message, name, "answer")
 
@@ -291,19 +300,35 @@ class Board:
         agent, is_present = self.situation(name), self.is_present(name, message)
         if request.kind == "answer":
             return is_present and agent.doing == "working" and not agent.is_out_of_sight
+        if request.kind == "remark":
+            return is_present and (self._is_active(name) or self._has_passed_on(request))
         if name in (circle := self.circle_of(who)):
             return self._circle_has_a_way_out(circle)
         if request.kind == "task":
             return True
         return is_present and self._will_act(name)
 
-    def _will_act(self, name: str) -> bool:
+    def _is_active(self, name: str) -> bool:
+        """Say whether an agent is in a turn, or will go on with one that was broken off."""
         agent = self.situation(name)
         if agent.doing in ("failed", "limited"):
             return agent.is_being_retried
-        if agent.works or agent.doing == "blocked":
+        return agent.works or agent.doing == "blocked"
+
+    def _has_passed_on(self, request: Request) -> bool:
+        """Say whether whoever got a request has since asked the person, or an active agent."""
+        later = (r for r in self._requests.get(request.of, ()) if r.message.at > request.message.at)
+        return any(
+            not self.facts.is_dismissed(r.message) if is_person(r.of) else self._is_active(r.of)
+            for r in later
+            if r.kind != "answer"
+        )
+
+    def _will_act(self, name: str) -> bool:
+        if self._is_active(name):
             return True
-        return agent.doing == "idle" and self._circle_has_a_way_out(self.circle_of(name))
+        is_idle = self.situation(name).doing == "idle"
+        return is_idle and self._circle_has_a_way_out(self.circle_of(name))
 
     def _circle_has_a_way_out(self, circle: frozenset[str]) -> bool:
         """Say whether any of these agents waits for something that is coming from outside."""
@@ -335,7 +360,7 @@ class Board:
         wanted = {
             request.of
             for request in self._requests.get(name, ())
-            if request.kind != "answer"
+            if request.kind in ("task", "mention")
             and self.is_present(request.of, request.message)
             and not self.facts.is_held(request.message)
         }

@@ -8,7 +8,7 @@
 - `assign`, from the asker or a person, makes others owe what is left. Results are kept.
 - With no holder left, it is done if there is a result, and dropped if not.
 - A task that names an earlier one in `after` is queued until that one is done, and is dropped if
-  that one is.
+  that one is. If that one is finished while it is itself queued, this one takes its place.
 - A stored step that breaks these rules, as the loser of a race does, changes nothing.
 """
 
@@ -156,10 +156,19 @@ class TaskBook:
 
     def later(self, task: Task) -> list[Task]:
         """Return the tasks that come after this one, directly or through others."""
-        found = [task]
+        return self._with_all_behind([task])[1:]
+
+    def queue_of(self, task: Task) -> list[Task]:
+        """Return a task, those that it came after, and all that were queued behind any of them."""
+        found = self._with_all_behind([*self.earlier(task), task])
+        return sorted(found, key=lambda each: each.message.at)
+
+    def _with_all_behind(self, tasks: list[Task]) -> list[Task]:
+        found, known = list(tasks), {task.message.seq for task in tasks}
         for each in found:
-            found += (self.tasks[seq] for seq in self._queued_behind.get(each.message.seq, ()))
-        return found[1:]
+            behind = self._queued_behind.get(each.message.seq, ())
+            found += (self.tasks[seq] for seq in behind if seq not in known)
+        return found
 
     def _open(self, message: Message) -> None:
         task, earlier = task_from(message), self.tasks.get(message.after or 0)
@@ -170,15 +179,16 @@ class TaskBook:
 
     def _update(self, task: Task) -> None:
         """Store a task. If it has ended, start or drop those that were queued behind it."""
-        changed = [task]
-        for each in changed:
-            self.tasks[each.message.seq] = each
-            queued = (self.tasks[seq] for seq in self._queued_behind.get(each.message.seq, ()))
-            if ending := each.ended_by:
-                for later in (later for later in queued if later.behind):
-                    started = dict.fromkeys(later.holders, ending)
-                    changed.append(
-                        evolve(later, behind=None, given_by=started)
-                        if each.state == "done"
-                        else later.ended("dropped", ending, later.results)
-                    )
+        seq = task.message.seq
+        was, self.tasks[seq] = self.tasks[seq], task
+        if (ending := task.ended_by) is None or not was.unfinished:
+            return
+        for later in (each for each in self.later(task) if each.behind):
+            number = later.message.seq
+            if task.state == "dropped":
+                self.tasks[number] = later.ended("dropped", ending, later.results)
+            elif later.behind == seq and was.behind:
+                self.tasks[number] = evolve(later, behind=was.behind)
+            elif later.behind == seq:
+                started = dict.fromkeys(later.holders, ending)
+                self.tasks[number] = evolve(later, behind=None, given_by=started)
