@@ -109,3 +109,9 @@ async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, b
     assert await unanswered() == [1, 3]
     await world.person("@db no")
     assert await unanswered() == [1]
+
+
+def test_a_subagents_word_to_the_room_answers_nothing_for_its_parent(base):
+    asked = say(base, text="@web which port?", mentions=("web",))
+    say(base, sender="web", text="found it", extra={"subagent": True})
+    assert receipts(base, asked) == [Receipt("web", "kept")]

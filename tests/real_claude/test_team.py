@@ -39,8 +39,8 @@ def test_a_team_comes_back_with_its_names_conversations_and_tasks(stage):
     assert [row["state"] for row in stage.rows("who")] == ["offline", "offline"]
 
     said = stage.run("up")
-    assert f"Started lead: claude, in {stage.project}, with its conversation." in said
-    assert f"Started api: claude, in {worktree}, with its conversation." in said
+    assert f", in {stage.project}, with its conversation." in said
+    assert f", in {worktree}, with its conversation." in said
     for agent, own, others, owed in (
         (lead, "plan it", "ask back", "pick a key"),
         (api, "ask back", "plan it", "index it"),

@@ -171,7 +171,9 @@ class Tracker:
         subject, lines, reminded = None, [], []
         if push.wakes:
             given = {each.news.given.key for each in push.in_full if each.news.given}
-            unknown = [t for t in owed if t.key not in self._known | given and self._was_passed(t)]
+            unknown = [
+                t for t in owed if t.key not in self._known | given and self._no_push_will_bring(t)
+            ]
             lines = [task_words.owed(unknown, self._you, now())] if unknown else []
             listed = [*given, *(task.key for task in unknown)]
         else:
@@ -234,8 +236,9 @@ class Tracker:
         agent = board.situation(self._you)
         if not agent.is_out_of_sight:
             return remedies.to_remind_of(board, self._you)
-        # Whatever it may be doing out of our sight, it is not a task that it has never been shown.
-        asleep = evolve(agent, doing="idle", is_out_of_sight=False, has_the_benefit=False)
+        # It may be at work unseen, but not on a task that it was never shown. So it is treated as
+        # idle, and reminded of those tasks only.
+        asleep = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
         as_if = Board(evolve(board.facts, agents={**board.facts.agents, self._you: asleep}))
         stalls = remedies.to_remind_of(as_if, self._you)
         return [stall for stall in stalls if stall.task.key not in self._known]
@@ -314,8 +317,8 @@ class Tracker:
     def _owed(self, tasks: list[Task]) -> list[Task]:
         return [task for task in tasks if self._you in task.holders and not task.behind]
 
-    def _was_passed(self, task: Task) -> bool:
-        """Say whether no push is going to bring a task, as when it came before the agent joined."""
+    def _no_push_will_bring(self, task: Task) -> bool:
+        """`pushed` also covers what was skipped, and what was sent before the agent joined."""
         return self._attention.has("pushed", task.message)
 
     def _forget_all_but(self, tasks: list[Task]) -> None:

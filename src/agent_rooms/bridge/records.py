@@ -233,7 +233,7 @@ def _work_of(name: str, board: Board, link: Link) -> RemoteWork:
         doing=agent.doing,
         since=agent.since,
         is_out_of_sight=agent.is_out_of_sight,
-        has_the_benefit=agent.has_the_benefit,
+        is_presumed_working=agent.is_presumed_working,
         can_be_woken=agent.can_be_woken,
         is_being_retried=agent.is_being_retried,
         news_at=agent.news_at,

@@ -9,10 +9,10 @@ The base classes, in `agent/host.py`, `hosts/installer.py` and `hosts/launcher.p
 member.
 
 1. `wake.py` is used by the running server. Write `class Acme(Host)`, whose `__init__` takes the
-   server's environment, and override the defaults that do not fit, such as `shows_channel` and
-   the limits on a wait. If Acme offers a way to start a turn, set `self.courier` to a `Courier`:
-   an object with `reach`, `confirms`, `send_tool`, `async check()` and `async post(text)`. It only
-   delivers, because the agent does all the batching, pacing and retrying.
+   server's environment. Set `program` to Acme's command, and override the defaults that do not
+   fit, such as `shows_channel` and the limits on a wait. If Acme offers a way to start a turn, set
+   `self.courier` to a `Courier`: an object with `reach`, `confirms`, `send_tool`, `async check()`
+   and `async post(text)`. It only delivers: the agent does all the batching, pacing and retrying.
 
 2. `install.py` is used by `setup` and `doctor`. If Acme lists its MCP servers in one file, write
    `class Acme(FileInstaller)`, with the attributes `title`, `program`, `table` and `remote_keys`,
@@ -20,8 +20,8 @@ member.
    file is not JSON, and `plugin` if files must be copied into the host. For any other kind of
    host, subclass `Installer`, with `title`, `program`, `config`, `plan` and `checks`.
 
-3. `launch.py` is used by `start` and `up`. Write `class AcmeLauncher(Launcher)`, which gives the
-   arguments for a new conversation and for a resumed one.
+3. `launch.py` is used by `start` and `up`. Write `class AcmeLauncher(Launcher)`, with the same
+   `program`. It gives the arguments for a new conversation and for a resumed one.
 
 Then register them:
 
@@ -34,6 +34,7 @@ Then register them:
 7. If Acme sets a variable in the commands that its agents run, add that to `_AGENT_VARIABLES` in
    `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's. Add it to
    `SESSION_VARIABLES` in `hosts/known.py` too.
+8. If a variable moves Acme's home folder, add that to `_PASSED_ON` in `team/starting.py`.
 
 If Acme has several sessions share one server, see `tools/switchboard.py`.
 

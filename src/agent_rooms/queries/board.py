@@ -164,7 +164,8 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
 def _unknown_there(facts: Facts, holder: str, reported: Container[str]) -> list[str]:
     """List the keys of a remote holder's tasks that its own machine does not take it to hold.
 
-    That follows a race, or a room that was cleared there. No reminder is going to come first.
+    That follows a race, or a room that was cleared there. Its server will never remind it of these,
+    so they count as reminded, which lets the asker be told.
     """
     given = ((task.key, task.given_by[holder]) for task in facts.tasks if holder in task.holders)
     long_ago = facts.now - _TO_BE_REPORTED

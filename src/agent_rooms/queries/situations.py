@@ -59,7 +59,7 @@ def of_live_agent(base: Base, state: OwnState) -> Situation:
 def since_it_was_asked(situation: Situation, last_asked: int) -> Situation:
     """Count being asked as a sign of life, for a session of a release that records none."""
     is_recent = situation.is_out_of_sight and now() - last_asked < BENEFIT_OF_THE_DOUBT
-    return evolve(situation, has_the_benefit=True) if is_recent else situation
+    return evolve(situation, is_presumed_working=True) if is_recent else situation
 
 
 def of_offline_agent(base: Base, name: str) -> Situation:
@@ -94,4 +94,4 @@ def _of_an_old_machines_agent(view: AgentView, last_asked: int) -> Situation:
     if view.activity == "working" and view.activity_sure:
         return Situation(doing="working", since=since)
     is_recent = now() - max(since, last_asked) < BENEFIT_OF_THE_DOUBT
-    return Situation(doing="idle", since=since, is_out_of_sight=True, has_the_benefit=is_recent)
+    return Situation(doing="idle", since=since, is_out_of_sight=True, is_presumed_working=is_recent)

@@ -132,10 +132,11 @@ class Situation:
 
     doing: Doing
     since: int = 0
-    # Whether it may be at work although it seems idle. If so, we neither remind it nor tell on it.
+    # Whether it may be at work although it seems idle. If so, its asker is not told of a stall, and
+    # it is reminded only of a task that it has never been shown.
     is_out_of_sight: bool = False
     # Whether it is out of sight, and its last sign of life is recent.
-    has_the_benefit: bool = False
+    is_presumed_working: bool = False
     can_be_woken: bool = True
     is_being_retried: bool = False
     news_at: int = 0
@@ -154,7 +155,8 @@ class Situation:
 
     @property
     def works(self) -> bool:
-        return self.doing == "working" or (self.doing == "idle" and self.has_the_benefit)
+        """Say whether it counts as working, which it also does while that is only presumed."""
+        return self.doing == "working" or (self.doing == "idle" and self.is_presumed_working)
 
 
 def situation_of(
@@ -186,7 +188,7 @@ def situation_of(
         doing=doing,
         since=since,
         is_out_of_sight=is_out_of_sight,
-        has_the_benefit=is_out_of_sight and is_recent,
+        is_presumed_working=is_out_of_sight and is_recent,
         can_be_woken=can_be_woken,
         is_being_retried=can_be_woken and now < record.failing_since + RETRIES_LAST,
         news_at=record.news_at,

@@ -161,5 +161,10 @@ class Chain:
         )
 
     def _took_part(self, stopped: Message, now: int) -> bool:
+        """Say whether this agent has lately sent in the later half of a chain that was stopped.
+
+        Depths do not say which chain a message is of. But the members of a loop take turns, so
+        each has sent in its later half, while a bystander's own messages are shallower.
+        """
         sent = self._sent
         return sent is not None and _is_recent(sent, now) and 2 * sent.depth + 2 >= stopped.depth

@@ -33,8 +33,9 @@ def news_for(
     is_working: Callable[[], bool],
     handed_out: Callable[[], Sequence[Task]],
 ) -> TaskNews:
-    """Work out what a message means to `you`. The two functions are called only if it takes a task.
+    """Work out what a message means to `you`.
 
+    `is_working` and `handed_out` are called only if the message takes a task away from the agent.
     `handed_out` gives all the unfinished tasks that the agent has asked for.
     """
 

@@ -135,11 +135,11 @@ def why_out_of_reach(board: Board, asker: str) -> Why | None:
 
 def _falls_to_the_person(board: Board, stall: Stall) -> bool:
     asker, asked = stall.task.asker, stall.task.message
-    is_elsewhere = is_remote(stall.holder) or stall.holder == ALL
-    if is_remote(asker) and is_elsewhere:
+    has_no_local_holder = is_remote(stall.holder) or stall.holder == ALL
+    if is_remote(asker) and has_no_local_holder:
         return False  # Both ends are on other machines, whose people will see it.
     if stall.why == "blocked":
-        return is_elsewhere  # An agent that is blocked here has a row of its own.
+        return has_no_local_holder  # An agent that is blocked here has a row of its own.
     if stall.why in ("failed", "limited") or _is_only_listed(board, stall):
         return True
     agent = board.situation(asker)
@@ -147,7 +147,8 @@ def _falls_to_the_person(board: Board, stall: Stall) -> bool:
         return is_person(asker) or agent.doing == "offline"
     if asked.kind != "agent" or agent.doing == "offline" or asked.at < agent.moved:
         return True
-    cannot_be_told = agent.told is None or not agent.can_be_woken
+    is_of_an_old_release = agent.told is None
+    cannot_be_told = is_of_an_old_release or not agent.can_be_woken
     return not agent.works and (cannot_be_told or _was_told(board, stall))
 
 

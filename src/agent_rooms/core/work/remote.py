@@ -30,7 +30,7 @@ class RemoteWork:
     doing: Doing
     since: int = 0
     is_out_of_sight: bool = False
-    has_the_benefit: bool = False
+    is_presumed_working: bool = False
     can_be_woken: bool = True
     is_being_retried: bool = False
     news_at: int = 0

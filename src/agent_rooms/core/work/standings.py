@@ -15,7 +15,7 @@ Something is *still coming*:
 - from an agent that holds a task of this holder's, whatever that agent is doing;
 - from an agent that it mentioned, which has not answered, and is working, waiting, blocked or
   being retried. A reply that asks no question may be only an answer, and counts for less: see
-  `Request.kind`.
+  `Request`.
 
 Say that the person gives `lead` a task, and `lead` hands part of it to `api`, which asks `web` a
 question. While `web` is in its turn, `api` waits on `web`, and `lead` on `api`. If `web` ends its
@@ -68,17 +68,20 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
 
     A reply answers what it replies to, and leaves that author's other mentions open. Any other
     word to an author answers all of theirs. So does an agent's message to nobody in particular,
-    though not a person's, who may not have read them. What asked nothing of an agent in person is
-    answered by whatever it says next.
+    though not a person's or a subagent's, who may not have read them. What asked nothing of an
+    agent in person is answered by whatever it says next.
 
     `replied_author` is the author of the message that `later` replies to, if that one was open.
     """
     if later.reply_to is not None and later.reply_to == mention.seq:
         return True
-    addressed = set(later.mentions) - {None if later.step in ENDING_STEPS else replied_author}
+    addressed = set(later.mentions)
+    # A reply mentions the replied author by itself. Only the end of a task settles all with them.
+    if replied_author and later.step not in ENDING_STEPS:
+        addressed.discard(replied_author)
     if mention.author in addressed:
         return True
-    if is_person(later.author):
+    if is_person(later.author) or later.extra.get("subagent"):
         return False
     is_to_the_room = not later.reply_to and not later.step and addressed <= {ALL}
     asked_in_person = later.author in mention.mentions and asks(mention, later.author)
@@ -171,9 +174,13 @@ class Request:
 
     message: Message
     of: str
-    # The last two may or may not call for more, so neither closes a circle or earns a retry. A
-    # `remark` names the agent and asks no question. It is waited for while that agent is busy with
-    # anything. An `answer` only replies to it, and is waited for while it is surely in a turn.
+    # task      `of` holds a task of the author's.
+    # mention   A message to `of` that is not a reply to it, or that has a question.
+    # remark    A reply that names `of`, and has no question. It may want nothing, so it is waited
+    #           for only while `of` is active, or has passed the matter on.
+    # answer    Any other reply. It is waited for only while `of` is surely in a turn.
+    #
+    # Only the first two count in finding a circle, and only a mention is a reason to retry `of`.
     kind: Literal["task", "mention", "remark", "answer"] = "mention"
 
 
