@@ -93,3 +93,47 @@ async def test_the_person_hears_of_the_results_and_questions_that_go(world, idle
         said = (await world.command(*words)).stdout
         assert "the unread result #general 2 from api" in said and rows(world) == []
     assert "it is built" in said and "which colour?" in said
+
+
+async def test_an_absent_asker_gets_the_result_of_a_task_that_it_added_late(world, idle_team):
+    lead, api, web = idle_team
+    await lead.say("@api build it", task="new")
+    await lead.say("@web review it", task="new", after=1)
+    await api.say("it is built", task="done", reply_to=1)
+    await lead.say("@api describe it", task="new", after=1)
+    await remove(world, "kick", api)
+    assert "gets its results directly" in await api.say("it is described", task="done", reply_to=4)
+    await web.say("it is sound", task="done", reply_to=2)
+    assert "it is described" in await begin_turn(lead, "it is sound")
+
+
+async def test_an_absent_asker_gets_what_was_in_when_the_room_goes(world, idle_team):
+    lead, api, _ = idle_team
+    await lead.say("@api @web build it", task="new")
+    await remove(world, "kick", api)
+    await api.say("api is up", task="done", reply_to=1)
+    await remove(world, "archive", api)
+    assert "api is up" in await begin_turn(lead, "which ends your task")
+
+
+async def test_an_absent_asker_hears_that_its_queued_task_was_dropped(world, idle_team):
+    lead, api, web = idle_team
+    await web.say("@api build it", task="new")
+    await lead.say("@api ship it", task="new", after=1)
+    await remove(world, "kick", api)
+    await web.say("never mind", task="dropped", reply_to=1)
+    await lead.push_with("with it your queued task 2 in #general")
+
+
+@pytest.mark.parametrize("has_got_it", [True, False])
+async def test_a_forwarded_result_is_stranded_only_until_it_is_pushed(world, idle_team, has_got_it):
+    lead, api, _ = idle_team
+    await lead.say("@api build it", task="new")
+    await lead.call("leave_room", room="general")
+    if not has_got_it:
+        await lead.stop()
+    await api.say("it is built", task="done", reply_to=1)
+    if has_got_it:
+        await begin_turn(lead, "it is built")
+        await lead.stop()
+    assert rows(world) == ([] if has_got_it else [("abandoned", "lead", "offline")])

@@ -9,6 +9,7 @@ import pytest
 from agent_rooms.client import admin
 from agent_rooms.core.work import remedies
 from agent_rooms.queries import roster
+from agent_rooms.queries.needs import needs
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store.room import RoomLog
 from tests import claude
@@ -472,3 +473,13 @@ async def test_the_folder_and_the_branch_follow_the_hooks(world, repositories):
         assert view(world, "b").branch == "main"
     await b.hook("PostToolUse", cwd=twig)
     assert (view(world, "b").project, view(world, "b").branch) == (twig, "twig")
+
+
+async def test_the_main_agents_calls_leave_a_subagents_open_prompt_in_the_inbox(world):
+    witness = world.home / f".claude/sessions/{os.getppid()}.json"
+    witness.parent.mkdir(parents=True)
+    witness.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": 1000}))
+    api = await world.agent("api", client="claude-code")
+    await api.hook("PermissionRequest", subagent="x", tool="Bash", input='{"command": "make"}')
+    await api.hook("PostToolUse")
+    assert needs(world.base)[0].text.startswith("Bash: make")

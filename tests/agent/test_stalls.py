@@ -5,6 +5,7 @@ import json
 import pytest
 
 from agent_rooms.core.agents import activity
+from agent_rooms.store import person
 from tests.agent.turns import begin_turn, end_turn, rows, stall, standings, tick
 from tests.support import texts
 
@@ -348,8 +349,7 @@ async def test_a_notice_about_a_direct_task_does_not_advise_assign(idle_team):
     assert "assign" not in (await lead.push_with("has gone offline")).content
 
 
-async def test_a_dismissal_covers_one_stall_and_not_the_next(world, idle_team, monkeypatch):
-    monkeypatch.setattr("agent_rooms.queries.needs.TICK", 0)
+async def test_a_dismissal_covers_one_stall_and_not_the_next(world, idle_team):
     _, api, web = idle_team
     await world.person("@api build it", task="new")
     await begin_turn(api, "build it")
@@ -372,3 +372,63 @@ async def test_a_timers_prompt_is_not_the_persons(world, at_work):
     await api.hook("UserPromptSubmit", text="yes")
     await tick(api)
     assert rows(world) == []
+
+
+async def test_a_dismissal_covers_one_holder_and_not_the_other(world, idle_team):
+    _, api, web = idle_team
+    await world.person("@api @web build it", task="new")
+    await api.stop()
+    await world.command("inbox", "--dismiss", "general", "1")
+    assert rows(world) == []
+    await web.stop()
+    assert rows(world) == [("abandoned", "web", "offline")]
+    await world.command("inbox", "--dismiss", "general", "1")
+    assert rows(world) == []
+
+
+async def test_a_dismissed_stall_does_not_dismiss_the_task_if_the_person_gets_it(world, idle_team):
+    lead, _, _ = idle_team
+    await world.person("@lead see to it", task="new")
+    await begin_turn(lead, "see to it")
+    await lead.say("@api sign it", task="new")
+    person.dismiss(world.base, "general", world.files()[1]["at"], ["stalled api"])
+    await lead.say("yours", task="assign", reply_to=2, to=["human"])
+    assert (await end_turn(lead), rows(world)) == ("", [("task", "lead", None)])
+    await world.command("inbox", "--dismiss", "general", "2")
+    assert standings(world)["lead"] == "stalled idle"
+
+
+@pytest.mark.parametrize("text", ["@human good night.", "@human shall I tag it too?"])
+async def test_an_acknowledgement_does_not_wait_for_what_the_asker_says_next(at_work, text):
+    lead, api, _ = at_work
+    await api.say("@lead on it.", reply_to=1)
+    await begin_turn(lead, "on it")
+    if "?" not in text:
+        assert await end_turn(api) == ""
+    await lead.say(text)
+    await end_turn(lead)
+    if "?" in text:
+        assert "You owe these tasks" in await end_turn(api)
+    else:
+        await tick(api)
+        await api.push_with("You owe these tasks")
+
+
+async def test_a_later_turn_of_whoever_answered_to_the_room_hides_no_stall(world, at_work):
+    _, api, web = at_work
+    await api.say("@web which port?")
+    await begin_turn(web, "which port")
+    await web.say("Port 80.")
+    await end_turn(web)
+    await web.hook("UserPromptSubmit", text="something else")
+    assert "You owe these tasks" in await end_turn(api)
+
+
+async def test_an_answer_to_the_room_that_wakes_the_holder_ends_its_wait(at_work):
+    _, api, web = at_work
+    await api.call("join_room", room="general", notify="all")
+    await api.say("@web which port?")
+    await begin_turn(web, "which port")
+    await web.say("Port 80.")
+    await begin_turn(api, "Port 80")
+    assert "You owe these tasks" in await end_turn(api)

@@ -56,6 +56,11 @@ class ActivityRecorder:
         if only_if in (None, self.record.state):
             self.update(self.record.showed_life(now()).in_state(state, now()))
 
+    def has_a_blocked_subagent(self) -> bool:
+        """Say whether the host's own record shows that a subagent's prompt is still open."""
+        doing = activity.witnessed_activity(self.record) if self.blocked_subagent else None
+        return doing is not None and doing.state == "blocked" and doing.sure
+
     def restore(self) -> None:
         """Write the record again, after a reset has deleted it."""
         self._write()

@@ -99,6 +99,6 @@ def _dismiss(base: Base, typed: str, seq: int) -> str:
         raise Refusal(f"{where} is not in this space's inbox.")
     if all(need.kind == "stopped" for need in listed):
         raise Refusal(f"A stop is listed until it is lifted. Run: {listed[0].command}")
-    person.dismiss(base, room, listed[0].at)
+    person.dismiss(base, room, listed[0].at, [need.key for need in listed])
     unfinished = any(need.kind in ("task", "abandoned") for need in listed)
     return f"Dismissed {where}.{' The task itself stays unfinished.' if unfinished else ''}"

@@ -80,7 +80,7 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
 def _tasks_to_spare(base: Base, room: str, everyone: list[Badge]) -> list[Task]:
     """Find them in the files themselves, since a damaged index could hide one."""
     work = index.open_work_in_the_files(base, room)
-    members = (badge for badge in everyone if badge.is_in(room))
+    members = (badge for badge in everyone if badge.is_in(room) or room in badge.former_rooms)
     awaited = {m.reply_to for b in members for m in task_lookup.undelivered_results(work, b)}
     tasks = [t for t in work.book.tasks.values() if t.unfinished or t.message.seq in awaited]
     return [each for task in tasks for each in work.book.queue_of(task)]

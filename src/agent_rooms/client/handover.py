@@ -14,7 +14,7 @@ from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLEARED, Draft, Message
-from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_remote, parse_room
+from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_name, is_remote, parse_room
 from agent_rooms.core.words import stall_words
 from agent_rooms.core.work.standings import has_more_to_come
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task
@@ -42,7 +42,7 @@ def losses(base: Base, room: str) -> list[Loss]:
     results = {
         badge.name: task_lookup.undelivered_results(work, badge)
         for badge in badges.read_all(base)
-        if badge.is_in(room)
+        if badge.is_in(room) or room in badge.former_rooms
     }
     results[HUMAN] = needs.at_stake(base, room)
     askers = dict.fromkeys([*(task.asker for task in tasks), *filter(results.get, results)])
@@ -75,17 +75,24 @@ async def forward_on_leaving(hub: HubClient, room: str, asker: Badge) -> None:
 
 
 async def forward_to_absent_asker(hub: HubClient, step: Message) -> None:
-    """Forward a task's results if this step completes them, and their asker has left the room."""
+    """Tell askers that have left the room of a step that completes or drops their tasks."""
     asked = history.message(hub.base, step.room, step.reply_to)
-    if step.step not in ENDING_STEPS or not asked or asked.author == step.author:
+    if step.step not in ENDING_STEPS or not asked or asked.step != "new":
         return
-    is_local_agent = asked.kind == "agent" and not is_remote(asked.author)
-    badge = badges.read(hub.base, asked.author) if is_local_agent else None
-    if badge and not badge.is_in(step.room):
-        results = await trio.to_thread.run_sync(_results_with, hub.base, step)
-        if results:
-            text = stall_words.forwarded(step.room, badge.name, results)
-            await send_notice(hub, badge.name, text, "forwarded")
+    found = (badges.read(hub.base, name) for name in step.mentions if is_name(name))
+    for asker in [badge.name for badge in found if badge and not badge.is_in(step.room)]:
+        if text := await trio.to_thread.run_sync(_to_forward, hub.base, asked, step, asker):
+            await send_notice(hub, asker, text, "forwarded")
+
+
+def _to_forward(base: Base, asked: Message, step: Message, asker: str) -> str:
+    if asker == asked.author and asked.kind == "agent":
+        results = _results_with(base, step)
+        return stall_words.forwarded(step.room, asker, results) if results else ""
+    book = task_lookup.book_of(base, asked)
+    own = (task for task in book.later(book.tasks[asked.seq]) if task.asker == asker)
+    dropped = [task for task in own if task.ended_by == step]
+    return stall_words.dropped_with(step, asker, dropped) if dropped else ""
 
 
 def _results_with(base: Base, step: Message) -> list[Message]:

@@ -60,13 +60,20 @@ def read_board(
         is_stopped = message.brake == STOP and stops.lifted(base, message.room, 0) < message.at
         return is_stopped or paused(message.room)
 
+    def is_dismissed(message: Message) -> bool:
+        if message.at not in dismissed(message.room):
+            return False
+        # What was dismissed may be a stall of this task, from before the person came to hold it.
+        row = person.key_of("task", message)
+        return message.step != "new" or person.covers(base, message.room, message.at, row)
+
     facts = Facts(
         now=now(),
         tasks=tasks,
         mentions=mentions,
         agents=agents,
         is_held=is_held,
-        is_dismissed=lambda message: message.at in dismissed(message.room),
+        is_dismissed=is_dismissed,
     )
     of_old_releases = {
         name: situations.since_it_was_asked(agents[name], _last_asked(facts, name))
@@ -104,20 +111,28 @@ def _mentions(
 def _without_a_word_back(
     base: Base, tasks: Sequence[Task], states: dict[str, OwnState], agents: dict[str, Situation]
 ) -> Iterator[Request]:
-    """Yield what idle holders have asked since anything last reached them, of agents in a turn.
+    """Yield idle holders' questions to agents that have since spoken only to the room at large.
 
-    A word to the whole room counts as an answer, though it may be about something else. The real
-    answer may then still come, for as long as that turn lasts.
+    Such a word counts as an answer, though it may be about something else. The real answer may
+    then still come, for as long as the turn lasts in which that word was said.
     """
-    in_a_turn = {name for name, agent in agents.items() if agent.doing in ("working", "blocked")}
+    in_a_turn = {n for n, state in states.items() if state.shown and state.shown.state == "working"}
     holders = {name for task in tasks for name in task.holders if name in states}
     for holder in (name for name in holders if in_a_turn and agents[name].doing == "idle"):
+        badge = states[holder].badge
         first_given = min(task.given_by[holder].at for task in tasks if holder in task.holders)
-        own, since = Selection((by(holder),)), max(agents[holder].news_at, first_given)
-        for room in rooms_of(base, states[holder].badge):
-            for message in index.select(base, room, own, since):
-                asked = in_a_turn.intersection(message.mentions) if not message.step else ()
-                yield from (Request(message, n, "remark") for n in asked if asks(message, n))
+        since = max(agents[holder].news_at, first_given)
+        own = (m for room in rooms_of(base, badge) for m in _said(base, room, holder, since))
+        for question in (message for message in own if not message.step):
+            for name in (n for n in in_a_turn.intersection(question.mentions) if asks(question, n)):
+                words = _said(base, question.room, name, question.at)
+                is_that_turn = bool(words) and agents[name].since <= words[0].at
+                if is_that_turn and not any(map(badge.is_woken_by, words)):
+                    yield Request(question, name, "remark")
+
+
+def _said(base: Base, room: str, name: str, after: int) -> list[Message]:
+    return list(index.select(base, room, Selection((by(name),)), after))
 
 
 def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> list[str]:

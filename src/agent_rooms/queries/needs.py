@@ -8,9 +8,19 @@ from typing import Literal
 from attrs import evolve, field, frozen
 
 from agent_rooms.core import times
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.convert import RARE, Data, dump
 from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import ALL, HUMAN, is_person, is_remote, seen_as, visible_to
+from agent_rooms.core.messages.names import (
+    ALL,
+    HUMAN,
+    SCRIPT,
+    is_person,
+    is_remote,
+    parse_room,
+    seen_as,
+    visible_to,
+)
 from agent_rooms.core.messages.tags import PERSON, RESULT_FOR_THE_PERSON, STOPPED, Selection
 from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.words.listings import attach_command, start_command
@@ -22,13 +32,13 @@ from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history, index, stops, task_lookup
 from agent_rooms.queries.board import read_board
 from agent_rooms.store import activity, badges, person
-from agent_rooms.store.base import TICK, Base, now
+from agent_rooms.store.base import Base, now
 
 NeedKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed"
 ]
 
-_INTERNAL = ("key", "caused_at", "renewed")
+_INTERNAL = ("key", "caused_at")
 
 
 @frozen(kw_only=True)
@@ -44,12 +54,11 @@ class Need:
     time: int
     command: str
     why: Why | None = field(default=None, metadata=RARE)
-    # Rows with the same key are the same news to the person, and so share one alert.
+    # Rows with the same key are the same news to the person, and so share one alert and one
+    # dismissal.
     key: str = ""
     # The `at` of the message that made it a row, or 0 if it comes of how an agent stands.
     caused_at: int = 0
-    # A task can need the person more than once. A dismissal from before this time does not count.
-    renewed: int = 0
 
     @property
     def gist(self) -> str:
@@ -98,7 +107,7 @@ def _not_dismissed(base: Base, found: Iterable[Need]) -> list[Need]:
     def is_dismissed(need: Need) -> bool:
         if not need.room or need.kind == "stopped" or need.at not in dismissed(need.room):
             return False
-        return person.dismissed_when(base, need.room, need.at) + TICK >= need.renewed
+        return person.covers(base, need.room, need.at, need.key)
 
     return [need for need in found if not is_dismissed(need)]
 
@@ -125,7 +134,7 @@ def _about(message: Message, kind: NeedKind, *reply: str) -> Need:
         text=message.text,
         time=message.time,
         command=command,
-        key=f"{kind} {room} {message.at}",
+        key=person.key_of(kind, message),
         caused_at=message.at,
     )
 
@@ -173,8 +182,7 @@ def _tasks(board: Board) -> Iterator[Need]:
     for task in board.facts.tasks:
         if HUMAN in task.holders and not task.behind:
             row = _about(task.message, "task", "--task", "done", "RESULT")
-            given = task.given_by[HUMAN]
-            yield evolve(row, caused_at=given.at, renewed=given.time)
+            yield evolve(row, caused_at=task.given_by[HUMAN].at)
 
 
 def _failing(board: Board, name: str) -> str:
@@ -196,16 +204,7 @@ def _stalls(board: Board) -> Iterator[Need]:
         if stall.why == "offline" and (outage := board.situation(stall.holder).failure):
             text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
             row, command = evolve(row, text=text), "agent-rooms status"
-        given = stall.task.given_by.get(stall.holder, stall.task.message)
-        yield evolve(
-            row,
-            sender=stall.holder,
-            why=stall.why,
-            command=command,
-            key=key,
-            caused_at=0,
-            renewed=max(stall.episode, given.time),
-        )
+        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key, caused_at=0)
 
 
 def _way_to(board: Board, name: str) -> str | None:
@@ -223,13 +222,22 @@ def _stranded_results(base: Base, board: Board, room: str, work: OpenWork) -> It
         if not steps or not why or is_person(name) or is_remote(name):
             continue
         badge = badges.read(base, name)
-        if badge and steps[-1] in task_lookup.undelivered_results(work, badge):
+        if badge and _has_yet_to_get(base, work, badge, steps[-1]):
             asked = history.message(base, room, steps[-1].reply_to)
             book = task_lookup.book_of(base, asked) if asked else None
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
                 row = _about(steps[-1], "abandoned")
                 command = _way_to(board, name) or row.command
                 yield evolve(row, sender=name, why=why, command=command, caused_at=0)
+
+
+def _has_yet_to_get(base: Base, work: OpenWork, asker: Badge, result: Message) -> bool:
+    if asker.is_in(result.room):
+        return result in task_lookup.undelivered_results(work, asker)
+    # It has left the room, so the result was forwarded to it in a notice.
+    room = parse_room(f"@{asker.name}", SCRIPT)
+    notice = next(history.newest_first(base, room), None)
+    return notice is not None and not asker.place(room).has("pushed", notice, asker.name)
 
 
 def _stopped(base: Base) -> Iterator[Need]:

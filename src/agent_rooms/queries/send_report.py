@@ -7,7 +7,7 @@ from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person, is_re
 from agent_rooms.core.messages.reports import Delivery, Outcome, SendReport
 from agent_rooms.core.times import from_iso
 from agent_rooms.core.work.news import news_for
-from agent_rooms.core.work.tasks import Task, TaskBook
+from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
 from agent_rooms.queries import machines
 from agent_rooms.queries.addressing import Address
 from agent_rooms.queries.backlog import news_of
@@ -122,7 +122,8 @@ class _Recipients:
         badge = badges.read(base, name)
         state = state_of(base, name, badge.pid if badge else None)
         if badge and not badge.is_in(message.room):
-            return Outcome(name, "absent")
+            task = self._book.tasks.get(message.reply_to) if message.step in ENDING_STEPS else None
+            return Outcome(name, "forwarded" if task and task.asker == name else "absent")
         if message.brake == STOP:
             return Outcome(name, "stopped")
         if self.paused:

@@ -72,6 +72,7 @@ def undelivered_results(work: OpenWork, asker: Badge) -> list[Message]:
     queues = (work.book.queue_of(task) for task in work.tasks if task.asker == asker.name)
     asked = (task for queue in queues for task in queue if task.asker == asker.name)
     results = {result for task in asked for result in task.results}
-    results.update(m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
+    complete = (m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
+    results.update(m for m in complete if asker.is_in(m.room))  # If not, they were forwarded.
     lacking = (m for m in results if not asker.place(m.room).has("pushed", m, asker.name))
     return sorted(lacking, key=lambda message: message.at)

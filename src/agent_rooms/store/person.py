@@ -3,16 +3,19 @@
 Each fact is a file of its own, so that commands need no lock:
 
 - `person/read/<room>.json` holds the `at` up to which the room is read.
-- `person/dismissed/<room>/<at>` marks a message that needs nothing more.
+- `person/dismissed/<room>/<at>` marks a message that needs nothing more. A task can need the
+  person again, as when another holder stalls, so the file lists the rows that were dismissed.
 - `person/present` was last written when they pressed a key in the chat screen, whose pid it holds.
 """
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.times import END_OF_TIME, MINUTE
 from agent_rooms.store.base import Base, names_in, pretty, read_value
 
@@ -42,19 +45,34 @@ def mark_read(base: Base, room: str, at: int) -> None:
         base.replace(base.path / "person/read" / f"{room}.json", pretty(_Position(at)))
 
 
-def dismiss(base: Base, room: str, at: int) -> None:
-    base.replace(base.path / "person/dismissed" / room / str(at), b"")
+def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:
+    """Dismiss the rows about a message that have these keys, or with none all that it ever has."""
+    path = base.path / "person/dismissed" / room / str(at)
+    keys = {*rows, *_dismissed_rows(base, room, at)} if rows else set()
+    base.replace(path, "".join(f"{key}\n" for key in sorted(keys)).encode())
 
 
 def dismissed(base: Base, room: str) -> set[int]:
+    """Return the `at` of each message that has had a row dismissed."""
     return {int(at) for at in names_in(f"{base.path}/person/dismissed/{room}") if at.isdecimal()}
 
 
-def dismissed_when(base: Base, room: str, at: int) -> int:
-    """Return when a message was last dismissed, or 0 if it has not been."""
+def covers(base: Base, room: str, at: int, row: str) -> bool:
+    """Say whether the dismissal of a message is for the row with this key."""
+    keys = _dismissed_rows(base, room, at)
+    return not keys or row in keys
+
+
+def key_of(kind: str, message: Message) -> str:
+    """Return the key of a row that is about nothing but a message."""
+    return f"{kind} {message.room} {message.at}"
+
+
+def _dismissed_rows(base: Base, room: str, at: int) -> list[str]:
     with suppress(OSError):
-        return os.stat(f"{base.path}/person/dismissed/{room}/{at}").st_mtime_ns // 1000
-    return 0
+        path = base.path / "person/dismissed" / room / str(at)
+        return path.read_text("utf-8", "replace").splitlines()
+    return []
 
 
 def mark_present(base: Base) -> None:

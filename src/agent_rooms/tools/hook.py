@@ -163,6 +163,8 @@ class Hook:
         elif self.event == "StopFailure":
             activity.update(activity.record.turn_failed(now(), self.text))
             agent.tracker.changed()
+        elif activity.has_a_blocked_subagent():
+            activity.update(activity.record.model_answered(now()))
         else:
             activity.update(activity.record.model_answered(now()).in_state("working", now()))
 

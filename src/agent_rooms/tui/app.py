@@ -374,7 +374,8 @@ class ChatApp(App[str]):
         if len({need.seq for need in chosen}) != 1:
             numbers = ", ".join(dict.fromkeys(str(need.seq) for need in here)) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
-        person.dismiss(self._base, self.room, chosen[0].at)
+        keys = [need.key for need in here if need.seq == chosen[0].seq]
+        person.dismiss(self._base, self.room, chosen[0].at, keys)
         self._forget(chosen[0])
         self.tell(f"Dismissed [{chosen[0].seq}].")
 

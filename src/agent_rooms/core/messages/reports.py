@@ -20,6 +20,7 @@ Delivery = Literal[
     "stopped",
     "unwatched",
     "absent",
+    "forwarded",
     "unknown",
     "missed",
     "deferred",

@@ -27,6 +27,7 @@ _DELIVERIES: dict[Delivery, str] = {
     "stopped": "kept for later (chain stopped).",
     "unwatched": "kept for later (no human watching).",
     "absent": "not in this room, so not told.",
+    "forwarded": "not in this room, so it gets its results directly.",
     "unknown": "unknown.",
     "missed": "not woken, since that does not read as a mention. Write @name on its own.",
     "deferred": "will get this with the rest of its results.",
@@ -44,7 +45,7 @@ NOT_FOR_SUBAGENTS = (
     "That is for the main agent to do. A subagent can read history, and send in its rooms."
 )
 # After these, "It wakes nobody" would read as a contradiction.
-_LATER = ("deferred", "queued")
+_LATER = ("deferred", "queued", "forwarded")
 
 
 def registered(name: str, rooms: Sequence[str], *, again: bool = False) -> str:

@@ -134,6 +134,11 @@ def forwarded(room: str, asker: str, results: Sequence[Message]) -> str:
     return bounded([intro, *map(_result, results)], _BUDGET)
 
 
+def dropped_with(step: Message, asker: str, queued: Sequence[Task]) -> str:
+    which = _which(queued, asker)
+    return f"Task {step.reply_to} was dropped, and with it your queued {which}.\n{_result(step)}"
+
+
 def _result(step: Message) -> str:
     about = f" (task {step.reply_to} {step.step})" if step.step else ""
     return f"{step.sender}{about}: {shorten(step.text, _MAX_RESULT)}"

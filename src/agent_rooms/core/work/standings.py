@@ -323,12 +323,17 @@ class Board:
         return agent.works or agent.doing == "blocked"
 
     def _has_passed_on(self, request: Request) -> bool:
-        """Say whether whoever got a request has since asked the person, or an active agent."""
-        later = (r for r in self._requests.get(request.of, ()) if r.message.at > request.message.at)
+        """Say whether whoever got a remark seems to have put it to the person or an active agent.
+
+        That takes a question, asked after the remark's author went to sleep. Anything less could be
+        about something else, and would let a mere "on it" hide a stall.
+        """
+        asleep_since = max(request.message.at, self.situation(request.message.author).since)
+        later = (r for r in self._requests.get(request.of, ()) if r.message.at > asleep_since)
         return any(
             not self.facts.is_dismissed(r.message) if is_person(r.of) else self._is_active(r.of)
             for r in later
-            if r.kind != "answer"
+            if r.kind == "mention" and has_a_question(r.message)
         )
 
     def _will_act(self, name: str) -> bool:

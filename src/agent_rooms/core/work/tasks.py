@@ -23,6 +23,8 @@ from agent_rooms.core.messages.names import ALL, SCRIPT, is_person, parties
 Step = Literal["new", "taken", "done", "dropped", "assign"]
 TaskState = Literal["open", "taken", "done", "dropped"]
 
+_Links = dict[int | None, list[int | None]]
+
 # The steps by which a holder's part, or the whole task, comes to an end.
 ENDING_STEPS = ("done", "dropped")
 
@@ -128,7 +130,9 @@ class TaskBook:
         self.tasks: dict[int | None, Task] = {}
         # Each step's task as it stood just before that step, by the step's `seq`.
         self.before: dict[int | None, Task] = {}
-        self._queued_behind: dict[int | None, list[int | None]] = {}
+        # For each task, all that name it in `after`, and those of them that had to wait for it.
+        self._followers: _Links = {}
+        self._queued_behind: _Links = {}
         for message in messages:
             self.add(message)
 
@@ -156,22 +160,24 @@ class TaskBook:
 
     def later(self, task: Task) -> list[Task]:
         """Return the tasks that come after this one, directly or through others."""
-        return self._with_all_behind([task])[1:]
+        return self._with_all_below(task, self._queued_behind)[1:]
 
     def queue_of(self, task: Task) -> list[Task]:
-        """Return a task, those that it came after, and all that were queued behind any of them."""
-        found = self._with_all_behind([*self.earlier(task), task])
+        """Return a task, and all that are tied to it by `after`, in either direction."""
+        first = next(iter(self.earlier(task)), task)
+        found = self._with_all_below(first, self._followers)
         return sorted(found, key=lambda each: each.message.at)
 
-    def _with_all_behind(self, tasks: list[Task]) -> list[Task]:
-        found, known = list(tasks), {task.message.seq for task in tasks}
+    def _with_all_below(self, task: Task, links: _Links) -> list[Task]:
+        found = [task]
         for each in found:
-            behind = self._queued_behind.get(each.message.seq, ())
-            found += (self.tasks[seq] for seq in behind if seq not in known)
+            found += (self.tasks[seq] for seq in links.get(each.message.seq, ()))
         return found
 
     def _open(self, message: Message) -> None:
         task, earlier = task_from(message), self.tasks.get(message.after or 0)
+        if earlier:
+            self._followers.setdefault(message.after, []).append(message.seq)
         if earlier and earlier.unfinished:
             self._queued_behind.setdefault(message.after, []).append(message.seq)
             task = evolve(task, behind=message.after)
