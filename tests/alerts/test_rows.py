@@ -260,3 +260,10 @@ async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(
     review.review(world.base)
     assert (await desktop.alert())[0] == "web is stalled (offline)"
     assert len(rows(world)) == 2 and await desktop.is_silent()
+
+
+async def test_a_cleared_room_that_ends_the_persons_task_alerts(desktop, world):
+    (api,) = await idle_agents(world, "api")
+    await world.person("@api build it", task="new")
+    await api.call("clear_room", room="general")
+    assert "api has cleared #general, which ends your task" in (await desktop.alert())[1]

@@ -456,3 +456,11 @@ def test_a_file_that_comes_back_from_a_large_rooms_archive_frees_no_seq(base, lo
     removal.archive(base, "general")
     next(base.archive.rglob(slot_name(1103))).rename(log.slot(1103))
     assert log.head().seq == 1108
+
+
+def test_a_task_that_names_a_later_one_in_after_is_still_listed(base):
+    first = say(base, mentions=("web",), extra={"task": "new", "after": 2})
+    second = say(base, mentions=("web",), extra={"task": "new"})
+    for _ in range(100):
+        say(base)
+    assert [task.message for task in task_lookup.unfinished(base, "general")] == [first, second]

@@ -6,10 +6,12 @@ writes to the asker directly. That is a stored message, so it waits for an asker
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
 
+from agent_rooms.alerts import review as alerts
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
@@ -128,8 +130,11 @@ async def send_notice(
         extra={"notice": why},
     )
     try:
-        await hub.send(notice)
+        stored, is_watched = await hub.send(notice)
     except (Refusal, OSError) as problem:
         log.warning("cannot send a notice to %s: %s", to, problem)
         return False
+    if to == HUMAN:
+        review = partial(alerts.review, hub.base, stored=stored, is_watched=is_watched)
+        await trio.to_thread.run_sync(review)
     return True

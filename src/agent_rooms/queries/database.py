@@ -78,12 +78,8 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
     except sqlite3.Error as error:
         if _is_damage(error):
             discard(base)
-    except (
-        TypeError,
-        ValueError,
-        OverflowError,
-    ):  # Damage that SQLite cannot see gives odd values.
-        discard(base)
+    except (TypeError, ValueError, OverflowError):
+        discard(base)  # Damage that SQLite cannot see gives values of the wrong type or size.
     except OSError:
         pass
     return None

@@ -34,9 +34,7 @@ def _path(base: Base, room: str) -> Path:
 
 
 def rooms(base: Base) -> list[str]:
-    if not os.access(
-        base.pins, os.F_OK
-    ):  # Every push asks, and this is the quickest way to say no.
+    if not os.access(base.pins, os.F_OK):  # Every push asks, and most folders have none.
         return []
     return sorted(filter(is_room, (name.removesuffix(".json") for name in names_in(base.pins))))
 

@@ -154,7 +154,9 @@ class TaskBook:
     def earlier(self, task: Task) -> list[Task]:
         """Return the tasks that this one came after, the first of them first."""
         chain: list[Task] = []
-        while (before := self.tasks.get(task.message.after or 0)) and before not in chain:
+        while before := self.tasks.get(task.message.after or 0):
+            if before.message.at >= task.message.at:
+                break  # A script on the socket can store any number in `after`.
             chain.insert(0, task := before)
         return chain
 
