@@ -1,5 +1,7 @@
 """The brakes let real work through, and stop what only looks like work."""
 
+import re
+
 import pytest
 
 from agent_rooms.core.work import brakes
@@ -46,9 +48,9 @@ async def test_handing_a_task_to_a_dead_holder_again_and_again_is_stopped(world)
     lead, api = await idle_agents(world, "lead", "api", stop_thread_depth=4, max_thread_depth=2)
     await api.stop()
     for _ in range(45):
-        if "Chain stopped" in await lead.say("@api build it", task="new"):
+        if "Chain stopped" in (sent := await lead.say("@api build it", task="new")):
             break
-        seq = len(world.stored())
+        seq = int(re.search(r"as seq (\d+)", sent)[1])  # Its notice may be stored already.
         await tick(lead)
         await lead.push_with(f"still owes task {seq} ")
         await lead.say("try again", task="dropped", reply_to=seq)
