@@ -119,6 +119,7 @@ async def test_a_wrong_step_is_refused_with_what_to_do(world, team, who, step, r
 
 
 @pytest.mark.parametrize("kill", [False, True])
+@pytest.mark.stress
 async def test_twenty_agents_race_for_an_open_task_and_one_wins(world, kill):
     hub = await world.server("lead")
     racers = await world.agents(*(f"a{number}" for number in range(20)), notify="mentions")

@@ -32,6 +32,7 @@ def test_a_short_run_of_the_last_step(shell):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.stress
 def test_the_check_of_the_last_step_finds_a_mention_that_was_taken_and_not_shown(shell):
     done = chaos(shell, "--only=last-step", "--restarts=0", "--steps=2", "--without=showing")
     assert done.returncode == 1, done.stdout
@@ -45,6 +46,7 @@ def test_a_short_run_of_a_team(shell):
     assert re.search("reminders: [1-9]", done.stdout)
 
 
+@pytest.mark.stress
 def test_the_check_of_a_team_finds_a_second_reminder(shell):
     done = chaos(shell, "--teams=1", "--agents=3", "--rounds=1", "--moves=0", "--without=memory")
     assert done.returncode == 1, done.stdout

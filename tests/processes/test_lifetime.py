@@ -106,6 +106,7 @@ async def test_ten_servers_on_a_dead_socket_settle_on_one_hub(world):
     assert (await world.raw().ask("status"))["connections"] == 2 * 10 + 1
 
 
+@pytest.mark.stress
 async def test_thirty_short_lived_servers_disturb_nothing(world):
     a, b = await world.agents("a", "b")
     await a.say("before")

@@ -101,6 +101,7 @@ def test_a_harmed_index_changes_no_answer_and_is_built_again(base, file, harm):
 @pytest.mark.parametrize(
     "lock", ["BEGIN IMMEDIATE", "BEGIN EXCLUSIVE", "BEGIN; SELECT * FROM tags"]
 )
+@pytest.mark.stress
 def test_a_lock_that_is_never_released_changes_no_answer(base, log, file, lock, monkeypatch):
     monkeypatch.setattr(database, "_PATIENCE", 1)
     with closing(sqlite3.connect(file, isolation_level=None)) as frozen:
