@@ -256,7 +256,7 @@ async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(
         agent = await world.agent(name)
         await agent.stop()
         Desk(world.base).say("human", name, task="new", text="build it")
-    review.spare_the_absence_of(world.base, ["api"])
+    review.skip_offline_alerts(world.base, ["api"])
     review.review(world.base)
     assert (await desktop.alert())[0] == "web is stalled (offline)"
     assert len(rows(world)) == 2 and await desktop.is_silent()

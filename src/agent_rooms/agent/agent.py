@@ -153,7 +153,7 @@ class Agent:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
         self.take_steering()
         await self.halt.interrupt_if_asked()
-        await self.halt.follow_up()
+        await self.halt.resend_a_lost_notice()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
@@ -242,11 +242,11 @@ class Agent:
         self._identity.save()
 
         def clear() -> tuple[int, int, list[handover.Loss]]:
-            ended = len(index.open_work_in_the_files(self._base, room).tasks)
-            lost = handover.losses(self._base, room)
+            work = index.open_work_in_the_files(self._base, room)
+            lost = handover.losses(self._base, room, work)
             moved = removal.archive(self._base, room)
             index.forget(self._base)
-            return moved, ended, lost
+            return moved, len(work.tasks), lost
 
         with trio.CancelScope(shield=True):  # Askers must be told, even if the call is cancelled.
             moved, ended, lost = await trio.to_thread.run_sync(clear)

@@ -102,7 +102,7 @@ class Halt:
             record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
         )
 
-    async def follow_up(self) -> None:
+    async def resend_a_lost_notice(self) -> None:
         """Once the pause is over, tell the agent directly if it has left the notice's room."""
         notice, badge = self._notice, self._attention.badge
         if notice and not pauses.is_paused(self._hub.base, notice.pause):

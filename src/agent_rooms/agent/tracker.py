@@ -318,7 +318,7 @@ class Tracker:
         return [task for task in tasks if self._you in task.holders and not task.behind]
 
     def _no_push_will_bring(self, task: Task) -> bool:
-        """`pushed` also covers what was skipped, and what was sent before the agent joined."""
+        """Say whether a task counts as pushed, as it also does if skipped or sent before a join."""
         return self._attention.has("pushed", task.message)
 
     def _forget_all_but(self, tasks: list[Task]) -> None:

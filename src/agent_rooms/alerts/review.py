@@ -106,8 +106,11 @@ def review(
     return stored is not None and any(row.caused_at == at for row in due)
 
 
-def spare_the_absence_of(base: Base, names: Sequence[str]) -> None:
-    """Raise no alert because these agents are offline, since the person has just ended them."""
+def skip_offline_alerts(base: Base, names: Sequence[str]) -> None:
+    """Mark the rows that list these agents as offline as needing no alert.
+
+    This is for agents that the person has just ended.
+    """
     from agent_rooms.queries.needs import needs
 
     for row in needs(base) if command_of(base) else ():

@@ -18,7 +18,7 @@ from attrs import evolve
 from agent_rooms.bridge import records
 from agent_rooms.bridge.records import Record, is_imported, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
-from agent_rooms.client import sending
+from agent_rooms.client import alerting
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, UNSENT, Draft, Message
@@ -106,7 +106,7 @@ class Publisher:
             extra={"notice": UNSENT},
         )
         stored, is_watched = await self._hub.send(notice)
-        await sending.alert_of(self._base, stored, is_watched)
+        await alerting.alert_of(self._base, stored, is_watched)
 
     def _notice_ids_after(self, at: int) -> set[str]:
         later = history.after(self._base, self._room, at)

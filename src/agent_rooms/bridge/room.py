@@ -22,7 +22,7 @@ from agent_rooms.bridge import records, takes
 from agent_rooms.bridge.publishing import Publisher
 from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
-from agent_rooms.client import handover, sending
+from agent_rooms.client import alerting, handover
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core import times
@@ -171,7 +171,7 @@ class SharedRoom:
     async def _store(self, draft: Draft) -> Message:
         message, watched = await self._hub.send(draft)
         if not message.is_history:
-            await sending.alert_of(self._base, message, watched)
+            await alerting.alert_of(self._base, message, watched)
         await handover.forward_to_absent_asker(self._hub, message)
         return message
 

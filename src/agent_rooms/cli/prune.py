@@ -16,6 +16,7 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import label
 from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
+from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import index, needs, task_lookup
 from agent_rooms.store import badges, removal
@@ -48,7 +49,9 @@ class _Plan:
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
         said = [f"{verb} {line}." for line in lines]
-        said += (f"{verb} {stall_words.for_the_person(message)}" for message in self.at_stake)
+        said += (
+            f"{verb} {stall_words.removed_from_the_inbox(message)}" for message in self.at_stake
+        )
         return "\n".join(said) or "Nothing is that old."
 
 
@@ -60,13 +63,14 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
     """
     plan, involved, everyone = _Plan(), set[str](), badges.read_all(base)
     for room in [only] if only else base.room_names():
-        spared = _tasks_to_spare(base, room, everyone)
+        work = index.open_work_in_the_files(base, room)  # A damaged index could hide a task.
+        spared = _tasks_to_spare(room, work, everyone)
         involved.update(name for task in spared for name in (task.asker, *task.holders))
         found = removal.older_than(base, room, cutoff, {task.message.seq for task in spared})
         total = removal.size(base, room)
         if old := list(_with_progress(found, f"Reading {label(room)}", total)):
             plan.files[room] = old
-            going, listed = set(old), needs.at_stake(base, room)
+            going, listed = set(old), needs.at_stake(base, room, work)
             plan.at_stake += (m for m in listed if removal.file_name(m) in going)
         if len(old) == total and not only:
             plan.rooms.append(room)
@@ -77,10 +81,8 @@ def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
     return plan
 
 
-def _tasks_to_spare(base: Base, room: str, everyone: list[Badge]) -> list[Task]:
-    """Find them in the files themselves, since a damaged index could hide one."""
-    work = index.open_work_in_the_files(base, room)
-    members = (badge for badge in everyone if badge.is_in(room) or room in badge.former_rooms)
+def _tasks_to_spare(room: str, work: OpenWork, everyone: list[Badge]) -> list[Task]:
+    members = (badge for badge in everyone if badge.is_or_was_in(room))
     awaited = {m.reply_to for b in members for m in task_lookup.undelivered_results(work, b)}
     tasks = [t for t in work.book.tasks.values() if t.unfinished or t.message.seq in awaited]
     return [each for task in tasks for each in work.book.queue_of(task)]

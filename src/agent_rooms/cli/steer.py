@@ -130,7 +130,8 @@ def archive(room: str, dry_run: bool) -> None:
         return
     room = common.find_room(base := common.open_base(), room)
     messages = count(removal.size(base, room), "message")
-    tasks = count(len(index.open_work_in_the_files(base, room).tasks), "unfinished task")
+    work = index.open_work_in_the_files(base, room)
+    tasks = count(len(work.tasks), "unfinished task")
     common.write(f"Would archive {messages} of {label(room, HUMAN)}, and end {tasks}.")
-    for message in needs.at_stake(base, room):
-        common.write(f"Would remove {stall_words.for_the_person(message)}")
+    for message in needs.at_stake(base, room, work):
+        common.write(f"Would remove {stall_words.removed_from_the_inbox(message)}")

@@ -236,7 +236,7 @@ def _end(base: Base, records: Sequence[started.Started]) -> None:
         is_free = starting.wait_until_free(base, name)
         _say(f"Ended {name}.{'' if is_free else ' A server still holds its name.'}")
     if names and common.speaker(0) == "human":
-        alerts.spare_the_absence_of(base, names)
+        alerts.skip_offline_alerts(base, names)
 
 
 def _to_end(base: Base, names: Sequence[str]) -> list[started.Started]:

@@ -23,7 +23,7 @@ from agent_rooms.core.messages.names import (
 )
 from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import history, index, machines, needs, roster, task_lookup
+from agent_rooms.queries import history, index, machines, roster, task_lookup
 from agent_rooms.settings import settings_of
 from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
 from agent_rooms.store.base import Base, remove
@@ -51,7 +51,7 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
             interrupted.append(badge)
         elif doing and doing.state in ("working", "blocked"):
             stopped.append(badge)
-        if record.has_background_job or (doing and doing.has_background_job):
+        if record.has_a_job_running(doing):
             with_jobs.append(badge)
     pauses.pause(base, room, ends_turns=True)
     await hub.announce()
@@ -155,18 +155,20 @@ async def notify(
 async def archive(hub: HubClient, room: str) -> str:
     """Retire a room. If this is cut short, running it again finishes it."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
-    lost = await trio.to_thread.run_sync(handover.losses, hub.base, room)
-    rows = await trio.to_thread.run_sync(needs.at_stake, hub.base, room)
-    line = await trio.to_thread.run_sync(_retire, hub.base, room)
+    work = await trio.to_thread.run_sync(index.open_work_in_the_files, hub.base, room)
+    lost = await trio.to_thread.run_sync(handover.losses, hub.base, room, work)
+    rows = [message for loss in lost if loss.asker == HUMAN for message in loss.results]
+    line = await trio.to_thread.run_sync(_retire, hub.base, room, len(work.tasks))
     await handover.tell_of_removal(hub, room, HUMAN, lost)
     await hub.announce()
-    return "\n".join([line, *(f"With them went {stall_words.for_the_person(m)}" for m in rows)])
+    return "\n".join(
+        [line, *(f"With them went {stall_words.removed_from_the_inbox(m)}" for m in rows)]
+    )
 
 
-def _retire(base: Base, room: str) -> str:
+def _retire(base: Base, room: str, ended: int) -> str:
     members = [badge for badge in badges.read_all(base) if room in badge.rooms]
     _post(base, members, Steer(action="kick", room=room))
-    ended = len(index.open_work_in_the_files(base, room).tasks)
     moved = removal.archive(base, room)
     removal.remove_if_empty(base, room)
     remove(base.paused / room)

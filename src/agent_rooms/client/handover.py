@@ -6,18 +6,18 @@ writes to the asker directly. That is a stored message, so it waits for an asker
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 
 import trio
 from attrs import frozen
 
-from agent_rooms.alerts import review as alerts
+from agent_rooms.client import alerting
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLEARED, Draft, Message
 from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_name, is_remote, parse_room
 from agent_rooms.core.words import stall_words
+from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import has_more_to_come
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task
 from agent_rooms.queries import history, index, needs, task_lookup
@@ -37,16 +37,15 @@ class Loss:
     results: list[Message]
 
 
-def losses(base: Base, room: str) -> list[Loss]:
-    """Say what each asker has at stake in a room. Call it before removing anything."""
-    work = index.open_work_in_the_files(base, room)
+def losses(base: Base, room: str, work: OpenWork) -> list[Loss]:
+    """Say what each asker has at stake in a room's open `work`. Call it before any removal."""
     tasks = [task for task in work.tasks if task.message.kind != "script"]
     results = {
         badge.name: task_lookup.undelivered_results(work, badge)
         for badge in badges.read_all(base)
-        if badge.is_in(room) or room in badge.former_rooms
+        if badge.is_or_was_in(room)
     }
-    results[HUMAN] = needs.at_stake(base, room)
+    results[HUMAN] = needs.at_stake(base, room, work)
     askers = dict.fromkeys([*(task.asker for task in tasks), *filter(results.get, results)])
     return [
         Loss(asker, [task for task in tasks if task.asker == asker], results.get(asker, []))
@@ -56,7 +55,8 @@ def losses(base: Base, room: str) -> list[Loss]:
 
 async def tell_of_removal(hub: HubClient, room: str, by: str, lost: Sequence[Loss]) -> None:
     for loss in lost:
-        # Whoever did it has been told which tasks ended, and the person also what else went.
+        # Whoever emptied the room has been told which tasks ended. If that is an agent, it still
+        # needs its results. If it is the person, the command has named those too.
         if loss.asker != by or (loss.results and by != HUMAN):
             text = stall_words.removed(room, loss.asker, by, loss.tasks, loss.results)
             # Nothing direct reaches another machine.
@@ -135,6 +135,5 @@ async def send_notice(
         log.warning("cannot send a notice to %s: %s", to, problem)
         return False
     if to == HUMAN:
-        review = partial(alerts.review, hub.base, stored=stored, is_watched=is_watched)
-        await trio.to_thread.run_sync(review)
+        await alerting.alert_of(hub.base, stored, is_watched)
     return True

@@ -16,8 +16,7 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from agent_rooms.alerts import review as alerts
-from agent_rooms.client import bridge_process, handover
+from agent_rooms.client import alerting, bridge_process, handover
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
@@ -59,19 +58,11 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
     if message.step:
         book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)
         await handover.forward_to_absent_asker(hub, message)
-    alerted = await alert_of(hub.base, message, watched)
+    alerted = await alerting.alert_of(hub.base, message, watched)
     person: Delivery = "pushed" if watched else "alerted" if alerted else "unwatched"
     report = partial(send_report.report, hub.base, message, to, book, person)
     is_quick = to.is_narrow and not message.step
     return report() if is_quick else await trio.to_thread.run_sync(report)
-
-
-async def alert_of(base: Base, message: Message, is_watched: bool) -> bool:
-    """Alert the person if a message that was just stored is new in their inbox, and say if so."""
-    if not alerts.may_cause_a_row(message):
-        return False
-    review = partial(alerts.review, base, stored=message, is_watched=is_watched)
-    return await trio.to_thread.run_sync(review)
 
 
 def _completed(draft: Draft, to: Address) -> Draft:

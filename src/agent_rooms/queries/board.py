@@ -51,7 +51,7 @@ def read_board(
         if may_sleep and agent.can_be_woken and is_due_a_push(base, states[name].badge):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
-    mentions += _without_a_word_back(base, tasks, states, agents)
+    mentions += _answered_only_by_talk(base, tasks, states, agents)
     agents |= _offline_holders(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: person.dismissed(base, room))
@@ -108,7 +108,7 @@ def _mentions(
                     yield from filter(None, (request_in(message, n, replied) for n in names))
 
 
-def _without_a_word_back(
+def _answered_only_by_talk(
     base: Base, tasks: Sequence[Task], states: dict[str, OwnState], agents: dict[str, Situation]
 ) -> Iterator[Request]:
     """Yield idle holders' questions to agents that have since spoken only to the room at large.
@@ -172,7 +172,7 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
     waits = {name: work.waits_for for name, work in all_work.items()}
     if why := machines.trouble(base):
         unheard = (name for name in agents if is_remote(name) and agents[name].doing == "offline")
-        agents |= {name: Situation(doing="offline", failure=why) for name in unheard}
+        agents |= {name: Situation(doing="offline", link_trouble=why) for name in unheard}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
 
 

@@ -217,8 +217,8 @@ def _add_files(
             db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
             tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
             db.executemany("INSERT INTO tags VALUES (?, ?, ?)", tagged)
-            unread = set(slots[first:files]).difference(message.seq for message in messages)
-            damaged = ((room.id, _DAMAGED, seq) for seq in unread)
+            unreadable = set(slots[first:files]).difference(message.seq for message in messages)
+            damaged = ((room.id, _DAMAGED, seq) for seq in unreadable)
             db.executemany("INSERT INTO tags VALUES (?, ?, ?)", damaged)
             _save_open(db, room, work)
         yield room

@@ -38,8 +38,6 @@ NeedKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed"
 ]
 
-_INTERNAL = ("key", "caused_at")
-
 
 @frozen(kw_only=True)
 class Need:
@@ -66,7 +64,7 @@ class Need:
         return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
 
     def as_data(self) -> Data:
-        shown = {name: v for name, v in dump(self).items() if name not in _INTERNAL}
+        shown = {name: v for name, v in dump(self).items() if name not in ("key", "caused_at")}
         return shown | {"ts": times.iso(self.time)}
 
 
@@ -91,12 +89,9 @@ def questions(base: Base, work: OpenWork) -> list[Message]:
     return [m for m in work.awaited_from(HUMAN) if not _is_result(base, m)]
 
 
-def at_stake(base: Base, room: str) -> list[Message]:
-    """List a room's open questions and unread results, which the person would lose with its files.
-
-    What is open is worked out from the files, and not from the index.
-    """
-    rows = _not_dismissed(base, _mentions(base, room, index.open_work_in_the_files(base, room)))
+def at_stake(base: Base, room: str, work: OpenWork) -> list[Message]:
+    """List the open questions and unread results that the person would lose with a room's files."""
+    rows = _not_dismissed(base, _mentions(base, room, work))
     found = (history.message(base, room, row.seq) for row in sorted(rows, key=lambda row: row.at))
     return [message for message in found if message]
 
@@ -201,7 +196,7 @@ def _stalls(board: Board) -> Iterator[Need]:
         command = _way_to(board, stall.holder) or row.command
         if stall.why == "offline" and board.situation(stall.holder).doing != "offline":
             command = row.command  # It is alive, and has only left the room.
-        if stall.why == "offline" and (outage := board.situation(stall.holder).failure):
+        if outage := board.situation(stall.holder).link_trouble:
             text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
             row, command = evolve(row, text=text), "agent-rooms status"
         yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key, caused_at=0)

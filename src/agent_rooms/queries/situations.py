@@ -32,10 +32,6 @@ class OwnState:
     shown: Activity | None
     can_be_woken: bool
 
-    @property
-    def has_background_job(self) -> bool:
-        return self.record.has_background_job or bool(self.shown and self.shown.has_background_job)
-
 
 def read_own_state(base: Base, badge: Badge) -> OwnState:
     record = activity.read(base, badge.name, badge.pid)

@@ -46,7 +46,10 @@ def mark_read(base: Base, room: str, at: int) -> None:
 
 
 def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:
-    """Dismiss the rows about a message that have these keys, or with none all that it ever has."""
+    """Dismiss the rows about a message whose keys are in `rows`.
+
+    With no keys, every row about it is dismissed, those that arise later included.
+    """
     path = base.path / "person/dismissed" / room / str(at)
     keys = {*rows, *_dismissed_rows(base, room, at)} if rows else set()
     base.replace(path, "".join(f"{key}\n" for key in sorted(keys)).encode())

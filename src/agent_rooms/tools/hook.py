@@ -126,8 +126,8 @@ class Hook:
         # A wake-up explains one prompt only. Any turn that has begun since is a later sign of life.
         awaits_its_turn = record.woken_at >= max(record.alive_at, now() - WAKE_UP_TAKES)
         is_our_event = route.is_channel and awaits_its_turn
-        is_a_timers = _opening(self.text) in agent.activity.timer_prompts
-        by_person = not (is_our_event or is_a_timers or _FROM_A_PROGRAM.match(self.text))
+        is_from_a_timer = _opening(self.text) in agent.activity.timer_prompts
+        by_person = not (is_our_event or is_from_a_timer or _FROM_A_PROGRAM.match(self.text))
         if by_person:
             agent.prompted()
         elif self.text.startswith(_JOB_ENDED):

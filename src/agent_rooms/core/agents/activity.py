@@ -116,6 +116,10 @@ class ActivityRecord:
             failures=self.failures + 1,
         )
 
+    def has_a_job_running(self, shown: Activity | None) -> bool:
+        """Say whether the last `Stop` hook, or the host's own record, reports a background job."""
+        return self.has_background_job or (shown is not None and shown.has_background_job)
+
     @property
     def retry_at(self) -> int:
         """When to wake it to try again. The gap doubles with each failure."""
@@ -142,8 +146,9 @@ class Situation:
     news_at: int = 0
     reminded: tuple[str, ...] = ()
     last_words: str = ""
-    # Why its turns fail. If it is offline, why this machine's link cannot hear from it.
     failure: str = ""
+    # For another machine's agent that shows as offline: why our own link is down, if it is.
+    link_trouble: str = ""
     # The rooms that it has joined, and those of them in which its chain is stopped.
     rooms: tuple[str, ...] = ()
     stopped_in: tuple[str, ...] = ()
@@ -179,7 +184,7 @@ def situation_of(
     elif state == "limited" or (record.failure and not was_interrupted):
         doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
     else:
-        has_job = record.has_background_job or (shown is not None and shown.has_background_job)
+        has_job = record.has_a_job_running(shown)
         is_of_an_old_release = not record.alive_at
         is_out_of_sight = (
             has_job or record.begun_by_person or was_interrupted or is_of_an_old_release

@@ -91,6 +91,9 @@ class Badge:
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)
 
+    def is_or_was_in(self, room: str) -> bool:
+        return self.is_in(room) or room in self.former_rooms
+
     def place(self, room: str) -> ReadPosition:
         """Return the agent's read position in a room.
 

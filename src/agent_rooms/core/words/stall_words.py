@@ -40,8 +40,8 @@ def cause(stall: Stall, board: Board) -> str:
     """Say what is the matter with a holder, in words that follow its name."""
     agent = board.situation(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
-    if stall.why == "offline" and agent.failure:
-        return f"may be at work, but {link_is_down(agent.failure)}"
+    if agent.link_trouble:
+        return f"may be at work, but {link_is_down(agent.link_trouble)}"
     if stall.why == "offline":
         is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
         return "has gone offline" if is_gone else "is not in the room"
@@ -121,7 +121,7 @@ def removed(
     return bounded([*lines, *map(_result, results)], _BUDGET)
 
 
-def for_the_person(message: Message) -> str:
+def removed_from_the_inbox(message: Message) -> str:
     """Name a message that is in the person's inbox, and is about to be removed."""
     where = f"{label(message.room, HUMAN)} {message.seq} from {one_line(message.sender)}"
     if message.step and not has_a_question(message):

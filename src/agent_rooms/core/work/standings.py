@@ -76,7 +76,8 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
     if later.reply_to is not None and later.reply_to == mention.seq:
         return True
     addressed = set(later.mentions)
-    # A reply mentions the replied author by itself. Only the end of a task settles all with them.
+    # Every reply mentions the author that it replies to, which must not answer that author's other
+    # mentions. A step that ends a task does answer them.
     if replied_author and later.step not in ENDING_STEPS:
         addressed.discard(replied_author)
     if mention.author in addressed:
@@ -177,7 +178,8 @@ class Request:
     # task      `of` holds a task of the author's.
     # mention   A message to `of` that is not a reply to it, or that has a question.
     # remark    A reply that names `of`, and has no question. It may want nothing, so it is waited
-    #           for only while `of` is active, or has passed the matter on.
+    #           for only while `of` is active, or has passed the matter on. A question
+    #           that `of` has met only with talk to the room is also one, until that turn ends.
     # answer    Any other reply. It is waited for only while `of` is surely in a turn.
     #
     # Only the first two count in finding a circle, and only a mention is a reason to retry `of`.
