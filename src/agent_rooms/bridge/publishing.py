@@ -58,6 +58,7 @@ class Publisher:
         """Publish each local message in turn. `outgoing` has those whose `at` is past `start`."""
         reported = await trio.to_thread.run_sync(self._notice_ids_after, start)
         after = None
+        await self._record_sent(start)
         async for message in outgoing:
             if _stays_here(message):
                 continue
@@ -70,6 +71,10 @@ class Publisher:
                 await self._report(message, why)
                 await self._publish_stand_in(record)
             after = message.at
+            await self._record_sent(after)
+
+    async def _record_sent(self, at: int) -> None:
+        await trio.to_thread.run_sync(links.record_sent, self._base, self._link, self._room, at)
 
     async def _publish(self, record: Record) -> str:
         """Publish a record and return "", or else return why it can never cross."""

@@ -113,6 +113,17 @@ class Health:
     machines: dict[str, Machine] = field(factory=dict)
 
 
+@frozen
+class _Sent:
+    """The content of `bridge/sent/<room>.json`.
+
+    `since` is the room's entry in `Link.rooms`. The file is void once the room is shared anew.
+    """
+
+    since: int
+    at: int
+
+
 def folder(base: Base) -> Path:
     return base.path / "bridge"
 
@@ -155,6 +166,31 @@ def machine_id(base: Base) -> str:
 
 def write(base: Base, link: Link) -> None:
     base.replace(base.link, pretty(link))
+
+
+def sent_up_to(base: Base, room: str) -> int | None:
+    """Return the `at` up to which our messages are published, or None if `room` is not shared.
+
+    The answer may lag, but is never too high. Local messages past it must not be removed.
+    """
+    link = read(base)
+    if link is None or room not in link.rooms:
+        return None
+    return max(link.rooms[room], recorded_as_sent(base, link, room) or 0)
+
+
+def recorded_as_sent(base: Base, link: Link, room: str) -> int | None:
+    """Return what `record_sent` last stored for a shared room, or None if there is no record."""
+    with suppress(Refusal):
+        sent = read_value(_Sent, folder(base) / "sent" / f"{room}.json")
+        if sent and sent.since == link.rooms[room]:
+            return sent.at
+    return None
+
+
+def record_sent(base: Base, link: Link, room: str, at: int) -> None:
+    if base.link.exists():  # A deleted folder stays deleted.
+        base.replace(folder(base) / "sent" / f"{room}.json", pretty(_Sent(link.rooms[room], at)))
 
 
 def read_health(base: Base) -> Health:
