@@ -1,13 +1,32 @@
 """Folders that earlier programs wrote must keep opening. Add fixtures; never edit one."""
 
 import json
+import os
 import re
 
+import pytest
+
+from agent_rooms.driver import PROGRAM
 from agent_rooms.queries import history
 from agent_rooms.settings import load_settings
 from agent_rooms.store import badges, links, nodes, pauses, started
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
+from scripts.harness import answers
+from tests.support import FIXTURES
+
+# `scripts/harness/fixture.py` had 0.3.0 itself (3432e2d) write this folder and give these answers.
+RELEASE = FIXTURES / "release-0.3.0"
+SAID = json.loads((FIXTURES / "release-0.3.0.json").read_bytes())
+
+
+def known_part(new, old):
+    """Return `new` without the fields that `old` lacks, since a later version may add some."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: known_part(value, old[key]) for key, value in new.items() if key in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(known_part, new, old))
+    return new
 
 
 async def test_format_1(world):
@@ -78,6 +97,24 @@ async def test_format_3(world):
     assert (link.replicas, list(link.shared_at), len(nodes.known(lab, link))) == (3, ["runs"], 3)
     late = history.message(lab, "runs", 1)
     assert late.is_history and late.time < link.shared_at["runs"] < late.at
+
+
+@pytest.mark.parametrize("line", SAID["commands"])
+async def test_a_command_says_what_0_3_0_said_of_its_folder(line):
+    then = SAID["commands"][line]
+    assert known_part(await answers.of_command(PROGRAM, RELEASE, line), then) == then
+
+
+@pytest.mark.parametrize("name", SAID["agents"])
+async def test_an_agent_of_0_3_0_comes_back_to_the_same_mentions(name):
+    assert await answers.given_to(PROGRAM, RELEASE, name) == SAID["agents"][name]
+
+
+async def test_doctor_finds_no_fault_in_the_folder_of_0_3_0(world):
+    world.copy_fixture(RELEASE.name)
+    done = await world.command("doctor", "--all", "--json", PATH=os.defpath)
+    findings = map(json.loads, done.stdout.splitlines())
+    assert {each["level"] for each in findings if each["check"] in ("files", "index")} == {"ok"}
 
 
 async def test_a_folder_left_by_the_node_program(world):
