@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from scripts.harness import aged, sending, starting, teamwork, turns, year
+from scripts.harness import aged, releases, sending, starting, storage, teamwork, turns, year
 from scripts.harness.measures import Row
 from scripts.harness.network import NATS_SERVER
 
@@ -26,10 +26,13 @@ async def linked(home, rounds):
     return rows
 
 
+# These take turns with the commit that `--against` names.
+COMPARED = (storage.tmpfs, storage.disk, storage.throughput)
 MEASURES = {
     measure.__name__: measure
     for measure in (
         *(starting.start, starting.first_call),
+        *COMPARED,
         *(sending.session, sending.failover, sending.fan_out),
         *(aged.growth, aged.unread, aged.roster, year.year),
         *(turns.hook, turns.wakes, teamwork.teamwork, linked),
@@ -77,13 +80,14 @@ def plot(table):
     return "\n".join([*parts, "</svg>\n"])
 
 
-def run(names, rounds):
+def run(names, rounds, against):
     """Run the named measures, print the table as it grows, and return it."""
     lines = ["| Measure | agent-rooms | Baseline | Ratio | Target |", "|---|--:|--:|--:|--:|"]
     print(*lines, sep="\n")
     for name in names:
         with tempfile.TemporaryDirectory(prefix="agent-rooms-bench-") as home:
-            for row in trio.run(MEASURES[name], Path(home), rounds):
+            more = [against] if MEASURES[name] in COMPARED else []
+            for row in trio.run(MEASURES[name], Path(home), rounds, *more):
                 lines.append(table_line(row))
                 print(lines[-1], flush=True)
     return "\n".join(lines)
@@ -93,13 +97,24 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=MEASURES, help="may be repeated")
     parser.add_argument("--rounds", type=int, default=100, help="scales all sample counts")
+    parser.add_argument(
+        "--against",
+        default="0.3.0",
+        metavar="COMMIT",
+        help="the baseline of tmpfs, disk and throughput: a commit or a release (default: 0.3.0)",
+    )
     parser.add_argument("--plot", type=Path, metavar="FILE", help="write an SVG plot")
     parser.add_argument("--table", type=Path, metavar="FILE", help="plot an earlier run's table")
     options = parser.parse_args()
     if options.table and not options.plot:
         parser.error("--table needs --plot")
     names = options.only or MEASURES
-    table = options.table.read_text() if options.table else run(names, options.rounds)
+    if options.table:
+        table = options.table.read_text()
+    else:
+        if any(MEASURES[name] in COMPARED for name in names):
+            releases.python_of(options.against)
+        table = run(names, options.rounds, options.against)
     if options.plot:
         options.plot.write_text(plot(table))
 

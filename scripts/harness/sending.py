@@ -11,11 +11,9 @@ from time import perf_counter, sleep
 import trio
 
 from agent_rooms.driver import open_driver
-from scripts.harness import releases
 from scripts.harness.measures import (
     FLOOR,
     HERE,
-    SERVE,
     Row,
     environment,
     member,
@@ -40,24 +38,20 @@ async def session(home, rounds):
         member(home, "a") as a,
         member(home, "b") as b,
         open_driver(environment(home), FLOOR) as floor,
-        member(home / "old", "hub", "other", old := (releases.python_of("0.1.0"), *SERVE[1:])),
-        member(home / "old", "a", command=old) as old_a,
-        member(home / "old", "b", command=old) as old_b,
     ):
         await floor.initialize()
         assert hub_pid(home / "base") == hub.process.pid
         pairs = [
-            [await time_to_push(*pair) for pair in ((a, b), (floor, floor), (old_a, old_b))]
+            [await time_to_push(*pair) for pair in ((a, b), (floor, floor))]
             for _ in range(50 + 10 * rounds)
         ]
-        ours, floors, olds = zip(*pairs[50:], strict=True)
+        ours, floors = zip(*pairs[50:], strict=True)
         memory = [resident(host) for host in (hub, a, b, floor)]
         await trio.sleep(11)  # Trio keeps an idle worker thread for 10 s.
         before = sum(map(context_switches, (hub, a, b)))
         await trio.sleep(5)
         switches = sum(map(context_switches, (hub, a, b))) - before
     return [
-        Row("Send to push, p50", median(ours), median(olds), "0.1.0", 1),
         Row("Send to push, p50, against the floor", median(ours), median(floors), "floor"),
         Row("Send to push, p99", p99(ours), p99(floors), "floor", 2),
         Row("Memory of a session in use", max(memory[:3]), memory[3], "floor", 1.15, "MiB"),
