@@ -68,6 +68,8 @@ class Local:
 
     def __init__(self):
         self.pushes = []
+        # A read does not wait for its read position to be written, but most tests look at that.
+        self.waits_for_the_disk = True
         self.tools = None
         self.instructions = ""
         self.scope = trio.CancelScope()
@@ -90,7 +92,10 @@ class Local:
 
     async def attempt(self, tool, meta=None, /, **arguments):
         try:
-            return Result(*await self.tools.call(tool, arguments, meta or {}))
+            result = Result(*await self.tools.call(tool, arguments, meta or {}))
+            if self.waits_for_the_disk and (agent := self.tools._context.session.agent):
+                await agent.saved()
+            return result
         except trio.Cancelled:
             self.tools.call_cancelled()
             raise

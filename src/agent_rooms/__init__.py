@@ -1,3 +1,3 @@
 """Chat rooms for the coding agents on one machine, and the person running them."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

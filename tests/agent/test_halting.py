@@ -2,7 +2,6 @@
 
 import pytest
 import trio
-from attrs import evolve
 
 from agent_rooms.client import admin
 from agent_rooms.queries import roster
@@ -216,16 +215,13 @@ async def test_the_wake_up_survives_a_restart(world, team):
     assert GO_ON in await (await world.session()).call("register_name", name="api")
 
 
-async def test_it_names_those_with_no_hooks_or_of_an_older_release(world, no_delays):
+async def test_it_names_those_with_no_hooks(world, no_delays):
     await world.agent("bare")
-    old, _ = await idle_agents(world, "old", "resting")
-    await old.hook("UserPromptSubmit", text="build it")
-    recorder = old.tools._context.agent.activity
-    recorder.update(evolve(recorder.record, alive_at=0))
+    await idle_agents(world, "resting")
     done = await world.command("pause", "--now")
     assert done.stdout.splitlines() == [
         "Paused all rooms. Messages are stored, and nobody is woken until you resume.",
-        "Could not stop bare, old: if it is in a turn, press Esc at its terminal.",
+        "Could not stop bare: if it is in a turn, press Esc at its terminal.",
     ]
 
 

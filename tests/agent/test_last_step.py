@@ -161,7 +161,7 @@ async def test_a_person_lifts_a_stop_while_its_agents_are_offline(world):
     await world.person("carry on")
     a, b = await world.agents("a", "b", **BRAKES)
     assert "too many" in await unread(b)
-    assert json.loads((world.base.agents / "a.json").read_text())["stoppedIn"] is None
+    assert json.loads((world.base.agents / "a.json").read_text())["stops"] == {}
 
 
 async def test_rooms_do_not_share_a_clock(world):

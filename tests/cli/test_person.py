@@ -49,7 +49,6 @@ class Desk:
         return said
 
     def agent(self, name, *rooms, live=True, doing=None, alive_at=0, **fields):
-        """Without `alive_at`, its activity is written as a session of 0.2.0 would write it."""
         fields = {"pid": os.getpid(), "registered_at": times.iso(0), **fields}
         badges.write(self.base, Badge(name=name, rooms=rooms or ("general",), **fields))
         if live:
@@ -209,7 +208,7 @@ def test_archive_and_prune_name_the_open_questions_that_go(desk, line, verb, lef
 
 
 def test_a_task_needs_the_person_only_while_it_is_theirs_or_its_holder_is_gone(desk):
-    desk.agent("api")
+    desk.agent("api", doing="working", alive_at=now())
     desk.say("lead@far", "api", "web@far", task="new")
     desk.say("lead", task="new")
     desk.say("lead", "human", task="new")
@@ -232,7 +231,7 @@ def test_the_inbox_covers_every_space(desk):
 @pytest.mark.parametrize("format_1", [False, True])
 def test_an_offline_agents_stop_shows_until_it_is_lifted(desk, format_1):
     stop = desk.say("api", brake="stop")
-    how = {"stopped_in": "general"} if format_1 else {"stops": {"general": stop.at}}
+    how = {"unknown": {"stoppedIn": "general"}} if format_1 else {"stops": {"general": stop.at}}
     desk.agent("api", live=False, **how)
     assert "stopped: api's chain in #general." in desk.run("status")
     assert desk.rows("status", "stopped") == [{"api": "general"}]
@@ -282,7 +281,7 @@ def test_since_and_history_of_every_room(desk):
 
 
 def test_tasks_and_their_steps_show_as_such(desk):
-    desk.agent("api", doing="idle")
+    desk.agent("api", doing="working", alive_at=now())
     desk.agent("web", live=False)
     desk.say("lead", "api", "web", task="new", text="split\nit")
     desk.say("lead", task="new")
@@ -413,18 +412,6 @@ def test_steering_changes_what_wakes_an_agent_and_not_its_badge(desk):
     desk.run("kick api general")
     assert (woken("db"), woken("general")) == (("api",), ())
     assert badges.path_of(desk.base, "api").read_bytes() == written
-
-
-def test_a_live_session_of_the_release_cannot_be_steered(desk):
-    desk.agent("old", version="0.1.0")
-    desk.agent("new")
-    for line in ("invite old db", "kick old general", "notify all --agent old", "archive general"):
-        with pytest.raises(Refusal, match=r"Nothing was changed.*cannot be steered: old\."):
-            desk.run(line)
-    assert not desk.base.steering.exists()
-    assert "wake new. A session of agent-rooms 0.1.0" in desk.run("notify mentions")
-    desk.locks.pop("old").release()
-    assert "old is out of #general" in desk.run("kick old general")
 
 
 def test_archive_retires_a_room(desk):

@@ -11,9 +11,10 @@ from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention import showing
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.attention.backlog import Backlog
-from agent_rooms.core.attention.position import ReadPosition, cover, covers, uncovered
+from agent_rooms.core.attention.position import LANES, ReadPosition, cover, covers, uncovered
 from agent_rooms.core.attention.pushing import choose_push, push_of_one
 from agent_rooms.core.convert import dump, load
+from agent_rooms.store import old_formats
 from tests.memory import MemoryFiles
 from tests.support import message
 
@@ -219,7 +220,8 @@ class Agent(RuleBasedStateMachine):
             before |= returned
         assert {m for m in self.mine() if m.is_for("me")} <= self.got
         for room in self.joined:
-            assert self.attention.badge.place(room).read >= self.files.head(room)
+            place, head = self.attention.badge.place(room), self.files.head(room)
+            assert not any(uncovered(place.edges("seen", lane), 0, head) for lane in LANES)
 
 
 TestAgent = Agent.TestCase
@@ -238,12 +240,12 @@ def test_spans_behave_as_a_set_of_numbers(pairs, start):
     assert missing == [at for at in range(start + 1, 16) if at not in expected]
 
 
-def test_a_position_of_format_1_keeps_its_exceptions_and_stays_readable_by_it():
-    old = load(ReadPosition, {"read": 50, "seen": [70], "skipped": [30]})
-    for position in (old, new := old.marking(("pushed", "talk", 0, 100))):
+def test_a_position_of_format_1_keeps_its_exceptions():
+    stored = {"places": {"general": {"read": 50, "seen": [70], "skipped": [30]}}}
+    old = load(ReadPosition, old_formats.agent_file(stored)["places"]["general"])
+    for position in (old, old.marking(("pushed", "talk", 0, 100))):
         seen = [at for at in range(10, 90, 10) if position.has("seen", message(at=at), "me")]
         assert seen == [10, 20, 40, 50, 70]
-    assert [dump(new)[key] for key in ("read", "seen", "skipped")] == [29, [], []]
 
 
 def test_a_backlog_of_any_size_is_stored_and_waited_on_at_the_same_cost():

@@ -32,10 +32,10 @@ def set_trap(step, number):
     owner, name, when = STEPS[step]
     real, commit, armed = getattr(owner, name), Ledger.commit, []
 
-    def arm(self, draft, searched):
-        if draft.text == "trap":
+    def arm(self, drafts):
+        if any(draft.text == "trap" for draft, _ in drafts):
             armed.append(True)
-        return commit(self, draft, searched)
+        return commit(self, drafts)
 
     def spring(moment):
         if armed and moment == when:

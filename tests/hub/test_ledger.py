@@ -25,6 +25,11 @@ def draft(id, since=None, sender="a", kind="agent", room="r"):
     return Draft(sender=sender, room=room, text=id, id=id, since=since or now(), kind=kind)
 
 
+def commit(hub, sent):
+    (message,), only_news = hub.commit([(sent, 0)])
+    return message, only_news
+
+
 class Hubs:
     """Hubs over one folder. `interruptions` says at which file operation each hub is frozen,
     while a successor takes over and gets the same draft."""
@@ -59,7 +64,7 @@ class Hubs:
 
         calls = {name: stepping(getattr(os, name)) for name in ("access", "open", "link", "unlink")}
         with mock.patch.multiple(os, **calls), suppress(Deposed):
-            self.acknowledged.append(self.hub.commit(sent)[0])
+            self.acknowledged.append(commit(self.hub, sent)[0])
 
     def stored(self):
         return list(self.folder.oldest_first())
@@ -97,24 +102,24 @@ def test_a_slot_taken_at_the_last_moment_is_neither_overwritten_nor_repeated(hom
 
     def lose_the_race(*paths):
         with mock.patch.object(os, "link", link):
-            rival.commit(draft(theirs, since))
+            commit(rival, draft(theirs, since))
             link(*paths)
 
     with mock.patch.object(os, "link", lambda *p: (link if rival.seq else lose_the_race)(*p)):
-        _, only_news = hubs.hub.commit(draft("mine", since))
+        _, only_news = commit(hubs.hub, draft("mine", since))
     assert [m.id for m in hubs.stored()] == stored
     assert not only_news
 
 
 def test_at_keeps_rising_through_a_reset_and_a_clock_step_back(home, monkeypatch):
     hub = Hubs(home).hub
-    first, _ = hub.commit(draft("first"))
+    first, _ = commit(hub, draft("first"))
     monkeypatch.setattr(ledger, "now", lambda: first.at - HOUR)
     in_flight = draft("second", since=first.at + 5)
-    second, _ = hub.commit(in_flight)
-    assert hub.commit(in_flight)[0] == second
+    second, _ = commit(hub, in_flight)
+    assert commit(hub, in_flight)[0] == second
     shutil.rmtree(home / "rooms")
-    third, _ = hub.commit(draft("third", since=first.at - HOUR))
+    third, _ = commit(hub, draft("third", since=first.at - HOUR))
     assert first.at < second.at < third.at
     assert third.seq == 1
 
@@ -128,9 +133,9 @@ def test_a_full_disk_leaves_nothing_half_written(home):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with mock.patch.object(os, "write", fill_up), pytest.raises(OSError, match="No space"):
-        hubs.hub.commit(draft("second"))
+        commit(hubs.hub, draft("second"))
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["0000000001.json"]
-    assert hubs.hub.commit(draft("third"))[0].seq == 2
+    assert commit(hubs.hub, draft("third"))[0].seq == 2
 
 
 def test_a_deposed_hub_stores_nothing(home):
@@ -139,7 +144,7 @@ def test_a_deposed_hub_stores_nothing(home):
     deposed = hubs.hub
     hubs.elect()
     with pytest.raises(Deposed):
-        deposed.commit(draft("second"))
+        commit(deposed, draft("second"))
     assert [m.id for m in hubs.stored()] == ["first"]
 
 
@@ -149,7 +154,7 @@ def test_a_deposed_hub_does_not_acknowledge_a_resend(home):
     deposed = hubs.hub
     hubs.elect()
     with pytest.raises(Deposed):
-        deposed.commit(sent)
+        commit(deposed, sent)
 
 
 def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
@@ -162,7 +167,7 @@ def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
         hubs.elect()
 
     with mock.patch.object(os, "link", link_and_be_deposed), pytest.raises(Deposed):
-        hubs.hub.commit(draft("second"))
+        commit(hubs.hub, draft("second"))
     assert [m.id for m in hubs.stored()] == ["first", "second"]
 
 
@@ -173,5 +178,5 @@ def test_a_deposed_hub_does_not_make_again_the_folders_that_a_reset_removed(base
     hubs.elect()
     shutil.rmtree(base.path)
     with pytest.raises(Deposed):
-        deposed.commit(draft("second"))
+        commit(deposed, draft("second"))
     assert not base.path.exists()

@@ -18,7 +18,7 @@ async def test_a_slow_peer_is_told_of_changes_once(world, lag):
     world.sockets += [ours, theirs]
     for end in (ours, theirs):
         end.setblocking(False)
-    peer, client = Peer(world.base, Heartbeat(world.home / "pulse"), ours), Raw(theirs)
+    peer, client = Peer(world.base, Heartbeat(world.home / "pulse"), ours, {}), Raw(theirs)
     if lag == "has a full socket":
         while not peer.writer.blocked:
             peer.writer.write(b'{"text": "%s"}\n' % (b"x" * 10_000))

@@ -98,6 +98,7 @@ async def test_a_half_closed_tail_goes_on_and_a_closed_one_is_dropped(world, api
                 "text": "t",
                 "from": "api",
                 "kind": "agent",
+                "v": 3,
                 "key": "x",
             },
             "Only the session",
@@ -233,7 +234,7 @@ async def test_a_message_found_in_the_files_is_also_delivered_before_its_acknowl
 async def test_only_agents_and_other_machines_may_set_depth_and_brake(
     world, api, sender, kind, stored
 ):
-    request = {"op": "send", "room": "other", "text": "t", "from": sender, "kind": kind}
+    request = {"op": "send", "v": 3, "room": "other", "text": "t", "from": sender, "kind": kind}
     request |= {"depth": 7, "brake": "stop", "key": badges.read(world.base, "api").key}
     assert (await world.raw().ask(request))["ok"]
     message = RoomLog(world.base, "other").read(1)

@@ -119,11 +119,15 @@ async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatc
 def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
     ledger, since, reads = Ledger(RoomLog(base, "r"), lambda: True), now(), []
     for number in range(300):
-        ledger.commit(draft(str(number)))
-    assert [ledger.commit(draft(id, since))[0].seq for id in ("0", "43", "44")] == [1, 44, 45]
+        ledger.commit([(draft(str(number)), 0)])
+    assert [ledger.commit([(draft(id, since), 0)])[0][0].seq for id in ("0", "43", "44")] == [
+        1,
+        44,
+        45,
+    ]
     since, read = ledger.folder.read(200).at, RoomLog.read
     monkeypatch.setattr(RoomLog, "read", lambda *given: reads.append(1) or read(*given))
-    assert ledger.commit(draft("late", since))[0].seq == 301
+    assert ledger.commit([(draft("late", since), 0)])[0][0].seq == 301
     assert len(reads) == 1
 
 
@@ -276,11 +280,11 @@ async def test_connections_that_wait_together_are_accepted_in_one_turn(world, hu
 def test_a_resend_is_recognised_among_slots_that_another_hub_filled(base, reset):
     ours, since = Ledger(RoomLog(base, "r"), lambda: True), now()
     for id in "ab":
-        ours.commit(draft(id))
+        ours.commit([(draft(id), 0)])
     if reset:
         shutil.rmtree(base.rooms)
-    theirs, _ = Ledger(RoomLog(base, "r"), lambda: True).commit(draft("c", since))
-    assert ours.commit(draft("c", since))[0] == theirs
+    (theirs,), _ = Ledger(RoomLog(base, "r"), lambda: True).commit([(draft("c", since), 0)])
+    assert ours.commit([(draft("c", since), 0)])[0][0] == theirs
 
 
 @pytest.mark.stress

@@ -1,4 +1,4 @@
-"""Protocol 2, and its meeting with protocol 1. `scripts/mix` does the same with the release."""
+"""The protocol's number, `extra`, remote senders, and sessions that an upgrade has left behind."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import shutil
 import pytest
 import trio
 import trio.testing
+from attrs import evolve
 
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import open_hub_client
@@ -13,6 +14,8 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub import seat
+from agent_rooms.queries.needs import needs
+from agent_rooms.store import badges, locks
 from agent_rooms.store.base import now, token
 from tests.support import Raw
 
@@ -26,7 +29,7 @@ def draft(text="hi", sender="script", kind="script", room="general", **more):
 class StandIn:
     """Takes the seat and answers as a hub of another protocol does: ok, whatever the fields."""
 
-    def __init__(self, world, protocol=1):
+    def __init__(self, world, protocol=2):
         self.world, self.protocol, self.sends = world, protocol, []
         self.seat = seat.take_seat(world.base, seat.identify(world.base.socket))
         world.sockets.append(self.seat.listener)
@@ -47,9 +50,6 @@ class StandIn:
             if request["op"] == "send":
                 self.sends.append(request["text"])
             await raw.write({"ok": True, "protocol": self.protocol, **status, **stored})
-            if request["op"] == "subscribe":
-                for data in self.world.files():
-                    await raw.write({key: data[key] for key in data if key != "extra"})
 
 
 async def first_message(link):
@@ -100,7 +100,7 @@ async def test_a_reply_names_the_fields_that_were_ignored(world):
         assert (await link.request({"op": "sync", "extra": EXTRA}))["ignored"] == ["extra"]
         assert "ignored" not in await link.request({"op": "say", "room": "a", "text": "t"})
         status = await link.status()
-    assert (status.pid, status.protocol) == (os.getpid(), 2)
+    assert (status.pid, status.protocol) == (os.getpid(), 3)
 
 
 async def test_a_server_that_only_follows_replaces_an_older_hub(world):
@@ -112,30 +112,55 @@ async def test_a_server_that_only_follows_replaces_an_older_hub(world):
         assert not old.seat.is_mine()
 
 
-@pytest.mark.parametrize(("protocol", "stays"), [(1, False), (2, True), (3, True)])
-async def test_a_server_replaces_only_an_older_hub(world, protocol, stays):
+@pytest.mark.parametrize("server", [True, False])
+@pytest.mark.parametrize(("protocol", "stays"), [(1, False), (2, False), (3, True), (4, True)])
+async def test_only_an_older_hub_is_replaced(world, server, protocol, stays):
     other = StandIn(world, protocol)
-    async with open_hub_client(world.base, server=True) as link:
+    async with open_hub_client(world.base, server=server) as link:
         await link.send(draft())
         assert other.seat.is_mine() == stays
+    assert (other.sends, world.stored()) == ((["hi"], []) if stays else ([], ["hi"]))
 
 
-@pytest.mark.parametrize("needs", [{"extra": EXTRA}, {"sender": "script@far"}])
-async def test_a_command_replaces_an_older_hub_only_when_it_must(world, needs):
-    old = StandIn(world)
-    async with world.hub_client() as link:
-        await link.send(draft("plain"))
-        await link.send(draft("new", **needs))
-    assert (old.sends, world.stored()) == (["plain"], ["new"])
+@pytest.mark.parametrize("version", [{}, {"v": 2}])
+async def test_the_hub_refuses_an_older_session_and_serves_an_older_script(world, version):
+    await world.agent("api")
+    raw, key = world.raw(), badges.read(world.base, "api").key
+    send = {"op": "send", "room": "general", "text": "hi", **version}
+    subscribe = {"op": "subscribe", "rooms": {}, **version}
+    for refused in (
+        send | {"from": "api", "kind": "agent", "key": key},
+        subscribe | {"agent": "api"},
+    ):
+        assert "restart the session" in (await raw.ask(refused))["error"]
+    assert world.stored() == []
+    for served in (send, send | {"from": "api@far", "kind": "agent"}, subscribe):
+        assert (await raw.ask(served))["ok"]
+    assert world.stored() == ["hi", "hi"]
+
+
+async def test_an_older_session_is_listed_and_keeps_its_mentions(world):
+    lead, api = await world.agents("lead", "api")
+    await api.stop()
+    badges.write(world.base, evolve(badges.read(world.base, "api"), version="0.3.0"))
+    lock = locks.try_lock(world.base, "api")
+    result = await lead.say("@api add the index", task="new")
+    assert "@api: kept for later (its session must be restarted" in result
+    assert "a mention wakes it" not in (await lead.call("list_agents")).split("\napi:")[1]
+    assert [(row.kind, row.sender) for row in needs(world.base)] == [("outdated", "api")]
+    lock.release()
+    api = await world.session()
+    assert "add the index" in await api.call("register_name", name="api")
+    assert needs(world.base) == []
 
 
 async def test_an_older_hub_that_wins_during_a_resend_is_not_given_extra(world):
-    first, later = StandIn(world, 2), []
+    first, later = StandIn(world, 3), []
 
     async def answer(raw):
         await raw.read()
         status = {"pid": 1, "version": "0", "started": "", "connections": 1, "paused": []}
-        await raw.write({"ok": True, "protocol": 2, **status})
+        await raw.write({"ok": True, "protocol": 3, **status})
         assert (await raw.read())["extra"] == EXTRA
         later.append(StandIn(world))
 
@@ -144,15 +169,6 @@ async def test_an_older_hub_that_wins_during_a_resend_is_not_given_extra(world):
         await link.send(draft(extra=EXTRA))
     assert later[0].sends == []
     assert [data["extra"] for data in world.files()] == [EXTRA]
-
-
-async def test_a_command_that_follows_an_older_hub_still_gets_extra(world):
-    async with world.hub_client() as link:
-        await link.send(draft(extra=EXTRA))
-    old = StandIn(world)
-    async with world.hub_client() as link:
-        assert (await first_message(link)).extra == EXTRA
-    assert old.seat.is_mine()
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
 def test_a_reply_answers_and_so_does_talk_to_the_room(base, has_seen, replies_to, stage):
     say(base, text="something else")
     asked = say(base, mentions=("web",))
-    places = {"general": ReadPosition(read=asked.at if has_seen else 0)}
+    places = {"general": ReadPosition().seen_up_to(asked.at if has_seen else 0)}
     badges.write(
         base, Badge(name="web", pid=1, rooms=("general",), registered_at="", places=places)
     )

@@ -20,7 +20,7 @@ from scripts.harness.rig import fill_room
 
 def commit(folder, id="new"):
     draft = Draft(sender="a", room=folder.room, text=id, id=id, since=now(), kind="agent")
-    return Ledger(folder, lambda: True).commit(draft)[0]
+    return Ledger(folder, lambda: True).commit([(draft, 0)])[0][0]
 
 
 @given(st.lists(st.sampled_from(["whole", "whole", "missing", "empty"]), max_size=25), st.data())

@@ -212,7 +212,9 @@ def test_composing_says_whom_it_wakes_and_then_how_far_it_got(shell, base, backe
         app.keys("<ctrl+j>", "y", "<backspace>", "x", "<enter>")
         await app.shows("↳ backend: kept")
         assert "list[str] [/bold]" in app.text()
-        register(base, "backend", places={"general": ReadPosition(read=shell.files()[0]["at"])})
+        register(
+            base, "backend", places={"general": ReadPosition().seen_up_to(shell.files()[0]["at"])}
+        )
         await app.shows("↳ backend: seen")
         app.keys("/notify mentions", "<enter>", "hello")
         await app.shows("wakes nobody")

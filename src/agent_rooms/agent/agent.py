@@ -95,6 +95,8 @@ class Agent:
         self._route = route
         self._settings = settings
         self._rate = rate
+        # The steering markers that are applied, and stay until the badge has been written.
+        self._applied: set[str] = set()
         self.activity = ActivityRecorder(self._base, self.name, route.host.witness)
         self.tracker = Tracker(hub, self._attention, identity, self.activity, route)
         self.pinboard = Pinboard(self._base, identity, self._attention.badge)
@@ -151,21 +153,27 @@ class Agent:
 
     async def check_markers(self) -> None:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
-        self.take_steering()
+        await self.take_steering()
         await self.halt.interrupt_if_asked()
         await self.halt.resend_a_lost_notice()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
 
-    def take_steering(self) -> None:
+    async def take_steering(self) -> None:
         """Apply the steers that the person has left for this agent, and note each for the model."""
         markers = steering.pending(self._base, self.name)
-        for steer in markers.values():
-            self._steer(steer)
-            self.tell(results.steered(steer))
-        self._identity.save()
-        steering.clear(self._base, markers)
+        for marker, steer in markers.items():
+            if marker not in self._applied:
+                self._steer(steer)
+                self.tell(results.steered(steer))
+        self._applied = set(markers)
+        if markers and await self._identity.try_to_write():
+            steering.clear(self._base, markers)
+
+    async def saved(self) -> None:
+        """Wait until the badge on disk has every change that must not be written late."""
+        await self._identity.saved()
 
     def tell(self, note: str) -> None:
         """Have the model read this with its next wake-up or prompt."""
@@ -206,12 +214,12 @@ class Agent:
         if session not in (known := self._attention.badge.sessions):
             first, later = known[:1], (*known[1:], session)
             self._identity.note(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
-        self._identity.note(origin=evolve(self._attention.badge.known_origin, conversation=session))
+        self._identity.note(origin=evolve(self._attention.badge.origin, conversation=session))
         self._identity.save()
 
     # What its model does.
 
-    def join(self, room: str, notify: Notify | None) -> str:
+    async def join(self, room: str, notify: Notify | None) -> str:
         """Join a room, creating it if need be, and return the agent's `notify` level there.
 
         Joining again changes nothing but that level, if one is given.
@@ -223,7 +231,7 @@ class Agent:
         self._steer(Steer(action="invite", room=room, level=self._settings.notify, at=at))
         if notify:
             self._steer(Steer(action="notify", room=room, level=notify))
-        self._identity.write()
+        await self._identity.write()
         return self._attention.badge.place(room).notify
 
     async def leave(self, room: str) -> None:
@@ -232,14 +240,14 @@ class Agent:
         self._check_member(room)
         before = self._attention.badge
         self._steer(Steer(action="kick", room=room))
-        self._identity.write()
+        await self._identity.write()
         await handover.forward_on_leaving(self._hub, room, before)
 
     async def clear(self, room: str) -> tuple[int, int]:
         """Archive a room's messages. Return how many were moved, and how many tasks that ended."""
         self._check_member(room)
         roster.existing_room(self._base, room)
-        self._identity.save()
+        await self._identity.try_to_write()
 
         def clear() -> tuple[int, int, list[handover.Loss]]:
             work = index.open_work_in_the_files(self._base, room)
@@ -254,10 +262,10 @@ class Agent:
         await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
         return moved, ended
 
-    def set_status(self, text: str) -> str:
+    async def set_status(self, text: str) -> str:
         status = shorten(" ".join(text.split()), MAX_STATUS)
         self._identity.note(status=status, status_at=now())
-        self._identity.write()
+        await self._identity.write()
         return status
 
     async def send(self, written: Draft, wait: float, call: Call) -> Sent:
@@ -271,7 +279,7 @@ class Agent:
             raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         self._rate.take(trio.current_time(), draft.step)
         if must_join:
-            self.join(room, None)
+            await self.join(room, None)
         mailbox, passed = self.mailbox, BroughtAlong()
         answer: list[Pending] = []
         with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
@@ -282,6 +290,7 @@ class Agent:
                 raise
             mailbox.sent(report.message)
             if report.message.brake == STOP:  # Its row appears once the badge has the stop.
+                await self.saved()
                 await trio.to_thread.run_sync(alerts.review, self._base)
             self.tracker.knows_of(filter(None, [to.replied]))
             self.tracker.hear(report.message)

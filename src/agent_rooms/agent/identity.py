@@ -38,14 +38,21 @@ async def claim(base: Base, name: str) -> FileLock:
 
 
 class Identity:
-    """An identity owns a name's lock, and keeps its badge on disk up to date."""
+    """An identity owns a name's lock, and keeps its badge on disk up to date.
+
+    Each write is synced, which can take seconds, and so runs in a thread.
+    """
 
     def __init__(self, base: Base, lock: FileLock, attention: Attention) -> None:
         self._base = base
         self._lock = lock
         self._attention = attention
         self._written = attention.badge
+        self._writing = trio.Lock()
         self._unsaved = trio.Event()
+        # `save` sets the first. The second is set once what it asked for has been written.
+        self._urgent, self._saved = trio.Event(), trio.Event()
+        self._saved.set()
         self.path = badges.path_of(base, attention.you)
 
     def note(self, **changes: Any) -> None:
@@ -54,28 +61,46 @@ class Identity:
             self._attention.badge = evolve(self._attention.badge, **changes)
         self._unsaved.set()
 
-    def write(self) -> None:
-        """Write the badge now, if it has changed. A failure is raised."""
-        badge = self._attention.badge
-        # Without the lock the name may be another's: `restore` finds out.
-        if badge != self._written and self._lock.is_in_place():
-            badges.write(self._base, badge)
-            self._written = badge
-
     def save(self) -> None:
+        """Have the badge written with no delay. `saved` waits for that."""
+        if not self._urgent.is_set():
+            self._saved = trio.Event()
+        self._urgent.set()
+        self._unsaved.set()
+
+    async def saved(self) -> None:
+        if not self._saved.is_set():
+            await self._saved.wait()
+
+    async def write(self, *, even_if_unchanged: bool = False) -> None:
+        """Write the badge now. A failure is raised."""
+        async with self._writing:
+            badge = self._attention.badge
+            # Without the lock the name may be another's: `restore` finds out.
+            if (even_if_unchanged or badge != self._written) and self._lock.is_in_place():
+                await trio.to_thread.run_sync(badges.write, self._base, badge)
+                self._written = badge
+
+    async def try_to_write(self) -> bool:
         """Write the badge now, and only log a failure: the next write will hold the changes too."""
         try:
-            self.write()
+            await self.write()
         except OSError as error:
             log.warning("cannot write the badge of %s: %s", self._attention.you, error)
+            return False
+        return True
 
     async def keep_saving(self) -> NoReturn:
-        """Write the badge after each `note`, with a pause between writes."""
+        """Write the badge after each `note` or `save`. Only a `save` cuts short the pause."""
         while True:
             await self._unsaved.wait()
-            self._unsaved = trio.Event()
-            self.save()
-            await trio.sleep(_BETWEEN_WRITES)
+            saved, self._unsaved, self._urgent = self._saved, trio.Event(), trio.Event()
+            try:
+                await self.try_to_write()
+            finally:
+                saved.set()
+            with trio.move_on_after(_BETWEEN_WRITES):
+                await self._urgent.wait()
 
     def is_intact(self) -> bool:
         return self._lock.is_in_place() and os.access(self.path, os.F_OK)
@@ -88,9 +113,12 @@ class Identity:
         if not self._lock.is_in_place():
             stale, self._lock = self._lock, await claim(self._base, self._attention.you)
             stale.release()
-        badges.write(self._base, self._attention.badge)
+        await self.write(even_if_unchanged=True)
         log.info("put back the badge of %s", self._attention.you)
 
-    def release(self) -> None:
-        self.save()
+    async def release(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self.try_to_write()
         self._lock.release()
+        self._urgent.set()  # Nothing will be written again, so nobody may wait for that.
+        self._saved.set()

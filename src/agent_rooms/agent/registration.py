@@ -84,7 +84,7 @@ def prepare(
     # A room with no read position starts from now. The exception is a direct conversation of a name
     # that was known, which stays unread from its start.
     fresh = {
-        room: ReadPosition("all", heads[room], heads[room])
+        room: ReadPosition("all", heads[room]).seen_up_to(heads[room])
         for room in (badge.rooms if earlier else heads)
     }
     places = {room: place.following(notify) for room, place in (fresh | badge.places).items()}

@@ -85,7 +85,7 @@ class Session:
                 nursery.start_soon(self._keep_checking)
                 await self._feed.run(self._receive, self._check_markers)
         finally:
-            self._give_up_name()
+            await self._give_up_name()
             if self._denied:
                 with suppress(OSError):
                     nameless.withdraw(self.base, self._key)
@@ -139,9 +139,9 @@ class Session:
                 raise Refusal(guide.already_named(self.name))
             registered = None if self.name == name else await self._take(name, route)
             agent = self.require_agent()
-            agent.take_steering()
+            await agent.take_steering()
             for room in rooms:
-                agent.join(room, None)
+                await agent.join(room, None)
             return registered
 
     async def _take(self, name: str, route: Route) -> Registration:
@@ -162,13 +162,13 @@ class Session:
             raise Refusal(guide.name_taken(name, holder.project if holder else "")) from None
         try:
             registered = await trio.to_thread.run_sync(prepare, self.base, name)
-            badges.write(self.base, registered.attention.badge)
+            await trio.to_thread.run_sync(badges.write, self.base, registered.attention.badge)
         except BaseException:
             lock.release()
             raise
         if self._named:
             self._named.identity.note(sessions=())
-        self._give_up_name()
+        await self._give_up_name()
         identity = Identity(self.base, lock, registered.attention)
         agent = Agent(
             registered, identity, self._hub, self._feed, route, self._settings, self._rate
@@ -187,14 +187,14 @@ class Session:
         with named.running:
             await named.agent.run()
 
-    def _give_up_name(self) -> None:
-        if self._named:
-            self._named.running.cancel()
-            self._named.identity.release()
-            self._hub.unwatch(self._named.identity.path)
+    async def _give_up_name(self) -> None:
+        if named := self._named:
             self._named = None
+            named.running.cancel()
+            self._hub.unwatch(named.identity.path)
             self._feed.subscription = Subscription()
             self._feed.resubscribe()
+            await named.identity.release()
 
     async def _receive(self, message: Message) -> None:
         if self._named:
@@ -210,7 +210,7 @@ class Session:
             await named.agent.halt.interrupt()
             if named is self._named:
                 self._nameless = guide.REGISTER_FIRST
-                self._give_up_name()
+                await self._give_up_name()
         elif named:
             await named.agent.check_markers()
 
@@ -254,7 +254,7 @@ class Session:
         except Refusal:
             log.warning("lost the name %s to another session", named.agent.name)
             self._nameless = guide.name_lost(named.agent.name)
-            self._give_up_name()
+            await self._give_up_name()
         except OSError as error:
             log.warning("cannot put back the badge of %s: %s", named.agent.name, error)
             return False

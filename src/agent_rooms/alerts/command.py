@@ -40,7 +40,7 @@ def alert(base: Base, command: Sequence[str], alerts: Sequence[tuple[str, str]])
     folder = base.path / "alerts"
     notes = [folder / f"{now()}-{number:06}-{token()}" for number in range(len(alerts))]
     for note, (title, body) in zip(notes, alerts, strict=True):
-        base.replace(note, f"{one_line(title)}\n{one_line(body, 600)}".encode())
+        base.replace(note, f"{one_line(title)}\n{one_line(body, 600)}".encode(), durable=False)
     lock = FileLock(folder, os.open(folder, os.O_RDONLY))
     try:
         if lock.try_acquire():

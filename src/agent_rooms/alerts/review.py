@@ -45,6 +45,8 @@ _TITLES = {
     "stopped": "A chain was stopped",
     "blocked": "{sender} waits at its terminal",
     "limited": "{sender} is out of quota",
+    "outdated": "{sender} needs a restart",
+    "damaged": "A file is damaged",
     "failed": "The turns of {sender} fail",
 }
 

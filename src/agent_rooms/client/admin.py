@@ -4,6 +4,8 @@ The commands and the chat screen both use them. `invite`, `kick`, `notify` and `
 as they were typed, and return the line to show.
 """
 
+from functools import partial
+
 import trio
 
 from agent_rooms.client import handover
@@ -28,13 +30,10 @@ from agent_rooms.settings import settings_of
 from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
 from agent_rooms.store.base import Base, remove
 
-# The release whose sessions know of no steering markers.
-_UNSTEERABLE = "0.1.0"
-
 
 async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
     """Pause or resume one room, or all of them."""
-    (pauses.pause if paused else pauses.resume)(hub.base, room)
+    await trio.to_thread.run_sync(pauses.pause if paused else pauses.resume, hub.base, room)
     await hub.announce()
 
 
@@ -45,7 +44,7 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
     for badge in (b for b in badges.read_live(base) if room is None or b.is_in(room)):
         record = activity.read(base, badge.name, badge.pid)
         doing = activity.witnessed_activity(record)
-        if record.state is None or not record.alive_at:  # It has no hooks, or is an older release.
+        if record.state is None:  # It has no hooks.
             unstoppable += [badge] if doing is None or doing.state != "idle" else []
         elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
             interrupted.append(badge)
@@ -53,7 +52,7 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
             stopped.append(badge)
         if record.has_a_job_running(doing):
             with_jobs.append(badge)
-    pauses.pause(base, room, ends_turns=True)
+    await trio.to_thread.run_sync(partial(pauses.pause, base, room, ends_turns=True))
     await hub.announce()
     said = []
     if stopped:
@@ -97,9 +96,8 @@ async def invite(hub: HubClient, name: str, room: str) -> str:
         return f"{badge.name} is already in {label(room)}."
     similar = roster.similar_if_new(base, room)
     level = settings_of(base.path).notify
-    _post(
-        base, [badge], Steer(action="invite", room=room, level=level, at=history.head(base, room))
-    )
+    steer = Steer(action="invite", room=room, level=level, at=history.head(base, room))
+    await trio.to_thread.run_sync(_post, base, [badge], steer)
     base.make_room(room)
     await hub.announce()
     new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
@@ -113,7 +111,7 @@ async def kick(hub: HubClient, name: str, room: str) -> str:
     base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
     _check_member(badge, room)
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
-    _post(base, [badge], Steer(action="kick", room=room))
+    await trio.to_thread.run_sync(_post, base, [badge], Steer(action="kick", room=room))
     await hub.announce()
     await handover.forward_on_leaving(hub, room, badge)
     owed = sum(badge.name in task.holders for task in held)
@@ -141,15 +139,11 @@ async def notify(
         chosen = [badge for badge in in_any_room if room is None or room in badge.rooms]
     if not chosen:
         raise Refusal(f"No agent is in {label(room) if room else 'any room'}.")
-    # If none of them can be steered, `_post` is given them all, and refuses with their names.
-    steerable = [badge for badge in chosen if _can_be_steered(base, badge)] or chosen
-    _post(base, steerable, steer)
+    await trio.to_thread.run_sync(_post, base, chosen, steer)
     await hub.announce()
     what = "every message" if steer.level == "all" else "only mentions"
     where = label(room) if room else "the rooms joined so far"
-    line = f"In {where}, {what} will wake {_listed_names(steerable)}."
-    left_out = [badge for badge in chosen if badge not in steerable]
-    return f"{line} {_too_old(left_out)}" if left_out else line
+    return f"In {where}, {what} will wake {_listed_names(chosen)}."
 
 
 async def archive(hub: HubClient, room: str) -> str:
@@ -204,18 +198,7 @@ def _check_member(badge: Badge, room: str | None) -> None:
         raise Refusal(f"{badge.name} is not in {label(room)}. Its rooms: {rooms}.")
 
 
-def _can_be_steered(base: Base, badge: Badge) -> bool:
-    """Say whether a steering marker for this agent would be acted on.
-
-    For an offline agent it always would: whichever session takes the name next finds the markers.
-    """
-    return badge.version != _UNSTEERABLE or not locks.is_held(base, badge.name)
-
-
 def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
-    """Leave a steering marker for each chosen agent, or for none if any cannot be steered."""
-    if old := [badge for badge in chosen if not _can_be_steered(base, badge)]:
-        raise Refusal(f"Nothing was changed. {_too_old(old)}")
     for badge in chosen:
         steering.post(base, badge.name, steer)
 
@@ -223,13 +206,6 @@ def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
 def _listed_names(chosen: list[Badge]) -> str:
     names = ", ".join(badge.name for badge in chosen[:10])
     return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
-
-
-def _too_old(chosen: list[Badge]) -> str:
-    return (
-        f"A session of agent-rooms {_UNSTEERABLE} cannot be steered: {_listed_names(chosen)}. "
-        "Tell it in its own terminal, or restart it."
-    )
 
 
 def _when_it_hears(base: Base, badge: Badge) -> str:

@@ -42,20 +42,21 @@ class Connection:
         self.reader = LineReader(connected.fileno())
         self._writer = LineWriter(connected.fileno())
         # A connection has one hub for life, so what it has said of itself stays true.
-        self.protocol = 1
+        self.is_greeted = False
 
     @property
     def closed(self) -> bool:
         return self._socket.fileno() < 0
 
-    async def greet(self, deadline: float, needed: int = 1) -> Status:
-        """Ask the hub for its status, and raise `Outdated` if its protocol is below `needed`."""
-        self.post(request("status"))
-        status = load(Status, accepted(await self.receive(deadline)))
-        self.protocol = status.protocol
-        if self.protocol < needed:
+    async def greet(self, deadline: float) -> None:
+        """Raise `Outdated` if the hub's protocol is lower than ours."""
+        if (await self.status(deadline)).protocol < PROTOCOL:
             raise Outdated
-        return status
+        self.is_greeted = True
+
+    async def status(self, deadline: float) -> Status:
+        self.post(request("status"))
+        return load(Status, accepted(await self.receive(deadline)))
 
     def post(self, request: Data) -> None:
         """Start sending a request. `receive` finishes the job, and reports any failure."""

@@ -40,7 +40,6 @@ import trio
 from agent_rooms.client.connection import Connection
 from agent_rooms.client.watch import Watch
 from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.wire.requests import PROTOCOL
 from agent_rooms.hub import heartbeat, seat
 from agent_rooms.hub.listener import serve_hub
 from agent_rooms.store.base import Base
@@ -60,8 +59,6 @@ class Election:
         self._base = base
         self._nursery = nursery
         self._delay = 0 if server else COMMAND_DELAY
-        # A server deposes any older hub. A command is soon gone, so it puts up with one if it can.
-        self.protocol_needed = PROTOCOL if server else 1
         self.watch = watch
         self._connections: WeakSet[Connection] = WeakSet()
         # While we are the hub, this holds our socket and the scope that stops us serving it.

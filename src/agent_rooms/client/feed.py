@@ -14,9 +14,8 @@ from agent_rooms.core.convert import load
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.recent import RecentMessages
-from agent_rooms.core.wire.requests import WITH_EXTRA, accepted, request
+from agent_rooms.core.wire.requests import accepted, request
 from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.queries import history
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ class Feed:
         subscription: Subscription,
         on_second_copy: Callable[[Message], None] = lambda message: None,
     ) -> None:
-        self._base = hub.base
         self._election = hub.election
         self.subscription = subscription
         self._connection: Connection | None = None
@@ -89,7 +87,7 @@ class Feed:
         on_change: Callable[[], Awaitable[None]],
     ) -> NoReturn:
         """Subscribe on one connection, and hand over what it brings until it is lost."""
-        await connection.greet(self._backoff.deadline, self._election.protocol_needed)
+        await connection.greet(self._backoff.deadline)
         # The hub answers `sync` once we have everything. Until then its silence is timed, so a
         # hub that freezes while it holds messages for us is deposed without waiting for a send.
         connection.post(request("subscribe", self.subscription))
@@ -114,14 +112,8 @@ class Feed:
             elif "event" in data:
                 await on_change()
             elif message := self._accept(data, connection):
-                has_extra = connection.protocol >= WITH_EXTRA
-                await on_message(message if has_extra else self._from_its_file(message))
+                await on_message(message)
         raise Lost
-
-    def _from_its_file(self, message: Message) -> Message:
-        """Read a message again from its file, because an older hub sent it without `extra`."""
-        stored = history.message(self._base, message.room, message.seq)
-        return stored if stored and stored.id == message.id else message
 
     def _accept(self, data: object, connection: Connection) -> Message | None:
         """Parse a line and move the cursor. Return the message if it is to be delivered."""

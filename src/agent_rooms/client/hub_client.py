@@ -53,7 +53,6 @@ class HubClient:
         One request is in flight at a time. If the hub is lost, the request goes unchanged to the
         next.
         """
-        needed = max(self.election.protocol_needed, requests.protocol_needed(request))
         async with self._turn:
             backoff = Backoff()
             unfit = None
@@ -61,8 +60,8 @@ class HubClient:
                 connection = self._connection or await self.election.connect(depose=unfit)
                 self._connection = None
                 try:
-                    if connection.protocol < needed:
-                        await connection.greet(backoff.deadline, needed)
+                    if not connection.is_greeted:
+                        await connection.greet(backoff.deadline)
                     connection.post(request)
                     reply = await connection.receive(backoff.deadline)
                     self._connection = connection

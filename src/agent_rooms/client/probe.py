@@ -33,7 +33,7 @@ async def probe(base: Base) -> HubHealth:
         connection = Connection(base, connected, seat.identify(base.socket))
         start = time.perf_counter()
         try:
-            status = await connection.greet(heartbeat.DEADLINE)
+            status = await connection.status(heartbeat.DEADLINE)
         except Lost:
             return HubHealth("silent")
     elapsed = round(1000 * (time.perf_counter() - start), 1)

@@ -24,15 +24,18 @@ Each precaution prevents one fault:
 - With a rename in place of the hard link, a late writer could replace a message that was already
   acknowledged. A hard link fails if the slot is taken.
 
-These are the rules. A commit never awaits:
+These are the rules. A commit stores several drafts at a time, so that they share its syncs:
 
 1. Catch up with the folder, which may have been reset or written to.
-2. Look for the draft's id among the messages newer than its `since`. If those are many, the
+2. Look for each draft's id among the messages newer than its `since`. If those are many, the
    caller first runs `find` in a thread, and the commit looks only at what has come since.
-3. Write a temporary file.
+3. Write and sync a temporary file for each new message. A file that is linked before it is synced
+   can be empty after a power cut.
 4. Check that the socket is still ours.
-5. Hard-link the file to the next slot. If the slot is taken or a file is gone, start again.
-6. Check the socket once more. Only then may the message be delivered and acknowledged.
+5. Hard-link each file to the next slot. If a slot is taken or a file is gone, start again.
+6. Sync the room's folder, also for a message that was found in step 2: the hub that stored it may
+   have died before this step. If that fails, unlink the new messages.
+7. Check the socket once more. Only then may the messages be delivered and acknowledged.
 
 A new hub first deletes all temporary commit files (`fence`). A predecessor that wrote one earlier
 then fails at 5, and one that writes it later fails at 4, however long it was frozen in between.
@@ -40,7 +43,7 @@ then fails at 5, and one that writes it later fails at 4, however long it was fr
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
@@ -48,11 +51,14 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, pretty, remove
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
+from agent_rooms.store.sync import sync, sync_parents
 
 _COMMIT = "commit"
 # How many ids of its own commits a ledger remembers. That is more than can be committed while one
 # send waits its turn, so the search for that send's id reads at most one file.
 _OWN_IDS = 256
+# The most drafts in one commit. They must all fit below the room's bound.
+MAX_BATCH = BOUND_STEP // 2
 
 
 class Deposed(Exception):
@@ -74,19 +80,23 @@ class Ledger:
         self._is_hub = is_hub
         head = folder.head()
         self.seq, self.at = head.seq, head.at
+        # The next message's `at` must also be past this. The hub raises it to subscribers' cursors.
+        self.floor = 0
+        self._are_parents_synced = False
         # Until our first commit, the folder may hold messages that no subscriber was told of.
         self._has_tried_commit = False
         # The ids of the newest messages, up to `seq`, as far back as we stored them all ourselves.
         self._own_ids: deque[str] = deque(maxlen=_OWN_IDS)
         self._bound = folder.bound()
         with suppress(OSError):  # A folder that cannot be written can still be followed.
-            self._keep_bound()
+            self._keep_bound(1)
 
     def refresh(self) -> bool:
         """Catch up with the folder, and return whether it had messages that we did not know of."""
         known = self.at
         if not self.folder.has(self.seq):
             self._own_ids.clear()
+            self._are_parents_synced = False
             head = self.folder.head()
             self.seq = max(self.seq, head.seq) if head.seq else 0  # A reset starts again from 1.
             self.at = max(self.at, head.at)
@@ -110,42 +120,60 @@ class Ledger:
         newer = takewhile(lambda message: message.at > after, self.folder.down_from(top))
         return next((message for message in newer if message.id == id), None)
 
-    def commit(self, draft: Draft, searched: int = 0) -> tuple[Message, bool]:
-        """Store `draft` as the room's next message, unless it is stored already.
+    def commit(self, drafts: Sequence[tuple[Draft, int]]) -> tuple[list[Message], bool]:
+        """Store drafts as the room's next messages, except those that are stored already.
 
-        `searched` is the `at` up to which the caller has already searched for the draft's id.
+        With each draft comes the `at` up to which the caller has already searched for its id.
 
-        Returns the message, and whether it is the only one that is new to us. If it is, subscribers
-        who were up to date can simply be handed it. It is not on this ledger's first commit, for a
-        repeated draft, or when the folder held messages that another process had stored.
+        Returns a message for each draft, and whether exactly these are new to us. If so,
+        subscribers who were up to date can simply be handed them. That is not so on this ledger's
+        first commit, for a repeated draft, or if another process has stored messages.
         """
         is_only_news = self._has_tried_commit
         self._has_tried_commit = True
         for _ in range(ATTEMPTS):
             if self.refresh():
                 is_only_news = False
-            if stored := self.find(draft.id, max(draft.since, searched)):
+            found: dict[str, Message] = {}
+            new: dict[str, Message] = {}
+            at = max(self.at, self.floor)
+            for draft, searched in drafts:
+                if stored := self.find(draft.id, max(draft.since, searched)):
+                    found[draft.id] = stored
+                elif draft.id not in new:
+                    new[draft.id] = draft.stamp(seq=self.seq + 1 + len(new), after=at, now=now())
+                    at = new[draft.id].at
+            if self._store(list(new.values()), list(found.values())):
                 self._check_seat()
-                return stored, False
-            message = draft.stamp(seq=self.seq + 1, after=self.at, now=now())
-            if self._write_slot(message):
-                self.seq, self.at = self.seq + 1, message.at
-                self._own_ids.append(message.id)
-                self._check_seat()
-                return message, is_only_news
+                messages = [found.get(draft.id) or new[draft.id] for draft, _ in drafts]
+                return messages, is_only_news and len(new) == len(drafts)
         raise Refusal(f"{self.folder.path} keeps changing, so the message was not stored.")
 
-    def _write_slot(self, message: Message) -> bool:
-        """Write the message's file (rules 3 to 5). Return False if the commit must start again."""
+    def sync_stored(self, found: Sequence[Message]) -> None:
+        """Sync the room's folder (rule 6), and the files of messages that were `found` in it."""
+        for message in found:
+            sync(self.folder.slot(message.seq or 0))
+        sync(self.folder.prefix)
+        if not self._are_parents_synced:
+            sync_parents(self.folder.path)
+            self._are_parents_synced = True
+
+    def _store(self, new: list[Message], found: list[Message]) -> bool:
+        """Carry out rules 3 to 6. Return False if the commit must start again."""
         base = self.folder.base
+        temporaries: list[str] = []
+        linked: list[str] = []
         try:
-            self._keep_bound()
-            temporary = base.write_temporary(_COMMIT, pretty(message))
-            try:
-                self._check_seat()
-                os.link(temporary, self.folder.slot(self.seq + 1))
-            finally:
-                remove(temporary)
+            self._keep_bound(len(new))
+            for message in new:
+                temporaries.append(base.write_temporary(_COMMIT, pretty(message)))
+            for temporary in temporaries:
+                sync(temporary)
+            self._check_seat()
+            for seq, temporary in enumerate(temporaries, self.seq + 1):
+                os.link(temporary, slot := self.folder.slot(seq))
+                linked.append(slot)
+            self.sync_stored(found)
         except FileExistsError:
             return False
         except FileNotFoundError:
@@ -154,13 +182,24 @@ class Ledger:
             make_folder(base.tmp)
             base.make_room(self.folder.room)
             return False
+        except OSError:
+            for slot in reversed(linked):
+                self._check_seat()  # A new hub may have acknowledged the message already.
+                remove(slot)
+            raise
+        finally:
+            for temporary in temporaries:
+                remove(temporary)
+        if new:
+            self.seq, self.at = self.seq + len(new), new[-1].at
+            self._own_ids.extend(message.id for message in new)
         return True
 
-    def _keep_bound(self) -> None:
+    def _keep_bound(self, new_slots: int) -> None:
         """Keep a large room's `.bound` a little above its head. `store/room.py` explains why."""
         if self.seq < LARGE:
             return
-        is_above_next_slot = self._bound > self.seq + 1
+        is_above_next_slot = self._bound > self.seq + new_slots
         is_near_head = self._bound <= self.seq + BOUND_STEP
         if not (is_above_next_slot and is_near_head):
             self.folder.set_bound(self.seq + BOUND_STEP)

@@ -35,6 +35,7 @@ async def serve_hub(base: Base, seat: Seat) -> None:
         undo.callback(remove, hub.heartbeat.path)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(hub.heartbeat.keep_up)
+            nursery.start_soon(hub.keep_committing)
             tidy_at = trio.current_time()
             while True:
                 await trio.lowlevel.wait_readable(seat.listener)
@@ -86,7 +87,7 @@ async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
             log.warning("refused a connection: %s", objection)
             connection.send(frames.encode({"ok": False, "error": objection}))
             return
-        peer = Peer(hub.base, hub.heartbeat, connection)
+        peer = Peer(hub.base, hub.heartbeat, connection, hub.synced_up_to)
         hub.peers.append(peer)
         try:
             with peer.scope:

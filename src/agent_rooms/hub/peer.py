@@ -5,14 +5,15 @@ only its cursors and one unsent batch, and feeds it from the files whenever it r
 """
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
-from itertools import islice
+from itertools import islice, takewhile
 
 import trio
 
 from agent_rooms.core.convert import dump
 from agent_rooms.core.messages.message import Message
+from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.core.wire import frames
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub.heartbeat import Heartbeat
@@ -29,7 +30,14 @@ CHANGED = frames.encode({"event": "changed"})
 
 
 class Peer:
-    def __init__(self, base: Base, heartbeat: Heartbeat, connection: socket.socket) -> None:
+    def __init__(
+        self,
+        base: Base,
+        heartbeat: Heartbeat,
+        connection: socket.socket,
+        synced_up_to: Mapping[str, int],
+    ) -> None:
+        self._synced_up_to = synced_up_to
         self._base = base
         self._heartbeat = heartbeat
         self._connection = connection
@@ -122,7 +130,7 @@ class Peer:
         batch = bytearray(CHANGED if self._owes_change else b"")
         self._owes_change = False
         rooms = list(islice(self._behind, _BATCH_ROOMS))
-        unsent = (RoomLog(self._base, room).after(subscription.cursor(room)) for room in rooms)
+        unsent = (self._synced_after(room, subscription.cursor(room)) for room in rooms)
         for count, message in enumerate(merge(*unsent, key=lambda message: message.at), 1):
             if subscription.advance(message):
                 batch += frames.encode(dump(message))
@@ -131,6 +139,12 @@ class Peer:
         else:  # The batch had space for everything, so these rooms are caught up.
             self._behind.difference_update(rooms)
         return bytes(batch)
+
+    def _synced_after(self, room: str, cursor: int) -> Iterator[Message]:
+        """Leave out the messages of a commit that is under way. The hub offers those afterwards."""
+        until = self._synced_up_to.get(room, END_OF_TIME)
+        later = RoomLog(self._base, room).after(cursor)
+        return takewhile(lambda message: message.at <= until, later)
 
     def _write(self, line: bytes) -> None:
         try:

@@ -1,7 +1,7 @@
 """This module answers each request that comes over the hub's socket.
 
 `_REQUESTS`, at the end, maps each `op` to its handler. A field that we do not know is ignored and
-named in the reply, so that different versions can work together.
+named in the reply.
 """
 
 import os
@@ -30,6 +30,7 @@ from agent_rooms.core.text import check_text, one_line
 from agent_rooms.core.wire import frames, plain
 from agent_rooms.core.wire.requests import (
     PROTOCOL,
+    RESTART,
     Agents,
     Empty,
     Following,
@@ -74,12 +75,26 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
         if body is Draft and "id" not in given:  # Without an id it cannot have been sent before.
             given = {"id": token(), "since": now()} | given
         read = load_typed if body in (History, Tail) else load
-        reply = {"ok": True, **dump(await handle(hub, peer, read(body, given)))}
+        asked: object = read(body, given)
+        if _is_from_a_session(asked) and not _is_current(request.get("v")):
+            raise Refusal(RESTART)
+        reply = {"ok": True, **dump(await handle(hub, peer, asked))}
     except (Refusal, OSError) as error:
         return {"ok": False, "error": explain(error)}
     if ignored := sorted(request.keys() - _known_fields(body)):
         reply["ignored"] = [one_line(key, 64) for key in ignored[:_MAX_IGNORED]]
     return reply
+
+
+def _is_from_a_session(asked: object) -> bool:
+    """Return True for a send or a subscription of one of this machine's agents."""
+    if isinstance(asked, Draft):
+        return asked.kind == "agent" and len(split_sender(asked.sender)) == 1
+    return isinstance(asked, Subscription) and asked.agent is not None
+
+
+def _is_current(protocol: object) -> bool:
+    return type(protocol) is int and protocol >= PROTOCOL
 
 
 @cache

@@ -1,13 +1,15 @@
 """The `Hub` holds one hub's ledgers and peers, and carries each message from one to the other.
 
 `Hub.publish` has the room's ledger write the file (`ledger.py`), and then tells the subscribers.
+Commits run in a thread, one at a time. Sends that arrive during one share the next.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import trio
+from attrs import Factory, define
 
 from agent_rooms.core.convert import dump
 from agent_rooms.core.messages.message import Draft, Message
@@ -15,11 +17,12 @@ from agent_rooms.core.times import DAY
 from agent_rooms.core.wire import frames
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub.heartbeat import Heartbeat, path_of
-from agent_rooms.hub.ledger import Ledger
+from agent_rooms.hub.ledger import MAX_BATCH, Ledger
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.seat import Seat
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
+from agent_rooms.store.sync import is_in_memory
 
 T = TypeVar("T")
 
@@ -29,6 +32,17 @@ MAX_LEDGERS = 256
 MAX_CLOCK_LEAD = DAY
 # A search for a draft's id through more messages than this is done in a thread.
 _SHORT_SEARCH = 200
+
+
+@define
+class _Send:
+    """A draft that waits for a commit, and then the result of that commit."""
+
+    draft: Draft
+    # The `at` up to which the room has been searched for the draft's id.
+    searched: int
+    result: Message | Exception | None = None
+    done: trio.Event = Factory(trio.Event)
 
 
 class Hub:
@@ -41,9 +55,15 @@ class Hub:
         self._ledgers: dict[str, Ledger] = {}
         # For each peer whose rooms are being scanned, those that were written to meanwhile.
         self._subscribing: dict[Peer, set[str]] = {}
+        # For the room that is being committed to, the `at` past which messages are not yet synced.
+        self.synced_up_to: dict[str, int] = {}
+        self._waiting: dict[str, list[_Send]] = {}
+        self._has_work = trio.Event()
+        # With no disk to wait for, going through a thread would only slow each send.
+        self._is_in_memory = is_in_memory(base.path)
 
     async def scan(self, read: Callable[[], T]) -> T:
-        """Do work that grows with the folder in a thread, so that commits go on meanwhile."""
+        """Do slow work in a thread, so that the hub goes on answering meanwhile."""
         with self.heartbeat.kept_up():
             return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
 
@@ -56,26 +76,65 @@ class Hub:
         while ledger.at > searched and self._is_far_back(ledger, searched):
             until = ledger.at
             if stored := await self.scan(partial(ledger.find, draft.id, searched)):
+                await self.scan(partial(ledger.sync_stored, [stored]))
                 return stored
             ledger, searched = self._ledger(draft.room), until
-        for missed in self._subscribing.values():
-            missed.add(draft.room)
-        try:
-            message, is_only_news = ledger.commit(draft, searched)
-        except OSError:
-            # Before it failed, the commit may have found messages that subscribers still lack.
-            self._send_from_files(draft.room)
-            raise
-        if is_only_news:
-            line = frames.encode(dump(message))
-            for peer in self.peers:
-                if peer.follows(draft.room):
-                    peer.offer(message, line)
+        send = _Send(draft, searched)
+        if self._is_in_memory:
+            await self._commit(draft.room, [send])
         else:
-            self._send_from_files(draft.room)
-            for peer in self.peers:
+            self._waiting.setdefault(draft.room, []).append(send)
+            self._has_work.set()
+            await send.done.wait()
+        if isinstance(send.result, Exception):
+            raise send.result
+        assert send.result is not None
+        return send.result
+
+    async def keep_committing(self) -> NoReturn:
+        """Commit the waiting sends, taking the rooms in turn. This runs for as long as the hub."""
+        while True:
+            await self._has_work.wait()
+            while self._waiting:
+                sends = self._waiting.pop(room := next(iter(self._waiting)))
+                if len(sends) > MAX_BATCH:
+                    self._waiting[room] = sends[MAX_BATCH:]
+                await self._commit(room, sends[:MAX_BATCH])
+            self._has_work = trio.Event()
+
+    async def _commit(self, room: str, sends: list[_Send]) -> None:
+        """Store one room's sends, deliver them, and give each send its result."""
+        results: list[Message | Exception]
+        news = None
+        try:
+            ledger = self._ledger(room)
+            self.synced_up_to[room] = ledger.at
+            commit = partial(ledger.commit, [(send.draft, send.searched) for send in sends])
+            stored, is_only_news = commit() if self._is_in_memory else await self.scan(commit)
+            results = list(stored)
+            news = stored if is_only_news else None
+        except Exception as error:
+            results = [error] * len(sends)
+        self.synced_up_to.pop(room, None)
+        # Even a commit that failed may have found messages that subscribers still lack.
+        self._deliver(room, news)
+        for send, result in zip(sends, results, strict=True):
+            send.result = result
+            send.done.set()
+
+    def _deliver(self, room: str, news: list[Message] | None) -> None:
+        """Hand a room's subscribers its `news`, or with None have them catch up from the files."""
+        for missed in self._subscribing.values():
+            missed.add(room)
+        followers = [peer for peer in self.peers if peer.follows(room)]
+        if news is None:
+            for peer in followers:
+                peer.fall_behind(room)
                 peer.feed_now()
-        return message
+        for message in news or ():
+            line = frames.encode(dump(message))
+            for peer in followers:
+                peer.offer(message, line)
 
     async def subscribe(self, peer: Peer, subscription: Subscription) -> None:
         """Give a peer a new subscription, and have it catch up on the rooms where it is behind."""
@@ -122,12 +181,6 @@ class Hub:
                     _raise_to_cursor(ledger, peer.subscription.cursor(room))
         return self._ledgers[room]
 
-    def _send_from_files(self, room: str) -> None:
-        """Have each of a room's subscribers catch up from the files."""
-        for peer in self.peers:
-            if peer.follows(room):
-                peer.fall_behind(room)
-
     @staticmethod
     def _is_far_back(ledger: Ledger, at: int) -> bool:
         """Say whether more than `_SHORT_SEARCH` of the room's messages are newer than `at`."""
@@ -141,5 +194,5 @@ def _raise_to_cursor(ledger: Ledger, cursor: int) -> None:
     After a reset, only the cursors remember how far `at` had got. A message with a lower `at` would
     never reach that subscriber.
     """
-    if ledger.at < cursor < now() + MAX_CLOCK_LEAD:
-        ledger.at = cursor
+    if ledger.floor < cursor < now() + MAX_CLOCK_LEAD:
+        ledger.floor = cursor

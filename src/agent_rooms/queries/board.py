@@ -75,12 +75,7 @@ def read_board(
         is_held=is_held,
         is_dismissed=is_dismissed,
     )
-    of_old_releases = {
-        name: situations.since_it_was_asked(agents[name], _last_asked(facts, name))
-        for name, state in states.items()
-        if not state.record.alive_at
-    }
-    return Board(_with_other_machines(base, evolve(facts, agents=agents | of_old_releases)))
+    return Board(_with_other_machines(base, facts))
 
 
 def _last_asked(facts: Facts, name: str) -> int:

@@ -25,8 +25,7 @@ from agent_rooms.store.room import RoomLog
 T = TypeVar("T")
 
 # The name changes with the tables, the tags, the folding of text, or the rules for what is open.
-# So sessions of different releases each have a file of their own.
-FILE = "rooms-3.sqlite"
+FILE = "rooms-4.sqlite"
 _PAGE = 4096
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -108,7 +107,10 @@ def _prepare(db: Connection, path: Path) -> None:
 @contextmanager
 def _writing(db: Connection) -> Iterator[None]:
     """Open a transaction that gives way at once to another writer."""
-    db.executescript("PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; PRAGMA synchronous = 1")
+    db.executescript(
+        "PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; "
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+    )
     try:
         db.execute("BEGIN IMMEDIATE")
     finally:

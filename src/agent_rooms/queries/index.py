@@ -159,7 +159,7 @@ def forget(base: Base, *, thorough: bool = True) -> None:
     """Take removed messages out of the index's file.
 
     After removing some, be `thorough`: if they cannot be taken out now, the whole file goes, and so
-    does the index of any other release, which we cannot edit.
+    does any index that an earlier release has left.
     """
     folder = base.path / "index"
     if not (files := names_in(folder)):

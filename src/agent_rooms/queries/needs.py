@@ -35,8 +35,9 @@ from agent_rooms.store import activity, badges, person
 from agent_rooms.store.base import Base, now
 
 NeedKind = Literal[
-    "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed"
-]
+    "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed",
+    "outdated", "damaged",
+]  # fmt: skip
 
 
 @frozen(kw_only=True)
@@ -259,7 +260,9 @@ def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need
     for badge in badges.read_live(base):
         name, where = badge.name, f", in {badge.project}" if badge.project else ""
         agent, kind = board.situation(name), remedies.why_stuck(board, name)
-        if kind is None or name in listed:
+        if badge.needs_restart:
+            yield _outdated(badge, where)
+        if kind is None or name in listed or badge.needs_restart:
             continue
         record = activity.read(base, name, badge.pid)
         doing, key = activity.witnessed_activity(record), f"blocked {name} {agent.since}"
@@ -276,3 +279,15 @@ def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need
             continue
         command = attach_command(name)
         yield Need(kind=kind, sender=name, text=text, time=agent.since, command=command, key=key)
+
+
+def _outdated(badge: Badge, where: str) -> Need:
+    return Need(
+        kind="outdated",
+        sender=badge.name,
+        text=f"Runs agent-rooms {badge.version}{where}, and can neither send nor be woken. "
+        "Restart its session and resume the conversation. Its mentions and tasks are kept.",
+        time=times.from_iso(badge.registered_at),
+        command=attach_command(badge.name),
+        key=f"outdated {badge.name} {badge.pid}",
+    )

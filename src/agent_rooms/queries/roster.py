@@ -74,7 +74,7 @@ def _views(base: Base, named: Mapping[str, Badge | None]) -> Iterator[AgentView]
                 project=badge.project,
                 status=badge.status,
                 status_ts=times.iso(badge.status_at) if badge.status else None,
-                reach=badge.reach,
+                reach="pull" if badge.needs_restart and state != "offline" else badge.reach,
                 stopped_in=next(reversed(stopped), None),
                 version=badge.version,
                 stops=stopped,

@@ -132,6 +132,8 @@ class _Recipients:
             return Outcome(name, state)
         if badge is None:
             return Outcome(name, "unconfirmed")
+        if badge.needs_restart:
+            return Outcome(name, "outdated")
         doing = activity.current(base, name, badge.pid)
         stuck = doing if doing and doing.state in _STUCK else None
         return Outcome(name, _DELIVERY_BY_REACH.get(badge.reach, "pushed"), activity=stuck)

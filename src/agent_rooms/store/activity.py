@@ -30,7 +30,7 @@ class _Witness:
 
 
 def write(base: Base, name: str, record: ActivityRecord) -> None:
-    base.replace(base.activity / f"{name}.json", pretty(record))
+    base.replace(base.activity / f"{name}.json", pretty(record), durable=False)
 
 
 def read(base: Base, name: str, pid: int) -> ActivityRecord:

@@ -11,17 +11,17 @@ from pathlib import Path
 
 from attrs import evolve
 
-from agent_rooms.core import times
+from agent_rooms.core import convert, times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_name, is_room, parse_room, parties
-from agent_rooms.store import locks, started, steering
+from agent_rooms.store import locks, old_formats, started, steering
 from agent_rooms.store.base import (
     Base,
     names_in,
     pretty,
+    read_json,
     read_remembered,
-    read_value,
     remove,
     report_damage,
 )
@@ -40,9 +40,9 @@ def load(base: Base, name: str) -> Badge | None:
 
 
 def _parse(path: str) -> Badge | None:
-    badge, name = read_value(Badge, path), os.path.basename(path).removesuffix(".json")
-    if badge is None:
+    if (data := read_json(path)) is None:
         return None
+    badge = convert.load(Badge, old_formats.agent_file(data))
     if not 0 <= badge.status_at < times.END_OF_TIME:
         raise Refusal("statusAt is not a time")
     if not all(place.is_sound for place in badge.places.values()):
@@ -51,15 +51,9 @@ def _parse(path: str) -> Badge | None:
     for typed in badge.rooms:
         with suppress(Refusal):
             rooms.append(parse_room(typed, None))
-    # A badge in format 1 records only the room of its last stop, and not the stop's `at`. The
-    # stopped send moved `read` to its own `at`, so `read` stands in for it.
-    last_stop = {}
-    if badge.stopped_in:
-        last_stop[badge.stopped_in] = badge.place(badge.stopped_in).read or 1
     return evolve(
         badge,
-        stops=badge.stops or last_stop,
-        name=name,
+        name=os.path.basename(path).removesuffix(".json"),
         rooms=tuple(room for room in dict.fromkeys(rooms) if not parties(room)),
         places={room: place for room, place in badge.places.items() if is_room(room)},
     )
@@ -137,7 +131,7 @@ def read_stopped(base: Base) -> list[Badge]:
 def _may_have_a_stop(path: str) -> bool:
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         content = file.read()
-        return not (b'"stoppedIn": null' in content and b'"stops": {}' in content)
+        return b'"stops": {}' not in content or old_formats.STOP_MARK in content
     return False
 
 

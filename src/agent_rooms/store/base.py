@@ -11,10 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar, cast
 
-from agent_rooms.core.convert import dump, load
+from agent_rooms.core.convert import Data, dump, load
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_room
 from agent_rooms.core.wire import frames
+from agent_rooms.store.sync import sync, sync_parents
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -92,22 +93,31 @@ class Base:
             raise
         return path
 
-    def replace(self, path: Path, content: bytes) -> None:
-        """Make `path` hold `content`, whole or not at all."""
-        for attempts_left in reversed(range(ATTEMPTS)):
+    def replace(self, path: Path, content: bytes, *, durable: bool = True) -> None:
+        """Make `path` hold `content`, whole or not at all.
+
+        A `durable` write survives a power cut, and may block for seconds (see `sync.py`).
+        """
+        for attempt in range(1, ATTEMPTS + 1):
             try:
                 temporary = self.write_temporary("file", content)
                 try:
-                    return os.replace(temporary, path)
+                    if durable:
+                        sync(temporary)
+                    os.replace(temporary, path)
                 except OSError:
                     remove(temporary)
                     raise
+                if durable:
+                    sync(path.parent)
+                    if attempt > 1:
+                        sync_parents(path.parent)
+                return
             except FileNotFoundError:
-                if not attempts_left:
+                if attempt == ATTEMPTS:
                     raise
                 make_folder(self.tmp)
                 make_folder(path.parent)
-        return None
 
     def tidy(self) -> None:
         """Remove what kills have left in `tmp/`, and set aside the spare files that are missing."""
@@ -181,6 +191,11 @@ def pretty(value: object) -> bytes:
 
 def read_value(cls: type[T], path: str | Path) -> T | None:
     """Read a JSON file as a `cls`. Return None if there is no file, and refuse a damaged one."""
+    data = read_json(path)
+    return None if data is None else load(cls, data)
+
+
+def read_json(path: str | Path) -> Data | None:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -194,7 +209,7 @@ def read_value(cls: type[T], path: str | Path) -> T | None:
         if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise
         raise Refusal(error.strerror) from None
-    return load(cls, frames.decode(content))
+    return frames.decode(content)
 
 
 def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool = True) -> T:

@@ -31,7 +31,7 @@ def record(base: Base, key: str, name: str, project: str, why: str) -> None:
         remove(base.nameless / file)
     pid = os.getpid()
     session = NamelessSession(name=name, project=project, why=why, pid=pid, started=start_of(pid))
-    base.replace(base.nameless / f"{pid}-{key}.json", pretty(session))
+    base.replace(base.nameless / f"{pid}-{key}.json", pretty(session), durable=False)
 
 
 def withdraw(base: Base, key: str) -> None:

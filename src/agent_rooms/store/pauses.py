@@ -30,7 +30,7 @@ def paused(base: Base) -> list[str]:
 def pause(base: Base, room: str | None, *, ends_turns: bool = False) -> None:
     marker = base.paused / (room or EVERYWHERE)
     if ends_turns or not marker.exists():
-        base.replace(marker, b"%d\n" % now() if ends_turns else b"")
+        base.insist(lambda: base.replace(marker, b"%d\n" % now() if ends_turns else b""))
 
 
 def ending_turns(base: Base) -> dict[str, int]:

@@ -42,7 +42,8 @@ def read_up_to(base: Base, room: str) -> int:
 
 def mark_read(base: Base, room: str, at: int) -> None:
     if at > read_up_to(base, room):
-        base.replace(base.path / "person/read" / f"{room}.json", pretty(_Position(at)))
+        path = base.path / "person/read" / f"{room}.json"
+        base.replace(path, pretty(_Position(at)), durable=False)
 
 
 def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:
@@ -79,7 +80,7 @@ def _dismissed_rows(base: Base, room: str, at: int) -> list[str]:
 
 
 def mark_present(base: Base) -> None:
-    base.replace(base.path / "person/present", b"%d\n" % os.getpid())
+    base.replace(base.path / "person/present", b"%d\n" % os.getpid(), durable=False)
 
 
 def last_key(base: Base) -> tuple[int, bool]:

@@ -26,6 +26,7 @@ from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
+from agent_rooms.store import old_formats
 from agent_rooms.store.base import (
     TICK,
     Base,
@@ -47,7 +48,7 @@ T = TypeVar("T")
 
 _FILE = re.compile(
     r"(?P<slot>\d{10})\.json"
-    r"|(?P<legacy>\d{13})-[0-9a-f]{6}\.json"
+    rf"|(?P<legacy>{old_formats.NODE_MESSAGE})"
     r"|\.removed-(?P<seq>\d+)-(?P<at>\d{1,17})",
     re.ASCII,
 )
@@ -161,8 +162,7 @@ class RoomLog:
         if message is None:
             return None
         if "-" in name:  # Only the Node program's files have one.
-            stem = name.removesuffix(".json")
-            return evolve(message, room=self.room, seq=None, at=int(name[:13]) * 1000, id=stem)
+            return old_formats.node_message(message, self.room, name)
         if not message.at or not message.id:
             raise Refusal("at or id is missing")
         if (message.room, message.seq) != (self.room, int(name[:10])):
@@ -219,7 +219,7 @@ class RoomLog:
             return 0
 
     def set_bound(self, bound: int) -> None:
-        self.base.replace(self.path / ".bound", b"%d\n" % bound)
+        self.base.replace(self.path / ".bound", b"%d\n" % bound, durable=False)
 
     def head(self) -> Head:
         """Find the room's head, from its bound if possible, and otherwise by listing the folder."""

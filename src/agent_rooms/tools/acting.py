@@ -22,7 +22,7 @@ class JoinRoom(Tool):
     async def run(self, context: Context) -> str:
         agent, base, room = context.agent, context.session.base, context.room(self.room)
         similar = await trio.to_thread.run_sync(roster.similar_if_new, base, room)
-        notify = agent.join(room, self.notify)
+        notify = await agent.join(room, self.notify)
 
         def describe() -> str:
             live, offline = roster.members(base, room)
@@ -138,4 +138,4 @@ class SetStatus(Tool):
     text: str
 
     async def run(self, context: Context) -> str:
-        return results.status_set(context.agent.set_status(self.text))
+        return results.status_set(await context.agent.set_status(self.text))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections import deque
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -46,6 +45,8 @@ TOOLS: dict[str, type[Tool]] = {
     "set_status": acting.SetStatus,
 }
 HOOK = "hook"
+# Seconds that a hook waits for the disk. The host gives up on a hook after 3.
+_HOOK_PATIENCE = 1.0
 # Gemini CLI adds this to every call.
 _HOSTS_OWN = {"wait_for_previous"}
 
@@ -70,7 +71,6 @@ class Toolbox:
         self._environ = environ
         self._notify = notify
         origin = Origin(
-            pid=os.getpid(),
             folder=configured.project_folder(environ),
             tmux_socket=environ.get("TMUX", "").rsplit(",", 2)[0],
             tmux_pane=environ.get("TMUX_PANE", ""),
@@ -203,6 +203,8 @@ class Toolbox:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
         if agent and not subagent:
             parts += agent.pin_news()
+        if agent and not tool.read_only:  # A read position may be written late.
+            await agent.saved()
 
     async def _hook(self, arguments: Data) -> Data:
         """Answer a hook. An unknown event or a failure gets an empty answer, so no turn fails."""
@@ -210,7 +212,11 @@ class Toolbox:
             hook = load(Hook, arguments)
             if hook.subagent and hook.call and hook.event == "PreToolUse":
                 self._by_subagents.append(hook.call)
-            return await hook.answer(self._context) if hook.event in EVENTS else {}
+            answer = await hook.answer(self._context) if hook.event in EVENTS else {}
+            if agent := self._context.session.agent:
+                with trio.move_on_after(_HOOK_PATIENCE):
+                    await agent.saved()
+            return answer
         except (Refusal, OSError, ValueError) as problem:
             log.warning("ignored a hook: %s", problem)
         except Exception:

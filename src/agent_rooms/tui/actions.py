@@ -95,7 +95,7 @@ async def steer(hub: HubClient, room: str, line: Line) -> str:
         case "notify":
             return await admin.notify(hub, line.level, line.name or None, label(room))
         case "pin":
-            return admin.pin(hub.base, room, line.text)
+            return await trio.to_thread.run_sync(admin.pin, hub.base, room, line.text)
         case "unpin":
             return admin.unpin(hub.base, room)
         case "pause" if line.now:

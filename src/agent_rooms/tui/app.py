@@ -5,9 +5,11 @@ import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+import trio
 from attrs import evolve
 from rich.text import Text
 from textual import events
@@ -375,9 +377,14 @@ class ChatApp(App[str]):
             numbers = ", ".join(dict.fromkeys(str(need.seq) for need in here)) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         keys = [need.key for need in here if need.seq == chosen[0].seq]
-        person.dismiss(self._base, self.room, chosen[0].at, keys)
+        dismiss = partial(person.dismiss, self._base, self.room, chosen[0].at, keys)
         self._forget(chosen[0])
-        self.tell(f"Dismissed [{chosen[0].seq}].")
+
+        async def job(hub: HubClient) -> str:
+            await trio.to_thread.run_sync(dismiss)
+            return f"Dismissed [{chosen[0].seq}]."
+
+        self._do(job)
 
     def _forget(self, settled: Need) -> None:
         """Drop a need at once, so that keys typed before the next snapshot do not act on it again.

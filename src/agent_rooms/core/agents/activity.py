@@ -38,7 +38,7 @@ class ActivityRecord:
     edits: dict[str, int] = field(factory=dict)
     # For a host that has to be asked for its state: whether we are still asking.
     polled: bool | None = field(default=None, metadata=RARE)
-    # Its last sign of life. Sessions of 0.2.0 record neither this nor anything below.
+    # Its last sign of life.
     alive_at: int = 0
     # When we sent a wake-up that has yet to start a turn.
     woken_at: int = 0
@@ -155,8 +155,7 @@ class Situation:
     # When its name came from another repository. Tasks from before that are not its own.
     moved: int = 0
     # As an asker: for each stall that it was told of, the holder's `news_at` at the time.
-    # None if its session is of a release that is never told.
-    told: Mapping[str, int] | None = field(factory=dict, hash=False)
+    told: Mapping[str, int] = field(factory=dict, hash=False)
 
     @property
     def works(self) -> bool:
@@ -185,10 +184,7 @@ def situation_of(
         doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
     else:
         has_job = record.has_a_job_running(shown)
-        is_of_an_old_release = not record.alive_at
-        is_out_of_sight = (
-            has_job or record.begun_by_person or was_interrupted or is_of_an_old_release
-        )
+        is_out_of_sight = has_job or record.begun_by_person or was_interrupted
     return Situation(
         doing=doing,
         since=since,

@@ -16,14 +16,14 @@ Reach = Literal["channel", "unconfirmed", "inbox", "codex", "opencode", "pull"]
 
 _FROM_THE_START = ReadPosition()
 _KEPT_FORMER_ROOMS = 50
+# These wrote formats 1 to 3, and speak a protocol below 3.
+EARLIER_RELEASES = ("0.1.", "0.2.", "0.3.")
 
 
 @frozen(kw_only=True)
 class Origin:
     """Where an agent's session runs: enough to go to its terminal, and to bring it back."""
 
-    # The server that wrote this. An earlier release keeps the field, and so leaves it stale.
-    pid: int = 0
     # The host's command, if it is one that we know.
     host: str = ""
     # The folder in which the host was started, and the host's id for the latest conversation.
@@ -50,8 +50,6 @@ class Badge:
     status: str = ""
     status_at: int = field(default=0, metadata={"key": "statusAt"})
     reach: str = "pull"
-    # The last room in `stops`. Format 1 has no `stops`, and knows only this one.
-    stopped_in: str | None = field(default=None, metadata={"key": "stoppedIn"})
     version: str = ""
     # A token that is new at each registration. A send carries it to prove whose it is.
     key: str = ""
@@ -76,17 +74,17 @@ class Badge:
     former_rooms: tuple[str, ...] = field(default=(), metadata=RARE)
     # The rooms whose pin this conversation has been given, so that it can be told of a removal.
     pinned: tuple[str, ...] = field(default=(), metadata=RARE)
-    origin: Origin | None = field(default=None, metadata=RARE)
+    origin: Origin = Origin()
     unknown: Data = field(factory=dict)
 
     @property
     def known_origin(self) -> Origin:
-        """Return its origin, or as much as can be told from the badge of an earlier release."""
-        if self.origin and self.origin.pid == self.pid:
-            return self.origin
-        host = self.reach if self.reach in ("codex", "opencode") else ""
-        host = host or ("claude" if self.sessions or self.reach == "inbox" else "")
-        return Origin(host=host, folder=self.project, conversation="".join(self.sessions[-1:]))
+        return self.origin
+
+    @property
+    def needs_restart(self) -> bool:
+        """Return True if a release wrote this whose sessions the hub refuses."""
+        return self.version.startswith(EARLIER_RELEASES)
 
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)
@@ -121,7 +119,7 @@ class Badge:
         if steer.action == "invite" and steer.room and steer.room not in rooms:
             rooms = (*rooms, steer.room)
             former = tuple(room for room in former if room != steer.room)
-            places[steer.room] = ReadPosition(steer.level, steer.at, steer.at, chosen=False)
+            places[steer.room] = ReadPosition(steer.level, steer.at).seen_up_to(steer.at)
         elif steer.action == "kick" and steer.room in rooms:
             rooms = tuple(room for room in rooms if room != steer.room)
             former = (*former, steer.room)[-_KEPT_FORMER_ROOMS:]

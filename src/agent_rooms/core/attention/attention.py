@@ -277,4 +277,4 @@ class Attention:
         self.badge = evolve(self.badge, places=places)
 
     def _set_stops(self, stops: dict[str, int]) -> None:
-        self.badge = evolve(self.badge, stops=stops, stopped_in=next(reversed(stops), None))
+        self.badge = evolve(self.badge, stops=stops)

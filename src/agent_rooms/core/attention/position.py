@@ -13,7 +13,7 @@ from typing import Literal
 
 from attrs import evolve, field, frozen
 
-from agent_rooms.core.convert import RARE, Data
+from agent_rooms.core.convert import Data
 from agent_rooms.core.messages.message import STOP, Message
 from agent_rooms.core.messages.names import ALL
 
@@ -75,20 +75,15 @@ def uncovered(edges: Edges, low: int, high: int) -> list[tuple[int, int]]:
 class ReadPosition:
     """One entry of a badge's `places`.
 
-    Everything up to `read` has been seen. `marks` holds the ranges, under keys such as
-    `"seen mentions"`. Badges of release 0.1.0 (format 1) have no `marks`, and list their
-    exceptions to `read` one by one: `early`, stored under the key `seen`, were handed over ahead of
-    their turn, and `skipped` were withheld by a stop. `joined` is the room's `at` at the join.
+    `marks` holds the ranges, under keys such as `"seen mentions"`. `joined` is the room's `at` at
+    the join.
     """
 
     notify: str = "all"
     joined: int = 0
-    read: int = 0
-    early: tuple[int, ...] = field(default=(), metadata={"key": "seen"})
-    skipped: tuple[int, ...] = ()
     # Whether somebody chose `notify`. If not, it follows the setting.
-    chosen: bool | None = field(default=None, metadata=RARE)
-    marks: dict[str, tuple[int, ...]] = field(factory=dict, metadata=RARE)
+    chosen: bool = False
+    marks: dict[str, tuple[int, ...]] = field(factory=dict)
     unknown: Data = field(factory=dict)
 
     @property
@@ -96,31 +91,25 @@ class ReadPosition:
         return all(len(e) % 2 == 0 and list(e) == sorted(set(e)) for e in self.marks.values())
 
     def following(self, setting: str) -> "ReadPosition":
-        """Apply the `notify` setting, unless somebody chose a level for this room.
-
-        Format 1 does not record choices. Its default was `all`, so `mentions` counts as chosen.
-        """
-        chosen = self.notify == "mentions" if self.chosen is None else self.chosen
-        return evolve(self, notify=self.notify if chosen else setting, chosen=chosen)
+        """Apply the `notify` setting, unless somebody chose a level for this room."""
+        return self if self.chosen else evolve(self, notify=setting)
 
     def edges(self, stage: ReadStage, lane: Lane) -> Edges:
-        if self.marks:
-            return self.marks.get(f"{stage} {lane}", ())
-        return self._edges_of_format_1()
+        return self.marks.get(f"{stage} {lane}", ())
 
     def has(self, stage: ReadStage, message: Message, reader: str) -> bool:
         return covers(self.edges(stage, lane_of(message, reader)), message.at)
 
     def unpushed(self) -> "ReadPosition":
         """Forget that any mention was pushed, unless it was also seen."""
-        seen = {"pushed mentions": self.edges("seen", "mentions")}
-        return evolve(self, marks=self.marks | seen) if self.marks else self
+        return self._with_marks(self.marks | {"pushed mentions": self.edges("seen", "mentions")})
+
+    def seen_up_to(self, at: int) -> "ReadPosition":
+        return self.marking(*((stage, lane, 0, at) for stage in STAGES for lane in LANES))
 
     def marking(self, *ranges: tuple[ReadStage, Lane, int, int]) -> "ReadPosition":
         """Record that each of these ranges has reached its stage."""
-        marks = dict(self.marks) or {
-            f"{stage} {lane}": self.edges(stage, lane) for stage in STAGES for lane in LANES
-        }
+        marks = dict(self.marks)
         for stage, lane, low, high in ranges:
             marks[f"{stage} {lane}"] = cover(marks.get(f"{stage} {lane}", ()), low, high)
         return self._with_marks(marks)
@@ -128,20 +117,7 @@ class ReadPosition:
     def unmarking(self, stage: ReadStage, lane: Lane, at: int) -> "ReadPosition":
         """Forget that the message at `at` has reached `stage`."""
         edges = uncover(self.edges(stage, lane), at - 1, at)
-        return self._with_marks(self.marking().marks | {f"{stage} {lane}": edges})
+        return self._with_marks(self.marks | {f"{stage} {lane}": edges})
 
     def _with_marks(self, marks: dict[str, Edges]) -> "ReadPosition":
-        """Store new ranges, and keep `read` true for sessions that know only format 1."""
-        seen = (marks.get(f"seen {lane}", ()) for lane in LANES)
-        read = min(edges[1] if covers(edges, 1) else 0 for edges in seen)
-        return ReadPosition(
-            self.notify, self.joined, read, (), (), self.chosen, marks, self.unknown
-        )
-
-    def _edges_of_format_1(self) -> Edges:
-        edges = cover((), 0, self.read)
-        for at in self.skipped:
-            edges = uncover(edges, at - 1, at)
-        for at in self.early:
-            edges = cover(edges, at - 1, at)
-        return edges
+        return ReadPosition(self.notify, self.joined, self.chosen, marks, self.unknown)

@@ -51,7 +51,7 @@ class Message:
     def __attrs_post_init__(self) -> None:
         """Date a message that crossed late from another machine by when it was sent there.
 
-        That time travels in `extra`, since a hub of version 0.2.0 sets `ts` by its own clock.
+        That time travels in `extra`, since the hub sets `ts` by its own clock.
         """
         sent = self.extra.get("sent")
         if type(sent) is int and 0 < sent < times.END_OF_TIME and is_remote(self.sender):

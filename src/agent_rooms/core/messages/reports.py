@@ -15,6 +15,7 @@ Delivery = Literal[
     "unconfirmed",
     "offline",
     "suspended",
+    "outdated",
     "pull",
     "paused",
     "stopped",

@@ -14,10 +14,12 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.wire import frames
 
-PROTOCOL = 2
-# The first protocol that has `extra`. An earlier hub drops it without a word, and refuses a sender
-# from another machine.
-WITH_EXTRA = 2
+PROTOCOL = 3
+# What a session is told once an upgrade has left it unable to work.
+RESTART = (
+    "agent-rooms has been upgraded since this session began. Tell your user to restart the "
+    "session and resume its conversation. Its name, mentions and tasks are kept."
+)
 
 Op = Literal[
     "help", "status", "who", "rooms", "history", "tail", "say", "send", "subscribe", "sync",
@@ -99,12 +101,6 @@ def request(op: Op, body: object = None) -> Data:
 def split_sender(typed: str) -> list[str]:
     """Split a sender into `[name]`, or into `[name, machine]` if it is `name@machine`."""
     return typed.strip().lstrip("@＠ ").split("@", 1)
-
-
-def protocol_needed(request: Data) -> int:
-    """Return the oldest protocol in which a hub does all that a request asks."""
-    _, *machine = split_sender(str(request.get("from")))
-    return WITH_EXTRA if request.get("extra") or machine else 1
 
 
 def accepted(reply: Data) -> Data:

@@ -22,6 +22,7 @@ _DELIVERIES: dict[Delivery, str] = {
     "unconfirmed": "woken, unless its host drops channel events.",
     "offline": "kept for later (offline).",
     "suspended": "kept for later (suspended).",
+    "outdated": "kept for later (its session must be restarted after an upgrade).",
     "pull": "kept for later (pull only).",
     "paused": "kept for later (paused).",
     "stopped": "kept for later (chain stopped).",

@@ -147,9 +147,7 @@ def _falls_to_the_person(board: Board, stall: Stall) -> bool:
         return is_person(asker) or agent.doing == "offline"
     if asked.kind != "agent" or agent.doing == "offline" or asked.at < agent.moved:
         return True
-    is_of_an_old_release = agent.told is None
-    cannot_be_told = is_of_an_old_release or not agent.can_be_woken
-    return not agent.works and (cannot_be_told or _was_told(board, stall))
+    return not agent.works and (not agent.can_be_woken or _was_told(board, stall))
 
 
 def _is_only_listed(board: Board, stall: Stall) -> bool:
@@ -157,5 +155,5 @@ def _is_only_listed(board: Board, stall: Stall) -> bool:
 
 
 def _was_told(board: Board, stall: Stall) -> bool:
-    told = board.situation(stall.task.asker).told or {}
+    told = board.situation(stall.task.asker).told
     return told.get(stall.key, -1) >= stall.episode

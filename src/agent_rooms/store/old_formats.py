@@ -1,0 +1,82 @@
+"""Reading what earlier releases stored. Nothing else in the program knows an earlier format.
+
+Formats 2 and 3 only added files and fields, which have defaults. So what needs converting is the
+agent files, and the messages of the Node program that came before format 1. An agent file is
+converted each time that it is read, and is stored in today's format by its next session.
+"""
+
+from attrs import evolve, field, frozen
+
+from agent_rooms.core.agents.badge import EARLIER_RELEASES
+from agent_rooms.core.attention.position import LANES, STAGES, cover, uncover
+from agent_rooms.core.convert import Data, load
+from agent_rooms.core.messages.message import Message
+
+# The name of a message file of the Node program: the time in milliseconds, and six hex digits.
+NODE_MESSAGE = r"\d{13}-[0-9a-f]{6}\.json"
+# What an agent file holds if it has a stop in format 1, whatever its `stops` says.
+STOP_MARK = b'"stoppedIn": "'
+
+
+def node_message(message: Message, room: str, file: str) -> Message:
+    """Complete a message of the Node program from its file's name. It has no `seq`."""
+    stem = file.removesuffix(".json")
+    return evolve(message, room=room, seq=None, at=int(file[:13]) * 1000, id=stem)
+
+
+@frozen
+class _OldPosition:
+    """Everything up to `read` had been seen, except `skipped`, and so had those in `seen`."""
+
+    read: int = 0
+    seen: tuple[int, ...] = ()
+    skipped: tuple[int, ...] = ()
+
+
+@frozen
+class _OldAgent:
+    places: dict[str, Data] = field(factory=dict)
+    # Format 1 has only the room of the last stop, and not the stop's `at`.
+    stopped_in: str | None = field(default=None, metadata={"key": "stoppedIn"})
+    origin: Data | None = None
+    sessions: tuple[str, ...] = ()
+
+
+def agent_file(data: Data) -> Data:
+    """Convert the content of an agent file to today's format, if it is in an earlier one."""
+    if (version := str(data.get("version", ""))) and not version.startswith(EARLIER_RELEASES):
+        return data
+    old = load(_OldAgent, data)
+    new = {key: value for key, value in data.items() if key != "stoppedIn"}
+    if old.stopped_in and not data.get("stops"):
+        # The stopped send moved `read` to its own `at`, so `read` stands in for that.
+        new["stops"] = {old.stopped_in: old.places.get(old.stopped_in, {}).get("read") or 1}
+    places = {room: _position(place) for room, place in old.places.items()}
+    return new | {"places": places, "origin": _origin(old, data)}
+
+
+def _position(data: Data) -> Data:
+    old = load(_OldPosition, data)
+    edges = cover((), 0, old.read)
+    for at in old.skipped:
+        edges = uncover(edges, at - 1, at)
+    for at in old.seen:
+        edges = cover(edges, at - 1, at)
+    marks = data.get("marks") or {f"{s} {lane}": list(edges) for s in STAGES for lane in LANES}
+    # Format 1 does not record who chose `notify`. Its default was `all`, so `mentions` was chosen.
+    chosen = data.get("chosen", data.get("notify") == "mentions")
+    kept = {key: value for key, value in data.items() if key not in ("read", "seen", "skipped")}
+    return kept | {"marks": marks, "chosen": chosen}
+
+
+def _origin(old: _OldAgent, data: Data) -> Data:
+    """Return where the session ran. Format 3's `origin` is stale if another pid wrote the file."""
+    if old.origin and old.origin.get("pid", data.get("pid")) == data.get("pid"):
+        return old.origin
+    reach = data.get("reach")
+    host = "claude" if old.sessions or reach == "inbox" else ""
+    return {
+        "host": reach if reach in ("codex", "opencode") else host,
+        "folder": data.get("project", ""),
+        "conversation": "".join(old.sessions[-1:]),
+    }

@@ -1,0 +1,51 @@
+"""Flushing files and folders to the disk, so that they survive a power cut.
+
+A sync can take seconds on a busy disk. Any process may be the hub, so code that runs on an event
+loop must call these functions from a thread.
+"""
+
+import errno
+import fcntl
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def sync_descriptor(fd: int) -> None:
+    if sys.platform == "darwin":
+        try:  # On macOS, `fsync` leaves the data in the drive's cache.
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(fd)
+
+
+def sync(path: str | Path) -> None:
+    """Flush a file's content, or a folder's list of names."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        sync_descriptor(fd)
+    finally:
+        os.close(fd)
+
+
+def sync_parents(path: Path) -> None:
+    """Flush the folders above `path`, any of which may be as new as `path` itself."""
+    device = path.stat().st_dev
+    for parent in path.parents:
+        with suppress(PermissionError):  # We did not create a folder that we cannot read.
+            if parent.stat().st_dev == device:
+                sync(parent)
+
+
+def is_in_memory(path: Path) -> bool:
+    """Return True if `path` is on a Linux tmpfs, where a sync returns at once."""
+    with suppress(OSError):
+        device = path.stat().st_dev
+        number = f"{os.major(device)}:{os.minor(device)}".encode()
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+        return any(line.split()[2] == number and b" - tmpfs " in line for line in mounts)
+    return False
