@@ -17,6 +17,7 @@ from agent_rooms.core import times
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.driver import PROGRAM, Push, Result, open_driver, scratch_environment
 from agent_rooms.settings import Settings
+from agent_rooms.store import removal
 from agent_rooms.store.base import Base
 from agent_rooms.streams import LineReader, LineWriter
 from agent_rooms.tools.toolbox import Toolbox
@@ -273,3 +274,7 @@ async def _enter(agent, name, rooms):
     for room in rooms or ["general"]:
         await agent.call("join_room", room=room)
     return agent
+
+
+def move_all_to_the_archive(base, room):
+    removal.archive(base, room, removal.file_names(base, room))

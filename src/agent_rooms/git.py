@@ -20,6 +20,26 @@ class Repository:
     branch: str | None
     config: Path
 
+    @property
+    def id(self) -> int:
+        """Return a number that stays the same when the repository's folder is renamed.
+
+        That is when `git init` wrote `description`. An inode is the second choice, because a new
+        repository often gets that of one just deleted.
+        """
+        try:
+            return (self.config.parent / "description").stat().st_mtime_ns // 1000
+        except OSError:
+            return self.config.parent.stat().st_ino
+
+    def was_at(self, path: str, id: int) -> bool:
+        """Return True if this is the repository that was at `path` with this `id`, or 0 for none."""
+        if path == self.common:
+            return True
+        there = repository(path)
+        is_still_there = there is not None and there.common == path and id in (0, there.id)
+        return id in (0, self.id) and not is_still_there
+
     def setting(self, key: str) -> str:
         """Return a value from the repository's own config, or "" if it is not set.
 

@@ -6,10 +6,9 @@ from agent_rooms.agent import tracker
 from agent_rooms.core.work import remedies
 from agent_rooms.queries import board, machines, situations
 from agent_rooms.queries.needs import needs
-from agent_rooms.store import removal
 from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
-from tests.support import settled
+from tests.support import move_all_to_the_archive, settled
 
 
 @pytest.fixture
@@ -98,7 +97,7 @@ async def test_a_stall_is_told_although_the_holders_machine_has_lost_the_task(
     _, there, lead, api, _ = two_machines
     await lead.say("@api build it", task="new")
     await begin_turn(api, "build it")
-    removal.archive(there.base, "general")
+    move_all_to_the_archive(there.base, "general")
     assert await end_turn(api) == ""
     monkeypatch.setattr(situations, "_ROUND_TRIP", 0)
     monkeypatch.setattr(board, "_TO_BE_REPORTED", 0)

@@ -18,7 +18,7 @@ from agent_rooms.core.times import DAY
 from agent_rooms.store import removal
 from agent_rooms.store.room import LARGE, RoomLog
 from scripts.harness.rig import fill_room
-from tests.support import SCRIPT
+from tests.support import SCRIPT, move_all_to_the_archive
 
 
 @pytest.fixture
@@ -212,13 +212,7 @@ def test_a_spared_task_does_not_pass_for_the_head_of_a_large_room(base):
     folder = RoomLog(base, "r")
     folder.set_bound(LARGE + 20)
     head = folder.head()
-    list(
-        removal.delete(
-            folder.base,
-            folder.room,
-            list(removal.older_than(folder.base, folder.room, head.at + 1, {LARGE})),
-        )
-    )
+    removal.delete(base, "r", set(removal.file_names(base, "r")) - {f"{LARGE:010}.json"})
     assert (list(folder.listing().slots), folder.head()) == ([LARGE], head)
 
 
@@ -244,19 +238,10 @@ def test_removal_works_with_no_inode_left(base, monkeypatch, how):
     for make in ("touch", "mkdir"):
         monkeypatch.setattr(Path, make, limited(getattr(Path, make)))
     if how == "archive":
-        assert (
-            removal.archive(folder.base, folder.room)
-            == len(list(base.archive.rglob("*.json")))
-            == 3
-        )
+        move_all_to_the_archive(folder.base, folder.room)
+        assert len(list(base.archive.rglob("*.json"))) == 3
     else:
-        list(
-            removal.delete(
-                folder.base,
-                folder.room,
-                list(removal.older_than(folder.base, folder.room, head.at + 1)),
-            )
-        )
+        removal.delete(folder.base, folder.room, removal.file_names(folder.base, folder.room))
     assert (list(folder.oldest_first()), folder.head()) == ([], head)
 
 

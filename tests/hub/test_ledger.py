@@ -16,9 +16,9 @@ from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.times import HOUR
 from agent_rooms.hub import ledger
 from agent_rooms.hub.ledger import Deposed, Ledger, fence
-from agent_rooms.store import removal
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
+from tests.support import move_all_to_the_archive
 
 
 def draft(id, since=None, sender="a", kind="agent", room="r"):
@@ -89,7 +89,8 @@ def test_a_hub_that_thaws_after_a_clear_cannot_put_its_message_back(home, step):
     hubs.send(draft("first"))
     hubs.interruptions = [step]
     hubs.send(
-        draft("second"), meanwhile=lambda: removal.archive(hubs.folder.base, hubs.folder.room)
+        draft("second"),
+        meanwhile=lambda: move_all_to_the_archive(hubs.folder.base, hubs.folder.room),
     )
     assert hubs.stored() == []
     assert len(list(home.glob("archive/r/*/*.json"))) == 2

@@ -7,6 +7,7 @@ from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.tags import PERSON, STOPPED, TASK, Selection, by, to
 from agent_rooms.core.text import query_words, searchable
 from agent_rooms.core.times import END_OF_TIME, iso
+from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.tasks import TaskBook
 from agent_rooms.queries import history, index, task_lookup
 from agent_rooms.store.base import pretty
@@ -75,7 +76,7 @@ def check_open_work(base, room="general"):
             "awaited": {name: messages for name, messages in awaited.items() if messages},
         }
 
-    expected = described(index.open_work_in_the_files(base, room))
+    expected = described(OpenWork.of(RoomLog(base, room).oldest_first()))
     assert described(index.open_work(base, room)) == expected
 
 

@@ -20,6 +20,7 @@ from agent_rooms.store import removal
 from agent_rooms.store import room as room_module
 from agent_rooms.store.room import RoomLog, slot_name
 from tests.queries.talk import chat, check, say
+from tests.support import move_all_to_the_archive
 
 ALL = Selection()
 
@@ -61,7 +62,7 @@ def on_disk(base):
 
 def prune(log, below):
     """As the release does it, with no word to the index."""
-    list(removal.delete(log.base, log.room, [slot_name(seq) for seq in range(1, below)]))
+    removal.delete(log.base, log.room, [slot_name(seq) for seq in range(1, below)])
 
 
 def reset(log):
@@ -136,7 +137,7 @@ def test_an_index_that_cannot_be_made_changes_no_answer(base):
 
 
 REMOVALS = {
-    "clear_room": lambda log: removal.archive(log.base, log.room),
+    "clear_room": lambda log: move_all_to_the_archive(log.base, log.room),
     "prune": lambda log: prune(log, 141),
     "reset": reset,
 }
@@ -454,7 +455,7 @@ def test_a_file_that_comes_back_from_a_large_rooms_archive_frees_no_seq(base, lo
     for seq in (1103, 1108):
         say(base, seq=seq)
     log.set_bound(1152)
-    removal.archive(base, "general")
+    move_all_to_the_archive(base, "general")
     next(base.archive.rglob(slot_name(1103))).rename(log.slot(1103))
     assert log.head().seq == 1108
 

@@ -13,6 +13,7 @@ from agent_rooms.queries import database, index, task_lookup
 from agent_rooms.store import removal
 from agent_rooms.store.room import RoomLog, slot_name
 from tests.queries.talk import NAMES, check_open_work, say
+from tests.support import move_all_to_the_archive
 
 
 @pytest.fixture
@@ -62,9 +63,9 @@ def test_open_work_is_that_of_the_files_whatever_happens(base, every_room_indexe
                 os.unlink(log.slot(dice.choice(slots)))
             case 3:
                 oldest = slots[: dice.randrange(len(slots))]
-                list(removal.delete(base, "general", list(map(slot_name, oldest))))
+                removal.delete(base, "general", list(map(slot_name, oldest)))
             case 4:
-                removal.archive(base, "general")
+                move_all_to_the_archive(base, "general")
             case 5:
                 shutil.rmtree(log.path)
                 tasks.clear()
@@ -105,7 +106,7 @@ def test_files_moved_back_from_the_archive_are_in_tasks_and_inbox(shell, base, t
     tasks, inbox = seqs(shell, "tasks"), seqs(shell, "inbox")
     assert tasks == [1]
     assert 2 in inbox
-    removal.archive(base, "general")
+    move_all_to_the_archive(base, "general")
     for _ in range(talk_since):
         say(base, sender="db")
     assert seqs(shell, "tasks") == seqs(shell, "inbox") == []

@@ -16,6 +16,7 @@ from agent_rooms.store.damage import find_damage
 from agent_rooms.store.log import MAX_LOG, SharedLog
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 from scripts.harness.rig import fill_room
+from tests.support import move_all_to_the_archive
 
 
 def commit(folder, id="new"):
@@ -84,15 +85,9 @@ def test_removal_never_frees_a_seq(base, how):
     folder = RoomLog(base, "r")
     for seq in (6, 7):
         if how == "clear":
-            removal.archive(folder.base, folder.room)
+            move_all_to_the_archive(folder.base, folder.room)
         else:
-            list(
-                removal.delete(
-                    folder.base,
-                    folder.room,
-                    list(removal.older_than(folder.base, folder.room, now() + 10**6)),
-                )
-            )
+            removal.delete(folder.base, folder.room, removal.file_names(folder.base, folder.room))
         assert list(folder.oldest_first()) == []
         assert commit(folder).seq == seq
     assert len(list(base.archive.glob("r/*/*.json"))) == (6 if how == "clear" else 0)

@@ -42,11 +42,11 @@ from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import results
 from agent_rooms.core.work.brakes import RateLimit, brake_at
 from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import history, index, roster, stops
+from agent_rooms.queries import history, removal, roster, stops
 from agent_rooms.queries.addressing import Address
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.settings import Settings
-from agent_rooms.store import removal, steering
+from agent_rooms.store import steering
 from agent_rooms.store.base import now
 
 log = logging.getLogger(__name__)
@@ -243,24 +243,14 @@ class Agent:
         await self._identity.write()
         await handover.forward_on_leaving(self._hub, room, before)
 
-    async def clear(self, room: str) -> tuple[int, int]:
-        """Archive a room's messages. Return how many were moved, and how many tasks that ended."""
+    async def clear(self, room: str) -> removal.Plan:
+        """Archive a room's messages, and return the plan that was carried out."""
         self._check_member(room)
         roster.existing_room(self._base, room)
         await self._identity.try_to_write()
-
-        def clear() -> tuple[int, int, list[handover.Loss]]:
-            work = index.open_work_in_the_files(self._base, room)
-            lost = handover.losses(self._base, room, work)
-            moved = removal.archive(self._base, room)
-            index.forget(self._base)
-            return moved, len(work.tasks), lost
-
-        with trio.CancelScope(shield=True):  # Askers must be told, even if the call is cancelled.
-            moved, ended, lost = await trio.to_thread.run_sync(clear)
-            await handover.tell_of_removal(self._hub, room, self.name, lost)
+        plan = await handover.empty_room(self._hub, room, self.name, "clear")
         await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
-        return moved, ended
+        return plan
 
     async def set_status(self, text: str) -> str:
         status = shorten(" ".join(text.split()), MAX_STATUS)

@@ -4,6 +4,7 @@ It reads many files, so it runs in a thread.
 """
 
 import os
+from functools import partial
 
 from attrs import evolve, frozen
 
@@ -15,9 +16,11 @@ from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.attention.showing import Missed
 from agent_rooms.core.messages.message import Message
+from agent_rooms.core.messages.names import parties
+from agent_rooms.core.messages.tags import Selection, by, to
 from agent_rooms.git import repository
-from agent_rooms.queries import stops
-from agent_rooms.queries.backlog import backlog_of, heads_of
+from agent_rooms.queries import history, index, stops
+from agent_rooms.queries.backlog import backlog_of, heads_of, skipped_in
 from agent_rooms.store import activity, badges, steering
 from agent_rooms.store.base import Base, now, token
 
@@ -36,6 +39,8 @@ class Registration:
     withheld: list[Message]
     # The other repository in which the name was last used.
     elsewhere: str = ""
+    # Whether its badge was damaged, so that what it had read is not known.
+    is_recovered: bool = False
 
 
 def badge_of_session(base: Base, session: str) -> Badge | None:
@@ -55,20 +60,25 @@ def prepare(
     repository, its unread messages and its tasks are left behind.
     """
     earlier, project = badges.read(base, name), origin.folder
+    is_recovered = earlier is None and badges.set_aside_if_damaged(base, name)
+    if is_recovered:
+        earlier = _recovered(base, name)
     badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
-    ours = _repository(project)
-    theirs = badge.repository or _repository(badge.project)
-    known = badge.sessions if sessions[-1] in badge.sessions else tuple(filter(None, sessions))
+    ours, theirs = repository(project), badge.repository or _repository(badge.project)
+    is_resumed = sessions[-1] in badge.sessions
+    has_moved = ours and theirs and not is_resumed and not ours.was_at(theirs, badge.repository_id)
+    known = badge.sessions if is_resumed else tuple(filter(None, sessions))
     former = [s for s in (*badge.former_sessions, *badge.sessions) if s not in known]
     # A host that gives no id for the session cannot tell us that the conversation is a new one.
-    goes_on = sessions[-1] in badge.sessions or not sessions[-1]
+    goes_on = is_resumed or not sessions[-1]
     badge = evolve(
         badge,
         pid=os.getpid(),
         registered_at=times.iso(now()),
         project=project,
         origin=origin,
-        repository=ours or theirs,
+        repository=ours.common if ours else theirs,
+        repository_id=ours.id if ours else badge.repository_id,
         sessions=tuple(dict.fromkeys(known)),
         former_sessions=tuple(former[-_KEPT_FORMER_SESSIONS:]),
         status="",
@@ -90,7 +100,7 @@ def prepare(
     places = {room: place.following(notify) for room, place in (fresh | badge.places).items()}
     if earlier and _unseen_was_lost(base, earlier):
         places = {room: place.unpushed() for room, place in places.items()}
-    attention = Attention(evolve(badge, places=places), heads)
+    attention = Attention(evolve(badge, places=places), heads, partial(skipped_in, base, name))
     for room, at in heads.items():
         # Find out whether a person has lifted any stop that still affects this agent.
         unseen_from = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
@@ -103,11 +113,26 @@ def prepare(
     missed = showing.missed(backlog)
     attention.mark_empty(backlog.found_empty)
     attention.keep_from_waking(["talk"], backlog.heads)
-    if ours and theirs and ours != theirs:
+    if has_moved:
         attention.skip(heads)
         attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)
         return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
-    return Registration(attention, missed, backlog.heads, showing.withheld(backlog))
+    withheld = showing.withheld(backlog)
+    return Registration(attention, missed, backlog.heads, withheld, is_recovered=is_recovered)
+
+
+def _recovered(base: Base, name: str) -> Badge:
+    """Make a badge from the messages, in place of a damaged one.
+
+    The agent is in each room from where it first wrote or was mentioned there. All its mentions are
+    unread, since a repeat does less harm than a loss.
+    """
+    places = {}
+    for room in (room for room in base.room_names() if not parties(room)):
+        if first := next(index.select(base, room, Selection((to(name), by(name)))), None):
+            place = ReadPosition(joined=first.at - 1).seen_up_to(first.at - 1)
+            places[room] = place.marking(("seen", "talk", 0, history.head(base, room)))
+    return Badge(name=name, pid=0, rooms=tuple(places), registered_at="", places=places)
 
 
 def _unseen_was_lost(base: Base, earlier: Badge) -> bool:

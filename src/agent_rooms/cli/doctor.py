@@ -1,11 +1,13 @@
-"""The `doctor` command runs checks, and prints each finding with its remedy. It changes nothing."""
+"""The `doctor` command runs checks, and prints each finding with its remedy.
+
+The only thing that it repairs is the index.
+"""
 
 import os
 import shlex
 import shutil
 import stat
 from functools import partial
-from itertools import islice
 
 import click
 import trio
@@ -22,18 +24,17 @@ from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.names import label
 from agent_rooms.core.text import one_line
+from agent_rooms.core.words import results
 from agent_rooms.core.words.listings import REACHES
 from agent_rooms.core.words.quoting import count
 from agent_rooms.hosts.installer import Checks, Findings, Level
-from agent_rooms.queries import roster
+from agent_rooms.queries import history, index, roster
 from agent_rooms.settings import load_settings, relative_folder_warning
 from agent_rooms.store import badges, nameless, pauses
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.damage import find_damage
 
 _MAX_DAMAGED = 20
-# How many of each room's messages are read without `--all`.
-_NEWEST = 200
 # A send takes one inode for its message, and a registration a handful.
 _FEW_INODES = 16
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
@@ -153,19 +154,26 @@ def _pauses(base: Base) -> Findings:
 
 
 def _files(base: Base, everything: bool) -> Findings:
-    damaged = find_damage(base, None if everything else _NEWEST)
-    first = list(islice(damaged, _MAX_DAMAGED))
-    for path, why in first:
+    damaged = list(find_damage(base))
+    listed = damaged if everything else damaged[:_MAX_DAMAGED]
+    for path, why in listed:
         yield "fail", f"{path} is skipped: {why.rstrip('.')}. Mend it or delete it."
-    if more := sum(1 for _ in damaged):
-        yield "fail", f"and {more:,} more"
-    if not first:
-        part = f" among the badges and each room's newest {_NEWEST} messages. --all reads the rest."
-        yield "ok", "none is damaged" + ("" if everything else part)
+    if more := len(damaged) - len(listed):
+        yield "fail", f"and {more:,} more. --all lists them."
+    if not damaged:
+        yield "ok", "none is damaged"
+
+
+def _index(base: Base) -> Findings:
+    for room in base.room_names():
+        if index.rebuild_if_wrong(base, room, list(history.oldest_first(base, room))):
+            yield "warn", results.WRONG_INDEX
+            return
+    yield "ok", "agrees with the files"
 
 
 @click.command()
-@click.option("--all", "everything", is_flag=True, help="Read every message, not just the newest.")
+@click.option("--all", "everything", is_flag=True, help="List every damaged file, not only 20.")
 @common.json_option
 def doctor(everything: bool, as_json: bool) -> None:
     """It exits with 1 if a check fails. A warning does not count."""
@@ -181,6 +189,7 @@ def doctor(everything: bool, as_json: bool) -> None:
         "pauses": partial(_pauses, base),
         "machines": partial(machines.findings, base),
         "files": partial(_files, base, everything),
+        "index": partial(_index, base),
     }
     failures = 0
     for name, check in checks.items():

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 
 import click
 from attrs import Factory, define
@@ -10,17 +11,13 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
-from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import label
-from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
-from agent_rooms.core.work.open_work import OpenWork
-from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import index, needs, task_lookup
-from agent_rooms.store import badges, removal
+from agent_rooms.queries import index, removal
+from agent_rooms.store import badges
 from agent_rooms.store.base import Base
+from agent_rooms.store.removal import remove_if_empty
 
 # Fewer files than this take well under a second, and a bar would only flicker.
 _LONG_RUN = 2_000
@@ -33,72 +30,60 @@ def _with_progress(names: Iterable[str], title: str, total: int) -> Iterable[str
 
 
 @define
-class _Plan:
-    """What is to be removed: each room's old message files, agents' badges, and whole rooms."""
+class _Pruned:
+    """What goes: a number of messages from each room, agents' badges, and whole rooms."""
 
-    files: dict[str, list[str]] = Factory(dict)
+    messages: dict[str, int] = Factory(dict)
     agents: list[str] = Factory(list)
     rooms: list[str] = Factory(list)
-    # The person's open questions and unread results that are among the messages.
-    at_stake: list[Message] = Factory(list)
+    notes: list[str] = Factory(list)
+    # Why rooms could not be pruned.
+    problems: list[str] = Factory(list)
 
     def describe(self, verb: str) -> str:
         lines = [
-            *(f"{count(len(old), 'message')} from {label(r)}" for r, old in self.files.items()),
+            *(f"{count(n, 'message')} from {label(room)}" for room, n in self.messages.items()),
             *(f"the badge of {name}, which is offline" for name in self.agents),
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
-        said = [f"{verb} {line}." for line in lines]
-        said += (
-            f"{verb} {stall_words.removed_from_the_inbox(message)}" for message in self.at_stake
+        said = [*(f"{verb} {line}." for line in lines), *self.notes]
+        return "\n".join(said) or (
+            "Nothing was removed." if self.problems else "Nothing is that old."
         )
-        return "\n".join(said) or "Nothing is that old."
 
 
-def _plan(base: Base, only: str | None, cutoff: int) -> _Plan:
-    """Work out what is older than `cutoff` and can go, in every room or `only` in one.
+def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Pruned:
+    """Remove what is older than `cutoff` and can go, in every room or `only` in one.
 
-    Tasks stay until their asker has all the results, and so do the badges of those who have a part
-    in them. A room goes only if it would be left with no messages and no members.
+    An agent's badge stays while it has a part in an unfinished task, or a mention to get. A room
+    goes only if it is left with no messages and no members.
     """
-    plan, involved, everyone = _Plan(), set[str](), badges.read_all(base)
+    pruned, involved = _Pruned(), set[str]()
     for room in [only] if only else base.room_names():
-        work = index.open_work_in_the_files(base, room)  # A damaged index could hide a task.
-        spared = _tasks_to_spare(room, work, everyone)
-        involved.update(name for task in spared for name in (task.asker, *task.holders))
-        found = removal.older_than(base, room, cutoff, {task.message.seq for task in spared})
-        total = removal.size(base, room)
-        if old := list(_with_progress(found, f"Reading {label(room)}", total)):
-            plan.files[room] = old
-            going, listed = set(old), needs.at_stake(base, room, work)
-            plan.at_stake += (m for m in listed if removal.file_name(m) in going)
-        if len(old) == total and not only:
-            plan.rooms.append(room)
+        found = removal.snapshot(base, room, _with_progress)
+        try:
+            with nullcontext() if dry_run else removal.locked(base, room):
+                plan = removal.plan(base, found, "prune", cutoff)
+                if not dry_run:
+                    removal.carry_out(base, plan, _with_progress)
+        except Refusal as problem:
+            pruned.problems.append(str(problem))
+            continue
+        involved |= plan.involved
+        pruned.notes += plan.notes
+        if plan.files:
+            pruned.messages[room] = len(plan.files)
+        if not plan.staying and not only:
+            pruned.rooms.append(room)
     if not only:
-        plan.agents = [name for name in badges.unused_since(base, cutoff) if name not in involved]
-        staying = [badge for badge in badges.read_all(base) if badge.name not in plan.agents]
-        plan.rooms = [room for room in plan.rooms if not any(b.is_in(room) for b in staying)]
-    return plan
-
-
-def _tasks_to_spare(room: str, work: OpenWork, everyone: list[Badge]) -> list[Task]:
-    members = (badge for badge in everyone if badge.is_or_was_in(room))
-    awaited = {m.reply_to for b in members for m in task_lookup.undelivered_results(work, b)}
-    tasks = [t for t in work.book.tasks.values() if t.unfinished or t.message.seq in awaited]
-    return [each for task in tasks for each in work.book.queue_of(task)]
-
-
-def _carry_out(base: Base, plan: _Plan) -> _Plan:
-    """Remove what the plan lists, and return what was really removed.
-
-    That is less than the plan if an agent has returned or a message has arrived meanwhile.
-    """
-    for room, old in plan.files.items():
-        for _ in _with_progress(removal.delete(base, room, old), "Removing", len(old)):
-            pass
-    agents = [name for name in plan.agents if badges.forget(base, name)]
-    rooms = [room for room in plan.rooms if removal.remove_if_empty(base, room)]
-    return _Plan(plan.files, agents, rooms, plan.at_stake)
+        # A room that was not read to the end could involve anyone.
+        unused = [] if pruned.problems else badges.unused_since(base, cutoff)
+        unused = [name for name in unused if name not in involved and badges.read(base, name)]
+        pruned.agents = [name for name in unused if dry_run or badges.forget(base, name)]
+        staying = [badge for badge in badges.read_all(base) if badge.name not in pruned.agents]
+        empty = [room for room in pruned.rooms if not any(b.is_in(room) for b in staying)]
+        pruned.rooms = [room for room in empty if dry_run or remove_if_empty(base, room)]
+    return pruned
 
 
 @click.command()
@@ -116,15 +101,16 @@ def prune(room: str | None, cutoff: int, dry_run: bool, yes: bool) -> None:
     """With a ROOM, only its messages go. Unfinished tasks and the archive are never touched."""
     base = common.open_base()
     only = common.find_room(base, room) if room else None
-    plan = _plan(base, only, cutoff)
-    if dry_run or plan == _Plan():
-        common.write(plan.describe("Would remove"))
-        return
-    if not yes and os.isatty(0) and os.isatty(2):
-        if not click.confirm(f"{plan.describe('This will remove')}\nGo on?", err=True):
+    if not dry_run and not yes and os.isatty(0) and os.isatty(2):
+        would = _prune(base, only, cutoff, dry_run=True)
+        question = f"{would.describe('This will remove')}\nGo on?"
+        if (would.messages or would.agents or would.rooms) and not click.confirm(
+            question, err=True
+        ):
             raise Refusal("Nothing was removed.")
-        # Plan again: if a room was reset while we asked, the same file names hold new messages.
-        plan = _plan(base, only, cutoff)
-    gone = _carry_out(base, plan)
-    index.forget(base)
-    common.write(gone.describe("Removed"))
+    pruned = _prune(base, only, cutoff, dry_run=dry_run)
+    if not dry_run:
+        index.forget(base)
+    common.write(pruned.describe("Would remove" if dry_run else "Removed"))
+    if pruned.problems:
+        raise Refusal(" ".join(pruned.problems))

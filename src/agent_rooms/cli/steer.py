@@ -15,10 +15,9 @@ from agent_rooms.core.agents.steering import Notify
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties
 from agent_rooms.core.text import lines
-from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import index, needs
-from agent_rooms.store import pauses, pins, removal
+from agent_rooms.queries import removal
+from agent_rooms.store import pauses, pins
 from agent_rooms.store.base import Base
 
 T = TypeVar("T")
@@ -129,9 +128,8 @@ def archive(room: str, dry_run: bool) -> None:
         common.write(_with_hub(lambda hub: admin.archive(hub, room)))
         return
     room = common.find_room(base := common.open_base(), room)
-    messages = count(removal.size(base, room), "message")
-    work = index.open_work_in_the_files(base, room)
-    tasks = count(len(work.tasks), "unfinished task")
+    plan = removal.plan(base, removal.snapshot(base, room), "archive")
+    messages, tasks = count(len(plan.files), "message"), count(len(plan.ended), "unfinished task")
     common.write(f"Would archive {messages} of {label(room, HUMAN)}, and end {tasks}.")
-    for message in needs.at_stake(base, room, work):
-        common.write(f"Would remove {stall_words.removed_from_the_inbox(message)}")
+    for note in plan.notes:
+        common.write(note)

@@ -23,9 +23,8 @@ from agent_rooms.core.messages.names import (
     parse_room,
     parties,
 )
-from agent_rooms.core.words import stall_words
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import history, index, machines, roster, task_lookup
+from agent_rooms.queries import history, machines, roster, task_lookup
 from agent_rooms.settings import settings_of
 from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
 from agent_rooms.store.base import Base, remove
@@ -149,30 +148,25 @@ async def notify(
 async def archive(hub: HubClient, room: str) -> str:
     """Retire a room. If this is cut short, running it again finishes it."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
-    work = await trio.to_thread.run_sync(index.open_work_in_the_files, hub.base, room)
-    lost = await trio.to_thread.run_sync(handover.losses, hub.base, room, work)
-    rows = [message for loss in lost if loss.asker == HUMAN for message in loss.results]
-    line = await trio.to_thread.run_sync(_retire, hub.base, room, len(work.tasks))
-    await handover.tell_of_removal(hub, room, HUMAN, lost)
+    plan = await handover.empty_room(hub, room, HUMAN, "archive")
+    members = await trio.to_thread.run_sync(_retire, hub.base, room)
     await hub.announce()
-    return "\n".join(
-        [line, *(f"With them went {stall_words.removed_from_the_inbox(m)}" for m in rows)]
+    line = (
+        f"Archived {label(room, HUMAN)}: {count(members, 'member')} left, "
+        f"{count(len(plan.ended), 'unfinished task')} ended, and "
+        f"{count(len(plan.files), 'message')} went to {hub.base.archive / room}."
     )
+    return "\n".join([line, *plan.notes])
 
 
-def _retire(base: Base, room: str, ended: int) -> str:
+def _retire(base: Base, room: str) -> int:
+    """Take a room's members out, remove its pause and its pin, and return how many left."""
     members = [badge for badge in badges.read_all(base) if room in badge.rooms]
     _post(base, members, Steer(action="kick", room=room))
-    moved = removal.archive(base, room)
     removal.remove_if_empty(base, room)
     remove(base.paused / room)
     pins.archive(base, room)
-    index.forget(base)
-    return (
-        f"Archived {label(room, HUMAN)}: {count(len(members), 'member')} left, "
-        f"{count(ended, 'unfinished task')} ended, and {count(moved, 'message')} went to "
-        f"{base.archive / room}."
-    )
+    return len(members)
 
 
 def _agent(base: Base, typed: str) -> Badge:

@@ -5,10 +5,9 @@ writes to the asker directly. That is a stored message, so it waits for an asker
 """
 
 import logging
-from collections.abc import Sequence
+from contextlib import ExitStack
 
 import trio
-from attrs import frozen
 
 from agent_rooms.client import alerting
 from agent_rooms.client.hub_client import HubClient
@@ -17,51 +16,51 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLEARED, Draft, Message
 from agent_rooms.core.messages.names import HUMAN, SCRIPT, is_name, is_remote, parse_room
 from agent_rooms.core.words import stall_words
-from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import has_more_to_come
-from agent_rooms.core.work.tasks import ENDING_STEPS, Task
-from agent_rooms.queries import history, index, needs, task_lookup
+from agent_rooms.core.work.tasks import ENDING_STEPS
+from agent_rooms.queries import history, index, removal, task_lookup
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now, token
 
 log = logging.getLogger(__name__)
 
 
-@frozen
-class Loss:
-    """What one asker would lose with a room's messages."""
+async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> removal.Plan:
+    """Move a room's messages to the archive, for `clear_room` or `archive`.
 
-    asker: str
-    tasks: list[Task]
-    # The results that it has yet to get. For the person, also the questions that await them.
-    results: list[Message]
-
-
-def losses(base: Base, room: str, work: OpenWork) -> list[Loss]:
-    """Say what each asker has at stake in a room's open `work`. Call it before any removal."""
-    tasks = [task for task in work.tasks if task.message.kind != "script"]
-    results = {
-        badge.name: task_lookup.undelivered_results(work, badge)
-        for badge in badges.read_all(base)
-        if badge.is_or_was_in(room)
-    }
-    results[HUMAN] = needs.at_stake(base, room, work)
-    askers = dict.fromkeys([*(task.asker for task in tasks), *filter(results.get, results)])
-    return [
-        Loss(asker, [task for task in tasks if task.asker == asker], results.get(asker, []))
-        for asker in askers
-    ]
-
-
-async def tell_of_removal(hub: HubClient, room: str, by: str, lost: Sequence[Loss]) -> None:
-    for loss in lost:
-        # Whoever emptied the room has been told which tasks ended. If that is an agent, it still
-        # needs its results. If it is the person, the command has named those too.
-        if loss.asker != by or (loss.results and by != HUMAN):
-            text = stall_words.removed(room, loss.asker, by, loss.tasks, loss.results)
+    Askers are told before anything is moved. If the process is killed in between, they have had a
+    notice too many, and are not left waiting for a task that has gone.
+    """
+    base = hub.base
+    found = await trio.to_thread.run_sync(removal.snapshot, base, room)
+    with ExitStack() as lock, trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(lock.enter_context, removal.locked(base, room))
+        plan = await trio.to_thread.run_sync(removal.plan, base, found, kind)
+        for asker, text in await trio.to_thread.run_sync(_removal_notices, base, plan, by):
             # Nothing direct reaches another machine.
-            where = room if is_remote(loss.asker) else None
-            await send_notice(hub, loss.asker, text, CLEARED, where)
+            await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None)
+        await trio.to_thread.run_sync(removal.carry_out, base, plan)
+    await trio.to_thread.run_sync(index.forget, base)
+    return plan
+
+
+def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str, str]]:
+    """Word a notice for each asker whose tasks end, or whose undelivered results leave its reach."""
+    room, notices = plan.room, []
+    tasks = [task for task in plan.ended if task.message.kind != "script"]
+    results: dict[str, list[Message]] = {task.asker: [] for task in tasks}
+    for badge in badges.read_all(base):
+        if badge.is_or_was_in(room):
+            due = task_lookup.undelivered_results(plan.work, badge)
+            results[badge.name] = [
+                m for m in due if plan.kind == "archive" or m not in plan.staying
+            ]
+    for asker, due in results.items():
+        own = [task for task in tasks if task.asker == asker]
+        # Whoever empties the room is told which tasks ended by the command or the tool.
+        if due or (own and asker != by):
+            notices.append((asker, stall_words.removed(room, asker, by, own, due)))
+    return notices
 
 
 async def forward_on_leaving(hub: HubClient, room: str, asker: Badge) -> None:

@@ -14,7 +14,9 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.wire import requests
 from agent_rooms.hub.heartbeat import DEADLINE
+from agent_rooms.queries import history
 from agent_rooms.store.base import Base
+from agent_rooms.store.removal import LOCK_PATIENCE, room_lock
 
 _MAX_ATTEMPTS = 50
 
@@ -81,8 +83,29 @@ class HubClient:
 
         Returns the message as stored, and whether a person is watching its room.
         """
-        stored = load(requests.Stored, await self.request(requests.request("send", draft)))
+        request = requests.request("send", draft)
+        async with self._keeping_its_thread(draft):
+            stored = load(requests.Stored, await self.request(request))
         return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched
+
+    @asynccontextmanager
+    async def _keeping_its_thread(self, draft: Draft) -> AsyncIterator[None]:
+        """Keep a removal from taking what a draft replies to or is queued after, as it is sent."""
+        earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
+        lock = room_lock(self.base, draft.room) if earlier else None
+        try:
+            deadline = trio.current_time() + LOCK_PATIENCE
+            while lock and not lock.try_acquire(shared=True):
+                if trio.current_time() > deadline:
+                    raise Refusal("The room is being pruned or cleared. Try again.")
+                await trio.sleep(0.01)
+            for seq in earlier:
+                if not history.message(self.base, draft.room, seq):
+                    raise Refusal(f"Message {seq} has just been removed from the room.")
+            yield
+        finally:
+            if lock:
+                lock.release()
 
     async def announce(self) -> None:
         """Have every feed call its `on_change`. Do this after writing a marker."""

@@ -9,7 +9,7 @@ from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention import showing
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog
-from agent_rooms.core.attention.position import Range
+from agent_rooms.core.attention.position import LANES, Range, Skipped, lane_of
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import parties
 from agent_rooms.core.messages.tags import Selection
@@ -18,6 +18,7 @@ from agent_rooms.core.work.tasks import Task, TaskBook
 from agent_rooms.queries import history, index, situations, stops, task_lookup
 from agent_rooms.store import badges, pauses
 from agent_rooms.store.base import Base
+from agent_rooms.store.room import RoomLog
 
 
 def rooms_of(base: Base, badge: Badge) -> list[str]:
@@ -38,6 +39,17 @@ def backlog_of(base: Base, attention: Attention, heads: Mapping[str, int] | None
     """Open an agent's backlog. Without `heads`, it reaches as far as the files do."""
     badge = attention.badge
     return Backlog(attention, StoredFiles(base), heads_of(base, badge) if heads is None else heads)
+
+
+def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
+    """Return where the messages of a room lie whose files have ever been found damaged."""
+    log, found = RoomLog(base, room), list[Skipped]()
+    for seq in log.ever_damaged():
+        if message := log.read(seq):
+            found.append(Skipped(lane_of(message, reader), message.at - 1, message.at, mended=True))
+        else:
+            found += (Skipped(lane, *log.times_around(seq), mended=False) for lane in LANES)
+    return found
 
 
 def has_waking_mention(base: Base, name: str) -> bool:

@@ -136,7 +136,7 @@ def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> li
     return [
         name
         for name in members
-        if name != call.author
+        if name not in (call.author, *call.answered)
         and not any(index.select(base, call.room, Selection((by(name),)), call.at))
     ]
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple, TypeVar
 
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.tags import ANY, Selection, tags
 from agent_rooms.core.text import searchable
 from agent_rooms.core.work.open_work import OpenWork
@@ -206,7 +207,11 @@ def _add_files(
         with _writing(db):
             if _stored(db, log.room)[:4] != room[:4]:
                 raise BlockingIOError("another process is at it")
-            work = work or open_work(db, log, room)
+            if work is None:
+                # An open message that is damaged now is about to lose its row.
+                work, is_open = open_work(db, log, room), _open_rows(db, room)
+                lost = {(room.id, _DAMAGED, seq) for seq, _ in is_open if not log.read(seq)}
+                db.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", lost)
             if messages:
                 room = room._replace(newest=messages[-1].seq or 0, newest_at=messages[-1].at)
             files = bisect_right(slots, room.newest) if is_last else room.files + len(batch)
@@ -263,8 +268,29 @@ def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) 
     return True
 
 
+def matches_the_files(db: Connection, log: RoomLog, messages: Sequence[Message]) -> bool:
+    """Return True if every row that queries would believe is what the room's `messages` give."""
+    room = open_room(db, log, range(0), may_write=False)
+    covered = [message for message in messages if 0 < (message.seq or 0) <= room.newest]
+    if not covered or covered[-1].seq != room.newest:
+        return True  # None is believed, or another process has indexed newer messages meanwhile.
+    texts = db.execute("SELECT seq, text FROM messages WHERE room = ? ORDER BY seq", (room.id,))
+    tagged = db.execute(
+        "SELECT seq, tag FROM tags WHERE room = ? AND tag != ?", (room.id, _DAMAGED)
+    )
+    return (
+        texts.fetchall() == [(m.seq, searchable(m.text).encode()) for m in covered]
+        and set(tagged) == {(m.seq, tag) for m in covered for tag in tags(m)}
+        and set(_open_rows(db, room)) == {(m.seq, n) for m, n in OpenWork.of(covered).keep()}
+    )
+
+
+def _open_rows(db: Connection, room: Room) -> list[tuple[int, str]]:
+    return db.execute("SELECT seq, awaits FROM open WHERE room = ?", (room.id,)).fetchall()
+
+
 def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
-    rows = db.execute("SELECT seq, awaits FROM open WHERE room = ?", (room.id,)).fetchall()
+    rows = _open_rows(db, room)
     return OpenWork((message, str(name)) for seq, name in rows if (message := log.read(seq)))
 
 

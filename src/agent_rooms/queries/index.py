@@ -6,7 +6,9 @@ missing, stale or locked changes only the time taken. A short run of slots never
 most commands and sends do not even import SQLite.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, TypeVar
 
@@ -128,12 +130,25 @@ def _work_out_what_is_open(log: RoomLog) -> OpenWork:
     return work
 
 
-def open_work_in_the_files(base: Base, room: str) -> OpenWork:
-    """Work the same out from every file. Whatever deletes asks this, and never the index."""
-    work = OpenWork()
-    for message in RoomLog(base, room).after(0):
-        work.add(message)
-    return work
+def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool:
+    """Compare the index with all of a room's `messages`, and return True if it was wrong.
+
+    A lost write can leave a stale page that SQLite cannot tell from a good one.
+    """
+    from agent_rooms.queries import database
+
+    log, path = RoomLog(base, room), database.path_of(base)
+    if not path.exists():
+        return False
+    matches = database.attempt(base, lambda db: database.matches_the_files(db, log, messages))
+    if matches or (matches is None and path.exists()):  # It is right, or only busy.
+        return False
+    database.discard(base)
+    for name in base.room_names():  # A new stamp ends what other processes remember of a room.
+        with suppress(OSError):
+            os.utime(base.rooms / name)
+    catch_up(base, base.room_names(), lambda done, total: None)
+    return True
 
 
 def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], None]) -> None:

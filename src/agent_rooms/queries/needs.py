@@ -2,7 +2,9 @@
 
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Literal
 
 from attrs import evolve, field, frozen
@@ -10,6 +12,7 @@ from attrs import evolve, field, frozen
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.convert import RARE, Data, dump
+from agent_rooms.core.messages.mentions import has_a_question
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
     ALL,
@@ -27,11 +30,11 @@ from agent_rooms.core.words.listings import attach_command, start_command
 from agent_rooms.core.words.stall_words import link_is_down
 from agent_rooms.core.work import remedies
 from agent_rooms.core.work.open_work import OpenWork
-from agent_rooms.core.work.standings import Board, Why, has_a_question, has_more_to_come
+from agent_rooms.core.work.standings import Board, Why, has_more_to_come
 from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history, index, stops, task_lookup
 from agent_rooms.queries.board import read_board
-from agent_rooms.store import activity, badges, person
+from agent_rooms.store import activity, badges, damage, person
 from agent_rooms.store.base import Base, now
 
 NeedKind = Literal[
@@ -76,6 +79,7 @@ def needs(base: Base, board: Board | None = None) -> list[Need]:
     for room in base.room_names():
         work = index.open_work(base, room)
         found += (*_mentions(base, room, work), *_stranded_results(base, board, room, work))
+    found += _damaged(base)  # This comes last, since the reading above may have met a file.
     return sorted(_not_dismissed(base, found), key=lambda need: (need.time, need.at))
 
 
@@ -91,7 +95,7 @@ def questions(base: Base, work: OpenWork) -> list[Message]:
 
 
 def at_stake(base: Base, room: str, work: OpenWork) -> list[Message]:
-    """List the open questions and unread results that the person would lose with a room's files."""
+    """List a room's open questions and unread results that are in the person's inbox."""
     rows = _not_dismissed(base, _mentions(base, room, work))
     found = (history.message(base, room, row.seq) for row in sorted(rows, key=lambda row: row.at))
     return [message for message in found if message]
@@ -148,7 +152,7 @@ def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[Need]:
             yield _about_a_notice(message)
         elif not _is_result(base, message):
             yield _about(message, "question", "ANSWER")
-        elif has_a_question(message):
+        elif has_a_question(message.text):
             results[message.seq] = message
     yield from (_about(message, "result") for message in results.values())
 
@@ -291,3 +295,28 @@ def _outdated(badge: Badge, where: str) -> Need:
         command=attach_command(badge.name),
         key=f"outdated {badge.name} {badge.pid}",
     )
+
+
+def _damaged(base: Base) -> Iterator[Need]:
+    def about(path: Path, text: str, command: str) -> Iterator[Need]:
+        with suppress(FileNotFoundError):
+            time = path.lstat().st_ctime_ns // 1000
+            key = f"damaged {path} {time}"
+            yield Need(
+                kind="damaged", sender=SCRIPT, text=text, time=time, command=command, key=key
+            )
+
+    for path, why in damage.reported(base):
+        name = path.relative_to(base.path)
+        if path.parent == base.agents:
+            text = f"{name} cannot be read ({why}). Its agent's next session recovers from that."
+            yield from about(path, text, start_command(path.stem))
+        else:
+            text = f"{name} cannot be read ({why}). Mend it, and it is delivered, or delete it."
+            yield from about(path, text, "agent-rooms doctor")
+    for path in damage.set_aside(base):
+        text = (
+            f"The file of {path.name.partition('.')[0]} was damaged, and has been moved aside. Its "
+            "rooms were worked out from the messages, and all its mentions count as unread."
+        )
+        yield from about(path, text, f"rm {shlex.quote(str(path))}")

@@ -40,6 +40,8 @@ def _is_answered(base: Base, message: Message, name: str) -> bool:
     """Give the answer that `who` and `inbox` go by, for any mention that they would list."""
     if message in index.open_work(base, message.room).awaited_from(name):
         return False
+    if name in message.answered:
+        return True
     if (
         name in message.mentions
         and not is_person(name)

@@ -131,7 +131,7 @@ def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
         silent_since = own.at if own else joined
         found += index.select(base, room, Selection((CALL_TO_ALL,), (to(name),)), silent_since)
         found += (m for m in offered if m.at > silent_since and m.seq not in queued)
-    return [message for message in found if message.at > joined]
+    return [message for message in found if message.at > joined and name not in message.answered]
 
 
 def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:

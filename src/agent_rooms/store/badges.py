@@ -18,12 +18,13 @@ from agent_rooms.core.messages.names import is_name, is_room, parse_room, partie
 from agent_rooms.store import locks, old_formats, started, steering
 from agent_rooms.store.base import (
     Base,
+    make_folder,
     names_in,
+    now,
     pretty,
     read_json,
     read_remembered,
     remove,
-    report_damage,
 )
 
 # Looking for more names than this, one by one, costs more than a listing.
@@ -67,9 +68,20 @@ def read(base: Base, name: str) -> Badge | None:
     try:
         badge = load(base, name)
     except Refusal as damage:
-        report_damage(str(path_of(base, name)), str(damage))
+        base.report_damage(path_of(base, name), str(damage))
         return None
     return badge and reduce(Badge.steered, steering.pending(base, name).values(), badge)
+
+
+def set_aside_if_damaged(base: Base, name: str) -> bool:
+    """Keep a damaged badge under `damaged/`, before the name's new holder replaces it."""
+    try:
+        load(base, name)
+    except Refusal:
+        make_folder(folder := base.damaged / "agents")
+        os.link(path_of(base, name), folder / f"{name}.json.{now()}")
+        return True
+    return False
 
 
 def write(base: Base, badge: Badge) -> None:

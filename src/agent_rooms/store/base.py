@@ -65,6 +65,7 @@ class Base:
         self.activity = path / "activity"
         self.nameless = path / "nameless"
         self.pins = path / "pins"
+        self.damaged = path / "damaged"
         self.link = path / "link.json"
         self.tmp = path / "tmp"
 
@@ -118,6 +119,22 @@ class Base:
                     raise
                 make_folder(self.tmp)
                 make_folder(path.parent)
+
+    def report_damage(self, path: str | Path, why: str) -> None:
+        """Log a file that cannot be read, and leave a marker at the same path under `damaged/`.
+
+        The inbox lists the file for as long as it stays damaged, and no read position passes it.
+        """
+        log_damage(str(path), why)
+        marker = self.damaged / os.path.relpath(path, self.path)
+
+        def mark() -> None:
+            make_folder(marker.parent)
+            marker.touch(0o600)
+
+        if not os.access(marker, os.F_OK):
+            with suppress(OSError):  # A read-only folder can still be read.
+                self.insist(mark)
 
     def tidy(self) -> None:
         """Remove what kills have left in `tmp/`, and set aside the spare files that are missing."""
@@ -248,6 +265,6 @@ def _memory_of(parse: Callable[[str], object], path: str) -> _Memory:
 
 
 @lru_cache(maxsize=256)
-def report_damage(path: str, why: str) -> None:
+def log_damage(path: str, why: str) -> None:
     """Log a skipped file, once."""
     log.warning("skipped %s: %s", path, why)

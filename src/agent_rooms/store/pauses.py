@@ -56,6 +56,12 @@ def resume(base: Base, room: str | None) -> None:
         remove(base.paused / name)
 
 
+def keep_lifted(base: Base, room: str, at: int) -> None:
+    """Record that stops were lifted at `at`, before the message that lifted them is removed."""
+    if at > resumed(base, room):
+        _stamp(base, room, at)
+
+
 def _stamp(base: Base, name: str, at: int) -> None:
     base.insist(lambda: base.replace(base.resumed / name, b"%d\n" % at))
 

@@ -18,6 +18,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.times import END_OF_TIME, MINUTE
 from agent_rooms.store.base import Base, names_in, pretty, read_value
+from agent_rooms.store.room import RoomLog
 
 # The person counts as watching for this long after a key, or after starting to follow the rooms.
 WATCHING_LASTS = 2 * MINUTE
@@ -41,7 +42,11 @@ def read_up_to(base: Base, room: str) -> int:
 
 
 def mark_read(base: Base, room: str, at: int) -> None:
-    if at > read_up_to(base, room):
+    """Move the read position to `at`, but not past a damaged message that is still unread."""
+    log, position = RoomLog(base, room), read_up_to(base, room)
+    damaged = (log.times_around(seq) for seq in log.ever_damaged() if not log.read(seq))
+    at = min([at, *(after for after, until in damaged if until > position)])
+    if at > position:
         path = base.path / "person/read" / f"{room}.json"
         base.replace(path, pretty(_Position(at)), durable=False)
 

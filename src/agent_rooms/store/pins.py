@@ -16,7 +16,6 @@ from agent_rooms.store.base import (
     now,
     pretty,
     read_value,
-    report_damage,
 )
 from agent_rooms.store.base import remove as remove_file
 
@@ -39,11 +38,16 @@ def rooms(base: Base) -> list[str]:
     return sorted(filter(is_room, (name.removesuffix(".json") for name in names_in(base.pins))))
 
 
+def load(base: Base, room: str) -> Pin | None:
+    """Read a pin. Return None if there is none, and refuse a damaged one."""
+    return read_value(Pin, _path(base, room))
+
+
 def read(base: Base, room: str) -> Pin | None:
     try:
-        return read_value(Pin, _path(base, room))
+        return load(base, room)
     except Refusal as refusal:
-        report_damage(str(_path(base, room)), str(refusal))
+        base.report_damage(_path(base, room), str(refusal))
         return None
 
 

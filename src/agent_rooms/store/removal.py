@@ -1,58 +1,35 @@
-"""This module archives and deletes a room's messages while the room is in use.
+"""Archiving and deleting a room's message files while the room is in use.
 
-Before the newest message is removed, a `.removed-<seq>-<at>` marker records the room's head. So no
-`seq` is used again, even if the removal is cut short.
+`queries/removal.py` decides which. Before the newest message is removed, a `.removed-<seq>-<at>`
+marker records the room's head. So no `seq` is used again, even if the removal is cut short.
 """
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import Path
 
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Message
-from agent_rooms.store.base import Base, make_folder, now, remove
+from agent_rooms.store.base import Base, make_folder, now, pretty, remove
+from agent_rooms.store.flock import FileLock
 from agent_rooms.store.room import Head, RoomLog, slot_name
+from agent_rooms.store.sync import sync
+
+# Seconds for which a removal waits for replies that are being sent, and they for it.
+LOCK_PATIENCE = 60
 
 
-def archive(base: Base, room: str) -> int:
-    """Move every message under `archive/`, and return how many there were."""
-    listing = (folder := RoomLog(base, room)).listing()
-    names = [*listing.legacy, *map(slot_name, listing.slots)]
-    if not names:
-        return 0
-    _mark_removed(folder, folder.path, folder.head())
-    remove(folder.path / ".bound")  # Otherwise a file that is moved back could pass for the head.
-    target = base.archive / room / f"{times.moment(now()):%Y%m%dT%H%M%S.%fZ}"
-    base.insist(lambda: make_folder(target))
-    moved = 0
-    for name in names:
-        with suppress(FileNotFoundError):
-            os.rename(folder.path / name, target / name)
-            moved += 1
-    return moved
+def room_lock(base: Base, room: str) -> FileLock | None:
+    """Open the lock on a room's folder, or return None if there is no folder.
 
-
-def size(base: Base, room: str) -> int:
-    listing = RoomLog(base, room).listing()
-    return len(listing.slots) + len(listing.legacy)
-
-
-def older_than(
-    base: Base, room: str, cutoff: int, tasks: Container[int | None] = ()
-) -> Iterator[str]:
-    """Yield the names of the files at the start of a room that were sent before `cutoff`.
-
-    The tasks whose `seq` is in `tasks` are spared, and so are their steps.
+    A removal holds it exclusively. Whoever adds to a thread shares it, so that the thread cannot
+    be removed without the new message.
     """
-    old = takewhile(lambda message: message.time < cutoff, RoomLog(base, room).oldest_first())
-    return (file_name(message) for message in old if not _is_part_of(tasks, message))
-
-
-def _is_part_of(tasks: Container[int | None], message: Message) -> bool:
-    """Say whether a message is one of these tasks, or a step of one."""
-    return message.seq in tasks or (bool(message.step) and message.reply_to in tasks)
+    try:
+        return FileLock(base.rooms / room, os.open(base.rooms / room, os.O_RDONLY))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def file_name(message: Message) -> str:
@@ -60,18 +37,40 @@ def file_name(message: Message) -> str:
     return slot_name(message.seq) if message.seq else f"{message.id}.json"
 
 
-def delete(base: Base, room: str, names: list[str]) -> Iterator[str]:
-    """Delete what `older_than` found, yielding each name as it goes."""
+def file_names(base: Base, room: str) -> list[str]:
+    """List a room's message files, oldest first, including any that are damaged."""
+    listing = RoomLog(base, room).listing()
+    return [*listing.legacy, *map(slot_name, listing.slots)]
+
+
+def rewrite(base: Base, message: Message) -> None:
+    path = base.rooms / message.room / file_name(message)
+    base.insist(lambda: base.replace(path, pretty(message)))
+
+
+def archive(base: Base, room: str, names: Iterable[str]) -> None:
+    """Move message files to a new folder under `archive/`."""
+    target = base.archive / room / f"{times.moment(now()):%Y%m%dT%H%M%S.%fZ}"
+    base.insist(lambda: make_folder(target))
+    _take_out(base, room, names, lambda path: os.rename(path, target / path.name))
+
+
+def delete(base: Base, room: str, names: Iterable[str]) -> None:
+    _take_out(base, room, names, os.unlink)
+
+
+def _take_out(base: Base, room: str, names: Iterable[str], take: Callable[[Path], None]) -> None:
     folder = RoomLog(base, room)
+    head, path, damaged = folder.head(), folder.path, set(map(slot_name, folder.ever_damaged()))
     for name in names:
-        # The marker is written just before the last deletion, when even a full disk has space.
-        if name == names[-1] and folder.exists():
-            if name == slot_name((head := folder.head()).seq):
-                # A reader searching down from the bound would take a spared task for the head.
-                remove(folder.path / ".bound")
-            _mark_removed(folder, folder.path, head)
-        remove(folder.path / name)
-        yield name
+        with suppress(FileNotFoundError):
+            if name == slot_name(head.seq):
+                # A reader that searches down from the bound would take an older file for the head.
+                remove(path / ".bound")
+                _mark_removed(folder, path, head)
+            take(path / name)
+        if name in damaged:
+            remove(base.damaged / "rooms" / room / name)
 
 
 def remove_if_empty(base: Base, room: str) -> bool:
@@ -96,6 +95,7 @@ def _mark_removed(folder: RoomLog, where: Path, head: Head) -> None:
         return where / f".removed-{mark.seq}-{mark.at}"
 
     folder.base.insist(lambda: marker(head).touch(0o600))
+    sync(where)
     for earlier in folder.listing().removed:
         if earlier < head:
             remove(marker(earlier))

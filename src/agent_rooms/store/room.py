@@ -26,15 +26,16 @@ from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
+from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.store import old_formats
 from agent_rooms.store.base import (
     TICK,
     Base,
+    log_damage,
     names_in,
     now,
     read_remembered,
     read_value,
-    report_damage,
 )
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.
@@ -103,13 +104,14 @@ class Remembered(Generic[T]):
     def get(self, log: "RoomLog", work_out: Callable[[], T], given: object = None) -> T:
         """Return the last answer, if the room and whatever else was `given` are unchanged."""
         stamp, known = log.stamp(), self._answers.get(log.prefix)
-        if known and known[:2] == (stamp, given):
+        if known and known[:2] == (stamp, given) and not log.ever_damaged():
             return known[2]
         self.put(log, stamp, answer := work_out(), given)
         return answer
 
     def put(self, log: "RoomLog", stamp: int | None, answer: T, given: object = None) -> None:
-        if stamp:
+        # Mending a file does not change its folder's stamp.
+        if stamp and not log.ever_damaged():
             self._answers[log.prefix] = stamp, given, answer
         else:
             self._answers.pop(log.prefix, None)
@@ -174,11 +176,25 @@ class RoomLog:
         try:
             return self.load(name, remember=remember)
         except Refusal as damage:
-            report_damage(self.prefix + name, str(damage))
+            self.base.report_damage(self.prefix + name, str(damage))
             return None
 
     def read(self, seq: int, *, remember: bool = True) -> Message | None:
         return self.read_file(slot_name(seq), remember=remember) if 0 < seq < 10**10 else None
+
+    def ever_damaged(self) -> list[int]:
+        """List the slots that some reader has had to skip. They may have been mended since."""
+        markers = f"{self.base.damaged}/rooms/{self.room}"
+        if not os.access(markers, os.F_OK):  # Every delivery asks, and few rooms have any.
+            return []
+        slots = (int(name[:10]) for name in names_in(markers) if name[:10].isdecimal())
+        return sorted(filter(self.has, slots))
+
+    def times_around(self, seq: int) -> tuple[int, int]:
+        """Return the range `after < at <= until` in which a damaged slot's message must lie."""
+        earlier = next(self.down_from(seq - 1), None)
+        later = next(self.between(seq + 1, self.head().seq), None)
+        return earlier.at if earlier else 0, later.at - 1 if later else END_OF_TIME
 
     def listing(self) -> Listing:
         listing, names = Listing(), self._names()
@@ -207,7 +223,7 @@ class RoomLog:
         except (FileNotFoundError, NotADirectoryError):
             return []
         except PermissionError as error:
-            report_damage(self.prefix, error.strerror)
+            log_damage(self.prefix, error.strerror)
             return []
 
     def bound(self) -> int:

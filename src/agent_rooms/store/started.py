@@ -9,7 +9,7 @@ from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_name
-from agent_rooms.store.base import Base, make_folder, names_in, pretty, read_value, report_damage
+from agent_rooms.store.base import Base, log_damage, make_folder, names_in, pretty, read_value
 from agent_rooms.store.flock import FileLock
 
 
@@ -47,7 +47,7 @@ def read(base: Base, name: str) -> Started | None:
     try:
         return read_value(Started, path_of(base, name))
     except Refusal as damage:
-        report_damage(str(path_of(base, name)), str(damage))
+        log_damage(str(path_of(base, name)), str(damage))
         return None
 
 

@@ -108,7 +108,9 @@ class ClearRoom(Tool):
 
     async def run(self, context: Context) -> str:
         agent, room = context.agent, context.room(self.room)
-        return results.cleared(room, agent.name, *await agent.clear(room))
+        plan = await agent.clear(room)
+        cleared = results.cleared(room, agent.name, len(plan.files), len(plan.ended))
+        return "\n".join([cleared, *plan.notes])
 
 
 @frozen

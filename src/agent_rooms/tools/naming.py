@@ -30,6 +30,8 @@ def _warnings(context: Context, registration: Registration | None) -> list[str]:
             context.agent.name, registration.elsewhere, registration.missed.more
         )
         return [used, *context.warnings]
+    if registration and registration.is_recovered:
+        return [results.RECOVERED, *context.warnings]
     return list(context.warnings)
 
 

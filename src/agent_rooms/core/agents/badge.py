@@ -57,6 +57,8 @@ class Badge:
     stops: dict[str, int] = field(factory=dict)
     # The git repository that holds `project`, which all its worktrees share.
     repository: str = ""
+    # What identifies that repository if its folder is renamed.
+    repository_id: int = field(default=0, metadata=RARE)
     # When the name last moved here from another repository, and from which. Tasks from before then
     # were given to a different agent.
     moved: int = field(default=0, metadata=RARE)

@@ -28,12 +28,14 @@ These rules hold after any run of events, restarts among them:
 2. Nothing wakes an agent after it has seen it, left its room, or while its room is paused.
 3. A stop is stored, for each room, and only a person or a resume lifts it.
 4. Memory, and the cost of a call, do not grow with the backlog.
+5. A range is marked on the word of whoever read the files, and a reader skips a damaged file. So a
+   mark leaves out any message that was ever skipped, unless it is for that very message.
 
 What is stored is the badge, with a read position for each room. The messages stay in their files.
 """
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from attrs import evolve, frozen
 
@@ -46,9 +48,11 @@ from agent_rooms.core.attention.position import (
     Lane,
     Range,
     ReadStage,
+    Skipped,
     cover,
     covers,
     lane_of,
+    uncover,
     uncovered,
 )
 from agent_rooms.core.messages.message import STOP, Message
@@ -68,8 +72,14 @@ class Pending:
 
 
 class Attention:
-    def __init__(self, badge: Badge, heads: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        badge: Badge,
+        heads: Mapping[str, int],
+        skipped_in: Callable[[str], Sequence[Skipped]] = lambda room: (),
+    ) -> None:
         """Start, or start again, when `heads` holds the newest `at` of each room."""
+        self._skipped_in = skipped_in
         self.badge = badge
         self.you = badge.name
         # How far the feed has come in each room. No push goes past this.
@@ -148,7 +158,7 @@ class Attention:
     def arrived_again(self, second_copy: Message) -> None:
         """Take in a message that was stored twice. It is not pushed again, but stays unread."""
         self.arrived(second_copy)
-        self._mark(["pushed"], [self.as_pending(second_copy).range])
+        self._mark(["pushed"], [self.as_pending(second_copy).range], [second_copy])
 
     def catch_up(self, room: str, at: int) -> None:
         """Let pushes reach `at`, although the feed has yet to bring the messages up to it."""
@@ -183,7 +193,8 @@ class Attention:
     def mark_pushed(self, in_full: list[Pending], summed_up: list[Range], *, sure: bool) -> None:
         """Record a push. `sure` says that it went by a way that is known to work."""
         whole = [pending.range for pending in in_full]
-        self._mark(["pushed"], whole + summed_up)
+        messages = [pending.message for pending in in_full]
+        self._mark(["pushed"], whole + summed_up, messages, gives_up=["talk"] if summed_up else [])
         for each in summed_up if sure else whole + summed_up:
             lane = each.room, each.lane
             self._unsure_up_to[lane] = max(each.until, self._unsure_up_to.get(lane, 0))
@@ -205,7 +216,8 @@ class Attention:
         self.mark_pushed([], passed, sure=False)
 
     def mark_seen(self, shown: Iterable[Pending]) -> None:
-        self._see([pending.range for pending in shown])
+        shown = list(shown)
+        self._see([pending.range for pending in shown], [pending.message for pending in shown])
 
     def mark_possible_repeats(self, shown: Iterable[Pending]) -> None:
         """Record that these were in a result which may have reached nobody. They stay unread."""
@@ -242,16 +254,16 @@ class Attention:
         if is_pushed_to and self.badge.place(room).notify == "all":
             unpushed = self.not_yet("pushed", room, "talk", 0, until)
             until = unpushed[0].after if unpushed else until
-        self._mark(["seen"], [Range(room, "talk", 0, until)])
+        self._mark(["seen"], [Range(room, "talk", 0, until)], gives_up=["talk"])
 
     def read(self, page: list[Message], *, paused: bool) -> None:
         """Count a room's newest messages as seen, and the talk before them as read."""
         room, after, until = page[0].room, page[0].at - 1, page[-1].at
         earlier = [] if paused else [Range(room, "talk", 0, until)]
-        self._see([*earlier, *(Range(room, lane, after, until) for lane in LANES)])
+        self._see([*earlier, *(Range(room, lane, after, until) for lane in LANES)], page)
 
     def skip(self, heads: Mapping[str, int]) -> None:
-        self._see(self._from_the_start(LANES, heads))
+        self._see(self._from_the_start(LANES, heads), gives_up=LANES)
         self.counted_up_to = {}
 
     def _from_the_start(self, lanes: Iterable[Lane], heads: Mapping[str, int]) -> list[Range]:
@@ -261,18 +273,50 @@ class Attention:
             for room, at in heads.items()
         ]
 
-    def _see(self, ranges: list[Range]) -> None:
-        self._mark(STAGES, ranges)
+    def _see(
+        self, ranges: list[Range], shown: Sequence[Message] = (), gives_up: Collection[Lane] = ()
+    ) -> None:
+        self._mark(STAGES, ranges, shown, gives_up)
         repeats = self.possible_repeats.items()
         self.possible_repeats = {key: p for key, p in repeats if not self.has("seen", p.message)}
 
-    def _mark(self, stages: Iterable[ReadStage], ranges: list[Range]) -> None:
+    def _mark(
+        self,
+        stages: Iterable[ReadStage],
+        ranges: list[Range],
+        shown: Sequence[Message] = (),
+        gives_up: Collection[Lane] = (),
+    ) -> None:
         for room in {each.room for each in ranges}:
             if self.badge.is_in(room):
                 here = [each for each in ranges if each.room == room]
-                self._mark_in(room, [(s, r.lane, r.after, r.until) for s in stages for r in here])
+                marks = [(s, r.lane, r.after, r.until) for s in stages for r in here]
+                self._mark_in(room, marks, shown, gives_up)
 
-    def _mark_in(self, room: str, ranges: list[tuple[ReadStage, Lane, int, int]]) -> None:
+    def _mark_in(
+        self,
+        room: str,
+        ranges: list[tuple[ReadStage, Lane, int, int]],
+        shown: Sequence[Message] = (),
+        gives_up: Collection[Lane] = (),
+    ) -> None:
+        """Mark ranges, by rule 5.
+
+        `shown` are the messages that the mark is for. In the lanes of `gives_up`, the mark is meant
+        to pass over messages that were not shown, and so also covers those that have been mended.
+        """
+        if skipped := self._skipped_in(room):
+            spared: dict[Lane, Edges] = dict.fromkeys(LANES, ())
+            for each in skipped:
+                if not (each.mended and each.lane in gives_up):
+                    spared[each.lane] = cover(spared[each.lane], each.after, each.until)
+            for at in (message.at for message in shown if message.room == room):
+                spared = {lane: uncover(edges, at - 1, at) for lane, edges in spared.items()}
+            ranges = [
+                (stage, lane, *part)
+                for stage, lane, after, until in ranges
+                for part in uncovered(spared[lane], after, until)
+            ]
         places = self.badge.places | {room: self.badge.place(room).marking(*ranges)}
         self.badge = evolve(self.badge, places=places)
 

@@ -36,6 +36,20 @@ class Range:
     until: int
 
 
+@frozen
+class Skipped:
+    """Where a message lies whose file some reader found damaged, and so skipped.
+
+    While the file is damaged, that is all the space between its neighbours, in every lane. Once it
+    is `mended`, it is the message's own `at` and lane.
+    """
+
+    lane: Lane
+    after: int
+    until: int
+    mended: bool
+
+
 def lane_of(message: Message, reader: str) -> Lane:
     """Say which lane a message is in for `reader`.
 

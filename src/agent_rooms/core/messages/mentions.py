@@ -28,6 +28,7 @@ _UNSPACED = re.compile(
 _AT = re.compile("[@＠]([*~`\"'“「\\[(<{\u200b-\u200f\u2060\ufeff]{0,3})")
 # A URL from its "://", "www." or "mailto:" on, such as the "://x.org/@api" of "https://x.org/@api".
 _URL = re.compile(r"(?:://|\bwww\.|\bmailto:)[!-~]+")
+_ENDS_ASKING = re.compile(r"\?[!)\]>*_\"']{0,3}$")
 # Inline code, such as "`@api`". A backtick opens none if it stands for an apostrophe
 # ("it`s here"), or if the next one is placed like an opening ("a ` b `code`").
 _INLINE_CODE = re.compile(
@@ -79,11 +80,30 @@ def has_sign(text: str) -> bool:
     return _AT.search(text) is not None
 
 
+def prose_of(text: str) -> str:
+    """Return a text with its code and URLs turned into spaces."""
+    return _URL.sub(_blank, _blank_code(text, sure=False))
+
+
+def has_a_question(text: str) -> bool:
+    """Return True if a text has a question mark outside code and URLs.
+
+    Every rule that depends on whether a message asks something goes by this.
+    """
+    if "?" not in text and "？" not in text:
+        return False
+    # The mark that ends "is it at https://x.org/a?" is the sentence's, and not the URL's.
+    prose = _URL.sub(
+        lambda url: "?" if _ENDS_ASKING.search(url[0]) else "", _blank_code(text, sure=True)
+    )
+    return "?" in prose or "？" in prose
+
+
 def find_mentions(text: str, names: Container[str]) -> Iterator[Mention]:
     """Yield each mention in a text, in order. `@all` and `@human` are always known."""
     if not has_sign(text):
         return
-    prose = _URL.sub(_blank, _blank_code(text, sure=False))
+    prose = prose_of(text)
     end = 0
     for sign in _AT.finditer(prose):
         if sign.start() < end:

@@ -47,6 +47,8 @@ class Message:
     reply_to: int | None = None
     brake: str | None = None
     extra: Data = field(factory=dict, hash=False, metadata=RARE)
+    # Those whose answers to it have been pruned or archived. `core/work/removal.py` explains.
+    answered: tuple[str, ...] = field(default=(), eq=False, metadata=RARE)
 
     def __attrs_post_init__(self) -> None:
         """Date a message that crossed late from another machine by when it was sent there.

@@ -40,6 +40,14 @@ _DELIVERIES: dict[Delivery, str] = {
 _STUCK = {"blocked": "waiting at a permission prompt", "limited": "out of quota"}
 
 WARNING = "Warning:"
+RECOVERED = (
+    f"{WARNING} the record of what you had read was damaged, so all your mentions count as unread. "
+    "You may have dealt with some already: check read_history before you act on one."
+)
+WRONG_INDEX = (
+    "The index did not match the files, so listings and searches may have missed messages. "
+    "It has been rebuilt."
+)
 CHANNEL_CONFIRMED = "Channel confirmed: messages now come as channel events."
 WRONG_CODE = "That code is not from a channel check, and was ignored."
 NOT_FOR_SUBAGENTS = (

@@ -5,6 +5,7 @@ A notice is a stored message. Its first line stands alone, since the chat screen
 
 from collections.abc import Sequence
 
+from agent_rooms.core.messages.mentions import has_a_question
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label, parties
 from agent_rooms.core.text import MAX_TEXT, ending, one_line, shorten
@@ -12,7 +13,7 @@ from agent_rooms.core.words import task_words
 from agent_rooms.core.words.listings import start_command
 from agent_rooms.core.words.quoting import OUR_TAG, bounded, brief, count
 from agent_rooms.core.work.remedies import Stall
-from agent_rooms.core.work.standings import Board, has_a_question
+from agent_rooms.core.work.standings import Board
 from agent_rooms.core.work.tasks import Task
 
 _MAX_NAMED = 20
@@ -116,17 +117,18 @@ def removed(
         lines[0] += f", which ends {count(len(ended), 'task')} of yours."
         lines += (f"Task {task.message.seq}: {one_line(task.message.text)}" for task in ended)
     else:
-        what = "results" if all(message.step for message in results) else "messages"
-        lines[0] += f", before you got these {what}."
+        lines[0] += ", before you got these results."
+    if any(len(result.text) > _MAX_RESULT for result in results) or len(results) > 3:
+        lines.append(f"For every result in full, run: agent-rooms history --archived -- {room}")
     return bounded([*lines, *map(_result, results)], _BUDGET)
 
 
-def removed_from_the_inbox(message: Message) -> str:
-    """Name a message that is in the person's inbox, and is about to be removed."""
+def in_the_inbox(message: Message) -> str:
+    """Name a message that is in the person's inbox."""
     where = f"{label(message.room, HUMAN)} {message.seq} from {one_line(message.sender)}"
-    if message.step and not has_a_question(message):
-        return f"the unread result {where}: {one_line(message.text, 150)}"
-    return f"the open question {where}: {ending(message.text, 150)}"
+    if message.step and not has_a_question(message.text):
+        return f"the unread result {where}: {brief(message.text, 150)}"
+    return f"the open question {where}: {brief(ending(message.text, 150))}"
 
 
 def forwarded(room: str, asker: str, results: Sequence[Message]) -> str:

@@ -36,6 +36,15 @@ class OpenWork:
             else:
                 self.awaiting.setdefault(name, {})[message.seq] = message
 
+    @classmethod
+    def of(cls, messages: Iterable[Message]) -> "OpenWork":
+        """Work out what is open from all of a room's messages, in their order."""
+        work = cls()
+        for message in messages:
+            if message.seq:
+                work.add(message)
+        return work
+
     @property
     def tasks(self) -> list[Task]:
         return [task for task in self.book.tasks.values() if task.unfinished]
@@ -53,12 +62,14 @@ class OpenWork:
             self.last_result = message
         for name in message.mentions:
             if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
-                awaited = self.awaiting.setdefault(_owed_by(name, message, task), {})
+                owed_by = _owed_by(name, message, task)
+                awaited = self.awaiting.setdefault(owed_by, {})
                 if name == ALL:
                     self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
                 elif is_person(name):
-                    self._drop(awaited, [m for m in awaited.values() if _replaces(message, m)])
-                awaited[message.seq] = message
+                    self._drop(awaited, [m for m in awaited.values() if _repeats(message, m)])
+                if owed_by not in message.answered:
+                    awaited[message.seq] = message
 
     def keep(self) -> list[tuple[Message, str]]:
         """Return each message that still matters, with the name that it awaits or `OF_A_TASK`."""
@@ -130,7 +141,10 @@ def _owed_by(name: str, message: Message, task: Task | None) -> str:
     return HUMAN if is_its_own_person and not is_a_result else name
 
 
-def _replaces(later: Message, earlier: Message) -> bool:
-    """Say whether an agent's message to a person takes the place of its earlier one."""
-    is_one_thread = later.reply_to is not None and later.reply_to in (earlier.seq, earlier.reply_to)
-    return is_one_thread and later.author == earlier.author and not earlier.step
+def _repeats(later: Message, earlier: Message) -> bool:
+    """Return True if an agent asks the user the same again, so that one item serves for both.
+
+    No other message replaces a question. It may be only a progress note, or another question.
+    """
+    is_the_same = (later.author, later.text) == (earlier.author, earlier.text)
+    return is_the_same and later.reply_to in (earlier.seq, earlier.reply_to) and not earlier.step

@@ -41,6 +41,7 @@ from typing import Literal
 from attrs import field, frozen
 
 from agent_rooms.core.agents.activity import Situation
+from agent_rooms.core.messages.mentions import has_a_question, prose_of
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL, is_person, parties, without_machine
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook, is_offered
@@ -48,8 +49,10 @@ from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook, is_offered
 # When a mention is answered.
 
 
-def has_a_question(message: Message) -> bool:
-    return "?" in message.text or "？" in message.text
+def _names(message: Message, name: str) -> bool:
+    """Return True if a message's sender chose to mention `name`, and did not merely reply to it."""
+    is_in_text = f"@{without_machine(name)}" in prose_of(message.text).lower()
+    return is_in_text or message.has_chosen_mentions
 
 
 def asks(message: Message, name: str) -> bool:
@@ -59,8 +62,8 @@ def asks(message: Message, name: str) -> bool:
     """
     if message.is_notice or message.step not in (None, "new"):
         return False
-    is_named = f"@{without_machine(name)}" in message.text.lower() or message.has_chosen_mentions
-    return message.step == "new" or not message.reply_to or is_named or has_a_question(message)
+    is_a_reply = message.reply_to and message.step != "new"
+    return not is_a_reply or _names(message, name) or has_a_question(message.text)
 
 
 def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
@@ -80,6 +83,10 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
     # mentions. A step that ends a task does answer them.
     if replied_author and later.step not in ENDING_STEPS:
         addressed.discard(replied_author)
+    # The user's reply to something else, such as a link, is no evidence of an answer.
+    is_a_users_reply = is_person(later.author) and later.reply_to and later.step not in ENDING_STEPS
+    if is_a_users_reply and not _names(later, mention.author):
+        return False
     if mention.author in addressed:
         return True
     if is_person(later.author) or later.extra.get("subagent"):
@@ -188,9 +195,9 @@ class Request:
 
 def request_in(message: Message, name: str, replied: Message | None) -> Request | None:
     """Say what an unanswered mention wants of `name`. `replied` is the message it replies to."""
-    if message.step and not (is_person(name) and has_a_question(message)):
+    if message.step and not (is_person(name) and has_a_question(message.text)):
         return None  # A task is a request of its own, and a result wants nothing.
-    if replied is None or replied.author != name or has_a_question(message) or is_person(name):
+    if replied is None or replied.author != name or has_a_question(message.text) or is_person(name):
         return Request(message, name)
     if asks(message, name):
         return Request(message, name, "remark")
@@ -335,7 +342,7 @@ class Board:
         return any(
             not self.facts.is_dismissed(r.message) if is_person(r.of) else self._is_active(r.of)
             for r in later
-            if r.kind == "mention" and has_a_question(r.message)
+            if r.kind == "mention" and has_a_question(r.message.text)
         )
 
     def _will_act(self, name: str) -> bool:
