@@ -1,4 +1,4 @@
-"""Real servers under load, with seeded kills, stops, resets and stalls."""
+"""Real servers under load, with seeded kills, stops, resets, stalls and power cuts."""
 
 import argparse
 import json
@@ -18,12 +18,17 @@ from time import perf_counter
 import trio
 
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
-from scripts.harness import teams
+from scripts.harness import power_cuts, teams
 from scripts.harness.last_step import LastStep
 from scripts.harness.rig import hub_pid
 from scripts.harness.verdict import Copy, Life, Record, Send, judge
 
 ROOMS = ("red", "blue")
+RUNS = ("faults", "last-step", "power-cuts")
+_SYNC_ONLY = (
+    "import os, stat; sync = os.fsync; os.fsync = os.fdatasync = "
+    "lambda fd: sync(fd) if stat.{}(os.fstat(fd).st_mode) else None"
+)
 # Each takes one rule out of the servers, to show that the checker notices.
 SABOTAGE = {
     "id-check": "from agent_rooms.hub.ledger import Ledger; Ledger.find = lambda *_: None",
@@ -31,6 +36,9 @@ SABOTAGE = {
     "showing": "from agent_rooms.streams import LineWriter as W; write = W.write; W.write = lambda "
     "self, line: write(self, line.replace(b'mention-1-', b'') if b'jsonrpc' in line else line)",
     "heartbeat": "from agent_rooms.hub.heartbeat import Heartbeat as H; H.beat = lambda *_: None",
+    "sync": "import os; os.fsync = os.fdatasync = lambda _: None",
+    "file-sync": _SYNC_ONLY.format("S_ISDIR"),
+    "folder-sync": _SYNC_ONLY.format("S_ISREG"),
 }
 # What the busy run allows: elections after the first, and seconds for one send.
 MAX_ELECTIONS, MAX_SEND = 1, 3.0
@@ -237,7 +245,7 @@ class Busy(Chaos):
 
 def parse(argv):
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    parser.add_argument("--only", choices=("faults", "last-step"), help="default: both in turn")
+    parser.add_argument("--only", choices=RUNS, help="default: each in turn")
     parser.add_argument("--busy", action="store_true", help="instead: 20 agents send flat out")
     parser.add_argument("--machines", type=int, metavar="N", help="instead: N bridged machines")
     parser.add_argument("--teams", type=int, metavar="N", help="instead: N teams that delegate")
@@ -248,6 +256,7 @@ def parse(argv):
     parser.add_argument("--size", type=int, default=0, help="least characters in a message")
     parser.add_argument("--restarts", type=int, default=4, help="last step: of each agent")
     parser.add_argument("--steps", type=int, default=12, help="last step: between two restarts")
+    parser.add_argument("--cuts", type=int, default=12, help="power cuts: how many")
     parser.add_argument("--seconds", type=float, default=20, help="how long --busy lasts")
     parser.add_argument("--program", help="another agent-rooms to run as the servers")
     parser.add_argument("--without", choices=SABOTAGE, help="take a rule out; the run should fail")
@@ -273,20 +282,24 @@ def main():
 
         sys.exit(machines_command.main(chosen.machines, argv))
     options = parse(argv)
+    command = server_command(options)
     scenarios = {
-        "faults": lambda home: Chaos(home, options),
-        "last-step": lambda home: LastStep(home, options, server_command(options)),
-        "busy": lambda home: Busy(home, options),
+        "faults": lambda home: trio.run(Chaos(home, options).run),
+        "last-step": lambda home: trio.run(LastStep(home, options, command).run),
+        "power-cuts": lambda home: power_cuts.run(home, options, command[:-1]),
+        "busy": lambda home: trio.run(Busy(home, options).run),
     }
-    start, failed = perf_counter(), False
+    start, failed, ran = perf_counter(), False, False
     only = "busy" if options.busy else options.only
-    for name in [only] if only else ["faults", "last-step"]:
+    for name in [only] if only else RUNS:
         with tempfile.TemporaryDirectory(prefix="agent-rooms-chaos-") as home:
-            done, faults = trio.run(scenarios[name](Path(home)).run)
-        for counts in (done, faults):
+            done, faults = scenarios[name](Path(home))
+        for counts in filter(None, (done, faults)):
             print(", ".join(f"{what}: {number:,}" for what, number in sorted(counts.items())))
         failed |= any(faults.values())
-    print(f"{'FAILED' if failed else 'passed'} in {perf_counter() - start:.0f} s")
+        ran |= bool(faults)
+    outcome = "FAILED" if failed else "passed" if ran else "skipped"
+    print(f"{outcome} in {perf_counter() - start:.0f} s")
     sys.exit(failed)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.harness.disk import why_unavailable
 from scripts.harness.verdict import Copy, Life, Record, Send, judge
 
 
@@ -51,6 +52,26 @@ def test_the_check_of_a_team_finds_a_second_reminder(shell):
     done = chaos(shell, "--teams=1", "--agents=3", "--rounds=1", "--moves=0", "--without=memory")
     assert done.returncode == 1, done.stdout
     assert "a second reminder about agent0 and task 1" in done.stdout
+
+
+@pytest.fixture
+def loop_devices():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+
+
+@pytest.mark.stress
+def test_a_few_power_cuts(shell, loop_devices):
+    done = chaos(shell, "--only=power-cuts", "--agents=3", "--cuts=3")
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"\bcuts: 3,", done.stdout)
+
+
+@pytest.mark.stress
+def test_the_check_of_a_power_cut_finds_messages_that_were_not_synced(shell, loop_devices):
+    done = chaos(shell, "--only=power-cuts", "--agents=3", "--cuts=1", "--without=sync")
+    assert done.returncode == 1, done.stdout
+    assert re.search("messages lost: [1-9]", done.stdout)
 
 
 @pytest.mark.parametrize(
