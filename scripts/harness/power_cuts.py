@@ -32,7 +32,7 @@ STEERED = "steered"
 # saves a change that nobody synced along with the next one that somebody did.
 LAST_ACTS = ("message", "pin", "pause", "join", "task", "resume")
 MOST_SENDS = 300
-# Seconds for one round, which takes about five.
+# Seconds for one round, which takes under twenty on a busy machine.
 LIMIT = 120
 LABEL = re.compile(r"<\d+>")
 FAULTS = (
@@ -95,7 +95,8 @@ class PowerCuts:
                 return
             await self.load(self.random.randint(20, MOST_SENDS), is_cut=cut % 2 == 0)
             if self.has_power:
-                await self.last_act(LAST_ACTS[cut // 2 % len(LAST_ACTS)])
+                turn = self.options.seed - 1 + cut // 2
+                await self.last_act(LAST_ACTS[turn % len(LAST_ACTS)])
                 self.cut_power()
             for host in self.hosts.values():
                 with suppress(ServerGone):

@@ -61,10 +61,10 @@ def loop_devices():
 
 
 @pytest.mark.stress
-def test_a_few_power_cuts(shell, loop_devices):
-    done = chaos(shell, "--only=power-cuts", "--agents=3", "--cuts=3")
+def test_a_power_cut_under_load_and_one_straight_after_a_send(shell, loop_devices):
+    done = chaos(shell, "--only=power-cuts", "--agents=3", "--cuts=2")
     assert done.returncode == 0, done.stdout
-    assert re.search(r"\bcuts: 3,", done.stdout)
+    assert re.search(r"\bcuts: 2,", done.stdout)
 
 
 @pytest.mark.stress
