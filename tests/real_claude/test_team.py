@@ -2,11 +2,13 @@
 
 import json
 
+import psutil
 import pytest
 
+from agent_rooms.store import started
 from tests.real_claude.model import Model, ours
-from tests.real_claude.stage import Started
-from tests.support import SCRIPT
+from tests.real_claude.stage import MAY_RUN_COMMANDS, Started, Terminal
+from tests.support import SCRIPT, World
 
 
 @pytest.fixture
@@ -84,3 +86,11 @@ def test_an_agent_that_was_never_prompted_comes_back_in_a_new_conversation(stage
     stage.run("send", "general", "@api good morning")
     api.shown("good morning")
     assert "You are api." in api.script.inputs[0]
+
+
+def test_an_agent_that_another_starts_has_nothing_that_the_host_added_for_that_one(stage):
+    lead = stage.start(Terminal, *MAY_RUN_COMMANDS, name="lead")
+    assert "Started api" in lead.turn("hire", ("Bash", {"command": f"{SCRIPT} start api"}))
+    api = psutil.Process(started.read(World(stage.home).base, "api").pane.pid).environ()
+    added = api.keys() - stage.environment.keys()
+    assert [name for name in added if "CLAUDE" in name or name == "AI_AGENT"] == []

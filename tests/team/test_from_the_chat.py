@@ -17,7 +17,8 @@ def until(holds):
 
 def test_one_key_goes_to_the_selected_agents_terminal(desk):
     desk.run("start", "api")
-    desk.program("tmux", "new-window", "-n", "chat", SCRIPT, "chat", "general")
+    folder = f"AGENT_ROOMS_DIR={desk.base.path}"
+    desk.program("tmux", "new-window", "-n", "chat", "-e", folder, SCRIPT, "chat", "general")
 
     def shows(text):
         until(lambda: text in desk.program("tmux", "capture-pane", "-p", "-t", ":chat"))

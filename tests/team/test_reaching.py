@@ -31,7 +31,10 @@ def at_a_terminal(desk, typed, *arguments):
 def test_attach_finds_a_pane_whoever_started_it_and_down_ends_only_ours(desk):
     pane = by_hand(desk, "mine")
     desk.run("start", "api")
-    assert shlex.split(desk.run("attach", "@mine"))[3:] == ["attach-session", "-t", pane]
+    way = desk.run("attach", "@mine", "--dry-run")
+    assert shlex.split(way)[3:] == ["attach-session", "-t", pane]
+    done = desk.attempt("attach", "mine")
+    assert (done.returncode, done.stdout, "no terminal" in done.stderr) == (1, way, True)
     assert "was not begun by start or up" in desk.refusal("down", "api", "mine")
     assert "Did you mean api?" in desk.refusal("down", "apu")
     assert desk.run("down", cwd=desk.repository("blog")).startswith("No agent")

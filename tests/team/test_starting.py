@@ -44,33 +44,6 @@ def test_a_team_comes_back_with_its_folders_arguments_conversations_and_tasks(de
     assert not list(desk.home.rglob("pwned"))
 
 
-def test_a_new_agent_gets_the_callers_space_and_nothing_of_its_session(desk):
-    callers = dict.fromkeys(
-        (
-            "CLAUDE_CODE_MESSAGING_SOCKET",
-            "CLAUDE_CODE_MESSAGING_TOKEN",
-            "CLAUDE_CODE_SESSION_ID",
-            "CLAUDE_CODE_CHILD_SESSION",
-            "AGENT_ROOMS_NAME",
-            "AGENT_ROOMS_JOIN",
-            "AGENT_ROOMS_TOKEN",
-        ),
-        str(desk.home / "of-the-caller"),
-    )
-    desk.run("start", "api", AGENT_ROOMS_SPACE="shop", SECRET="hunter2", **callers)
-    assert "of-the-caller" not in desk.program("tmux", "show-environment", "-g")
-    # A tmux server that some session has started may hold them too.
-    desk.program(
-        "tmux", "set-environment", "-g", "CLAUDE_CODE_MESSAGING_SOCKET", callers["AGENT_ROOMS_NAME"]
-    )
-    desk.run("start", "web", AGENT_ROOMS_SPACE="shop")
-    assert "of-the-caller" not in json.dumps(desk.launches())
-    space = desk.base.path / "spaces/shop"
-    assert {path.stem for path in space.glob("agents/*")} == {"api", "web"}
-    assert not any(b"hunter2" in path.read_bytes() for path in space.rglob("*.json"))
-    desk.run("down", AGENT_ROOMS_SPACE="shop")
-
-
 def test_inside_tmux_the_window_joins_the_current_session_in_the_background(desk):
     made = desk.program(
         "tmux",

@@ -14,6 +14,7 @@ from agent_rooms.core.messages.message import Message, SenderKind
 from agent_rooms.core.messages.names import HUMAN, fold, parse_room, seen_as
 from agent_rooms.core.text import shorten
 from agent_rooms.core.wire import frames
+from agent_rooms.hosts.variables import AGENT_VARIABLES
 from agent_rooms.queries import roster
 from agent_rooms.settings import base_folder
 from agent_rooms.store import badges
@@ -23,17 +24,6 @@ from agent_rooms.store.log import log_to
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
-
-# Hosts set these in the commands that their agents run. `CLAUDECODE` is left out, since an IDE sets
-# it in the person's terminal too. `CLAUDE_CODE_ENTRYPOINT` is for older versions of Claude Code,
-# which do not set `CLAUDE_CODE_CHILD_SESSION`.
-_AGENT_VARIABLES = (
-    "CLAUDE_CODE_CHILD_SESSION",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CODEX_THREAD_ID",
-    "GEMINI_CLI",
-    "OPENCODE",
-)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="One JSON object per line.")
 
@@ -70,7 +60,7 @@ def open_base() -> Base:
 
 
 def run_by_agent() -> bool:
-    return any(os.environ.get(name) for name in _AGENT_VARIABLES)
+    return any(os.environ.get(name) for name in AGENT_VARIABLES)
 
 
 def speaker(terminal: int) -> SenderKind:
@@ -109,6 +99,14 @@ def write(text: str, *, flush: bool = False) -> None:
         print(text, flush=flush)
     except BrokenPipeError:
         os._exit(0)
+
+
+def report(text: str) -> None:
+    """Print a line for a command that has more to do, which goes on if its reader has gone."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def write_json(data: Data, *, flush: bool = False) -> None:

@@ -5,7 +5,8 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import click
 import trio
@@ -42,7 +43,7 @@ _dry_run_option = click.option("--dry-run", is_flag=True, help="Only print the s
 
 
 def _say(text: str) -> None:
-    common.write(one_line(text, 2000), flush=True)
+    common.report(one_line(text, 2000))
 
 
 @contextmanager
@@ -57,14 +58,14 @@ def _one_at_a_time(base: Base) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise Refusal("Interrupted. The agent that was being started has been closed.") from None
+        raise Refusal("Interrupted. No agent was left half started.") from None
     finally:
         lock.release()
 
 
 def _carry_out(base: Base, plan: Plan, *, only_print: bool) -> None:
     if only_print:
-        common.write("\n".join(map(inert, plan.shell_lines())), flush=True)
+        common.report("\n".join(map(inert, plan.shell_lines())))
         return
     if common.speaker(0) != "human":
         starting.check_the_limit(base)
@@ -132,7 +133,7 @@ def start(
     room = next(iter([*plan.rooms, *(badge.rooms if badge else ())]), "general")
     if task is not None and only_print:
         words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
-        common.write(inert(shlex.join(words)))
+        common.report(inert(shlex.join(words)))
     elif task is not None:
         _say(trio.run(_give_task, base, name, room, task))
     if only_print and not dry_run:
@@ -160,7 +161,8 @@ def up(dry_run: bool) -> None:
             raise Refusal("No agent has worked here yet. Start one with: agent-rooms start NAME")
         for badge in team:
             if locks.is_held(base, badge.name):
-                click.echo(f"{badge.name} is live already.", err=only_print)
+                say = partial(click.echo, err=True) if only_print else _say
+                say(f"{badge.name} is live already.")
                 continue
             try:
                 _carry_out(
@@ -188,8 +190,11 @@ def attach(name: str, dry_run: bool) -> None:
     way = terminals.way_to(
         common.open_base(), name.lower() if "@" in name[1:] else parse_name(name)
     )
-    if dry_run or ("attach-session" in way and not os.isatty(0)):
+    if dry_run:
         _say(shlex.join(way))
+    elif "attach-session" in way and not os.isatty(0):
+        _say(shlex.join(way))
+        raise Refusal("There is no terminal to attach. Run the line above in one.")
     else:
         terminals.go(way)
 
@@ -202,7 +207,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     """With no NAME, it ends those of this repository. Their conversations and tasks are kept."""
     base = common.open_base()
     with _one_at_a_time(base):
-        chosen = _to_end(base, [parse_name(word) for word in split_list(" ".join(names))])
+        chosen, problems = _to_end(base, [parse_name(w) for w in split_list(" ".join(names))])
         if dry_run:
             for record in chosen:
                 _say(
@@ -219,40 +224,75 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
             raise Refusal("Nothing was ended.")
         # If an agent runs this, closing its own pane may end this process, so that comes last.
         own = [record for record in chosen if tmux.is_current(record.pane)]
-        _end(base, [record for record in chosen if record not in own])
-        _end(base, own)
+        try:
+            problems += _end(base, [record for record in chosen if record not in own])
+        finally:
+            problems += _end(base, own)
+    if problems:
+        raise Refusal(" ".join(problems))
     if not chosen:
         _say("It is not running." if names else "No agent that was started here is running.")
 
 
-def _end(base: Base, records: Sequence[started.Started]) -> None:
-    names = [record.name for record in records]
+def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
+    """End every agent that can be ended, and return a sentence for each of the others."""
+    closed, problems, cause = [], [], ""
     for record in records:
-        tmux.close(record.pane)
-        started.write(base, evolve(record, ended_at=now()))
+        try:
+            tmux.close(record.pane)
+            closed.append(record)
+        except (Refusal, OSError) as error:
+            problems.append(_not_ended(record.name, explain(error)))
+    # The record and the announcement are only for a server that outlives its window, which then
+    # gives its name up. If they fail, as on a full disk, all other agents have still ended.
+    for record in closed:
+        try:
+            started.write(base, evolve(record, ended_at=now()))
+        except OSError as error:
+            cause = explain(error)
+    names = [record.name for record in closed]
     if not all(starting.wait_until_free(base, name, 1) for name in names):
-        trio.run(_announce, base)  # A server that has outlived its window then gives its name up.
+        try:
+            trio.run(_announce, base)
+        except (Refusal, OSError) as error:
+            cause = explain(error)
     for name in names:
-        is_free = starting.wait_until_free(base, name)
-        _say(f"Ended {name}.{'' if is_free else ' A server still holds its name.'}")
+        if starting.wait_until_free(base, name):
+            _say(f"Ended {name}.")
+        else:
+            problems.append(
+                _not_ended(name, f"Its window is closed, but its server lives on. {cause}")
+            )
     if names and common.speaker(0) == "human":
-        alerts.skip_offline_alerts(base, names)
+        with suppress(OSError):  # At worst, the user is alerted that these agents are offline.
+            alerts.skip_offline_alerts(base, names)
+    return problems
 
 
-def _to_end(base: Base, names: Sequence[str]) -> list[started.Started]:
-    running = {r.name: r for r in started.read_all(base) if tmux.is_running(r.pane)}
-    if not names:
+def _not_ended(name: str, cause: str) -> str:
+    return f"{name} was not ended. {cause.rstrip('. ')}."
+
+
+def _to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], list[str]]:
+    """Return the running agents to end, and a sentence for each whose tmux cannot be reached."""
+    records = {record.name: record for record in started.read_all(base)}
+    if names:
+        asked = [records[name] for name in dict.fromkeys(names) if name in records]
+    else:
         project = planning.project_of(planning.here())
-        return [record for record in running.values() if record.project == project]
-    for name in (name for name in names if name not in running):
+        asked = [record for record in records.values() if record.project == project]
+    running = {record.name: record for record in asked if tmux.is_running(record.pane)}
+    others = (record for record in asked if record.name not in running)
+    unreachable = {r.name: why for r in others if (why := terminals.why_unreachable(base, r))}
+    for name in (name for name in names if name not in running and name not in unreachable):
         if locks.is_held(base, name):
             raise Refusal(
                 f"Nothing was ended. {name} was not begun by start or up: end it at its terminal."
             )
         if badges.read(base, name) is None:
-            meant = did_you_mean(near(name, running))
+            meant = did_you_mean(near(name, records))
             raise Refusal(f"Nothing was ended. There is no agent {name}.{meant}")
-    return [running[name] for name in dict.fromkeys(names) if name in running]
+    return list(running.values()), [_not_ended(name, why) for name, why in unreachable.items()]
 
 
 def _is_working(base: Base, name: str) -> bool:

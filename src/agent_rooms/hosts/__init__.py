@@ -31,10 +31,10 @@ Then register them:
    of `setup`.
 6. If there is a courier, add its `reach` to `Reach` in `core/agents/badge.py`, and the words that
    are shown for it to `REACHES` in `core/words/listings.py`.
-7. If Acme sets a variable in the commands that its agents run, add that to `_AGENT_VARIABLES` in
-   `cli/common.py`, so that an agent's `agent-rooms send` is not taken for the person's. Add it to
-   `SESSION_VARIABLES` in `hosts/known.py` too.
-8. If a variable moves Acme's home folder, add that to `_PASSED_ON` in `team/starting.py`.
+7. In Acme's `__init__.py`, list the variables that mark the commands that its agents run as
+   `AGENT_VARIABLES`, so that an agent's `agent-rooms send` is not taken for the user's. List the
+   others that it sets for one session as `SESSION_VARIABLES`, so that `start` does not pass them
+   on. Add the package to `_HOSTS` in `hosts/variables.py`.
 
 If Acme has several sessions share one server, see `tools/switchboard.py`.
 

@@ -25,13 +25,6 @@ LAUNCHERS: dict[str, Launcher] = {
     launcher.program: launcher
     for launcher in (ClaudeLauncher(), CodexLauncher(), OpenCodeLauncher(), GeminiLauncher())
 }
-# These belong to one session, and must not reach an agent that is started from within it.
-SESSION_VARIABLES = (
-    *("AGENT_ROOMS_NAME", "AGENT_ROOMS_JOIN", "AGENT_ROOMS_TOKEN", "AGENT_ROOMS_WAKE_SOCKET"),
-    *("CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_CODE_SESSION_ID"),
-    *("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_PROJECT_DIR"),
-    *("CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE", "AGENT_ROOMS_RESUMED"),
-)
 
 
 def recognise(client: str, environ: Mapping[str, str]) -> Host:

@@ -57,7 +57,7 @@ def read_all(base: Base) -> list[Started]:
 
 
 def write(base: Base, record: Started) -> None:
-    base.replace(path_of(base, record.name), pretty(record))
+    base.insist(lambda: base.replace(path_of(base, record.name), pretty(record)))
 
 
 def was_ended(base: Base, name: str, since: int) -> bool:
@@ -67,5 +67,5 @@ def was_ended(base: Base, name: str, since: int) -> bool:
 
 def lock(base: Base) -> FileLock:
     """Open the lock that lets one command at a time start or end agents."""
-    make_folder(base.path / "started")
-    return FileLock(base.path / "started" / ".lock")
+    base.insist(lambda: make_folder(base.path / "started"))
+    return base.insist(lambda: FileLock(base.path / "started" / ".lock"))

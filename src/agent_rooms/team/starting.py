@@ -8,16 +8,18 @@ import re
 import shlex
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from attrs import evolve
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.words.listings import attach_command
-from agent_rooms.hosts.known import SESSION_VARIABLES
+from agent_rooms.hosts.variables import SESSION_VARIABLES
 from agent_rooms.store import badges, locks, started
-from agent_rooms.store.base import Base
+from agent_rooms.store.base import Base, make_folder, remove, token
 from agent_rooms.store.started import Pane, Started
-from agent_rooms.team import tmux, worktrees
+from agent_rooms.team import in_pane, tmux, worktrees
 from agent_rooms.team.plan import Plan, project_of
 
 # How many started agents may be alive at once, unless it is the person who starts another.
@@ -29,8 +31,8 @@ TRUST_SECONDS = 3
 # A host may start its servers, and so take the name, just before it finds that it cannot go on.
 _SURVIVAL_SECONDS = 0.5
 _TRUST = re.compile(r"do you trust|trust (this|the) (folder|directory|project|workspace)", re.I)
-# A tmux server that is running already has an environment of its own, which may differ in these.
-_PASSED_ON = ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
+# These describe the caller's terminal and shell, and would be wrong in the agent's pane.
+_TERMINAL_VARIABLES = (*in_pane.TMUX_VARIABLES, "COLUMNS", "LINES", "PWD", "OLDPWD")
 
 
 class _Exited(Refusal):
@@ -85,22 +87,30 @@ def start(base: Base, plan: Plan) -> str:
 
 
 def _environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if k not in SESSION_VARIABLES}
+    """Return the caller's environment, without what belongs to its own session and terminal."""
+    left_out = SESSION_VARIABLES.union(_TERMINAL_VARIABLES)
+    return {name: value for name, value in os.environ.items() if name not in left_out}
+
+
+@contextmanager
+def _private_fifo(base: Base) -> Iterator[str]:
+    make_folder(base.tmp)
+    path = f"{base.tmp}/start-{token()}"
+    try:
+        os.mkfifo(path, 0o600)
+        yield path
+    finally:
+        remove(path)
 
 
 def _launch(base: Base, plan: Plan) -> None:
-    program, *arguments = plan.command()
-    variables = {k: os.environ[k] for k in _PASSED_ON if k in os.environ} | plan.variables()
-    command = [
-        "env",
-        *(word for name in SESSION_VARIABLES for word in ("-u", name)),
-        *(f"{name}={value}" for name, value in variables.items()),
-        *("/bin/sh", "-c", 'cd -- "$0" && exec "$@"', plan.folder),
-        os.path.abspath(shutil.which(program) or program),
-        *arguments,
-    ]
-    pane = tmux.open_window(plan.name, command, project_of(plan.folder), _environment())
+    with _private_fifo(base) as fifo:
+        _open_and_wait(base, plan, fifo)
+
+
+def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
     last = started.read(base, plan.name)
+    pane = tmux.open_window(plan.name, in_pane.command(fifo), project_of(plan.folder))
     record = Started(
         name=plan.name,
         host=plan.launcher.program,
@@ -112,7 +122,7 @@ def _launch(base: Base, plan: Plan) -> None:
     )
     try:
         started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
-        _wait_for_its_name(base, plan, pane)
+        _wait_for_its_name(base, plan, pane, fifo)
         if (badge := badges.read(base, plan.name)) and badge.sessions:
             started.write(base, evolve(record, conversation=badge.sessions[-1]))
         tmux.let_close(pane)
@@ -125,10 +135,14 @@ def _launch(base: Base, plan: Plan) -> None:
         raise
 
 
-def _wait_for_its_name(base: Base, plan: Plan, pane: Pane) -> None:
-    program, began = plan.launcher.program, time.monotonic()
-    nameless_at = unasked_at = began
+def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
+    """Send the host's command to the pane once that is listening, and wait for the agent's name."""
+    program, *arguments = plan.command()
+    command = [os.path.abspath(shutil.which(program) or program), *arguments]
+    environment, is_sent = _environment() | plan.variables(), False
+    nameless_at = unasked_at = began = time.monotonic()
     while (now := time.monotonic()) < began + NAME_SECONDS:
+        is_sent = is_sent or in_pane.try_send(fifo, plan.folder, command, environment)
         if not tmux.is_running(pane):
             raise _Exited(f"{program} exited at once. {_what_it_says(pane)}")
         if not _has_its_name(base, plan):

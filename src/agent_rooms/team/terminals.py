@@ -14,6 +14,9 @@ from agent_rooms.store import badges, locks, started
 from agent_rooms.store.base import Base
 from agent_rooms.team import tmux
 
+# Linux derives a process's start from the time of boot, which it gives in whole seconds.
+_CLOCK_ERROR_SECONDS = 2
+
 
 def way_to(base: Base, name: str) -> list[str]:
     """Return the command that goes to an agent's terminal, or refuse with what is known of it."""
@@ -44,6 +47,20 @@ def go(way: list[str]) -> None:
     done = subprocess.run(way, env=environment, stderr=subprocess.PIPE, errors="replace")
     if done.returncode:
         raise Refusal(f"tmux could not go there: {done.stderr.strip()}")
+
+
+def why_unreachable(base: Base, record: started.Started) -> str:
+    """Return the cause if a started agent still runs but its tmux does not answer, or else ""."""
+    with suppress(psutil.Error, OSError):
+        # A process that is younger than the record has only been given the same pid.
+        written = started.path_of(base, record.name).stat().st_mtime
+        is_there = psutil.Process(record.pane.pid).create_time() < written + _CLOCK_ERROR_SECONDS
+        if is_there and not record.ended_at and locks.is_held(base, record.name):
+            try:
+                tmux.check(record.pane.socket)
+            except Refusal as refusal:
+                return str(refusal)
+    return ""
 
 
 def _family(badge: Badge) -> list[psutil.Process]:

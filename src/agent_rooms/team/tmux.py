@@ -1,14 +1,14 @@
 """The few things that we ask of tmux. Nothing is ever typed into a pane.
 
-Of what tmux is given, only a command's arguments hold a user's text. It passes those on as they
-are, unless one ends in a semicolon. It would expand `#(…)` in a start folder, so it gets none.
+Of what tmux is given, only a command's arguments hold paths of the user's. It passes those on as
+they are, unless one ends in a semicolon. It would expand `#(…)` in a start folder, so it gets none.
 """
 
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from attrs import evolve, frozen
@@ -20,6 +20,15 @@ from agent_rooms.store.started import Pane
 
 _MARK = "@agent-rooms"
 _ANSWER_SECONDS = 10
+# A tmux server keeps the environment of the command that started it, and gives it to every later
+# window. So tmux gets only what it needs to find its socket and its configuration, and to run the
+# user's shell, editor and clipboard commands.
+_GIVEN_TO_TMUX = re.compile(
+    r"HOME|PATH|USER|LOGNAME|SHELL|EDITOR|VISUAL|TZ|TMPDIR|LD_LIBRARY_PATH|LOCALE_ARCHIVE"
+    r"|LANG|LANGUAGE|LC_(ALL|CTYPE|COLLATE|MESSAGES|TIME)|TERM|TERMINFO(_DIRS)?"
+    r"|TMUX(_PANE|_TMPDIR)?|XDG_\w+_(HOME|DIRS?)"
+    r"|(WAYLAND_)?DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS"
+)
 
 
 @frozen
@@ -43,7 +52,7 @@ def is_current(pane: Pane) -> bool:
     return (pane.socket, pane.id) == (current_socket(), os.environ.get("TMUX_PANE"))
 
 
-def _run(socket: str, *words: str, environment: Mapping[str, str] | None = None) -> str:
+def _run(socket: str, *words: str) -> str:
     escaped = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in words]
     try:
         done = subprocess.run(
@@ -51,7 +60,7 @@ def _run(socket: str, *words: str, environment: Mapping[str, str] | None = None)
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            env=environment,
+            env={k: v for k, v in os.environ.items() if _GIVEN_TO_TMUX.fullmatch(k)},
             cwd="/",
             timeout=_ANSWER_SECONDS,
         )
@@ -64,13 +73,11 @@ def _run(socket: str, *words: str, environment: Mapping[str, str] | None = None)
     return done.stdout
 
 
-def open_window(
-    name: str, command: Sequence[str], project: str, environment: Mapping[str, str]
-) -> Pane:
+def open_window(name: str, command: Sequence[str], project: str) -> Pane:
     """Run a command in a new window, whose pane stays if the command ends, until `let_close`.
 
     The window goes into the current session, or else into a detached one that is named after the
-    project. A tmux server that this starts gets `environment`.
+    project.
     """
     socket, where = current_socket(), ["new-window"]
     if not socket:
@@ -81,7 +88,7 @@ def open_window(
             where = ["new-window", "-t", f"={session}:"]
     # A placeholder keeps the pane open until it has been told to outlast a command that fails.
     described = ["-d", "-n", name, "-P", "-F", "#{pane_id} #{socket_path}"]
-    made = _run(socket, *where, *described, "sleep", "60", environment=environment)
+    made = _run(socket, *where, *described, "sleep", "60")
     pane_id, _, socket = made.rstrip("\n").partition(" ")
     pane = Pane(socket=socket, id=pane_id, pid=0, mark=token())
     try:
@@ -109,6 +116,11 @@ def state_of(socket: str, pane_id: str) -> PaneState | None:
                 case [found, pid, dead, mark] if found == pane_id:
                     return PaneState(int(pid), dead == "1", mark)
     return None
+
+
+def check(socket: str) -> None:
+    """Refuse with the cause if the tmux server at `socket` cannot be reached."""
+    _run(socket, "list-sessions")
 
 
 def _state_if_ours(pane: Pane) -> PaneState | None:

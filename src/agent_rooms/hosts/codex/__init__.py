@@ -1,1 +1,12 @@
 """This package wakes, sets up and checks Codex."""
+
+AGENT_VARIABLES = ("CODEX_THREAD_ID",)
+SESSION_VARIABLES = (
+    "CODEX_CI",
+    "CODEX_PERMISSION_PROFILE",
+    "CODEX_SANDBOX",
+    "CODEX_SANDBOX_NETWORK_DISABLED",
+    "CODEX_SESSION_ID",
+    "CODEX_TOOL_CALL_ID",
+    "CODEX_VERSION",
+)
