@@ -46,6 +46,11 @@ def seqs(shell, room):
         ("send r hi --task later", "'new', 'taken', 'done', 'dropped'"),
         (f"tail -n {10**30}", "not a whole number"),
         ("tail -n -1", "not a whole number"),
+        ("send r hi --task new --after 2 --after 3", "--after takes one value, and was given 2"),
+        ("send r hi --task new --after=2 --after 3", "--after takes one value"),
+        ("send r hi --task new --after 2,3", "the number of one message, not 2,3"),
+        ("send r hi --strict --force", "not both"),
+        ("history -n1 --count 2", "--count takes one value"),
         ("histroy", "Did you mean history?"),
     ],
 )
@@ -54,6 +59,66 @@ def test_a_bad_value_is_a_usage_error_and_nothing_is_done(shell, invoke, argumen
         invoke(*arguments.split())
     assert cause in error.value.format_message()
     assert not shell.base.path.exists()
+
+
+def test_no_command_drops_the_first_of_two_values(shell, invoke):
+    context, tried = click.Context(program), set()
+    for name in program.list_commands(context):
+        for option in program.get_command(context, name).params:
+            if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                twice = [w for value in "12" for w in (option.opts[0], *value * option.nargs)]
+                with pytest.raises(click.UsageError, match="takes one value"):
+                    invoke(name, *twice)
+                tried.add(option.opts[0])
+    assert {"--after", "--older-than", "--dismiss", "--scope"} < tried
+    assert not shell.base.path.exists()
+
+
+def test_the_same_value_twice_and_options_in_the_text_are_fine(shell):
+    shell.run("send", "r", "--as", "ci", "--as", "ci", "--", "--as", "a", "--as", "b")
+    assert [(m["from"], m["text"]) for m in shell.files("r")] == [("ci", "--as a --as b")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [
+        (["genral", "@db hi"], "#general"),
+        (["genral", "@all hi"], "#general"),
+        (["genral", "hi", "--to", "db"], "#general"),
+        (["genral", "index it", "--task", "new"], "#general"),
+        (["general", "@dbb hi"], "@db"),
+        (["general", "@api and @ddb hi"], "@db"),
+        (["general", "@the-api hi"], "@api"),
+        (["general", "@everyone hi"], "@all"),
+        (["general", "@dbb index it", "--task", "new"], "@db"),
+        (["general", "@api @dbb index it", "--task", "new"], "@db"),
+    ],
+)
+async def test_a_likely_typo_is_sent_only_by_force(world, arguments, meant):
+    await world.agents("api", "db")
+    refused = await world.command("send", *arguments)
+    assert (refused.returncode, f"Did you mean {meant}?" in refused.stderr) == (1, True)
+    assert (world.stored(), RoomLog(world.base, "genral").exists()) == ([], False)
+    assert (await world.command("send", *arguments, "--force")).returncode == 0
+    assert world.stored(arguments[0]) == [arguments[1]]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["general", "@db the log says @foo, @callback and @install"],
+        ["general", "@db who is @dbb?"],
+        ["general", "`@dbb` is code"],
+        ["general", "@dbb is text", "--to", "api"],
+        ["genral", "no mention"],
+        ["genral", "@human this reaches the inbox"],
+        ["builds", "@db a new room that is like no other"],
+    ],
+)
+async def test_what_is_no_likely_typo_or_loses_nothing_is_sent(world, arguments):
+    await world.agents("api", "db")
+    assert (await world.command("send", *arguments)).returncode == 0
+    assert world.stored(arguments[0]) == [arguments[1]]
 
 
 def test_help_fits_80_columns(invoke):
@@ -80,7 +145,7 @@ async def test_slips_go_to_stderr_and_strict_sends_nothing(world):
     refused = await world.command("send", "genral", "@apj hi", "--strict")
     assert (refused.returncode, refused.stderr) == (1, f"agent-rooms: Not sent. {slips}\n")
     assert not RoomLog(world.base, "genral").exists()
-    sent = await world.command("send", "genral", "@apj hi")
+    sent = await world.command("send", "genral", "@apj hi", "--force")
     assert (sent.returncode, sent.stderr) == (0, f"agent-rooms: Sent. {slips}\n")
     assert "api is not in" in (await world.command("send", "genral", "@api hi", "--strict")).stderr
     clean = await world.command("send", "general", "@api hi", "--strict")

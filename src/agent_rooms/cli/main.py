@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from copy import copy
 from importlib import import_module
 from typing import NoReturn
 
@@ -91,11 +92,42 @@ class _Commands(click.Group):
         gc.enable()  # `__main__` turned the collector off, to make the imports faster.
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeated_options(command, arguments)
+        return name, command, arguments
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _COMMANDS))
         for heading, group in _GROUPS.items():
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(width), text) for name, (_, text) in group.items()])
+
+
+def _refuse_repeated_options(command: click.Command, arguments: list[str]) -> None:
+    """Refuse two values for an option that takes one, since click would keep only the last.
+
+    This parses the arguments for a copy of the command, whose options collect all their values.
+    """
+    trial = copy(command)
+    trial.params = list(map(copy, command.params))
+    single = [
+        option
+        for option in trial.params
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+    ]
+    for option in single:
+        option.multiple = True
+    context = click.Context(trial, resilient_parsing=True, **command.context_settings)
+    given, _, _ = trial.make_parser(context).parse_args(list(arguments))
+    for option in single:
+        if len(values := set(given.get(str(option.name), ()))) > 1:
+            raise click.UsageError(
+                f"{option.opts[-1]} takes one value, and was given {len(values)}. Nothing was done."
+            )
 
 
 @click.group(

@@ -21,18 +21,22 @@ from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.names import (
+    HUMAN,
+    SCRIPT,
     check_new_name,
     label,
     parse_name,
     parse_room,
 )
 from agent_rooms.core.messages.reports import SendReport
+from agent_rooms.core.text import shorten
 from agent_rooms.core.times import SECOND
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import results
 from agent_rooms.core.work.standings import ends_the_wait_for
 from agent_rooms.core.work.tasks import Step
-from agent_rooms.queries import history
+from agent_rooms.queries import addressing, history
+from agent_rooms.queries.addressing import Address
 from agent_rooms.store import person
 
 # The exit status of a command that waited for a message, and ran out of time.
@@ -62,8 +66,32 @@ def _slips(report: SendReport) -> str:
     return " ".join(slips)
 
 
+def _has_a_likely_typo(draft: Draft, to: Address) -> bool:
+    """Return True if a mention or a task would be lost to a near miss of a room or a name."""
+    is_an_open_task = draft.step == "new" and not to.mentions
+    # A new room has no agent in it. A mention of the user reaches the inbox from any room.
+    if to.similar and (is_an_open_task or set(to.mentions) - {HUMAN, SCRIPT}):
+        return True
+    for unknown in to.unclear:
+        meant = [name for name in unknown.near if not _is_buried(name, unknown.name)]
+        if meant and set(meant).isdisjoint(to.mentions):
+            return True
+    return False
+
+
+def _is_buried(name: str, word: str) -> bool:
+    """Return True if a longer word holds a name by chance, as a log's `@callback` holds `all`."""
+    is_inside = name in word and len(word) > len(name) + 1
+    return is_inside and not re.search(rf"(^|[-_]){re.escape(name)}", word)
+
+
 def _seq(typed: str) -> int:
-    return int(typed.strip().removeprefix("#") or 0)
+    try:
+        return int(typed.strip().removeprefix("#") or 0)
+    except ValueError:
+        raise click.BadParameter(
+            f"it takes the number of one message, not {shorten(typed, 70)}."
+        ) from None
 
 
 # Unknown options are let through because text may start with a dash, as in "--- FAIL: TestLogin".
@@ -84,6 +112,7 @@ def _seq(typed: str) -> int:
 @click.option("--after", type=_seq, metavar="SEQ", help="Start the new task when that one is done.")
 @click.option("--wait", type=common.SPAN, help="Wait this long for the answer, and print it.")
 @click.option("--strict", is_flag=True, help="Send nothing if the room is new or a name is missed.")
+@click.option("--force", is_flag=True, help="Send it even if a room or a name looks like a typo.")
 @click.option(
     "--tail",
     "send_end",
@@ -101,6 +130,7 @@ def send(
     after: int | None,
     wait: int | None,
     strict: bool,
+    force: bool,
     send_end: bool,
     as_json: bool,
 ) -> None:
@@ -108,13 +138,19 @@ def send(
     for word in (room, *words):
         if _OPTION.fullmatch(word) and "--" not in sys.argv:
             raise click.UsageError(f"No such option: {word}. To send it as text, put -- before it.")
+    if strict and force:
+        raise click.UsageError("Give --strict or --force, and not both.")
 
     async def talk(draft: Draft) -> None:
         base = common.open_base()
         if strict and (slips := _slips(sending.forecast(base, draft))):
             raise Refusal(f"Not sent. {slips}")
+        address = addressing.address(base, draft, force=force)
+        if not force and _has_a_likely_typo(draft, address):
+            slips = _slips(sending.forecast(base, draft))
+            raise Refusal(f"Not sent. {slips} To send it as it is, pass --force.")
         async with open_hub_client(base) as hub:
-            report = await sending.send(hub, draft)
+            report = await sending.send(hub, draft, address)
             # The result names the slips too, so a person who sees it needs no second warning.
             sees_the_result = not as_json and os.isatty(1) and os.isatty(2)
             if (slips := _slips(report)) and not sees_the_result:

@@ -89,8 +89,11 @@ class Address:
         return 0 < len(self.mentions) < 4 and ALL not in self.mentions and self.similar is None
 
 
-def address(base: Base, draft: Draft) -> Address:
-    """Work out a draft's mentions. Whatever can be refused before it is stored is refused here."""
+def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
+    """Work out a draft's mentions. Whatever can be refused before it is stored is refused here.
+
+    With `force`, a new task whose only names are likely typos is not refused, and is open to all.
+    """
     sender, room, step = draft.sender, draft.room, draft.step
     check_text(draft.text)
     check_visible(room, sender)
@@ -115,7 +118,7 @@ def address(base: Base, draft: Draft) -> Address:
     mentions = list(dict.fromkeys(mentions))
     unclear = _unclear_names(base, names, in_text or [], mentions, sender)
     slips = [each for each in unclear if each.near or is_remote(each.name)]
-    if step in ("new", "assign") and slips and not mentions:
+    if step in ("new", "assign") and slips and not mentions and not force:
         raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
 
     needed_there = task if step == "assign" else earlier
