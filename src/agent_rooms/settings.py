@@ -15,6 +15,7 @@ from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.convert import load_typed
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import RESERVED, did_you_mean, near, parse_name
+from agent_rooms.core.nesting import parse_shallow
 from agent_rooms.git import repository
 
 DeliverySetting = Literal["auto", "channel", "inbox", "pull"]
@@ -141,7 +142,7 @@ def _checked(key: str, value: object, where: str) -> Any:
 
 def _read_config(path: Path) -> dict[str, object]:
     try:
-        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        table = parse_shallow(tomllib.loads, text := path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
     except UnicodeDecodeError as error:
@@ -153,4 +154,10 @@ def _read_config(path: Path) -> dict[str, object]:
         if pasted := re.search("[\xa0\u2018\u2019\u201c\u201d\u3000]", text):
             cause = f" It holds a {unicodedata.name(pasted[0]).lower()}: type a plain one."
         raise Refusal(f'{path}: {error}.{cause} Lines look like: notify = "mentions"') from None
-    return {re.sub("[- ]", "_", key.lower()): value for key, value in table.items()}
+    except ValueError as error:
+        raise Refusal(f"{path}: {error}.") from None
+    spellings: dict[str, str] = {}
+    for typed in table:
+        if (first := spellings.setdefault(re.sub("[- ]", "_", typed.lower()), typed)) != typed:
+            raise Refusal(f"{path}: {first} and {typed} are the same setting. Remove one.")
+    return {key: table[typed] for key, typed in spellings.items()}

@@ -51,10 +51,11 @@ class Machine:
     def run(self, *arguments, stdin=None):
         return CliRunner().invoke(program, arguments, stdin, catch_exceptions=False).output
 
-    def refusal(self, *arguments):
-        error = CliRunner().invoke(program, arguments).exception
-        assert isinstance(error, Refusal), error
-        return str(error)
+    def refusal(self, *arguments, stdin=None):
+        """What a command printed before it failed, and then its error."""
+        result = CliRunner().invoke(program, arguments, stdin)
+        assert isinstance(result.exception, Refusal), (result.exception, result.output)
+        return f"{result.output}agent-rooms: {result.exception}"
 
     def problems(self, *options):
         """What `doctor` finds that is not ok, as (level, check, text)."""

@@ -41,7 +41,7 @@ def configure(machine, host, ours, **settings):
 def test_a_remote_entry_is_named_and_left_alone(machine, host, ours, named):
     path = configure(machine, host, ours)
     before = path.read_bytes()
-    said = machine.run("setup", "--yes")
+    said = machine.refusal("setup", "--yes")
     assert ("Done, except:" in said, said.count(named), "secret" in said) == (True, 1, False)
     assert path.read_bytes() == before
     assert named in machine.problem("fail", TITLES[host])
@@ -131,3 +131,43 @@ def test_a_failed_write_to_a_hard_link_loses_nothing(home, monkeypatch, failing,
         files.rewrite(path, b"new and longer")
     assert list(snapshot(home).values()) == [b"old"] * (2 + copies)
     assert all(str(backup) in str(error.value) for backup in home.glob("*.backup"))
+
+
+NESTED = {
+    "json": ['{"a": ' + "[" * depth + "]" * depth + "}" for depth in (900, 2000, 200_000)],
+    "toml": ["a = " + "[" * 2000 + "]" * 2000, "a." * 2000 + "a = 1"],
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *CONFIGS.values(),
+        ".config/opencode/opencode.jsonc",
+        ".gemini/mcp-server-enablement.json",
+        ".claude.json",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+        ".mcp.json",
+    ],
+)
+def test_a_file_that_is_nested_too_deeply_is_named(home, monkeypatch, name):
+    machine = Machine(home, monkeypatch, "claude", "codex", "gemini")
+    machine.write("bin/opencode", "#!/bin/sh\necho opencode v2.2.5").chmod(0o755)
+    machine.run("setup", "--yes")
+    is_the_hosts_list = name in (*CONFIGS.values(), ".claude.json")
+    for text in NESTED["toml" if name.endswith("toml") else "json"]:
+        path = machine.write(name, text)
+        said = (machine.refusal if is_the_hosts_list else machine.run)("setup", "--yes")
+        for lines in (said.splitlines(), [problem[2] for problem in machine.problems()]):
+            assert any(str(path) in line and "nested more than" in line for line in lines)
+        assert path.read_text() == text
+
+
+def test_a_file_is_on_the_disk_before_it_replaces_the_users(home, monkeypatch):
+    (path := home / "file").write_bytes(b"old")
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd), path.read_bytes())))
+    files.rewrite(path, b"newer")
+    ((status, before),) = synced
+    assert (status.st_ino, status.st_size, before) == (path.stat().st_ino, 5, b"old")

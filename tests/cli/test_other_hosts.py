@@ -138,7 +138,10 @@ def test_a_file_that_cannot_be_changed_is_left_with_the_lines_to_add(
     machine = Machine(home, monkeypatch, *CONFIGS)
     path = machine.write(CONFIGS[host], text)
     path.chmod(mode)
-    said, _, lines = machine.run("setup", "--yes").partition("these lines:\n")
+    said, _, lines = machine.refusal("setup", "--yes").partition("these lines:\n")
+    lines, _, error = lines.rpartition("agent-rooms: ")
+    assert error.startswith("The server is not registered in") and " or " not in error
+    assert (home / ".config/opencode/plugins/agent-rooms.js").exists()
     assert (cause in said, path.read_text(), len(machine.problems())) == (True, text, 1)
     path.unlink()
     path.write_text(lines)
@@ -150,13 +153,13 @@ def test_removing_is_refused_if_it_would_change_anything_else(home, monkeypatch)
     table = '[mcp_servers.agent-rooms]\ncommand = "x"\n'
     text = f'notes = """\n{table}[a]\n"""\n{table}'
     path = machine.write(CONFIGS["codex"], text)
-    assert "cannot be changed safely" in machine.run("setup", "--remove", "--yes")
+    assert "cannot be changed safely" in machine.refusal("setup", "--remove", "--yes")
     assert path.read_text() == text
 
 
 def test_options_narrow_what_is_changed(home, monkeypatch):
     machine = Machine(home, monkeypatch, *CONFIGS)
-    assert "leave out --scope" in machine.run("setup", "--yes", "--scope", "project")
+    assert "leave out --scope" in machine.refusal("setup", "--yes", "--scope", "project")
     machine.run("setup", "--yes", "--no-allow", "--host", "gemini", "--host", "Codex")
     assert set(entry(home, "gemini")) == {"command", "args"}
     assert set(entry(home, "codex")) == {"command", "args", "env_vars"}
@@ -193,8 +196,8 @@ def test_doctor_names_what_keeps_opencode_2_from_waking_its_agents(home, monkeyp
     server = {"type": "local", "command": [SCRIPT, "serve"]}
     machine.write(CONFIGS["opencode"], {"mcp": {"agent-rooms": server}})
     machine.write(".config/opencode/plugins/agent-rooms.js", "export const AgentRooms = 1")
-    rejected, window, _ = (text for _, _, text in machine.problems())
-    assert "OpenCode 2 rejects" in rejected and "closed window" in window
+    outdated, window, _ = (text for _, _, text in machine.problems())
+    assert "is outdated" in outdated and "closed window" in window
 
     machine.run("setup", "--yes")
     assert "experimental" not in (home / CONFIGS["opencode"]).read_text()

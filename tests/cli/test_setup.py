@@ -40,7 +40,7 @@ def test_setup_twice_and_remove_keep_everything_else(home, machine):
     machine.write(".claude.json", {"mcpServers": {"other": {}}})
     before = snapshot(home)
     assert machine.run("setup", "--dry-run").count("  - ") == 5
-    assert "Nothing was changed" in machine.run("setup", stdin="n\n")
+    assert "Nothing was changed" in machine.refusal("setup", stdin="n\n")
     assert snapshot(home) == before
 
     assert machine.run("setup", stdin="y\n").count("[Y/n]") == 1
@@ -174,16 +174,68 @@ def test_project_scope_mends_a_stale_path_and_keeps_the_rule_out_of_git(home, mo
 
 
 @pytest.mark.parametrize("content", ["{ // comment\n}", "[]", '{"permissions": {"allow": "all"}}'])
-def test_a_file_that_cannot_be_parsed_stops_everything(home, machine, content):
-    machine.write(".claude/settings.json", content)
-    before = snapshot(home)
-    assert "settings.json" in machine.refusal("setup", "--yes")
-    assert snapshot(home) == before
+def test_settings_that_cannot_be_parsed_cost_only_the_allow_rule(home, machine, content):
+    path = machine.write(".claude/settings.json", content)
+    assert "settings.json" in machine.run("setup", "--yes").partition("Done, except:")[2]
+    assert path.read_text() == content
+    assert "agent-rooms" in read(home / ".claude.json")["mcpServers"]
+    assert_has_all_but_the_server(home, allow_rule=False)
 
 
-def test_without_claude_it_prints_what_to_run(home, monkeypatch):
+def assert_has_all_but_the_server(home, allow_rule=True):
+    assert (home / ".claude/skills/rooms/hooks/hooks.json").exists()
+    assert "alias crooms=" in (home / ".bashrc").read_text()
+    assert ("mcp__agent-rooms" in (home / ".claude/settings.json").read_text()) == allow_rule
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        (".claude.json", "{", "is not valid JSON"),
+        ("bin/claude", "#!/bin/sh\necho out of order; exit 1", "out of order"),
+        ("bin/claude", "#!/bin/sh\n", "Done, except"),
+    ],
+)
+def test_with_no_server_registered_it_does_the_rest_and_fails(home, machine, name, content, cause):
+    machine.write(name, content)
+    machine.write(".gemini/settings.json", {})
+    said = machine.refusal("setup", "--yes")
+    assert cause in said and said.endswith("The server is not registered in Claude Code.")
+    assert_has_all_but_the_server(home)
+    assert "agent-rooms" in read(home / ".gemini/settings.json")["mcpServers"]
+
+
+def test_without_claude_it_prints_what_to_run_and_fails_only_if_it_was_asked_for(home, monkeypatch):
+    machine = Machine(home, monkeypatch)
     expected = f"claude mcp add agent-rooms --scope user -- {SCRIPT} serve"
-    assert expected in Machine(home, monkeypatch).run("setup", "--yes")
+    assert expected in machine.run("setup", "--host", "claude", "--dry-run")
+    assert expected in machine.refusal("setup", "--yes", "--host", "claude")
+    assert_has_all_but_the_server(home)
+    assert expected in machine.run("setup", "--yes")
+
+
+def test_a_removal_that_leaves_something_does_the_rest_and_fails(home, machine):
+    machine.run("setup", "--yes")
+    (home / "bin/claude").unlink()
+    assert "claude mcp remove" in machine.refusal("setup", "--remove", "--yes")
+    assert not (home / ".claude/skills/rooms").exists()
+
+
+def test_setup_goes_on_though_its_reader_has_gone(shell, machine):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as gone:
+        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        subprocess.run([SCRIPT, "setup", "--yes"], stdout=gone, env=environment, check=True)
+    assert machine.problems() == []
+
+
+@pytest.mark.parametrize("option", ["--help", "-h", "--dry-run"])
+def test_the_install_script_installs_nothing_when_only_asked_about_it(shell, option):
+    command = [Path(__file__).parents[2] / "scripts/install", "--nats", option]
+    done = subprocess.run(command, env=shell.environment(), capture_output=True, text=True)
+    assert (done.returncode, done.stderr, list(shell.home.iterdir())) == (0, "", [])
+    assert done.stdout.startswith("This would" if option == "--dry-run" else "Usage:")
 
 
 def servers(command):
@@ -339,6 +391,12 @@ def test_setup_offers_alerts_at_a_terminal_and_only_until_they_are_set(home, not
     settings = load_settings(os.environ)
     assert (settings.alert_command[0], settings.notify) == (program, "mentions")
     assert notifier.run("setup") == "Nothing needs to change.\n"
+
+
+@pytest.mark.parametrize("answer", ["y\n", ""])
+def test_alerts_that_cannot_be_added_are_only_a_warning(notifier, answer):
+    notifier.write("base/config.toml", "").chmod(0o400)
+    assert "alert_command was not added" in notifier.run("setup", stdin=f"y\n{answer}")
 
 
 @pytest.mark.parametrize("flag", ["--yes", "--dry-run"])

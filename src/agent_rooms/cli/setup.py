@@ -4,18 +4,19 @@ import json
 import os
 import shlex
 import sys
+from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
 
 import click
 
-from agent_rooms.cli.common import write
+from agent_rooms.cli.common import report
 from agent_rooms.cli.setup_alerts import offer_alerts
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
-from agent_rooms.hosts.files import Change, Plan
+from agent_rooms.hosts.files import Change, Plan, each_of
 from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
@@ -62,50 +63,58 @@ def setup(
     """It knows Claude Code, Codex, OpenCode and Gemini CLI, and lets each call our tools without
     asking. It is safe to run again."""
     project_folder({})  # This refuses if the working folder has been deleted.
-    top = Base(top_folder(os.environ))
-    hosts: list[Installer]
-    if chosen:
-        hosts = [HOSTS[name] for name in chosen]
-    else:
-        hosts = list(HOSTS.values()) if remove else found_hosts()
-    plans = {}
+    options = Options(scope, shell, not no_allow, remove)
+    # These must end up with a server. Claude Code need not, if it is only assumed to come.
+    required: list[Installer] = [HOSTS[name] for name in dict.fromkeys(chosen)]
+    required = required or [host for host in HOSTS.values() if remove or host.is_found()]
+    is_complete = _carry_out(required or found_hosts(), options, may_ask=not yes, dry_run=dry_run)
+    if dry_run:
+        return
+    if remove and not is_complete:
+        raise Refusal("Not everything was removed. The lines above say what is left.")
+    if not remove and (missing := [h.title for h in required if not _is_registered(h, scope)]):
+        raise Refusal(f"The server is not registered in {' or '.join(missing)}.")
+
+
+def _carry_out(hosts: list[Installer], options: Options, *, may_ask: bool, dry_run: bool) -> bool:
+    """Make every change that can be made, and return True if nothing is left for the user."""
+    top, remove, plans = Base(top_folder(os.environ)), options.remove, {}
     if not remove:
         _refuse_a_cached_copy()
         # The settings come first, because a host that is being set up may start a server.
-        plans["Rooms"] = list(_plan_settings(top))
-    options = Options(scope, shell, not no_allow, remove)
-    plans |= {host.title: list(host.plan(options)) for host in hosts}
-    steps = [(title, step) for title, plan in plans.items() for step in plan]
+        plans["Rooms"] = _plan_settings(top)
+    plans |= {host.title: host.plan(options) for host in hosts}
+    steps = [(title, step) for title, plan in plans.items() for step in each_of(plan)]
     changes = [(title, step) for title, step in steps if isinstance(step, Change)]
     notes = [step for _, step in steps if isinstance(step, str)]
 
     if changes:
-        write("This would:" if dry_run else "This will:")
+        report("This would:" if dry_run else "This will:")
     for title, change in changes:
-        write(f"  - {title}: {change.description}")
+        report(f"  - {title}: {change.description}")
     is_applied = bool(changes) and not dry_run
     if is_applied:
-        if not yes and not click.confirm("Go ahead?", default=True):
-            write("Nothing was changed.")
-            return
+        if may_ask and not click.confirm("Go ahead?", default=True):
+            raise Refusal("Nothing was changed.")
         notes += _apply([change for _, change in changes])
     # In a dry run with changes, the checks would only report what those are about to mend.
     if not remove and (is_applied or not changes):
         notes = [problem for host in hosts for problem in _problems(host, notes)] + notes
     if is_applied:
-        write("Done, except:" if notes else "Done.")
+        report("Done, except:" if notes else "Done.")
         if not remove and not notes:
             programs = " or ".join(host.program for host in hosts)
-            notes.append(f'Start {programs} and say: "you are backend, join #general".')
+            report(f'Start {programs} and say: "you are backend, join #general".')
     if not notes and not changes:
-        write("Nothing needs to change.")
-    for note in notes:
-        write(note)
+        report("Nothing needs to change.")
+    for note in dict.fromkeys(notes):
+        report(note)
     if remove:
         rooms = f"your rooms and settings, in {top.path}, and " if top.path.exists() else ""
-        write(f"This leaves {rooms}the program itself, in {sys.prefix}.")
+        report(f"This leaves {rooms}the program itself, in {sys.prefix}.")
     else:
-        offer_alerts(may_ask=not yes and not dry_run)
+        offer_alerts(may_ask=may_ask and not dry_run)
+    return not notes
 
 
 def _apply(changes: list[Change]) -> list[str]:
@@ -115,11 +124,15 @@ def _apply(changes: list[Change]) -> list[str]:
         try:
             change.apply()
         except (Refusal, OSError) as error:
-            if not change.by_hand:
-                raise
-            cause = explain(error).rstrip(".")
-            left.append(f"Could not {change.description}\n{cause}. {change.by_hand}")
+            cause = explain(error).rstrip(".\n")
+            left.append(f"Could not {change.description}\n{cause}. {change.by_hand}".rstrip())
     return left
+
+
+def _is_registered(host: Installer, scope: str) -> bool:
+    with suppress(Refusal, OSError):  # A note has already said why its file cannot be read.
+        return host.is_registered(scope)
+    return False
 
 
 def _problems(host: Installer, notes: list[str]) -> list[str]:

@@ -6,7 +6,8 @@ import shutil
 
 import click
 
-from agent_rooms.cli.common import write
+from agent_rooms.cli.common import report
+from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.hosts.files import read, rewrite
 from agent_rooms.settings import top_folder
 
@@ -23,6 +24,15 @@ _COMMANDS = (
 
 def offer_alerts(*, may_ask: bool) -> None:
     """Ask whether to add the setting. Where no question may be asked, only name it."""
+    try:
+        _offer(may_ask=may_ask)
+    except click.Abort:
+        report("\nalert_command was not added.")
+    except (Refusal, OSError) as error:
+        report(f"alert_command was not added. {explain(error)}")
+
+
+def _offer(*, may_ask: bool) -> None:
     command = next((words for words in _COMMANDS if shutil.which(words[0])), None)
     path = top_folder(os.environ) / "config.toml"
     # A line that sets it to nothing, or is commented out, is a choice already made.
@@ -34,9 +44,7 @@ def offer_alerts(*, may_ask: bool) -> None:
         return
     line = f"alert_command = {json.dumps(command)}"
     if not may_ask or not os.isatty(0):
-        write(f"To be notified when something needs you, add this to {path}:\n  {line}")
+        report(f"To be notified when something needs you, add this to {path}:\n  {line}")
     elif click.confirm(f"Notify you with {command[0]} when something needs you?", default=True):
         rewrite(path, b"\n".join(filter(None, [read(path).rstrip(), line.encode()])) + b"\n")
-        write(
-            f"Added alert_command to {path}. Version 0.1.0 refuses it, so upgrade any copy of that."
-        )
+        report(f"Added alert_command to {path}.")

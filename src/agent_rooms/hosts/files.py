@@ -12,6 +12,7 @@ from attrs import frozen
 
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.nesting import parse_shallow
 
 
 @frozen
@@ -20,12 +21,21 @@ class Change:
 
     description: str
     apply: Callable[[], object]
-    # What the user should do if `apply` fails. If this is empty, such a failure ends `setup`.
+    # What the user should do if `apply` fails, unless the description already says it.
     by_hand: str = ""
 
 
 # A plan yields the changes to make, and strings that tell the user what is left for them to do.
 Plan = Iterator[Change | str]
+
+
+def each_of(*plans: Plan) -> Plan:
+    """Yield the steps of several plans. One that fails becomes a note, and the others go on."""
+    for plan in plans:
+        try:
+            yield from plan
+        except (Refusal, OSError) as error:
+            yield explain(error)
 
 
 def read(path: Path) -> bytes:
@@ -47,7 +57,8 @@ def rewrite(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         replacement = Path(scratch, path.name)
-        replacement.write_bytes(content)
+        replacement.touch()
+        _overwrite(replacement, content)  # Unflushed, a power cut could leave the file empty.
         with suppress(FileNotFoundError, PermissionError):
             shutil.copymode(path, replacement)
             os.chown(replacement, path.stat().st_uid, path.stat().st_gid)
@@ -99,7 +110,7 @@ def _overwrite(path: Path, content: bytes) -> None:
 def read_json(path: Path) -> Data:
     """Return the JSON object in a file. A missing or blank file counts as an empty object."""
     try:
-        data = json.loads(read(path).decode("utf-8-sig").strip() or "{}")
+        data = parse_shallow(json.loads, read(path).decode("utf-8-sig").strip() or "{}")
     except ValueError as error:
         raise Refusal(f"{path} is not valid JSON ({error}). Mend it first.") from None
     if not isinstance(data, dict):

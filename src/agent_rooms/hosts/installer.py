@@ -60,6 +60,10 @@ class Installer(ABC):
         """
 
     @abstractmethod
+    def is_registered(self, scope: str) -> bool:
+        """Return True if the host has an entry for our server, with a command that can be run."""
+
+    @abstractmethod
     def checks(self) -> Checks:
         """Return the checks that `doctor` runs for this host."""
 
@@ -200,6 +204,10 @@ class FileInstaller(Installer):
         servers = data.pop(self.table, {})
         return data, {name: entry for name, entry in servers.items() if name != NAME}
 
+    def is_registered(self, scope: str) -> bool:
+        entry = self._entry(read(self.config()))
+        return bool(entry and shutil.which(_program(entry)) and not self._remote_conflict(entry))
+
     def checks(self) -> Checks:
         return {self.title: self._check}
 
@@ -218,8 +226,7 @@ class FileInstaller(Installer):
         if not entry:
             yield "warn", f"{path} does not name the server. {SETUP}"
             return
-        command = entry.get("command")
-        program = str(command[0] if isinstance(command, list) and command else command)
+        program = _program(entry)
         if conflict := self._remote_conflict(entry):
             yield "fail", conflict
         elif entry.get("enabled") is False:
@@ -234,6 +241,11 @@ class FileInstaller(Installer):
         for setting, tools in self.tools_turned_off(entry):
             if tools:
                 yield "warn", f"{setting} turns off {', '.join(tools)}, which agents need."
+
+
+def _program(entry: Data) -> str:
+    command = entry.get("command")
+    return str(command[0] if isinstance(command, list) and command else command)
 
 
 def remote_settings(entry: Data, keys: Sequence[str]) -> list[str]:

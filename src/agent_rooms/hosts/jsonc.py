@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from agent_rooms.core.nesting import parse_shallow
+
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/|\A\ufeff", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
@@ -27,7 +29,7 @@ class _Member(NamedTuple):
 
 
 def parse(text: str) -> Any:
-    return json.loads(_blank(_LAST_COMMA, _blank(_COMMENT, text)).rstrip() or "{}")
+    return parse_shallow(json.loads, _blank(_LAST_COMMA, _blank(_COMMENT, text)).rstrip() or "{}")
 
 
 def put(text: str, keys: Sequence[str], value: object) -> str:

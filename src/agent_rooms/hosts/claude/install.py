@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent_rooms.hosts.claude import alias, allow_rule, registration
 from agent_rooms.hosts.claude.registration import settings_files
-from agent_rooms.hosts.files import Plan, Plugin, read, read_json, section
+from agent_rooms.hosts.files import Plan, Plugin, each_of, read, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options, run
 
 # These are the first versions of Claude Code with each way of waking an agent.
@@ -23,21 +23,15 @@ class Claude(Installer):
 
     def plan(self, options: Options) -> Plan:
         scope, remove = options.scope, options.remove
-        yield from registration.plan(scope, remove=remove)
-        if options.allow:
-            yield from allow_rule.plan(scope, remove=remove)
-        if not _is_someone_elses(plugin := _plugin(scope)):
-            yield from plugin.plan(remove=remove)
-        elif not remove:
-            yield f"{plugin.path} is not ours, so the plugin was not installed. Rename it first."
-        if remove:
-            # The alias serves every scope, so it stays while the other one is registered.
-            if not registration.registered("project" if scope == "user" else "user"):
-                yield from alias.plan_removing(options.shell)
-        elif shell := options.shell or alias.login_shell():
-            yield from alias.plan_adding(shell)
-        else:
-            yield f"$SHELL is not bash, zsh or fish. For channels, add to your shell: {alias.ALIAS}"
+        return each_of(
+            registration.plan(scope, remove=remove),
+            allow_rule.plan(scope, remove=remove) if options.allow else iter(()),
+            _plan_plugin(options),
+            _plan_alias(options),
+        )
+
+    def is_registered(self, scope: str) -> bool:
+        return registration.can_be_run(registration.registered(scope))
 
     def checks(self) -> Checks:
         return {
@@ -47,6 +41,24 @@ class Claude(Installer):
             "plugin": _check_plugin,
             "alias": _check_alias,
         }
+
+
+def _plan_plugin(options: Options) -> Plan:
+    if not _is_someone_elses(plugin := _plugin(options.scope)):
+        yield from plugin.plan(remove=options.remove)
+    elif not options.remove:
+        yield f"{plugin.path} is not ours, so the plugin was not installed. Rename it first."
+
+
+def _plan_alias(options: Options) -> Plan:
+    if options.remove:
+        # The alias serves every scope, so it stays while the other one is registered.
+        if not registration.registered("project" if options.scope == "user" else "user"):
+            yield from alias.plan_removing(options.shell)
+    elif shell := options.shell or alias.login_shell():
+        yield from alias.plan_adding(shell)
+    else:
+        yield f"$SHELL is not bash, zsh or fish. For channels, add to your shell: {alias.ALIAS}"
 
 
 def _plugin(scope: str) -> Plugin:

@@ -96,12 +96,12 @@ def check() -> Findings:
         entries += [("project", _entry(read_json(file), file)) for file in shared]
     entries.append(("user", _entry(state, path)))
     scope, entry = next((found for found in entries if found[1]), ("", {}))
-    program = re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", _expanded, str(entry.get("command")))
+    program = _program(entry)
     if not entry:
         yield "fail" if shutil.which("claude") else "warn", f"none in Claude Code. {SETUP}"
     elif NAME in items(local, "disabledMcpServers", path):
         yield "fail", f"the server is turned off for {project_root()}. Enable it under /mcp."
-    elif shutil.which(program) and not _is_remote(entry):
+    elif can_be_run(entry):
         yield "ok", f"{scope} scope, {program}"
     else:
         remedy = {
@@ -110,6 +110,14 @@ def check() -> Findings:
         }.get(scope, SETUP)
         named = "a remote server" if _is_remote(entry) else f"{program}, which cannot be run"
         yield "fail", f"the {scope} scope names {named}. {remedy}"
+
+
+def can_be_run(entry: Data) -> bool:
+    return bool(entry and shutil.which(_program(entry)) and not _is_remote(entry))
+
+
+def _program(entry: Data) -> str:
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", _expanded, str(entry.get("command")))
 
 
 def _expanded(variable: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ import attrs
 import tomlkit
 
 from agent_rooms.core.convert import Data
+from agent_rooms.core.nesting import parse_shallow
 from agent_rooms.hosts.files import items
 from agent_rooms.hosts.installer import (
     NAME,
@@ -82,7 +83,7 @@ class Codex(FileInstaller):
         yield f"disabled_tools in {path}", [tool for tool in NEEDED_TOOLS if tool in disabled]
 
     def parse(self, text: str) -> object:
-        return tomllib.loads(text.removeprefix("\ufeff"))
+        return parse_shallow(tomllib.loads, text.removeprefix("\ufeff"))
 
     def put(self, text: str, keys: Sequence[str], value: object) -> str:
         """Return the TOML `text` with `value` set under a path of keys, or removed if it is None.

@@ -3,7 +3,7 @@
 //
 // The server connects to a socket, sends one line of JSON, {"ask": …, "session": …, "text": …}, and
 // gets {"ok": true, "answer": …} or {"ok": false, "error": …} back. It can ask for:
-//   prompt     Start a turn with the text. An empty text only checks. This is the default.
+//   prompt     Start a turn with the text. An empty text only checks.
 //   activity   Say whether the session is working, idle, blocked or failed.
 //   interrupt  End the running turn, and say whether there was one.
 //   main       Name the session that the user talks to: this one, unless it is a subagent's.
@@ -61,7 +61,7 @@ class Sessions {
     return isInATurn
   }
 
-  async answer({ ask = "prompt", session, text }) {
+  async answer({ ask, session, text }) {
     session ||= this.host.usualSession?.()
     if (!session) throw new Error("no session has spoken yet")
     if (ask === "prompt") return this.prompt(session, text)

@@ -54,14 +54,12 @@ class OpenCode(FileInstaller):
             yield from _window_plugin().plan(remove=options.remove)
 
     def remarks(self, entry: Data) -> Findings:
-        is_version_2, plugin = version_2_is_on_path(), self.plugin()
+        plugin = self.plugin()
         if not plugin.is_present():
             yield "warn", f"the plugin is missing, so its agents cannot be woken. {SETUP}"
-        elif is_version_2 and b"export default" not in read(plugin.path):
-            yield "warn", f"OpenCode 2 rejects {plugin.path}, so nobody can be woken. {SETUP}"
         elif not plugin.is_current():
             yield "warn", f"{plugin.path} is outdated. {SETUP}"
-        if is_version_2:
+        if version_2_is_on_path():
             yield from self._remarks_on_version_2()
 
     def _remarks_on_version_2(self) -> Findings:

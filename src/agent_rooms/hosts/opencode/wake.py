@@ -104,7 +104,7 @@ class OpenCode(Host):
         return False
 
     async def _ask(self, ask: str, session: str, text: str = "") -> object:
-        """Make one request. A plugin of 0.2.0 takes all but a prompt for a check, and says None."""
+        """Make one request of the plugin, and return its answer."""
         request = {"ask": ask, "session": session, "text": text}
         async with await trio.open_unix_socket(self._path) as stream:
             await LineWriter(stream.socket.fileno()).send(frames.encode(request))
