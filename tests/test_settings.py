@@ -84,6 +84,7 @@ def test_ordinary_ways_of_typing_read_the_same(home, content):
         pytest.param(b"a = " + b"{a = " * 2000 + b"1" + b"}" * 2000, "nested more", id="tables"),
         pytest.param(b"notify" + b".a" * 2000 + b" = 1", "nested more than", id="dotted keys"),
         pytest.param(b"rate_limit = " + b"9" * 5000, "5000 digits", id="long number"),
+        (b'notify = ""', "notify is empty"),
         (b"rate_limt = 1", "Did you mean rate_limit"),
         (b"\nnotify = mentions", "line 2"),
         ("rate_limit = 1".encode("utf-16"), "line 1 is not UTF-8"),

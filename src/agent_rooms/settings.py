@@ -125,6 +125,8 @@ def _checked(key: str, value: object, where: str) -> Any:
     if key not in keys:
         hint = did_you_mean(near(key, keys)[:1]) or f" The settings are {', '.join(keys)}."
         raise Refusal(f"{where}: there is no setting {key!r}.{hint}")
+    if value == "" and key != "alert_command":
+        raise Refusal(f"{where}: {key} is empty. Give it a value, or remove its line.")
     try:
         if key == "alert_command" and isinstance(value, str):
             value = shlex.split(value)

@@ -86,6 +86,16 @@ def test_each_error_is_one_line(shell, arguments, cause):
     assert cause in done.stderr
 
 
+def test_an_export_that_lacks_a_damaged_message_writes_the_rest_and_fails(shell):
+    for room in ("r", "other"):
+        fill_room(shell.base.path, room, 3)
+    (shell.base.rooms / "r/0000000002.json").write_text("")
+    done = shell.run("export", "r", "--json")
+    assert (done.returncode, done.stdout.count("\n")) == (1, 2)
+    assert "lacks 1 damaged message" in done.stderr and "0000000002.json" in done.stderr
+    assert len(objects(shell.run("export", "other", "--json"))) == 3
+
+
 def test_text_is_literal_and_inert_in_every_view(shell):
     fill_room(shell.base.path, "r", 1, HOSTILE)
     views = [

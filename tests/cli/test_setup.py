@@ -14,6 +14,8 @@ from agent_rooms import __version__
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.queries import roster
 from agent_rooms.settings import load_settings
+from agent_rooms.store import locks
+from agent_rooms.store.base import Base
 from scripts.harness.rig import fill_room
 from tests.cli.machine import Machine, snapshot
 from tests.support import SCRIPT
@@ -219,6 +221,31 @@ def test_a_removal_that_leaves_something_does_the_rest_and_fails(home, machine):
     (home / "bin/claude").unlink()
     assert "claude mcp remove" in machine.refusal("setup", "--remove", "--yes")
     assert not (home / ".claude/skills/rooms").exists()
+
+
+@pytest.mark.parametrize("ending", ["done", "declined", "failed"])
+def test_setup_ends_by_naming_the_sessions_to_restart(home, machine, ending):
+    held = []
+    for folder, name, version in [
+        ("base", "api", "0.3.0"),
+        ("base", "gone", "0.3.0"),
+        ("base", "new", __version__),
+        ("base/spaces/shop", "web", "0.2.0"),
+    ]:
+        badge = {"name": name, "pid": os.getpid(), "project": "/shop", "version": version}
+        machine.write(f"{folder}/agents/{name}.json", badge | {"rooms": {}, "registered_at": 1})
+        held += [] if name == "gone" else [locks.try_lock(Base(home / folder), name)]
+    if ending == "failed":
+        machine.write(".claude.json", "{")
+    run = machine.run if ending == "done" else machine.refusal
+    said = run("setup", stdin="n\n" if ending == "declined" else "y\n")
+    for lock in held:
+        lock.release()
+    assert said.partition("agent-rooms: ")[0].splitlines()[-3:] == [
+        "  - api, in /shop",
+        "  - web (space shop), in /shop",
+        "Sessions that have no name yet need a restart too.",
+    ]
 
 
 def test_setup_goes_on_though_its_reader_has_gone(shell, machine):

@@ -16,10 +16,11 @@ from agent_rooms.core.messages.heading import heading_of
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import HUMAN, label, parse_room
 from agent_rooms.core.text import lines, one_line
+from agent_rooms.core.words import quoting
 from agent_rooms.queries import history as stored
 from agent_rooms.queries import unread
 from agent_rooms.store import archived as archive
-from agent_rooms.store import person
+from agent_rooms.store import damage, person
 from agent_rooms.store.base import Base
 
 _since_option = click.option(
@@ -179,6 +180,12 @@ def export(room: str, form: str, since: int | None, archived: bool, as_json: boo
         common.write(f"# {_code_span(label(room))}")
         for message in messages:
             common.write(_as_markdown(message))
+    skipped = [path for path, _ in damage.reported(base) if path.parent == base.rooms / room]
+    if skipped and not retired:
+        raise Refusal(
+            f"The export lacks {quoting.count(len(skipped), 'damaged message')}, such as "
+            f"{skipped[0]}. Run: agent-rooms doctor"
+        )
 
 
 def _ticks(text: str, least: int) -> str:

@@ -13,6 +13,7 @@ import click
 from agent_rooms.cli.common import report
 from agent_rooms.cli.setup_alerts import offer_alerts
 from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
@@ -20,7 +21,14 @@ from agent_rooms.hosts.files import Change, Plan, each_of
 from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
-from agent_rooms.settings import project_folder, relative_folder_warning, top_folder
+from agent_rooms.settings import (
+    DEFAULT_SPACE,
+    project_folder,
+    relative_folder_warning,
+    spaces,
+    top_folder,
+)
+from agent_rooms.store import badges
 from agent_rooms.store.base import Base, names_in
 
 HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini())}
@@ -67,7 +75,11 @@ def setup(
     # These must end up with a server. Claude Code need not, if it is only assumed to come.
     required: list[Installer] = [HOSTS[name] for name in dict.fromkeys(chosen)]
     required = required or [host for host in HOSTS.values() if remove or host.is_found()]
-    is_complete = _carry_out(required or found_hosts(), options, may_ask=not yes, dry_run=dry_run)
+    try:
+        hosts = required or found_hosts()
+        is_complete = _carry_out(hosts, options, may_ask=not yes, dry_run=dry_run)
+    finally:
+        _name_sessions_to_restart()
     if dry_run:
         return
     if remove and not is_complete:
@@ -127,6 +139,21 @@ def _apply(changes: list[Change]) -> list[str]:
             cause = explain(error).rstrip(".\n")
             left.append(f"Could not {change.description}\n{cause}. {change.by_hand}".rstrip())
     return left
+
+
+def _name_sessions_to_restart() -> None:
+    """Name the live sessions, in every space, that an earlier release started."""
+    lines: list[str] = []
+    for space, path in spaces(os.environ).items():
+        where = "" if space == DEFAULT_SPACE else f" (space {space})"
+        with suppress(OSError):
+            old = (badge for badge in badges.read_live(Base(path)) if badge.needs_restart)
+            lines += (one_line(f"{badge.name}{where}, in {badge.project}", 1000) for badge in old)
+    if lines:
+        report("Restart these sessions. They run an earlier version, and cannot send or be woken:")
+        for line in sorted(lines):
+            report(f"  - {line}")
+        report("Sessions that have no name yet need a restart too.")
 
 
 def _is_registered(host: Installer, scope: str) -> bool:
