@@ -61,7 +61,7 @@ class Machine:
         """What `doctor` finds that is not ok, as (level, check, text)."""
         result = CliRunner().invoke(program, ["doctor", "--json", *options])
         rows = [json.loads(line) for line in result.stdout.splitlines()]
-        assert rows[-1]["check"] == "files", result.exception
+        assert rows[-1]["check"] == "index", result.exception
         assert bool(result.exception) == any(row["level"] == "fail" for row in rows)
         return [(row["level"], row["check"], row["text"]) for row in rows if row["level"] != "ok"]
 

@@ -233,7 +233,7 @@ def test_setup_ends_by_naming_the_sessions_to_restart(home, machine, ending):
         ("base/spaces/shop", "web", "0.2.0"),
     ]:
         badge = {"name": name, "pid": os.getpid(), "project": "/shop", "version": version}
-        machine.write(f"{folder}/agents/{name}.json", badge | {"rooms": {}, "registered_at": 1})
+        machine.write(f"{folder}/agents/{name}.json", badge | {"rooms": [], "registeredAt": ""})
         held += [] if name == "gone" else [locks.try_lock(Base(home / folder), name)]
     if ending == "failed":
         machine.write(".claude.json", "{")
@@ -352,15 +352,15 @@ def test_doctor_warns_of_a_relative_folder_and_of_an_alert_that_cannot_run(machi
     assert "secret" not in machine.run("doctor")
 
 
-def test_doctor_reads_old_messages_only_when_asked(home, machine):
+def test_doctor_reads_every_message_and_lists_all_damage_when_asked(home, machine):
     machine.run("setup", "--yes")
-    fill_room(home / "base", "r", 201)
+    fill_room(home / "base", "r", 300)
     machine.write("base/rooms/r/0000000001.json", "")
-    machine.write("base/rooms/r/1767268800000-a1b2c3.json", "")
-    assert "--all reads the rest" in machine.run("doctor")
-    assert len(machine.problems("--all")) == 2
-    machine.write("base/rooms/r/0000000002.json", "")
-    assert "0000000002.json" in machine.problem("fail", "files")
+    assert "0000000001.json" in machine.problem("fail", "files")
+    for seq in range(2, 26):
+        machine.write(f"base/rooms/r/{seq:010}.json", "")
+    assert "and 5 more" in machine.problems()[20][2]
+    assert len(machine.problems("--all")) == 25
 
 
 def test_doctor_names_each_problem_with_its_remedy(shell, machine):
