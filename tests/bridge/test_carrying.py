@@ -10,13 +10,11 @@ import trio
 from agent_rooms.bridge import room as rooms
 from agent_rooms.bridge import server
 from agent_rooms.bridge.server import STREAM, SUBJECTS, open_server
-from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
 from agent_rooms.store import links
 from agent_rooms.store.base import pretty
 from scripts.harness.network import Cable, until
-from scripts.harness.rig import fill_room
 from tests.bridge.sites import record, subject
 
 
@@ -159,25 +157,6 @@ async def test_what_is_said_after_unsharing_stays_local_even_if_the_bridge_is_la
     await a.say("public", room="other")
     await b.gets("public", "other")
     assert (await net.stored()).messages == 2
-
-
-async def test_nothing_older_than_the_streams_age_is_published_and_the_gap_is_told(net):
-    await net.server.do(
-        lambda js: js.add_stream(name=STREAM, subjects=[f"{SUBJECTS}.>"], max_age=600)
-    )
-    a, b = await net.site("a", start=False), await net.site("b")
-    fill_room(a.base.path, "general", 5, age=times.HOUR)
-    await a.start()
-    await a.say("fresh")
-    await b.gets("fresh")
-    assert (await net.stored()).messages == 1
-    assert [(m.sender, m.text) for m in b.messages()] == [
-        (
-            "script@a",
-            "Some earlier messages from a never arrived here: the server no longer has them.",
-        ),
-        ("api@a", "fresh"),
-    ]
 
 
 async def test_a_gap_that_retention_leaves_is_told_once(net):

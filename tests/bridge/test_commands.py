@@ -13,14 +13,17 @@ import nkeys
 import psutil
 import pytest
 import trio
+from attrs import evolve
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import agent_rooms.bridge
+from agent_rooms.bridge import bridge, dialing
 from agent_rooms.cli import machines as commands
 from agent_rooms.client import bridge_process
 from agent_rooms.core import times
+from agent_rooms.core.errors import Refusal
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.queries import machines
 from agent_rooms.store import links
@@ -195,7 +198,7 @@ async def test_tls_and_an_unknown_authority(net, run):
 
 
 @pytest.mark.parametrize(
-    ("url", "more", "warned"),
+    ("url", "more", "refused"),
     [
         ("nats://box.invalid", ["--token-file", "-"], True),
         ("nats://192.0.2.1", ["--creds", "file"], True),
@@ -203,16 +206,42 @@ async def test_tls_and_an_unknown_authority(net, run):
         ("tls://box.invalid", ["--token-file", "-"], False),
         ("nats://box.invalid", ["--token-file", "-", "--ca", "file"], False),
         ("tls://box.invalid,nats://other.invalid", ["--token-file", "-"], True),
+        ("nats://box.invalid", ["--token-file", "-", "--no-tls"], False),
         ("localhost", ["--token-file", "-"], False),
         ("nats://[::1]:4222", ["--token-file", "-"], False),
     ],
 )
-async def test_a_secret_without_tls_is_warned_of(home, run, monkeypatch, url, more, warned):
-    monkeypatch.setattr(commands, "_join", lambda *_: ("", ()))  # Nothing is contacted.
+async def test_a_secret_without_tls_is_refused(home, run, monkeypatch, url, more, refused):
+    joined = []  # Nothing is contacted.
+    monkeypatch.setattr(commands, "_join", lambda *_: joined.append(url) or ("", ()))
     said = await run("connect", url, "--machine", "a", *more, stdin=SECRET)
-    assert "Linked" in said
-    assert (machines.EXPOSED in said) == warned
-    assert (("warn", machines.EXPOSED) in machines.findings(Base(home / "a"))) == warned
+    assert ("without TLS" in said, "--no-tls" in said, "Linked" in said) == (
+        refused,
+        refused,
+        not refused,
+    )
+    assert bool(joined) == Base(home / "a").link.exists() == (not refused)
+
+
+async def test_a_stored_link_that_would_expose_its_token_stops(net, run, monkeypatch):
+    dialed = []
+
+    async def connect(link, node, seconds):  # Nothing is contacted.
+        dialed.append(node)
+        raise Refusal("dialed")
+
+    monkeypatch.setattr(dialing, "_connect", connect)
+    a = await net.site("a", url="nats://box.invalid:4222", start=False)
+    a.relink(token=SECRET)
+    assert "add --no-tls" in await doctor(a.base)
+    await a.start(wait=False)
+    await until(lambda: "without TLS" in links.read_health(a.base).problem)
+    assert "add --no-tls" in (await a.say("hi")).link
+    link = links.read(a.base)
+    assert "The link is removed" in await run("disconnect")
+    assert dialed == []
+    with pytest.raises(Refusal, match="dialed"):
+        await bridge.check(a.base, evolve(link, no_tls=True))
 
 
 async def test_without_the_extra_connect_says_what_to_install(run, monkeypatch):

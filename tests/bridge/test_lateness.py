@@ -1,13 +1,11 @@
 """Messages that cross late, rooms that are shared later, and clocks that disagree."""
 
-import json
 import sys
 
 import pytest
 import trio
 
 from agent_rooms.bridge import room as rooms
-from agent_rooms.bridge.server import STREAM
 from agent_rooms.core import times
 from agent_rooms.core.convert import dump, load
 from agent_rooms.core.messages.message import Message
@@ -168,12 +166,3 @@ async def test_a_message_that_others_would_refuse_for_its_time_is_reported(net):
     await a.start()
     await until(lambda: any("more than a year ahead" in text for text in a.texts()))
     assert (await net.stored()).messages == 0
-
-
-async def test_a_record_keeps_the_fields_that_a_bridge_of_0_2_0_reads(net):
-    a, b = await net.sites("a", "b")
-    await a.say("one")
-    await b.gets("one")
-    stored = json.loads((await net.server.do(lambda js: js.get_msg(STREAM, 1))).data)
-    old = "machine at after published from kind text mentions parent depth brake extra"
-    assert stored.keys() == {*old.split(), "follows", "sent"}

@@ -135,5 +135,6 @@ def test_a_secret_goes_to_no_node_of_an_earlier_link_and_does_not_leave_a_tunnel
     assert nodes.known(base, link) == [Node(link.url), far]
     assert far not in nodes.known(base, evolve(link, url="nats://127.0.0.1:2"))
     assert far not in nodes.known(base, evolve(link, token="secret"))
+    assert far in nodes.known(base, evolve(link, token="secret", no_tls=True))
     (links.folder(base) / "nodes.json").write_text("{")
     assert nodes.known(base, link) == [Node(link.url)]

@@ -117,6 +117,8 @@ async def test_a_result_that_crosses_an_assign_still_wakes_the_asker(net):
     await lead.say("take over", task="assign", reply_to=1, to=["web"])
     await b.start()
     await lead.push_with("it is built")
+    await b.gets("take over")
+    assert states(a.world()) == states(b.world()) == [("done", ())]
 
 
 @pytest.mark.parametrize("step", [{"task": "new", "after": 1}, {"task": "assign", "reply_to": 1}])

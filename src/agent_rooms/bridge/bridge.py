@@ -3,7 +3,8 @@
 A machine's presence says which rooms it shares and who is in them. `room.py` carries the messages.
 
 Any fault ends the whole connection, and so does a change to the link. Nothing is carried over: the
-next connection starts from what the stream and the files hold.
+next connection starts from what the stream and the files hold. Only a record of a newer format
+stops just its own room.
 """
 
 import logging
@@ -16,11 +17,12 @@ import trio
 from attrs import evolve
 
 from agent_rooms.bridge import records
-from agent_rooms.bridge.records import Presence, in_hex
-from agent_rooms.bridge.room import SharedRoom, check_ours
+from agent_rooms.bridge.records import NewerFormat, Presence, check_ours, in_hex
+from agent_rooms.bridge.room import SharedRoom
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.messages.names import label
 from agent_rooms.core.work.remote import global_id
 from agent_rooms.queries import history
 from agent_rooms.queries.machines import PRESENCE_EVERY
@@ -113,6 +115,12 @@ async def carry(base: Base, lock: FileLock) -> None:
                 nursery.cancel_scope.cancel()
 
 
+def _explain_first(fault: BaseException) -> str:
+    while isinstance(fault, BaseExceptionGroup):
+        fault = fault.exceptions[0]
+    return explain(fault) if isinstance(fault, Refusal | OSError) else str(fault)
+
+
 class _Bridge:
     def __init__(self, hub: HubClient, link: Link) -> None:
         self._link = link
@@ -121,6 +129,11 @@ class _Bridge:
         self._health = evolve(
             links.read_health(hub.base), pid=os.getpid(), problem=Health().problem
         )
+        self._health_changed = trio.Event()
+        # The rooms that this connection carries.
+        self._rooms: dict[str, SharedRoom] = {}
+        # For each room, the `at` past which the next connection is to publish again.
+        self._again_after: dict[str, int] = {}
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -128,20 +141,22 @@ class _Bridge:
             await self._keep_connecting()
 
     def _record_health(self, problem: str | None = None) -> None:
-        """Write the health file. `problem` is "" if the link is up, or None for no change."""
+        """Update the health file. `problem` is "" if the link is up, or None for no change."""
         if problem is not None and problem != self._health.problem:
             log.info("the link is %s", f"down: {problem}" if problem else "up")
             self._health = evolve(self._health, problem=problem)
-        try:
-            if self._base.link.exists():  # A folder that is being deleted stays deleted.
-                links.write_health(self._base, evolve(self._health, at=now()))
-        except OSError as error:
-            log.warning("cannot record the bridge's health: %s", explain(error))
+        self._health_changed.set()
 
     async def _keep_recording_health(self) -> NoReturn:
         while True:
-            self._record_health()
-            await trio.sleep(_HEALTH_EVERY)
+            self._health_changed, health = trio.Event(), evolve(self._health, at=now())
+            try:
+                if self._base.link.exists():  # A folder that is being deleted stays deleted.
+                    await trio.to_thread.run_sync(links.write_health, self._base, health)
+            except OSError as error:
+                log.warning("cannot record the bridge's health: %s", explain(error))
+            with trio.move_on_after(_HEALTH_EVERY):
+                await self._health_changed.wait()
 
     async def _keep_connecting(self) -> NoReturn:
         """Connect again after each fault, pausing longer while connections keep failing soon."""
@@ -151,17 +166,14 @@ class _Bridge:
             try:
                 await self._connect(failures)
             except* (Refusal, OSError) as faults:
-                first = faults.exceptions[0]
-                self._record_health(
-                    explain(first) if isinstance(first, Refusal | OSError) else str(first)
-                )
+                self._record_health(_explain_first(faults))
             lasted = trio.current_time() - began > _LASTING
             failures = 0 if lasted else failures + 1
             pause = _FIRST_PAUSE if lasted else min(1.5 * pause, _LONGEST_PAUSE)
             await trio.sleep(pause)
 
     async def _connect(self, failures: int) -> None:
-        """Carry presence and every shared room over one connection, until a fault ends it.
+        """Carry presence and every shared room over one connection, until it has to end.
 
         Each failure puts another node first, since one that is cut off from its cluster still lets
         clients in.
@@ -172,13 +184,35 @@ class _Bridge:
             _as_ourselves(self._link, known[first:] + known[:first]) as server,
             trio.open_nursery() as nursery,
         ):
-            self._health = evolve(self._health, advice=_advice(self._link, server))
+            advice = _advice(self._link, server)
+            self._health, self._rooms = evolve(self._health, advice=advice, stopped={}), {}
             nursery.start_soon(self._remember_nodes, server)
-            nursery.start_soon(self._tell_presence, server)
-            nursery.start_soon(self._hear_presence, await server.watch("machine.*"))
             for room in self._link.rooms:
-                await SharedRoom(self._hub, server, self._link, room).start(nursery)
+                await nursery.start(self._carry_room, server, room)
+            self._again_after.clear()
+            nursery.start_soon(self._tell_presence, server)
+            presences = await server.watch("machine.*")
             self._record_health("")
+            await self._hear_presence(presences)
+            nursery.cancel_scope.cancel()
+
+    async def _carry_room(
+        self, server: Server, room: str, task_status: trio.TaskStatus[None]
+    ) -> None:
+        """Carry one room, and stop it alone if it meets a record of a newer format."""
+        try:
+            async with trio.open_nursery() as nursery:
+                shared = SharedRoom(self._hub, server, self._link, room)
+                await nursery.start(shared.run, self._again_after.get(room))
+                self._rooms[room] = shared
+                task_status.started()
+        except* NewerFormat as faults:
+            why = _explain_first(faults)
+            log.warning("stopped carrying %s: %s", label(room), why)
+            self._health = evolve(self._health, stopped=self._health.stopped | {room: why})
+            self._record_health()
+            if self._rooms.pop(room, None) is None:
+                task_status.started()
 
     async def _remember_nodes(self, server: Server) -> NoReturn:
         """Store each node that the cluster announces on this connection.
@@ -189,17 +223,22 @@ class _Bridge:
         while True:
             if any(node not in seen for node in server.discovered):
                 seen |= dict.fromkeys(server.discovered)
-                nodes.remember(self._base, self._link, tuple(seen))
+                await trio.to_thread.run_sync(nodes.remember, self._base, self._link, tuple(seen))
             await trio.sleep(TICK)
 
     async def _tell_presence(self, server: Server) -> NoReturn:
-        """Publish our presence when it changes, and now and then to show that we are here."""
+        """Publish our presence when it changes, and now and then to show that we are here.
+
+        Of the receipts, only a new gap counts as a change. The rest changes with every import.
+        """
         told, told_at = None, 0
         while True:
             presence = await trio.to_thread.run_sync(records.describe, self._base, self._link)
-            if presence != told or abs(now() - told_at) > PRESENCE_EVERY:
-                await self._put_presence(server, presence)
-                told, told_at = presence, now()
+            receipts = {room: shared.receipt() for room, shared in self._rooms.items()}
+            news = presence, [receipt.gaps for receipt in receipts.values()]
+            if news != told or abs(now() - told_at) > PRESENCE_EVERY:
+                await self._put_presence(server, evolve(presence, receipts=receipts))
+                told, told_at = news, now()
             await trio.sleep(TICK)
 
     async def _put_presence(self, server: Server, presence: Presence) -> None:
@@ -208,23 +247,32 @@ class _Bridge:
             await server.put(_presence_key(self._link), records.encode(presence))
         except TooLarge as refusal:
             log.warning("other machines are not told of our agents: %s", refusal)
-            bare = Presence(self._link.id, rooms=presence.rooms)
-            await server.put(_presence_key(self._link), records.encode(bare))
+            await server.put(_presence_key(self._link), records.encode(evolve(presence, agents=())))
 
-    async def _hear_presence(self, reader: Reader) -> NoReturn:
-        """Keep what the other machines say of themselves in the health file."""
+    async def _hear_presence(self, reader: Reader) -> None:
+        """Keep what the other machines say of themselves in the health file, and act on receipts.
+
+        Returns if a room has to be published again, which takes a new connection.
+        """
         machines: dict[str, Machine] = {}
         while True:
-            entry = await reader.next()
+            entry, receipts = await reader.next(), {}
             try:
                 origin = records.origin_of(entry.subject)
                 machines.pop(origin, None)
                 if entry.data and records.owner(entry.data) != self._link.id:
-                    machines[origin] = records.read_presence(
-                        entry.data, origin, entry.time, self._link.machine
-                    )
+                    presence, here = records.read_presence(entry.data), self._link.machine
+                    machines[origin] = records.as_machine(presence, origin, entry.time, here)
+                    receipts = presence.receipts
             except Refusal as fault:
                 log.warning("skipped a machine's presence: %s", fault)
+            for room, receipt in receipts.items():
+                shared = self._rooms.get(room)
+                after = await shared.check_receipt(origin, receipt, entry.time) if shared else None
+                if after is not None:
+                    self._again_after[room] = min(after, self._again_after.get(room, after))
             if entry.last:
                 self._health = evolve(self._health, machines=dict(machines))
                 self._record_health()
+                if self._again_after:
+                    return

@@ -135,6 +135,8 @@ async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node,
     They are tried in order, but one that is silent does not hold up the rest. Each attempt has
     `seconds` to log in.
     """
+    if link.exposure:
+        raise Refusal(link.exposure)
     reached: list[tuple[Node, Connection]] = []
     refusals: dict[Node, Refusal] = {}
 

@@ -7,74 +7,103 @@ A message that the server will never take must not hold up the room. Its sender 
 a stand-in crosses in its place: the same record with a short text of ours. So the other machines
 see that something was said, replies find their parent, and a task has the same state everywhere.
 The notice stays on this machine, and is also how a later connection knows not to try again.
+
+How far we have got is also stored locally. Removal keeps the messages past that point, and the next
+connection starts there if the server's records have expired.
 """
 
 import logging
 from itertools import takewhile
+from typing import NoReturn
 
 import trio
 from attrs import evolve
 
 from agent_rooms.bridge import records
-from agent_rooms.bridge.records import Record, is_imported, without_local_fields
+from agent_rooms.bridge.records import Record, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
-from agent_rooms.client import alerting
+from agent_rooms.client import unsent
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, UNSENT, Draft, Message
-from agent_rooms.core.messages.names import HUMAN, label
+from agent_rooms.core.messages.names import is_remote, label
 from agent_rooms.core.words import link_words
 from agent_rooms.core.work.remote import global_id
-from agent_rooms.queries import history
-from agent_rooms.store import badges, links
+from agent_rooms.core.work.tasks import Context
+from agent_rooms.queries import history, task_lookup
+from agent_rooms.store import links
 from agent_rooms.store.base import now
 from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
 
 
-def _stays_here(message: Message) -> bool:
-    return is_imported(message) or message.is_unsent_notice
-
-
-def _notice_id(unsent: Message) -> str:
-    return f"{UNSENT}-{unsent.at}"
+def _notice_id(message: Message) -> str:
+    return f"{UNSENT}-{message.at}"
 
 
 class Publisher:
-    def __init__(
-        self, hub: HubClient, server: Server, link: Link, room: str, subject: str, seq: int
-    ) -> None:
-        """`seq` is that of the last record on our `subject`, or 0 if there is none."""
+    def __init__(self, hub: HubClient, server: Server, link: Link, room: str, subject: str) -> None:
         self._hub = hub
         self._server = server
         self._link = link
         self._room = room
         self._base = hub.base
         self._subject = subject
-        self._seq = seq
+        # The `seq` and the `at` of the last record on our subject, or 0 if there is none.
+        self._seq = self._last_at = 0
+        # The `at` up to which the local messages need no publishing.
+        self.sent = 0
+        self._advanced = trio.Event()
 
-    async def run(self, outgoing: trio.MemoryReceiveChannel[Message], start: int) -> None:
-        """Publish each local message in turn. `outgoing` has those whose `at` is past `start`."""
-        reported = await trio.to_thread.run_sync(self._notice_ids_after, start)
+    async def find_start(self, again_after: int | None) -> None:
+        """Work out where publishing goes on, and store that.
+
+        `again_after` is an `at` past which another machine lacks our expired records.
+        """
+        if last := await self._server.get(subject=self._subject):
+            records.check_ours(self._link, last.data)
+            self._seq, self._last_at = last.seq, records.read_record(last.data, now()).at
+            start = self._last_at
+        else:
+            # Publish what never was, and refill what the stream has lost before its time.
+            recorded = links.recorded_as_sent(self._base, self._link, self._room) or 0
+            expired = now() - self._server.max_age if self._server.max_age else 0
+            start = min(recorded, expired, recorded if again_after is None else again_after)
+        self.sent = max(start, self._link.rooms[self._room])
+        await self._record_sent()
+
+    async def run(self, outgoing: trio.MemoryReceiveChannel[Message]) -> None:
+        """Publish each local message in turn. `outgoing` has those whose `at` is past `sent`."""
+        reported = await trio.to_thread.run_sync(self._notice_ids_after, self.sent)
         after = None
-        await self._record_sent(start)
         async for message in outgoing:
-            if _stays_here(message):
+            if is_remote(message.sender):
                 continue
-            if after is None:
-                after = await trio.to_thread.run_sync(self._said_before, message)
-            record = self._record(message, after)
-            if _notice_id(message) in reported:
-                await self._publish_stand_in(record)
-            elif why := await self._publish(record):
-                await self._report(message, why)
-                await self._publish_stand_in(record)
-            after = message.at
-            await self._record_sent(after)
+            if not message.is_unsent_notice:
+                if after is None:
+                    after = await trio.to_thread.run_sync(self._said_before, message)
+                record = await self._record(message, after)
+                if _notice_id(message) in reported:
+                    await self._publish_stand_in(record)
+                elif why := await self._publish(record):
+                    await self._report(message, why)
+                    await self._publish_stand_in(record)
+                after = message.at
+            self.sent = message.at
+            self._advanced.set()
 
-    async def _record_sent(self, at: int) -> None:
-        await trio.to_thread.run_sync(links.record_sent, self._base, self._link, self._room, at)
+    async def keep_recording(self) -> NoReturn:
+        """Store `sent` whenever it moves. Publishing does not wait for the disk."""
+        while True:
+            await self._advanced.wait()
+            self._advanced = trio.Event()
+            await self._record_sent()
+
+    async def _record_sent(self) -> None:
+        arguments = self._base, self._link, self._room
+        if self.sent != links.recorded_as_sent(*arguments):
+            await trio.to_thread.run_sync(links.record_sent, *arguments, self.sent)
 
     async def _publish(self, record: Record) -> str:
         """Publish a record and return "", or else return why it can never cross."""
@@ -98,35 +127,47 @@ class Publisher:
             log.warning("nothing stands in for a message of %s: %s", label(self._room), why)
 
     async def _report(self, message: Message, why: str) -> None:
-        """Tell a message's sender that it did not cross, or the person if no agent here sent it."""
         log.warning("%s %s did not cross: %s", label(self._room), message.seq, why)
-        badge = badges.read(self._base, message.sender) if message.kind == "agent" else None
         notice = Draft(
             room=self._room,
             text=link_words.unsent(message, why),
             id=_notice_id(message),
             since=min(message.at, now()),
-            mentions=(badge.name if badge and badge.is_in(self._room) else HUMAN,),
             reply_to=message.seq,
-            extra={"notice": UNSENT},
         )
-        stored, is_watched = await self._hub.send(notice)
-        await alerting.alert_of(self._base, stored, is_watched)
+        await unsent.tell(self._hub, unsent.whom_to_tell(self._base, message), notice)
+
+    def unreported(self, after: int, until: int) -> list[Message]:
+        """Return our messages with `after < at <= until`, but for those reported as too large."""
+        reported = self._notice_ids_after(after)
+        ours = unsent.outgoing(self._base, self._room, after, until)
+        return [message for message in ours if _notice_id(message) not in reported]
 
     def _notice_ids_after(self, at: int) -> set[str]:
         later = history.after(self._base, self._room, at)
         return {message.id for message in later if message.is_unsent_notice}
 
     def _said_before(self, message: Message) -> int:
-        """Return the `at` of our previous message since sharing began, published or not."""
+        """Return the `at` of our previous message, whether it was published, removed or neither."""
         earlier = history.newest_first(self._base, self._room, message.seq)
-        shared = takewhile(lambda other: other.at > self._link.rooms[self._room], earlier)
-        return next((other.at for other in shared if not _stays_here(other)), 0)
+        floor = max(self._last_at, self._link.rooms[self._room])
+        shared = takewhile(lambda other: other.at > floor, earlier)
+        return next((other.at for other in shared if not unsent.stays_here(other)), self._last_at)
 
-    def _record(self, message: Message, after: int) -> Record:
+    def _context(self, message: Message, parent: Message | None) -> Context | None:
+        asked = message if message.step == "new" else parent
+        if asked is None or asked.step != "new":
+            return None
+        return task_lookup.book_of(self._base, asked, message.at).contexts.get(message.seq)
+
+    async def _record(self, message: Message, after: int) -> Record:
         parent = history.message(self._base, self._room, message.reply_to)
         earlier = history.message(self._base, self._room, message.after)
+        context = None
+        if message.step:
+            context = await trio.to_thread.run_sync(self._context, message, parent)
         return Record(
+            v=records.FORMAT,
             machine=self._link.id,
             at=message.at,
             after=after,
@@ -140,4 +181,5 @@ class Publisher:
             brake=message.brake if message.brake in (CLOSE, STOP) else None,
             follows=global_id(earlier, self._link.machine) if earlier else None,
             extra=without_local_fields(message.extra),
+            context=context,
         )

@@ -16,7 +16,7 @@ from agent_rooms.core import times
 from agent_rooms.core.agents.activity import MAX_LAST_WORDS
 from agent_rooms.core.agents.badge import Reach
 from agent_rooms.core.agents.views import AgentView, State
-from agent_rooms.core.convert import Data, dump, load
+from agent_rooms.core.convert import RARE, Data, dump, load
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, Message, SenderKind
 from agent_rooms.core.messages.names import (
@@ -33,12 +33,15 @@ from agent_rooms.core.wire import frames
 from agent_rooms.core.wire.requests import checked_extra
 from agent_rooms.core.work.remote import RemoteTask, RemoteWork, global_id
 from agent_rooms.core.work.standings import Board
+from agent_rooms.core.work.tasks import Context
 from agent_rooms.queries import roster
 from agent_rooms.queries.board import read_board
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.links import Link, Machine
 
+# The format of the records that we write. One without `v` is of format 1.
+FORMAT = 2
 # How far a record's `at` may be ahead of both our clock and its origin's. We import only what is
 # past the highest `at` from an origin, so an absurd one would shut out all its later messages. The
 # margin is wide because a room's `at` stays ahead after a fast clock has been put right.
@@ -52,6 +55,10 @@ _REPORTED: dict[str, Literal["waiting", "held"]] = {"waiting": "waiting", "held"
 _MAX_PRESENCE = 256 * 1024
 
 
+class NewerFormat(Refusal):
+    """A record is of a format that we cannot read. It must not be skipped."""
+
+
 @frozen(kw_only=True)
 class Record:
     """A record is a message as it is stored on the server.
@@ -60,13 +67,14 @@ class Record:
     missing.
     """
 
+    v: int = 1
     machine: str
     at: int
     after: int = 0
     # The time of publishing. It makes the bytes differ each time that a message is published, and
     # a cursor recognises its record by a digest of the bytes.
     published: int = 0
-    # When it was sent, on the same clock. A bridge of version 0.2.0 gives only `at`.
+    # When it was sent, on the same clock. The oldest records have only `at`.
     sent: int = 0
     sender: str = field(metadata={"key": "from"})
     kind: SenderKind
@@ -78,6 +86,8 @@ class Record:
     depth: int = 0
     brake: str | None = None
     extra: Data = field(factory=dict)
+    # For a task or a step, what its origin knew of the task. Format 1 lacks it.
+    context: Context | None = field(default=None, metadata=RARE)
 
     def sent_by_our_clock(self, stored: int) -> int:
         """Return when the message was sent, given when the server `stored` it by our clock.
@@ -104,6 +114,18 @@ class Member:
     work: RemoteWork | None = None
 
 
+@frozen(kw_only=True)
+class Receipt:
+    """What a machine has of one room, from which each origin can tell what did not reach it."""
+
+    # For each origin, the highest `at` imported.
+    highest: dict[str, int] = field(factory=dict)
+    # For each origin, the gaps in its messages: pairs of `at`, the first of them excluded.
+    gaps: dict[str, tuple[tuple[int, ...], ...]] = field(factory=dict)
+    # How long the room has been shared. Unlike a time, this means the same on every clock.
+    shared_for: int = 0
+
+
 @frozen
 class Presence:
     """A presence is what a machine says of itself: its id, its shared rooms and their members."""
@@ -111,6 +133,7 @@ class Presence:
     machine: str
     rooms: tuple[str, ...] = ()
     agents: tuple[Member, ...] = ()
+    receipts: dict[str, Receipt] = field(factory=dict)
 
 
 def encode(value: object) -> bytes:
@@ -141,19 +164,20 @@ def owner(data: bytes) -> object:
     return None
 
 
+def check_ours(link: Link, data: bytes) -> None:
+    """Refuse if something stored under our label was put there by another machine."""
+    if owner(data) != link.id:
+        raise Refusal(f"the label {link.machine} is in use by another machine; choose another")
+
+
 def is_imported(message: Message) -> bool:
     return is_remote(message.sender)
 
 
 def without_local_fields(extra: Data) -> Data:
     """Leave out of `extra` what each machine works out for itself."""
-    return {key: value for key, value in extra.items() if key not in ("after", "sent", "history")}
-
-
-def split_id(id: str) -> tuple[str, int]:
-    """Split a global id into its machine and its `at`. For any other id, the `at` is 0."""
-    machine, _, at = id.partition(":")
-    return machine, int(at) if at.isdecimal() and len(at) < 20 else 0
+    local = ("after", "sent", "history", "context")
+    return {key: value for key, value in extra.items() if key not in local}
 
 
 def rename(name: str, origin: str, here: str) -> str:
@@ -177,7 +201,13 @@ def read_record(data: bytes, now: int) -> Record:
 
     So if the hub refuses an import later, the record is not the cause, and the bridge tries again.
     """
-    record = load(Record, frames.decode(data))
+    fields = frames.decode(data)
+    if type(version := fields.get("v")) is int and version > FORMAT:
+        raise NewerFormat(
+            f"a record on the server is of a newer format than {FORMAT}, the newest that this "
+            "release reads; upgrade agent-rooms on this machine, and restart its sessions"
+        )
+    record = load(Record, fields)
     check_text(record.text)
     special = () if record.kind == "agent" else (record.kind,)
     if parse_name(record.sender, allow=special) != record.sender:
@@ -256,11 +286,14 @@ def _as_known_here(work: RemoteWork, origin: str, here: str) -> RemoteWork:
     )
 
 
-def read_presence(data: bytes, origin: str, heard: int, here: str) -> Machine:
-    """Parse another machine's presence, giving its agents the names that they have here."""
+def read_presence(data: bytes) -> Presence:
     if len(data) > _MAX_PRESENCE:
         raise Refusal("it is too large")
-    presence = load(Presence, frames.decode(data))
+    return load(Presence, frames.decode(data))
+
+
+def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machine:
+    """Check another machine's presence, giving its agents the names that they have here."""
     agents, work, listeners = [], {}, defaultdict[str, tuple[str, ...]](tuple)
     for member in presence.agents[:_MAX_AGENTS]:
         try:

@@ -8,34 +8,42 @@ the start is always safe, and is what happens when our cursor's record is no lon
 
 An import is dated by when it was sent. One from before this machine shared the room is *history*,
 and wakes nobody, unless it is a task or a step that names someone here.
+
+A machine that has been away finds that records have expired. Its presence has a `Receipt` for each
+room. From that, an origin publishes its messages again if none of its records are left, and
+otherwise tells the senders of those that the machine has had to pass over.
 """
 
 import hashlib
 import logging
+import math
+from collections import deque
 from contextlib import suppress
-from typing import NoReturn
+from itertools import chain, takewhile
+from typing import NamedTuple, NoReturn
 
 import trio
 from attrs import define, evolve, field
 
 from agent_rooms.bridge import records, takes
 from agent_rooms.bridge.publishing import Publisher
-from agent_rooms.bridge.records import Record, in_hex, is_imported, split_id
+from agent_rooms.bridge.records import NewerFormat, Receipt, Record, check_ours, in_hex, is_imported
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
-from agent_rooms.client import alerting, handover
+from agent_rooms.client import alerting, crossed_steps, handover, unsent
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core import times
+from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.names import ALL, SCRIPT, is_remote, label
 from agent_rooms.core.wire.requests import checked_extra
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import link_words
-from agent_rooms.core.work.remote import global_id
+from agent_rooms.core.work.remote import global_id, split_id
 from agent_rooms.hub.state import MAX_CLOCK_LEAD
 from agent_rooms.queries import history
-from agent_rooms.store import links
+from agent_rooms.store import archived, links
 from agent_rooms.store.base import now, pretty, read_value
 from agent_rooms.store.links import Link
 
@@ -43,6 +51,11 @@ log = logging.getLogger(__name__)
 
 # A message that crosses faster than this is dated by its arrival.
 _LATE = times.SECOND
+# The seconds that a record waits for its parent from a third machine. Machines that refill a stream
+# do so in any order, so a result can come before its task.
+PARENT_WAIT = 10.0
+# A receipt reports this many gaps in one origin's messages. Older ones are merged.
+_MAX_GAPS = 8
 
 
 @define
@@ -51,13 +64,22 @@ class Cursor:
 
     `seq` and `digest` identify the last record that was read from the stream. `highest` maps each
     origin to the highest `at` imported from it, and counts the imports up to the local `at` in
-    `since`.
+    `since`. `gaps` is as in a `Receipt`. `told` maps each other machine to the end of the last gap
+    of its own that our senders have been told of.
     """
 
     seq: int = 0
     digest: str = ""
     since: int = 0
     highest: dict[str, int] = field(factory=dict)
+    gaps: dict[str, tuple[tuple[int, ...], ...]] = field(factory=dict)
+    told: dict[str, int] = field(factory=dict)
+
+    def note_gap(self, origin: str, until: int) -> None:
+        gaps = [*dict.fromkeys([*self.gaps.get(origin, ()), (self.highest.get(origin, 0), until)])]
+        if len(gaps) > _MAX_GAPS:
+            gaps[:2] = [(gaps[0][0], gaps[1][-1])]
+        self.gaps[origin] = tuple(gaps)
 
     def count(self, imported: Message) -> None:
         """Move the cursor past a message that has been imported."""
@@ -65,6 +87,13 @@ class Cursor:
         if at > self.highest.get(origin, 0):
             self.highest[origin] = at
         self.since = max(self.since, imported.at)
+
+
+class _Arrival(NamedTuple):
+    origin: str
+    record: Record
+    # When the server stored it, on our clock.
+    stored: int
 
 
 def _digest(entry: StreamRecord | None) -> str:
@@ -83,15 +112,15 @@ def _with_room_for(draft: Draft, **fields: object) -> Draft:
 
 
 def _is_work_for_someone_here(draft: Draft) -> bool:
-    """Say whether an import gives someone on this machine a task, or news of one of theirs."""
+    """Return True if an import gives someone on this machine a task, or news of one of theirs."""
     here = (name for name in draft.mentions or () if not is_remote(name))
     return bool(draft.step) and any(name not in (ALL, SCRIPT) for name in here)
 
 
-def check_ours(link: Link, data: bytes) -> None:
-    """Refuse if something stored under our label was put there by another machine."""
-    if records.owner(data) != link.id:
-        raise Refusal(f"the label {link.machine} is in use by another machine; choose another")
+async def _pass_on(reader: Reader, channel: trio.MemorySendChannel[StreamRecord]) -> NoReturn:
+    """Feed a channel, since waiting for a channel can be cancelled without losing a record."""
+    while True:
+        await channel.send(await reader.next())
 
 
 class SharedRoom:
@@ -103,33 +132,71 @@ class SharedRoom:
         self._base = hub.base
         self._subject = f"{SUBJECTS}.{in_hex(room, link.machine)}"
         self._path = links.folder(hub.base) / "rooms" / f"{room}.json"
+        self._publisher = Publisher(hub, server, link, room, self._subject)
+        self._cursor = Cursor()
+        self._saving = trio.Lock()
 
-    async def start(self, nursery: trio.Nursery) -> None:
-        """Find where each direction left off, and start the tasks that publish and import."""
-        shared_since, max_age = self._link.rooms[self._room], self._server.max_age
-        # Publish nothing from before sharing began, or older than the stream keeps, or sent before.
-        sent = max(shared_since, now() - max_age if max_age else 0)
-        if last := await self._server.get(subject=self._subject):
-            check_ours(self._link, last.data)
-            sent = max(sent, records.read_record(last.data, now()).at)
-        self._check_clock(sent)
-        cursor = await trio.to_thread.run_sync(self._recover)
+    async def run(
+        self, again_after: int | None, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Find where each direction left off, and then publish and import until a fault.
+
+        A record of a newer format raises `NewerFormat`, with the cursor still before that record.
+        """
+        publisher = self._publisher
+        await publisher.find_start(again_after)
+        self._check_clock(publisher.sent)
+        self._cursor, unsaved = await trio.to_thread.run_sync(self._recover)
+        for step in unsaved:  # We may have been killed between an import and its notices.
+            await crossed_steps.tell_of(self._hub, step)
         # Start the reader first, and then check that the cursor's record is still there. The other
         # way round, the stream could be replaced between a check that passed and the reader.
-        everyone = f"{SUBJECTS}.{in_hex(self._room)}.*"
+        everyone, cursor = f"{SUBJECTS}.{in_hex(self._room)}.*", self._cursor
         reader = await self._server.follow(everyone, cursor.seq)
         if cursor.seq and _digest(await self._server.get(seq=cursor.seq)) != cursor.digest:
             reader = await self._server.follow(everyone)
+        claims = await self._server.watch(takes.keys_of(self._room))
         # Publishing has a task of its own, so that a fault ends the connection. Inside the feed's
         # callback, the feed would survive the fault and pass over the message that met it.
         to_publisher, outgoing = trio.open_memory_channel[Message](0)
-        nursery.start_soon(Feed(self._hub, Subscription({self._room: sent})).run, to_publisher.send)
-        seq = last.seq if last else 0
-        publisher = Publisher(self._hub, self._server, self._link, self._room, self._subject, seq)
-        nursery.start_soon(publisher.run, outgoing, sent)
-        nursery.start_soon(self._import, reader, cursor)
-        claims = await self._server.watch(takes.keys_of(self._room))
-        nursery.start_soon(takes.keep_completing, self._hub, claims, self._room, self._link.machine)
+        to_importer, incoming = trio.open_memory_channel[StreamRecord](0)
+        feed = Feed(self._hub, Subscription({self._room: publisher.sent}))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(feed.run, to_publisher.send)
+            nursery.start_soon(publisher.run, outgoing)
+            nursery.start_soon(publisher.keep_recording)
+            nursery.start_soon(_pass_on, reader, to_importer)
+            nursery.start_soon(self._import, incoming)
+            here = self._link.machine
+            nursery.start_soon(takes.keep_completing, self._hub, claims, self._room, here)
+            task_status.started()
+
+    def receipt(self) -> Receipt:
+        shared_for = now() - self._link.shared_at.get(self._room, 0)
+        highest, gaps = dict(self._cursor.highest), dict(self._cursor.gaps)
+        return Receipt(highest=highest, gaps=gaps, shared_for=shared_for)
+
+    async def check_receipt(self, machine: str, receipt: Receipt, heard: int) -> int | None:
+        """Tell our senders of the gaps in another machine's receipt, which it gave at `heard`.
+
+        Returns the `at` past which to publish again, if that machine lacks records of ours and all
+        of them have expired.
+        """
+        here, told = self._link.machine, self._cursor.told
+        # It is owed nothing from before both machines shared the room.
+        owed_after = max(self._link.rooms[self._room], heard - receipt.shared_for)
+        for gap in receipt.gaps.get(here, ()):
+            if len(gap) == 2 and gap[1] > told.get(machine, 0):
+                after = max(gap[0], owed_after, told.get(machine, 0))
+                missed = await trio.to_thread.run_sync(self._publisher.unreported, after, gap[1])
+                await unsent.tell_senders(self._hub, missed, machine, link_words.EXPIRED)
+                told[machine] = gap[1]
+                await self._save()
+        after, sent = max(receipt.highest.get(here, 0), owed_after), self._publisher.sent
+        if after >= sent or await self._server.get(subject=self._subject):
+            return None
+        lacking = unsent.outgoing(self._base, self._room, after, sent)
+        return after if await trio.to_thread.run_sync(any, lacking) else None
 
     def _check_clock(self, sent: int) -> None:
         """Refuse if new messages would get an `at` below `sent`, and so never be published.
@@ -143,58 +210,105 @@ class SharedRoom:
                 f"at {times.iso(sent)}; set the clock, or connect under a new label"
             )
 
-    def _recover(self) -> Cursor:
-        """Read the saved cursor, and count in the imports that came after it was saved."""
-        cursor = None
+    def _recover(self) -> tuple[Cursor, list[Message]]:
+        """Read the saved cursor, and count in the later imports. Also return those with a step."""
+        cursor, steps = Cursor(), []
         with suppress(Refusal):
-            cursor = read_value(Cursor, self._path)
-        cursor = cursor or Cursor()
-        for message in history.after(self._base, self._room, cursor.since):
+            cursor = read_value(Cursor, self._path) or cursor
+        since = cursor.since
+        for message in history.after(self._base, self._room, since):
             if is_imported(message):
                 cursor.count(message)
+                steps += [message] if message.step else []
             cursor.since = message.at
-        return cursor
+        # The room may have been cleared since, and what it lost must not be imported again.
+        cleared = takewhile(lambda m: m.at > since, archived.newest_first(self._base, self._room))
+        for message in filter(is_imported, cleared):
+            cursor.count(message)
+        return cursor, steps
 
-    async def _import(self, reader: Reader, cursor: Cursor) -> NoReturn:
+    async def _save(self) -> None:
+        async with self._saving:
+            await trio.to_thread.run_sync(self._base.replace, self._path, pretty(self._cursor))
+
+    async def _import(self, incoming: trio.MemoryReceiveChannel[StreamRecord]) -> NoReturn:
         """Store the other machines' records here, saving the cursor when no more are at hand."""
+        # For each origin, the records from the first that waits for its parent.
+        waiting: dict[str, deque[_Arrival]] = {}
+        entry, deadline = await incoming.receive(), math.inf
+        is_due = False
         while True:
-            entry = await reader.next()
-            if entry.subject == self._subject:
-                check_ours(self._link, entry.data)
-            elif checked := self._check(entry):
-                for draft in await self._drafts(*checked, entry.time, cursor):
-                    cursor.count(await self._store(draft))
-            if entry.last:
-                cursor.seq, cursor.digest = entry.seq, _digest(entry)
-                self._base.replace(self._path, pretty(cursor))
+            if not is_due and (arrival := self._check(entry)):
+                waiting.setdefault(arrival.origin, deque()).append(arrival)
+            while ready := self._next_to_store(waiting, is_due):
+                await self._import_one(ready.popleft())
+            if any(waiting.values()):
+                deadline = min(deadline, trio.current_time() + PARENT_WAIT)
+            else:
+                deadline = math.inf
+                if entry.last:
+                    self._cursor.seq, self._cursor.digest = entry.seq, _digest(entry)
+                    await self._save()
+            with trio.move_on_at(deadline) as wait:
+                entry = await incoming.receive()
+            is_due = wait.cancelled_caught
 
-    async def _store(self, draft: Draft) -> Message:
+    def _next_to_store(
+        self, waiting: dict[str, deque[_Arrival]], is_due: bool
+    ) -> deque[_Arrival] | None:
+        """Return a queue whose first record need not wait, or any queue once the wait `is_due`."""
+
+        def may_yet_come(id: str | None, sender: str) -> bool:
+            origin, at = split_id(id or "")
+            is_third = origin not in (sender, self._link.machine)
+            return is_third and at > self._cursor.highest.get(origin, 0)
+
+        def can_go(queue: deque[_Arrival]) -> bool:
+            origin, record, _ = queue[0]
+            return not any(may_yet_come(id, origin) for id in (record.parent, record.follows))
+
+        queues = [queue for queue in waiting.values() if queue]
+        return next(chain(filter(can_go, queues), queues if is_due else ()), None)
+
+    async def _import_one(self, arrival: _Arrival) -> None:
+        try:
+            for draft in await self._drafts(*arrival):
+                await self._store(draft)
+        except Refusal:  # Its parent may just have been removed. A second refusal is a fault.
+            for draft in await self._drafts(*arrival):
+                await self._store(draft)
+
+    async def _store(self, draft: Draft) -> None:
         message, watched = await self._hub.send(draft)
+        await crossed_steps.tell_of(self._hub, message)
+        self._cursor.count(message)
         if not message.is_history:
             await alerting.alert_of(self._base, message, watched)
         await handover.forward_to_absent_asker(self._hub, message)
-        return message
 
-    def _check(self, entry: StreamRecord) -> tuple[str, Record] | None:
-        """Return an entry's origin and record, or None if it is damaged or is our own."""
+    def _check(self, entry: StreamRecord) -> _Arrival | None:
+        """Parse an entry. Return None if it is damaged or is our own."""
+        if entry.subject == self._subject:
+            check_ours(self._link, entry.data)
+            return None
         try:
             origin = records.origin_of(entry.subject)
             record = records.read_record(entry.data, now())
+        except NewerFormat:
+            raise
         except Refusal as fault:
             log.warning("skipped record %s of %s: %s", entry.seq, label(self._room), fault)
             return None
         if record.machine == self._link.id:  # We published it ourselves, under an earlier label.
             return None
-        return origin, record
+        return _Arrival(origin, record, entry.time)
 
-    async def _drafts(
-        self, origin: str, record: Record, stored: int, cursor: Cursor
-    ) -> list[Draft]:
+    async def _drafts(self, origin: str, record: Record, stored: int) -> list[Draft]:
         """Return the drafts to store for a record, which are none if it is a repeat.
 
         If earlier messages from its origin are missing, a notice that says so comes before it.
-        `stored` is when the server stored the record.
         """
+        cursor = self._cursor
         highest, drafts = cursor.highest.get(origin, 0), []
         if record.at <= highest:
             return []
@@ -202,6 +316,8 @@ class SharedRoom:
         since = min(cursor.since, now())
         if record.after > highest:
             log.warning("%s has a gap in the messages from %s", label(self._room), origin)
+            cursor.note_gap(origin, record.after)
+            await self._save()
             notice = Draft(
                 sender=f"{SCRIPT}@{origin}",
                 room=self._room,
@@ -235,7 +351,11 @@ class SharedRoom:
             brake=record.brake,
             extra=extra,
         )
-        drafts.append(_with_room_for(draft, after=earlier.seq if earlier else None))
+        draft = _with_room_for(draft, after=earlier.seq if earlier else None)
+        if draft.step and record.context:
+            # An empty context still counts, and `with_extra` would leave it out.
+            draft = _with_room_for(draft, context=dump(record.context) or {"clock": 0})
+        drafts.append(draft)
         return [self._dated(each, record.sent_by_our_clock(stored)) for each in drafts]
 
     def _dated(self, draft: Draft, sent: int) -> Draft:
@@ -244,8 +364,7 @@ class SharedRoom:
         # If sharing seems to lie ahead, the clock has gone back, and nothing can be compared.
         is_history = sent < shared_at <= now() and not _is_work_for_someone_here(draft)
         if is_history and not draft.step:
-            # It asks nothing of anyone now. This also keeps it from waking sessions of 0.2.0.
-            draft = evolve(draft, mentions=())
+            draft = evolve(draft, mentions=())  # It asks nothing of anyone now.
         is_late = now() - sent > _LATE
         return _with_room_for(draft, history=is_history, sent=sent if is_late else None)
 

@@ -1,8 +1,9 @@
 """These commands link this machine to others through NATS, and choose the rooms to share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import click
 import trio
@@ -10,8 +11,11 @@ from attrs import evolve
 
 from agent_rooms.bridge import need_extra
 from agent_rooms.cli import common
+from agent_rooms.client import unsent
 from agent_rooms.client.bridge_process import wait_for_lock
+from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.core.errors import Refusal
+from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
     HUMAN,
     RESERVED,
@@ -22,13 +26,15 @@ from agent_rooms.core.messages.names import (
     parse_room,
     parties,
 )
+from agent_rooms.core.words.quoting import count
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store import links, nodes
 from agent_rooms.store.base import Base, now, remove
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
 
-_WHAT_CROSSED = "What has crossed stays where it is, and what has not is no longer sent."
+# The seconds for which a command that ends sharing lets a working bridge catch up first.
+_CATCH_UP = 3.0
 
 
 def _read_token(file: str | None) -> str:
@@ -75,13 +81,42 @@ def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
         return trio.run(join, base, link)
 
 
+def _stop_sending(
+    base: Base, link: Link, rooms: Collection[str], change_link: Callable[[], None], why: str
+) -> str:
+    """Run `change_link`, after which the messages that wait in `rooms` will never be published.
+
+    Their senders are told. Returns a sentence that says how many there were, or "" for none.
+    """
+
+    def waiting(room: str) -> Iterator[Message]:
+        sent = max(link.rooms[room], links.recorded_as_sent(base, link, room) or 0)
+        return unsent.outgoing(base, room, sent)
+
+    async def run() -> int:
+        with trio.move_on_after(_CATCH_UP):
+            while not machines.trouble(base) and any(any(waiting(room)) for room in rooms):
+                await trio.sleep(0.02)
+        change_link()
+        left = [messages for room in rooms if (messages := list(waiting(room)))]
+        if left:
+            async with open_hub_client(base) as hub:
+                for messages in left:
+                    await unsent.tell_senders(hub, messages, "the other machines", why)
+        return sum(map(len, left))
+
+    if number := trio.run(run):
+        return f" {count(number, 'message')} had not been sent, and each sender has been told."
+    return ""
+
+
 def findings(base: Base) -> Iterator[machines.Finding]:
     """Yield what `doctor` should say about the link.
 
     A running bridge records its health in the files. With no bridge, the server is tried here.
     """
     yield from machines.findings(base)
-    if (link := links.read(base)) and not links.has_bridge(base):
+    if (link := links.read(base)) and not link.exposure and not links.has_bridge(base):
         try:
             with _naming_the_server(link):
                 from agent_rooms.bridge.bridge import check
@@ -101,6 +136,9 @@ def findings(base: Base) -> Iterator[machines.Finding]:
 @click.option("--creds", metavar="FILE", help="A NATS credentials file.")
 @click.option("--ca", metavar="FILE", help="The certificate of the server's own authority.")
 @click.option(
+    "--no-tls", is_flag=True, help="Send the secret without TLS, on a VPN or a private network."
+)
+@click.option(
     "--replicas",
     type=click.IntRange(1, 5),
     default=1,
@@ -113,6 +151,7 @@ def connect(
     token_file: str | None,
     creds: str | None,
     ca: str | None,
+    no_tls: bool,
     replicas: int,
 ) -> None:
     """Several URLs are nodes of one cluster. The token may also be in AGENT_ROOMS_TOKEN."""
@@ -127,10 +166,11 @@ def connect(
         token=_read_token(token_file),
         credentials=_absolute(creds),
         ca=_absolute(ca),
+        no_tls=no_tls,
         id=links.machine_id(base),
     )
-    if link.exposes_secret:
-        click.echo(f"agent-rooms: warning: {machines.EXPOSED}", err=True)
+    if link.exposure:
+        raise Refusal(f"Not linked: {link.exposure}.")
     advice, discovered = _join(base, link)
     if advice:
         click.echo(f"agent-rooms: warning: {advice}", err=True)
@@ -140,11 +180,15 @@ def connect(
         heads = history.heads(base, old.rooms)
         rooms = old.rooms if old.machine == link.machine else heads
         link = evolve(link, rooms=rooms, shared_at=old.shared_at)
-    links.write(base, link)
+    write, left = partial(links.write, base, link), ""
+    if old and old.machine != link.machine:
+        left = _stop_sending(base, old, old.rooms, write, "this machine's label was changed")
+    else:
+        write()
     nodes.remember(base, link, discovered)
     shared = ", ".join(map(label, link.rooms))
     following = f"Shared: {shared}." if shared else "Next: agent-rooms share ROOM"
-    common.write(f"Linked to {link.where} as {link.machine}. {following}")
+    common.write(f"Linked to {link.where} as {link.machine}.{left} {following}")
 
 
 @click.command()
@@ -174,8 +218,9 @@ def unshare(room: str) -> None:
         raise Refusal(f"{label(room)} is not shared." + did_you_mean(matches))
     rooms = {other: at for other, at in link.rooms.items() if other != room}
     shared_at = {other: at for other, at in link.shared_at.items() if other != room}
-    links.write(base, evolve(link, rooms=rooms, shared_at=shared_at))
-    common.write(f"{label(room)} is no longer shared. {_WHAT_CROSSED}")
+    write = partial(links.write, base, evolve(link, rooms=rooms, shared_at=shared_at))
+    left = _stop_sending(base, link, [room], write, "the room is no longer shared")
+    common.write(f"{label(room)} is no longer shared.{left}")
 
 
 @click.command()
@@ -184,8 +229,11 @@ def disconnect() -> None:
     if not base.link.exists():
         common.write("There is no link.")
         return
-    link = links.read(base)
-    remove(base.link)
+    delete, left = partial(remove, base.link), ""
+    if link := links.read(base):
+        left = _stop_sending(base, link, link.rooms, delete, "the link was removed")
+    else:
+        delete()
     # Tell the other machines that this one has left. If that fails, they list it as offline.
     with suppress(Refusal):
         need_extra()
@@ -193,7 +241,7 @@ def disconnect() -> None:
 
         if link:
             trio.run(leave, base, link)
-    common.write(f"The link is removed. {_WHAT_CROSSED}")
+    common.write(f"The link is removed.{left}")
 
 
 @click.command()

@@ -16,7 +16,7 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from agent_rooms.client import alerting, bridge_process, handover
+from agent_rooms.client import alerting, bridge_process, crossed_steps, handover
 from agent_rooms.client.hub_client import HubClient
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
@@ -57,6 +57,9 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
     book = TaskBook()
     if message.step:
         book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)
+        if message.after and (was := book.tasks.get(message.after)) and was.state == "dropped":
+            await hub.send(crossed_steps.notice(book.tasks[message.seq], message, [], drops=True))
+            raise Refusal(task_words.dropped_meanwhile(message))
         await handover.forward_to_absent_asker(hub, message)
     alerted = await alerting.alert_of(hub.base, message, watched)
     person: Delivery = "pushed" if watched else "alerted" if alerted else "unwatched"

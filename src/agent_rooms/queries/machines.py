@@ -24,7 +24,6 @@ _EXPIRY = 3 * PRESENCE_EVERY
 _FROZEN_AFTER = 30 * times.SECOND
 
 NO_BRIDGE = "no bridge is running; a session starts one, and so does `agent-rooms bridge`"
-EXPOSED = "The secret may travel to another host without TLS. Use a tls:// URL, or --ca."
 
 
 def _machines(base: Base, link: Link | None) -> dict[str, Machine]:
@@ -65,6 +64,8 @@ def listeners(base: Base, room: str) -> list[str]:
 
 def trouble(base: Base) -> str:
     """Say why nothing crosses the link just now, or return "" if all is well."""
+    if (link := links.read(base)) and link.exposure:
+        return link.exposure
     if not links.has_bridge(base):
         return NO_BRIDGE
     health = links.read_health(base)
@@ -79,10 +80,23 @@ def is_shared(base: Base, room: str) -> bool:
 
 
 def outage(base: Base, room: str) -> str:
-    """Return a warning for a sender in `room` if it is shared and the link is down, or else ""."""
-    if is_shared(base, room) and (why := trouble(base)):
+    """Return a warning for a sender in `room` if it is shared and nothing crosses, or else ""."""
+    if not is_shared(base, room):
+        return ""
+    if why := trouble(base):
         return f"The link is down ({why}): other machines get this once it is back."
+    if why := links.read_health(base).stopped.get(room, ""):
+        return f"{_stopped_line(room, why)} Other machines get this after that."
     return ""
+
+
+def _stopped_line(room: str, why: str) -> str:
+    return f"Sharing of {label(room)} has stopped: {why}."
+
+
+def _stopped_rooms(base: Base, link: Link) -> list[str]:
+    stopped = links.read_health(base).stopped
+    return [_stopped_line(room, why) for room, why in stopped.items() if room in link.rooms]
 
 
 def _link_line(link: Link, why: str) -> str:
@@ -101,7 +115,9 @@ def _others(base: Base, link: Link) -> Iterator[str]:
 def summary(base: Base) -> list[str]:
     """Describe the link and the other machines, if there is a link."""
     link = links.read(base)
-    return [_link_line(link, trouble(base)), *_others(base, link)] if link else []
+    if link is None:
+        return []
+    return [_link_line(link, trouble(base)), *_stopped_rooms(base, link), *_others(base, link)]
 
 
 def findings(base: Base) -> Iterator[Finding]:
@@ -114,8 +130,7 @@ def findings(base: Base) -> Iterator[Finding]:
     if link:
         why = trouble(base)
         yield "warn" if why == NO_BRIDGE else "fail" if why else "ok", _link_line(link, why)
-        if link.exposes_secret:
-            yield "warn", EXPOSED
+        yield from (("fail", line) for line in _stopped_rooms(base, link))
         if not why and (advice := links.read_health(base).advice):
             yield "warn", advice
         yield from (("ok", line) for line in _others(base, link))

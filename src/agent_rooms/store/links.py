@@ -43,10 +43,10 @@ class Link:
     """A link names a NATS server, and the rooms that this folder shares through it.
 
     `rooms` maps each shared room to its newest `at` when sharing began. `shared_at` says when that
-    was on this machine's clock, except for a room that version 0.2.0 shared.
+    was on this machine's clock. A link of format 2 lacks it.
 
-    `more_urls` are other nodes of the cluster at `url`, which is the only one that version 0.2.0
-    reads. `replicas` is the number of nodes that should keep each record.
+    `more_urls` are other nodes of the cluster at `url`. `replicas` is the number of nodes that
+    should keep each record. `no_tls` allows a secret to go to another host without TLS.
     """
 
     url: str
@@ -59,6 +59,7 @@ class Link:
     shared_at: dict[str, int] = field(factory=dict)
     more_urls: tuple[str, ...] = ()
     replicas: int = 1
+    no_tls: bool = False
 
     @property
     def urls(self) -> tuple[str, ...]:
@@ -69,15 +70,24 @@ class Link:
         """Return the URLs as they are shown to the person."""
         return ", ".join(self.urls)
 
-    @property
-    def exposes_secret(self) -> bool:
-        """Say whether a secret may go to another host with nothing to insist on TLS."""
+    def may_dial(self, url: str) -> bool:
+        """Return False if connecting to `url` could send a secret to another host in the clear."""
         has_secret = bool(self.token or self.credentials)
-        return has_secret and not self.ca and not all(map(_is_private, self.urls))
+        return not has_secret or self.no_tls or bool(self.ca) or _is_private(url)
+
+    @property
+    def exposure(self) -> str:
+        """Return why the link must not be used and what to run, or "" if its secret is safe."""
+        exposed = ", ".join(url for url in self.urls if not self.may_dial(url))
+        return exposed and (
+            f"the {'token' if self.token else 'credentials'} would go to {exposed} without TLS; "
+            "run agent-rooms connect again with a tls:// URL or --ca, or add --no-tls if the "
+            "network is private, such as a VPN"
+        )
 
 
 def _is_private(url: str) -> bool:
-    """Say whether a URL insists on TLS, or stays on this host."""
+    """Return True if a URL insists on TLS, or stays on this host."""
     parts = urlsplit(url)
     local = parts.hostname == "localhost"
     with suppress(ValueError):
@@ -94,7 +104,7 @@ class Machine:
     agents: tuple[AgentView, ...]
     # For each room, the agents whom any message there wakes, even one that does not mention them.
     listeners: dict[str, tuple[str, ...]] = field(factory=dict)
-    # How each agent's work stands. A machine of version 0.2.0 does not say.
+    # How each agent's work stands.
     work: dict[str, RemoteWork] = field(factory=dict)
 
 
@@ -103,13 +113,14 @@ class Health:
     """This is the content of `bridge/health.json`, which a running bridge writes every few seconds.
 
     `at` is the time of that write. `problem` is empty while the link is up. `advice` says what is
-    unwise about a server that works.
+    unwise about a server that works. `stopped` says why each stopped room is not being carried.
     """
 
     pid: int = 0
     at: int = 0
     problem: str = "connecting"
     advice: str = ""
+    stopped: dict[str, str] = field(factory=dict)
     machines: dict[str, Machine] = field(factory=dict)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.store import links
@@ -68,15 +68,11 @@ def _read(base: Base) -> _Discovered:
 def known(base: Base, link: Link) -> list[Node]:
     """List the link's own nodes, and then those that were discovered through them.
 
-    A secret that the link keeps off the network, as through a tunnel, is not sent over it in the
-    clear to a discovered node.
+    A discovered node is left out if the link's secret would go to it in the clear.
     """
-    stored, nodes = _read(base), given(link)
-    for node in stored.nodes if stored.urls == link.urls else ():
-        would_expose = evolve(link, url=node.url).exposes_secret and not link.exposes_secret
-        if node.url not in link.urls and not would_expose:
-            nodes.append(node)
-    return nodes
+    stored = _read(base)
+    found = stored.nodes if stored.urls == link.urls else ()
+    return given(link) + [n for n in found if n.url not in link.urls and link.may_dial(n.url)]
 
 
 def remember(base: Base, link: Link, nodes: tuple[Node, ...]) -> None:

@@ -1,7 +1,13 @@
 """The words that the bridge writes into a shared room, when the link has let someone down."""
 
+from collections.abc import Sequence
+
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.text import one_line
+from agent_rooms.core.words.quoting import count
+
+# A notice quotes this many of the messages that did not cross.
+_MAX_QUOTED = 10
 
 
 def missing(origin: str) -> str:
@@ -21,6 +27,22 @@ def unsent(message: Message, why: str) -> str:
     """Tell a sender that the other machines did not get a message."""
     start = one_line(message.text, 60)
     return f"The text of message {message.seq} ({start}) did not reach the other machines: {why}."
+
+
+def undelivered(messages: Sequence[Message], where: str, why: str) -> str:
+    """Tell a sender which of its messages did not cross. Tasks and steps are quoted first."""
+    quoted = sorted(messages, key=lambda message: not message.step)[:_MAX_QUOTED]
+    lines = [
+        f"seq {m.seq}{f' (task={one_line(m.step, 10)})' if m.step else ''}: {one_line(m.text, 60)}"
+        for m in quoted
+    ]
+    if more := len(messages) - len(quoted):
+        lines.append(f"And {more:,} more, between seq {messages[0].seq} and {messages[-1].seq}.")
+    intro = f"{count(len(messages), 'message')} sent here did not reach {where}: {why}."
+    return "\n".join([intro, *lines])
+
+
+EXPIRED = "it was away, and the NATS server no longer had them. Repeat whatever still matters"
 
 
 def stand_in(text: str) -> str:

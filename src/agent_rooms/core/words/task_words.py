@@ -101,6 +101,30 @@ def overtaken(task: Task, objection: str, step: Message) -> str:
     )
 
 
+def dropped_meanwhile(step: Message) -> str:
+    """Tell the sender of a queued task that the earlier one was dropped while it was being sent."""
+    return f"Too late: task {step.after} has just been dropped, so task {step.seq} is dropped too."
+
+
+# Notices about steps that crossed between machines. Other machines store them too, so they name a
+# task by its text, and reply to it.
+
+
+def stopped_with_earlier(task: Task) -> str:
+    return (
+        "This task is dropped, because a task that it comes after was dropped meanwhile. "
+        f"Do no more on it. The task: {brief(task.message.text, 300)}"
+    )
+
+
+def lost_to_a_crossing(task: Task) -> str:
+    what = "gave it to someone else" if task.unfinished else f"ended it as {task.state}"
+    return (
+        f"You no longer owe this task: a step on another machine {what}. "
+        f"Do no more on it. The task: {brief(task.message.text, 300)}"
+    )
+
+
 # What a sender is told.
 
 

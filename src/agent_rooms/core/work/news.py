@@ -55,6 +55,8 @@ def news_for(
     if is_offered(message, you) or (holds_after and not held_before):
         attached = (each for each in to_start_from(task, book) if each != message)
         return TaskNews(when, given=task, attached=tuple(attached))
+    if message.step == "assign" and you in message.mentions[: message.assigned] and not holds_after:
+        return TaskNews("moot", given=task)  # It crossed a result, or a later `assign`.
     if before and held_before and not holds_after:
         return TaskNews(when, lost=task, handed_out=handed_out_since(before))
     dropped = (each for each in book.later(task) if each.ended_by == message)

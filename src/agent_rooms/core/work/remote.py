@@ -43,3 +43,14 @@ class RemoteWork:
 def global_id(message: Message, here: str) -> str:
     """Return the id by which every machine knows a message: its origin, and its `at` there."""
     return message.id if is_remote(message.sender) else f"{here}:{message.at}"
+
+
+def split_id(id: str) -> tuple[str, int]:
+    """Split a global id into its machine and its `at`. For any other id, the `at` is 0."""
+    machine, _, at = id.partition(":")
+    return machine, int(at) if at.isdecimal() and len(at) < 20 else 0
+
+
+def origin_at(message: Message) -> int:
+    """Return a message's `at` on the machine that sent it."""
+    return (split_id(message.id)[1] if is_remote(message.sender) else 0) or message.at
