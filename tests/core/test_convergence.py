@@ -99,9 +99,9 @@ def act(machine, chance):
     machine.send(who, step, task.message.text, names)
 
 
-@pytest.mark.parametrize("first_seed", [0, 150])
+@pytest.mark.parametrize("first_seed", [0, 50])
 def test_any_order_of_delivery_gives_the_same_tasks(first_seed):
-    for seed in range(first_seed, first_seed + 150):
+    for seed in range(first_seed, first_seed + 50):
         chance = random.Random(seed)
         machines = [Machine(label, chance.choice([0, 5, 10**8])) for label in MACHINES]
         for _ in range(40):

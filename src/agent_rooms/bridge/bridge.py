@@ -129,7 +129,6 @@ class _Bridge:
         self._health = evolve(
             links.read_health(hub.base), pid=os.getpid(), problem=Health().problem
         )
-        self._health_changed = trio.Event()
         # The rooms that this connection carries.
         self._rooms: dict[str, SharedRoom] = {}
         # For each room, the `at` past which the next connection is to publish again.
@@ -141,22 +140,20 @@ class _Bridge:
             await self._keep_connecting()
 
     def _record_health(self, problem: str | None = None) -> None:
-        """Update the health file. `problem` is "" if the link is up, or None for no change."""
+        """Write the health file. `problem` is "" if the link is up, or None for no change."""
         if problem is not None and problem != self._health.problem:
             log.info("the link is %s", f"down: {problem}" if problem else "up")
             self._health = evolve(self._health, problem=problem)
-        self._health_changed.set()
+        try:
+            if self._base.link.exists():  # A folder that is being deleted stays deleted.
+                links.write_health(self._base, evolve(self._health, at=now()))
+        except OSError as error:
+            log.warning("cannot record the bridge's health: %s", explain(error))
 
     async def _keep_recording_health(self) -> NoReturn:
         while True:
-            self._health_changed, health = trio.Event(), evolve(self._health, at=now())
-            try:
-                if self._base.link.exists():  # A folder that is being deleted stays deleted.
-                    await trio.to_thread.run_sync(links.write_health, self._base, health)
-            except OSError as error:
-                log.warning("cannot record the bridge's health: %s", explain(error))
-            with trio.move_on_after(_HEALTH_EVERY):
-                await self._health_changed.wait()
+            self._record_health()
+            await trio.sleep(_HEALTH_EVERY)
 
     async def _keep_connecting(self) -> NoReturn:
         """Connect again after each fault, pausing longer while connections keep failing soon."""
@@ -223,7 +220,7 @@ class _Bridge:
         while True:
             if any(node not in seen for node in server.discovered):
                 seen |= dict.fromkeys(server.discovered)
-                await trio.to_thread.run_sync(nodes.remember, self._base, self._link, tuple(seen))
+                nodes.remember(self._base, self._link, tuple(seen))
             await trio.sleep(TICK)
 
     async def _tell_presence(self, server: Server) -> NoReturn:

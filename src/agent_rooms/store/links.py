@@ -211,7 +211,7 @@ def read_health(base: Base) -> Health:
 
 
 def write_health(base: Base, health: Health) -> None:
-    base.replace(folder(base) / "health.json", pretty(health))
+    base.replace(folder(base) / "health.json", pretty(health), durable=False)
 
 
 def bridge_lock(base: Base, fd: int | None = None) -> FileLock:

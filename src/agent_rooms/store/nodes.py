@@ -79,4 +79,4 @@ def remember(base: Base, link: Link, nodes: tuple[Node, ...]) -> None:
     """Store the nodes that the link's cluster has announced, if they have changed."""
     discovered = _Discovered(link.urls, nodes) if nodes else _Discovered()
     if discovered != _read(base) and base.link.exists():  # A deleted folder stays deleted.
-        base.replace(links.folder(base) / "nodes.json", pretty(discovered))
+        base.replace(links.folder(base) / "nodes.json", pretty(discovered), durable=False)
