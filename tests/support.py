@@ -18,7 +18,7 @@ from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.driver import PROGRAM, Push, Result, open_driver, scratch_environment
 from agent_rooms.settings import Settings
 from agent_rooms.store import removal
-from agent_rooms.store.base import Base
+from agent_rooms.store.base import Base, token
 from agent_rooms.streams import LineReader, LineWriter
 from agent_rooms.tools.toolbox import Toolbox
 from scripts.harness.rig import hub_pid
@@ -78,6 +78,7 @@ class Local:
         self._news = trio.Event()
 
     async def run(self, base, settings, client, environ, task_status):
+        self.transcript = Path(environ["HOME"], f"transcript-{token()}.jsonl")
         with self.scope:
             async with open_hub_client(base, server=True) as link, trio.open_nursery() as nursery:
                 self.tools = Toolbox(link, settings, environ, self._notify, nursery)
@@ -101,8 +102,17 @@ class Local:
             self.tools.call_cancelled()
             raise
 
-    async def hook(self, event, **fields):
-        return json.loads(await self.call("hook", event=event, **fields))
+    async def hook(self, event, origin=None, **fields):
+        """After a prompt's hook, the host writes who sent it. A text in a tag is not the user's."""
+        if event != "UserPromptSubmit":
+            return json.loads(await self.call("hook", event=event, **fields))
+        fields |= {"prompt_id": token(), "transcript": str(self.transcript)}
+        answer = await self.call("hook", event=event, **fields)
+        kind = origin or ("peer" if fields.get("text", "").startswith("<") else "human")
+        row = {"type": "user", "promptId": fields["prompt_id"], "origin": {"kind": kind}}
+        with self.transcript.open("a") as file:
+            print(json.dumps(row), file=file)
+        return json.loads(answer)
 
     async def call(self, tool, /, **arguments):
         result = await self.attempt(tool, **arguments)

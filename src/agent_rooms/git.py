@@ -33,7 +33,7 @@ class Repository:
             return self.config.parent.stat().st_ino
 
     def was_at(self, path: str, id: int) -> bool:
-        """Return True if this is the repository that was at `path` with this `id`, or 0 for none."""
+        """Return True if this repository was once at `path`. `id` is 0 if it is not known."""
         if path == self.common:
             return True
         there = repository(path)

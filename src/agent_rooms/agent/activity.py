@@ -40,8 +40,6 @@ class ActivityRecorder:
         self.record = ActivityRecord(pid=os.getpid(), witness=witness, alive_at=time, news_at=time)
         # The subagent whose call opened the last permission prompt, or "" for the main agent.
         self.blocked_subagent = ""
-        # How the prompts of the session's timers begin. They arrive as if the person typed them.
-        self.timer_prompts: set[str] = set()
         # When this agent was told of each other agent's edit of a file.
         self._told: dict[tuple[str, str, str], int] = {}
         self._write()

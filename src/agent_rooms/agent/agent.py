@@ -182,11 +182,12 @@ class Agent:
     def pin_news(self) -> list[str]:
         return self.pinboard.take_news(self._attention.badge)
 
-    def prompted(self) -> None:
-        """Record that the person has typed at this agent's own terminal."""
-        self.mailbox.chain.prompted(now())
-        self.tracker.prompted()
-        self.halt.prompted()
+    def prompted(self, time: int) -> None:
+        """Record that the person typed a prompt at this agent's own terminal, at `time`."""
+        self.activity.update(evolve(self.activity.record.got_news(time), begun_by_person=True))
+        self.mailbox.chain.prompted(time)
+        self.tracker.prompted(time)
+        self.halt.prompted(time)
 
     def mark_announced(self, registration: Registration) -> None:
         """Keep what `register_name` has just listed from also causing a wake-up.
@@ -309,6 +310,11 @@ class Agent:
         passed = await self.mailbox.read_newest(list(page.messages), call)
         self.tracker.shown(passed.in_full)
         return passed
+
+    def outdated(self) -> None:
+        """Stop waking the agent, which can no longer answer, and have the inbox list it."""
+        self._identity.note(outdated=True)
+        self._identity.save()
 
     def works_in(self, folder: str) -> None:
         """Record the folder in which the session now works."""

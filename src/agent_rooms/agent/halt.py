@@ -50,8 +50,8 @@ class Halt:
         self._dealt_with = 0
         self._notice: _Notice | None = None
 
-    def prompted(self) -> None:
-        self._exempt_until = now()
+    def prompted(self, time: int) -> None:
+        self._exempt_until = max(self._exempt_until, time)
 
     def turn_begins(self) -> None:
         """Let a turn go on if its wake-up was sent after the pause, and so from another room."""

@@ -164,7 +164,7 @@ class Outbox:
             await self._route.open.wait()
         async with self.pushing:
             attention, route = self._attention, self._route
-            if not route.courier and not route.is_channel:
+            if attention.badge.outdated or not (route.courier or route.is_channel):
                 return False
             push = await self._choose(arrived)
             was_held, self.next_was_held = self.next_was_held, False

@@ -85,6 +85,7 @@ def prepare(
         status_at=0,
         reach=reach,
         version=__version__,
+        outdated=False,
         key=token(),
         pinned=badge.pinned if goes_on else (),
         wakes=badge.wakes if goes_on else 0,

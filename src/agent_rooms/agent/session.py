@@ -13,6 +13,7 @@ from typing import NoReturn
 import trio
 from attrs import evolve, frozen
 
+from agent_rooms import installation
 from agent_rooms.agent import registration
 from agent_rooms.agent.agent import Agent
 from agent_rooms.agent.identity import Identity, claim
@@ -25,6 +26,7 @@ from agent_rooms.core.agents.badge import Badge, Origin
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import check_new_name, is_name
+from agent_rooms.core.wire.requests import RESTART
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.core.words import guide
 from agent_rooms.core.work.brakes import RateLimit
@@ -146,6 +148,8 @@ class Session:
 
     async def _take(self, name: str, route: Route) -> Registration:
         """Claim a name and start its agent. Any old name is given up only once that has worked."""
+        if not installation.is_usable():
+            raise Refusal(RESTART)
         if not badges.path_of(self.base, name).exists():
             check_new_name(name)
         prepare = partial(

@@ -88,9 +88,9 @@ class Tracker:
         self._may_owe = True
         self._changed.set()
 
-    def prompted(self) -> None:
+    def prompted(self, time: int) -> None:
         """Record that the person has typed at the agent's own terminal."""
-        self._prompted_at = now()
+        self._prompted_at = time
         self._changed.set()
 
     def hear(self, message: Message) -> None:

@@ -45,7 +45,7 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
 
 
 def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str, str]]:
-    """Word a notice for each asker whose tasks end, or whose undelivered results leave its reach."""
+    """Word a notice for each asker whose tasks end, or who could no longer get its results."""
     room, notices = plan.room, []
     tasks = [task for task in plan.ended if task.message.kind != "script"]
     results: dict[str, list[Message]] = {task.asker: [] for task in tasks}

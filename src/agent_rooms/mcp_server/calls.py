@@ -8,11 +8,12 @@ import gc
 import itertools
 import sys
 from collections.abc import Awaitable, Callable
-from importlib import import_module
 
 import trio
 
+from agent_rooms import installation
 from agent_rooms.core.convert import Data
+from agent_rooms.core.wire.requests import RESTART
 from agent_rooms.mcp_server import jsonrpc
 from agent_rooms.mcp_server.service import Service
 from agent_rooms.mcp_server.stdio import Stdio
@@ -121,8 +122,7 @@ class Calls:
         if self._sdk is None or self._turn.locked():
             async with self._turn:  # The calls that came during the import start in their order.
                 await self._loaded()
-        assert self._sdk is not None
-        return await self._sdk(params)
+        return await self._sdk(params) if self._sdk else jsonrpc.tool_result(RESTART, True)
 
     async def _loaded(self) -> None:
         """Wait for the SDK to be loaded, if that has begun."""
@@ -130,24 +130,27 @@ class Calls:
             await self._loading.wait()
 
     async def _load(self, hello: Data, loaded: trio.Event) -> None:
-        await trio.to_thread.run_sync(import_sdk)
-        from agent_rooms.mcp_server.sdk import start_sdk
+        if await trio.to_thread.run_sync(import_sdk):
+            from agent_rooms.mcp_server.sdk import start_sdk
 
-        self._sdk = await start_sdk(self._nursery, self._service, hello)
+            self._sdk = await start_sdk(self._nursery, self._service, hello)
+        else:
+            self._service.outdated()
         self._last_change = trio.current_time()
         loaded.set()
 
 
-def import_sdk() -> None:
+def import_sdk() -> bool:
     """Import the SDK, in a thread, while holding up the event loop as little as possible.
 
     The loop may be serving as the hub. Garbage collection is off meanwhile, because a collection
-    holds the GIL from start to end.
+    holds the GIL from start to end. Returns False if an upgrade has replaced the files.
     """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_WHILE_LOADING)
     gc.disable()
-    import_module("agent_rooms.mcp_server.sdk")
+    is_imported = installation.import_the_rest("agent_rooms.mcp_server.sdk")
     gc.freeze()
     gc.enable()
     sys.setswitchinterval(usual)
+    return is_imported

@@ -18,6 +18,9 @@ class Service(Protocol):
     def caller(self, tool: str) -> Literal["model", "hook"] | None:
         """Say who calls this tool, or return None if there is no such tool."""
 
+    def outdated(self) -> None:
+        """Note that an upgrade has left this process unable to serve a model's calls."""
+
     def ready(self) -> None:
         """Note that the host has ended the handshake, and so takes notifications."""
 

@@ -4,15 +4,13 @@ A hook gives "" for whatever it does not have. The answer is JSON in the form th
 """
 
 import os
-import re
 from contextlib import suppress
 from functools import partial
 
 from attrs import frozen
 
 from agent_rooms.agent.agent import Agent
-from agent_rooms.agent.route import Route
-from agent_rooms.core.agents.activity import MAX_LAST_WORDS, WAKE_UP_TAKES, ActivityRecord
+from agent_rooms.core.agents.activity import MAX_LAST_WORDS, ActivityRecord
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.names import split_list
@@ -30,8 +28,6 @@ EVENTS = (
 )
 _JOIN = "/rooms:join"
 _JOB_ENDED = "<task-notification"
-# The host wraps what it passes on from elsewhere in a tag, such as `<channel source="…">`.
-_FROM_A_PROGRAM = re.compile(r"\s*<(?:task-notification|channel|cross-session-message)\b")
 _ENDED = ("completed", "failed", "killed", "stopped", "cancelled")
 
 
@@ -43,6 +39,8 @@ class Hook:
     session: str = ""
     # The prompt, a command's arguments, or why a turn failed.
     text: str = ""
+    prompt_id: str = ""
+    transcript: str = ""
     subagent: str = ""
     tool: str = ""
     call: str = ""
@@ -92,8 +90,11 @@ class Hook:
             return {"continue": False, "stopReason": await self._join(context)}
         if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
             return {}
+        # These two events act on who began the turn, so they wait to find out.
+        for time in await context.prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
+            agent.prompted(time)
         if self.event == "UserPromptSubmit":
-            return self._adding("\n".join(await self._prompted(agent, context.route)))
+            return self._adding("\n".join(await self._prompted(agent, context)))
         if self.event == "Stop" and not self.subagent:
             # Like a `decision`, added context keeps the turn going, but is not shown as an error.
             return self._adding("\n".join(await self._stopped(agent)))
@@ -114,7 +115,7 @@ class Hook:
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
-    async def _prompted(self, agent: Agent, route: Route) -> list[str]:
+    async def _prompted(self, agent: Agent, context: Context) -> list[str]:
         """Record that a text has entered the model's context, and return what goes with it."""
         agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
@@ -123,28 +124,19 @@ class Hook:
         # This comes first, since what is only an aside to an idle agent would wake a working one.
         asides, talk = await agent.mailbox.take_what_woke_nobody()
         record = agent.activity.record
-        # A wake-up explains one prompt only. Any turn that has begun since is a later sign of life.
-        awaits_its_turn = record.woken_at >= max(record.alive_at, now() - WAKE_UP_TAKES)
-        is_our_event = route.is_channel and awaits_its_turn
-        is_from_a_timer = _opening(self.text) in agent.activity.timer_prompts
-        by_person = not (is_our_event or is_from_a_timer or _FROM_A_PROGRAM.match(self.text))
-        if by_person:
-            agent.prompted()
-        elif self.text.startswith(_JOB_ENDED):
+        if self.text.startswith(_JOB_ENDED):
             record = record.got_news(now())
-        agent.activity.update(record.turn_began(now(), by_person=by_person))
+        context.prompts.add(self.prompt_id, self.text, now(), self.transcript)
+        agent.activity.update(record.turn_began(now(), by_person=False))
         along = [pushes.context(talk, agent.name, now())] if talk.total else []
         return [*agent.outbox.take_notes(), *pushes.asides(asides, agent.name, now()), *along]
 
     async def _stopped(self, agent: Agent) -> list[str]:
-        timers = _live_entries(self.crons)
-        prompts = (timer.get("prompt") for timer in timers)
-        agent.activity.timer_prompts = {_opening(p) for p in prompts if isinstance(p, str)}
         ended = partial(
             ActivityRecord.turn_ended,
             now=now(),
             last_words=self.said,
-            has_background_job=bool(timers or _live_entries(self.jobs)),
+            has_background_job=bool(_live_entries(self.crons) or _live_entries(self.jobs)),
             wake_up_waits=agent.outbox.has_waiting_post(),
         )
         return await agent.tracker.turn_ended(ended)
@@ -213,11 +205,6 @@ def _live_entries(listed: str) -> list[Data]:
         if isinstance(entries, list):
             return [e for e in entries if isinstance(e, dict) and e.get("status") not in _ENDED]
     return []
-
-
-def _opening(prompt: str) -> str:
-    """Return enough of a prompt to recognise it, in case the host has shortened a long one."""
-    return prompt.strip()[:200]
 
 
 def _what_it_asks(tool: str, arguments: str) -> str:

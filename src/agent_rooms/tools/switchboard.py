@@ -88,6 +88,9 @@ class Switchboard:
         self._host = self._first.host
         return instructions
 
+    def outdated(self) -> None:
+        self._first.outdated()
+
     def ready(self) -> None:
         self._first.ready()
 

@@ -14,6 +14,7 @@ from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import check_visible, parse_room
 from agent_rooms.core.words import guide
+from agent_rooms.hosts.claude.transcript import Prompts
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
@@ -30,6 +31,7 @@ class Context:
     launch_name: str = ""
     launch_rooms: str = ""
     call: Call = attrs.Factory(Call)
+    prompts: Prompts = attrs.Factory(Prompts)
 
     @property
     def agent(self) -> Agent:

@@ -112,6 +112,10 @@ class Toolbox:
             self._unsaid = [*said, guide.RULES]
         return guide.instructions(said)
 
+    def outdated(self) -> None:
+        if agent := self._context.session.agent:
+            agent.outdated()
+
     def ready(self) -> None:
         self._context.route.open.set()
 

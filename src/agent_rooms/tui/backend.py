@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 import trio
 
+from agent_rooms import installation
 from agent_rooms.client import sending
 from agent_rooms.client.bridge_process import keep_bridge
 from agent_rooms.client.changes import Changes
@@ -126,6 +127,7 @@ class Backend:
         self._key_pressed.set()
 
     async def _run(self) -> None:
+        installation.import_the_rest()
         async with open_hub_client(self._base) as hub, trio.open_nursery() as nursery:
             feed = Feed(hub, self._subscription)
             nursery.start_soon(feed.run, self._receive, self._changed)

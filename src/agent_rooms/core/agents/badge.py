@@ -77,6 +77,8 @@ class Badge:
     # The rooms whose pin this conversation has been given, so that it can be told of a removal.
     pinned: tuple[str, ...] = field(default=(), metadata=RARE)
     origin: Origin = Origin()
+    # Whether an upgrade replaced its session's files before the session had loaded them.
+    outdated: bool = field(default=False, metadata=RARE)
     unknown: Data = field(factory=dict)
 
     @property
@@ -85,8 +87,8 @@ class Badge:
 
     @property
     def needs_restart(self) -> bool:
-        """Return True if a release wrote this whose sessions the hub refuses."""
-        return self.version.startswith(EARLIER_RELEASES)
+        """Return True if an upgrade has left its session unable to send or be woken."""
+        return self.outdated or self.version.startswith(EARLIER_RELEASES)
 
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)

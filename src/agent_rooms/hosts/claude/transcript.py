@@ -1,0 +1,88 @@
+"""Reading Claude Code's transcript, to find out who wrote a prompt.
+
+`UserPromptSubmit` also fires for the host's own prompts, such as a timer or the continuation after
+a usage limit, and does not say which it is. The prompt's row in the transcript does, and the host
+writes that row after the hook. The format is internal to the host, so a prompt whose row cannot be
+found or understood is not the user's.
+"""
+
+import json
+import os
+from collections import deque
+from contextlib import suppress
+
+import trio
+from attrs import define
+
+# The longest that one hook waits for a prompt's row, in seconds.
+_PATIENCE = 0.5
+
+
+@define
+class _Prompt:
+    id: str
+    text: str
+    time: int
+    transcript: str
+    # How far the transcript has been searched.
+    offset: int
+    was_waited_for: bool = False
+
+    def was_typed(self) -> bool | None:
+        """Return whether the user typed it, or None if its row has not been written yet."""
+        with suppress(OSError), open(self.transcript, "rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    break
+                self.offset += len(line)
+                with suppress(ValueError, RecursionError):
+                    if b'"origin"' in line and (kind := self._origin_in(json.loads(line))):
+                        return kind == "human"
+        return None
+
+    def _origin_in(self, row: object) -> str | None:
+        # A prompt that comes in the middle of a turn has the id of that turn's first prompt, so
+        # only its text identifies it.
+        match row:
+            case (
+                {"type": "user", "promptId": self.id, "origin": {"kind": str(kind)}}
+                | {"message": {"content": self.text}, "origin": {"kind": str(kind)}}
+                | {"attachment": {"prompt": self.text, "origin": {"kind": str(kind)}}}
+            ):
+                return kind
+        return None
+
+
+class Prompts:
+    """The latest prompts of one session whose author is not known yet."""
+
+    def __init__(self) -> None:
+        self._unknown: deque[_Prompt] = deque(maxlen=8)
+
+    def add(self, id: str, text: str, time: int, transcript: str) -> None:
+        size = 0
+        with suppress(OSError):  # A session's first prompt comes before its transcript exists.
+            size = os.path.getsize(transcript)
+        if id and transcript:
+            self._unknown.append(_Prompt(id, text, time, transcript, size))
+
+    async def take_typed(self, *, wait: bool) -> list[int]:
+        """Return the time of each prompt that has now turned out to be the user's.
+
+        With `wait`, give the host a moment to write the rows, once for each prompt.
+        """
+        typed = []
+        deadline = trio.current_time() + _PATIENCE
+        while True:
+            for prompt in list(self._unknown):
+                if (was_typed := prompt.was_typed()) is not None:
+                    self._unknown.remove(prompt)
+                    typed += [prompt.time] if was_typed else []
+            if not wait or all(prompt.was_waited_for for prompt in self._unknown):
+                return typed
+            if trio.current_time() > deadline:
+                for prompt in self._unknown:
+                    prompt.was_waited_for = True
+                return typed
+            await trio.sleep(0.02)
