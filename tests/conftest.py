@@ -1,9 +1,12 @@
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 import trio
 from hypothesis import HealthCheck, settings
+
+from agent_rooms.hub import state
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -18,11 +21,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Syncing a real disk would double the suite's time. The chaos runs and the benchmark use one.
+SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
+
+
+@pytest.fixture(autouse=True)
+def commits_run_in_threads(monkeypatch):
+    """Have a hub in this process commit as it does on a disk, which is what users get."""
+    monkeypatch.setattr(state, "is_in_memory", lambda path: False)
+
 
 @pytest.fixture
 def home():
     """Shorter than `tmp_path`, so that `nc` and `socat` can take a socket's address in it."""
-    with tempfile.TemporaryDirectory(prefix="ar-", dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(prefix="ar-", dir=SCRATCH) as folder:
         yield Path(folder)
 
 

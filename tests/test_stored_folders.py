@@ -87,7 +87,7 @@ async def test_format_3(world):
     assert [m["text"] for m in await rows("history", "old")] == ["An old note."]
     assert list(pauses.ending_turns(world.base)) == ["db"]
     assert list(badges.read(world.base, "lead").told) == [f"general/{world.files()[0]['at']}/web"]
-    assert badges.read(world.base, "api").known_origin.conversation == "session-of-api"
+    assert badges.read(world.base, "api").origin.conversation == "session-of-api"
     assert started.read(world.base, "api").arguments == ("--model", "small")
     api = await world.session("claude-code", {"CLAUDE_CODE_SESSION_ID": "session-of-api"})
     again = await api.call("register_name", name="api")

@@ -245,5 +245,5 @@ async def test_a_timer_neither_escapes_the_pause_nor_goes_unmentioned(world, tea
     _, api, _ = team
     await end_turn(api, crons='[{"prompt": "check the build"}]')
     assert await pause_now(world) == "The background jobs or timers of api go on."
-    await api.hook("UserPromptSubmit", text="check the build")
+    await api.hook("UserPromptSubmit", origin="timer", text="check the build")
     assert await is_ended(api, "PreToolUse")

@@ -78,20 +78,18 @@ async def test_a_rename_says_which_tasks_stay_with_the_old_name(idle_team):
 
 
 @pytest.mark.parametrize("how", ["clear", "archive", "prune"])
-async def test_the_person_hears_of_the_results_and_questions_that_go(world, idle_team, how):
+async def test_the_users_unread_results_and_open_questions_stay(world, idle_team, how):
     _, api, web = idle_team
     await world.person("@api build it", task="new")
     await api.say("it is built", task="done", reply_to=1)
     await web.say("@human which colour?")
     if how == "clear":
-        await remove(world, how, api)
-        assert rows(world) == [("question", "script", None)]
-        assert "api has cleared #general" in (await world.command("inbox")).stdout
-        said = (await world.command("history", "@script")).stdout
+        said = await api.call("clear_room", room="general")
     else:
         words = ["archive", "general"] if how == "archive" else ["prune", "--older-than", "0s"]
         said = (await world.command(*words)).stdout
-        assert "the unread result #general 2 from api" in said and rows(world) == []
+    assert "Kept the unread result #general 2 from api" in said
+    assert rows(world) == [("result", "api", None), ("question", "web", None)]
     assert "it is built" in said and "which colour?" in said
 
 

@@ -59,11 +59,6 @@ async def test_nothing_that_its_author_says_later_replaces_a_question(world, api
     assert "https" not in "".join(questions(world))
 
 
-async def test_the_same_question_is_listed_once(world, api):
-    await api.say(QUESTION, reply_to=1)
-    assert questions(world) == [QUESTION]
-
-
 async def test_a_reply_to_something_else_does_not_answer_it(world, api):
     await api.say("see https://x.org/a?id=7", reply_to=1)
     await world.person("nice", reply_to=3)

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support import blocked, texts
+from tests.support import blocked, move_all_to_the_archive, texts
 
 
 async def test_a_push_is_not_a_read(world):
@@ -114,5 +114,5 @@ async def test_a_mention_that_was_cleared_away_is_not_named(world):
     a, b = await world.agents("a", "b")
     await a.say("@b look")
     await b.push_with("look")
-    await a.call("clear_room", room="general")
+    move_all_to_the_archive(world.base, "general")
     assert "Unread mentions" not in await b.call("list_rooms")

@@ -86,6 +86,7 @@ async def test_the_person_gives_a_long_chain_a_fresh_start(world, monkeypatch, h
     await begin_turn(a, "again")
     if how == "prompt":
         await a.hook("UserPromptSubmit", text="go on")
+        await a.hook("PreToolUse")
     else:
         await (world.resume() if how == "resume" else world.person("go on"))
     await settled()

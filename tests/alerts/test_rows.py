@@ -234,6 +234,7 @@ async def test_a_prompt_at_an_agents_terminal_settles_only_its_questions(world):
     await tick(api)
     assert len(rows(world)) == 4
     await api.hook("UserPromptSubmit", text="Yes, on port 80.")
+    await api.hook("PreToolUse")
     await tick(api)
     assert rows(world) == [("result", "api", None), ("question", "web", None)]
 

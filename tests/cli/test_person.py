@@ -146,16 +146,16 @@ def test_a_reply_to_the_person_is_a_question_only_if_it_asks(desk):
     assert desk.rows("inbox", "seq") == [3, 4]
 
 
-def test_a_newer_message_in_one_thread_replaces_the_older(desk):
+def test_a_newer_question_in_one_thread_leaves_the_older(desk):
     desk.say("human", "api", "web")
     desk.say("api", "human", reply_to=1, text="which one?")
     desk.say("web", "human", reply_to=1, text="which port?")
     desk.say("api", "human", text="and another thing?")
     desk.say("api", "human", reply_to=1, text="this one?")
-    assert desk.rows("inbox", "seq") == [3, 4, 5]
+    assert desk.rows("inbox", "seq") == [2, 3, 4, 5]
     desk.say("api", "human", reply_to=4, text="@human or rather this?")
     desk.say("api", "human", reply_to=1, text="still running")
-    assert desk.rows("inbox", "seq") == [3, 5, 6]
+    assert desk.rows("inbox", "seq") == [2, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize("how", ["history --unread", "send general --reply-to 2 thanks"])
@@ -185,26 +185,19 @@ def test_a_long_question_is_shown_by_its_end(desk):
     assert desk.rows("inbox", "text") == [text]
 
 
-@pytest.mark.parametrize(
-    ("line", "verb", "left"),
-    [
-        ("archive spike --dry-run", "Would remove", [1, 5]),
-        ("archive spike", "With them went", []),
-        ("prune spike --older-than 1d --dry-run", "Would remove", [1, 5]),
-        ("prune spike --older-than 1d --yes", "Removed", [5]),
-    ],
-)
-def test_archive_and_prune_name_the_open_questions_that_go(desk, line, verb, left):
+@pytest.mark.parametrize("how", [" --dry-run", ""])
+@pytest.mark.parametrize("line", ["archive spike", "prune spike --older-than 1d --yes"])
+def test_archive_and_prune_name_the_open_questions_that_stay(desk, line, how):
     for sender in ("api", "web", "db"):
         desk.say(sender, "human", room="spike", text="drop\n\x1b[2Jit?", age=2 * DAY)
     desk.say("human", "web", room="spike", reply_to=2, age=2 * DAY)
     desk.say("qa", "human", room="spike", text="ship it?")
     desk.run("inbox --dismiss spike 3")
-    old = rf"{verb} the open question #spike 1 from api: drop \x1b[2Jit?"
-    new = f"{verb} the open question #spike 5 from qa: ship it?"
-    said = [each for each in desk.run(line).splitlines() if "question" in each]
+    old = r"Kept the open question #spike 1 from api: drop \x1b[2Jit?"
+    new = "Kept the open question #spike 5 from qa: ship it?"
+    said = [each for each in desk.run(line + how).splitlines() if "question" in each]
     assert said == ([old] if line.startswith("prune") else [old, new])
-    assert desk.rows("inbox", "seq") == left
+    assert desk.rows("inbox", "seq") == [1, 5]
 
 
 def test_a_task_needs_the_person_only_while_it_is_theirs_or_its_holder_is_gone(desk):

@@ -14,8 +14,9 @@ from click.testing import CliRunner
 
 from agent_rooms.cli import common, talk
 from agent_rooms.cli.main import program
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.times import DAY
-from agent_rooms.store import removal
+from agent_rooms.store import badges, removal
 from agent_rooms.store.room import LARGE, RoomLog
 from scripts.harness.rig import fill_room
 from tests.support import SCRIPT, move_all_to_the_archive
@@ -217,7 +218,7 @@ def test_prune_refuses_an_ambiguous_span_and_takes_a_date(shell):
     refused = shell.run("prune", "--older-than", "3M")
     assert (refused.returncode, seqs(shell, "r")) == (1, [1, 2])
     assert "3m or 3mo" in refused.stderr
-    assert shell.run("prune", "--older-than", "2020-01-31").stdout == "Nothing is that old.\n"
+    assert shell.run("prune", "--older-than", "2020-01-31").stdout == "Nothing to remove.\n"
 
 
 @pytest.mark.parametrize(
@@ -253,10 +254,10 @@ def test_prune_spares_unfinished_tasks_with_their_steps(shell, invoke):
         invoke("send", "r", *arguments.split())
     shell.base.agents.mkdir()
     for name in ("worker", "idler"):
-        (shell.base.agents / f"{name}.json").write_text("{}")
+        badges.write(shell.base, Badge(name=name, pid=0, rooms=(), registered_at=""))
         os.utime(shell.base.agents / f"{name}.json", (0, 0))
     invoke("prune", "--older-than", "0s", "--yes")
-    assert seqs(shell, "r") == [1, 3]
+    assert seqs(shell, "r") == [1, 3, 5]
     assert os.listdir(shell.base.agents) == ["worker.json"]
     assert "as seq 6" in invoke("send", "r", "next").stdout
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 import trio
 
-from agent_rooms.hub import heartbeat, seat, state
+from agent_rooms.hub import heartbeat, seat
 from agent_rooms.store import pauses, pins
 from tests.support import texts
 
@@ -39,7 +39,6 @@ def disk(monkeypatch):
         pytest.skip("needs /proc")
     disk = Disk()
     monkeypatch.setattr(os, "fsync", disk.fsync)
-    monkeypatch.setattr(state, "is_in_memory", lambda path: False)
     yield disk
     disk.free.set()
 

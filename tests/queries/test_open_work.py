@@ -139,5 +139,5 @@ def test_prune_spares_a_task_that_a_damaged_index_hides(shell, base, harm):
     assert seqs(shell, "tasks") == [], "the harm should have hidden the task"
     done = shell.run("prune", "--older-than", "1d")
     assert done.returncode == 0, done.stderr
-    assert shell.stored() == ["ship it"]
+    assert shell.stored() == ["ship it", "@human may I?"]
     assert seqs(shell, "tasks") == [1]

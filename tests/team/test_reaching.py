@@ -103,7 +103,7 @@ async def test_the_latest_conversation_is_the_one_to_bring_back(world):
     await api.call("register_name", name="api")
     for session in ("second", "first"):
         await api.hook("UserPromptSubmit", session=session, text="go on")
-        assert badges.read(world.base, "api").known_origin.conversation == session
+        assert badges.read(world.base, "api").origin.conversation == session
 
 
 async def test_a_blocked_agents_row_leads_to_its_terminal(world):

@@ -130,7 +130,8 @@ def test_what_cannot_work_is_refused_before_anything_starts(desk):
     assert "cannot be given a space" in desk.refusal(
         "start", "web", "--host", "codex", AGENT_ROOMS_SPACE="x"
     )
-    assert "No agent has worked here" in desk.refusal("up", cwd=blog)
+    nothing = desk.attempt("up", cwd=blog)
+    assert (nothing.returncode, "No agent has worked here" in nothing.stderr) == (0, True)
     assert len(desk.launches()) == 1
 
 

@@ -109,8 +109,12 @@ def report(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
+def json_line(data: Data) -> str:
+    return frames.encode(data).decode().removesuffix("\n")
+
+
 def write_json(data: Data, *, flush: bool = False) -> None:
-    write(frames.encode(data).decode().removesuffix("\n"), flush=flush)
+    write(json_line(data), flush=flush)
 
 
 @cache
@@ -120,13 +124,17 @@ def _console() -> "Console":
     return Console(soft_wrap=True, color_system=None if os.environ.get("NO_COLOR") else "auto")
 
 
-def write_styled(text: "Text", *, flush: bool = False) -> None:
+def styled(text: "Text") -> str:
+    """Render a text with colours if stdout is a terminal that takes them."""
     if _console().color_system is None:
-        write(text.plain, flush=flush)
-        return
+        return text.plain
     with _console().capture() as capture:
         _console().print(text, end="")
-    write(capture.get(), flush=flush)
+    return capture.get()
+
+
+def write_styled(text: "Text", *, flush: bool = False) -> None:
+    write(styled(text), flush=flush)
 
 
 def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = False) -> None:

@@ -200,11 +200,9 @@ def doctor(everything: bool, as_json: bool) -> None:
         for level, text in findings:
             failures += level == "fail"
             if as_json:
-                common.write_json({"check": name, "level": level, "text": text}, flush=True)
+                common.report(common.json_line({"check": name, "level": level, "text": text}))
             else:
                 rest = f"{name:<13} {one_line(text, 1000)}"
-                common.write_styled(
-                    Text.assemble((f"{level:<5}", _STYLES[level]), rest), flush=True
-                )
+                common.report(common.styled(Text.assemble((f"{level:<5}", _STYLES[level]), rest)))
     if failures:
         raise Refusal(f"{count(failures, 'problem')} found.")

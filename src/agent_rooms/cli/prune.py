@@ -47,9 +47,7 @@ class _Pruned:
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
         said = [*(f"{verb} {line}." for line in lines), *self.notes]
-        return "\n".join(said) or (
-            "Nothing was removed." if self.problems else "Nothing is that old."
-        )
+        return "\n".join(said) or "Nothing to remove."
 
 
 def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Pruned:

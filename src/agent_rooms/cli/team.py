@@ -158,7 +158,9 @@ def up(dry_run: bool) -> None:
     begun, failed = [], []
     with nullcontext() if only_print else _one_at_a_time(base):
         if not (team := planning.team_of(base, planning.here())):
-            raise Refusal("No agent has worked here yet. Start one with: agent-rooms start NAME")
+            click.echo(
+                "No agent has worked here yet. Start one with: agent-rooms start NAME", err=True
+            )
         for badge in team:
             if locks.is_held(base, badge.name):
                 say = partial(click.echo, err=True) if only_print else _say

@@ -27,7 +27,7 @@ from agent_rooms.core.words.quoting import count
 from agent_rooms.queries import history, machines, roster, task_lookup
 from agent_rooms.settings import settings_of
 from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
-from agent_rooms.store.base import Base, remove
+from agent_rooms.store.base import Base
 
 
 async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
@@ -164,7 +164,7 @@ def _retire(base: Base, room: str) -> int:
     members = [badge for badge in badges.read_all(base) if room in badge.rooms]
     _post(base, members, Steer(action="kick", room=room))
     removal.remove_if_empty(base, room)
-    remove(base.paused / room)
+    base.delete(base.paused / room)
     pins.archive(base, room)
     return len(members)
 

@@ -51,7 +51,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, pretty, remove
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
-from agent_rooms.store.sync import sync, sync_parents
+from agent_rooms.store.sync import sync, sync_all, sync_parents
 
 _COMMIT = "commit"
 # How many ids of its own commits a ledger remembers. That is more than can be committed while one
@@ -167,8 +167,7 @@ class Ledger:
             self._keep_bound(len(new))
             for message in new:
                 temporaries.append(base.write_temporary(_COMMIT, pretty(message)))
-            for temporary in temporaries:
-                sync(temporary)
+            sync_all(temporaries)
             self._check_seat()
             for seq, temporary in enumerate(temporaries, self.seq + 1):
                 os.link(temporary, slot := self.folder.slot(seq))

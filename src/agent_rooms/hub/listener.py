@@ -31,11 +31,10 @@ async def serve_hub(base: Base, seat: Seat) -> None:
     """Be the hub until cancelled."""
     with seat.listener, ExitStack() as undo:
         fence(base)
-        hub = Hub(base, seat)
-        undo.callback(remove, hub.heartbeat.path)
         async with trio.open_nursery() as nursery:
+            hub = Hub(base, seat, nursery)
+            undo.callback(remove, hub.heartbeat.path)
             nursery.start_soon(hub.heartbeat.keep_up)
-            nursery.start_soon(hub.keep_committing)
             tidy_at = trio.current_time()
             while True:
                 await trio.lowlevel.wait_readable(seat.listener)

@@ -1,12 +1,12 @@
 """The `Hub` holds one hub's ledgers and peers, and carries each message from one to the other.
 
 `Hub.publish` has the room's ledger write the file (`ledger.py`), and then tells the subscribers.
-Commits run in a thread, one at a time. Sends that arrive during one share the next.
+Commits run in threads, one at a time in each room. Sends that arrive during one share the next.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import trio
 from attrs import Factory, define
@@ -32,6 +32,8 @@ MAX_LEDGERS = 256
 MAX_CLOCK_LEAD = DAY
 # A search for a draft's id through more messages than this is done in a thread.
 _SHORT_SEARCH = 200
+# Trio has 40 threads, and a slow disk must leave some of them for reads.
+_ROOMS_AT_ONCE = 16
 
 
 @define
@@ -46,7 +48,8 @@ class _Send:
 
 
 class Hub:
-    def __init__(self, base: Base, seat: Seat) -> None:
+    def __init__(self, base: Base, seat: Seat, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
         self.base = base
         self.seat = seat
         self.heartbeat = Heartbeat(path_of(base, seat.identity))
@@ -55,10 +58,10 @@ class Hub:
         self._ledgers: dict[str, Ledger] = {}
         # For each peer whose rooms are being scanned, those that were written to meanwhile.
         self._subscribing: dict[Peer, set[str]] = {}
-        # For the room that is being committed to, the `at` past which messages are not yet synced.
+        # For each room that is being committed to, the `at` past which messages are not yet synced.
         self.synced_up_to: dict[str, int] = {}
         self._waiting: dict[str, list[_Send]] = {}
-        self._has_work = trio.Event()
+        self._committing = trio.CapacityLimiter(_ROOMS_AT_ONCE)
         # With no disk to wait for, going through a thread would only slow each send.
         self._is_in_memory = is_in_memory(base.path)
 
@@ -83,24 +86,22 @@ class Hub:
         if self._is_in_memory:
             await self._commit(draft.room, [send])
         else:
+            if draft.room not in self._waiting:
+                self._nursery.start_soon(self._commit_the_waiting, draft.room)
             self._waiting.setdefault(draft.room, []).append(send)
-            self._has_work.set()
             await send.done.wait()
         if isinstance(send.result, Exception):
             raise send.result
         assert send.result is not None
         return send.result
 
-    async def keep_committing(self) -> NoReturn:
-        """Commit the waiting sends, taking the rooms in turn. This runs for as long as the hub."""
-        while True:
-            await self._has_work.wait()
-            while self._waiting:
-                sends = self._waiting.pop(room := next(iter(self._waiting)))
-                if len(sends) > MAX_BATCH:
-                    self._waiting[room] = sends[MAX_BATCH:]
+    async def _commit_the_waiting(self, room: str) -> None:
+        while self._waiting[room]:
+            async with self._committing:
+                sends = self._waiting[room]
+                self._waiting[room] = sends[MAX_BATCH:]
                 await self._commit(room, sends[:MAX_BATCH])
-            self._has_work = trio.Event()
+        del self._waiting[room]
 
     async def _commit(self, room: str, sends: list[_Send]) -> None:
         """Store one room's sends, deliver them, and give each send its result."""

@@ -6,8 +6,8 @@ rules that keep what remains unchanged. A thread stays in the room if it holds a
 - a message that arrived after the removal began;
 - a message that has yet to reach the other machines;
 - an open question to the user, or a result that the user has not read;
-- for `prune`: a recent message, an unfinished task, or a result that an agent has yet to get;
-- for `clear_room`: a mention that a member has yet to get. That does not save an unfinished task,
+- for `prune`: a recent message, an unfinished task, or a result that an agent has yet to read;
+- for `clear_room`: a mention that a member has yet to read. That does not save an unfinished task,
   since clearing ends those, and their askers are sent the results so far.
 """
 
@@ -20,6 +20,7 @@ from typing import Literal
 from attrs import frozen
 
 from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention.position import ReadStage
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import STOP, Message
 from agent_rooms.core.messages.names import is_remote, label
@@ -81,7 +82,7 @@ class Plan:
         notes = [f"Kept {stall_words.in_the_inbox(m)}" for m in self.in_the_inbox[:_LISTED]]
         for number, why in (
             (len(self.in_the_inbox) - _LISTED, "that the user's inbox also lists"),
-            (len(self.undelivered), "that an agent has yet to get"),
+            (len(self.undelivered), "that an agent has yet to read"),
             (len(self.unsent), "that the other machines have yet to get"),
         ):
             if number > 0:
@@ -125,14 +126,14 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     work, threads = OpenWork.of(messages), Threads(messages)
     members = [badge for badge in badges.read_all(base) if badge.is_in(room)]
     unfinished = threads.holding(task.message for task in work.tasks)
-    unpushed = list(_unpushed(messages, members))
+    unread = (message for message, _ in _mentions_before("seen", messages, members))
     keep = [m for m in messages if found.files.get(removal.file_name(m)) != m]
     undelivered = []
     if kind == "prune":
-        undelivered = [m for m, _ in unpushed if m.step in ENDING_STEPS or m.is_notice]
+        undelivered = [m for m in unread if m.step in ENDING_STEPS or m.is_notice]
         keep += (*dropwhile(lambda message: message.time < cutoff, messages), *unfinished)
     elif kind == "clear":
-        undelivered = [m for m, _ in unpushed if m not in unfinished]
+        undelivered = [m for m in unread if m not in unfinished]
     in_the_inbox, unsent = needs.at_stake(base, room, work), _unsent(base, room, messages)
     staying = threads.holding([*keep, *undelivered, *in_the_inbox, *unsent])
     kept_anyway = set(keep)
@@ -140,6 +141,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     has_a_stop = any(room in b.stops for b in members) or any(m.brake == STOP for m in staying)
     by_people = (m.at for m in going if m.kind == "human" and not m.is_history and has_a_stop)
     involved = {name for task in work.tasks for name in (task.asker, *task.holders)}
+    involved.update(n for m, n in _mentions_before("pushed", staying, members) if n in m.mentions)
     return Plan(
         room=room,
         kind=kind,
@@ -152,7 +154,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
         in_the_inbox=[m for m in in_the_inbox if m not in kept_anyway],
         undelivered=[m for m in dict.fromkeys(undelivered) if m not in kept_anyway],
         unsent=[m for m in unsent if m not in kept_anyway],
-        involved=involved | {n for m, n in unpushed if m in staying and n in m.mentions},
+        involved=involved,
         index_was_wrong=found.index_was_wrong,
     )
 
@@ -179,12 +181,13 @@ def _as_they_are_now(base: Base, found: Snapshot) -> dict[str, Message | None]:
     return {name: known.get(name) or log.read_file(name, remember=False) for name in names}
 
 
-def _unpushed(messages: Sequence[Message], members: list[Badge]) -> Iterator[tuple[Message, str]]:
-    """Yield each message with each member whom it mentions, and who has yet to be given it."""
-    for badge in members:
-        for message in messages:
-            is_for_it = message.seq and message.is_for(badge.name) and not message.is_history
-            if is_for_it and not badge.place(message.room).has("pushed", message, badge.name):
+def _mentions_before(
+    stage: ReadStage, messages: Iterable[Message], members: list[Badge]
+) -> Iterator[tuple[Message, str]]:
+    """Yield each message with each member whom it mentions, and for whom it is not at `stage`."""
+    for message in (m for m in messages if m.seq and m.mentions and not m.is_history):
+        for badge in (badge for badge in members if message.is_for(badge.name)):
+            if not badge.place(message.room).has(stage, message, badge.name):
                 yield message, badge.name
 
 

@@ -120,6 +120,12 @@ class Base:
                 make_folder(self.tmp)
                 make_folder(path.parent)
 
+    def delete(self, path: Path) -> None:
+        """Remove a file, if it is there, so that a power cut does not bring it back."""
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+            sync(path.parent)
+
     def report_damage(self, path: str | Path, why: str) -> None:
         """Log a file that cannot be read, and leave a marker at the same path under `damaged/`.
 

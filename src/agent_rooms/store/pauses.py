@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_room
-from agent_rooms.store.base import Base, names_in, now, remove
+from agent_rooms.store.base import Base, names_in, now
 from agent_rooms.store.room import RoomLog
 
 # This marker's name stands for every room. No room can have it as its own name.
@@ -53,7 +53,7 @@ def resume(base: Base, room: str | None) -> None:
         if (newest := RoomLog(base, name).head().at) > time:
             _stamp(base, name, newest)
     for name in [room] if room else paused(base):
-        remove(base.paused / name)
+        base.delete(base.paused / name)
 
 
 def keep_lifted(base: Base, room: str, at: int) -> None:

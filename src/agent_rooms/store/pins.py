@@ -17,7 +17,6 @@ from agent_rooms.store.base import (
     pretty,
     read_value,
 )
-from agent_rooms.store.base import remove as remove_file
 
 MAX_PIN = 2_000
 
@@ -61,7 +60,7 @@ def write(base: Base, room: str, text: str) -> None:
 
 
 def remove(base: Base, room: str) -> None:
-    remove_file(_path(base, room))
+    base.delete(_path(base, room))
 
 
 def archive(base: Base, room: str) -> None:

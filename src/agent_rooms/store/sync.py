@@ -8,6 +8,8 @@ import errno
 import fcntl
 import os
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +32,15 @@ def sync(path: str | Path) -> None:
         sync_descriptor(fd)
     finally:
         os.close(fd)
+
+
+def sync_all(paths: Sequence[str]) -> None:
+    """Flush several files at the same time, which lets the file system share the work."""
+    if len(paths) == 1:
+        sync(paths[0])
+    elif paths:
+        with ThreadPoolExecutor(len(paths)) as pool:
+            list(pool.map(sync, paths))
 
 
 def sync_parents(path: Path) -> None:

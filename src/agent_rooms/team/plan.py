@@ -91,7 +91,7 @@ def here() -> str:
 def plan_for(base: Base, wish: Wish) -> Plan:
     name, badge = wish.name, badges.read(base, wish.name)
     _check_the_name(base, name, badge)
-    origin = badge.known_origin if badge and not wish.fresh else Origin()
+    origin = badge.origin if badge and not wish.fresh else Origin()
     launcher = LAUNCHERS[wish.host or (origin.host if origin.host in LAUNCHERS else "claude")]
     if not shutil.which(launcher.program):
         raise Refusal(
@@ -131,7 +131,7 @@ def _last_start(base: Base, badge: Badge) -> Started | None:
 
     Its arguments may loosen the host's permissions, so they must not pass to another conversation.
     """
-    last, origin = started.read(base, badge.name), badge.known_origin
+    last, origin = started.read(base, badge.name), badge.origin
     if last is None or last.host != origin.host:
         return None
     if badge.sessions and last.conversation:
@@ -141,14 +141,16 @@ def _last_start(base: Base, badge: Badge) -> Started | None:
 
 def team_of(base: Base, folder: str) -> Sequence[Badge]:
     """List a project's agents that were last active within a day of the most recent."""
-    project = project_of(folder)
-    ours = [b for b in badges.read_all(base) if b.project and _project_of_agent(b) == project]
+    ours = [b for b in badges.read_all(base) if b.project and _works_in(b, folder)]
     active = {badge.name: badges.last_active(base, badge.name) for badge in ours}
     return [badge for badge in ours if active[badge.name] >= max(active.values()) - DAY]
 
 
-def _project_of_agent(badge: Badge) -> str:
-    return badge.repository or project_of(badge.known_origin.folder)
+def _works_in(badge: Badge, folder: str) -> bool:
+    project, found = badge.repository or project_of(badge.origin.folder), repository(folder)
+    if found and badge.repository_id:
+        return found.was_at(project, badge.repository_id)
+    return project == project_of(folder)
 
 
 def is_of_another_repository(badge: Badge) -> bool:

@@ -29,7 +29,7 @@ def way_to(base: Base, name: str) -> list[str]:
         raise Refusal(f"There is no agent {name}.{meant}")
     if not locks.is_held(base, name):
         raise Refusal(f"{name} is offline. To bring it back, run: {start_command(name)}")
-    origin, family = badge.known_origin, _family(badge)
+    origin, family = badge.origin, _family(badge)
     pane = tmux.state_of(origin.tmux_socket, origin.tmux_pane) if origin.tmux_socket else None
     # The variables may have been inherited, as by an editor that was started from that pane.
     if pane and pane.pid in (process.pid for process in family):

@@ -97,7 +97,7 @@ async def steer(hub: HubClient, room: str, line: Line) -> str:
         case "pin":
             return await trio.to_thread.run_sync(admin.pin, hub.base, room, line.text)
         case "unpin":
-            return admin.unpin(hub.base, room)
+            return await trio.to_thread.run_sync(admin.unpin, hub.base, room)
         case "pause" if line.now:
             return f"Paused {label(room, HUMAN)}. {await admin.pause_now(hub, room)}"
     return await set_paused(hub, room, line.command == "pause")

@@ -82,10 +82,6 @@ class Badge:
     unknown: Data = field(factory=dict)
 
     @property
-    def known_origin(self) -> Origin:
-        return self.origin
-
-    @property
     def needs_restart(self) -> bool:
         """Return True if an upgrade has left its session unable to send or be woken."""
         return self.outdated or self.version.startswith(EARLIER_RELEASES)

@@ -66,8 +66,6 @@ class OpenWork:
                 awaited = self.awaiting.setdefault(owed_by, {})
                 if name == ALL:
                     self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
-                elif is_person(name):
-                    self._drop(awaited, [m for m in awaited.values() if _repeats(message, m)])
                 if owed_by not in message.answered:
                     awaited[message.seq] = message
 
@@ -139,12 +137,3 @@ def _owed_by(name: str, message: Message, task: Task | None) -> str:
     )
     is_a_result = message.step in ENDING_STEPS and task is not None and name == task.asker
     return HUMAN if is_its_own_person and not is_a_result else name
-
-
-def _repeats(later: Message, earlier: Message) -> bool:
-    """Return True if an agent asks the user the same again, so that one item serves for both.
-
-    No other message replaces a question. It may be only a progress note, or another question.
-    """
-    is_the_same = (later.author, later.text) == (earlier.author, earlier.text)
-    return is_the_same and later.reply_to in (earlier.seq, earlier.reply_to) and not earlier.step
