@@ -6,7 +6,7 @@ import random
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from time import perf_counter
@@ -21,9 +21,11 @@ from scripts.harness.network import STREAM, Cable, open_nats, until
 from scripts.harness.rig import hub_pid
 
 ROOMS = ("red", "blue")
-# It takes one rule out of the bridges, to show that the checker notices.
+REMOVALS = ("prune", "clear_room", "archive")
+# Each takes one rule out of the bridges, to show that the checker notices.
 SABOTAGE = {
     "highest": "room.Cursor.count = lambda self, message: setattr(self, 'since', message.at)",
+    "sent": "w = room.links.record_sent; room.links.record_sent = lambda *a: w(*a[:3], 2**62)",
 }
 
 
@@ -52,7 +54,9 @@ class Machines:
         self.hosts, self.killed = {}, set()
         self.acknowledged = {room: set() for room in ROOMS}
         self.done, self.trouble = Counter(), Counter({"crashed": 0, "failed calls": 0})
-        self.sending, self.talking = True, 0
+        self.sending, self.talking, self.resting = True, 0, False
+        # For each machine and room, the files that were there before a removal, by path.
+        self.remembered = defaultdict(dict)
 
     def sent(self):
         return sum(map(len, self.acknowledged.values()))
@@ -94,10 +98,13 @@ class Machines:
         return {**self.done, "acknowledged": self.sent()}, self.trouble
 
     def paths(self, label, room):
-        return sorted((self.home / label / "base" / "rooms" / room).glob("*.json"))
+        """List a room's files, with those that have been removed."""
+        present = (self.home / label / "base" / "rooms" / room).glob("*.json")
+        return sorted({*present, *self.remembered[label, room]})
 
     def files(self, label, room, start=0):
-        return [json.loads(path.read_bytes()) for path in self.paths(label, room)[start:]]
+        known, paths = self.remembered[label, room], self.paths(label, room)[start:]
+        return [known.get(path) or json.loads(path.read_bytes()) for path in paths]
 
     async def drain(self):
         """Wait until every machine has as many messages as were sent, or nothing moves any more."""
@@ -109,6 +116,12 @@ class Machines:
             elif all(len(size) == 1 for size in sizes) and self.all_crossed():
                 return
             await trio.sleep(0.3)
+
+    async def catch_up(self):
+        """Hold the senders until everything has crossed."""
+        self.resting = True
+        await self.drain()
+        self.resting = False
 
     def all_crossed(self):
         texts = {
@@ -138,6 +151,7 @@ class Machines:
         self.talking += 1
         try:
             for number in count():
+                await until(lambda: not self.resting)
                 if not self.sending:
                     return
                 room, text = chance.choice(ROOMS), f"{who}/{number}"
@@ -145,7 +159,9 @@ class Machines:
                 more = {"reply_to": max(1, newest[room] - chance.randrange(5))} if replies else {}
                 result = await host.attempt("send_message", room=room, text=text, **more)
                 host.pushes.clear()
-                if result.is_error:
+                if result.is_error and more and self.is_removed(who, room, more["reply_to"]):
+                    self.done["replies refused"] += 1
+                elif result.is_error:
                     self.trouble["failed calls"] += 1
                     print(f"{who}: {result.text}", file=sys.stderr)
                 else:
@@ -154,6 +170,10 @@ class Machines:
                 await trio.sleep(chance.uniform(0, 2 * self.options.pause))
         finally:
             self.talking -= 1
+
+    def is_removed(self, who, room, seq):
+        path = self.home / who.partition("/")[0] / "base" / "rooms" / room / f"{seq:010}.json"
+        return not path.exists()
 
     def faults(self):
         """Map the option that counts each kind of fault to the method that causes one."""
@@ -217,7 +237,11 @@ class OnOneServer(Machines):
     """Each machine reaches one server through a cable. The server is killed, and cables are cut."""
 
     def faults(self):
-        return super().faults() | {"servers": self.kill_the_server, "cuts": self.cut_a_cable}
+        return super().faults() | {
+            "servers": self.kill_the_server,
+            "cuts": self.cut_a_cable,
+            "removals": self.remove_while_cut_off,
+        }
 
     @asynccontextmanager
     async def open_network(self):
@@ -242,6 +266,48 @@ class OnOneServer(Machines):
 
         cable, seconds = self.random.choice(self.cables), self.random.uniform(1, 12)
         self.lasting_faults.start_soon(cut, cable, seconds)
+
+    async def remove_while_cut_off(self):
+        """Cut a machine off, let its messages pile up, and prune, clear or archive a room there.
+
+        No other fault overlaps this one. A message that is removed after it was published exists
+        only on the server, so deleting the stream just then would lose it.
+        """
+        await until(lambda: not self.lasting_faults.child_tasks)
+        await self.catch_up()
+        label, room = self.random.choice(self.labels), self.random.choice(ROOMS)
+        cable = self.cables[self.labels.index(label)]
+        cable.cut, size = True, len(self.paths(label, room))
+        while len(self.paths(label, room)) < size + 10:
+            await trio.sleep(0.2)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self.keep_remembering, label, room)
+            await self.remove(label, room, REMOVALS[self.done["removals"] % len(REMOVALS)])
+            nursery.cancel_scope.cancel()
+        cable.cut = False
+        await self.catch_up()
+        known = self.remembered
+        self.done["removed"] = sum(not path.exists() for each in known.values() for path in each)
+
+    async def keep_remembering(self, label, room, task_status):
+        known = self.remembered[label, room]
+        for passes in count():
+            for path in set(self.paths(label, room)) - known.keys():
+                with suppress(FileNotFoundError):
+                    known[path] = json.loads(path.read_bytes())
+            if not passes:
+                task_status.started()
+            await trio.sleep(0.1)
+
+    async def remove(self, label, room, how):
+        if how == "clear_room":
+            await (await until(lambda: self.sessions(label)))[0].call(how, room=room)
+            return
+        words = (how, room, "--older-than", "1s") if how == "prune" else (how, room)
+        environment = self.environment(label)
+        await trio.run_process((*PROGRAM, *words), env=environment, stdout=subprocess.DEVNULL)
+        for host in self.sessions(label) if how == "archive" else ():
+            await host.call("join_room", room=room)
 
 
 class OnCluster(Machines):

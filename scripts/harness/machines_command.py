@@ -22,6 +22,7 @@ NUMBERS = {
     "streams": (3, "deletions of the stream"),
     "servers": (8, "one server: kills of it"),
     "cuts": (3, "one server: cuts of a machine's cable"),
+    "removals": (3, "one server: prune, clear_room and archive in turn, while a cable is cut"),
     "nodes": (6, "cluster: kills of a node, the stream's leader and a follower in turn"),
     "replicas": (3, "cluster: what `connect` is given; with 1 the run should fail"),
     "patience": (30, "seconds without progress after which the run fails"),

@@ -54,4 +54,10 @@ def test_messages_must_cross_in_every_direction(on_b, heard):
 @pytest.mark.stress
 def test_a_short_run_of_real_sessions_passes(needs_server):
     short = "--agents 1 --messages 200 --pause 0.01 --bridges 1 --hubs 1 --servers 1 --cuts 0"
-    assert main(2, [*short.split(), "--streams", "1", "--only", "server"]) == 0
+    assert main(2, [*short.split(), "--streams", "1", "--removals", "0", "--only", "server"]) == 0
+
+
+@pytest.mark.stress
+def test_removals_while_a_link_is_down_lose_nothing(needs_server):
+    short = "--agents 1 --messages 50 --bridges 0 --hubs 0 --servers 0 --cuts 0 --streams 0"
+    assert main(2, [*short.split(), "--removals", "3", "--only", "server"]) == 0
