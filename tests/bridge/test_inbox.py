@@ -44,12 +44,12 @@ async def test_a_question_alerts_the_person_on_the_other_machine(sites, home):
     assert body == "[#general 1] api@a: @human ship it?"
 
 
-async def test_a_newer_question_replaces_the_older_on_both(sites):
+async def test_a_newer_question_leaves_the_older_on_both(sites):
     a, b = sites
     await a.say("@human ship it?")
     await a.say("@human or wait?", reply_to=1)
     await b.gets("@human or wait?")
-    assert [[row.seq for row in needs(site.base)] for site in sites] == [[2], [2]]
+    assert [[row.seq for row in needs(site.base)] for site in sites] == [[1, 2], [1, 2]]
 
 
 async def test_a_result_is_listed_only_for_the_person_who_asked_until_they_read_it(sites):
