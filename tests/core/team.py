@@ -86,6 +86,8 @@ class Team:
         self.work.add(sent)
         # A reply answers one question. Any other word to an asker answers all of theirs.
         to_it = [q for q in self.questions if q.mentions[0] == who and q.author in names]
+        if who == HUMAN and sent.step == "assign":  # That mentions the asker, but is not to it.
+            to_it = []
         answered = [q for q in to_it if q.seq == sent.reply_to] or to_it
         self.questions = [q for q in self.questions if q not in answered]
         for agent in self.agents.values():

@@ -29,7 +29,7 @@ from agent_rooms.core.messages.names import (
 from agent_rooms.core.words.quoting import count
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store import links, nodes
-from agent_rooms.store.base import Base, now, remove
+from agent_rooms.store.base import Base, now
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
 
@@ -229,7 +229,7 @@ def disconnect() -> None:
     if not base.link.exists():
         common.write("There is no link.")
         return
-    delete, left = partial(remove, base.link), ""
+    delete, left = partial(base.delete, base.link), ""
     if link := links.read(base):
         left = _stop_sending(base, link, link.rooms, delete, "the link was removed")
     else:
