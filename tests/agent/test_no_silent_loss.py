@@ -23,6 +23,7 @@ async def test_an_id_that_is_used_again_in_an_emptied_room_is_pushed(world, how,
     await raw.ask(send | {"text": "@b build failed"})
     await b.push_with("build failed")
     if how == "clear":
+        await unread(b)
         await b.call("clear_room", room="general")
     else:
         shutil.rmtree(world.base.rooms)

@@ -136,7 +136,7 @@ async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkey
     monkeypatch.setattr(state, "MAX_LEDGERS", 2)
     taken = seat.take_seat(world.base, None)
     with taken.listener:
-        hub = state.Hub(world.base, taken)
+        hub = state.Hub(world.base, taken, world.nursery)
         sent = [draft(f"{turn}{room}", room=room) for turn in "12" for room in "abc"]
         seqs = [(await hub.publish(message)).seq for message in sent + sent]
     assert seqs == [1, 1, 1, 2, 2, 2] * 2

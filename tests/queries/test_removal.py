@@ -220,10 +220,11 @@ def test_prune_keeps_the_agent_of_a_mention_that_stays(shell, room):
     assert badges.known_names(room.base) == {"b"}
 
 
-def test_prune_leaves_a_room_alone_while_one_of_its_files_is_damaged(shell, room):
+@pytest.mark.parametrize("command", [["prune", "--older-than", "1h"], ["archive", ROOM]])
+def test_a_room_is_left_alone_while_one_of_its_files_is_damaged(shell, room, command):
     dropped_deployment(room)
     Path(RoomLog(room.base, ROOM).slot(2)).write_text("")
-    done = shell.run("prune", "--older-than", "1h")
+    done = shell.run(*command)
     assert (done.returncode, "0000000002.json is damaged" in done.stderr) == (1, True)
     assert len(RoomLog(room.base, ROOM).listing().slots) == 3
 

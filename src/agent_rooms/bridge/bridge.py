@@ -17,6 +17,7 @@ import trio
 from attrs import evolve
 
 from agent_rooms.bridge import records
+from agent_rooms.bridge.damage import DamagedFile, has_damage
 from agent_rooms.bridge.records import NewerFormat, Presence, check_ours, in_hex
 from agent_rooms.bridge.room import SharedRoom
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
@@ -196,20 +197,28 @@ class _Bridge:
     async def _carry_room(
         self, server: Server, room: str, task_status: trio.TaskStatus[None]
     ) -> None:
-        """Carry one room, and stop it alone if it meets a record of a newer format."""
+        """Carry one room, and stop it alone if it meets a damaged file or a newer format."""
+        met_damage = False
         try:
             async with trio.open_nursery() as nursery:
                 shared = SharedRoom(self._hub, server, self._link, room)
                 await nursery.start(shared.run, self._again_after.get(room))
                 self._rooms[room] = shared
                 task_status.started()
-        except* NewerFormat as faults:
+        except* (NewerFormat, DamagedFile) as faults:
+            met_damage = faults.subgroup(DamagedFile) is not None
             why = _explain_first(faults)
             log.warning("stopped carrying %s: %s", label(room), why)
             self._health = evolve(self._health, stopped=self._health.stopped | {room: why})
             self._record_health()
             if self._rooms.pop(room, None) is None:
                 task_status.started()
+        if met_damage:
+            while has_damage(self._base, room):
+                await trio.sleep(TICK)
+            raise Refusal(
+                f"a file of {label(room)} has been mended"
+            )  # The next connection goes on.
 
     async def _remember_nodes(self, server: Server) -> NoReturn:
         """Store each node that the cluster announces on this connection.

@@ -20,6 +20,7 @@ import trio
 from attrs import evolve
 
 from agent_rooms.bridge import records
+from agent_rooms.bridge.damage import DamageCheck
 from agent_rooms.bridge.records import Record, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
 from agent_rooms.client import unsent
@@ -50,6 +51,7 @@ class Publisher:
         self._room = room
         self._base = hub.base
         self._subject = subject
+        self._check_damage = DamageCheck(hub.base, room)
         # The `seq` and the `at` of the last record on our subject, or 0 if there is none.
         self._seq = self._last_at = 0
         # The `at` up to which the local messages need no publishing.
@@ -84,12 +86,15 @@ class Publisher:
                 if after is None:
                     after = await trio.to_thread.run_sync(self._said_before, message)
                 record = await self._record(message, after)
+                self._check_damage()
                 if _notice_id(message) in reported:
                     await self._publish_stand_in(record)
                 elif why := await self._publish(record):
                     await self._report(message, why)
                     await self._publish_stand_in(record)
                 after = message.at
+            else:
+                self._check_damage()
             self.sent = message.at
             self._advanced.set()
 

@@ -26,6 +26,7 @@ import trio
 from attrs import define, evolve, field
 
 from agent_rooms.bridge import records, takes
+from agent_rooms.bridge.damage import DamageCheck
 from agent_rooms.bridge.publishing import Publisher
 from agent_rooms.bridge.records import NewerFormat, Receipt, Record, check_ours, in_hex, is_imported
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
@@ -132,6 +133,7 @@ class SharedRoom:
         self._base = hub.base
         self._subject = f"{SUBJECTS}.{in_hex(room, link.machine)}"
         self._path = links.folder(hub.base) / "rooms" / f"{room}.json"
+        self._check_damage = DamageCheck(hub.base, room)
         self._publisher = Publisher(hub, server, link, room, self._subject)
         self._cursor = Cursor()
         self._saving = trio.Lock()
@@ -225,6 +227,7 @@ class SharedRoom:
         cleared = takewhile(lambda m: m.at > since, archived.newest_first(self._base, self._room))
         for message in filter(is_imported, cleared):
             cursor.count(message)
+        self._check_damage()
         return cursor, steps
 
     async def _save(self) -> None:
@@ -279,6 +282,7 @@ class SharedRoom:
                 await self._store(draft)
 
     async def _store(self, draft: Draft) -> None:
+        self._check_damage()
         message, watched = await self._hub.send(draft)
         await crossed_steps.tell_of(self._hub, message)
         self._cursor.count(message)

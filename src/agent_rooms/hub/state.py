@@ -66,9 +66,12 @@ class Hub:
         self._is_in_memory = is_in_memory(base.path)
 
     async def scan(self, read: Callable[[], T]) -> T:
-        """Do slow work in a thread, so that the hub goes on answering meanwhile."""
+        """Do work that grows with the folder in a thread, so that commits go on meanwhile."""
+        return await self._in_a_thread(read)
+
+    async def _in_a_thread(self, work: Callable[[], T]) -> T:
         with self.heartbeat.kept_up():
-            return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+            return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def publish(self, draft: Draft) -> Message:
         """Store a message and write it to its subscribers. The caller acknowledges it last."""
@@ -79,7 +82,7 @@ class Hub:
         while ledger.at > searched and self._is_far_back(ledger, searched):
             until = ledger.at
             if stored := await self.scan(partial(ledger.find, draft.id, searched)):
-                await self.scan(partial(ledger.sync_stored, [stored]))
+                await self._in_a_thread(partial(ledger.sync_stored, [stored]))
                 return stored
             ledger, searched = self._ledger(draft.room), until
         send = _Send(draft, searched)
@@ -111,7 +114,9 @@ class Hub:
             ledger = self._ledger(room)
             self.synced_up_to[room] = ledger.at
             commit = partial(ledger.commit, [(send.draft, send.searched) for send in sends])
-            stored, is_only_news = commit() if self._is_in_memory else await self.scan(commit)
+            stored, is_only_news = (
+                commit() if self._is_in_memory else await self._in_a_thread(commit)
+            )
             results = list(stored)
             news = stored if is_only_news else None
         except Exception as error:

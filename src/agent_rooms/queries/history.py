@@ -30,6 +30,10 @@ def message(base: Base, room: str, seq: int | None) -> Message | None:
     return RoomLog(base, room).read(seq or 0)
 
 
+def ever_damaged(base: Base, room: str) -> list[int]:
+    return RoomLog(base, room).ever_damaged()
+
+
 def last_until(base: Base, room: str, at: int) -> Message | None:
     """Return the room's last message at or before `at`, if there is one."""
     log = RoomLog(base, room)

@@ -118,10 +118,10 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     room, files = found.room, _as_they_are_now(base, found)
     messages = list(filter(None, files.values()))
     damaged = [name for name in found.files if name in files and files[name] is None]
-    if damaged and kind == "prune":  # Nothing says which thread it is part of.
+    if damaged:  # Nothing says which thread it is part of.
         raise Refusal(
-            f"{label(room)} was not pruned, since {base.rooms / room / damaged[0]} is damaged. "
-            "Mend it or delete it."
+            f"Nothing was removed from {label(room)}, since {base.rooms / room / damaged[0]} is "
+            "damaged. Mend it or delete it."
         )
     work, threads = OpenWork.of(messages), Threads(messages)
     members = [badge for badge in badges.read_all(base) if badge.is_in(room)]
@@ -145,7 +145,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     return Plan(
         room=room,
         kind=kind,
-        files=[*map(removal.file_name, in_safe_order(going)), *damaged],
+        files=list(map(removal.file_name, in_safe_order(going))),
         staying=staying,
         work=work,
         ended=[task for task in work.tasks if task.message not in staying],

@@ -15,10 +15,11 @@ def lifted(base: Base, room: str, after: int) -> int:
     """Return the `at` up to which a room's stops are lifted, by a resume or a person's message.
 
     Only messages later than `after` are searched, since an earlier one cannot lift a later stop.
+    This also runs on event loops, so it never writes the index.
     """
     resumed = pauses.resumed(base, room)
     by_people = Selection((PERSON,), (HISTORY,))
-    said = index.select(base, room, by_people, max(after, resumed), newest_first=True)
+    said = index.select(base, room, by_people, max(after, resumed), newest_first=True, sending=True)
     return next((message.at for message in said), resumed)
 
 

@@ -61,7 +61,7 @@ def delete(base: Base, room: str, names: Iterable[str]) -> None:
 
 def _take_out(base: Base, room: str, names: Iterable[str], take: Callable[[Path], None]) -> None:
     folder = RoomLog(base, room)
-    head, path, damaged = folder.head(), folder.path, set(map(slot_name, folder.ever_damaged()))
+    head, path, mended = folder.head(), folder.path, set(map(slot_name, folder.ever_damaged()))
     for name in names:
         with suppress(FileNotFoundError):
             if name == slot_name(head.seq):
@@ -69,7 +69,7 @@ def _take_out(base: Base, room: str, names: Iterable[str], take: Callable[[Path]
                 remove(path / ".bound")
                 _mark_removed(folder, path, head)
             take(path / name)
-        if name in damaged:
+        if name in mended:
             remove(base.damaged / "rooms" / room / name)
 
 

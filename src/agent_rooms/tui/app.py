@@ -379,12 +379,8 @@ class ChatApp(App[str]):
         keys = [need.key for need in here if need.seq == chosen[0].seq]
         dismiss = partial(person.dismiss, self._base, self.room, chosen[0].at, keys)
         self._forget(chosen[0])
-
-        async def job(hub: HubClient) -> str:
-            await trio.to_thread.run_sync(dismiss)
-            return f"Dismissed [{chosen[0].seq}]."
-
-        self._do(job)
+        self._do(lambda hub: trio.to_thread.run_sync(dismiss))
+        self.tell(f"Dismissed [{chosen[0].seq}].")
 
     def _forget(self, settled: Need) -> None:
         """Drop a need at once, so that keys typed before the next snapshot do not act on it again.
@@ -402,13 +398,14 @@ class ChatApp(App[str]):
         self.call_later(self.listing.show, f"/{line.command} {line.text}", rows)
         return ""
 
-    def _do(self, job: Callable[[HubClient], Awaitable[str]], typed: str = "") -> None:
+    def _do(self, job: Callable[[HubClient], Awaitable[str | None]], typed: str = "") -> None:
         """Have the backend run a job, and show what it returns. If it fails, give `typed` back."""
         room = self.room
 
         async def guarded(hub: HubClient) -> None:
             try:
-                self.tell(await job(hub))
+                if (said := await job(hub)) is not None:
+                    self.tell(said)
             except (Refusal, OSError) as error:
                 self.call_later(self._refuse, error, room, typed)
 
