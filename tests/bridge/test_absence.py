@@ -12,7 +12,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import links
-from agent_rooms.store.base import pretty
+from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
 from scripts.harness.network import until
 from scripts.harness.rig import fill_room
@@ -66,7 +66,7 @@ async def test_old_messages_are_published_once_however_long_their_sender_was_awa
     for seq in (4, 5):
         last = a.messages()[-1]
         later = evolve(last, seq=seq, at=last.at + 1, id=f"id-{seq}", text=f"message {seq}")
-        (a.base.rooms / "general" / f"{seq:010}.json").write_bytes(pretty(later))
+        (a.base.rooms / "general" / f"{seq:010}.json").write_bytes(to_json(later))
     await a.start()
     await b.gets("message 5")
     assert b.texts() == [f"message {number}" for number in range(1, 6)]

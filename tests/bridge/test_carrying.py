@@ -13,7 +13,7 @@ from agent_rooms.bridge.server import STREAM, SUBJECTS, open_server
 from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
 from agent_rooms.store import links
-from agent_rooms.store.base import pretty
+from agent_rooms.store.base import to_json
 from scripts.harness.network import Cable, until
 from tests.bridge.sites import record, subject
 
@@ -66,7 +66,7 @@ async def test_nothing_is_published_behind_a_foreign_record_that_the_reader_has_
     await net.publish(foreign, on=subject("a"))
     await net.publish(record(machine=links.read(a.base).id), on=subject("a", "other"))
     cursor = rooms.Cursor(1, hashlib.sha256(foreign).hexdigest())
-    a.base.replace(links.folder(a.base) / "rooms/general.json", pretty(cursor))
+    a.base.replace(links.folder(a.base) / "rooms/general.json", to_json(cursor))
     await a.start(wait=False)
     await a.down("the label a is in use")
 

@@ -22,7 +22,7 @@ from agent_rooms.core.times import DAY, HOUR, MINUTE
 from agent_rooms.queries import unread
 from agent_rooms.queries.index import FEW
 from agent_rooms.store import activity, badges, locks, person
-from agent_rooms.store.base import Base, now, pretty
+from agent_rooms.store.base import Base, now, to_json
 from agent_rooms.store.room import RoomLog
 from scripts.harness.rig import fill_room
 from tests.cli.test_commands import HOSTILE, in_terminal
@@ -45,7 +45,7 @@ class Desk:
             fields["extra"] = {"task": task}
         at = max(head.at + 1, now() - age)
         said = message(sender, text, room, at, seq=head.seq + 1, mentions=mentions, **fields)
-        (log.path / f"{said.seq:010}.json").write_bytes(pretty(said))
+        (log.path / f"{said.seq:010}.json").write_bytes(to_json(said))
         return said
 
     def agent(self, name, *rooms, live=True, doing=None, alive_at=0, **fields):

@@ -10,7 +10,7 @@ from agent_rooms.core.times import END_OF_TIME, iso
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.tasks import TaskBook
 from agent_rooms.queries import history, index, task_lookup
-from agent_rooms.store.base import pretty
+from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
 
 NAMES = ("api", "web", "db")
@@ -32,7 +32,7 @@ def say(base, room="general", sender="api", text="hi", seq=None, **fields):
         sender=sender, room=room, text=text, ts=iso(at), seq=seq, at=at, id=str(at), **fields
     )
     with open(log.slot(seq), "wb") as file:
-        file.write(pretty(message))
+        file.write(to_json(message))
     return message
 
 

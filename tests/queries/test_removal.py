@@ -20,7 +20,7 @@ from agent_rooms.queries import addressing, history, removal, roster, stops, tas
 from agent_rooms.queries.needs import needs
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store import badges, links, person
-from agent_rooms.store.base import Base, now, pretty, token
+from agent_rooms.store.base import Base, now, to_json, token
 from agent_rooms.store.room import RoomLog
 from tests.agent.turns import states
 
@@ -48,7 +48,7 @@ class History:
         draft = evolve(draft, id=token(), mentions=to.mentions, brake=brake)
         self.seq, self.at = self.seq + 1, self.at + times.SECOND
         said = draft.with_extra(holders=to.assigned).stamp(seq=self.seq, after=0, now=self.at)
-        Path(RoomLog(self.base, ROOM).slot(self.seq)).write_bytes(pretty(said))
+        Path(RoomLog(self.base, ROOM).slot(self.seq)).write_bytes(to_json(said))
         if brake:
             self.change(sender, stops={ROOM: self.at})
 

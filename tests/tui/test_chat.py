@@ -24,7 +24,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import SECOND
 from agent_rooms.queries import unread
 from agent_rooms.store import activity, badges, links, locks, pauses, person, pins
-from agent_rooms.store.base import Base, now, pretty
+from agent_rooms.store.base import Base, now, to_json
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
@@ -112,7 +112,7 @@ def store(base, room, sender, text, *mentions, **fields):
     log.base.make_room(log.room)
     seq, at = log.head().seq + 1, max(now(), log.head().at + 1)
     stored = message(sender, text, room, at, seq=seq, mentions=mentions, **fields)
-    Path(log.slot(seq)).write_bytes(pretty(stored))
+    Path(log.slot(seq)).write_bytes(to_json(stored))
     return stored
 
 

@@ -31,6 +31,7 @@ from agent_rooms.core.attention.wake import Wake
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.words import pushes
+from agent_rooms.locking import EagerLock
 from agent_rooms.store.base import now, token
 from agent_rooms.store.liveness import is_suspended
 
@@ -78,7 +79,7 @@ class Outbox:
         self._tracker = tracker
         self._pinboard = pinboard
         # This is held from choosing a push until it has been marked as pushed.
-        self.pushing = trio.Lock()
+        self.pushing = EagerLock()
         self._work = trio.Event()
         # How many posts have gone since the model last called a tool.
         self._unheeded = 0
@@ -180,6 +181,8 @@ class Outbox:
                 self.next_was_held |= was_held
                 self.notes.extendleft(reversed(notes))
                 return False
+            # The kernel tends to wake the host on our core. Let it read before we record the push.
+            os.sched_yield()
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
             if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
                 self._pinboard.mark_given(pins)

@@ -45,7 +45,7 @@ from agent_rooms.core.work.remote import global_id, split_id
 from agent_rooms.hub.state import MAX_CLOCK_LEAD
 from agent_rooms.queries import history
 from agent_rooms.store import archived, links
-from agent_rooms.store.base import now, pretty, read_value
+from agent_rooms.store.base import now, read_value, to_json
 from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
@@ -232,7 +232,7 @@ class SharedRoom:
 
     async def _save(self) -> None:
         async with self._saving:
-            await trio.to_thread.run_sync(self._base.replace, self._path, pretty(self._cursor))
+            await trio.to_thread.run_sync(self._base.replace, self._path, to_json(self._cursor))
 
     async def _import(self, incoming: trio.MemoryReceiveChannel[StreamRecord]) -> NoReturn:
         """Store the other machines' records here, saving the cursor when no more are at hand."""

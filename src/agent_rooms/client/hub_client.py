@@ -1,7 +1,7 @@
 """The hub client sends requests to the hub, and sends each again until some hub answers."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, nullcontext
 from pathlib import Path
 
 import trio
@@ -14,6 +14,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.wire import requests
 from agent_rooms.hub.heartbeat import DEADLINE
+from agent_rooms.locking import EagerLock
 from agent_rooms.queries import history
 from agent_rooms.store.base import Base
 from agent_rooms.store.removal import LOCK_PATIENCE, room_lock
@@ -47,7 +48,7 @@ class HubClient:
         self.base = base
         self.election = election
         self._connection: Connection | None = None
-        self._turn = trio.StrictFIFOLock()
+        self._turn = EagerLock()
 
     async def request(self, request: Data) -> Data:
         """Send a request, and return the hub's reply or raise its refusal.
@@ -84,15 +85,15 @@ class HubClient:
         Returns the message as stored, and whether a person is watching its room.
         """
         request = requests.request("send", draft)
-        async with self._keeping_its_thread(draft):
+        earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
+        async with self._keeping(draft.room, earlier) if earlier else nullcontext():
             stored = load(requests.Stored, await self.request(request))
         return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched
 
     @asynccontextmanager
-    async def _keeping_its_thread(self, draft: Draft) -> AsyncIterator[None]:
+    async def _keeping(self, room: str, earlier: list[int]) -> AsyncIterator[None]:
         """Keep a removal from taking what a draft replies to or is queued after, as it is sent."""
-        earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
-        lock = room_lock(self.base, draft.room) if earlier else None
+        lock = room_lock(self.base, room)
         try:
             deadline = trio.current_time() + LOCK_PATIENCE
             while lock and not lock.try_acquire(shared=True):
@@ -100,7 +101,7 @@ class HubClient:
                     raise Refusal("The room is being pruned or cleared. Try again.")
                 await trio.sleep(0.01)
             for seq in earlier:
-                if not history.message(self.base, draft.room, seq):
+                if not history.message(self.base, room, seq):
                     raise Refusal(f"Message {seq} has just been removed from the room.")
             yield
         finally:

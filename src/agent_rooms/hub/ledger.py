@@ -49,7 +49,7 @@ from itertools import takewhile
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, pretty, remove
+from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, remove, to_json
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 from agent_rooms.store.sync import sync, sync_all, sync_parents
 
@@ -75,7 +75,8 @@ def fence(base: Base) -> None:
 class Ledger:
     """A ledger commits messages to one room, and remembers the room's newest `seq` and `at`."""
 
-    def __init__(self, folder: RoomLog, is_hub: Callable[[], bool]) -> None:
+    def __init__(self, folder: RoomLog, is_hub: Callable[[], bool], *, syncs: bool = True) -> None:
+        self._syncs = syncs
         self.folder = folder
         self._is_hub = is_hub
         head = folder.head()
@@ -151,6 +152,8 @@ class Ledger:
 
     def sync_stored(self, found: Sequence[Message]) -> None:
         """Sync the room's folder (rule 6), and the files of messages that were `found` in it."""
+        if not self._syncs:
+            return
         for message in found:
             sync(self.folder.slot(message.seq or 0))
         sync(self.folder.prefix)
@@ -166,8 +169,9 @@ class Ledger:
         try:
             self._keep_bound(len(new))
             for message in new:
-                temporaries.append(base.write_temporary(_COMMIT, pretty(message)))
-            sync_all(temporaries)
+                temporaries.append(base.write_temporary(_COMMIT, to_json(message)))
+            if self._syncs:
+                sync_all(temporaries)
             self._check_seat()
             for seq, temporary in enumerate(temporaries, self.seq + 1):
                 os.link(temporary, slot := self.folder.slot(seq))

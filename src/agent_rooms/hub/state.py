@@ -62,7 +62,7 @@ class Hub:
         self.synced_up_to: dict[str, int] = {}
         self._waiting: dict[str, list[_Send]] = {}
         self._committing = trio.CapacityLimiter(_ROOMS_AT_ONCE)
-        # With no disk to wait for, going through a thread would only slow each send.
+        # With no disk to wait for, the syncs and the thread would only slow each send.
         self._is_in_memory = is_in_memory(base.path)
 
     async def scan(self, read: Callable[[], T]) -> T:
@@ -181,7 +181,8 @@ class Hub:
         if room not in self._ledgers:
             if len(self._ledgers) >= MAX_LEDGERS:
                 del self._ledgers[next(iter(self._ledgers))]
-            ledger = self._ledgers[room] = Ledger(RoomLog(self.base, room), self.seat.is_mine)
+            folder, syncs = RoomLog(self.base, room), not self._is_in_memory
+            ledger = self._ledgers[room] = Ledger(folder, self.seat.is_mine, syncs=syncs)
             for peer in self.peers:
                 if peer.subscription:
                     _raise_to_cursor(ledger, peer.subscription.cursor(room))

@@ -14,7 +14,7 @@ from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.agents.views import Activity
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.store.base import Base, pretty, read_remembered, read_value
+from agent_rooms.store.base import Base, read_remembered, read_value, to_json
 
 # Our state for each status in the witness. With `shell`, a command is running in the background.
 # With `waiting`, a dialog of any kind is open.
@@ -30,7 +30,7 @@ class _Witness:
 
 
 def write(base: Base, name: str, record: ActivityRecord) -> None:
-    base.replace(base.activity / f"{name}.json", pretty(record), durable=False)
+    base.replace(base.activity / f"{name}.json", to_json(record), durable=False)
 
 
 def read(base: Base, name: str, pid: int) -> ActivityRecord:

@@ -21,10 +21,10 @@ from agent_rooms.store.base import (
     make_folder,
     names_in,
     now,
-    pretty,
     read_json,
     read_remembered,
     remove,
+    to_json,
 )
 
 # Looking for more names than this, one by one, costs more than a listing.
@@ -85,7 +85,7 @@ def set_aside_if_damaged(base: Base, name: str) -> bool:
 
 
 def write(base: Base, badge: Badge) -> None:
-    base.replace(path_of(base, badge.name), pretty(badge))
+    base.replace(path_of(base, badge.name), to_json(badge))
 
 
 def _stems(folder: Path, suffix: str) -> set[str]:
@@ -141,10 +141,11 @@ def read_stopped(base: Base) -> list[Badge]:
 
 
 def _may_have_a_stop(path: str) -> bool:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        content = file.read()
-        return b'"stops": {}' not in content or old_formats.STOP_MARK in content
-    return False
+    try:
+        data = read_json(path)
+    except Refusal:
+        return True  # Reading it in full reports the damage.
+    return data is not None and old_formats.has_a_stop(data)
 
 
 def last_active(base: Base, name: str) -> int:

@@ -36,8 +36,6 @@ _REMEMBERED, _SMALL_FILE = 4096, 4096
 # Two changes within this many microseconds may be given the same time by the kernel.
 TICK = 20_000
 
-_json = json.JSONEncoder(ensure_ascii=False).encode
-
 
 def now() -> int:
     """Return the time in microseconds since 1970, which is the unit of every `at`."""
@@ -203,13 +201,9 @@ def names_in(folder: str | Path) -> list[str]:
         return []
 
 
-def pretty(value: object) -> bytes:
-    """Encode a value as JSON, with a line for each field.
-
-    This is done by hand because `json`'s own `indent` is several times slower.
-    """
-    fields = ",\n".join(f"  {_json(key)}: {_json(item)}" for key, item in dump(value).items())
-    return frames.escape(f"{{\n{fields}\n}}\n").encode()
+def to_json(value: object) -> bytes:
+    """Encode a value as a file's content. It is one line, since `indent` is far slower."""
+    return f"{frames.escape(json.dumps(dump(value), ensure_ascii=False))}\n".encode()
 
 
 def read_value(cls: type[T], path: str | Path) -> T | None:

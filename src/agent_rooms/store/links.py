@@ -16,7 +16,7 @@ from attrs import field, frozen
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.work.remote import RemoteWork
-from agent_rooms.store.base import Base, pretty, read_value, token
+from agent_rooms.store.base import Base, read_value, to_json, token
 from agent_rooms.store.flock import FileLock, is_locked
 
 
@@ -176,7 +176,7 @@ def machine_id(base: Base) -> str:
 
 
 def write(base: Base, link: Link) -> None:
-    base.replace(base.link, pretty(link))
+    base.replace(base.link, to_json(link))
 
 
 def sent_up_to(base: Base, room: str) -> int | None:
@@ -201,7 +201,7 @@ def recorded_as_sent(base: Base, link: Link, room: str) -> int | None:
 
 def record_sent(base: Base, link: Link, room: str, at: int) -> None:
     if base.link.exists():  # A deleted folder stays deleted.
-        base.replace(folder(base) / "sent" / f"{room}.json", pretty(_Sent(link.rooms[room], at)))
+        base.replace(folder(base) / "sent" / f"{room}.json", to_json(_Sent(link.rooms[room], at)))
 
 
 def read_health(base: Base) -> Health:
@@ -211,7 +211,7 @@ def read_health(base: Base) -> Health:
 
 
 def write_health(base: Base, health: Health) -> None:
-    base.replace(folder(base) / "health.json", pretty(health), durable=False)
+    base.replace(folder(base) / "health.json", to_json(health), durable=False)
 
 
 def bridge_lock(base: Base, fd: int | None = None) -> FileLock:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.store.base import Base, names_in, pretty, read_value, remove
+from agent_rooms.store.base import Base, names_in, read_value, remove, to_json
 from agent_rooms.store.liveness import start_of
 
 
@@ -31,7 +31,7 @@ def record(base: Base, key: str, name: str, project: str, why: str) -> None:
         remove(base.nameless / file)
     pid = os.getpid()
     session = NamelessSession(name=name, project=project, why=why, pid=pid, started=start_of(pid))
-    base.replace(base.nameless / f"{pid}-{key}.json", pretty(session), durable=False)
+    base.replace(base.nameless / f"{pid}-{key}.json", to_json(session), durable=False)
 
 
 def withdraw(base: Base, key: str) -> None:

@@ -13,7 +13,7 @@ from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.store import links
-from agent_rooms.store.base import Base, pretty, read_value
+from agent_rooms.store.base import Base, read_value, to_json
 from agent_rooms.store.links import Link
 
 
@@ -79,4 +79,4 @@ def remember(base: Base, link: Link, nodes: tuple[Node, ...]) -> None:
     """Store the nodes that the link's cluster has announced, if they have changed."""
     discovered = _Discovered(link.urls, nodes) if nodes else _Discovered()
     if discovered != _read(base) and base.link.exists():  # A deleted folder stays deleted.
-        base.replace(links.folder(base) / "nodes.json", pretty(discovered), durable=False)
+        base.replace(links.folder(base) / "nodes.json", to_json(discovered), durable=False)

@@ -14,8 +14,6 @@ from agent_rooms.core.messages.message import Message
 
 # The name of a message file of the Node program: the time in milliseconds, and six hex digits.
 NODE_MESSAGE = r"\d{13}-[0-9a-f]{6}\.json"
-# What an agent file holds if it has a stop in format 1, whatever its `stops` says.
-STOP_MARK = b'"stoppedIn": "'
 
 
 def node_message(message: Message, room: str, file: str) -> Message:
@@ -53,6 +51,11 @@ def agent_file(data: Data) -> Data:
         new["stops"] = {old.stopped_in: old.places.get(old.stopped_in, {}).get("read") or 1}
     places = {room: _position(place) for room, place in old.places.items()}
     return new | {"places": places, "origin": _origin(old, data)}
+
+
+def has_a_stop(data: Data) -> bool:
+    """Return True if an agent file of any format has a stop, without converting the file."""
+    return bool(data.get("stops") or data.get("stoppedIn"))
 
 
 def _position(data: Data) -> Data:

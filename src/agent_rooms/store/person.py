@@ -17,7 +17,7 @@ from attrs import frozen
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.times import END_OF_TIME, MINUTE
-from agent_rooms.store.base import Base, names_in, pretty, read_value
+from agent_rooms.store.base import Base, names_in, read_value, to_json
 from agent_rooms.store.room import RoomLog
 
 # The person counts as watching for this long after a key, or after starting to follow the rooms.
@@ -48,7 +48,7 @@ def mark_read(base: Base, room: str, at: int) -> None:
     at = min([at, *(after for after, until in damaged if until > position)])
     if at > position:
         path = base.path / "person/read" / f"{room}.json"
-        base.replace(path, pretty(_Position(at)), durable=False)
+        base.replace(path, to_json(_Position(at)), durable=False)
 
 
 def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:

@@ -14,8 +14,8 @@ from agent_rooms.store.base import (
     make_folder,
     names_in,
     now,
-    pretty,
     read_value,
+    to_json,
 )
 
 MAX_PIN = 2_000
@@ -56,7 +56,7 @@ def write(base: Base, room: str, text: str) -> None:
             f"Not pinned: the text has {len(text):,} characters, and a pin has at most "
             f"{MAX_PIN:,}. Put it in a file, and pin the path."
         )
-    base.replace(_path(base, room), pretty(Pin(check_text(text), now())))
+    base.replace(_path(base, room), to_json(Pin(check_text(text), now())))
 
 
 def remove(base: Base, room: str) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Message
-from agent_rooms.store.base import Base, make_folder, now, pretty, remove
+from agent_rooms.store.base import Base, make_folder, now, remove, to_json
 from agent_rooms.store.flock import FileLock
 from agent_rooms.store.room import Head, RoomLog, slot_name
 from agent_rooms.store.sync import sync
@@ -45,7 +45,7 @@ def file_names(base: Base, room: str) -> list[str]:
 
 def rewrite(base: Base, message: Message) -> None:
     path = base.rooms / message.room / file_name(message)
-    base.insist(lambda: base.replace(path, pretty(message)))
+    base.insist(lambda: base.replace(path, to_json(message)))
 
 
 def archive(base: Base, room: str, names: Iterable[str]) -> None:

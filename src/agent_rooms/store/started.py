@@ -9,7 +9,7 @@ from attrs import frozen
 
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_name
-from agent_rooms.store.base import Base, log_damage, make_folder, names_in, pretty, read_value
+from agent_rooms.store.base import Base, log_damage, make_folder, names_in, read_value, to_json
 from agent_rooms.store.flock import FileLock
 
 
@@ -57,7 +57,7 @@ def read_all(base: Base) -> list[Started]:
 
 
 def write(base: Base, record: Started) -> None:
-    base.insist(lambda: base.replace(path_of(base, record.name), pretty(record)))
+    base.insist(lambda: base.replace(path_of(base, record.name), to_json(record)))
 
 
 def was_ended(base: Base, name: str, since: int) -> bool:

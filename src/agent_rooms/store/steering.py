@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.errors import Refusal
-from agent_rooms.store.base import Base, names_in, now, pretty, read_value, remove
+from agent_rooms.store.base import Base, names_in, now, read_value, remove, to_json
 
 
 def post(base: Base, name: str, steer: Steer) -> None:
-    base.replace(base.steering / f"{name}.{now()}.json", pretty(steer))
+    base.replace(base.steering / f"{name}.{now()}.json", to_json(steer))
 
 
 def pending(base: Base, name: str) -> dict[str, Steer]:

@@ -53,7 +53,7 @@ def sync_parents(path: Path) -> None:
 
 
 def is_in_memory(path: Path) -> bool:
-    """Return True if `path` is on a Linux tmpfs, where a sync returns at once."""
+    """Return True if `path` is on a Linux tmpfs, which has nothing to sync."""
     with suppress(OSError):
         device = path.stat().st_dev
         number = f"{os.major(device)}:{os.minor(device)}".encode()

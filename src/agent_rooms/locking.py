@@ -1,0 +1,20 @@
+"""A lock for the path of a message, where each turn of the event loop adds to the latency."""
+
+import trio
+
+
+class EagerLock:
+    """A first-come, first-served lock. Unlike trio's, it yields only if it is held."""
+
+    def __init__(self) -> None:
+        self._lock = trio.StrictFIFOLock()
+
+    async def __aenter__(self) -> None:
+        if self._lock.locked():
+            await self._lock.acquire()
+        else:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._lock.acquire_nowait()
+
+    async def __aexit__(self, *error: object) -> None:
+        self._lock.release()
