@@ -12,10 +12,9 @@ from agent_rooms.settings import load_settings
 from agent_rooms.store import badges, links, nodes, pauses, started
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
-from scripts.harness import answers
-from tests.support import FIXTURES
+from tests.support import FIXTURES, answers
 
-# `scripts/harness/fixture.py` had 0.3.0 itself (3432e2d) write this folder and give these answers.
+# `tests/support/fixture.py` had 0.3.0 itself (3432e2d) write this folder and give these answers.
 RELEASE = FIXTURES / "release-0.3.0"
 SAID = json.loads((FIXTURES / "release-0.3.0.json").read_bytes())
 

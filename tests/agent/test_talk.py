@@ -5,8 +5,8 @@ import re
 import pytest
 import trio
 
-from scripts.harness.rig import fill_room
 from tests.support import texts
+from tests.support.rig import fill_room
 
 
 async def test_every_member_but_the_sender_gets_one_push_and_no_backlog(world):

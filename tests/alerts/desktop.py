@@ -11,8 +11,8 @@ import psutil
 import trio
 
 from agent_rooms.store.base import names_in
-from scripts.harness.network import until
 from tests.support import WATCHDOG, settled
+from tests.support.network import until
 
 # Each run is one record: its PID, its two words and its environment.
 RECORD = 'printf "%s\\037%s\\037%s\\037%s\\036" $$ "$1" "$2" "$(env)" > "$0"'

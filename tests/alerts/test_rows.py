@@ -12,9 +12,9 @@ from agent_rooms.core.times import HOUR
 from agent_rooms.core.work import remedies
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import activity, person
-from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, tick
 from tests.cli.test_person import Desk
+from tests.support.network import until
 
 HOSTILE = '$(touch pwned) `id` "\x1b]0;title\x07\x1b[2J\r\n\x00\u202e'
 

@@ -5,8 +5,8 @@ import trio
 
 from agent_rooms.alerts import command, review
 from agent_rooms.bridge import bridge
-from scripts.harness.network import NATS_SERVER, NO_SERVER, open_nats
 from tests.bridge.sites import Net
+from tests.support.network import NATS_SERVER, NO_SERVER, open_nats
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from agent_rooms.queries import machines
 from agent_rooms.store import badges, links, locks
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
-from scripts.harness.network import until
 from tests.support import World
+from tests.support.network import until
 
 
 def subject(machine, room="general"):

@@ -14,10 +14,10 @@ from agent_rooms.queries.needs import needs
 from agent_rooms.store import links
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
-from scripts.harness.network import until
-from scripts.harness.rig import fill_room
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
+from tests.support.network import until
+from tests.support.rig import fill_room
 
 
 async def keep_ten_minutes(net):

@@ -14,8 +14,8 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
 from agent_rooms.store import links
 from agent_rooms.store.base import to_json
-from scripts.harness.network import Cable, until
 from tests.bridge.sites import record, subject
+from tests.support.network import Cable, until
 
 
 async def test_a_record_has_its_room_and_machine_in_hex_and_an_import_has_its_global_id(net):

@@ -8,7 +8,7 @@ import trio
 
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.store import links
-from scripts.harness.network import until
+from tests.support.network import until
 
 
 async def test_with_only_chat_open_messages_cross_and_the_bridge_ends_with_it(net):

@@ -28,9 +28,9 @@ from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.queries import machines
 from agent_rooms.store import links
 from agent_rooms.store.base import Base, now
-from scripts.harness.network import open_nats, until
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
+from tests.support.network import open_nats, until
 
 SECRET = "s3cr3t-t0k3n"
 

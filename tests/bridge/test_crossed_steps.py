@@ -7,8 +7,8 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.queries import task_lookup
-from scripts.harness.network import until
 from tests.agent.turns import begin_turn, idle_agents, states
+from tests.support.network import until
 
 DROPPED = ("dropped", ())
 

@@ -7,7 +7,7 @@ import pytest
 
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import person
-from scripts.harness.network import until
+from tests.support.network import until
 
 
 @pytest.fixture

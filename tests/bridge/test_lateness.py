@@ -14,11 +14,11 @@ from agent_rooms.queries import stops, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import links
 from agent_rooms.store.base import now
-from scripts.harness.network import until
-from scripts.harness.rig import fill_room
 from tests.agent.turns import idle_agents
 from tests.bridge.sites import record, subject
 from tests.support import message, settled
+from tests.support.network import until
+from tests.support.rig import fill_room
 
 
 def hours_old(found):

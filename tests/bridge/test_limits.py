@@ -12,9 +12,9 @@ from agent_rooms.bridge.server import STREAM, SUBJECTS, TooLarge, open_server
 from agent_rooms.core.errors import Refusal
 from agent_rooms.queries import machines
 from agent_rooms.store import links
-from scripts.harness.network import Cable, open_nats, until
 from tests.bridge.running import runner
 from tests.bridge.sites import subject
+from tests.support.network import Cable, open_nats, until
 
 LIMIT = 16384
 

@@ -14,10 +14,10 @@ from agent_rooms.cli import machines as commands
 from agent_rooms.store import links, nodes
 from agent_rooms.store.base import Base
 from agent_rooms.store.nodes import Node
-from scripts.harness.cluster import open_cluster
-from scripts.harness.network import Cable, open_nats
 from tests.bridge.running import runner
 from tests.bridge.sites import subject
+from tests.support.cluster import open_cluster
+from tests.support.network import Cable, open_nats
 
 
 @pytest.fixture

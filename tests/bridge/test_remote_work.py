@@ -6,9 +6,9 @@ from agent_rooms.agent import tracker
 from agent_rooms.core.work import remedies
 from agent_rooms.queries import board, machines, situations
 from agent_rooms.queries.needs import needs
-from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
 from tests.support import move_all_to_the_archive, settled
+from tests.support.network import until
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from agent_rooms.bridge import bridge, takes
 from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import BUCKET
 from agent_rooms.store import links
-from scripts.harness.network import until
 from tests.agent.turns import idle_agents, states
 from tests.support import settled
+from tests.support.network import until
 
 
 async def relay_until_a_take(server, task_status):

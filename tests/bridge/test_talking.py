@@ -19,9 +19,9 @@ from agent_rooms.queries import machines, stops, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import activity, links
 from agent_rooms.store.base import now
-from scripts.harness.network import until
 from tests.agent.turns import begin_turn, end_turn
 from tests.support import World
+from tests.support.network import until
 
 
 def fates(report):

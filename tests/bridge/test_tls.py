@@ -12,8 +12,8 @@ from agent_rooms.bridge.server import open_server
 from agent_rooms.store import nodes
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
-from scripts.harness.network import NATS_SERVER, open_nats
 from tests.bridge.running import runner
+from tests.support.network import NATS_SERVER, open_nats
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 

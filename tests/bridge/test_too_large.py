@@ -5,8 +5,8 @@ import pytest
 from agent_rooms.bridge.server import STREAM, SUBJECTS
 from agent_rooms.queries import task_lookup
 from agent_rooms.queries.needs import needs
-from scripts.harness.network import open_nats, until
 from tests.agent.turns import idle_agents
+from tests.support.network import open_nats, until
 
 LARGE = "x" * 20_000
 LIMITS = {

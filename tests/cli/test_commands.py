@@ -10,8 +10,8 @@ import pytest
 import trio
 
 from agent_rooms.core.times import DAY
-from scripts.harness.rig import fill_room
 from tests.support import SCRIPT
+from tests.support.rig import fill_room
 
 HOSTILE = "\x1b[2J\x1b]0;title\x07\rover\x9b1m [/bold] Vec<String> in __init__.py\n```\n# <b>x</b>"
 

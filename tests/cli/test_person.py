@@ -24,9 +24,9 @@ from agent_rooms.queries.index import FEW
 from agent_rooms.store import activity, badges, locks, person
 from agent_rooms.store.base import Base, now, to_json
 from agent_rooms.store.room import RoomLog
-from scripts.harness.rig import fill_room
 from tests.cli.test_commands import HOSTILE, in_terminal
 from tests.support import message
+from tests.support.rig import fill_room
 
 
 class Desk:

@@ -16,9 +16,9 @@ from agent_rooms.queries import roster
 from agent_rooms.settings import load_settings
 from agent_rooms.store import locks
 from agent_rooms.store.base import Base
-from scripts.harness.rig import fill_room
 from tests.cli.machine import Machine, snapshot
 from tests.support import SCRIPT
+from tests.support.rig import fill_room
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 

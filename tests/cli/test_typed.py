@@ -18,8 +18,8 @@ from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.times import DAY
 from agent_rooms.store import badges, removal
 from agent_rooms.store.room import LARGE, RoomLog
-from scripts.harness.rig import fill_room
 from tests.support import SCRIPT, move_all_to_the_archive
+from tests.support.rig import fill_room
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub.heartbeat import Heartbeat
 from agent_rooms.hub.peer import Peer
-from scripts.harness.rig import fill_room
 from tests.support import Raw
+from tests.support.rig import fill_room
 
 
 @pytest.mark.parametrize("lag", ["has messages to catch up on", "has a full socket"])

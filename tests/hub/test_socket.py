@@ -16,8 +16,8 @@ from agent_rooms.hub import listener, seat
 from agent_rooms.store import badges
 from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
-from scripts.harness.rig import fill_room
 from tests.support import texts
+from tests.support.rig import fill_room
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")
 NOBODY = 65534

@@ -23,8 +23,8 @@ from agent_rooms.hub.ledger import Ledger
 from agent_rooms.queries import roster
 from agent_rooms.store.base import ABANDONED, now, token
 from agent_rooms.store.room import RoomLog
-from scripts.harness.rig import fill_room
 from tests.hub.test_ledger import draft
+from tests.support.rig import fill_room
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from agent_rooms.store.base import Base, now
 from agent_rooms.store.damage import find_damage
 from agent_rooms.store.log import MAX_LOG, SharedLog
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
-from scripts.harness.rig import fill_room
 from tests.support import move_all_to_the_archive
+from tests.support.rig import fill_room
 
 
 def commit(folder, id="new"):

@@ -31,9 +31,9 @@ from agent_rooms.tui.app import ChatApp
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.snapshot import prepare_sources, sources, take
 from agent_rooms.tui.transcript import KEPT, PRESENT_SECONDS
-from scripts.harness.rig import fill_room, hub_pid
 from tests.hub import faulty_hub
 from tests.support import message
+from tests.support.rig import fill_room, hub_pid
 
 
 class Chat(ChatApp):

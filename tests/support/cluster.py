@@ -17,7 +17,7 @@ from http.client import HTTPConnection, HTTPException
 
 import trio
 
-from scripts.harness.network import STREAM, NatsServer
+from tests.support.network import STREAM, NatsServer
 
 NODES = 3
 # Seconds that the nodes have to agree on something. An election takes up to about ten.

@@ -1,4 +1,4 @@
-"""The harness's own record of a team, and the check of the three promises against it.
+"""The run's own record of a team, and the check of the three promises against it.
 
 Nothing here asks the product who is working or waiting. The record is built from what the stand-ins
 did, and each reminder, notice and inbox row is compared with it.

@@ -15,10 +15,10 @@ import psutil
 import trio
 
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
-from scripts.harness.cluster import open_cluster
-from scripts.harness.crossing import everyone_is_heard, judge, longest_gap
-from scripts.harness.network import STREAM, Cable, open_nats, until
-from scripts.harness.rig import hub_pid
+from tests.chaos.crossing import everyone_is_heard, judge, longest_gap
+from tests.support.cluster import open_cluster
+from tests.support.network import STREAM, Cable, open_nats, until
+from tests.support.rig import hub_pid
 
 ROOMS = ("red", "blue")
 REMOVALS = ("prune", "clear_room", "archive")

@@ -11,7 +11,7 @@ from time import perf_counter, sleep
 import trio
 
 from agent_rooms.driver import open_driver
-from scripts.harness.measures import (
+from benchmarks.measures import (
     FLOOR,
     HERE,
     Row,
@@ -21,7 +21,7 @@ from scripts.harness.measures import (
     resident,
     time_to_push,
 )
-from scripts.harness.rig import hub_pid
+from tests.support.rig import hub_pid
 
 
 def context_switches(host):

@@ -22,7 +22,7 @@ from agent_rooms.store.base import Base, now
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui.app import ChatApp
 
-TARGET = Path(__file__).parents[2] / "docs/chat.svg"
+TARGET = Path(__file__).parents[1] / "docs/chat.svg"
 # Each agent's rooms, status, activity and the minutes since that began.
 AGENTS = {
     "lead": (("general", "release"), "planning v2.3", "idle", 12),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from scripts.harness.crossing import everyone_is_heard, judge, longest_gap
-from scripts.harness.machines_command import main
+from tests.chaos.crossing import everyone_is_heard, judge, longest_gap
+from tests.chaos.machines_command import main
 
 GOOD = ["a/1", "b/1", "a/2"]
 

@@ -15,10 +15,10 @@ import trio
 from agent_rooms.driver import PROGRAM
 from agent_rooms.queries import machines
 from agent_rooms.store.base import Base
-from scripts.harness.machines import link
-from scripts.harness.measures import REST, TEXT, environment, member, time_to_push
-from scripts.harness.network import open_nats, until
-from scripts.harness.rig import fill_room
+from benchmarks.measures import REST, TEXT, environment, member, time_to_push
+from tests.chaos.machines import link
+from tests.support.network import open_nats, until
+from tests.support.rig import fill_room
 
 ROUNDS = 200
 BACKLOGS = 1_000, 10_000

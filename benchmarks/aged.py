@@ -10,9 +10,9 @@ from statistics import median
 from time import perf_counter
 
 from agent_rooms.driver import open_driver
-from scripts.harness.measures import Row, environment, member, time_call, time_command, time_to_push
-from scripts.harness.rig import fill_room
-from scripts.harness.sending import Crew
+from benchmarks.measures import Row, environment, member, time_call, time_command, time_to_push
+from benchmarks.sending import Crew
+from tests.support.rig import fill_room
 
 SMALL, MIDDLE, LARGE = SIZES = (100, 10_000, 100_000)
 TEXT = "message word{}x ".ljust(200, "x")

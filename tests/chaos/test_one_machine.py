@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from scripts.harness.disk import why_unavailable
-from scripts.harness.verdict import Copy, Life, Record, Send, judge
+from tests.chaos.disk import why_unavailable
+from tests.chaos.verdict import Copy, Life, Record, Send, judge
 
 
 def chaos(shell, *options):
     return subprocess.run(
-        [sys.executable, "-m", "scripts.harness.chaos", *options],
+        [sys.executable, "-m", "tests.chaos", *options],
         cwd=Path(__file__).parents[2],
         env=shell.environment(),
         stdout=subprocess.PIPE,

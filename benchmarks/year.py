@@ -13,8 +13,8 @@ import psutil
 import trio
 
 from agent_rooms.driver import PROGRAM
-from scripts.harness.a_year import OPEN, UNFINISHED, write_a_year
-from scripts.harness.measures import Row, environment, member, time_call, time_command
+from benchmarks.a_year import OPEN, UNFINISHED, write_a_year
+from benchmarks.measures import Row, environment, member, time_call, time_command
 
 BETWEEN_MESSAGES = 5
 

@@ -17,7 +17,7 @@ from contextlib import suppress
 import trio
 
 from agent_rooms.driver import open_driver
-from scripts.harness.team_record import LAG, PERSON, Alarm
+from tests.chaos.team_record import LAG, PERSON, Alarm
 
 ROOM = "general"
 _MARK = re.compile(r"\b(?:job|ask|result)-\d+")

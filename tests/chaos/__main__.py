@@ -18,10 +18,10 @@ from time import perf_counter
 import trio
 
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
-from scripts.harness import power_cuts, teams
-from scripts.harness.last_step import LastStep
-from scripts.harness.rig import hub_pid
-from scripts.harness.verdict import Copy, Life, Record, Send, judge
+from tests.chaos import power_cuts, teams
+from tests.chaos.last_step import LastStep
+from tests.chaos.verdict import Copy, Life, Record, Send, judge
+from tests.support.rig import hub_pid
 
 ROOMS = ("red", "blue")
 RUNS = ("faults", "last-step", "power-cuts")
@@ -278,7 +278,7 @@ def main():
     if chosen.teams is not None:
         sys.exit(teams.main(chosen.teams, argv))
     if chosen.machines is not None:
-        from scripts.harness import machines_command
+        from tests.chaos import machines_command
 
         sys.exit(machines_command.main(chosen.machines, argv))
     options = parse(argv)

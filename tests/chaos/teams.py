@@ -20,8 +20,8 @@ from pathlib import Path
 import trio
 
 from agent_rooms.driver import scratch_environment
-from scripts.harness.team_member import ROOM, Member
-from scripts.harness.team_record import LAG, PERSON, Alarm, Job, Question, TeamRecord
+from tests.chaos.team_member import ROOM, Member
+from tests.chaos.team_record import LAG, PERSON, Alarm, Job, Question, TeamRecord
 
 # The servers and the commands all start with this, which makes 30 s of the product's time 1 s.
 LAUNCHER = """

@@ -15,9 +15,9 @@ from time import perf_counter, sleep
 
 import trio
 
-from scripts.harness import releases
-from scripts.harness.measures import REST, TEXT, Row, member, p99, time_to_push
-from scripts.harness.rig import hub_pid
+from benchmarks import releases
+from benchmarks.measures import REST, TEXT, Row, member, p99, time_to_push
+from tests.support.rig import hub_pid
 
 TMPFS = Path("/dev/shm")
 SENDERS = 16

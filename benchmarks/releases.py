@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 COMMITS = {"0.1.0": "6e635cb", "0.2.0": "5570219", "0.3.0": "3432e2d"}
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 
 
 def commit_of(name):

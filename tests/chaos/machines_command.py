@@ -8,8 +8,8 @@ from time import perf_counter
 
 import trio
 
-from scripts.harness.machines import SABOTAGE, OnCluster, OnOneServer
-from scripts.harness.network import NATS_SERVER, NO_SERVER
+from tests.chaos.machines import SABOTAGE, OnCluster, OnOneServer
+from tests.support.network import NATS_SERVER, NO_SERVER
 
 RUNS = {"server": OnOneServer, "cluster": OnCluster}
 # Each whole-number option, with its default and its meaning.

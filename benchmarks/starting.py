@@ -7,7 +7,7 @@ from time import perf_counter
 import trio
 
 from agent_rooms.driver import open_driver
-from scripts.harness.measures import (
+from benchmarks.measures import (
     FLOOR,
     SERVE,
     Row,
@@ -18,7 +18,7 @@ from scripts.harness.measures import (
     time_command,
     time_to_push,
 )
-from scripts.harness.rig import hub_pid
+from tests.support.rig import hub_pid
 
 
 @asynccontextmanager

@@ -23,7 +23,7 @@ import trio
 from attrs import define
 
 from agent_rooms.driver import ServerGone, open_driver, scratch_environment
-from scripts.harness.disk import UNSHARE, Disk, why_unavailable
+from tests.chaos.disk import UNSHARE, Disk, why_unavailable
 
 ROOMS = ("red", "blue")
 # The room that the user pins, pauses and resumes.

@@ -21,9 +21,9 @@ from agent_rooms.store import removal
 from agent_rooms.store.base import Base, token
 from agent_rooms.streams import LineReader, LineWriter
 from agent_rooms.tools.toolbox import Toolbox
-from scripts.harness.rig import hub_pid
+from tests.support.rig import hub_pid
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 WATCHDOG = 150
 SCRIPT = str(Path(sys.executable).with_name("agent-rooms"))
 

@@ -1,6 +1,6 @@
 """What a program says of a stored folder, through its commands and tools alone.
 
-`scripts.harness.fixture` records a release's answers, and a test asks the checkout the same.
+`tests.support.fixture` records a release's answers, and a test asks the checkout the same.
 Wording and ages are left out, since they may change. The folder itself is never opened in place.
 """
 

@@ -1,6 +1,6 @@
 """Have an installed release write a folder for `tests/fixtures`, and record what it says of it.
 
-usage: python -m scripts.harness.fixture PROGRAM FOLDER
+usage: python -m tests.support.fixture PROGRAM FOLDER
 
 PROGRAM is that release's `agent-rooms`, installed with the extra `nats`. `nats-server` is needed
 too. The answers go to FOLDER.json.
@@ -18,8 +18,8 @@ from pathlib import Path
 import trio
 
 from agent_rooms.driver import open_driver, scratch_environment
-from scripts.harness import answers
-from scripts.harness.network import open_nats
+from tests.support import answers
+from tests.support.network import open_nats
 
 CONFIG = 'notify = "mentions"\nrate_limit = 0\nmax_thread_depth = 6\nstop_thread_depth = 8\n'
 AGENTS = ("lead", "api", "web", "revisão", "ping", "pong")

@@ -9,9 +9,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
-from scripts.harness import releases
-from scripts.harness.measures import HERE, Row, member, time_command
-from scripts.harness.turns import TURN
+from benchmarks import releases
+from benchmarks.measures import HERE, Row, member, time_command
+from benchmarks.turns import TURN
 
 # Longer than a server takes to notice a stall, so that a needless reminder would be counted.
 SETTLE = 3

@@ -4,7 +4,7 @@ from statistics import median
 
 import trio
 
-from scripts.harness.measures import REST, Row, member, time_call, time_command
+from benchmarks.measures import REST, Row, member, time_call, time_command
 
 # Far longer than a push takes, and far shorter than a model's turn.
 TURN = 0.3

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import trio
 
-from scripts.harness import aged, releases, sending, starting, storage, teamwork, turns, year
-from scripts.harness.measures import Row
-from scripts.harness.network import NATS_SERVER
+from benchmarks import aged, releases, sending, starting, storage, teamwork, turns, year
+from benchmarks.measures import Row
+from tests.support.network import NATS_SERVER
 
 
 async def linked(home, rounds):
@@ -21,7 +21,7 @@ async def linked(home, rounds):
         print("linked: skipped, since nats-server is not on PATH", file=sys.stderr)
         return []
     rows = []
-    measures = import_module("scripts.harness.linked").measures
+    measures = import_module("benchmarks.linked").measures
     await measures(lambda *fields, **named: rows.append(Row(*fields, **named)))
     return rows
 

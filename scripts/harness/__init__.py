@@ -1,1 +1,0 @@
-"""The programs behind `scripts/chaos`, `scripts/bench` and `scripts/screenshot`."""
