@@ -21,10 +21,11 @@ make_venv() {
     fi
 }
 
-# Install the checkout into .venv, with the extras in $1, unless that is done already.
+# Install the checkout into .venv, with the extras in $1 and the versions in constraints.txt,
+# unless that is done already.
 prepare_checkout() {
     venv=$root/.venv
-    wanted="$(cksum <"$root/pyproject.toml") $root ${PYTHON:-}"
+    wanted="$(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum) $root ${PYTHON:-}"
     extras=$1
     case $(cat "$venv/installed" 2>/dev/null) in
         "$wanted [dev]" | "$wanted $extras") return ;;
@@ -32,6 +33,7 @@ prepare_checkout() {
     esac
     echo "Installing into $venv" >&2
     make_venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root$extras"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --constraint "$root/constraints.txt" --editable "$root$extras"
     echo "$wanted $extras" >"$venv/installed"
 }
