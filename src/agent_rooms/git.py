@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from agent_rooms.core.errors import Refusal
+from agent_rooms import programs
 
 
 @frozen
@@ -57,18 +57,8 @@ class Repository:
         self._configure("--remove-section", section)
 
     def _configure(self, *arguments: str) -> str:
-        import subprocess
-
         command = ["git", "config", "--file", str(self.config), *arguments]
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", cwd="/"
-            )
-        except FileNotFoundError:
-            raise Refusal(f"git is needed for {self.config}, and is not on PATH.") from None
-        if done.returncode:
-            raise Refusal(f"git cannot use {self.config}: {done.stderr.strip()}")
-        return done.stdout.strip()
+        return programs.run(*command, failure=f"git cannot use {self.config}", cwd="/").strip()
 
 
 def repository(folder: str) -> Repository | None:

@@ -3,9 +3,7 @@
 Most hosts keep their MCP servers in one settings file, and `FileInstaller` does the work for those.
 """
 
-import shlex
 import shutil
-import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -265,16 +263,3 @@ def server_command() -> list[str]:
     if program.name == NAME:
         return [str(program), "serve"]
     return [sys.executable, "-m", "agent_rooms", "serve"]
-
-
-def run(*command: str) -> str:
-    """Run a command and return its output, or refuse if it fails or takes over a minute."""
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"`{shlex.join(command[:3])}` did not finish within 60 s.") from None
-    if done.returncode:
-        raise Refusal(f"`{shlex.join(command[:3])}` failed: {done.stderr or done.stdout}")
-    return done.stdout

@@ -1,11 +1,11 @@
 """Finding the terminal in which an agent runs."""
 
 import os
-import subprocess
 from contextlib import suppress
 
 import psutil
 
+from agent_rooms import programs
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import did_you_mean, is_remote, near
@@ -44,9 +44,8 @@ def go(way: list[str]) -> None:
     """Run what `way_to` gave. Outside tmux, this returns when the person detaches."""
     is_nested = "attach-session" in way  # tmux refuses that while it sees itself in `TMUX`.
     environment = {k: v for k, v in os.environ.items() if not (is_nested and k == "TMUX")}
-    done = subprocess.run(way, env=environment, stderr=subprocess.PIPE, errors="replace")
-    if done.returncode:
-        raise Refusal(f"tmux could not go there: {done.stderr.strip()}")
+    failure = "tmux could not go there"
+    programs.run(*way, failure=failure, timeout=None, env=environment, interactive=True)
 
 
 def why_unreachable(base: Base, record: started.Started) -> str:

@@ -7,12 +7,12 @@ they are, unless one ends in a semicolon. It would expand `#(…)` in a start fo
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
 from attrs import evolve, frozen
 
+from agent_rooms import programs
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.text import lines
 from agent_rooms.store.base import token
@@ -54,23 +54,14 @@ def is_current(pane: Pane) -> bool:
 
 def _run(socket: str, *words: str) -> str:
     escaped = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in words]
-    try:
-        done = subprocess.run(
-            ["tmux", "-u", *(["-S", socket] if socket else []), *escaped],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            env={k: v for k, v in os.environ.items() if _GIVEN_TO_TMUX.fullmatch(k)},
-            cwd="/",
-            timeout=_ANSWER_SECONDS,
-        )
-    except FileNotFoundError:
-        raise Refusal("tmux is not on PATH.") from None
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"tmux gave no answer to {words[0]} within {_ANSWER_SECONDS} s.") from None
-    if done.returncode:
-        raise Refusal(f"tmux could not do {words[0]}: {done.stderr.strip()}")
-    return done.stdout
+    command = ["tmux", "-u", *(["-S", socket] if socket else []), *escaped]
+    return programs.run(
+        *command,
+        failure=f"tmux could not do {words[0]}",
+        timeout=_ANSWER_SECONDS,
+        cwd="/",
+        env={k: v for k, v in os.environ.items() if _GIVEN_TO_TMUX.fullmatch(k)},
+    )
 
 
 def open_window(name: str, command: Sequence[str], project: str) -> Pane:

@@ -1,10 +1,10 @@
 """Giving an agent a git worktree and a branch of its own name. Nothing here removes one."""
 
 import os
-import subprocess
 
 from attrs import frozen
 
+from agent_rooms import programs
 from agent_rooms.core.errors import Refusal
 from agent_rooms.git import repository
 
@@ -49,12 +49,5 @@ def make(worktree: Worktree) -> None:
 
 
 def _run(*command: str) -> str:
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, errors="surrogateescape"
-        )
-    except FileNotFoundError:
-        raise Refusal("--worktree needs git, which is not on PATH.") from None
-    if done.returncode:
-        raise Refusal(f"git could not give it a worktree: {done.stderr.strip()}")
-    return done.stdout
+    failure = "git could not give it a worktree"
+    return programs.run(*command, failure=failure, timeout=None, errors="surrogateescape")

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from agent_rooms.hosts.files import Change, Plan, read, rewrite
-from agent_rooms.hosts.installer import run
+from agent_rooms.programs import run
 
 SHELLS = ("bash", "zsh", "fish")
 # All three shells read this form.

@@ -1,12 +1,13 @@
 """This module starts OpenCode."""
 
 import json
-import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from agent_rooms.core.errors import Refusal
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
+from agent_rooms.programs import run
 
 
 class OpenCodeLauncher(Launcher):
@@ -21,15 +22,8 @@ class OpenCodeLauncher(Launcher):
         # These keep the listing from starting the background service, or loading any plugin.
         alone = "--standalone" if version_2_is_on_path() else "--pure"
         command = [self.program, "session", "list", alone, "--format=json", "--max-count=100000"]
-        with suppress(OSError, subprocess.SubprocessError, ValueError, TypeError, KeyError):
-            listed = subprocess.check_output(
-                command,
-                cwd=folder,
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=60,
-            )
+        with suppress(Refusal, OSError, ValueError, TypeError, KeyError):
+            listed = run(*command, cwd=folder, env=environ)
             return all(each["id"] != conversation for each in json.loads(listed.strip() or "[]"))
         return False
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from agent_rooms.core.errors import Refusal
-from agent_rooms.hosts.installer import run
+from agent_rooms.programs import run
 
 
 def is_version_2(version: str) -> bool:
