@@ -4,7 +4,6 @@ The commands and the chat screen both use it. What users and agents wrote is alw
 no character of it is dropped or obeyed.
 """
 
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +19,7 @@ from agent_rooms.core.messages.heading import heading_of
 from agent_rooms.core.messages.mentions import find_mentions
 from agent_rooms.core.messages.message import CLOSE, STOP, Message
 from agent_rooms.core.messages.names import ALL, HUMAN, is_person, label
-from agent_rooms.core.text import fenced, lines, one_line
+from agent_rooms.core.text import FENCE_LINE, fenced, lines, one_line
 from agent_rooms.core.words.listings import REACHES, doing
 from agent_rooms.core.words.quoting import count
 from agent_rooms.core.words.task_words import standing_in_words
@@ -31,7 +30,6 @@ from agent_rooms.queries.needs import Need
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
-_BLANK_OR_A_FENCE = re.compile(r"\s*(?:[`~]{3,}+[\w+-]*\s*)?")
 _QUOTE = "  | "
 _STUCK = ("blocked", "limited")
 _STANDING_STYLES = {
@@ -229,7 +227,9 @@ def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
 def _first_line(step: Message) -> Text:
     text_lines = lines(step.text.strip())
     # The fence of a block of code says nothing of the result.
-    worded = (line for line in text_lines if not _BLANK_OR_A_FENCE.fullmatch(line))
+    worded = (
+        line for line in map(str.strip, text_lines) if line and not FENCE_LINE.fullmatch(line)
+    )
     first = one_line(next(worded, text_lines[0]), 200)
     dropped = " (dropped)" if step.step == "dropped" else ""
     return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")

@@ -21,10 +21,13 @@ _ACTIVE = re.compile(
 )
 # Whatever some reader takes for the end of a line, such as LF, CRLF or U+2028.
 _LINE_BREAK = re.compile(r"\r\n|[\n\x85\u2028\u2029]")
-# A run of backticks that could be a fence, such as "```".
-_TICKS = re.compile("`{3,}")
+# A code fence: three or more backticks or tildes.
+FENCE = re.compile("`{3,}+|~{3,}+")
 # A fence that starts a line, perhaps in a quotation or a list: "```python", "> ~~~" or "1. ```".
-_OPENING = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++[.)] ++)?(`{3,}+(?!.*`)|~{3,})")
+FENCE_LINE = re.compile(
+    r"[ \t>]*+(?:[-*+] ++|\d++[.)] ++)?"
+    rf"(?P<fence>{FENCE.pattern})[ \t]*+(?P<language>[\w+-]*+)"
+)
 # A line of prose that ends with a fence, such as "Run this: ```sh".
 _LATE_OPENING = re.compile(r"[^`]*+(`{3,}+)\w*+\s*+")
 # A closing fence. It starts a line and names no language ("``` and then"), or it ends a line
@@ -79,7 +82,7 @@ def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
     With `unclosed`, a block that is never closed runs to the end. Without it, that is no block.
     """
     # A fence after prose opens a block only if the text's fences come in pairs.
-    paired = sum(len(_TICKS.findall(line)) for line in text_lines) % 2 == 0
+    paired = sum("`" in run for line in text_lines for run in FENCE.findall(line)) % 2 == 0
     widths: list[int] = []
     fence, opened_at = "", 0
     for line in text_lines:
@@ -88,8 +91,8 @@ def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
             closing = next(ends, None)
             widths.append(closing.end() if closing else len(line))
             fence = "" if closing else fence
-        elif opening := _OPENING.match(line):
-            fence, opened_at = opening[1], len(widths)
+        elif (opening := FENCE_LINE.match(line)) and not _is_inline_code(opening):
+            fence, opened_at = opening["fence"], len(widths)
             widths.append(len(line))
         else:
             if paired and (opening := _LATE_OPENING.fullmatch(line)):
@@ -100,8 +103,13 @@ def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
     return widths
 
 
+def _is_inline_code(opening: re.Match[str]) -> bool:
+    """Return True for a line such as "```x```", whose backticks open no block."""
+    return "`" in opening["fence"] and "`" in opening.string[opening.end() :]
+
+
 def fenced(text_lines: list[str]) -> list[bool]:
-    """Say for each line whether all of it is in a fenced block."""
+    """Return, for each line, True if all of it is in a fenced block."""
     widths = code_widths(text_lines)
     return [0 < n >= len(line.rstrip()) for line, n in zip(text_lines, widths, strict=True)]
 

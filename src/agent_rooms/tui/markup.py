@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pygments.lexers import get_lexer_by_name
 from rich.text import Span, Text
 
-from agent_rooms.core.text import fenced
+from agent_rooms.core.text import FENCE_LINE, fenced
 
 LineKind = Literal["prose", "table", "fence", "code"]
 
@@ -68,7 +68,6 @@ _TOKEN_STYLES = {
 }
 _ACCENT = "color(37)"
 
-_FENCE = re.compile(r"[ \t>]*+(?:[-*+] ++|\d++[.)] ++)?(`{3,}+|~{3,}+)[ \t]*+([\w+-]*+)")
 # A line that only a diff has, such as "@@ -1,2 +1,3 @@".
 _OF_A_DIFF = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
 _HEADING = re.compile(r" {0,3}(#{1,6}) ")
@@ -103,9 +102,9 @@ def kinds_of(lines: Sequence[str]) -> list[LineKind]:
         if not is_fenced:
             fence = ""
             kinds.append("table" if line.lstrip().startswith("|") else "prose")
-        elif (found := _FENCE.match(line)) and found[1].startswith(fence):
+        elif (found := FENCE_LINE.match(line)) and found["fence"].startswith(fence):
             follows_code = bool(kinds) and kinds[-1] == "code"
-            fence = "" if fence or follows_code else found[1]
+            fence = "" if fence or follows_code else found["fence"]
             kinds.append("fence")
         else:
             kinds.append("code")
@@ -171,8 +170,8 @@ def _inline(line: str, start: int, end: int) -> Iterator[Span]:
 
 def _code(block: Sequence[str], fence: str, deadline: float) -> Iterator[Span]:
     """Highlight a block in the language that its fence names, or as a diff if it looks like one."""
-    named = _FENCE.search(fence[-80:])
-    language = _LEXER_NAMES.get(named[2].lower()) if named else None
+    named = FENCE_LINE.search(fence[-80:])
+    language = _LEXER_NAMES.get(named["language"].lower()) if named else None
     if not language and any(map(_OF_A_DIFF.match, block)):
         language = "diff"
     if not language:
