@@ -1,6 +1,5 @@
 """`send` with piped text, and who its sender is."""
 
-import os
 import pty
 import re
 import subprocess
@@ -36,13 +35,13 @@ def whole(text):
     [
         (["@api see:", "-"], "FAILED\n", "@api see:\nFAILED"),
         (["-", "@api", "look"], "FAILED\n", "FAILED\n@api look"),
-        (["see this", "-", "@api"], "a\n b\n", "see this\na\n b\n@api"),
-        (["red", "-", "see:", "-"], "FAILED\n", "red - see:\nFAILED"),
+        (["red - see:", "-"], "a\n b\n", "red - see:\na\n b"),
+        (["-", "red:", "-"], "FAILED\n", "- red:\nFAILED"),
+        (["-"], b"\xef\xbb\xbfa\xff\r\n", "a\ufffd"),
         (["-", "@api"], "~~~~\ncode\n", "~~~~\ncode\n~~~~\n@api"),
-        (["```", "-", "``` ok"], "code\n", "```\ncode\n``` ok"),
         (["see", "--tail"], "short\n", "see\nshort"),
-        (["red", "-", "see", "log"], "", "red - see log"),
-        (["red", "-"], subprocess.DEVNULL, "red -"),
+        (["red", "-", "see", "log"], subprocess.DEVNULL, "red - see log"),
+        (["red", "-"], subprocess.DEVNULL, "red"),
     ],
 )
 def test_piped_text_takes_the_place_of_the_dash(shell, words, piped, text):
@@ -51,7 +50,7 @@ def test_piped_text_takes_the_place_of_the_dash(shell, words, piped, text):
     assert list(shell.home.glob("*.txt")) == []
 
 
-def test_at_a_terminal_a_dash_is_text_and_a_pipe_is_still_the_persons(shell):
+def test_at_a_terminal_an_inner_dash_is_text_and_a_pipe_is_still_the_users(shell):
     in_terminal(shell, "send", "general", "red", "-", "see", "log")
     ours, theirs = pty.openpty()
     with open(ours), open(theirs) as terminal:
@@ -61,34 +60,47 @@ def test_at_a_terminal_a_dash_is_text_and_a_pipe_is_still_the_persons(shell):
     assert [(sent["kind"], sent["text"]) for sent in shell.files()] == [
         ("human", "red - see log"),
         ("human", "see\nFAILED"),
-        ("script", "see -"),
+        ("human", "see"),
     ]
 
 
 @pytest.mark.parametrize(
-    ("loop", "sent", "warnings"),
+    ("loop", "sent", "refusals"),
     [
         ("while read x; do SEND $x - red; done < list", ["a - red", "b - red"], 0),
-        ("cat list | while read x; do SEND $x; done", ["a", "b"], 1),
-        ("cat list | while read x; do SEND $x - red; done", ["a - red", "b - red"], 1),
-        ("while read x; do SEND $x: - red; done < list", ["a: - red", "b: - red"], 0),
-        ("SEND hi < list", ["hi"], 1),
+        ("cat list | while read x; do SEND $x; done", ["a", "b"], 0),
+        ('cat list | while read x; do SEND "$x - red"; done', ["a - red", "b - red"], 0),
+        ("cat list | while read x; do SEND $x - red; done", [], 2),
+        ("cat list | SEND a - b --tail", [], 1),
+        ("SEND hi < list", ["hi"], 0),
         ("SEND a - b <&-", ["a - b"], 0),
     ],
 )
-def test_stdin_that_is_not_asked_for_is_left_unread(shell, loop, sent, warnings):
+def test_stdin_that_is_not_asked_for_is_left_unread(shell, loop, sent, refusals):
     (shell.home / "list").write_text("a\nb\n")
     command = ["sh", "-c", loop.replace("SEND", f"{SCRIPT} send general")]
     done = subprocess.run(command, env=shell.environment(), cwd=shell.home, capture_output=True)
-    assert (shell.stored(), done.stderr.count(b"stdin is left out")) == (sent, warnings)
+    assert (shell.stored(), done.stderr.count(b"first or last argument")) == (sent, refusals)
 
 
-async def test_a_slow_pipe_is_awaited_with_a_notice(world):
-    process = await world.start(SCRIPT, "send", "general", "a:", "-", "b", stderr=subprocess.STDOUT)
-    assert b"Waiting for the text on stdin" in await process.stdout.receive_some()
-    await process.stdin.send_all(b"late")
-    await process.stdin.aclose()
-    assert (await process.wait(), world.stored()) == (0, ["a:\nlate\nb"])
+def test_an_endless_pipe_is_refused(shell):
+    command = ["sh", "-c", f"yes | {SCRIPT} send general -"]
+    environment = shell.environment(TMPDIR=str(shell.home))
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    (kept,) = shell.home.glob("*.txt")
+    assert (done.returncode, kept.stat().st_size) == (1, 16 << 20)
+    assert "Reading stopped there" in done.stderr
+
+
+def test_pin_reads_stdin_by_the_same_rule(shell):
+    ours, theirs = pty.openpty()
+    with open(ours), open(theirs) as terminal:
+        how = {"env": shell.environment(TMPDIR=str(shell.home)), "stderr": terminal}
+        for words, piped, code in [("- Thanks.", "Be kind.\n", 0), ("-", LOG, 1)]:
+            command = [SCRIPT, "pin", "shop", *words.split()]
+            assert subprocess.run(command, input=piped.encode(), **how).returncode == code
+    assert shell.run("pin", "shop").stdout == "Be kind.\nThanks.\n"
+    assert [kept.read_text() for kept in shell.home.glob("*.txt")] == [LOG]
 
 
 @pytest.mark.parametrize(
@@ -150,13 +162,13 @@ def test_piped_text_outlives_a_refusal_to_hand_out_work(shell, options, cause):
     assert done.stderr.endswith(f"kept in {kept}\n")
 
 
-@pytest.mark.parametrize("copies", [1, 140], ids=["long", "over 16 MiB"])
+@pytest.mark.parametrize("copies", [1, 140, 280], ids=["long", "over 16 MiB", "over 32 MiB"])
 def test_tail_sends_the_words_the_end_and_the_path_of_the_whole(shell, copies):
     log = LOG * copies + "FAILED\n"
-    assert send(shell, "@api see:", "-", "thanks", "--tail", stdin=log).returncode == 0
+    assert send(shell, "@api see:", "-", "--tail", stdin=log).returncode == 0
     (text,) = shell.stored()
-    first, _, *end, last = text.split("\n")
-    assert (first, last) == ("@api see:", "thanks")
+    first, _, *end = text.split("\n")
+    assert first == "@api see:"
     assert log.endswith("\n" + "\n".join(end) + "\n")
     assert MAX_TEXT - 100 < len(text) <= MAX_TEXT
     assert (whole(text).read_bytes() == log.encode(), whole(text).stat().st_mode & 0o77) == (
@@ -196,10 +208,3 @@ async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, k
     world.nursery.start_soon(wait)
     await settled()
     assert ("no human watching" not in await api.say("@human look")) == watching
-
-
-def test_a_dash_inside_the_quotes_is_warned_of_before_the_pipe_has_any_text(shell):
-    reading, writing = os.pipe()
-    with open(reading), open(writing, "w"):
-        assert "outside the quotes" in send(shell, "see: -", stdin=reading).stderr
-        assert send(shell, "see - this", stdin=reading).stderr == ""

@@ -1,14 +1,12 @@
 """These commands let the person steer agents and rooms, as `pause`, `invite` and `kick` do."""
 
-import os
-import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
 
 import click
 import trio
 
-from agent_rooms.cli import common
+from agent_rooms.cli import common, piped
 from agent_rooms.client import admin
 from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.core.agents.steering import Notify
@@ -70,7 +68,7 @@ def resume(room: str | None) -> None:
 def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
     """Every member gets it, now and later, and it wakes nobody. With no TEXT, show it.
 
-    A last word of - is read from stdin. Put -- before a TEXT that starts with a dash.
+    A - at either end of TEXT reads stdin. Put -- before a TEXT that starts with a dash.
     """
     base, room = common.open_base(), parse_room(typed, HUMAN)
     if parties(room) or not words:  # Only setting a pin can make a room, and only a named one.
@@ -81,15 +79,12 @@ def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
         found = pins.read(base, room)
         common.write("\n".join(lines(found.text)) if found else f"{label(room, HUMAN)} has no pin.")
         return
-    is_piped = words[-1:] == ("-",) and (len(words) == 1 or not os.isatty(0))
-    if common.speaker(2 if is_piped else 0) != "human":
+    if common.speaker(2 if piped.reads_stdin(words) else 0) != "human":
         raise Refusal(
             "Agents take a pin as your own words, so only you can change one, at a terminal."
         )
-    text = " ".join(words)
-    if is_piped:
-        text = " ".join(words[:-1]) + "\n" + sys.stdin.buffer.read().decode(errors="replace")
-    common.write(admin.unpin(base, room) if remove else admin.pin(base, room, text))
+    with piped.compose(words) as text:
+        common.write(admin.unpin(base, room) if remove else admin.pin(base, room, text))
 
 
 @click.command()

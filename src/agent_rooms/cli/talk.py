@@ -134,7 +134,7 @@ def send(
     send_end: bool,
     as_json: bool,
 ) -> None:
-    """ROOM may be @name, for a direct message. Piped text takes the place of a - in TEXT."""
+    """ROOM may be @name, for a direct message. A - at either end of TEXT reads stdin."""
     for word in (room, *words):
         if _OPTION.fullmatch(word) and "--" not in sys.argv:
             raise click.UsageError(f"No such option: {word}. To send it as text, put -- before it.")
@@ -164,9 +164,9 @@ def send(
                 answer = await _answer_to(hub, report.message, wait / SECOND)
                 common.write_message(answer, as_json=as_json, room=False)
 
-    with piped.compose(words, tail=send_end) as composed:
-        # When stdin carries the text, stderr shows whether a person is at a terminal.
-        kind = common.speaker(2 if composed.is_piped else 0)
+    with piped.compose(words, tail=send_end) as text:
+        # When stdin carries the text, stderr shows whether the user is at a terminal.
+        kind = common.speaker(2 if piped.reads_stdin(words, tail=send_end) else 0)
         sender = parse_name(name, allow=(kind,)) if name else kind
         check_new_name(sender)
         room = parse_room(room, sender)
@@ -174,7 +174,7 @@ def send(
             sender=sender,
             kind=kind,
             room=room,
-            text=composed.text,
+            text=text,
             reply_to=reply_to,
             mentions=to or None,
         ).as_step(task, after)
