@@ -58,7 +58,12 @@ class Repository:
 
     def _configure(self, *arguments: str) -> str:
         command = ["git", "config", "--file", str(self.config), *arguments]
-        return programs.run(*command, failure=f"git cannot use {self.config}", cwd="/").strip()
+        return programs.run(
+            *command,
+            failure=f"git cannot use {self.config}",
+            missing=f"git is needed for {self.config}, and is not on PATH.",
+            cwd="/",
+        ).strip()
 
 
 def repository(folder: str) -> Repository | None:

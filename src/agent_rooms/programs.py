@@ -9,6 +9,7 @@ from agent_rooms.core.errors import Refusal
 def run(
     *command: str,
     failure: str = "",
+    missing: str = "",
     timeout: float | None = 60,
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
@@ -17,8 +18,10 @@ def run(
 ) -> str:
     """Return the command's stdout. Raise `Refusal` if it is missing, fails or times out.
 
-    `failure` starts the error message, and `errors` is the codec error handler for the output. An
-    `interactive` command inherits stdin and stdout, so the result is empty.
+    `failure` starts the error message, and `missing` replaces it if the program is not on PATH.
+    `errors` is the codec error handler for the output.
+
+    An `interactive` command inherits stdin and stdout, so the result is empty.
     """
     import subprocess  # Imported late: `agent-rooms serve` loads this module but rarely calls it.
 
@@ -37,7 +40,7 @@ def run(
     except FileNotFoundError as error:
         if error.filename != command[0]:  # It is `cwd` that is missing.
             raise
-        raise Refusal(f"{command[0]} is not on PATH.") from None
+        raise Refusal(missing or f"{command[0]} is not on PATH.") from None
     except subprocess.TimeoutExpired:
         raise Refusal(f"{failure}: it did not finish within {timeout} s.") from None
     output = done.stdout or ""

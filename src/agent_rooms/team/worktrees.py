@@ -49,5 +49,10 @@ def make(worktree: Worktree) -> None:
 
 
 def _run(*command: str) -> str:
-    failure = "git could not give it a worktree"
-    return programs.run(*command, failure=failure, timeout=None, errors="surrogateescape")
+    return programs.run(
+        *command,
+        failure="git could not give it a worktree",
+        missing="--worktree needs git, which is not on PATH.",
+        timeout=None,
+        errors="surrogateescape",
+    )
