@@ -3,7 +3,6 @@
 import argparse
 import re
 import sys
-import tempfile
 from html import escape
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +12,7 @@ import trio
 from benchmarks import aged, releases, sending, starting, storage, teamwork, turns, year
 from benchmarks.measures import Row
 from tests.support.network import NATS_SERVER
+from tests.support.supervising import scratch_folder
 
 
 async def linked(home, rounds):
@@ -85,7 +85,7 @@ def run(names, rounds, against):
     lines = ["| Measure | agent-rooms | Baseline | Ratio | Target |", "|---|--:|--:|--:|--:|"]
     print(*lines, sep="\n")
     for name in names:
-        with tempfile.TemporaryDirectory(prefix="agent-rooms-bench-") as home:
+        with scratch_folder(prefix="agent-rooms-bench-") as home:
             more = [against] if MEASURES[name] in COMPARED else []
             for row in trio.run(MEASURES[name], Path(home), rounds, *more):
                 lines.append(table_line(row))

@@ -1,7 +1,6 @@
 """What a link costs: latency across it, catching up, and local talk while it is down."""
 
 import asyncio
-import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 from statistics import median
@@ -19,6 +18,7 @@ from benchmarks.measures import REST, TEXT, environment, member, time_to_push
 from tests.chaos.machines import link
 from tests.support.network import open_nats, until
 from tests.support.rig import fill_room
+from tests.support.supervising import scratch_folder
 
 ROUNDS = 200
 BACKLOGS = 1_000, 10_000
@@ -26,7 +26,7 @@ BACKLOGS = 1_000, 10_000
 
 async def measures(report):
     for measure in (latency, catch_up):
-        with tempfile.TemporaryDirectory(prefix="ar-bench-", ignore_cleanup_errors=True) as home:
+        with scratch_folder(prefix="ar-bench-", ignore_cleanup_errors=True) as home:
             await measure(Path(home), report)
 
 

@@ -6,7 +6,6 @@ import selectors
 import socket
 import subprocess
 import sys
-import tempfile
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -18,6 +17,7 @@ import trio
 from benchmarks import releases
 from benchmarks.measures import REST, TEXT, Row, member, p99, time_to_push
 from tests.support.rig import hub_pid
+from tests.support.supervising import scratch_folder
 
 TMPFS = Path("/dev/shm")
 SENDERS = 16
@@ -31,7 +31,7 @@ def folder_in(parent, *, in_memory):
     if (kind in ("tmpfs", "ramfs")) != in_memory:
         remedy = "" if in_memory else " Set TMPDIR to a folder on a disk."
         sys.exit(f"{parent} is on {kind}.{remedy}")
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=parent) as folder:
+    with scratch_folder(prefix="bench-", dir=parent) as folder:
         yield Path(folder)
 
 

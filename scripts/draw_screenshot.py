@@ -14,11 +14,12 @@ import trio
 
 from agent_rooms.client import admin, sending
 from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.driver import open_driver, scratch_environment
 from agent_rooms.store import activity, person
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui.app import ChatApp
 

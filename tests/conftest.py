@@ -1,16 +1,17 @@
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
 import trio
 from hypothesis import HealthCheck, settings
 
+from agent_rooms import clock as clocks
 from agent_rooms.hub import state
+from agent_rooms.store import supervision
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import WATCHDOG, World  # noqa: E402  # Must follow the line above.
+from tests.support import WATCHDOG, World, supervising  # noqa: E402  # Must follow that.
 
 settings.register_profile(
     "seeded",
@@ -31,10 +32,25 @@ def commits_run_in_threads(monkeypatch):
     monkeypatch.setattr(state, "is_in_memory", lambda path: False)
 
 
+@pytest.fixture(autouse=True)
+def supervisors(monkeypatch):
+    """Give this process a clock that can be moved, and run its supervisors in it."""
+    monkeypatch.setattr(supervising, "current", current := supervising.Supervisors())
+    monkeypatch.setattr(supervision, "spawn", current.spawn)
+    clocks.use(current.clock)
+    yield current
+    clocks.use(clocks.Clock())
+
+
+@pytest.fixture
+def clock(supervisors):
+    return supervisors.clock
+
+
 @pytest.fixture
 def home():
     """Shorter than `tmp_path`, so that `nc` and `socat` can take a socket's address in it."""
-    with tempfile.TemporaryDirectory(prefix="ar-", dir=SCRATCH) as folder:
+    with supervising.scratch_folder(prefix="ar-", dir=SCRATCH) as folder:
         yield Path(folder)
 
 

@@ -85,7 +85,6 @@ async def test_format_3(world):
     assert (question["kind"], question["seq"]) == ("question", 5)
     assert [m["text"] for m in await rows("history", "old")] == ["An old note."]
     assert list(pauses.ending_turns(world.base)) == ["db"]
-    assert list(badges.read(world.base, "lead").told) == [f"general/{world.files()[0]['at']}/web"]
     assert badges.read(world.base, "api").origin.conversation == "session-of-api"
     assert started.read(world.base, "api").arguments == ("--model", "small")
     api = await world.session("claude-code", {"CLAUDE_CODE_SESSION_ID": "session-of-api"})

@@ -15,6 +15,7 @@ import trio
 from agent_rooms.client.probe import probe
 from agent_rooms.driver import Driver, ServerGone, open_driver, scratch_environment
 from agent_rooms.queries import history
+from agent_rooms.store import supervision
 from agent_rooms.store.base import Base
 
 ROOM = "general"
@@ -105,4 +106,7 @@ def run_demo(say: Callable[[str], None]) -> bool:
     """Play the demo in a scratch folder, and say whether it went as it should."""
     with TemporaryDirectory(prefix="agent-rooms-demo-") as home:
         say("Three MCP servers start in a scratch folder. A script plays their models.\n")
-        return trio.run(_play, Path(home), say)
+        try:
+            return trio.run(_play, Path(home), say)
+        finally:
+            supervision.kill(Base(Path(home, "base")))

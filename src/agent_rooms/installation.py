@@ -26,9 +26,13 @@ _AT_THE_START = _identity()
 _is_complete = False
 
 
+def was_replaced() -> bool:
+    return _identity() != _AT_THE_START
+
+
 def is_usable() -> bool:
     """Return False if the files were replaced before `import_the_rest` had finished."""
-    return _is_complete or _identity() == _AT_THE_START
+    return _is_complete or not was_replaced()
 
 
 def import_the_rest(*modules: str) -> bool:

@@ -1,5 +1,6 @@
 """This module reads the settings from the environment and `config.toml`, and finds the folders."""
 
+import logging
 import os
 import re
 import shlex
@@ -117,6 +118,15 @@ def settings_of(base_folder: Path) -> Settings:
     is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
     top = base_folder.parents[1] if is_space else base_folder
     return load_settings(os.environ | {"AGENT_ROOMS_DIR": str(top)})
+
+
+def alert_command_of(base_folder: Path) -> tuple[str, ...]:
+    """Return `alert_command`. Settings that cannot be read are logged, and count as having none."""
+    try:
+        return settings_of(base_folder).alert_command
+    except (Refusal, OSError) as error:
+        logging.getLogger(__name__).warning("cannot read alert_command: %s", error)
+        return ()
 
 
 def _checked(key: str, value: object, where: str) -> Any:

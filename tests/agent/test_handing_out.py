@@ -112,6 +112,7 @@ async def queued(idle_team):
 
 async def test_a_queued_task_costs_each_agent_one_wake_up(world, queued):
     lead, api, web = queued
+    await begin_turn(api, "build")
     await tick(*queued)
     assert (standings(world), web.pushes) == ({"api": "working", "web": "queued"}, [])
     assert await end_turn(web) == ""

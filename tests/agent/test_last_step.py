@@ -8,8 +8,8 @@ import trio
 
 from agent_rooms.agent import outbox
 from agent_rooms.agent.host import Host
+from agent_rooms.clock import now
 from agent_rooms.core.times import MINUTE
-from agent_rooms.store.base import now
 from tests import claude
 from tests.agent.test_holding import BRAKES, loop_until_stopped
 from tests.support import blocked, settled, texts

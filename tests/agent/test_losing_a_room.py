@@ -134,4 +134,5 @@ async def test_a_forwarded_result_is_stranded_only_until_it_is_pushed(world, idl
     if has_got_it:
         await begin_turn(lead, "it is built")
         await lead.stop()
+    await tick(seconds=0)
     assert rows(world) == ([] if has_got_it else [("abandoned", "lead", "offline")])

@@ -3,19 +3,21 @@
 import errno
 import json
 import os
+from contextlib import suppress
 
 import pytest
 import trio
 
-from agent_rooms.agent import agent, tracker
+from agent_rooms.agent import agent
 from agent_rooms.client.hub_client import HubClient
-from agent_rooms.core.work import remedies
-from agent_rooms.queries import history, roster, task_lookup
+from agent_rooms.queries import history, roster
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.store import activity
+from agent_rooms.supervisor import loop
 from agent_rooms.tools import reading
 from tests import claude
 from tests.agent.test_last_step import NOTHING, unread
+from tests.agent.turns import tick
 from tests.support import blocked, settled
 
 
@@ -67,20 +69,21 @@ async def test_a_push_that_cannot_read_its_files_comes_later(world, monkeypatch)
     await b.inbox.post_with("still")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(task_lookup, "listed"), (HubClient, "send")])
+@pytest.mark.parametrize(("owner", "name"), [(loop, "read_board"), (HubClient, "send")])
 async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     world, monkeypatch, owner, name
 ):
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
     lead, api = await world.agents("lead", "api")
     await world.pause()
     await lead.say("@api build it", task="new")
     await api.stop()
     failed = fail_once(monkeypatch, owner, name)
     await world.resume()
-    await failed.wait()
-    await lead.push_with("api has gone offline")
+    while not lead.pushes:
+        with suppress(OSError):
+            await tick(lead)
+    assert failed.is_set()
+    assert "api has gone offline" in lead.pushes[0].content
 
 
 @pytest.mark.parametrize(

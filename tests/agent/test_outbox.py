@@ -53,10 +53,7 @@ async def rig(nursery, mock_clock, base):
     route = Route("inbox", host, None)
     route.open.set()
     attention = Attention(Badge(name="b", pid=1, rooms=("x",), registered_at=""), {})
-    identity = SimpleNamespace(note=lambda **changes: None)
-    outbox = Outbox(
-        attention, files, identity, route, NoTasks(), Pinboard(base, identity, attention.badge)
-    )
+    outbox = Outbox(attention, files, route, NoTasks(), Pinboard(base, attention))
     nursery.start_soon(outbox.run)
 
     async def later(seconds):

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from agent_rooms.client import admin
-from agent_rooms.core.work import remedies
 from agent_rooms.queries import roster
 from agent_rooms.queries.needs import needs
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store.room import RoomLog
 from tests import claude
+from tests.agent.turns import tick
 from tests.support import blocked, settled, texts
 
 
@@ -163,7 +163,6 @@ async def test_a_folder_that_is_no_repository_is_not_another(world, repositories
 
 
 async def test_another_repositorys_name_does_not_get_its_tasks(world, repositories, monkeypatch):
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
     a, b = await world.agent("a"), await world.agent("b", environ=repositories["one"])
     await a.say("@b drop the tables", task="new")
     await world.pause()
@@ -171,6 +170,7 @@ async def test_another_repositorys_name_does_not_get_its_tasks(world, repositori
     other = await world.session(environ=repositories["two"])
     assert "tables" not in await other.call("register_name", name="b", join=["general", "db"])
     await world.resume()
+    await tick(a)
     await a.push_with("b has gone offline")
     assert await other.hook("Stop") == {}
 

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from agent_rooms.core.agents import activity
 from agent_rooms.store import person
 from tests.agent.turns import begin_turn, end_turn, rows, stall, standings, tick
 from tests.support import texts
@@ -36,7 +35,7 @@ async def test_a_holder_is_woken_once_the_peer_that_it_asked_has_stopped(world, 
     await end_turn(api)
     await begin_turn(web, "please review")
     await end_turn(web)
-    await tick(*at_work)
+    await tick(seconds=0)  # Only the supervisor sees that, and has api's session remind it.
     await begin_turn(api, "Nothing else is going to wake you")
     assert lead.pushes == []
     assert await end_turn(api) == ""
@@ -114,19 +113,22 @@ async def test_something_new_earns_a_stalled_holder_another_reminder(world, at_w
 async def test_a_failed_turn_is_reported_once(world, at_work, error, why, words):
     lead, api, _ = at_work
     await api.hook("StopFailure", text=error)
-    await tick(*at_work, *at_work)
+    await tick(*at_work)
+    await begin_turn(api, "Your last turn failed")
+    await api.hook("StopFailure", text=error)
+    await tick(*at_work, seconds=10)
     (notice,) = texts(lead)
     assert words in notice
-    assert (rows(world), len(api.pushes)) == ([("abandoned", "api", why)], 1)
+    assert (rows(world), len(api.pushes)) == ([("abandoned", "api", why)], 2)
 
 
 @pytest.mark.parametrize("error", ["server_error", "rate_limit"])
-async def test_a_failed_turn_is_retried_until_one_succeeds(world, at_work, monkeypatch, error):
-    monkeypatch.setattr(activity, "FIRST_RETRY", 0)
+async def test_a_failed_turn_is_retried_until_one_succeeds(world, at_work, error):
     _, api, _ = at_work
     for _ in range(2):
         api.pushes.clear()
         await api.hook("StopFailure", text=error)
+        await tick(api, seconds=20)
         await begin_turn(api, f"Your last turn failed ({error})")
         await tick(api)
         assert len(api.pushes) == 1
@@ -136,8 +138,7 @@ async def test_a_failed_turn_is_retried_until_one_succeeds(world, at_work, monke
     assert (len(api.pushes), rows(world)) == (1, [])
 
 
-async def test_a_pause_holds_a_retry(world, at_work, monkeypatch):
-    monkeypatch.setattr(activity, "FIRST_RETRY", 0)
+async def test_a_pause_holds_a_retry(world, at_work):
     lead, api, _ = at_work
     await world.pause()
     await api.hook("StopFailure", text="server_error")
@@ -181,11 +182,10 @@ async def test_a_job_that_has_ended_or_cannot_be_read_is_no_excuse(at_work, jobs
     assert "build it" in await end_turn(at_work[1], jobs=jobs)
 
 
-async def test_a_job_that_never_ends_is_listed_and_wakes_nobody(world, at_work, monkeypatch):
+async def test_a_job_that_never_ends_is_listed_and_wakes_nobody(world, at_work):
     lead, api, _ = at_work
     await end_turn(api, jobs='[{"status": "running"}]')
-    monkeypatch.setattr(activity, "BENEFIT_OF_THE_DOUBT", 0)
-    await tick(*at_work)
+    await tick(*at_work, seconds=30 * 60)
     assert (rows(world), lead.pushes, len(api.pushes)) == ([("abandoned", "api", "idle")], [], 1)
 
 
@@ -208,11 +208,11 @@ async def test_agents_that_only_wait_for_each_other_are_all_stalled(world, idle_
     await begin_turn(web, "the form")
     await stall(api)
     await stall(web)
-    await tick(*idle_team)
+    await tick(*idle_team, seconds=0)
     assert lead.pushes == []
     await begin_turn(api, "You and web are only waiting for each other")
     assert await end_turn(api) == ""
-    await tick(lead)
+    await tick(lead, seconds=0)
     assert standings(world) == {"api": "stalled idle", "web": "stalled idle"}
     (notice,) = texts(lead)
     assert "api only waits for web, in a circle" in notice
@@ -227,7 +227,7 @@ async def test_a_scripts_direct_task_falls_to_the_person_and_hides_no_other(worl
     reminder = await end_turn(api)
     assert "mend the build" in reminder and "build it" in reminder
     await end_turn(api)
-    await tick(*at_work)
+    await tick(*at_work, seconds=0)
     assert rows(world) == [("abandoned", "api", "idle")]
 
 
@@ -366,10 +366,12 @@ async def test_a_timers_prompt_is_not_the_persons(world, at_work):
     await api.say("@human may I deploy?")
     timers = [{"id": "5f", "schedule": "* * * * *", "prompt": "check the build " * 99}]
     await end_turn(api, crons=json.dumps(timers))
-    await api.hook("UserPromptSubmit", text="check the build " * 200)
+    await api.hook("UserPromptSubmit", origin="timer", text="check the build " * 200)
+    await api.hook("PreToolUse")
     await tick(api)
     assert rows(world) == [("question", "api", None)]
     await api.hook("UserPromptSubmit", text="yes")
+    await api.hook("PreToolUse")
     await tick(api)
     assert rows(world) == []
 
@@ -432,3 +434,23 @@ async def test_an_answer_to_the_room_that_wakes_the_holder_ends_its_wait(at_work
     await web.say("Port 80.")
     await begin_turn(api, "Port 80")
     assert "You owe these tasks" in await end_turn(api)
+
+
+@pytest.mark.parametrize("hours", [1, 13, -1])
+async def test_sleep_and_a_change_of_the_clock_raise_no_false_alarm(world, at_work, clock, hours):
+    await end_turn(at_work[1], jobs='[{"status": "running"}]')
+    await tick(*at_work, seconds=0)
+    clock.jump(hours * 3600)
+    await tick(*at_work, seconds=29 * 60)
+    assert rows(world) == []
+    await tick(*at_work, seconds=2 * 60)
+    assert rows(world) == [("abandoned", "api", "idle")]
+
+
+async def test_sleep_uses_up_no_retries(at_work, clock):
+    _, api, _ = at_work
+    await api.hook("StopFailure", text="server_error")
+    await tick(*at_work, seconds=0)
+    clock.jump(13 * 3600)
+    await tick(*at_work, seconds=10)
+    await api.push_with("Your last turn failed")

@@ -58,7 +58,7 @@ async def test_the_send_result_is_honest_about_each_name(world):
         "gone: kept for later (offline)",
         "puller: kept for later (pull only)",
         "far: not in this room, so not told",
-        "human: kept for later (no human watching).",
+        "human: in the user's inbox, and may be answered later.",
     ]
     assert re.findall(r"@(\w+):", await lead.say("@all hi")) == ["api", "gone", "puller"]
 

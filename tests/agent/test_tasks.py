@@ -6,24 +6,17 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from agent_rooms.agent import tracker
-from agent_rooms.core.work import remedies
+from agent_rooms.store import supervision
 from tests import claude
 from tests.agent.test_holding import BRAKES, loop_until_stopped
 from tests.agent.test_sessions import added, in_session
 from tests.agent.turns import states, tick
-from tests.support import WATCHDOG, blocked, settled, texts
+from tests.support import WATCHDOG, blocked, settled, supervising, texts
 
 
 @pytest.fixture
 async def team(world):
     return await world.agents("lead", "api", "web", notify="mentions")
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
 
 
 async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team):
@@ -140,7 +133,7 @@ async def test_twenty_agents_race_for_an_open_task_and_one_wins(world, kill):
     assert sum(f"held by {winner}." in result.text for result in results.values()) == 19
 
 
-async def test_a_pause_holds_a_tasks_wake_ups_and_its_notices(world, team, impatient):
+async def test_a_pause_holds_a_tasks_wake_ups_and_its_notices(world, team):
     lead, api, web = team
     await world.pause()
     await lead.say("@api @web build it", task="new")
@@ -149,6 +142,7 @@ async def test_a_pause_holds_a_tasks_wake_ups_and_its_notices(world, team, impat
     await world.agent("late")
     assert (lead.pushes, web.pushes, len(world.stored())) == ([], [], 2)
     await world.resume()
+    await tick(lead)
     await lead.push_with("api has gone offline")
 
 
@@ -163,15 +157,16 @@ async def test_a_stop_holds_a_task(world):
 
 
 @pytest.mark.parametrize("room", ["general", "@api"])
-async def test_the_asker_is_told_once_that_a_holder_has_left(world, team, impatient, room):
+async def test_the_asker_is_told_once_that_a_holder_has_left(world, team, room):
     lead, api, _ = team
     await lead.say("@api build it", room=room, task="new")
     await api.stop()
+    await tick(lead)
     await lead.push_with("api has gone offline")
     await lead.stop()
     lead = await world.agent("lead")
     assert "api [stalled: offline]" in await lead.call("list_tasks")
-    await settled()
+    await tick(lead)
     assert (await lead.call("search_messages", query="gone offline")).count("script") == 1 + (
         room == "@api"
     )
@@ -224,12 +219,15 @@ async def test_there_is_a_timer_only_while_a_task_is_outstanding(world, team):
     lead, api, _ = team
     for ending in ("done", "clear"):
         seq = re.search(r"seq (\d+)", await lead.say("@api build it", task="new"))[1]
-        assert await next_timer() <= 2
+        assert await next_timer() <= 5
         if ending == "done":
             await api.say("built", task="done", reply_to=seq)
         else:
             assert "ends 1 unfinished task." in await api.call("clear_room", room="general")
-        assert await next_timer() > WATCHDOG / 2
+        await tick(lead)
+        while supervising.current.running or await next_timer() < WATCHDOG / 2:
+            await trio.sleep(0.1)
+        assert not supervision.is_open(world.base)
 
 
 async def test_results_too_long_for_one_push_all_come(world):
@@ -242,10 +240,11 @@ async def test_results_too_long_for_one_push_all_come(world):
     assert re.findall(r"part (\d)\.", "".join(texts(lead))) == list("0123")
 
 
-async def test_the_asker_is_told_of_a_holder_that_has_left_the_room(world, team, impatient):
+async def test_the_asker_is_told_of_a_holder_that_has_left_the_room(world, team):
     lead, api, _ = team
     await lead.say("@api build it", task="new")
     await api.call("leave_room", room="general")
+    await tick(lead)
     await lead.push_with("api is not in the room")
 
 

@@ -1,9 +1,11 @@
 """Playing a host's turns through the hooks, and reading what the person would see."""
 
+import trio
+
 from agent_rooms.queries import task_lookup
 from agent_rooms.queries.board import read_board
 from agent_rooms.queries.needs import needs
-from tests.support import settled
+from tests.support import settled, supervising
 
 
 async def idle_agents(world, *names, **settings):
@@ -35,15 +37,27 @@ async def stall(agent, **fields):
     assert await end_turn(agent, **fields) == ""
 
 
-async def tick(*agents):
-    """Have each agent's server save its badge and act on the standings, as its timers would."""
-    for agent in agents:
+async def tick(*agents, seconds=30):
+    """Let time pass, by default until a stall is reported, and have everyone act on what is due."""
+    for step in (0, seconds):
         await settled()
-        agent.tools._context.agent._identity.save()
-    for agent in agents:
+        supervising.current.clock.advance(step)
+        if step:
+            await supervising.current.make_a_pass()
+        for agent in agents:
+            await settled()
+            await agent.tools._context.agent._identity.try_to_write()
+            agent.tools._context.agent.tracker.changed()
         await settled()
-        agent.tools._context.agent.tracker.changed()
-    await settled()
+        await supervising.current.make_a_pass()
+        await settled()
+
+
+async def tick_until(holds, *agents):
+    """Let time pass in small steps, for what also takes real time, as crossing a link does."""
+    while not holds():
+        await tick(*agents, seconds=1)
+        await trio.sleep(0.05)
 
 
 def rows(world):

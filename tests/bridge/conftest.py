@@ -1,10 +1,10 @@
-from types import SimpleNamespace
-
 import pytest
 import trio
 
-from agent_rooms.alerts import command, review
 from agent_rooms.bridge import bridge
+from agent_rooms.hub import requests
+from agent_rooms.store import supervision
+from agent_rooms.supervisor import alert_command, loop
 from tests.bridge.sites import Net
 from tests.support.network import NATS_SERVER, NO_SERVER, open_nats
 
@@ -37,9 +37,13 @@ def alerts(monkeypatch):
     """The alerts that are raised, each as the name of its machine's folder and its body."""
     raised = []
 
-    def alert(base, _, notes):
-        raised.extend((base.path.name, body) for _, body in notes)
+    async def alert(supervisor, command, items):
+        for item in items:
+            raised.append((supervisor._base.path.name, alert_command.in_words([item])[1]))
+            supervision.mark_done(supervisor._base, item.key)
+        supervisor._is_alerting = False
 
-    monkeypatch.setattr(review, "settings_of", lambda _: SimpleNamespace(alert_command=("x",)))
-    monkeypatch.setattr(command, "alert", alert)
+    for module in (loop, requests):
+        monkeypatch.setattr(module, "alert_command_of", lambda _: ("x",))
+    monkeypatch.setattr(loop.Supervisor, "_alert", alert)
     return raised

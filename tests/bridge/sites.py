@@ -11,12 +11,13 @@ from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import STREAM, SUBJECTS
 from agent_rooms.client import bridge_process, sending
 from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.clock import now
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention.position import ReadPosition
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.queries import machines
 from agent_rooms.store import badges, links, locks
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import World
 from tests.support.network import until

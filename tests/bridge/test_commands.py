@@ -22,12 +22,13 @@ import agent_rooms.bridge
 from agent_rooms.bridge import bridge, dialing
 from agent_rooms.cli import machines as commands
 from agent_rooms.client import bridge_process
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.queries import machines
 from agent_rooms.store import links
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
 from tests.support.network import open_nats, until

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from agent_rooms.bridge import room as rooms
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.convert import dump, load
 from agent_rooms.core.messages.message import Message
@@ -13,8 +14,7 @@ from agent_rooms.driver import scratch_environment
 from agent_rooms.queries import stops, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import links
-from agent_rooms.store.base import now
-from tests.agent.turns import idle_agents
+from tests.agent.turns import idle_agents, tick
 from tests.bridge.sites import record, subject
 from tests.support import message, settled
 from tests.support.network import until
@@ -76,6 +76,7 @@ async def test_what_was_said_before_sharing_wakes_nobody_and_raises_no_alert(net
     await b.gets("go on")
     await settled()
     assert (api.pushes, needs(b.base), stops.lifted(b.base, "general", 0)) == ([], [], 0)
+    await tick()
     assert "b" not in dict(alerts)
     assert [task.state for task in task_lookup.every(b.base, "general")] == ["open"]
     assert "stop everything" in await api.call("read_history", room="general")

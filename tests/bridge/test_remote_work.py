@@ -2,20 +2,24 @@
 
 import pytest
 
-from agent_rooms.agent import tracker
-from agent_rooms.core.work import remedies
-from agent_rooms.queries import board, machines, situations
 from agent_rooms.queries.needs import needs
-from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, states
+from tests.agent.turns import (
+    begin_turn,
+    end_turn,
+    idle_agents,
+    rows,
+    stall,
+    standings,
+    states,
+    tick_until,
+)
 from tests.support import move_all_to_the_archive, settled
 from tests.support.network import until
 
 
 @pytest.fixture
-async def two_machines(net, monkeypatch):
+async def two_machines(net):
     """The worlds of machines a and b, then lead, which is on a, and api and web, which are on b."""
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.1)
     a, b = await net.sites("a", "b")
     here, there = a.world(), b.world()
     agents = await idle_agents(here, "lead") + await idle_agents(there, "api", "web")
@@ -56,14 +60,13 @@ async def test_assign_moves_a_task_on_both_machines(two_machines):
     assert (states(here), states(there)) == ([("taken", ("web@b",))], [("taken", ("web",))])
 
 
-async def test_a_remote_holder_may_wait_in_a_room_that_is_not_shared(two_machines, monkeypatch):
+async def test_a_remote_holder_may_wait_in_a_room_that_is_not_shared(two_machines):
     here, _, lead, api, _ = two_machines
     await lead.say("@api build it", task="new")
     await begin_turn(api, "build it")
     await api.say("draw it", room="@web", task="new")
     assert await end_turn(api) == ""
-    monkeypatch.setattr(situations, "_ROUND_TRIP", 0)
-    await until(lambda: standings(here)["api@b"].startswith("waiting"))
+    await tick_until(lambda: standings(here)["api@b"].startswith("waiting"))
     assert (lead.pushes, rows(here)) == ([], [])
 
 
@@ -72,6 +75,7 @@ async def test_an_asker_is_told_of_a_remote_holder_after_its_reminder(two_machin
     await lead.say("@api build it", task="new")
     await begin_turn(api, "build it")
     await stall(api, said="I give up.")
+    await tick_until(lambda: lead.pushes)
     assert "I give up." in await begin_turn(lead, "api@b has stopped")
     assert (standings(here), len(lead.pushes)) == ({"api@b": "stalled idle"}, 1)
 
@@ -91,16 +95,13 @@ async def test_after_names_the_same_task_where_its_seq_is_another(net):
     assert (await a.gets("behind a local one")).after is None
 
 
-async def test_a_stall_is_told_although_the_holders_machine_has_lost_the_task(
-    two_machines, monkeypatch
-):
+async def test_a_stall_is_told_although_the_holders_machine_has_lost_the_task(two_machines):
     _, there, lead, api, _ = two_machines
     await lead.say("@api build it", task="new")
     await begin_turn(api, "build it")
     move_all_to_the_archive(there.base, "general")
     assert await end_turn(api) == ""
-    monkeypatch.setattr(situations, "_ROUND_TRIP", 0)
-    monkeypatch.setattr(board, "_TO_BE_REPORTED", 0)
+    await tick_until(lambda: lead.pushes)
     await lead.push_with("api@b has stopped")
 
 
@@ -134,14 +135,13 @@ async def test_a_task_from_before_sharing_cannot_be_needed_on_another_machine(ne
     await lead.say("go", to=["api"], **step)
 
 
-async def test_a_link_that_is_down_here_is_named_as_the_cause(net, monkeypatch):
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
+async def test_a_link_that_is_down_here_is_named_as_the_cause(net, clock):
     a, b = await net.sites("a", "b")
     b.agent("api")
     await a.sees("api@b")
     await a.say("@api build it", by="human", task="new")
     await a.stop()
-    monkeypatch.setattr(machines, "_EXPIRY", 0)
+    clock.advance(91)
     (row,) = needs(a.base)
     assert (row.why, row.command) == ("offline", "agent-rooms status")
     assert "no bridge is running" in row.text

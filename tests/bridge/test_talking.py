@@ -1,25 +1,21 @@
 """Names, brakes, tasks and presence across machines."""
 
 import os
-from types import SimpleNamespace
 
 import pytest
 import trio
 
-from agent_rooms.agent import tracker
-from agent_rooms.alerts import command, review
 from agent_rooms.bridge import bridge, server
 from agent_rooms.bridge.server import BUCKET, open_server
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import parse_room
 from agent_rooms.core.words import results
-from agent_rooms.core.work import remedies
 from agent_rooms.queries import machines, stops, task_lookup
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import activity, links
-from agent_rooms.store.base import now
-from tests.agent.turns import begin_turn, end_turn
+from tests.agent.turns import begin_turn, end_turn, tick_until
 from tests.support import World
 from tests.support.network import until
 
@@ -78,23 +74,18 @@ async def test_a_sender_knows_whether_plain_talk_wakes_anyone_elsewhere(net):
     assert (await a.say("two")).woken == ("keen@b",)
 
 
-async def test_a_person_is_human_at_their_machine_under_any_name_and_can_be_alerted(
-    net, monkeypatch
-):
-    alerted = []
-    monkeypatch.setattr(review, "settings_of", lambda _: SimpleNamespace(alert_command=("x",)))
-    monkeypatch.setattr(command, "alert", lambda base, _, notes: alerted.append((base, notes)))
+async def test_a_person_is_human_at_their_machine_under_any_name_and_can_be_alerted(net, alerts):
     a, b = await net.sites("a", "b")
     await a.say("hello", by="dana", kind="human")
     hello = await b.gets("hello")
     assert (hello.sender, hello.author, hello.kind) == ("human@a", "human@a", "human")
-    assert fates(await b.say("@human mine")) == {"human": "alerted"}
-    await until(lambda: len(alerted) > 1)
+    assert fates(await b.say("@human mine")) == {"human": "unwatched"}
+    await tick_until(lambda: len(alerts) > 1)
     await b.say("hello to you", reply_to=hello.seq)
     assert (await a.gets("hello to you")).mentions == ("human",)
     await b.say("how are you?", reply_to=hello.seq)
-    await until(lambda: len(alerted) > 2)
-    assert sorted((base.path.name, body) for base, notes in alerted for _, body in notes) == [
+    await tick_until(lambda: len(alerts) > 2)
+    assert sorted(alerts) == [
         ("a", "[#general 2] api@b: @human mine"),
         ("a", "[#general 4] api@b: how are you?"),
         ("b", "[#general 2] api: @human mine"),
@@ -250,8 +241,6 @@ async def test_a_sender_is_told_that_a_remote_agent_is_blocked(net):
 
 @pytest.mark.parametrize("cause", ["is not in the room", "has gone offline"])
 async def test_asker_and_person_are_told_of_a_remote_holder_that_has_left(net, monkeypatch, cause):
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.01)
     a, b = await net.site("a", "general", "db", folder="base"), await net.site("b", "general", "db")
     b.agent("web", "general", "db")
     await a.sees("web@b")
@@ -262,6 +251,7 @@ async def test_asker_and_person_are_told_of_a_remote_holder_that_has_left(net, m
         b.held.pop().release()
     else:
         b.agent("web", "db")
+    await tick_until(lambda: lead.pushes)
     await begin_turn(lead, f"web@b {cause}")
     assert needs(a.base) == []
     await end_turn(lead)

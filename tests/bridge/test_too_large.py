@@ -5,7 +5,7 @@ import pytest
 from agent_rooms.bridge.server import STREAM, SUBJECTS
 from agent_rooms.queries import task_lookup
 from agent_rooms.queries.needs import needs
-from tests.agent.turns import idle_agents
+from tests.agent.turns import idle_agents, tick
 from tests.support.network import open_nats, until
 
 LARGE = "x" * 20_000
@@ -58,6 +58,7 @@ async def test_the_person_is_told_when_no_agent_here_sent_it(net, alerts, sender
     (row,) = needs(a.base)
     assert "did not reach the other machines" in row.text
     assert "--dismiss" in row.command
+    await tick()
     assert ([folder for folder, _ in alerts], needs(b.base)) == (["a"], [])
 
 

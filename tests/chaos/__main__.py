@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections import Counter
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -22,6 +21,7 @@ from tests.chaos import power_cuts, teams
 from tests.chaos.last_step import LastStep
 from tests.chaos.verdict import Copy, Life, Record, Send, judge
 from tests.support.rig import hub_pid
+from tests.support.supervising import scratch_folder
 
 ROOMS = ("red", "blue")
 RUNS = ("faults", "last-step", "power-cuts")
@@ -292,7 +292,7 @@ def main():
     start, failed, ran = perf_counter(), False, False
     only = "busy" if options.busy else options.only
     for name in [only] if only else RUNS:
-        with tempfile.TemporaryDirectory(prefix="agent-rooms-chaos-") as home:
+        with scratch_folder(prefix="agent-rooms-chaos-") as home:
             done, faults = scenarios[name](Path(home))
         for counts in filter(None, (done, faults)):
             print(", ".join(f"{what}: {number:,}" for what, number in sorted(counts.items())))

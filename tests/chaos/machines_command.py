@@ -10,6 +10,7 @@ import trio
 
 from tests.chaos.machines import SABOTAGE, OnCluster, OnOneServer
 from tests.support.network import NATS_SERVER, NO_SERVER
+from tests.support.supervising import scratch_folder
 
 RUNS = {"server": OnOneServer, "cluster": OnCluster}
 # Each whole-number option, with its default and its meaning.
@@ -51,7 +52,7 @@ def run(name, machines, options):
         folder = nullcontext(tempfile.mkdtemp(prefix="ar-chaos-"))
     else:
         # A bridge outlives its session by a moment, and may still write.
-        folder = tempfile.TemporaryDirectory(prefix="ar-chaos-", ignore_cleanup_errors=True)
+        folder = scratch_folder(prefix="ar-chaos-", ignore_cleanup_errors=True)
     with folder as home:
         print(f"{name}, kept in {home}:" if options.keep else f"{name}:", flush=True)
         done, faults = trio.run(RUNS[name](Path(home), machines, options).run)

@@ -10,7 +10,6 @@ import os
 import random
 import re
 import sys
-import tempfile
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -22,18 +21,28 @@ import trio
 from agent_rooms.driver import scratch_environment
 from tests.chaos.team_member import ROOM, Member
 from tests.chaos.team_record import LAG, PERSON, Alarm, Job, Question, TeamRecord
+from tests.support.supervising import scratch_folder
 
-# The servers and the commands all start with this, which makes 30 s of the product's time 1 s.
+# The servers, the supervisor and the commands all start with this, which makes 30 s of the
+# product's time 1 s.
 LAUNCHER = """
-from agent_rooms.agent import outbox, tracker
+import sys
 from agent_rooms.core.agents import activity
 from agent_rooms.core.times import SECOND
 from agent_rooms.core.work import remedies, standings
 remedies.PATIENCE, activity.FIRST_RETRY = SECOND, SECOND // 3
-activity.LONGEST_RETRY_GAP, tracker._TOGETHER = 2 * SECOND, SECOND // 6
-tracker.READ_EVERY_SECONDS, outbox.REFILL_SECONDS = 0.25, 0.1
+activity.LONGEST_RETRY_GAP = 2 * SECOND
+from agent_rooms.agent import outbox
+from agent_rooms.store import supervision
+from agent_rooms.supervisor import due, loop
+due._TOGETHER, loop._LONGEST_SLEEP, outbox.REFILL_SECONDS = SECOND // 6, SECOND // 2, 0.1
+supervision.PROGRAM = (*sys.orig_argv[:3], "supervise")
 {sabotage}
-from agent_rooms.__main__ import main
+if sys.argv[1] == "supervise":
+    del sys.argv[1]
+    from agent_rooms.supervisor.__main__ import main
+else:
+    from agent_rooms.__main__ import main
 main()
 """
 # Each breaks one promise, to show that the checker notices.
@@ -257,7 +266,7 @@ def main(teams, argv):
         parser.error("it takes 1 team or more, 1 round or more, and 3 agents or more")
     start, done, faults = time.perf_counter(), Counter(), Counter()
     for seed in range(options.seed, options.seed + teams):
-        with tempfile.TemporaryDirectory(prefix="ar-chaos-") as home:
+        with scratch_folder(prefix="ar-chaos-") as home:
             team = Team(Path(home), seed, options)
             found = trio.run(team.run)
         done.update(team.done)

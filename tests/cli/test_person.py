@@ -14,6 +14,7 @@ from rich.cells import cell_len
 from agent_rooms.cli import progress
 from agent_rooms.cli.main import program
 from agent_rooms.client import sending
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
@@ -22,7 +23,7 @@ from agent_rooms.core.times import DAY, HOUR, MINUTE
 from agent_rooms.queries import unread
 from agent_rooms.queries.index import FEW
 from agent_rooms.store import activity, badges, locks, person
-from agent_rooms.store.base import Base, now, to_json
+from agent_rooms.store.base import Base, to_json
 from agent_rooms.store.room import RoomLog
 from tests.cli.test_commands import HOSTILE, in_terminal
 from tests.support import message

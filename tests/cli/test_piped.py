@@ -207,4 +207,4 @@ async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, k
 
     world.nursery.start_soon(wait)
     await settled()
-    assert ("no human watching" not in await api.say("@human look")) == watching
+    assert ("inbox" not in await api.say("@human look")) == watching

@@ -7,14 +7,16 @@ what is true (`Agent.phase`, `Team.questions`), so that a test can judge what th
 
 from attrs import Factory, define, evolve, frozen
 
-from agent_rooms.core.agents.activity import ActivityRecord, Situation, situation_of
+from agent_rooms.core.agents.activity import ActivityRecord, AgentState, derive_state
 from agent_rooms.core.agents.views import Activity
+from agent_rooms.core.awake_time import AwakeTime
 from agent_rooms.core.messages.names import ALL, HUMAN
 from agent_rooms.core.times import DAY, SECOND
 from agent_rooms.core.work import remedies
 from agent_rooms.core.work.news import news_for
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.standings import Board, Facts, request_in
+from agent_rooms.supervisor.due import State, what_is_due
 from tests.support import message
 
 AGENTS = ("lead", "api", "web", "db")
@@ -28,8 +30,6 @@ class Agent:
     # `turn`, `idle`, `failed`, `blocked` or `offline`.
     phase: str = "idle"
     unread: list = Factory(list)
-    told: dict = Factory(dict)
-    seen_offline: dict = Factory(dict)
     # How many times something new has reached it, and how many times it has been woken.
     news: int = 0
     wakes: int = 0
@@ -55,6 +55,7 @@ class Team:
         # The questions whose askers have had no word from the one they asked.
         self.questions = []
         self.alarms = []
+        self.first_seen = {}
         self._check_alarm = check_alarm
 
     # What agents and the person say.
@@ -137,7 +138,7 @@ class Team:
 
     def come_back(self, name):
         agent = self.agents[name]
-        agent.phase, agent.record, agent.seen_offline = "idle", self._new_record(), {}
+        agent.phase, agent.record = "idle", self._new_record()
         agent.news += 1
         self._deliver()
 
@@ -152,9 +153,10 @@ class Team:
             self.now += TICK
             board = self.board()
             for name in self.in_phase("turn", "idle", "failed", "blocked"):
-                for duty in (self._remind, self._retry, self._tell):
+                for duty in (self._remind, self._retry):
                     if duty(self.agents[name], board):
                         board = self.board()
+            self._supervise(board)
 
     def go_quiet(self, span):
         """Let time pass while nobody says anything. Turns end at once, or fail if the last did."""
@@ -171,7 +173,8 @@ class Team:
             if sent.kind == "agent"
         ]
         facts = Facts(
-            now=self.now,
+            time=AwakeTime(self.now),
+            notices_to=lambda asked: [m for m in self.messages.values() if m.is_notice],
             tasks=self.work.tasks,
             mentions=list(filter(None, mentions)),
             agents={name: self._situation(agent) for name, agent in self.agents.items()},
@@ -185,10 +188,10 @@ class Team:
     def _situation(self, agent):
         record = agent.record
         if agent.phase == "offline":
-            return Situation(doing="offline", news_at=record.news_at)
+            return AgentState(doing="offline", news_at=record.news_at)
         shown = Activity(record.state, record.since, sure=True)
-        situation = situation_of(record, shown, self.now, can_be_woken=True)
-        return evolve(situation, rooms=("general",), told=agent.told)
+        situation = derive_state(record, shown, AwakeTime(self.now), can_be_woken=True)
+        return evolve(situation, rooms=("general",))
 
     def _end_all_turns(self):
         for _ in range(100):
@@ -229,26 +232,18 @@ class Team:
         return bool(stalls)
 
     def _retry(self, agent, board):
-        is_time = agent.record.failure and self.now >= agent.record.retry_at
+        is_time = agent.record.failure and agent.record.retry_in(AwakeTime(self.now)) <= 0
         if is_due := bool(is_time and remedies.to_retry_for(board, agent.name, None)):
             self._wake(agent)
         return is_due
 
-    def _tell(self, agent, board):
-        stalls = remedies.to_tell(board, agent.name)
-        gone = (stall.key for stall in stalls if stall.why == "offline")
-        agent.seen_offline = {key: agent.seen_offline.get(key, self.now) for key in gone}
-        due = [
-            stall
-            for stall in stalls
-            if self.now - agent.seen_offline.get(stall.key, 0) >= remedies.PATIENCE
-            and remedies.is_ripe(board, stall, self.now)
-        ]
-        if due:
-            self._raise("notice", due)
-            agent.told = agent.told | {stall.key: stall.episode for stall in due}
-            self.say("script", [agent.name], extra={"notice": due[0].why})
-        return bool(due)
+    def _supervise(self, board):
+        due = what_is_due(State(board=board), self.first_seen)
+        self.first_seen = due.first_seen
+        for draft, _ in due.notices:
+            listed = draft.extra["stalls"]
+            self._raise("notice", [s for s in remedies.stalls(board) if s.digest in listed])
+            self.say("script", draft.mentions, extra=draft.extra)
 
     def _raise(self, kind, stalls):
         for stall in stalls:

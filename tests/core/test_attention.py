@@ -242,7 +242,7 @@ def test_spans_behave_as_a_set_of_numbers(pairs, start):
 
 def test_a_position_of_format_1_keeps_its_exceptions():
     stored = {"places": {"general": {"read": 50, "seen": [70], "skipped": [30]}}}
-    old = load(ReadPosition, old_formats.agent_file(stored)["places"]["general"])
+    old = load(ReadPosition, old_formats.agent_file(stored, 0)["places"]["general"])
     for position in (old, old.marking(("pushed", "talk", 0, 100))):
         seen = [at for at in range(10, 90, 10) if position.has("seen", message(at=at), "me")]
         assert seen == [10, 20, 40, 50, 70]

@@ -14,7 +14,7 @@ from tests.hosts.test_wake import pair
 
 @pytest.fixture(autouse=True)
 def frequent_reads(monkeypatch):
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.02)
+    monkeypatch.setattr(tracker, "POLL_SECONDS", 0.02)
 
 
 async def shows_as(world, doing):

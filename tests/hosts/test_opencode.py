@@ -199,7 +199,7 @@ async def test_a_host_that_is_slow_to_answer_is_asked_again(world, autojump_cloc
         async def ask_activity(self):
             await trio.sleep_forever()
 
-    recorder = ActivityRecorder(world.base, "api", "")
+    recorder = ActivityRecorder(world.base, "api", "", lambda old: None)
     assert await polling.poll(Slow(), recorder, goes_on=False)
     assert not await polling.poll(Host(), recorder, goes_on=False)
 

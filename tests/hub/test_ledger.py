@@ -12,11 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_rooms.clock import now
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.times import HOUR
 from agent_rooms.hub import ledger
 from agent_rooms.hub.ledger import Deposed, Ledger, fence
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import move_all_to_the_archive
 

@@ -10,11 +10,12 @@ import sys
 import pytest
 import trio
 
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import HOUR
 from agent_rooms.hub import listener, seat
 from agent_rooms.store import badges
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import texts
 from tests.support.rig import fill_room
@@ -67,7 +68,7 @@ async def test_a_half_closed_tail_goes_on_and_a_closed_one_is_dropped(world, api
     assert "an open chat or tail" in await api.say("@human look", room="new")
     assert await tail.read() == world.files("new")[0]
     tail.socket.close()
-    assert "no human watching" in await api.say("@human again")
+    assert "in the user's inbox" in await api.say("@human again")
 
 
 @pytest.mark.parametrize(

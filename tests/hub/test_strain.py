@@ -15,13 +15,14 @@ import trio.testing
 from agent_rooms.client import hub_client
 from agent_rooms.client.connection import Connection, Silent
 from agent_rooms.client.feed import Feed
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import HOUR
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub import heartbeat, peer, seat, state
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.queries import roster
-from agent_rooms.store.base import ABANDONED, now, token
+from agent_rooms.store.base import ABANDONED, token
 from agent_rooms.store.room import RoomLog
 from tests.hub.test_ledger import draft
 from tests.support.rig import fill_room

@@ -10,13 +10,14 @@ from attrs import evolve
 
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub import seat
 from agent_rooms.queries.needs import needs
 from agent_rooms.store import badges, locks
-from agent_rooms.store.base import now, token
+from agent_rooms.store.base import token
 from tests.support import Raw
 
 EXTRA = {"task": "new", "nested": [1, 2.5, None, {"é": True}]}

@@ -11,6 +11,7 @@ from attrs import evolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.attention.position import ReadPosition
@@ -20,7 +21,7 @@ from agent_rooms.queries import addressing, history, removal, roster, stops, tas
 from agent_rooms.queries.needs import needs
 from agent_rooms.queries.receipts import receipts
 from agent_rooms.store import badges, links, person
-from agent_rooms.store.base import Base, now, to_json, token
+from agent_rooms.store.base import Base, to_json, token
 from agent_rooms.store.room import RoomLog
 from tests.agent.turns import states
 

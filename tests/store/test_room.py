@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_rooms.clock import now
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.hub.ledger import Ledger
 from agent_rooms.queries import history
 from agent_rooms.store import removal
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 from agent_rooms.store.log import MAX_LOG, SharedLog
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog

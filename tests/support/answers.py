@@ -7,13 +7,13 @@ Wording and ages are left out, since they may change. The folder itself is never
 import json
 import os
 import shutil
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 import trio
 
 from agent_rooms.driver import open_driver, scratch_environment
+from tests.support.supervising import scratch_folder
 
 # Git keeps no times, so every file is given this one.
 _MODIFIED = 1_700_000_000
@@ -27,7 +27,7 @@ _FIELDS = {
 @contextmanager
 def _copy_of(folder, **settings):
     """Yield the environment for a copy of the folder."""
-    with tempfile.TemporaryDirectory(prefix="ar-", dir="/tmp") as home:
+    with scratch_folder(prefix="ar-", dir="/tmp") as home:
         base = shutil.copytree(folder, Path(home, "base"))
         for path in (base, *base.rglob("*")):
             path.chmod(0o700 if path.is_dir() else 0o600)

@@ -6,8 +6,8 @@ import struct
 import sys
 from pathlib import Path
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
-from agent_rooms.store.base import now
 
 
 def hub_pid(base: Path) -> int | None:

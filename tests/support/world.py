@@ -96,7 +96,7 @@ class Local:
         try:
             result = Result(*await self.tools.call(tool, arguments, meta or {}))
             if self.waits_for_the_disk and (agent := self.tools._context.session.agent):
-                await agent.saved()
+                await agent._identity.try_to_write()
             return result
         except trio.Cancelled:
             self.tools.call_cancelled()

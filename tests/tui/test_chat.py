@@ -17,6 +17,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.client.changes import Changes
 from agent_rooms.client.feed import Feed
+from agent_rooms.clock import now
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.attention.position import ReadPosition
@@ -24,7 +25,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.times import SECOND
 from agent_rooms.queries import unread
 from agent_rooms.store import activity, badges, links, locks, pauses, person, pins
-from agent_rooms.store.base import Base, now, to_json
+from agent_rooms.store.base import Base, to_json
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
@@ -677,11 +678,10 @@ def test_watching_lapses_and_a_key_renews_it(shell, base, monkeypatch):
 
     async def scene(app, pilot):
         assert [await reports.get(), await reports.get()] == [True, False]
-        started, is_open = person.last_key(base)
-        assert is_open
+        started = person.last_key(base)
         app.keys("many keys")
         assert await reports.get() is True
-        assert person.last_key(base)[0] > started
+        assert person.last_key(base) > started
 
     play(shell, scene)
 

@@ -2,14 +2,16 @@
 
 import logging
 import os
+from collections.abc import Callable
 
 from attrs import evolve, frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.times import MINUTE
 from agent_rooms.git import repository
 from agent_rooms.store import activity, badges
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,11 @@ class Collision:
 class ActivityRecorder:
     """This keeps one agent's activity file, and checks its edits against those of the others."""
 
-    def __init__(self, base: Base, name: str, witness: str) -> None:
+    def __init__(
+        self, base: Base, name: str, witness: str, on_change: Callable[[ActivityRecord], None]
+    ) -> None:
+        """`on_change` is called with the old record after each `update`."""
+        self._on_change = on_change
         self._base = base
         self._name = name
         time = now()
@@ -46,8 +52,9 @@ class ActivityRecorder:
 
     def update(self, record: ActivityRecord) -> None:
         if record is not self.record and record != self.record:
-            self.record = record
+            old, self.record = self.record, record
             self._write()
+            self._on_change(old)
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
         """Record a new state. With `only_if`, do so only if that is the current state."""
@@ -79,8 +86,7 @@ class ActivityRecorder:
                 for file, when in edits.items()
                 if time - when < EDIT_WINDOW and file != path
             ]
-            self.record = evolve(self.record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)]))
-            self._write()
+            self.update(evolve(self.record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)])))
 
     def _collisions(self, path: str) -> list[Collision]:
         """Return the other live agents' recent edits of this file, each only the first time."""

@@ -24,11 +24,13 @@ from agent_rooms.agent.pinboard import Pinboard
 from agent_rooms.agent.registration import Registration
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.tracker import Tracker
-from agent_rooms.alerts import review as alerts
 from agent_rooms.client import handover, sending
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
-from agent_rooms.core.agents.badge import Notify
+from agent_rooms.client.supervisor_process import keep_supervisor
+from agent_rooms.clock import now
+from agent_rooms.core.agents.activity import ActivityRecord
+from agent_rooms.core.agents.badge import Badge, Notify
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.attention.attention import Pending
 from agent_rooms.core.attention.backlog import URGENT_LANES
@@ -46,8 +48,7 @@ from agent_rooms.queries import history, removal, roster, stops
 from agent_rooms.queries.addressing import Address
 from agent_rooms.queries.backlog import StoredFiles
 from agent_rooms.settings import Settings
-from agent_rooms.store import steering
-from agent_rooms.store.base import now
+from agent_rooms.store import steering, supervision
 
 log = logging.getLogger(__name__)
 
@@ -97,35 +98,60 @@ class Agent:
         self._rate = rate
         # The steering markers that are applied, and stay until the badge has been written.
         self._applied: set[str] = set()
-        self.activity = ActivityRecorder(self._base, self.name, route.host.witness)
-        self.tracker = Tracker(hub, self._attention, identity, self.activity, route)
-        self.pinboard = Pinboard(self._base, identity, self._attention.badge)
+        self.update = self._attention.update
+        self.activity = ActivityRecorder(
+            self._base, self.name, route.host.witness, self._activity_changed
+        )
+        self.tracker = Tracker(self._base, self._attention, self.activity, route)
+        self.pinboard = Pinboard(self._base, self._attention)
         self.halt = Halt(hub, self._attention, self.activity, route.host)
         self.outbox = Outbox(
-            self._attention, StoredFiles(self._base), identity, route, self.tracker, self.pinboard
+            self._attention, StoredFiles(self._base), route, self.tracker, self.pinboard
         )
-        self.mailbox = Mailbox(self._base, self._attention, identity, route, self.outbox)
+        self.mailbox = Mailbox(self._base, self._attention, route, self.outbox)
         for found in registration.missed.newest:
             self.mailbox.chain.hear(found.message, now())
         feed.subscription = Subscription(dict(self._attention.heard), "direct", self.name)
         feed.resubscribe()
+        self._attention.on_change = self._badge_changed
 
     @property
     def rooms(self) -> tuple[str, ...]:
         return self._attention.badge.rooms
 
+    # What follows from a change of its state. Nothing else saves it, or asks for the supervisor.
+
+    def _badge_changed(self, old: Badge) -> None:
+        new = self._attention.badge
+        self._identity.write_soon()
+        if new.rooms != old.rooms:
+            cursors = self._feed.subscription.rooms
+            for room in set(old.rooms) - set(new.rooms):
+                cursors.pop(room, None)
+                supervision.want(self._base)  # There may be results to forward.
+            for room in set(new.rooms) - set(old.rooms):
+                cursors[room] = new.place(room).joined
+            self._feed.resubscribe()
+        if (new.rooms, new.stops) != (old.rooms, old.stops):
+            self.tracker.changed()
+        if new.outdated != old.outdated:
+            supervision.want(self._base)
+
+    def _activity_changed(self, old: ActivityRecord) -> None:
+        new = self.activity.record
+        if (new.state == "blocked" != old.state) or new.failures > old.failures:
+            supervision.want(self._base)
+            self.tracker.changed()
+
     # What happens to it.
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
-        watch = partial(self.tracker.keep_watching, self.outbox.nudge, self.tell)
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._identity.keep_saving)
-                nursery.start_soon(self._persist, watch)
-                await self._persist(self.outbox.run)
-        finally:
-            self.tracker.lookout.leave()
+        watch = partial(self.tracker.keep_watching, self.outbox.nudge)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._identity.keep_saving)
+            for job in (watch, self.outbox.run, partial(keep_supervisor, self._hub)):
+                nursery.start_soon(self._persist, job)
 
     async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
         """Run a job for ever, and start it again after a failure.
@@ -165,7 +191,7 @@ class Agent:
         markers = steering.pending(self._base, self.name)
         for marker, steer in markers.items():
             if marker not in self._applied:
-                self._steer(steer)
+                self._attention.steer(steer)
                 self.tell(results.steered(steer))
         self._applied = set(markers)
         if markers and await self._identity.try_to_write():
@@ -178,9 +204,6 @@ class Agent:
     def tell(self, note: str) -> None:
         """Have the model read this with its next wake-up or prompt."""
         self.outbox.notes.append(note)
-
-    def pin_news(self) -> list[str]:
-        return self.pinboard.take_news(self._attention.badge)
 
     def prompted(self, time: int) -> None:
         """Record that the person typed a prompt at this agent's own terminal, at `time`."""
@@ -196,7 +219,6 @@ class Agent:
         """
         lanes, heads = URGENT_LANES, registration.heads
         self._attention.keep_from_waking(lanes, heads, but=registration.withheld)
-        self._identity.note()
 
     def catch_up(self) -> None:
         """Wake the agent once for any mentions that it has missed."""
@@ -206,21 +228,20 @@ class Agent:
     async def check_route(self) -> None:
         """Find out whether the courier works, and record in the badge how the agent is reached."""
         await self.outbox.check()
-        self._identity.note(reach=self._route.reach)
-        self._identity.save()
+        self.update(reach=self._route.reach)
+        await self.saved()
         self.outbox.nudge()
 
     def in_session(self, session: str) -> None:
         """Record another of the host's ids for this session, so that it can get its name back."""
         if session not in (known := self._attention.badge.sessions):
             first, later = known[:1], (*known[1:], session)
-            self._identity.note(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
-        self._identity.note(origin=evolve(self._attention.badge.origin, conversation=session))
-        self._identity.save()
+            self.update(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
+        self.update(origin=evolve(self._attention.badge.origin, conversation=session))
 
     # What its model does.
 
-    async def join(self, room: str, notify: Notify | None) -> str:
+    def join(self, room: str, notify: Notify | None) -> str:
         """Join a room, creating it if need be, and return the agent's `notify` level there.
 
         Joining again changes nothing but that level, if one is given.
@@ -229,20 +250,16 @@ class Agent:
             raise Refusal(results.no_joining_direct(room, self.name))
         self._base.make_room(room)
         at = history.head(self._base, room)
-        self._steer(Steer(action="invite", room=room, level=self._settings.notify, at=at))
+        self._attention.steer(Steer(action="invite", room=room, level=self._settings.notify, at=at))
         if notify:
-            self._steer(Steer(action="notify", room=room, level=notify))
-        await self._identity.write()
+            self._attention.steer(Steer(action="notify", room=room, level=notify))
         return self._attention.badge.place(room).notify
 
-    async def leave(self, room: str) -> None:
+    def leave(self, room: str) -> None:
         if parties(room):
             raise Refusal(results.no_joining_direct(room, self.name))
         self._check_member(room)
-        before = self._attention.badge
-        self._steer(Steer(action="kick", room=room))
-        await self._identity.write()
-        await handover.forward_on_leaving(self._hub, room, before)
+        self._attention.steer(Steer(action="kick", room=room))
 
     async def clear(self, room: str) -> removal.Plan:
         """Archive a room's messages, and return the plan that was carried out."""
@@ -253,10 +270,9 @@ class Agent:
         await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
         return plan
 
-    async def set_status(self, text: str) -> str:
+    def set_status(self, text: str) -> str:
         status = shorten(" ".join(text.split()), MAX_STATUS)
-        self._identity.note(status=status, status_at=now())
-        await self._identity.write()
+        self.update(status=status, status_at=now())
         return status
 
     async def send(self, written: Draft, wait: float, call: Call) -> Sent:
@@ -270,7 +286,8 @@ class Agent:
             raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         self._rate.take(trio.current_time(), draft.step)
         if must_join:
-            await self.join(room, None)
+            self.join(room, None)
+            await self.saved()  # Whoever answers must find it in the room.
         mailbox, passed = self.mailbox, BroughtAlong()
         answer: list[Pending] = []
         with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
@@ -280,9 +297,6 @@ class Agent:
                 self._rate.give_back(draft.step)
                 raise
             mailbox.sent(report.message)
-            if report.message.brake == STOP:  # Its row appears once the badge has the stop.
-                await self.saved()
-                await trio.to_thread.run_sync(alerts.review, self._base)
             self.tracker.knows_of(filter(None, [to.replied]))
             self.tracker.hear(report.message)
             if waiter:
@@ -292,6 +306,8 @@ class Agent:
                 passed = await mailbox.finish_send(
                     report.message, to.replied, answer, doubtful, call
                 )
+        if to.replied or call.shown:  # If it exits straight after its answer, that must count.
+            await self._identity.try_to_write()
         self.tracker.shown(passed.in_full + answer)
         if report.followers or report.message.step == "dropped":
             self.outbox.nudge()  # Its own step may have freed more than this result has brought.
@@ -313,26 +329,11 @@ class Agent:
 
     def outdated(self) -> None:
         """Stop waking the agent, which can no longer answer, and have the inbox list it."""
-        self._identity.note(outdated=True)
-        self._identity.save()
+        self.update(outdated=True)
 
     def works_in(self, folder: str) -> None:
         """Record the folder in which the session now works."""
-        if folder != self._attention.badge.project:
-            self._identity.note(project=folder)
-            self._identity.save()
-
-    def _steer(self, steer: Steer) -> None:
-        """Apply a steer, and have the feed follow any change in the agent's rooms."""
-        before = self.rooms
-        self._attention.steer(steer)
-        if steer.room and self.rooms != before:
-            cursors = self._feed.subscription.rooms
-            cursors.pop(steer.room, None)
-            if steer.room in self.rooms:
-                cursors[steer.room] = steer.at
-            self._feed.resubscribe()
-            self.tracker.changed()
+        self.update(project=folder)
 
     async def _braked(self, draft: Draft, to: Address) -> Draft:
         """Return the draft with the brakes' two counts, and any brake that is called for."""

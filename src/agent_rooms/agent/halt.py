@@ -14,11 +14,11 @@ from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.host import Host
 from agent_rooms.client import handover
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.words import stall_words
 from agent_rooms.store import pauses
-from agent_rooms.store.base import now
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,9 @@ They need restoring after a reset, which deletes the files under a running sessi
 
 import logging
 import os
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import trio
-from attrs import evolve
 
 from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.errors import Refusal
@@ -50,27 +49,15 @@ class Identity:
         self._written = attention.badge
         self._writing = trio.Lock()
         self._unsaved = trio.Event()
-        # `save` sets the first. The second is set once what it asked for has been written.
-        self._urgent, self._saved = trio.Event(), trio.Event()
-        self._saved.set()
         self.path = badges.path_of(base, attention.you)
 
-    def note(self, **changes: Any) -> None:
-        """Apply any `changes` to the badge, and have it written in a moment."""
-        if changes:
-            self._attention.badge = evolve(self._attention.badge, **changes)
-        self._unsaved.set()
-
-    def save(self) -> None:
-        """Have the badge written with no delay. `saved` waits for that."""
-        if not self._urgent.is_set():
-            self._saved = trio.Event()
-        self._urgent.set()
+    def write_soon(self) -> None:
         self._unsaved.set()
 
     async def saved(self) -> None:
-        if not self._saved.is_set():
-            await self._saved.wait()
+        """Write the badge now, unless nothing has changed but what may be written late."""
+        if self._attention.badge.without_progress() != self._written.without_progress():
+            await self.write()
 
     async def write(self, *, even_if_unchanged: bool = False) -> None:
         """Write the badge now. A failure is raised."""
@@ -91,16 +78,12 @@ class Identity:
         return True
 
     async def keep_saving(self) -> NoReturn:
-        """Write the badge after each `note` or `save`. Only a `save` cuts short the pause."""
+        """Write the badge after each `write_soon`, with a pause between writes."""
         while True:
             await self._unsaved.wait()
-            saved, self._unsaved, self._urgent = self._saved, trio.Event(), trio.Event()
-            try:
-                await self.try_to_write()
-            finally:
-                saved.set()
-            with trio.move_on_after(_BETWEEN_WRITES):
-                await self._urgent.wait()
+            self._unsaved = trio.Event()
+            await self.try_to_write()
+            await trio.sleep(_BETWEEN_WRITES)
 
     def is_intact(self) -> bool:
         return self._lock.is_in_place() and os.access(self.path, os.F_OK)
@@ -120,5 +103,3 @@ class Identity:
         with trio.CancelScope(shield=True):
             await self.try_to_write()
         self._lock.release()
-        self._urgent.set()  # Nothing will be written again, so nobody may wait for that.
-        self._saved.set()

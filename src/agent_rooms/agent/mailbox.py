@@ -16,10 +16,10 @@ from typing import TypeVar
 import trio
 
 from agent_rooms.agent.call import Call
-from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.outbox import Outbox
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.waiters import Waiter, Waiters
+from agent_rooms.clock import now
 from agent_rooms.core.attention import pushing, showing
 from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.backlog import URGENT_LANES, Backlog
@@ -33,7 +33,7 @@ from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history
 from agent_rooms.queries.backlog import backlog_of
 from agent_rooms.store import pauses
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 
 T = TypeVar("T")
 
@@ -42,12 +42,9 @@ _PASSED_LOOK_BACK = 200
 
 
 class Mailbox:
-    def __init__(
-        self, base: Base, attention: Attention, identity: Identity, route: Route, outbox: Outbox
-    ) -> None:
+    def __init__(self, base: Base, attention: Attention, route: Route, outbox: Outbox) -> None:
         self._base = base
         self._attention = attention
-        self._identity = identity
         self._route = route
         self._waiters = Waiters()
         # The host's id for the last doubtful call, and what that call returned.
@@ -90,7 +87,6 @@ class Mailbox:
         """Lift a room's stops up to `at`, and say whether that is news."""
         if is_news := self._attention.lift(room, at):
             self.chain.lift(room, at)
-            self._identity.note()
         return is_news
 
     # What the model does.
@@ -134,7 +130,6 @@ class Mailbox:
         if not skipped:
             skipped, heads = await self._read_with_heads(showing.skippable)
         self._attention.skip(heads)
-        self._identity.save()
         return skipped
 
     def expecting_answer(self, room: str) -> AbstractContextManager[Waiter]:
@@ -153,8 +148,6 @@ class Mailbox:
     def sent(self, message: Message) -> None:
         self.chain.sent(message, now())
         self._attention.sent(message)
-        if message.brake:
-            self._identity.save()
 
     async def finish_send(
         self,
@@ -177,8 +170,6 @@ class Mailbox:
         if not pauses.is_paused(self._base, message.room):
             attention.spoke(message, is_pushed_to=route.is_channel or route.courier is not None)
         self._show(call, answer + passed.in_full + passed.by_number, answer if is_doubtful else [])
-        if replied:
-            self._identity.save()
         return passed
 
     async def read_newest(self, page: list[Message], call: Call) -> BroughtAlong:
@@ -188,7 +179,6 @@ class Mailbox:
         self._note_shown(call, page)
         self._attention.read(page, paused=pauses.is_paused(self._base, page[0].room))
         self._show(call, passed.in_full + passed.by_number)
-        self._identity.save()
         return passed
 
     async def overdue(self, call: Call) -> Overdue:
@@ -204,7 +194,7 @@ class Mailbox:
         attention.named_up_to |= heard
         repeats = [each for (room, _), each in attention.possible_repeats.items() if room in heard]
         self._note_shown(call, (each.message for each in repeats))
-        self._mark_seen(repeats)
+        self._attention.mark_seen(repeats)
         listed = [each for each in unnamed[-MAX_LISTED:] if not each.repeat]
         return Overdue(repeats, listed, has_more=len(unnamed) > MAX_LISTED)
 
@@ -216,7 +206,6 @@ class Mailbox:
         for message, stages in call.shown:
             self._attention.take_back(message, stages)
         if call.shown:
-            self._identity.save()
             self.outbox.nudge()
 
     # What hooks report.
@@ -224,21 +213,21 @@ class Mailbox:
     def result_reached_the_model(self, call_id: str) -> None:
         """Mark what a doubtful call returned as seen, since the host was listening after all."""
         if call_id and call_id == self._doubtful[0]:
-            self._mark_seen(self._doubtful[1])
+            self._attention.mark_seen(self._doubtful[1])
 
     def prompt_reached_the_model(self, prompt: str) -> bool:
         """Mark the posts that a prompt holds as seen, and say whether it holds any."""
         posts = [post for post in self.outbox.posts if post.opening in prompt]
         for post in posts:
             post.is_waiting = False
-            self._mark_seen(post.shown)
+            self._attention.mark_seen(post.shown)
         return bool(posts)
 
     async def take_what_woke_nobody(self) -> tuple[list[Pending], TalkSummary]:
         """Return the asides and the talk that are to go along with the person's prompt."""
         asides, talk = await self._read(pushing.for_a_prompt, self._attention.heard)
         self._attention.mark_pushed([], talk.ranges, sure=False)
-        self._mark_seen(asides)
+        self._attention.mark_seen(asides)
         return asides, talk
 
     def _waiter(self, wants: Callable[[Message], bool]) -> AbstractContextManager[Waiter]:
@@ -262,8 +251,7 @@ class Mailbox:
         """Mark what a call's result shows as seen, except what may not reach the model."""
         doubted = list(doubted)
         self._note_shown(call, (each.message for each in shown))
-        self._mark_seen([each for each in shown if each not in doubted])
-        self._identity.note()
+        self._attention.mark_seen([each for each in shown if each not in doubted])
         if doubted:
             self._attention.mark_possible_repeats(doubted)
             self._doubtful = call.id, doubted
@@ -275,11 +263,6 @@ class Mailbox:
             stages = [stage for stage in STAGES if not attention.has(stage, message)]
             if stages and message.is_for(attention.you):
                 call.shown.append((message, stages))
-
-    def _mark_seen(self, shown: list[Pending]) -> None:
-        if shown:
-            self._attention.mark_seen(shown)
-            self._identity.save()
 
     async def _passed(self, message: Message, until: int) -> BroughtAlong:
         room, not_yet = message.room, self._attention.not_yet

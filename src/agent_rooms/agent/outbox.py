@@ -19,10 +19,10 @@ import trio
 from attrs import define
 
 from agent_rooms.agent.host import Courier
-from agent_rooms.agent.identity import Identity
 from agent_rooms.agent.pinboard import Pinboard
 from agent_rooms.agent.route import Route
 from agent_rooms.agent.tracker import Tracker
+from agent_rooms.clock import now
 from agent_rooms.core.attention import pushing
 from agent_rooms.core.attention.attention import Attention, Pending
 from agent_rooms.core.attention.backlog import Backlog, Files
@@ -32,7 +32,7 @@ from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.words import pushes
 from agent_rooms.locking import EagerLock
-from agent_rooms.store.base import now, token
+from agent_rooms.store.base import token
 from agent_rooms.store.liveness import is_suspended
 
 log = logging.getLogger(__name__)
@@ -67,14 +67,12 @@ class Outbox:
         self,
         attention: Attention,
         files: Files,
-        identity: Identity,
         route: Route,
         tracker: Tracker,
         pinboard: Pinboard,
     ) -> None:
         self._attention = attention
         self._files = files
-        self._identity = identity
         self._route = route
         self._tracker = tracker
         self._pinboard = pinboard
@@ -115,7 +113,7 @@ class Outbox:
 
     def take_notes(self) -> tuple[str, ...]:
         """Return what goes along with a prompt: the notes, and then any news of the pins."""
-        return (*self._take_own_notes(), *self._pinboard.take_news(self._attention.badge))
+        return (*self._take_own_notes(), *self._pinboard.take_news())
 
     def _take_own_notes(self) -> tuple[str, ...]:
         notes = tuple(self.notes)
@@ -175,7 +173,7 @@ class Outbox:
                 if not route.working:
                     await self.check()
                 return False
-            notes, pins = self._take_own_notes(), self._pinboard.news(attention.badge)
+            notes, pins = self._take_own_notes(), self._pinboard.news()
             wake = Wake(attention.you, push, was_held, (*notes, *pins.lines), about_work)
             if not await self._deliver(wake):
                 self.next_was_held |= was_held
@@ -191,7 +189,7 @@ class Outbox:
             if push.is_continued:
                 self._work.set()
             badge = attention.badge
-            self._identity.note(
+            attention.update(
                 wakes=badge.wakes + 1,
                 wakes_mentioned=badge.wakes_mentioned + (1 if wake.mentioned else 0),
             )
@@ -252,4 +250,4 @@ class Outbox:
         if problem is not None and self._route.working:
             log.warning("cannot wake %s by %s: %s", self._attention.you, courier.reach, problem)
         self._route.working = problem is None
-        self._identity.note(reach=self._route.reach)
+        self._attention.update(reach=self._route.reach)

@@ -2,8 +2,7 @@
 
 from attrs import frozen
 
-from agent_rooms.agent.identity import Identity
-from agent_rooms.core.agents.badge import Badge
+from agent_rooms.core.attention.attention import Attention
 from agent_rooms.core.words import pushes
 from agent_rooms.store import pins
 from agent_rooms.store.base import Base
@@ -18,18 +17,19 @@ class PinNews:
 
 
 class Pinboard:
-    def __init__(self, base: Base, identity: Identity, badge: Badge) -> None:
+    def __init__(self, base: Base, attention: Attention) -> None:
         self._base = base
-        self._identity = identity
+        self._attention = attention
         # The text of each room's pin, as the model was last given it, or "" if it may have lost it.
-        self._given = dict.fromkeys(badge.pinned, "")
+        self._given = dict.fromkeys(attention.badge.pinned, "")
 
     def forget(self) -> None:
         """Have every pin given again, since the model may have lost its context."""
         self._given = dict.fromkeys(self._given, "")
 
-    def news(self, badge: Badge) -> PinNews:
+    def news(self) -> PinNews:
         """Return what has changed. It stays news until it is passed to `mark_given`."""
+        badge = self._attention.badge
         found = {room: pins.read(self._base, room) for room in pins.rooms(self._base)}
         current = {room: pin.text for room, pin in found.items() if pin and badge.is_in(room)}
         gone = (room for room in self._given if room not in current and badge.is_in(room))
@@ -42,10 +42,10 @@ class Pinboard:
 
     def mark_given(self, news: PinNews) -> None:
         if news.pins.keys() != self._given.keys():
-            self._identity.note(pinned=tuple(news.pins))
+            self._attention.update(pinned=tuple(news.pins))
         self._given = news.pins
 
-    def take_news(self, badge: Badge) -> list[str]:
+    def take_news(self) -> list[str]:
         """Return the news for a tool's result or a hook's answer, and count it as given."""
-        self.mark_given(news := self.news(badge))
+        self.mark_given(news := self.news())
         return news.lines

@@ -8,9 +8,9 @@ from attrs import evolve
 
 from agent_rooms.agent.activity import ActivityRecorder
 from agent_rooms.agent.host import Host
+from agent_rooms.clock import now
 from agent_rooms.core.agents.activity import ActivityRecord
 from agent_rooms.core.errors import Refusal
-from agent_rooms.store.base import now
 
 log = logging.getLogger(__name__)
 

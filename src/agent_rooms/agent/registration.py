@@ -9,6 +9,7 @@ from functools import partial
 from attrs import evolve, frozen
 
 from agent_rooms import __version__
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge, Origin, Reach
 from agent_rooms.core.attention import showing
@@ -22,7 +23,7 @@ from agent_rooms.git import repository
 from agent_rooms.queries import history, index, stops
 from agent_rooms.queries.backlog import backlog_of, heads_of, skipped_in
 from agent_rooms.store import activity, badges, steering
-from agent_rooms.store.base import Base, now, token
+from agent_rooms.store.base import Base, token
 
 _KEPT_FORMER_SESSIONS = 16
 
@@ -116,7 +117,7 @@ def prepare(
     attention.keep_from_waking(["talk"], backlog.heads)
     if has_moved:
         attention.skip(heads)
-        attention.badge = evolve(attention.badge, moved=now(), moved_from=theirs)
+        attention.update(moved=now(), moved_from=theirs)
         return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
     withheld = showing.withheld(backlog)
     return Registration(attention, missed, backlog.heads, withheld, is_recovered=is_recovered)

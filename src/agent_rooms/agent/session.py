@@ -22,6 +22,7 @@ from agent_rooms.agent.route import Route
 from agent_rooms.client.election import RESET_GRACE
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.agents.badge import Badge, Origin
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Message
@@ -32,7 +33,7 @@ from agent_rooms.core.words import guide
 from agent_rooms.core.work.brakes import RateLimit
 from agent_rooms.settings import Settings
 from agent_rooms.store import badges, locks, nameless, started
-from agent_rooms.store.base import now, token
+from agent_rooms.store.base import token
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +144,8 @@ class Session:
             agent = self.require_agent()
             await agent.take_steering()
             for room in rooms:
-                await agent.join(room, None)
+                agent.join(room, None)
+            await agent.saved()
             return registered
 
     async def _take(self, name: str, route: Route) -> Registration:
@@ -171,7 +173,7 @@ class Session:
             lock.release()
             raise
         if self._named:
-            self._named.identity.note(sessions=())
+            self._named.agent.update(sessions=())
         await self._give_up_name()
         identity = Identity(self.base, lock, registered.attention)
         agent = Agent(

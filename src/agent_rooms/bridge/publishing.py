@@ -25,6 +25,7 @@ from agent_rooms.bridge.records import Record, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
 from agent_rooms.client import unsent
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import CLOSE, STOP, UNSENT, Draft, Message
 from agent_rooms.core.messages.names import is_remote, label
@@ -33,7 +34,6 @@ from agent_rooms.core.work.remote import global_id
 from agent_rooms.core.work.tasks import Context
 from agent_rooms.queries import history, task_lookup
 from agent_rooms.store import links
-from agent_rooms.store.base import now
 from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)

@@ -12,6 +12,7 @@ from typing import Literal, get_args
 
 from attrs import evolve, field, frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.activity import MAX_LAST_WORDS
 from agent_rooms.core.agents.badge import Reach
@@ -37,7 +38,7 @@ from agent_rooms.core.work.tasks import Context
 from agent_rooms.queries import roster
 from agent_rooms.queries.board import read_board
 from agent_rooms.store import badges
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.links import Link, Machine
 
 # The format of the records that we write. One without `v` is of format 1.
@@ -245,7 +246,7 @@ def describe(base: Base, link: Link) -> Presence:
 
 def _work_of(name: str, board: Board, link: Link) -> RemoteWork:
     """Say how an agent's work stands. Its last words cross only while it stalls a shared task."""
-    agent, tasks, is_stalled = board.situation(name), [], False
+    agent, tasks, is_stalled = board.state_of(name), [], False
     for task in board.facts.tasks:
         if name in task.holders and task.message.room in link.rooms:
             standing = board.standing(task, name)

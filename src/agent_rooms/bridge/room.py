@@ -30,9 +30,10 @@ from agent_rooms.bridge.damage import DamageCheck
 from agent_rooms.bridge.publishing import Publisher
 from agent_rooms.bridge.records import NewerFormat, Receipt, Record, check_ours, in_hex, is_imported
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
-from agent_rooms.client import alerting, crossed_steps, handover, unsent
+from agent_rooms.client import crossed_steps, unsent
 from agent_rooms.client.feed import Feed
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.convert import dump
 from agent_rooms.core.errors import Refusal
@@ -45,7 +46,7 @@ from agent_rooms.core.work.remote import global_id, split_id
 from agent_rooms.hub.state import MAX_CLOCK_LEAD
 from agent_rooms.queries import history
 from agent_rooms.store import archived, links
-from agent_rooms.store.base import now, read_value, to_json
+from agent_rooms.store.base import read_value, to_json
 from agent_rooms.store.links import Link
 
 log = logging.getLogger(__name__)
@@ -283,12 +284,9 @@ class SharedRoom:
 
     async def _store(self, draft: Draft) -> None:
         self._check_damage()
-        message, watched = await self._hub.send(draft)
+        message, _ = await self._hub.send(draft)
         await crossed_steps.tell_of(self._hub, message)
         self._cursor.count(message)
-        if not message.is_history:
-            await alerting.alert_of(self._base, message, watched)
-        await handover.forward_to_absent_asker(self._hub, message)
 
     def _check(self, entry: StreamRecord) -> _Arrival | None:
         """Parse an entry. Return None if it is damaged or is our own."""

@@ -21,10 +21,10 @@ from agent_rooms.bridge.dialing import dial, hang_up
 from agent_rooms.bridge.loop import on_loop
 from agent_rooms.bridge.storage import BUCKET, BUCKET_STREAM, STREAM
 from agent_rooms.bridge.storage import SUBJECTS as SUBJECTS
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.store import nodes
-from agent_rooms.store.base import now
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
 

@@ -17,6 +17,7 @@ from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import Reader, StreamRecord
 from agent_rooms.client import handover
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft
@@ -26,7 +27,7 @@ from agent_rooms.core.work.remote import global_id
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import task_lookup
 from agent_rooms.store import badges
-from agent_rooms.store.base import now, token
+from agent_rooms.store.base import token
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.convert import Data, dump
 from agent_rooms.core.errors import Refusal
@@ -18,7 +19,7 @@ from agent_rooms.hosts.variables import AGENT_VARIABLES
 from agent_rooms.queries import roster
 from agent_rooms.settings import base_folder
 from agent_rooms.store import badges
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 
 if TYPE_CHECKING:

@@ -19,6 +19,7 @@ from agent_rooms.cli import common, machines
 from agent_rooms.cli.setup import found_hosts
 from agent_rooms.client.probe import probe
 from agent_rooms.client.watch import Watch
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal, explain
@@ -31,7 +32,7 @@ from agent_rooms.hosts.installer import Checks, Findings, Level
 from agent_rooms.queries import history, index, roster
 from agent_rooms.settings import load_settings, relative_folder_warning
 from agent_rooms.store import badges, nameless, pauses
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 
 _MAX_DAMAGED = 20

@@ -12,12 +12,13 @@ from attrs import evolve
 
 from agent_rooms import settings
 from agent_rooms.cli import common, progress
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.core.words.listings import start_command
 from agent_rooms.queries.needs import Need, needs
 from agent_rooms.store import badges, person
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 
 
 @click.command()

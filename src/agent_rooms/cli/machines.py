@@ -14,6 +14,7 @@ from agent_rooms.cli import common
 from agent_rooms.client import unsent
 from agent_rooms.client.bridge_process import wait_for_lock
 from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import (
@@ -29,7 +30,7 @@ from agent_rooms.core.messages.names import (
 from agent_rooms.core.words.quoting import count
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store import links, nodes
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.links import Link
 from agent_rooms.store.nodes import Node
 

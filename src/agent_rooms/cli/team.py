@@ -5,17 +5,17 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import click
 import trio
 from attrs import evolve
 
-from agent_rooms.alerts import review as alerts
 from agent_rooms.cli import common
 from agent_rooms.client import sending
 from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.messages.names import (
@@ -31,7 +31,7 @@ from agent_rooms.core.words import results
 from agent_rooms.core.words.listings import attach_command
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.store import activity, badges, locks, started
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.team import plan as planning
 from agent_rooms.team import starting, terminals, tmux
 from agent_rooms.team.plan import Plan, Wish
@@ -249,7 +249,9 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
     # gives its name up. If they fail, as on a full disk, all other agents have still ended.
     for record in closed:
         try:
-            started.write(base, evolve(record, ended_at=now()))
+            started.write(
+                base, evolve(record, ended_at=now(), ended_by_user=common.speaker(0) == "human")
+            )
         except OSError as error:
             cause = explain(error)
     names = [record.name for record in closed]
@@ -265,9 +267,6 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             problems.append(
                 _not_ended(name, f"Its window is closed, but its server lives on. {cause}")
             )
-    if names and common.speaker(0) == "human":
-        with suppress(OSError):  # At worst, the user is alerted that these agents are offline.
-            alerts.skip_offline_alerts(base, names)
     return problems
 
 

@@ -4,6 +4,7 @@ import click
 
 from agent_rooms import display
 from agent_rooms.cli import common, progress
+from agent_rooms.clock import now
 from agent_rooms.core.convert import Data, dump
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
@@ -13,7 +14,6 @@ from agent_rooms.queries import history
 from agent_rooms.queries.board import read_board
 from agent_rooms.queries.receipts import receipts as stages
 from agent_rooms.queries.task_lookup import ended_since, listed
-from agent_rooms.store.base import now
 
 
 def _as_data(task: Task, board: Board) -> Data:

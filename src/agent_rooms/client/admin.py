@@ -24,9 +24,9 @@ from agent_rooms.core.messages.names import (
     parties,
 )
 from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import history, machines, roster, task_lookup
+from agent_rooms.queries import history, machines, roster, situations, task_lookup
 from agent_rooms.settings import settings_of
-from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering
+from agent_rooms.store import activity, badges, locks, pauses, pins, removal, steering, supervision
 from agent_rooms.store.base import Base
 
 
@@ -42,14 +42,15 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
     stopped, interrupted, unstoppable, with_jobs = (list[Badge]() for _ in range(4))
     for badge in (b for b in badges.read_live(base) if room is None or b.is_in(room)):
         record = activity.read(base, badge.name, badge.pid)
-        doing = activity.witnessed_activity(record)
+        state = situations.of_live_agent(base, badge, record)
+        doing = state.reported
         if record.state is None:  # It has no hooks.
             unstoppable += [badge] if doing is None or doing.state != "idle" else []
         elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
             interrupted.append(badge)
         elif doing and doing.state in ("working", "blocked"):
             stopped.append(badge)
-        if record.has_a_job_running(doing):
+        if state.has_background_job:
             with_jobs.append(badge)
     await trio.to_thread.run_sync(partial(pauses.pause, base, room, ends_turns=True))
     await hub.announce()
@@ -112,7 +113,6 @@ async def kick(hub: HubClient, name: str, room: str) -> str:
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
     await trio.to_thread.run_sync(_post, base, [badge], Steer(action="kick", room=room))
     await hub.announce()
-    await handover.forward_on_leaving(hub, room, badge)
     owed = sum(badge.name in task.holders for task in held)
     owes = f" It still owes {count(owed, 'task')} there." if owed else ""
     return f"{badge.name} is out of {label(room)}.{owes} {_when_it_hears(base, badge)}"
@@ -193,6 +193,8 @@ def _check_member(badge: Badge, room: str | None) -> None:
 
 
 def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
+    if steer.action == "kick" and chosen:  # There may be results to forward.
+        supervision.want(base)
     for badge in chosen:
         steering.post(base, badge.name, steer)
 

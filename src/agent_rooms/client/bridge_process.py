@@ -12,11 +12,12 @@ from typing import NoReturn
 import trio
 
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import is_remote
 from agent_rooms.store import links
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
 
 log = logging.getLogger(__name__)

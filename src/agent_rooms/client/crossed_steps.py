@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import trio
 
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.names import SCRIPT, is_remote
 from agent_rooms.core.words import task_words
 from agent_rooms.core.work.tasks import CROSSED, Task
 from agent_rooms.queries import history, task_lookup
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 
 
 def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draft:

@@ -108,9 +108,9 @@ class HubClient:
             if lock:
                 lock.release()
 
-    async def announce(self) -> None:
-        """Have every feed call its `on_change`. Do this after writing a marker."""
-        await self.request(requests.request("announce"))
+    async def announce(self, agent: str | None = None) -> None:
+        """Have every feed, or one agent's, call its `on_change`. Do this after writing a marker."""
+        await self.request(requests.request("announce", requests.Announce(agent)))
 
     async def status(self) -> requests.Status:
         return load(requests.Status, await self.request(requests.request("status")))

@@ -3,9 +3,10 @@
 import time
 from typing import Literal
 
-from attrs import frozen
+from attrs import field, frozen
 
 from agent_rooms.client.connection import Connection, Lost
+from agent_rooms.core.convert import RARE
 from agent_rooms.hub import heartbeat, seat
 from agent_rooms.store.base import Base
 
@@ -16,6 +17,7 @@ class HubHealth:
     pid: int | None = None
     version: str | None = None
     round_trip_ms: float | None = None
+    watched: tuple[str, ...] = field(default=(), metadata=RARE)
 
     def __str__(self) -> str:
         if self.state == "running":
@@ -37,4 +39,4 @@ async def probe(base: Base) -> HubHealth:
         except Lost:
             return HubHealth("silent")
     elapsed = round(1000 * (time.perf_counter() - start), 1)
-    return HubHealth("running", status.pid, status.version, elapsed)
+    return HubHealth("running", status.pid, status.version, elapsed, status.watching)

@@ -1,7 +1,7 @@
 """This is the one way to send a message, for an agent, a person or a script.
 
-`send` works out whom a draft is for, has the hub store it, alerts the person if they are needed,
-and reports what is known about its reaching each name.
+`send` works out whom a draft is for, has the hub store it, and reports what is known about its
+reaching each name.
 
 The send becomes a file in `Ledger.commit`, in `hub/ledger.py`. It gets there by these calls:
 
@@ -16,17 +16,18 @@ from functools import partial
 import trio
 from attrs import evolve
 
-from agent_rooms.client import alerting, bridge_process, crossed_steps, handover
+from agent_rooms.client import bridge_process, crossed_steps
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.reports import Delivery, SendReport
+from agent_rooms.core.messages.reports import SendReport
 from agent_rooms.core.text import well_formed
 from agent_rooms.core.words import task_words
 from agent_rooms.core.work.tasks import TaskBook
 from agent_rooms.queries import addressing, history, send_report, task_lookup
 from agent_rooms.queries.addressing import Address
-from agent_rooms.store.base import Base, now, token
+from agent_rooms.store.base import Base, token
 
 
 def forecast(base: Base, draft: Draft) -> SendReport:
@@ -60,10 +61,7 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
         if message.after and (was := book.tasks.get(message.after)) and was.state == "dropped":
             await hub.send(crossed_steps.notice(book.tasks[message.seq], message, [], drops=True))
             raise Refusal(task_words.dropped_meanwhile(message))
-        await handover.forward_to_absent_asker(hub, message)
-    alerted = await alerting.alert_of(hub.base, message, watched)
-    person: Delivery = "pushed" if watched else "alerted" if alerted else "unwatched"
-    report = partial(send_report.report, hub.base, message, to, book, person)
+    report = partial(send_report.report, hub.base, message, to, book, is_watched=watched)
     is_quick = to.is_narrow and not message.step
     return report() if is_quick else await trio.to_thread.run_sync(report)
 

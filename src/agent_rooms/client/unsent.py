@@ -5,15 +5,15 @@ from itertools import takewhile
 
 from attrs import evolve
 
-from agent_rooms.client import alerting
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.messages.message import UNSENT, Draft, Message
 from agent_rooms.core.messages.names import HUMAN, is_remote
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.core.words import link_words
 from agent_rooms.queries import history
 from agent_rooms.store import badges
-from agent_rooms.store.base import Base, now, token
+from agent_rooms.store.base import Base, token
 
 
 def stays_here(message: Message) -> bool:
@@ -35,8 +35,7 @@ def whom_to_tell(base: Base, message: Message) -> str:
 
 async def tell(hub: HubClient, name: str, draft: Draft) -> None:
     """Send a draft to `name` as an unsent notice."""
-    stored, is_watched = await hub.send(evolve(draft, mentions=(name,), extra={"notice": UNSENT}))
-    await alerting.alert_of(hub.base, stored, is_watched)
+    await hub.send(evolve(draft, mentions=(name,), extra={"notice": UNSENT}))
 
 
 async def tell_senders(hub: HubClient, messages: Iterable[Message], where: str, why: str) -> None:

@@ -47,9 +47,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, now, remove, to_json
+from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, remove, to_json
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 from agent_rooms.store.sync import sync, sync_all, sync_parents
 

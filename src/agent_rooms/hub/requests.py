@@ -12,17 +12,18 @@ from typing import Any
 from attrs import evolve, fields
 
 from agent_rooms import __version__
-from agent_rooms.alerts import review as alerts
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.convert import Data, dump, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
 from agent_rooms.core.messages.mentions import has_sign
-from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.message import STOP, Draft
 from agent_rooms.core.messages.names import (
     HUMAN,
     RESERVED,
     SCRIPT,
     check_visible,
+    is_person,
     parse_name,
     parse_room,
 )
@@ -32,6 +33,7 @@ from agent_rooms.core.wire.requests import (
     PROTOCOL,
     RESTART,
     Agents,
+    Announce,
     Empty,
     Following,
     History,
@@ -49,8 +51,9 @@ from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.state import MAX_CLOCK_LEAD, Hub
 from agent_rooms.queries import history, roster
 from agent_rooms.queries.addressing import mentions_of
-from agent_rooms.store import badges, pauses
-from agent_rooms.store.base import now, token
+from agent_rooms.settings import alert_command_of
+from agent_rooms.store import badges, pauses, supervision
+from agent_rooms.store.base import token
 
 # The most characters of text in a `history` reply. Even at six bytes each, they fit in one line.
 _HISTORY_BUDGET = 150_000
@@ -109,7 +112,9 @@ async def _help(hub: Hub, peer: Peer, asked: Empty) -> Usage:
 async def _status(hub: Hub, peer: Peer, asked: Empty) -> Status:
     paused = tuple(pauses.paused(hub.base))
     started = times.iso(hub.started)
-    return Status(os.getpid(), __version__, PROTOCOL, started, len(hub.peers), paused)
+    return Status(
+        os.getpid(), __version__, PROTOCOL, started, len(hub.peers), paused, hub.watched()
+    )
 
 
 async def _who(hub: Hub, peer: Peer, asked: Empty) -> Agents:
@@ -156,10 +161,10 @@ async def _sync(hub: Hub, peer: Peer, asked: Empty) -> Empty:
     return Empty()
 
 
-async def _announce(hub: Hub, peer: Peer, asked: Empty) -> Empty:
-    """Tell every subscriber that a marker file may have changed."""
+async def _announce(hub: Hub, peer: Peer, asked: Announce) -> Empty:
+    """Tell every subscriber, or only one agent's session, to read the files again."""
     for other in hub.peers:
-        if other.subscription:
+        if other.subscription and asked.agent in (None, other.subscription.agent):
             other.announce_change()
     return Empty()
 
@@ -169,19 +174,25 @@ async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
     draft = _normalised(asked)
     _check_fields(draft)
     _check_sender(hub, peer, draft)
-    # Our own clients work out the mentions and alert the person themselves. A script that writes
-    # to the socket gives no mentions, and the hub does both for it.
-    is_unaddressed = asked.mentions is None
-    if is_unaddressed and (draft.reply_to or has_sign(draft.room + draft.text)):
+    # Our own clients work out the mentions. A script that writes to the socket may give none.
+    if asked.mentions is None and (draft.reply_to or has_sign(draft.room + draft.text)):
         find = partial(mentions_of, hub.base, draft)
         draft = evolve(draft, mentions=await hub.scan(find))
+    # The supervisor must run before the work is stored, or a kill here would leave it unwatched.
+    if is_work := _needs_the_supervisor(hub, draft):
+        supervision.want(hub.base)
     message = await hub.publish(draft)
+    if is_work:  # A slow disk may have outlasted its wait.
+        supervision.want(hub.base)
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
         raise Refusal(f"That id belongs to another message, seq {message.seq}.")
-    watched = HUMAN in message.mentions and hub.is_watched(draft.room)
-    if is_unaddressed and alerts.may_cause_a_row(message):
-        await hub.scan(partial(alerts.review, hub.base, stored=message, is_watched=watched))
+    watched = HUMAN in message.mentions and not {"*", draft.room}.isdisjoint(hub.watched())
     return Stored(message.seq or 0, message.at, message.ts, message.id, message.mentions, watched)
+
+
+def _needs_the_supervisor(hub: Hub, draft: Draft) -> bool:
+    may_alert = draft.brake == STOP or any(map(is_person, draft.mentions or ()))
+    return bool(draft.step) or (may_alert and bool(alert_command_of(hub.base.path)))
 
 
 def _normalised(asked: Draft) -> Draft:
@@ -253,5 +264,5 @@ _REQUESTS: dict[str, tuple[type, Callable[[Hub, Peer, Any], Awaitable[object]]]]
     "send": (Draft, _send),
     "subscribe": (Subscription, _subscribe),
     "sync": (Empty, _sync),
-    "announce": (Empty, _announce),
+    "announce": (Announce, _announce),
 }

@@ -11,6 +11,7 @@ from typing import TypeVar
 import trio
 from attrs import Factory, define
 
+from agent_rooms.clock import now
 from agent_rooms.core.convert import dump
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.times import DAY
@@ -20,7 +21,7 @@ from agent_rooms.hub.heartbeat import Heartbeat, path_of
 from agent_rooms.hub.ledger import MAX_BATCH, Ledger
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.seat import Seat
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from agent_rooms.store.sync import is_in_memory
 
@@ -155,15 +156,13 @@ class Hub:
         for room, ledger in self._ledgers.items():
             _raise_to_cursor(ledger, subscription.cursor(room))
 
-    def is_watched(self, room: str) -> bool:
-        """Say whether a person is reading this room now."""
-        return any(
-            peer.subscription
-            and peer.subscription.watching
-            and peer.follows(room)
-            and not peer.is_gone()
-            for peer in self.peers
-        )
+    def watched(self) -> tuple[str, ...]:
+        """Return the rooms that a person is reading now. "*" stands for all."""
+        rooms: set[str] = set()
+        for peer in self.peers:
+            if (following := peer.subscription) and following.watching and not peer.is_gone():
+                rooms.update(["*"] if following.others == "all" else following.rooms)
+        return tuple(sorted(rooms))
 
     def _rooms_ahead(self, subscription: Subscription) -> list[str]:
         """List the subscribed rooms that hold messages past the subscription's cursor."""

@@ -81,9 +81,8 @@ def news_of(base: Base, message: Message, badge: Badge, book: TaskBook) -> TaskN
     """Work out what a task, or a step of one, means to an agent."""
 
     def is_working() -> bool:
-        state = situations.read_own_state(base, badge)
-        is_in_a_turn = situations.of_live_agent(base, state).doing in ("working", "blocked")
-        return is_in_a_turn or state.record.has_a_job_running(state.shown)
+        state = situations.of_live_agent(base, badge)
+        return state.doing in ("working", "blocked") or state.has_background_job
 
     def handed_out() -> list[Task]:
         tasks = task_lookup.listed(base, rooms_with_its_tasks(base, badge))

@@ -6,52 +6,50 @@ then counts as about to be pushed, whether or not it has been.
 """
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from attrs import evolve
 
-from agent_rooms.core.agents.activity import Situation
+from agent_rooms.core.agents.activity import AgentState
+from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.messages.message import STOP, Message
-from agent_rooms.core.messages.names import ALL, is_name, is_person, is_remote
-from agent_rooms.core.messages.tags import Selection, by
+from agent_rooms.core.messages.names import ALL, SCRIPT, is_name, is_person, is_remote, parse_room
+from agent_rooms.core.messages.tags import NOTICE, Selection, by
 from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.remote import global_id
 from agent_rooms.core.work.standings import Board, Facts, Request, Standing, asks, request_in
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.queries import history, index, machines, situations, stops
 from agent_rooms.queries.backlog import is_due_a_push, rooms_of, rooms_with_its_tasks
-from agent_rooms.queries.situations import OwnState
-from agent_rooms.store import badges, links, pauses, person
-from agent_rooms.store.base import Base, now
+from agent_rooms.store import badges, links, pauses, person, supervision
+from agent_rooms.store.base import Base
 
 # By this time after a task was given, its holder's machine has surely said that it has it.
 _TO_BE_REPORTED = 2 * machines.PRESENCE_EVERY
 
 
 def read_board(
-    base: Base, own: OwnState | None = None, *, rooms_of_live_agents: bool = False
+    base: Base, own: tuple[Badge, AgentState] | None = None, *, rooms_of_live_agents: bool = False
 ) -> Board:
     """Read the standings of every room, or only of those in which someone could be woken.
 
-    A server passes its `own` agent's state.
+    A server passes its `own` agent, which it knows better than the files do.
     """
-    states = {
-        badge.name: situations.read_own_state(base, badge) for badge in badges.read_live(base)
-    }
+    live = {badge.name: badge for badge in badges.read_live(base)}
+    agents = {name: situations.of_live_agent(base, badge) for name, badge in live.items()}
     if own:
-        states[own.badge.name] = own
-    agents = {name: situations.of_live_agent(base, state) for name, state in states.items()}
+        live[own[0].name], agents[own[0].name] = own
     rooms: Iterable[str] = base.room_names()
     if rooms_of_live_agents:
-        rooms = {r for state in states.values() for r in rooms_with_its_tasks(base, state.badge)}
+        rooms = {room for badge in live.values() for room in rooms_with_its_tasks(base, badge)}
     works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
         may_sleep = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
-        if may_sleep and agent.can_be_woken and is_due_a_push(base, states[name].badge):
+        if may_sleep and agent.can_be_woken and is_due_a_push(base, live[name]):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
-    mentions += _answered_only_by_talk(base, tasks, states, agents)
+    mentions += _answered_only_by_talk(base, tasks, live, agents)
     agents |= _offline_holders(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: person.dismissed(base, room))
@@ -68,7 +66,8 @@ def read_board(
         return message.step != "new" or person.covers(base, message.room, message.at, row)
 
     facts = Facts(
-        now=now(),
+        time=supervision.awake_time(base),
+        notices_to=cache(partial(_stall_notices, base)),
         tasks=tasks,
         mentions=mentions,
         agents=agents,
@@ -76,6 +75,13 @@ def read_board(
         is_dismissed=is_dismissed,
     )
     return Board(_with_other_machines(base, facts))
+
+
+def _stall_notices(base: Base, asked: Message) -> list[Message]:
+    """List the notices that a task's asker has been sent since, in its room or directly."""
+    rooms = {asked.room, parse_room(f"@{asked.author}", SCRIPT)}
+    found = (index.select(base, room, Selection((NOTICE,)), asked.at) for room in rooms)
+    return [notice for notices in found for notice in notices if asked.author in notice.mentions]
 
 
 def _last_asked(facts: Facts, name: str) -> int:
@@ -87,7 +93,7 @@ def _last_asked(facts: Facts, name: str) -> int:
 
 
 def _mentions(
-    base: Base, works: Sequence[OpenWork], tasks: Sequence[Task], agents: dict[str, Situation]
+    base: Base, works: Sequence[OpenWork], tasks: Sequence[Task], agents: dict[str, AgentState]
 ) -> Iterator[Request]:
     """Yield the unanswered mentions that could explain why a live holder is idle."""
     given = (by.at for t in tasks for n, by in t.given_by.items() if n in agents or is_remote(n))
@@ -104,17 +110,19 @@ def _mentions(
 
 
 def _answered_only_by_talk(
-    base: Base, tasks: Sequence[Task], states: dict[str, OwnState], agents: dict[str, Situation]
+    base: Base, tasks: Sequence[Task], live: dict[str, Badge], agents: dict[str, AgentState]
 ) -> Iterator[Request]:
     """Yield idle holders' questions to agents that have since spoken only to the room at large.
 
     Such a word counts as an answer, though it may be about something else. The real answer may
     then still come, for as long as the turn lasts in which that word was said.
     """
-    in_a_turn = {n for n, state in states.items() if state.shown and state.shown.state == "working"}
-    holders = {name for task in tasks for name in task.holders if name in states}
+    in_a_turn = {
+        n for n, agent in agents.items() if agent.reported and agent.reported.state == "working"
+    }
+    holders = {name for task in tasks for name in task.holders if name in live}
     for holder in (name for name in holders if in_a_turn and agents[name].doing == "idle"):
-        badge = states[holder].badge
+        badge = live[holder]
         first_given = min(task.given_by[holder].at for task in tasks if holder in task.holders)
         since = max(agents[holder].news_at, first_given)
         own = (m for room in rooms_of(base, badge) for m in _said(base, room, holder, since))
@@ -130,7 +138,7 @@ def _said(base: Base, room: str, name: str, after: int) -> list[Message]:
     return list(index.select(base, room, Selection((by(name),)), after))
 
 
-def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> list[str]:
+def _yet_to_speak(base: Base, call: Message, agents: dict[str, AgentState]) -> list[str]:
     """List the live members that have said nothing since a message to `@all`."""
     members = (name for name, agent in agents.items() if call.room in agent.rooms)
     return [
@@ -142,8 +150,8 @@ def _yet_to_speak(base: Base, call: Message, agents: dict[str, Situation]) -> li
 
 
 def _offline_holders(
-    base: Base, tasks: Iterable[Task], live: dict[str, Situation]
-) -> dict[str, Situation]:
+    base: Base, tasks: Iterable[Task], live: dict[str, AgentState]
+) -> dict[str, AgentState]:
     names = {name for task in tasks for name in task.holders if name not in live}
     local = (name for name in names if is_name(name) and not is_person(name))
     return {name: situations.of_offline_agent(base, name) for name in local}
@@ -162,12 +170,14 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
         ]
         reminded = [key for key, task in told if task.reminded]
         reminded += _unknown_there(facts, name, {key for key, _ in told})
-        agents[name] = situations.of_remote_agent(view, work, reminded, _last_asked(facts, name))
+        agents[name] = situations.of_remote_agent(
+            view, work, reminded, facts.time.since(_last_asked(facts, name))
+        )
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
     waits = {name: work.waits_for for name, work in all_work.items()}
     if why := machines.trouble(base):
         unheard = (name for name in agents if is_remote(name) and agents[name].doing == "offline")
-        agents |= {name: Situation(doing="offline", link_trouble=why) for name in unheard}
+        agents |= {name: AgentState(doing="offline", link_trouble=why) for name in unheard}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
 
 
@@ -178,5 +188,8 @@ def _unknown_there(facts: Facts, holder: str, reported: Container[str]) -> list[
     so they count as reminded, which lets the asker be told.
     """
     given = ((task.key, task.given_by[holder]) for task in facts.tasks if holder in task.holders)
-    long_ago = facts.now - _TO_BE_REPORTED
-    return [key for key, message in given if key not in reported and message.at < long_ago]
+    return [
+        key
+        for key, message in given
+        if key not in reported and facts.time.since(message.at) > _TO_BE_REPORTED
+    ]

@@ -5,13 +5,14 @@ from typing import Literal
 
 from attrs import evolve
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import HUMAN, label
 from agent_rooms.core.work.remote import RemoteWork
 from agent_rooms.store import links
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.store.links import Link, Machine
 from agent_rooms.store.liveness import is_suspended
 

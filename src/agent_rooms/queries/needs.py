@@ -9,6 +9,7 @@ from typing import Literal
 
 from attrs import evolve, field, frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.convert import RARE, Data, dump
@@ -35,7 +36,7 @@ from agent_rooms.core.work.tasks import ENDING_STEPS
 from agent_rooms.queries import history, index, stops, task_lookup
 from agent_rooms.queries.board import read_board
 from agent_rooms.store import activity, badges, damage, person
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 
 NeedKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed",
@@ -59,8 +60,6 @@ class Need:
     # Rows with the same key are the same news to the person, and so share one alert and one
     # dismissal.
     key: str = ""
-    # The `at` of the message that made it a row, or 0 if it comes of how an agent stands.
-    caused_at: int = 0
 
     @property
     def gist(self) -> str:
@@ -68,25 +67,20 @@ class Need:
         return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
 
     def as_data(self) -> Data:
-        shown = {name: v for name, v in dump(self).items() if name not in ("key", "caused_at")}
+        shown = {name: v for name, v in dump(self).items() if name != "key"}
         return shown | {"ts": times.iso(self.time)}
 
 
 def needs(base: Base, board: Board | None = None) -> list[Need]:
     """List what needs the person, oldest first."""
     board = board or read_board(base)
-    found = [*_tasks(board), *_stopped(base), *about_agents(base, board)]
+    stalls = _not_dismissed(base, _stalls(board))
+    found = [*_tasks(board), *_stopped(base), *stalls, *_stuck_agents(base, board, stalls)]
     for room in base.room_names():
         work = index.open_work(base, room)
         found += (*_mentions(base, room, work), *_stranded_results(base, board, room, work))
     found += _damaged(base)  # This comes last, since the reading above may have met a file.
     return sorted(_not_dismissed(base, found), key=lambda need: (need.time, need.at))
-
-
-def about_agents(base: Base, board: Board) -> list[Need]:
-    """List the rows that time alone can cause: stalled tasks, and agents that are stuck."""
-    stalls = _not_dismissed(base, _stalls(board))
-    return [*stalls, *_stuck_agents(base, board, stalls)]
 
 
 def questions(base: Base, work: OpenWork) -> list[Message]:
@@ -135,7 +129,6 @@ def _about(message: Message, kind: NeedKind, *reply: str) -> Need:
         time=message.time,
         command=command,
         key=person.key_of(kind, message),
-        caused_at=message.at,
     )
 
 
@@ -181,37 +174,36 @@ def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Me
 def _tasks(board: Board) -> Iterator[Need]:
     for task in board.facts.tasks:
         if HUMAN in task.holders and not task.behind:
-            row = _about(task.message, "task", "--task", "done", "RESULT")
-            yield evolve(row, caused_at=task.given_by[HUMAN].at)
+            yield _about(task.message, "task", "--task", "done", "RESULT")
 
 
 def _failing(board: Board, name: str) -> str:
     """Return the key for an agent whose turns fail, which is the same through all its retries."""
-    return f"failing {name} {board.situation(name).since}"
+    return f"failing {name} {board.state_of(name).since}"
 
 
 def _stalls(board: Board) -> Iterator[Need]:
     for stall in remedies.for_the_person(board):
         row = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
-        if words := board.situation(stall.holder).last_words:
+        if words := board.state_of(stall.holder).last_words:
             row = evolve(row, text=f"{one_line(row.text, 150)}\nIts last words: {words}")
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
         if stall.why in ("failed", "limited"):
             key = _failing(board, stall.holder)
         command = _way_to(board, stall.holder) or row.command
-        if stall.why == "offline" and board.situation(stall.holder).doing != "offline":
+        if stall.why == "offline" and board.state_of(stall.holder).doing != "offline":
             command = row.command  # It is alive, and has only left the room.
-        if outage := board.situation(stall.holder).link_trouble:
+        if outage := board.state_of(stall.holder).link_trouble:
             text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
             row, command = evolve(row, text=text), "agent-rooms status"
-        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key, caused_at=0)
+        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key)
 
 
 def _way_to(board: Board, name: str) -> str | None:
     """Return the command that reaches or revives an agent, if it is one of this machine's."""
     if name == ALL or is_remote(name):
         return None
-    return start_command(name) if board.situation(name).doing == "offline" else attach_command(name)
+    return start_command(name) if board.state_of(name).doing == "offline" else attach_command(name)
 
 
 def _stranded_results(base: Base, board: Board, room: str, work: OpenWork) -> Iterator[Need]:
@@ -228,7 +220,7 @@ def _stranded_results(base: Base, board: Board, room: str, work: OpenWork) -> It
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
                 row = _about(steps[-1], "abandoned")
                 command = _way_to(board, name) or row.command
-                yield evolve(row, sender=name, why=why, command=command, caused_at=0)
+                yield evolve(row, sender=name, why=why, command=command)
 
 
 def _has_yet_to_get(base: Base, work: OpenWork, asker: Badge, result: Message) -> bool:
@@ -263,13 +255,13 @@ def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need
     listed = {need.sender for need in stalls if need.why in ("failed", "limited")}
     for badge in badges.read_live(base):
         name, where = badge.name, f", in {badge.project}" if badge.project else ""
-        agent, kind = board.situation(name), remedies.why_stuck(board, name)
+        agent, kind = board.state_of(name), remedies.why_stuck(board, name)
         if badge.needs_restart:
             yield _outdated(badge, where)
         if kind is None or name in listed or badge.needs_restart:
             continue
         record = activity.read(base, name, badge.pid)
-        doing, key = activity.witnessed_activity(record), f"blocked {name} {agent.since}"
+        doing, key = agent.reported, f"blocked {name} {agent.since}"
         if kind != "blocked":
             text, key = f"Its turns fail ({agent.failure or kind}){where}.", _failing(board, name)
         elif doing and doing.state == "blocked":

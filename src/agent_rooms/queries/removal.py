@@ -31,7 +31,8 @@ from agent_rooms.core.work.open_work import OpenWork
 from agent_rooms.core.work.removal import Threads, in_safe_order, newly_answered
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task
 from agent_rooms.queries import index, needs
-from agent_rooms.store import badges, links, pauses, removal
+from agent_rooms.queries.forwarding import forwards
+from agent_rooms.store import badges, links, pauses, removal, supervision
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 
@@ -124,7 +125,8 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
             "damaged. Mend it or delete it."
         )
     work, threads = OpenWork.of(messages), Threads(messages)
-    members = [badge for badge in badges.read_all(base) if badge.is_in(room)]
+    everyone = badges.read_all(base)
+    members = [badge for badge in everyone if badge.is_in(room)]
     unfinished = threads.holding(task.message for task in work.tasks)
     unread = (message for message, _ in _mentions_before("seen", messages, members))
     keep = [m for m in messages if found.files.get(removal.file_name(m)) != m]
@@ -134,6 +136,9 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
         keep += (*dropwhile(lambda message: message.time < cutoff, messages), *unfinished)
     elif kind == "clear":
         undelivered = [m for m in unread if m not in unfinished]
+    absent = (badge for badge in everyone if room in badge.former_rooms)
+    unforwarded = (f for f in forwards(base, absent) if not supervision.is_done(base, f.key))
+    undelivered += (each.step for each in unforwarded if each.step.room == room)
     in_the_inbox, unsent = needs.at_stake(base, room, work), _unsent(base, room, messages)
     staying = threads.holding([*keep, *undelivered, *in_the_inbox, *unsent])
     kept_anyway = set(keep)

@@ -7,6 +7,7 @@ from agent_rooms.core.messages.names import ALL, HUMAN, SCRIPT, is_person, is_re
 from agent_rooms.core.messages.reports import Delivery, Outcome, SendReport
 from agent_rooms.core.times import from_iso
 from agent_rooms.core.work.news import news_for
+from agent_rooms.core.work.standings import asks
 from agent_rooms.core.work.tasks import ENDING_STEPS, Task, TaskBook
 from agent_rooms.queries import machines
 from agent_rooms.queries.addressing import Address
@@ -20,12 +21,16 @@ _STUCK = ("blocked", "limited")
 
 
 def report(
-    base: Base, message: Message, to: Address, book: TaskBook, person: Delivery = "unwatched"
+    base: Base, message: Message, to: Address, book: TaskBook, *, is_watched: bool = False
 ) -> SendReport:
     """Report on a message.
 
-    `book` has the tasks that it bears on. `person` is what is known of its reaching the person.
+    `book` has the tasks that it bears on. `is_watched` says that the person is reading its room.
     """
+    task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
+    is_a_result = message.step in ENDING_STEPS and task is not None and task.asker == HUMAN
+    is_listed = is_a_result or asks(message, HUMAN) or (task is not None and HUMAN in task.holders)
+    person = Outcome(HUMAN, "pushed" if is_watched else "unwatched", in_inbox=is_listed)
     recipients = _Recipients(base, message, book, person)
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
     if to.replied and to.replied.kind == "script":  # A script cannot be reached under any name.
@@ -38,7 +43,6 @@ def report(
             names += [name for name in members if name not in (message.sender, *names)]
     outcomes = [recipients.outcome(name) for name in names]
     woken = [outcome.name for outcome in outcomes if outcome.wakes_an_agent]
-    task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
     followers = [each for each in (book.later(task) if task else ()) if _is_moved_by(each, message)]
     started = (name for each in followers for name in each.holders if name != message.sender)
     woken += (name for name in started if recipients.is_reachable(name) and name not in woken)
@@ -72,7 +76,7 @@ def _is_moved_by(follower: Task, step: Message) -> bool:
 class _Recipients:
     """Those whom one message may reach, on this machine and on others."""
 
-    def __init__(self, base: Base, message: Message, book: TaskBook, person: Delivery) -> None:
+    def __init__(self, base: Base, message: Message, book: TaskBook, person: Outcome) -> None:
         self._base, self._message, self._book, self._person = base, message, book, person
         self.paused = pauses.is_paused(base, message.room)
         self._remote = {view.name: view for view in machines.remote_agents(base, people=True)}
@@ -112,7 +116,7 @@ class _Recipients:
 
     def _outcome_of_a_mention(self, name: str) -> Outcome:
         if name == HUMAN:
-            return Outcome(name, self._person)
+            return self._person
         if is_remote(name):
             return self._remote_outcome(name, self._remote.get(name))
         return self._local_outcome(name)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from attrs import evolve
 
+from agent_rooms.clock import now
 from agent_rooms.core import convert, times
 from agent_rooms.core.agents.badge import Badge
 from agent_rooms.core.errors import Refusal
@@ -20,7 +21,6 @@ from agent_rooms.store.base import (
     Base,
     make_folder,
     names_in,
-    now,
     read_json,
     read_remembered,
     remove,
@@ -43,7 +43,7 @@ def load(base: Base, name: str) -> Badge | None:
 def _parse(path: str) -> Badge | None:
     if (data := read_json(path)) is None:
         return None
-    badge = convert.load(Badge, old_formats.agent_file(data))
+    badge = convert.load(Badge, old_formats.agent_file(data, _written(path)))
     if not 0 <= badge.status_at < times.END_OF_TIME:
         raise Refusal("statusAt is not a time")
     if not all(place.is_sound for place in badge.places.values()):
@@ -58,6 +58,13 @@ def _parse(path: str) -> Badge | None:
         rooms=tuple(room for room in dict.fromkeys(rooms) if not parties(room)),
         places={room: place for room, place in badge.places.items() if is_room(room)},
     )
+
+
+def _written(path: str | Path) -> int:
+    try:
+        return os.stat(path).st_mtime_ns // 1000
+    except FileNotFoundError:
+        return 0
 
 
 def read(base: Base, name: str) -> Badge | None:
@@ -150,11 +157,7 @@ def _may_have_a_stop(path: str) -> bool:
 
 def last_active(base: Base, name: str) -> int:
     """Return when an agent's server last wrote down anything."""
-    times_written = [0]
-    for path in (path_of(base, name), base.activity / f"{name}.json"):
-        with suppress(FileNotFoundError):
-            times_written.append(path.stat().st_mtime_ns // 1000)
-    return max(times_written)
+    return max(_written(path_of(base, name)), _written(base.activity / f"{name}.json"))
 
 
 def unused_since(base: Base, cutoff: int) -> list[str]:

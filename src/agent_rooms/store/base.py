@@ -37,11 +37,6 @@ _REMEMBERED, _SMALL_FILE = 4096, 4096
 TICK = 20_000
 
 
-def now() -> int:
-    """Return the time in microseconds since 1970, which is the unit of every `at`."""
-    return time.time_ns() // 1000
-
-
 def token() -> str:
     return os.urandom(12).hex()
 

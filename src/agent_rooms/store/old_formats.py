@@ -38,18 +38,24 @@ class _OldAgent:
     stopped_in: str | None = field(default=None, metadata={"key": "stoppedIn"})
     origin: Data | None = None
     sessions: tuple[str, ...] = ()
+    former_rooms: tuple[str, ...] = ()
 
 
-def agent_file(data: Data) -> Data:
-    """Convert the content of an agent file to today's format, if it is in an earlier one."""
+def agent_file(data: Data, written: int) -> Data:
+    """Convert the content of an agent file to today's format, if it is in an earlier one.
+
+    `written` is when the file was last written.
+    """
     if (version := str(data.get("version", ""))) and not version.startswith(EARLIER_RELEASES):
         return data
     old = load(_OldAgent, data)
-    new = {key: value for key, value in data.items() if key != "stoppedIn"}
+    new = {key: value for key, value in data.items() if key not in ("stoppedIn", "told")}
     if old.stopped_in and not data.get("stops"):
         # The stopped send moved `read` to its own `at`, so `read` stands in for that.
         new["stops"] = {old.stopped_in: old.places.get(old.stopped_in, {}).get("read") or 1}
-    places = {room: _position(place) for room, place in old.places.items()}
+    # Format 3 has no position in a room that was left. Its results were forwarded as they came.
+    left = {room: {"read": written} for room in old.former_rooms}
+    places = {room: _position(place) for room, place in (left | old.places).items()}
     return new | {"places": places, "origin": _origin(old, data)}
 
 

@@ -8,9 +8,10 @@ record is what lifts stopped chains.
 import os
 from contextlib import suppress
 
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_room
-from agent_rooms.store.base import Base, names_in, now
+from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog
 
 # This marker's name stands for every room. No room can have it as its own name.

@@ -5,15 +5,15 @@ Each fact is a file of its own, so that commands need no lock:
 - `person/read/<room>.json` holds the `at` up to which the room is read.
 - `person/dismissed/<room>/<at>` marks a message that needs nothing more. A task can need the
   person again, as when another holder stalls, so the file lists the rows that were dismissed.
-- `person/present` was last written when they pressed a key in the chat screen, whose pid it holds.
+- `person/present` holds the time when they last pressed a key in the chat screen.
 """
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 
 from attrs import frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.times import END_OF_TIME, MINUTE
@@ -85,14 +85,11 @@ def _dismissed_rows(base: Base, room: str, at: int) -> list[str]:
 
 
 def mark_present(base: Base) -> None:
-    base.replace(base.path / "person/present", b"%d\n" % os.getpid(), durable=False)
+    base.replace(base.path / "person/present", b"%d\n" % now(), durable=False)
 
 
-def last_key(base: Base) -> tuple[int, bool]:
-    """Return when the person last pressed a key in the chat screen, and whether it is open."""
-    path, time = base.path / "person/present", 0
-    with suppress(OSError, ValueError, OverflowError):
-        time = path.stat().st_mtime_ns // 1000
-        os.kill(int(path.read_bytes()), 0)
-        return time, True
-    return time, False
+def last_key(base: Base) -> int:
+    """Return when the person last pressed a key in the chat screen, or 0."""
+    with suppress(OSError, ValueError):
+        return int((base.path / "person/present").read_bytes())
+    return 0

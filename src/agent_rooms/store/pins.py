@@ -6,17 +6,11 @@ from pathlib import Path
 
 from attrs import frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import is_room
 from agent_rooms.core.text import check_text
-from agent_rooms.store.base import (
-    Base,
-    make_folder,
-    names_in,
-    now,
-    read_value,
-    to_json,
-)
+from agent_rooms.store.base import Base, make_folder, names_in, read_value, to_json
 
 MAX_PIN = 2_000
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.messages.message import Message
-from agent_rooms.store.base import Base, make_folder, now, remove, to_json
+from agent_rooms.store.base import Base, make_folder, remove, to_json
 from agent_rooms.store.flock import FileLock
 from agent_rooms.store.room import Head, RoomLog, slot_name
 from agent_rooms.store.sync import sync

@@ -15,6 +15,7 @@ only where they run out, so the cost of a read follows what it returns.
 
 import os
 import re
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -28,15 +29,7 @@ from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.times import END_OF_TIME
 from agent_rooms.store import old_formats
-from agent_rooms.store.base import (
-    TICK,
-    Base,
-    log_damage,
-    names_in,
-    now,
-    read_remembered,
-    read_value,
-)
+from agent_rooms.store.base import TICK, Base, log_damage, names_in, read_remembered, read_value
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.
 LARGE = 1024
@@ -146,7 +139,7 @@ class RoomLog:
             changed = os.stat(self.prefix).st_ctime_ns // 1000
         except OSError:
             return 0
-        return None if abs(now() - changed) < TICK else changed
+        return None if abs(time.time_ns() // 1000 - changed) < TICK else changed
 
     def slot(self, seq: int) -> str:
         return self.prefix + slot_name(seq)

@@ -37,6 +37,8 @@ class Started:
     pane: Pane
     # When `down` ended it.
     ended_at: int = 0
+    # Whether the user ran that, and so needs no alert that the agent is offline.
+    ended_by_user: bool = False
 
 
 def path_of(base: Base, name: str) -> Path:

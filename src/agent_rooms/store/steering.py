@@ -6,9 +6,10 @@ that it reads, until the holder writes them into the badge and removes them.
 
 from contextlib import suppress
 
+from agent_rooms.clock import now
 from agent_rooms.core.agents.steering import Steer
 from agent_rooms.core.errors import Refusal
-from agent_rooms.store.base import Base, names_in, now, read_value, remove, to_json
+from agent_rooms.store.base import Base, names_in, read_value, remove, to_json
 
 
 def post(base: Base, name: str, steer: Steer) -> None:

@@ -3,13 +3,13 @@
 import trio
 from attrs import frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core.agents.badge import Notify
 from agent_rooms.core.messages.message import Draft
 from agent_rooms.core.messages.names import HUMAN
 from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
-from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
 
@@ -22,7 +22,7 @@ class JoinRoom(Tool):
     async def run(self, context: Context) -> str:
         agent, base, room = context.agent, context.session.base, context.room(self.room)
         similar = await trio.to_thread.run_sync(roster.similar_if_new, base, room)
-        notify = await agent.join(room, self.notify)
+        notify = agent.join(room, self.notify)
 
         def describe() -> str:
             live, offline = roster.members(base, room)
@@ -55,7 +55,7 @@ class LeaveRoom(Tool):
     room: str
 
     async def run(self, context: Context) -> str:
-        await context.agent.leave(room := context.room(self.room))
+        context.agent.leave(room := context.room(self.room))
         return results.left(room)
 
 
@@ -140,4 +140,4 @@ class SetStatus(Tool):
     text: str
 
     async def run(self, context: Context) -> str:
-        return results.status_set(await context.agent.set_status(self.text))
+        return results.status_set(context.agent.set_status(self.text))

@@ -10,6 +10,7 @@ from functools import partial
 from attrs import frozen
 
 from agent_rooms.agent.agent import Agent
+from agent_rooms.clock import now
 from agent_rooms.core.agents.activity import MAX_LAST_WORDS, ActivityRecord
 from agent_rooms.core.convert import Data
 from agent_rooms.core.errors import Refusal, explain
@@ -18,7 +19,6 @@ from agent_rooms.core.text import ending
 from agent_rooms.core.wire import frames
 from agent_rooms.core.words import pushes, results, stall_words
 from agent_rooms.core.words.quoting import OUR_TAG
-from agent_rooms.store.base import now
 from agent_rooms.tools import naming
 from agent_rooms.tools.tool import Context
 
@@ -101,7 +101,7 @@ class Hook:
         if self.event == "SessionStart":
             agent.pinboard.forget()
             return self._adding(
-                pushes.from_us([*await naming.whereabouts(context), *agent.pin_news()])
+                pushes.from_us([*await naming.whereabouts(context), *agent.pinboard.take_news()])
             )
         self._record(agent)
         if self.event == "PostToolUse":
@@ -147,14 +147,12 @@ class Hook:
         if self.event == "PermissionRequest":
             activity.update(activity.record.blocked(now(), _what_it_asks(self.tool, self.input)))
             activity.blocked_subagent = self.subagent
-            agent.tracker.changed()
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
             if self.subagent == activity.blocked_subagent:
                 activity.set("working", only_if="blocked")
             activity.update(activity.record.showed_life(now()))
         elif self.event == "StopFailure":
             activity.update(activity.record.turn_failed(now(), self.text))
-            agent.tracker.changed()
         elif activity.has_a_blocked_subagent():
             activity.update(activity.record.model_answered(now()))
         else:

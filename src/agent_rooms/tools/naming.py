@@ -7,10 +7,10 @@ it is resumed, or by the person's `/rooms:join`.
 from attrs import frozen
 
 from agent_rooms.agent.registration import Registration
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.names import parse_name, parse_room, parties, split_list
 from agent_rooms.core.words import guide, results, task_words
-from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
 

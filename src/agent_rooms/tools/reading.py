@@ -6,13 +6,13 @@ from itertools import islice
 import trio
 from attrs import frozen
 
+from agent_rooms.clock import now
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import visible_to
 from agent_rooms.core.words import listings, results, task_words
 from agent_rooms.core.words.quoting import BUDGET
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.queries.board import read_board
-from agent_rooms.store.base import now
 from agent_rooms.tools.tool import Context, Tool
 
 MAX_FOUND = 20

@@ -16,6 +16,7 @@ from agent_rooms.agent.host import Caller, Host
 from agent_rooms.agent.route import Notifier, Route
 from agent_rooms.agent.session import Session
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.agents.badge import Origin
 from agent_rooms.core.convert import Data, load, load_typed
 from agent_rooms.core.errors import Refusal, explain
@@ -23,7 +24,6 @@ from agent_rooms.core.text import well_formed
 from agent_rooms.core.words import guide, pushes, results
 from agent_rooms.hosts.known import recognise
 from agent_rooms.settings import Settings
-from agent_rooms.store.base import now
 from agent_rooms.tools import acting, naming, reading
 from agent_rooms.tools.hook import EVENTS, Hook
 from agent_rooms.tools.tool import Context, Tool, describe, fields_of
@@ -45,8 +45,6 @@ TOOLS: dict[str, type[Tool]] = {
     "set_status": acting.SetStatus,
 }
 HOOK = "hook"
-# Seconds that a hook waits for the disk. The host gives up on a hook after 3.
-_HOOK_PATIENCE = 1.0
 # Gemini CLI adds this to every call.
 _HOSTS_OWN = {"wait_for_previous"}
 
@@ -206,7 +204,7 @@ class Toolbox:
         if (agent := session.agent) and not subagent and not tool.blocks:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
         if agent and not subagent:
-            parts += agent.pin_news()
+            parts += agent.pinboard.take_news()
         if agent and not tool.read_only:  # A read position may be written late.
             await agent.saved()
 
@@ -216,11 +214,7 @@ class Toolbox:
             hook = load(Hook, arguments)
             if hook.subagent and hook.call and hook.event == "PreToolUse":
                 self._by_subagents.append(hook.call)
-            answer = await hook.answer(self._context) if hook.event in EVENTS else {}
-            if agent := self._context.session.agent:
-                with trio.move_on_after(_HOOK_PATIENCE):
-                    await agent.saved()
-            return answer
+            return await hook.answer(self._context) if hook.event in EVENTS else {}
         except (Refusal, OSError, ValueError) as problem:
             log.warning("ignored a hook: %s", problem)
         except Exception:

@@ -9,6 +9,7 @@ from rich.text import Text
 from agent_rooms import display
 from agent_rooms.client import admin
 from agent_rooms.client.hub_client import HubClient
+from agent_rooms.clock import now
 from agent_rooms.core.errors import Refusal
 from agent_rooms.core.messages.message import Draft, Message
 from agent_rooms.core.messages.names import HUMAN, label, split_list
@@ -18,7 +19,7 @@ from agent_rooms.core.words import results
 from agent_rooms.core.work.tasks import Step
 from agent_rooms.queries import history, machines, roster
 from agent_rooms.store import pauses, pins
-from agent_rooms.store.base import Base, now
+from agent_rooms.store.base import Base
 from agent_rooms.tui import commands
 from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line

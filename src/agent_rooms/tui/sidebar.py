@@ -15,6 +15,7 @@ from textual import events
 from textual.widget import Widget
 
 from agent_rooms import display
+from agent_rooms.clock import now
 from agent_rooms.core import times
 from agent_rooms.core.agents.views import AgentView
 from agent_rooms.core.messages.message import Message
@@ -24,7 +25,6 @@ from agent_rooms.core.work.standings import Standing
 from agent_rooms.core.work.tasks import Task
 from agent_rooms.display import name
 from agent_rooms.queries.needs import Need
-from agent_rooms.store.base import now
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
 # A click on a row goes to a need or a message, says how to open another space, or runs a command

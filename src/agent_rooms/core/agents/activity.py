@@ -1,15 +1,15 @@
 """What an agent is doing, as its own server records it, and what follows from that for its tasks.
 
 The record changes only by the events below, which come from the host's hooks, from the model's
-calls, and from our own wake-ups. `situation_of` turns it into the few facts that standings need.
+calls, and from our own wake-ups. `derive_state` turns it into the few facts that standings need.
 """
 
-from collections.abc import Mapping
 from typing import Literal
 
 from attrs import evolve, field, frozen
 
 from agent_rooms.core.agents.views import Activity
+from agent_rooms.core.awake_time import AwakeTime
 from agent_rooms.core.convert import RARE
 from agent_rooms.core.text import ending, one_line
 from agent_rooms.core.times import HOUR, MINUTE, SECOND
@@ -116,23 +116,19 @@ class ActivityRecord:
             failures=self.failures + 1,
         )
 
-    def has_a_job_running(self, shown: Activity | None) -> bool:
-        """Say whether the last `Stop` hook, or the host's own record, reports a background job."""
-        return self.has_background_job or (shown is not None and shown.has_background_job)
-
-    @property
-    def retry_at(self) -> int:
-        """When to wake it to try again. The gap doubles with each failure."""
+    def retry_in(self, time: AwakeTime) -> int:
+        """Return how long it is until the next retry. The gap doubles with each failure."""
         gap: int = FIRST_RETRY * 2 ** min(max(self.failures - 1, 0), 20)
-        return max(self.since, self.woken_at) + min(gap, LONGEST_RETRY_GAP)
+        waited = min(time.since(self.since), time.since(self.woken_at))
+        return min(gap, LONGEST_RETRY_GAP) - waited
 
 
 Doing = Literal["working", "idle", "blocked", "failed", "limited", "offline"]
 
 
 @frozen(kw_only=True)
-class Situation:
-    """What standings need to know about one agent."""
+class AgentState:
+    """The state of one agent, on this machine or another. Every rule and listing goes by this."""
 
     doing: Doing
     since: int = 0
@@ -154,8 +150,9 @@ class Situation:
     stopped_in: tuple[str, ...] = ()
     # When its name came from another repository. Tasks from before that are not its own.
     moved: int = 0
-    # As an asker: for each stall that it was told of, the holder's `news_at` at the time.
-    told: Mapping[str, int] = field(factory=dict, hash=False)
+    # What its host last reported, before any presumption, or None if the host reports nothing.
+    reported: Activity | None = None
+    has_background_job: bool = False
 
     @property
     def works(self) -> bool:
@@ -163,15 +160,16 @@ class Situation:
         return self.doing == "working" or (self.doing == "idle" and self.is_presumed_working)
 
 
-def situation_of(
-    record: ActivityRecord, shown: Activity | None, now: int, *, can_be_woken: bool
-) -> Situation:
+def derive_state(
+    record: ActivityRecord, shown: Activity | None, time: AwakeTime, *, can_be_woken: bool
+) -> AgentState:
     """Judge a live agent. `shown` is its activity once the host's own record has had its say."""
     state, since = (shown.state, shown.since) if shown else (None, record.alive_at)
-    is_recent = now - max(record.alive_at, since) < BENEFIT_OF_THE_DOUBT
-    is_about_to_start = record.woken_at >= since and now - record.woken_at < WAKE_UP_TAKES
+    is_recent = min(time.since(record.alive_at), time.since(since)) < BENEFIT_OF_THE_DOUBT
+    is_about_to_start = record.woken_at >= since and time.since(record.woken_at) < WAKE_UP_TAKES
     # With Esc, a turn ends and no hook says so. The person is then at its terminal.
     was_interrupted = record.state in ("working", "blocked")
+    has_job = record.has_background_job or (shown is not None and shown.has_background_job)
     is_out_of_sight = False
     doing: Doing = "idle"
     if state == "blocked":
@@ -183,17 +181,18 @@ def situation_of(
     elif state == "limited" or (record.failure and not was_interrupted):
         doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
     else:
-        has_job = record.has_a_job_running(shown)
         is_out_of_sight = has_job or record.begun_by_person or was_interrupted
-    return Situation(
+    return AgentState(
         doing=doing,
         since=since,
         is_out_of_sight=is_out_of_sight,
         is_presumed_working=is_out_of_sight and is_recent,
         can_be_woken=can_be_woken,
-        is_being_retried=can_be_woken and now < record.failing_since + RETRIES_LAST,
+        is_being_retried=can_be_woken and time.since(record.failing_since) < RETRIES_LAST,
         news_at=record.news_at,
         reminded=record.reminded,
         last_words=record.last_words,
         failure=record.failure,
+        reported=shown,
+        has_background_job=has_job,
     )

@@ -70,8 +70,6 @@ class Badge:
     # How often it has been woken in this conversation, and how often that was for a mention.
     wakes: int = 0
     wakes_mentioned: int = 0
-    # As an asker: for each stall that it has been told of, the holder's `news_at` at the time.
-    told: dict[str, int] = field(factory=dict, metadata=RARE)
     # The rooms that it has left most lately. Tasks that it gave there are still its own.
     former_rooms: tuple[str, ...] = field(default=(), metadata=RARE)
     # The rooms whose pin this conversation has been given, so that it can be told of a removal.
@@ -85,6 +83,11 @@ class Badge:
     def needs_restart(self) -> bool:
         """Return True if an upgrade has left its session unable to send or be woken."""
         return self.outdated or self.version.startswith(EARLIER_RELEASES)
+
+    def without_progress(self) -> "Badge":
+        """Leave out the read positions and counts. Losing their last change only repeats a push."""
+        levels = {room: ReadPosition(self.place(room).notify) for room in self.rooms}
+        return evolve(self, places=levels, wakes=0, wakes_mentioned=0, pinned=())
 
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)
@@ -123,7 +126,8 @@ class Badge:
         elif steer.action == "kick" and steer.room in rooms:
             rooms = tuple(room for room in rooms if room != steer.room)
             former = (*former, steer.room)[-_KEPT_FORMER_ROOMS:]
-            places.pop(steer.room, None)
+            # The position stays while the room is a former one. It says which results to forward.
+            places = {r: p for r, p in places.items() if r in (*rooms, *former) or parties(r)}
         elif steer.action == "notify":
             for room in (room for room in rooms if steer.room in (None, room)):
                 places[room] = evolve(self.place(room), notify=steer.level, chosen=True)

@@ -36,6 +36,7 @@ What is stored is the badge, with a read position for each room. The messages st
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import evolve, frozen
 
@@ -47,6 +48,7 @@ from agent_rooms.core.attention.position import (
     Edges,
     Lane,
     Range,
+    ReadPosition,
     ReadStage,
     Skipped,
     cover,
@@ -80,7 +82,9 @@ class Attention:
     ) -> None:
         """Start, or start again, when `heads` holds the newest `at` of each room."""
         self._skipped_in = skipped_in
-        self.badge = badge
+        self._badge = badge
+        # Called with the old badge after each `update`.
+        self.on_change: Callable[[Badge], None] = lambda old: None
         self.you = badge.name
         # How far the feed has come in each room. No push goes past this.
         self.heard = dict(heads)
@@ -96,6 +100,16 @@ class Attention:
         self.possible_repeats: dict[tuple[str, int], Pending] = {}
         # How far, in each lane, a push may have failed to show a message in full.
         self._unsure_up_to = {(room, lane): at for room, at in heads.items() for lane in LANES}
+
+    @property
+    def badge(self) -> Badge:
+        return self._badge
+
+    def update(self, **changes: Any) -> None:
+        """Change the badge. This is the only way, so whatever must follow a change always does."""
+        old, self._badge = self._badge, evolve(self._badge, **changes)
+        if self._badge != old:
+            self.on_change(old)
 
     def copy(self) -> "Attention":
         """Make a copy that another thread can read while events go on in this one."""
@@ -152,7 +166,8 @@ class Attention:
             for lane in LANES
             if not heard or covers(place.edges(stage, lane), heard)
         ]
-        self._mark_in(room, extended)
+        # That only saves reading the space later, so it is not worth a write of its own.
+        self._badge = evolve(self.badge, places=self._marked(room, extended))
         return self.badge.is_woken_by(message) and not self.is_stopped(message)
 
     def arrived_again(self, second_copy: Message) -> None:
@@ -170,12 +185,13 @@ class Attention:
             return False
         self.lifted[room] = at
         if 0 < self.badge.stops.get(room, 0) <= at:
-            self._set_stops({r: stop for r, stop in self.badge.stops.items() if r != room})
+            self.update(stops={r: stop for r, stop in self.badge.stops.items() if r != room})
         return True
 
     def steer(self, steer: Steer) -> None:
         """Join a room, leave one, or change what wakes the agent there."""
-        before, self.badge = self.badge, self.badge.steered(steer)
+        before, after = self.badge, self.badge.steered(steer)
+        self.update(rooms=after.rooms, former_rooms=after.former_rooms, places=after.places)
         for room in self.badge.rooms:
             if room not in before.rooms:
                 self.heard[room] = self.named_up_to[room] = steer.at
@@ -232,7 +248,7 @@ class Attention:
             place = self.badge.place(room)
             for stage in stages:
                 place = place.unmarking(stage, lane_of(message, self.you), message.at)
-            self.badge = evolve(self.badge, places=self.badge.places | {room: place})
+            self.update(places=self.badge.places | {room: place})
             self.named_up_to[room] = min(self.named_up_to.get(room, 0), message.at - 1)
 
     # What the model does.
@@ -243,7 +259,7 @@ class Attention:
             self.own_step_at[message.room] = message.at
         if self.is_stopped(message):
             others = {r: at for r, at in self.badge.stops.items() if r != message.room}
-            self._set_stops(others | {message.room: message.at})
+            self.update(stops=others | {message.room: message.at})
 
     def spoke(self, message: Message, *, is_pushed_to: bool) -> None:
         """Count a room's talk as read, since the agent has spoken after it.
@@ -291,16 +307,16 @@ class Attention:
             if self.badge.is_in(room):
                 here = [each for each in ranges if each.room == room]
                 marks = [(s, r.lane, r.after, r.until) for s in stages for r in here]
-                self._mark_in(room, marks, shown, gives_up)
+                self.update(places=self._marked(room, marks, shown, gives_up))
 
-    def _mark_in(
+    def _marked(
         self,
         room: str,
         ranges: list[tuple[ReadStage, Lane, int, int]],
         shown: Sequence[Message] = (),
         gives_up: Collection[Lane] = (),
-    ) -> None:
-        """Mark ranges, by rule 5.
+    ) -> dict[str, ReadPosition]:
+        """Return the read positions with these ranges marked, by rule 5.
 
         `shown` are the messages that the mark is for. In the lanes of `gives_up`, the mark is meant
         to pass over messages that were not shown, and so also covers those that have been mended.
@@ -317,8 +333,4 @@ class Attention:
                 for stage, lane, after, until in ranges
                 for part in uncovered(spared[lane], after, until)
             ]
-        places = self.badge.places | {room: self.badge.place(room).marking(*ranges)}
-        self.badge = evolve(self.badge, places=places)
-
-    def _set_stops(self, stops: dict[str, int]) -> None:
-        self.badge = evolve(self.badge, stops=stops)
+        return self.badge.places | {room: self.badge.place(room).marking(*ranges)}

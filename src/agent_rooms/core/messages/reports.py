@@ -27,7 +27,6 @@ Delivery = Literal[
     "deferred",
     "queued",
     "later",
-    "alerted",
     "remote",
 ]
 ReceiptStage = Literal["kept", "pushed", "seen", "answered"]
@@ -42,6 +41,8 @@ class Outcome:
     near: tuple[str, ...] = ()
     # What the agent is doing, if that keeps it from acting: `blocked` or `limited`.
     activity: Activity | None = field(default=None, metadata=RARE)
+    # For the person: whether it is now in their inbox.
+    in_inbox: bool = field(default=False, metadata=RARE)
 
     @property
     def wakes_an_agent(self) -> bool:

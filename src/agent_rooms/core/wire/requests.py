@@ -48,6 +48,11 @@ class Tail:
 
 
 @frozen
+class Announce:
+    agent: str | None = None
+
+
+@frozen
 class Usage:
     commands: tuple[str, ...]
     ops: tuple[str, ...]
@@ -61,6 +66,7 @@ class Status:
     started: str
     connections: int
     paused: tuple[str, ...]
+    watching: tuple[str, ...] = ()
 
 
 @frozen

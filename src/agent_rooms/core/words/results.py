@@ -34,7 +34,6 @@ _DELIVERIES: dict[Delivery, str] = {
     "deferred": "will get this with the rest of its results.",
     "queued": "will be woken when the earlier task is done.",
     "later": "hears of this with its next wake-up.",
-    "alerted": "alerted, and may answer later.",
     "remote": "on another machine, and passed on.",
 }
 _STUCK = {"blocked": "waiting at a permission prompt", "limited": "out of quota"}
@@ -165,6 +164,8 @@ def outcome(outcome: Outcome) -> str:
     """Say what became of one mention in a send."""
     if outcome.name == HUMAN and outcome.delivery == "pushed":
         return "@human: shown in an open chat or tail."
+    if outcome.in_inbox:
+        return "@human: in the user's inbox, and may be answered later."
     if (stuck := outcome.activity) and outcome.wakes_an_agent:
         state = f"{stuck.state} ({_STUCK[stuck.state]})"
         return f"@{outcome.name}: told, but {'is' if stuck.sure else 'may still be'} {state}."

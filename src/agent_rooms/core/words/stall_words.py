@@ -39,7 +39,7 @@ def retry(failure: str) -> str:
 
 def cause(stall: Stall, board: Board) -> str:
     """Say what is the matter with a holder, in words that follow its name."""
-    agent = board.situation(stall.holder)
+    agent = board.state_of(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
     if agent.link_trouble:
         return f"may be at work, but {link_is_down(agent.link_trouble)}"
@@ -73,7 +73,7 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
             causes.append(f"Nobody has taken {_which(tasks, asker)}, and all who could are idle.")
             continue
         causes.append(f"{holder} {why}, and still owes {_which(tasks, asker)}.")
-        if words := board.situation(holder).last_words:
+        if words := board.state_of(holder).last_words:
             last_words.append(f"The last words of {holder}: {words}")
     # Nobody else could see a task in a direct conversation.
     can_move = not all(parties(stall.task.message.room) for stall in stalls)
@@ -82,7 +82,7 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
         "A result will still wake you if it comes. You can wait, mention the holder, "
         f"{moving}or cancel it (task=dropped)."
     )
-    gone = dict.fromkeys(s.holder for s in stalls if board.situation(s.holder).doing == "offline")
+    gone = dict.fromkeys(s.holder for s in stalls if board.state_of(s.holder).doing == "offline")
     revival = [
         f"To bring {holder} back with its conversation, run in your shell: {start_command(holder)}"
         for holder in gone

@@ -1,16 +1,19 @@
-"""What is done about a stalled holder. There is no daemon, so each step falls to someone's server.
+"""What is done about a stalled holder.
 
-    idle              Its own server reminds it. If it is still stalled after that turn, the
-                      asker's server tells the asker.
-    failed, limited   Its own server wakes it to try again. After 30 s the asker is told, and the
+    idle              Its own session reminds it. If it is still stalled after that turn, the
+                      supervisor tells the asker.
+    failed, limited   Its own session wakes it to try again. After 30 s the asker is told, and the
                       person's inbox lists it.
     blocked           Only the person can help, and their inbox has a row for the agent itself.
-    offline           The asker is told, once its server has seen the holder gone for 30 s.
+    offline           The asker is told, once the supervisor has seen the holder gone for 30 s.
 
 The person gets a row when nobody else can be told, or when the asker has been told and has left it
 stalled. An agent that we cannot see into is only ever listed for the person, and wakes nobody.
+
+A notice lists the stalls that it reports, so the notices are the only record of who has been told.
 """
 
+from hashlib import sha256
 from typing import Literal
 
 from attrs import frozen
@@ -40,10 +43,15 @@ class Stall:
     def key(self) -> str:
         return f"{self.task.key}/{self.holder}"
 
+    @property
+    def digest(self) -> str:
+        """Return a short form of `key`, by which a notice lists it."""
+        return sha256(self.key.encode()).hexdigest()[:12]
+
 
 def stalls(board: Board) -> list[Stall]:
     return [
-        Stall(task, holder, standing.why, standing.on, board.situation(holder).news_at)
+        Stall(task, holder, standing.why, standing.on, board.state_of(holder).news_at)
         for task in board.facts.tasks
         for holder, standing in board.standings(task).items()
         if standing.why
@@ -52,7 +60,7 @@ def stalls(board: Board) -> list[Stall]:
 
 def to_remind_of(board: Board, holder: str) -> list[Stall]:
     """Return the stalls of which `holder` should be reminded now."""
-    agent = board.situation(holder)
+    agent = board.state_of(holder)
     if agent.is_out_of_sight or not agent.can_be_woken:
         return []
     owed = (t for t in board.facts.tasks if holder in t.holders and t.key not in agent.reminded)
@@ -68,7 +76,7 @@ def to_retry_for(board: Board, name: str, interrupted: Message | None) -> Messag
 
     `interrupted` is the mention that the failed turn was to deal with, if we had woken it for one.
     """
-    agent = board.situation(name)
+    agent = board.state_of(name)
     if agent.doing not in ("failed", "limited") or not agent.is_being_retried:
         return None
     owed = (task for task in board.facts.tasks if name in task.holders)
@@ -79,54 +87,51 @@ def to_retry_for(board: Board, name: str, interrupted: Message | None) -> Messag
     return next(iter(reasons), None)
 
 
-def to_tell(board: Board, asker: str) -> list[Stall]:
-    """Return the stalls of `asker`'s tasks that it has yet to hear of. `is_ripe` says when."""
-    agent = board.situation(asker)
+def to_tell(board: Board) -> list[Stall]:
+    """Return the stalls that a live asker has yet to hear of. `time_left` says when it should."""
     return [
         stall
         for stall in stalls(board)
-        if stall.task.asker == asker
-        and stall.task.message.at > agent.moved
+        if _can_get_notices(board, stall.task)
         and stall.why != "blocked"
         and not _is_only_listed(board, stall)
         and not _was_told(board, stall)
     ]
 
 
-def is_ripe(board: Board, stall: Stall, now: int) -> bool:
-    """Say whether all has been tried that comes before telling anyone.
+def time_left(board: Board, stall: Stall) -> int | None:
+    """Return how long it is until a stall may be reported, or None while a reminder is due.
 
     The files do not say when an agent went offline, so that wait is left to the caller.
     """
     if stall.holder == ALL:
-        return now - stall.task.message.at >= PATIENCE
+        return max(0, PATIENCE - board.facts.time.since(stall.task.message.at))
     if stall.why in ("failed", "limited"):
-        return now - board.situation(stall.holder).since >= PATIENCE
-    if stall.why == "idle":
-        # Reminding anyone in a circle may set the whole of it moving again.
-        return not any(to_remind_of(board, name) for name in board.circle_of(stall.holder))
-    return True
+        return max(0, PATIENCE - board.facts.time.since(board.state_of(stall.holder).since))
+    # Reminding anyone in a circle may set the whole of it moving again.
+    circle = board.circle_of(stall.holder) if stall.why == "idle" else ()
+    return None if any(to_remind_of(board, name) for name in circle) else 0
 
 
 def for_the_person(board: Board) -> list[Stall]:
     """Return the stalls that the person's inbox lists."""
-    ripe = (stall for stall in stalls(board) if is_ripe(board, stall, board.facts.now))
+    ripe = (stall for stall in stalls(board) if time_left(board, stall) == 0)
     return [stall for stall in ripe if _falls_to_the_person(board, stall)]
 
 
 def why_stuck(board: Board, name: str) -> Literal["blocked", "failed", "limited"] | None:
     """Say why the inbox should list an agent itself, whether or not it holds a task."""
-    agent = board.situation(name)
+    agent = board.state_of(name)
     if agent.doing == "blocked":
         return "blocked"
-    if agent.doing in ("failed", "limited") and board.facts.now - agent.since >= PATIENCE:
+    if agent.doing in ("failed", "limited") and board.facts.time.since(agent.since) >= PATIENCE:
         return "failed" if agent.doing == "failed" else "limited"
     return None
 
 
 def why_out_of_reach(board: Board, asker: str) -> Why | None:
     """Say why nothing would get a result to an asker, if that is so."""
-    agent = board.situation(asker)
+    agent = board.state_of(asker)
     if agent.doing == "offline":
         return "offline"
     is_asleep = agent.doing == "idle" and not agent.works
@@ -142,7 +147,7 @@ def _falls_to_the_person(board: Board, stall: Stall) -> bool:
         return has_no_local_holder  # An agent that is blocked here has a row of its own.
     if stall.why in ("failed", "limited") or _is_only_listed(board, stall):
         return True
-    agent = board.situation(asker)
+    agent = board.state_of(asker)
     if is_remote(asker):
         return is_person(asker) or agent.doing == "offline"
     if asked.kind != "agent" or agent.doing == "offline" or asked.at < agent.moved:
@@ -151,9 +156,16 @@ def _falls_to_the_person(board: Board, stall: Stall) -> bool:
 
 
 def _is_only_listed(board: Board, stall: Stall) -> bool:
-    return stall.why == "idle" and board.situation(stall.holder).is_out_of_sight
+    return stall.why == "idle" and board.state_of(stall.holder).is_out_of_sight
+
+
+def _can_get_notices(board: Board, task: Task) -> bool:
+    asker = board.state_of(task.asker)
+    is_an_agent_here = task.message.kind == "agent" and not is_remote(task.asker)
+    return is_an_agent_here and asker.doing != "offline" and task.message.at > asker.moved
 
 
 def _was_told(board: Board, stall: Stall) -> bool:
-    told = board.situation(stall.task.asker).told
-    return told.get(stall.key, -1) >= stall.episode
+    listed = (notice.extra.get("stalls") for notice in board.facts.notices_to(stall.task.message))
+    episodes = (each.get(stall.digest) for each in listed if isinstance(each, dict))
+    return any(isinstance(episode, int) and episode >= stall.episode for episode in episodes)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from attrs import frozen
 
-from agent_rooms.core.agents.activity import Doing
+from agent_rooms.core.agents.activity import AgentState
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import is_remote
 
@@ -24,18 +24,9 @@ class RemoteTask:
 
 
 @frozen(kw_only=True)
-class RemoteWork:
-    """The first fields are those of the agent's `Situation`."""
+class RemoteWork(AgentState):
+    """An agent's state as its own machine reports it, with whom it waits for, and its tasks."""
 
-    doing: Doing
-    since: int = 0
-    is_out_of_sight: bool = False
-    is_presumed_working: bool = False
-    can_be_woken: bool = True
-    is_being_retried: bool = False
-    news_at: int = 0
-    last_words: str = ""
-    failure: str = ""
     waits_for: tuple[str, ...] = ()
     tasks: tuple[RemoteTask, ...] = ()
 

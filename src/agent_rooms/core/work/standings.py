@@ -40,7 +40,8 @@ from typing import Literal
 
 from attrs import field, frozen
 
-from agent_rooms.core.agents.activity import Situation
+from agent_rooms.core.agents.activity import AgentState
+from agent_rooms.core.awake_time import AwakeTime
 from agent_rooms.core.messages.mentions import has_a_question, prose_of
 from agent_rooms.core.messages.message import Message
 from agent_rooms.core.messages.names import ALL, is_person, parties, without_machine
@@ -209,23 +210,25 @@ def request_in(message: Message, name: str, replied: Message | None) -> Request 
 class Facts:
     """All that standings follow from."""
 
-    now: int
+    time: AwakeTime
     tasks: Sequence[Task]
     # The mentions that have not been answered.
     mentions: Sequence[Request] = ()
     # The live agents, and the offline ones of which something is known.
-    agents: Mapping[str, Situation]
+    agents: Mapping[str, AgentState]
     # Whether a pause or a stop keeps this message from waking anyone.
     is_held: Callable[[Message], bool] = lambda message: False
     # Whether the person has taken this message off their inbox.
     is_dismissed: Callable[[Message], bool] = lambda message: False
+    # The notices that the asker of this task has been sent since it gave the task.
+    notices_to: Callable[[Message], Sequence[Message]] = lambda asked: ()
     # What other machines have worked out for their own agents: those that are `waiting` or
     # `held`, by holder and task key, and whom each agent waits for.
     reported: Mapping[tuple[str, str], Standing] = field(factory=dict)
     reported_waits: Mapping[str, Sequence[str]] = field(factory=dict)
 
 
-_OFFLINE = Situation(doing="offline")
+_OFFLINE = AgentState(doing="offline")
 
 
 class Board:
@@ -237,12 +240,12 @@ class Board:
         self._reach: dict[str, set[str]] = {}
         self._has_a_way_out: dict[frozenset[str], bool] = {}
 
-    def situation(self, name: str) -> Situation:
+    def state_of(self, name: str) -> AgentState:
         return self.facts.agents.get(name, _OFFLINE)
 
     def is_present(self, name: str, message: Message) -> bool:
         """Say whether an agent is live, in the message's room, and the one it was meant for."""
-        agent = self.situation(name)
+        agent = self.state_of(name)
         is_in = message.room in agent.rooms or name in parties(message.room)
         return agent.doing != "offline" and is_in and message.at > agent.moved
 
@@ -253,7 +256,7 @@ class Board:
         return {holder: self.standing(task, holder) for holder in task.holders}
 
     def standing(self, task: Task, holder: str) -> Standing:
-        agent, given = self.situation(holder), task.given_by[holder]
+        agent, given = self.state_of(holder), task.given_by[holder]
         if task.behind:
             return Standing("queued")
         if is_person(holder):
@@ -305,7 +308,7 @@ class Board:
         if task.behind or self.facts.is_held(task.message):
             return False
         members = (name for name in self.facts.agents if self.is_present(name, task.message))
-        return not any(self.situation(name).works for name in members if name != task.asker)
+        return not any(self.state_of(name).works for name in members if name != task.asker)
 
     def _is_coming(self, who: str, request: Request) -> bool:
         name, message = request.of, request.message
@@ -313,7 +316,7 @@ class Board:
             return not self.facts.is_dismissed(message)
         if name == ALL or self.facts.is_held(message):
             return True
-        agent, is_present = self.situation(name), self.is_present(name, message)
+        agent, is_present = self.state_of(name), self.is_present(name, message)
         if request.kind == "answer":
             return is_present and agent.doing == "working" and not agent.is_out_of_sight
         if request.kind == "remark":
@@ -326,7 +329,7 @@ class Board:
 
     def _is_active(self, name: str) -> bool:
         """Say whether an agent is in a turn, or will go on with one that was broken off."""
-        agent = self.situation(name)
+        agent = self.state_of(name)
         if agent.doing in ("failed", "limited"):
             return agent.is_being_retried
         return agent.works or agent.doing == "blocked"
@@ -337,7 +340,7 @@ class Board:
         That takes a question, asked after the remark's author went to sleep. Anything less could be
         about something else, and would let a mere "on it" hide a stall.
         """
-        asleep_since = max(request.message.at, self.situation(request.message.author).since)
+        asleep_since = max(request.message.at, self.state_of(request.message.author).since)
         later = (r for r in self._requests.get(request.of, ()) if r.message.at > asleep_since)
         return any(
             not self.facts.is_dismissed(r.message) if is_person(r.of) else self._is_active(r.of)
@@ -348,7 +351,7 @@ class Board:
     def _will_act(self, name: str) -> bool:
         if self._is_active(name):
             return True
-        is_idle = self.situation(name).doing == "idle"
+        is_idle = self.state_of(name).doing == "idle"
         return is_idle and self._circle_has_a_way_out(self.circle_of(name))
 
     def _circle_has_a_way_out(self, circle: frozenset[str]) -> bool:
@@ -388,7 +391,7 @@ class Board:
         return set(filter(self._is_asleep, wanted.union(self.facts.reported_waits.get(name, ()))))
 
     def _is_asleep(self, name: str) -> bool:
-        agent = self.situation(name)
+        agent = self.state_of(name)
         return agent.doing == "idle" and not agent.works
 
 

@@ -22,7 +22,8 @@ def test_the_recipe_posts_an_agents_words_as_text(desktop, shell):
             self.send_response(200)
             self.end_headers()
 
-    page, script = PAGE.read_text(encoding="utf-8"), desktop.bin / "alert-phone"
+    page, script = PAGE.read_text(encoding="utf-8"), shell.home / "bin/alert-phone"
+    script.parent.mkdir()
     script.write_text(re.search(r"```sh\n(#!/bin/sh\n.*?)```", page, re.DOTALL)[1])
     script.chmod(0o700)
     text = "@human $(touch pwned) `id` %s \\n \"é' @config.toml -o pwned"

@@ -5,23 +5,20 @@ import os
 import sys
 
 import pytest
+from attrs import evolve
 
-from agent_rooms.agent import tracker
-from agent_rooms.alerts import review
+from agent_rooms.clock import now
 from agent_rooms.core.times import HOUR
-from agent_rooms.core.work import remedies
 from agent_rooms.queries.needs import needs
-from agent_rooms.store import activity, person
+from agent_rooms.store import activity, person, started
 from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, tick
-from tests.cli.test_person import Desk
-from tests.support.network import until
 
 HOSTILE = '$(touch pwned) `id` "\x1b]0;title\x07\x1b[2J\r\n\x00\u202e'
 
 
 async def ask_permission(agent, tool, **arguments):
     await agent.hook("PermissionRequest", tool=tool, input=json.dumps(arguments))
-    await tick(agent)
+    await tick(agent, seconds=0)
 
 
 async def test_each_row_about_a_message_alerts_once_and_a_plain_reply_never(desktop, world):
@@ -36,13 +33,12 @@ async def test_each_row_about_a_message_alerts_once_and_a_plain_reply_never(desk
     assert await desktop.alert() == ("api has a result", "[#general 4] api: built")
     await api.say("@human sign it", task="new")
     assert await desktop.alert() == ("api needs you", "[#general 5] api: @human sign it")
-    review.review(world.base, is_follow_up=True)
     assert await desktop.is_silent()
 
 
 async def test_a_stop_alerts_even_while_the_person_watches(desktop, world):
     api, web = await world.agents("api", "web", max_thread_depth=2, stop_thread_depth=3)
-    person.mark_present(world.base)
+    await watch(world)
     await api.say("@web ping 1")
     for seq in range(1, 10):
         if any(file.get("brake") == "stop" for file in world.files()):
@@ -51,11 +47,10 @@ async def test_a_stop_alerts_even_while_the_person_watches(desktop, world):
         await begin_turn(speaker, f"ping {seq}")
         await speaker.say(f"@api @web ping {seq + 1}", reply_to=seq)
     assert (await desktop.alert())[0] == "A chain was stopped"
-    review.review(world.base)
     assert await desktop.is_silent()
 
 
-async def test_a_stalled_holder_alerts_with_its_last_words(desktop, world, no_delays):
+async def test_a_stalled_holder_alerts_with_its_last_words(desktop, world):
     (api,) = await idle_agents(world, "api")
     await world.person("@api build it", task="new")
     await begin_turn(api, "build it")
@@ -80,14 +75,13 @@ async def test_a_stalled_holder_alerts_with_its_last_words(desktop, world, no_de
     ],
 )
 async def test_a_blocked_agent_with_no_task_alerts_after_the_patience(
-    desktop, world, monkeypatch, tool, arguments, shown
+    desktop, world, tool, arguments, shown
 ):
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.2)
     api = await world.agent("api")
     await ask_permission(api, tool, **arguments)
     assert rows(world) == [("blocked", "api", None)]
     assert await desktop.is_silent()
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    await tick(api)
     title, body = await desktop.alert()
     assert title == "api waits at its terminal"
     assert body.startswith(f"[blocked] api: {shown} May still wait at its own terminal")
@@ -96,11 +90,13 @@ async def test_a_blocked_agent_with_no_task_alerts_after_the_patience(
     await api.hook("PostToolUse")
     assert rows(world) == []
     await ask_permission(api, "Bash", command="make")
+    await tick(api)
     assert "Bash: make" in (await desktop.alert())[1]
 
 
-async def test_a_blocked_command_is_short_and_inert(desktop, world, no_delays):
+async def test_a_blocked_command_is_short_and_inert(desktop, world):
     await ask_permission(await world.agent("api"), "Bash", command=HOSTILE + "x" * 9000)
+    await tick()
     _, body = await desktop.alert()
     assert body.isprintable()
     assert "Bash: $(touch pwned) `id`" in body
@@ -111,97 +107,85 @@ async def test_a_blocked_command_is_short_and_inert(desktop, world, no_delays):
 @pytest.mark.parametrize("has_a_task", [False, True])
 @pytest.mark.parametrize(("error", "why"), [("rate_limit", "limited"), ("server_error", "failed")])
 async def test_failing_turns_alert_after_the_patience_and_not_at_each_retry(
-    desktop, world, monkeypatch, error, why, has_a_task
+    desktop, world, error, why, has_a_task
 ):
-    monkeypatch.setattr(tracker, "READ_EVERY_SECONDS", 0.2)
     (api,) = await idle_agents(world, "api")
     await world.person("@api build it", task="new" if has_a_task else None)
     await begin_turn(api, "build it")
     await api.hook("StopFailure", text=error)
-    await tick(api)
     assert await desktop.is_silent()
-    monkeypatch.setattr(remedies, "PATIENCE", 0)
+    await tick(api)
+    await api.hook("UserPromptSubmit", text='<channel source="rooms">Try again.</channel>')
+    await api.hook("StopFailure", text=error)
     alone = {"limited": "api is out of quota", "failed": "The turns of api fail"}[why]
     assert (await desktop.alert())[0] == (f"api is stalled ({why})" if has_a_task else alone)
     for _ in range(2):
         await api.hook("UserPromptSubmit", text='<channel source="rooms">Try again.</channel>')
         await tick(api)
         await api.hook("StopFailure", text=error)
-        await tick(api)
+        await tick(api, seconds=0)
     assert len(rows(world)) == 1
     assert await desktop.is_silent()
 
 
-async def test_the_only_agent_alerts_when_it_is_killed_with_a_task(desktop, world):
-    api = await world.server("api")
+async def test_the_only_agent_alerts_30_seconds_after_it_has_gone_with_a_task(desktop, world):
+    api = await world.agent("api")
     await world.person("@api build it", task="new")
-    await until(desktop.reviewers)
-    api.process.kill()
-    assert 25 <= await desktop.let_the_wait_pass() <= 30
+    await api.stop()
+    assert await desktop.is_silent()
+    await tick()
     assert await desktop.alert() == ("api is stalled (offline)", "[#general 1] api: @api build it")
     assert await desktop.is_silent()
 
 
-async def test_no_shell_is_left_once_the_tasks_have_ended(desktop, world):
-    api = await world.server("api")
-    assert desktop.reviewers() == []
-    await world.person("@api build it", task="new")
-    await until(desktop.reviewers)
-    await api.call("send_message", room="general", text="built", task="done", reply_to=1)
-    await until(lambda: not desktop.reviewers())
-    assert (await desktop.alert())[0] == "api has a result"
+async def watch(world, room="general"):
+    tail = world.raw()
+    await tail.ask(f"tail {room}")
+    return tail
 
 
-def ask(base, sender="api", is_watched=False):
-    question = Desk(base).say(sender, "human", text="ship it?")
-    return review.review(base, stored=question, is_watched=is_watched)
-
-
-async def test_an_alert_waits_until_two_minutes_after_the_last_key(desktop):
-    person.mark_present(desktop.base)
-    desktop.move_back(60)
-    assert not ask(desktop.base)
+@pytest.fixture
+async def watched(desktop, world):
+    """An agent that has asked a question while the user was watching its room."""
+    api = await world.agent("api")
+    api.tail = await watch(world)
+    await api.say("@human ship it?")
     assert await desktop.is_silent()
-    assert 50 <= await desktop.let_the_wait_pass() <= 60
-    assert await desktop.alert() == ("api needs you", "[#general 1] api: ship it?")
+    return api
 
 
-async def test_a_screen_that_was_left_open_does_not_hold_an_alert_back(desktop):
-    person.mark_present(desktop.base)
-    desktop.move_back(121)
-    assert ask(desktop.base)
-
-
-async def test_a_key_after_the_row_appeared_counts_as_having_seen_it(desktop):
-    person.mark_present(desktop.base)
-    assert not ask(desktop.base)
-    desktop.move_back(1)
-    person.mark_present(desktop.base)
-    await desktop.let_the_wait_pass()
-    assert len(needs(desktop.base)) == 1
+async def test_an_alert_waits_for_at_most_two_minutes_while_the_user_watches(desktop, watched):
+    await tick(seconds=100)
     assert await desktop.is_silent()
+    await tick(seconds=10)
+    assert await desktop.alert() == ("api needs you", "[#general 1] api: @human ship it?")
 
 
-async def test_a_row_that_is_dealt_with_while_it_waits_raises_no_alert(desktop):
-    assert not ask(desktop.base, is_watched=True)
-    Desk(desktop.base).say("human", "api", reply_to=1)
-    await desktop.let_the_wait_pass()
+async def test_it_comes_once_they_no_longer_count_as_watching(desktop, watched):
+    await watched.tail.write({"op": "subscribe", "rooms": {}})
+    assert (await desktop.alert())[0] == "api needs you"
+
+
+async def test_watching_one_room_holds_back_no_alert_from_another(desktop, watched):
+    await watched.say("@human which port?", room="db")
+    assert await desktop.alert() == ("api needs you", "[#db 1] api: @human which port?")
+
+
+async def test_a_key_after_the_item_appeared_counts_as_having_seen_it(desktop, world, watched):
+    person.mark_present(world.base)
+    await tick(seconds=120)
+    assert len(needs(world.base)) == 1
     assert await desktop.is_silent()
 
 
-async def test_a_second_watched_row_does_not_end_the_wait_of_the_first(desktop):
-    assert not ask(desktop.base, "api", is_watched=True)
-    assert not ask(desktop.base, "web", is_watched=True)
+async def test_an_item_that_is_dealt_with_while_it_waits_raises_no_alert(desktop, world, watched):
+    await world.person("yes", reply_to=1)
+    await tick(seconds=120)
     assert await desktop.is_silent()
-    await desktop.let_the_wait_pass(sleepers=2)
-    bodies = []
-    while len(bodies) < 2:
-        bodies += (await desktop.alert())[1].splitlines()
-    assert sorted(bodies) == ["[#general 1] api: ship it?", "[#general 2] web: ship it?"]
 
 
-@pytest.mark.parametrize(("lasts", "is_watching"), [(HOUR, True), (0, False)])
-async def test_tail_counts_as_watching_only_for_a_while(desktop, world, lasts, is_watching):
+@pytest.mark.parametrize(("lasts", "watched"), [(HOUR, ["general"]), (0, [])])
+async def test_tail_counts_as_watching_only_for_a_while(world, lasts, watched):
     api = await world.agent("api")
     await api.say("hello")
     program = (
@@ -214,11 +198,7 @@ async def test_tail_counts_as_watching_only_for_a_while(desktop, world, lasts, i
     shown = b""
     while b"following" not in shown:
         shown += await tail.stdout.receive_some()
-    await api.say("@human ship it?")
-    if is_watching:
-        assert await desktop.is_silent()
-        assert 110 <= await desktop.let_the_wait_pass() <= 120
-    assert await desktop.alert() == ("api needs you", "[#general 3] api: @human ship it?")
+    assert (await world.raw().ask("status"))["watching"] == watched
 
 
 async def test_a_prompt_at_an_agents_terminal_settles_only_its_questions(world):
@@ -250,15 +230,15 @@ async def test_a_long_question_at_a_terminal_is_shown_by_its_end_whatever_a_suba
     assert rows(world) == []
 
 
-async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(
-    desktop, world, no_delays
-):
+async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(desktop, world):
     for name in ("api", "web"):
         agent = await world.agent(name)
         await agent.stop()
-        Desk(world.base).say("human", name, task="new", text="build it")
-    review.skip_offline_alerts(world.base, ["api"])
-    review.review(world.base)
+        await world.person(f"@{name} build it", task="new")
+        pane = started.Pane(socket="", id="", pid=0, mark="")
+        record = started.Started(name=name, host="", folder="", project="", pane=pane)
+        started.write(world.base, evolve(record, ended_at=now(), ended_by_user=name == "api"))
+    await tick()
     assert (await desktop.alert())[0] == "web is stalled (offline)"
     assert len(rows(world)) == 2 and await desktop.is_silent()
 

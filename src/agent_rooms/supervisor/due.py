@@ -1,0 +1,143 @@
+"""What the supervisor should do in a given state. These are pure functions.
+
+`core/work/remedies.py` says which stalls to report. This module adds the waits that need a memory
+of when something was first seen, and makes the notices and the alerts.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from hashlib import sha256
+
+from attrs import Factory, define, frozen
+
+from agent_rooms.core.messages.message import Draft
+from agent_rooms.core.messages.names import SCRIPT, is_remote, parse_room, parties
+from agent_rooms.core.times import SECOND
+from agent_rooms.core.words import stall_words
+from agent_rooms.core.work import remedies
+from agent_rooms.core.work.remedies import PATIENCE, Stall
+from agent_rooms.core.work.standings import Board
+from agent_rooms.queries.forwarding import Forward
+from agent_rooms.queries.needs import Need
+from agent_rooms.store.person import WATCHING_LASTS
+
+# A stall that will be due this soon is reported with one that is, which saves the asker a wake-up.
+_TOGETHER = 5 * SECOND
+# A notice lists its stalls in `extra`, which holds 4 KiB. Any others go in the next notice.
+_MAX_STALLS = 60
+# What a notice's `extra` calls each cause.
+_NOTICE_KINDS = {"idle": "silent", "offline": "left"}
+
+
+@frozen(kw_only=True)
+class State:
+    board: Board
+    # The results that have yet to be forwarded, and the inbox items that have yet to be alerted.
+    forwards: Sequence[Forward] = ()
+    items: Sequence[Need] = ()
+    # The agents that the user has ended with `down`.
+    ended: Container[str] = ()
+    # The rooms that the user is watching, where "*" is all, and their last key in the chat screen.
+    watched: Container[str] = ()
+    last_key: int = 0
+
+
+@define
+class Due:
+    # Each notice, with the key under which to record it. A stall's notice is its own record.
+    notices: list[tuple[Draft, str | None]] = Factory(list)
+    # The agents whose sessions should remind them of their tasks.
+    reminders: list[str] = Factory(list)
+    alerts: list[Need] = Factory(list)
+    # The keys of the items that need no alert, as when the user has seen them.
+    skipped: list[str] = Factory(list)
+    # How long it is until each thing that is not due yet.
+    waits: list[int] = Factory(list)
+    # When each stall and item that waits was first seen. The next pass is given this.
+    first_seen: dict[str, int] = Factory(dict)
+
+
+def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
+    due, board = Due(), state.board
+
+    def seen_at(key: str) -> int:
+        return due.first_seen.setdefault(key, first_seen.get(key, board.facts.time.now))
+
+    holders = {name for task in board.facts.tasks for name in task.holders if not is_remote(name)}
+    due.reminders = [name for name in sorted(holders) if remedies.to_remind_of(board, name)]
+    due.notices = [(_forwarding(each), each.key) for each in state.forwards]
+
+    by_asker: dict[str, dict[Stall, int]] = {}
+    for stall in remedies.to_tell(board):
+        left = remedies.time_left(board, stall)
+        if stall.why == "offline":  # Its session may only be restarting.
+            left = PATIENCE - board.facts.time.since(seen_at(stall.key))
+        if left is not None:
+            by_asker.setdefault(stall.task.asker, {})[stall] = left
+    for asker, waiting in by_asker.items():
+        if min(waiting.values()) <= 0:
+            together = [stall for stall, left in waiting.items() if left <= _TOGETHER]
+            due.notices.append((_notice(board, asker, together[:_MAX_STALLS]), None))
+        due.waits += (left for left in waiting.values() if left > 0)
+
+    for item in {item.key: item for item in state.items}.values():
+        left = _until_its_alert(state, item, seen_at(item.key))
+        if left is None:
+            due.skipped.append(item.key)
+        elif left > 0:
+            due.waits.append(left)
+        else:
+            due.alerts.append(item)
+    return due
+
+
+def _until_its_alert(state: State, item: Need, first_seen: int) -> int | None:
+    """Return how long an inbox item's alert must still wait, or None if it needs no alert."""
+    time = state.board.facts.time
+    if item.kind == "stopped":
+        return 0
+    if item.why == "offline" and item.sender in state.ended:
+        return None
+    # These often go by themselves, as when a session restarts or a prompt is answered.
+    delay = PATIENCE if item.kind == "blocked" or item.why in ("offline", "blocked") else 0
+    age = time.since(item.time if item.kind == "blocked" else first_seen)
+    if state.last_key > first_seen and time.since(state.last_key) < age - delay:
+        return None
+    # The user may have just left the screen, so watching only delays the alert.
+    if "*" in state.watched or item.room in state.watched:
+        return max(delay - age, WATCHING_LASTS - time.since(first_seen))
+    return delay - age
+
+
+def _forwarding(forward: Forward) -> Draft:
+    return Draft(
+        room=parse_room(f"@{forward.asker}", SCRIPT),
+        text=forward.text,
+        id=_id([forward.key]),
+        since=forward.step.at,
+        mentions=(forward.asker,),
+        extra={"notice": "forwarded"},
+    )
+
+
+def _notice(board: Board, asker: str, stalls: list[Stall]) -> Draft:
+    """Reply to the first task if all are in one of the asker's rooms, or else write directly."""
+    first = stalls[0].task.message
+    rooms = {stall.task.message.room for stall in stalls}
+    is_a_reply = len(rooms) == 1 and not parties(first.room) and board.is_present(asker, first)
+    offline = {s.holder for s in stalls if board.state_of(s.holder).doing == "offline"}
+    return Draft(
+        room=first.room if is_a_reply else parse_room(f"@{asker}", SCRIPT),
+        text=stall_words.notice(stalls, board, asker),
+        id=_id(f"{stall.key} {stall.episode}" for stall in stalls),
+        since=first.at,
+        mentions=(asker,),
+        reply_to=first.seq if is_a_reply else None,
+    ).with_extra(
+        notice=_NOTICE_KINDS.get(stalls[0].why, stalls[0].why),
+        stalls={stall.digest: stall.episode for stall in stalls},
+        offline=sorted(offline)[:10],
+    )
+
+
+def _id(subjects: Iterable[str]) -> str:
+    return "notice-" + sha256("\n".join(sorted(subjects)).encode()).hexdigest()[:24]

@@ -1,0 +1,215 @@
+"""The supervisor's loop: reading the state, carrying out what is due, and deciding when to exit."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+from attrs import evolve
+
+from agent_rooms import clock, installation
+from agent_rooms.client.changes import Changes, Interest
+from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.client.probe import probe
+from agent_rooms.core import times
+from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.core.messages.names import is_name
+from agent_rooms.core.times import MINUTE, SECOND
+from agent_rooms.core.work.standings import Board
+from agent_rooms.queries import forwarding
+from agent_rooms.queries.board import read_board
+from agent_rooms.queries.needs import Need, needs
+from agent_rooms.settings import alert_command_of
+from agent_rooms.store import activity, badges, links, locks, person, started, supervision
+from agent_rooms.store.base import Base
+from agent_rooms.store.flock import FileLock
+from agent_rooms.supervisor import alert_command
+from agent_rooms.supervisor.due import Due, State, what_is_due
+
+log = logging.getLogger(__name__)
+
+# The longest sleep. No file changes when a host is suspended, or drops a wake-up.
+_LONGEST_SLEEP = 5 * SECOND
+# After a change, wait this many seconds for the rest of a burst, or for an `rm -rf` to finish.
+_SETTLE = 0.05
+# However busy the agents are, rest this many times as long as a pass took, for at most 2 s.
+_REST_FACTOR = 4
+# The least time between two alerts: about as long as a desktop shows one. Later ones are merged.
+_ALERT_GAP = 5 * SECOND
+_LONGEST_ALERT_GAP = 10 * MINUTE
+
+
+class Supervisor:
+    def __init__(self, base: Base, lock: FileLock, nursery: trio.Nursery) -> None:
+        self._base = base
+        self._lock = lock
+        self._nursery = nursery
+        # All of this only sets when things happen, so a successor needs none of it.
+        self._first_seen: dict[str, int] = {}
+        self._reminded_at: dict[str, int] = {}
+        self._is_alerting = False
+        self._next_alert_at = 0
+        self._alert_failures = 0
+        self._wanted, self._wanted_at = 0, clock.awake()
+
+    async def run(self) -> None:
+        """Make passes until there is nothing left to do, or the base folder is deleted."""
+        self._nursery.start_soon(self._keep_beating)
+        with closing(_Sources(self._base)) as sources:
+            while self._lock.is_in_place() and not installation.was_replaced():
+                began, wanted = trio.current_time(), supervision.wanted_at(self._base)
+                if wanted != self._wanted:
+                    self._wanted, self._wanted_at = wanted, clock.awake()
+                sources.watch()
+                try:
+                    wait, is_open = await self.make_a_pass()
+                    if wait is None and self._may_exit(is_open):
+                        return
+                except (Refusal, OSError) as error:
+                    log.warning("the supervisor will try again: %s", explain(error))
+                    wait = None
+                rest = min(2, _REST_FACTOR * (trio.current_time() - began))
+                with trio.move_on_after(min(wait or _LONGEST_SLEEP, _LONGEST_SLEEP) / SECOND):
+                    await trio.sleep(rest)
+                    await sources.changed()
+                await trio.sleep(_SETTLE)
+
+    async def make_a_pass(self) -> tuple[int | None, bool]:
+        """Do what is due. Return the time to the next deadline, and whether any work is open."""
+        state, command = await trio.to_thread.run_sync(self._read)
+        if state.items:
+            state = evolve(state, watched=(await probe(self._base)).watched)
+        due = await trio.to_thread.run_sync(what_is_due, state, self._first_seen)
+        self._first_seen = due.first_seen
+        for key in due.skipped:
+            supervision.mark_done(self._base, key)
+        # An alert may have ended while this pass was reading.
+        if alerts := [item for item in due.alerts if not supervision.is_done(self._base, item.key)]:
+            if not self._is_alerting and clock.awake() >= self._next_alert_at:
+                self._is_alerting = True
+                self._nursery.start_soon(self._alert, command, alerts)
+            due.waits.append(max(self._next_alert_at - clock.awake(), SECOND))
+        await self._send(due)
+        waits = [*due.waits, SECOND] if due.notices or self._is_alerting else due.waits
+        return min(waits, default=None), _has_open_work(state.board)
+
+    def _read(self) -> tuple[State, Sequence[str]]:
+        base, command = self._base, alert_command_of(self._base.path)
+        board = read_board(base)
+        forwards = list(forwarding.forwards(base, badges.read_all(base)))
+        items = needs(base, board) if command else []
+        if command:
+            supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
+        items = [item for item in items if not supervision.is_done(base, item.key)]
+        state = State(
+            board=board,
+            forwards=[each for each in forwards if not supervision.is_done(base, each.key)],
+            items=items,
+            ended={item.sender for item in items if _was_ended(base, item)},
+            last_key=person.last_key(base),
+        )
+        return state, command
+
+    async def _send(self, due: Due) -> None:
+        """Send the notices, and ask each session for its reminder, at most every 5 s."""
+        now = clock.awake()
+        self._reminded_at = {n: t for n, t in self._reminded_at.items() if n in due.reminders}
+        to_remind = [n for n in due.reminders if self._reminded_at.get(n, 0) < now - _LONGEST_SLEEP]
+        if not due.notices and not to_remind:
+            return
+        # The client is closed again, so that this process does not stay the hub if it becomes one.
+        async with open_hub_client(self._base) as hub:
+            for name in to_remind:
+                await hub.announce(name)
+                self._reminded_at[name] = now
+            for draft, key in due.notices:
+                try:
+                    await hub.send(evolve(draft, since=min(draft.since, clock.now())))
+                except Refusal as refusal:
+                    log.warning("cannot send a notice to %s: %s", draft.mentions, refusal)
+                else:
+                    if key:
+                        supervision.mark_done(self._base, key)
+
+    async def _alert(self, command: Sequence[str], items: list[Need]) -> None:
+        began, succeeded = clock.awake(), False
+        with suppress(OSError):
+            if await alert_command.run(command, items) and self._lock.is_in_place():
+                for item in items:
+                    supervision.mark_done(self._base, item.key)
+                succeeded = True
+        self._alert_failures = 0 if succeeded else self._alert_failures + 1
+        gap = _ALERT_GAP * 2 ** min(self._alert_failures, 10)
+        self._next_alert_at = began + min(gap, _LONGEST_ALERT_GAP)
+        self._is_alerting = False
+
+    def _may_exit(self, is_open: bool) -> bool:
+        """Give up the lock and return True, unless work may come that would then go unwatched."""
+        base = self._base
+        if clock.awake() < self._wanted_at + supervision.LINGER:
+            return False
+        if is_open and (any(badges.live_names(base)) or links.has_bridge(base)):
+            return False
+        supervision.set_open(base, is_open)
+        # Unlock before the check. Whoever wants a supervisor after it then finds the lock free.
+        self._lock.unlock()
+        if supervision.wanted_at(base) == self._wanted:
+            return True
+        supervision.set_open(base, True)
+        return not self._lock.try_acquire()
+
+    async def _keep_beating(self) -> NoReturn:
+        while True:
+            if self._lock.is_in_place():
+                with suppress(OSError):
+                    supervision.beat(self._base)
+            await trio.sleep(_LONGEST_SLEEP / SECOND)
+
+
+def _has_open_work(board: Board) -> bool:
+    """Return True if something could come to need the supervisor with no new message."""
+    stuck = (
+        name
+        for name, a in board.facts.agents.items()
+        if a.doing in ("blocked", "failed", "limited")
+    )
+    return bool(board.facts.tasks) or any(stuck)
+
+
+def _was_ended(base: Base, item: Need) -> bool:
+    """Return True if an item is about an agent that the user has ended with `down`."""
+    if item.why != "offline" or not is_name(item.sender) or locks.is_held(base, item.sender):
+        return False
+    record, badge = started.read(base, item.sender), badges.read(base, item.sender)
+    if record is None or badge is None:
+        return False
+    return record.ended_by_user and times.iso(record.ended_at) >= badge.registered_at
+
+
+class _Sources:
+    """The files whose changes call for another pass. Without a watch, the longest sleep serves."""
+
+    def __init__(self, base: Base) -> None:
+        self._base = base
+        self._changes: Changes | None = None
+
+    def watch(self) -> None:
+        base = self._base
+        live = list(badges.read_live(base))
+        witnesses = {activity.read(base, badge.name, badge.pid).witness for badge in live}
+        folders = [base.path, base.rooms, base.agents, base.activity, base.paused, base.steering]
+        folders += (base.rooms / room for room in base.room_names())
+        paths: dict[Path, Interest] = dict.fromkeys(folders, "entries")
+        paths |= dict.fromkeys([base.locks, *map(Path, filter(None, witnesses))], "writes")
+        with suppress(OSError, ValueError):
+            self._changes = self._changes or Changes()
+            self._changes.arm(paths, [badge.pid for badge in live])
+
+    async def changed(self) -> None:
+        await (self._changes.wait() if self._changes else trio.sleep_forever())
+
+    def close(self) -> None:
+        if self._changes:
+            self._changes.close()
