@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 
 from agent_rooms.clock import now
-from agent_rooms.core import times
+from agent_rooms.common import times
 
 MESSAGES, ROOMS, AGENTS = 100_000, 200, 300
 TASKS, UNFINISHED = 5_000, 300

@@ -11,8 +11,8 @@ import nats
 import psutil
 import trio
 
+from agent_rooms.bridge import machines
 from agent_rooms.driver import PROGRAM
-from agent_rooms.queries import machines
 from agent_rooms.store.base import Base
 from benchmarks.measures import REST, TEXT, environment, member, time_to_push
 from tests.chaos.machines import link

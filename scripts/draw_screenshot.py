@@ -12,15 +12,17 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms.client import admin, sending
-from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.messages.message import Draft
+from agent_rooms.common import times
 from agent_rooms.driver import open_driver, scratch_environment
-from agent_rooms.store import activity, person
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.rooms import admin
+from agent_rooms.session import activity
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
+from agent_rooms.supervisor import user_state
 from agent_rooms.tui.app import ChatApp
 
 TARGET = Path(__file__).parents[1] / "docs/chat.svg"
@@ -86,7 +88,7 @@ async def open_morning(home, talk=TALK):
             then = times.iso(now() - minutes * (times.MINUTE + times.SECOND))
             file.write_text(json.dumps(json.loads(file.read_text()) | {"ts": then}))
             if minutes >= TALK[2][0]:
-                person.mark_read(base, room, log.head().at)
+                user_state.mark_read(base, room, log.head().at)
         admin.pin(base, "general", "Never touch production. Ask before any migration.")
         for name, (_, _, state, minutes) in AGENTS.items():
             since, witness = now() - minutes * times.MINUTE, home / f"{name}.json"

@@ -6,12 +6,14 @@ import trio
 from hypothesis import HealthCheck, settings
 
 from agent_rooms import clock as clocks
-from agent_rooms.hub import state
-from agent_rooms.store import supervision
+from agent_rooms.delivery import outbox
+from agent_rooms.hub import publishing
+from agent_rooms.supervisor import supervision
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import WATCHDOG, World, supervising  # noqa: E402  # Must follow that.
+from tests.support.turns import idle_agents  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -29,7 +31,7 @@ SCRATCH = "/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"
 @pytest.fixture(autouse=True)
 def commits_run_in_threads(monkeypatch):
     """Have a hub in this process commit as it does on a disk, which is what users get."""
-    monkeypatch.setattr(state, "is_in_memory", lambda path: False)
+    monkeypatch.setattr(publishing, "is_in_memory", lambda path: False)
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +86,14 @@ async def world(home):
     finally:
         for connection in world.sockets:
             connection.close()
+
+
+@pytest.fixture
+def no_delays(monkeypatch):
+    """Post without the pause that batches posts."""
+    monkeypatch.setattr(outbox, "GAP_SECONDS", 0)
+
+
+@pytest.fixture
+async def idle_team(world, no_delays):
+    return await idle_agents(world, "lead", "api", "web")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from agent_rooms.core.work.news import NO_NEWS
+from agent_rooms.delivery.waking import NO_NEWS
 from tests.support import message
 
 

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from agent_rooms.cli.main import program
-from agent_rooms.tools.toolbox import TOOLS
+from agent_rooms.server.toolbox import TOOLS
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
@@ -135,7 +135,7 @@ def faulty(tmp_path):
             "```text\n# gone\napi> send()\nSent.\n\napi> bare()\n\napi> untitled()\nDone.\n```\n"
         ),
         "docs/commands.md": "| Command | Does |\n|---|---|\n| `who`, `tail ROOM` | See `kick` |\n",
-        "docs/internals/map.md": "`hub/ledger.py`, `hub/pulse.py`, `wire.py`, `docs/`, `Hub.send`",
+        "docs/internals/map.md": "`hub/room_writer.py`, `hub/pulse.py`, `wire.py`, `docs/`, `Hub.send`",
         "docs/orphan.md": "[Only itself](orphan.md) links here.",
         "src/agent_rooms/hub/ledger.py": "",
     }

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 from agent_rooms.settings import (
     Settings,
     base_folder,

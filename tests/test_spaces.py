@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from agent_rooms.cli.space import space
-from agent_rooms.core.errors import Refusal
-from agent_rooms.git import repository
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.git import repository
 from agent_rooms.settings import base_folder, load_settings, spaces
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")

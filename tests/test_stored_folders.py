@@ -6,12 +6,15 @@ import re
 
 import pytest
 
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import links, nodes
 from agent_rooms.driver import PROGRAM
-from agent_rooms.queries import history
+from agent_rooms.messages import history
+from agent_rooms.session import agent_records
 from agent_rooms.settings import load_settings
-from agent_rooms.store import badges, links, nodes, pauses, started
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
+from agent_rooms.team import started
 from tests.support import FIXTURES, answers
 
 # `tests/support/fixture.py` had 0.3.0 itself (3432e2d) write this folder and give these answers.
@@ -85,7 +88,7 @@ async def test_format_3(world):
     assert (question["kind"], question["seq"]) == ("question", 5)
     assert [m["text"] for m in await rows("history", "old")] == ["An old note."]
     assert list(pauses.ending_turns(world.base)) == ["db"]
-    assert badges.read(world.base, "api").origin.conversation == "session-of-api"
+    assert agent_records.read(world.base, "api").origin.conversation == "session-of-api"
     assert started.read(world.base, "api").arguments == ("--model", "small")
     api = await world.session("claude-code", {"CLAUDE_CODE_SESSION_ID": "session-of-api"})
     again = await api.call("register_name", name="api")

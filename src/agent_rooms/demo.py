@@ -12,11 +12,11 @@ from textwrap import indent
 
 import trio
 
-from agent_rooms.client.probe import probe
 from agent_rooms.driver import Driver, ServerGone, open_driver, scratch_environment
-from agent_rooms.queries import history
-from agent_rooms.store import supervision
+from agent_rooms.hub.probe import probe
+from agent_rooms.messages import history
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision
 
 ROOM = "general"
 TIME_LIMIT = 25

@@ -13,19 +13,19 @@ from zlib import crc32
 from rich.console import Console
 from rich.text import Text
 
-from agent_rooms.core import times
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.core.messages.heading import heading_of
-from agent_rooms.core.messages.mentions import find_mentions
-from agent_rooms.core.messages.message import CLOSE, STOP, Message
-from agent_rooms.core.messages.names import ALL, HUMAN, is_person, label
-from agent_rooms.core.text import FENCE_LINE, fenced, lines, one_line
-from agent_rooms.core.words.listings import REACHES, doing
-from agent_rooms.core.words.quoting import count
-from agent_rooms.core.words.task_words import standing_in_words
-from agent_rooms.core.work.standings import Board, Standing
-from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries.needs import Need
+from agent_rooms.common import times
+from agent_rooms.common.text import FENCE_LINE, fenced, lines, one_line
+from agent_rooms.messages.heading import heading_of
+from agent_rooms.messages.mentions import find_mentions
+from agent_rooms.messages.message import CLOSE, STOP, Message
+from agent_rooms.messages.names import ALL, HUMAN, is_person, label
+from agent_rooms.messages.quoting import count
+from agent_rooms.server.listings import REACHES, doing
+from agent_rooms.session.views import AgentView
+from agent_rooms.supervisor.inbox import Need
+from agent_rooms.tasks.standings import Board, Standing
+from agent_rooms.tasks.task import Task
+from agent_rooms.tasks.task_words import standing_in_words
 
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import trio
 from attrs import frozen
 
-from agent_rooms.core.convert import Data
-from agent_rooms.streams import LineReader, LineWriter
+from agent_rooms.common.convert import Data
+from agent_rooms.common.streams import LineReader, LineWriter
 
 T = TypeVar("T")
 

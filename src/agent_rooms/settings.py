@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 import attrs
 
-from agent_rooms.core.agents.badge import Notify
-from agent_rooms.core.convert import load_typed
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import RESERVED, did_you_mean, near, parse_name
-from agent_rooms.core.nesting import parse_shallow
-from agent_rooms.git import repository
+from agent_rooms.common.convert import load_typed
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.git import repository
+from agent_rooms.common.nesting import parse_shallow
+from agent_rooms.messages.names import RESERVED, did_you_mean, near, parse_name
+from agent_rooms.session.agent_record import Notify
 
 DeliverySetting = Literal["auto", "channel", "inbox", "pull"]
 

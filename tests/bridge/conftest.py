@@ -2,9 +2,8 @@ import pytest
 import trio
 
 from agent_rooms.bridge import bridge
-from agent_rooms.hub import requests
-from agent_rooms.store import supervision
-from agent_rooms.supervisor import alert_command, loop
+from agent_rooms.hub import handlers
+from agent_rooms.supervisor import alert_command, loop, supervision
 from tests.bridge.sites import Net
 from tests.support.network import NATS_SERVER, NO_SERVER, open_nats
 
@@ -43,7 +42,7 @@ def alerts(monkeypatch):
             supervision.mark_done(supervisor._base, item.key)
         supervisor._is_alerting = False
 
-    for module in (loop, requests):
+    for module in (loop, handlers):
         monkeypatch.setattr(module, "alert_command_of", lambda _: ("x",))
     monkeypatch.setattr(loop.Supervisor, "_alert", alert)
     return raised

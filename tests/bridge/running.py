@@ -4,7 +4,7 @@ import trio
 from click.testing import CliRunner
 
 from agent_rooms.cli import machines as commands
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 from agent_rooms.store.base import Base
 
 

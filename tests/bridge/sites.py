@@ -6,17 +6,16 @@ import os
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import bridge
+from agent_rooms.bridge import bridge, bridge_process, links, machines
 from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import STREAM, SUBJECTS
-from agent_rooms.client import bridge_process, sending
-from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.attention.position import ReadPosition
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.queries import machines
-from agent_rooms.store import badges, links, locks
+from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.session import agent_records, locks
+from agent_rooms.session.agent_record import Badge
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import World
@@ -96,7 +95,7 @@ class Site:
         rooms = rooms or ("general",)
         places = {room: ReadPosition(notify=notify) for room in rooms}
         badge = Badge(name=name, pid=os.getpid(), rooms=rooms, registered_at="", places=places)
-        badges.write(self.base, evolve(badge, key="key", reach="channel", project="/secret"))
+        agent_records.write(self.base, evolve(badge, key="key", reach="channel", project="/secret"))
 
     async def sees(self, *names):
         await until(lambda: {a.name for a in machines.remote_agents(self.base)} >= set(names))

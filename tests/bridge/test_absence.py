@@ -3,17 +3,16 @@
 import pytest
 from attrs import evolve
 
-from agent_rooms.bridge import records
+from agent_rooms.bridge import links, machines, records
 from agent_rooms.bridge import room as rooms
 from agent_rooms.bridge.server import STREAM, SUBJECTS
 from agent_rooms.cli import machines as commands
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
-from agent_rooms.queries import machines, task_lookup
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import links
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.tasks import task_lookup
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
 from tests.support.network import until

@@ -7,12 +7,10 @@ import shutil
 import pytest
 import trio
 
+from agent_rooms.bridge import links, machines, server
 from agent_rooms.bridge import room as rooms
-from agent_rooms.bridge import server
 from agent_rooms.bridge.server import STREAM, SUBJECTS, open_server
-from agent_rooms.core.errors import Refusal
-from agent_rooms.queries import machines
-from agent_rooms.store import links
+from agent_rooms.common.errors import Refusal
 from agent_rooms.store.base import to_json
 from tests.bridge.sites import record, subject
 from tests.support.network import Cable, until

@@ -6,8 +6,8 @@ from functools import partial
 
 import trio
 
+from agent_rooms.bridge import links
 from agent_rooms.driver import PROGRAM, scratch_environment
-from agent_rooms.store import links
 from tests.support.network import until
 
 

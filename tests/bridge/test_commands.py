@@ -19,15 +19,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import agent_rooms.bridge
-from agent_rooms.bridge import bridge, dialing
+from agent_rooms.bridge import bridge, bridge_process, dialing, links, machines
 from agent_rooms.cli import machines as commands
-from agent_rooms.client import bridge_process
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
 from agent_rooms.driver import PROGRAM, scratch_environment
-from agent_rooms.queries import machines
-from agent_rooms.store import links
 from agent_rooms.store.base import Base
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
@@ -251,7 +248,7 @@ async def test_without_the_extra_connect_says_what_to_install(run, monkeypatch):
 
 
 def test_what_sessions_and_commands_import_has_nothing_of_nats(home):
-    modules = "agent_rooms.cli.machines, agent_rooms.client.sending"
+    modules = "agent_rooms.cli.machines, agent_rooms.messages.sending"
     code = f"import sys, {modules}; sys.exit('nats' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], env=scratch_environment(home)).returncode == 0
@@ -274,7 +271,8 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     home.mkdir()
     code = (
         "import sys, pathlib, trio\n"
-        "from agent_rooms.client import bridge_process, hub_client\n"
+        "from agent_rooms.bridge import bridge_process\n"
+        "from agent_rooms.hub import hub_client\n"
         "async def main():\n"
         "    base = bridge_process.Base(pathlib.Path(sys.argv[1]))\n"
         "    async with hub_client.open_hub_client(base, server=True) as hub:\n"

@@ -2,13 +2,13 @@
 
 import pytest
 
-from agent_rooms.client import sending
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.work.open_work import OpenWork
-from agent_rooms.queries import task_lookup
-from tests.agent.turns import begin_turn, idle_agents, states
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.open_work import OpenWork
 from tests.support.network import until
+from tests.support.turns import begin_turn, idle_agents, states
 
 DROPPED = ("dropped", ())
 

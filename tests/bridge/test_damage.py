@@ -3,8 +3,9 @@
 import pytest
 import trio
 
-from agent_rooms.queries import machines, task_lookup
-from tests.agent.test_damage import damaged
+from agent_rooms.bridge import machines
+from agent_rooms.tasks import task_lookup
+from tests.store.test_damage import damaged
 
 
 def slot(site, seq):

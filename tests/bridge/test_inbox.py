@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import person
+from agent_rooms.supervisor import user_state
+from agent_rooms.supervisor.inbox import needs
 from tests.support.network import until
 
 
@@ -62,5 +62,5 @@ async def test_a_result_is_listed_only_for_the_person_who_asked_until_they_read_
     await a.say("nice", by="human", reply_to=2)
     await b.gets("nice")
     assert rows(b) == [("result", "api@a", "built")]
-    person.mark_read(b.base, "general", result.at)
+    user_state.mark_read(b.base, "general", result.at)
     assert rows(b) == []

@@ -5,20 +5,21 @@ import sys
 import pytest
 import trio
 
+from agent_rooms.brakes import stops
+from agent_rooms.bridge import links
 from agent_rooms.bridge import room as rooms
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.convert import dump, load
-from agent_rooms.core.messages.message import Message
+from agent_rooms.common import times
+from agent_rooms.common.convert import dump, load
 from agent_rooms.driver import scratch_environment
-from agent_rooms.queries import stops, task_lookup
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import links
-from tests.agent.turns import idle_agents, tick
+from agent_rooms.messages.message import Message
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.tasks import task_lookup
 from tests.bridge.sites import record, subject
 from tests.support import message, settled
 from tests.support.network import until
 from tests.support.rig import fill_room
+from tests.support.turns import idle_agents, tick
 
 
 def hours_old(found):

@@ -7,11 +7,9 @@ from functools import partial
 import pytest
 import trio
 
-from agent_rooms.bridge import connection, server
+from agent_rooms.bridge import connection, links, machines, server
 from agent_rooms.bridge.server import STREAM, SUBJECTS, TooLarge, open_server
-from agent_rooms.core.errors import Refusal
-from agent_rooms.queries import machines
-from agent_rooms.store import links
+from agent_rooms.common.errors import Refusal
 from tests.bridge.running import runner
 from tests.bridge.sites import subject
 from tests.support.network import Cable, open_nats, until

@@ -7,13 +7,12 @@ import pytest
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import dialing, server
+from agent_rooms.bridge import dialing, links, nodes, server
+from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.server import STREAM, open_server
 from agent_rooms.bridge.storage import BUCKET_STREAM
 from agent_rooms.cli import machines as commands
-from agent_rooms.store import links, nodes
 from agent_rooms.store.base import Base
-from agent_rooms.store.nodes import Node
 from tests.bridge.running import runner
 from tests.bridge.sites import subject
 from tests.support.cluster import open_cluster

@@ -2,8 +2,10 @@
 
 import pytest
 
-from agent_rooms.queries.needs import needs
-from tests.agent.turns import (
+from agent_rooms.supervisor.inbox import needs
+from tests.support import move_all_to_the_archive, settled
+from tests.support.network import until
+from tests.support.turns import (
     begin_turn,
     end_turn,
     idle_agents,
@@ -13,8 +15,6 @@ from tests.agent.turns import (
     states,
     tick_until,
 )
-from tests.support import move_all_to_the_archive, settled
-from tests.support.network import until
 
 
 @pytest.fixture

@@ -3,13 +3,12 @@
 import pytest
 import trio
 
-from agent_rooms.bridge import bridge, takes
+from agent_rooms.bridge import bridge, links, takes
 from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import BUCKET
-from agent_rooms.store import links
-from tests.agent.turns import idle_agents, states
 from tests.support import settled
 from tests.support.network import until
+from tests.support.turns import idle_agents, states
 
 
 async def relay_until_a_take(server, task_status):

@@ -5,19 +5,20 @@ import os
 import pytest
 import trio
 
-from agent_rooms.bridge import bridge, server
+from agent_rooms.brakes import stops
+from agent_rooms.bridge import bridge, links, machines, server
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import parse_room
-from agent_rooms.core.words import results
-from agent_rooms.queries import machines, stops, task_lookup
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import activity, links
-from tests.agent.turns import begin_turn, end_turn, tick_until
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import parse_room
+from agent_rooms.server import results
+from agent_rooms.session import activity
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.tasks import task_lookup
 from tests.support import World
 from tests.support.network import until
+from tests.support.turns import begin_turn, end_turn, tick_until
 
 
 def fates(report):

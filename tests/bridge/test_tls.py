@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from agent_rooms.bridge import nodes
+from agent_rooms.bridge.links import Link
+from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.server import open_server
-from agent_rooms.store import nodes
-from agent_rooms.store.links import Link
-from agent_rooms.store.nodes import Node
 from tests.bridge.running import runner
 from tests.support.network import NATS_SERVER, open_nats
 

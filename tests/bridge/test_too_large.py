@@ -3,10 +3,10 @@
 import pytest
 
 from agent_rooms.bridge.server import STREAM, SUBJECTS
-from agent_rooms.queries import task_lookup
-from agent_rooms.queries.needs import needs
-from tests.agent.turns import idle_agents, tick
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.tasks import task_lookup
 from tests.support.network import open_nats, until
+from tests.support.turns import idle_agents, tick
 
 LARGE = "x" * 20_000
 LIMITS = {

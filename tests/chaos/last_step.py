@@ -17,11 +17,11 @@ from contextlib import suppress
 
 import trio
 
-from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
-from agent_rooms.core.messages.message import Draft
 from agent_rooms.driver import ServerGone, open_driver, scratch_environment
-from agent_rooms.store import pauses
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages.message import Draft
 from agent_rooms.store.base import Base, token
 
 ROOMS = ("red", "blue")

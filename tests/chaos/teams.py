@@ -27,13 +27,14 @@ from tests.support.supervising import scratch_folder
 # product's time 1 s.
 LAUNCHER = """
 import sys
-from agent_rooms.core.agents import activity
-from agent_rooms.core.times import SECOND
-from agent_rooms.core.work import remedies, standings
-remedies.PATIENCE, activity.FIRST_RETRY = SECOND, SECOND // 3
-activity.LONGEST_RETRY_GAP = 2 * SECOND
-from agent_rooms.agent import outbox
-from agent_rooms.store import supervision
+from agent_rooms.session import agent_state
+from agent_rooms.common.times import SECOND
+from agent_rooms.supervisor import stall_rules
+from agent_rooms.tasks import standings
+stall_rules.PATIENCE, agent_state.FIRST_RETRY = SECOND, SECOND // 3
+agent_state.LONGEST_RETRY_GAP = 2 * SECOND
+from agent_rooms.delivery import outbox
+from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor import due, loop
 due._TOGETHER, loop._LONGEST_SLEEP, outbox.REFILL_SECONDS = SECOND // 6, SECOND // 2, 0.1
 supervision.PROGRAM = (*sys.orig_argv[:3], "supervise")
@@ -47,9 +48,9 @@ main()
 """
 # Each breaks one promise, to show that the checker notices.
 SABOTAGE = {
-    "rows": "remedies.for_the_person = lambda board: []",
+    "rows": "stall_rules.for_the_person = lambda board: []",
     "waiting": "standings.Board._is_coming = lambda *_: False",
-    "memory": "activity.ActivityRecord.reminded_of = lambda record, keys: record",
+    "memory": "agent_state.ActivityRecord.reminded_of = lambda record, keys: record",
 }
 # In seconds: how long a team must be quiet for a round to end, how long the inbox then has in all
 # to explain it, and how long a round may last.

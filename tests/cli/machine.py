@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from agent_rooms.cli import common
 from agent_rooms.cli.main import program
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 from agent_rooms.hosts.claude import alias
 from tests.cli import fake_claude
 from tests.support import SCRIPT

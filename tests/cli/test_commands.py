@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import trio
 
-from agent_rooms.core.times import DAY
+from agent_rooms.common.times import DAY
 from tests.support import SCRIPT
 from tests.support.rig import fill_room
 

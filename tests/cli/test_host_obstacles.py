@@ -6,7 +6,7 @@ import os
 import pytest
 import tomlkit
 
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 from agent_rooms.hosts import files
 from tests.cli.machine import Machine, snapshot
 from tests.cli.test_other_hosts import CONFIGS, entry

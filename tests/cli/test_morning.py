@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from agent_rooms.client import admin
-from agent_rooms.store import pins
+from agent_rooms.rooms import admin, pins
 from tests.cli.test_commands import HOSTILE, in_terminal, objects
 from tests.support import SCRIPT, settled
 

@@ -13,18 +13,18 @@ from rich.cells import cell_len
 
 from agent_rooms.cli import progress
 from agent_rooms.cli.main import program
-from agent_rooms.client import sending
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.times import DAY, HOUR, MINUTE
-from agent_rooms.queries import unread
-from agent_rooms.queries.index import FEW
-from agent_rooms.store import activity, badges, locks, person
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import DAY, HOUR, MINUTE
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.session import activity, agent_records, locks
+from agent_rooms.session.agent_record import Badge
 from agent_rooms.store.base import Base, to_json
+from agent_rooms.store.index import FEW
 from agent_rooms.store.room import RoomLog
+from agent_rooms.supervisor import unread, user_state
 from tests.cli.test_commands import HOSTILE, in_terminal
 from tests.support import message
 from tests.support.rig import fill_room
@@ -51,7 +51,7 @@ class Desk:
 
     def agent(self, name, *rooms, live=True, doing=None, alive_at=0, **fields):
         fields = {"pid": os.getpid(), "registered_at": times.iso(0), **fields}
-        badges.write(self.base, Badge(name=name, rooms=rooms or ("general",), **fields))
+        agent_records.write(self.base, Badge(name=name, rooms=rooms or ("general",), **fields))
         if live:
             self.locks[name] = locks.try_lock(self.base, name)
         if doing:
@@ -246,7 +246,7 @@ def test_unread_is_read_once_and_in_order(desk):
     assert desk.rows("history --unread -n 1", "text") == ["0"]
     assert desk.rows("history b --unread", "text") == ["1", "3"]
     assert desk.rows("history --unread", "text") == ["2"]
-    person.mark_read(desk.base, "a", 5)
+    user_state.mark_read(desk.base, "a", 5)
     assert desk.rows("history --unread", "text") == []
 
 
@@ -394,7 +394,7 @@ def test_steering_changes_what_wakes_an_agent_and_not_its_badge(desk):
 
     desk.agent("api", reach="inbox")
     desk.agent("web", live=False)
-    written = badges.path_of(desk.base, "api").read_bytes()
+    written = agent_records.path_of(desk.base, "api").read_bytes()
     assert "The room is new. It hears of this with its next" in desk.run("invite @API '#DB'")
     assert "when it returns" in desk.run("invite web db")
     assert "already" in desk.run("invite web db")
@@ -405,7 +405,7 @@ def test_steering_changes_what_wakes_an_agent_and_not_its_badge(desk):
     desk.run("notify all --agent api")
     desk.run("kick api general")
     assert (woken("db"), woken("general")) == (("api",), ())
-    assert badges.path_of(desk.base, "api").read_bytes() == written
+    assert agent_records.path_of(desk.base, "api").read_bytes() == written
 
 
 def test_archive_retires_a_room(desk):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from agent_rooms.cli import talk
-from agent_rooms.core.messages.mentions import find_mentions
-from agent_rooms.core.text import MAX_TEXT
+from agent_rooms.common.text import MAX_TEXT
+from agent_rooms.messages.mentions import find_mentions
 from tests.cli.test_commands import in_terminal
 from tests.cli.test_person import Desk
 from tests.support import SCRIPT, message, settled

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from agent_rooms import __version__
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.queries import roster
+from agent_rooms.session import locks, roster
+from agent_rooms.session.views import AgentView
 from agent_rooms.settings import load_settings
-from agent_rooms.store import locks
 from agent_rooms.store.base import Base
 from tests.cli.machine import Machine, snapshot
 from tests.support import SCRIPT

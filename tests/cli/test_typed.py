@@ -14,9 +14,10 @@ from click.testing import CliRunner
 
 from agent_rooms.cli import common, talk
 from agent_rooms.cli.main import program
-from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.times import DAY
-from agent_rooms.store import badges, removal
+from agent_rooms.common.times import DAY
+from agent_rooms.rooms import room_files
+from agent_rooms.session import agent_records
+from agent_rooms.session.agent_record import Badge
 from agent_rooms.store.room import LARGE, RoomLog
 from tests.support import SCRIPT, move_all_to_the_archive
 from tests.support.rig import fill_room
@@ -254,7 +255,7 @@ def test_prune_spares_unfinished_tasks_with_their_steps(shell, invoke):
         invoke("send", "r", *arguments.split())
     shell.base.agents.mkdir()
     for name in ("worker", "idler"):
-        badges.write(shell.base, Badge(name=name, pid=0, rooms=(), registered_at=""))
+        agent_records.write(shell.base, Badge(name=name, pid=0, rooms=(), registered_at=""))
         os.utime(shell.base.agents / f"{name}.json", (0, 0))
     invoke("prune", "--older-than", "0s", "--yes")
     assert seqs(shell, "r") == [1, 3, 5]
@@ -278,7 +279,7 @@ def test_a_spared_task_does_not_pass_for_the_head_of_a_large_room(base):
     folder = RoomLog(base, "r")
     folder.set_bound(LARGE + 20)
     head = folder.head()
-    removal.delete(base, "r", set(removal.file_names(base, "r")) - {f"{LARGE:010}.json"})
+    room_files.delete(base, "r", set(room_files.file_names(base, "r")) - {f"{LARGE:010}.json"})
     assert (list(folder.listing().slots), folder.head()) == ([LARGE], head)
 
 
@@ -307,7 +308,7 @@ def test_removal_works_with_no_inode_left(base, monkeypatch, how):
         move_all_to_the_archive(folder.base, folder.room)
         assert len(list(base.archive.rglob("*.json"))) == 3
     else:
-        removal.delete(folder.base, folder.room, removal.file_names(folder.base, folder.room))
+        room_files.delete(folder.base, folder.room, room_files.file_names(folder.base, folder.room))
     assert (list(folder.oldest_first()), folder.head()) == ([], head)
 
 
@@ -328,5 +329,5 @@ async def test_prune_removes_empty_rooms_without_members_and_their_numbers_go_on
 
 def test_a_room_that_gets_a_message_meanwhile_stays(base):
     fill_room(base.path, "r", 1)
-    assert not removal.remove_if_empty(base, "r")
+    assert not room_files.remove_if_empty(base, "r")
     assert len(list(RoomLog(base, "r").oldest_first())) == 1

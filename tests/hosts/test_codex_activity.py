@@ -3,11 +3,11 @@
 import pytest
 import trio
 
-from agent_rooms.agent import tracker
-from agent_rooms.core.agents import activity
-from agent_rooms.core.work.standings import Standing
-from agent_rooms.queries import needs, roster
-from agent_rooms.queries.board import read_board
+from agent_rooms.session import agent_state, roster
+from agent_rooms.supervisor import inbox
+from agent_rooms.tasks import tracker
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.standings import Standing
 from tests.hosts.standins import Daemon, codex
 from tests.hosts.test_wake import pair
 
@@ -44,7 +44,7 @@ async def test_activity_follows_the_threads_status(world):
     host.begin_turn("waitingOnApproval")
     await shows_as(world, "blocked")
     assert standing(world) == Standing("stalled", why="blocked")
-    assert [(row.kind, row.sender) for row in needs.needs(world.base)] == [("blocked", "b")]
+    assert [(row.kind, row.sender) for row in inbox.needs(world.base)] == [("blocked", "b")]
     host.begin_turn()
     await shows_as(world, "working")
     await b.say("@human which port?")
@@ -67,7 +67,7 @@ async def test_an_idle_holder_is_reminded_by_one_wake_up_and_then_the_asker_is_t
 
 
 async def test_a_thread_whose_turn_has_failed_is_woken_to_try_again(world, monkeypatch):
-    monkeypatch.setattr(activity, "FIRST_RETRY", 0)
+    monkeypatch.setattr(agent_state, "FIRST_RETRY", 0)
     host, _, _ = await at_work(world)
     host.end_turn("systemError")
     await host.turn_with("Your last turn failed")

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from tests.agent.test_halting import GO_ON, pause_now
+from tests.brakes.test_halting import GO_ON, pause_now
 from tests.hosts.standins import Daemon, Plugin, codex, opencode
 from tests.hosts.test_wake import pair
 

@@ -8,17 +8,16 @@ from pathlib import Path
 import pytest
 import trio
 
-from agent_rooms.agent import polling
-from agent_rooms.agent.activity import ActivityRecorder
-from agent_rooms.agent.host import Host
-from agent_rooms.client.hub_client import open_hub_client
+from agent_rooms.common.streams import LineReader
 from agent_rooms.hosts import opencode as package
 from agent_rooms.hosts.opencode.wake import OpenCode
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.server.session_router import Switchboard
+from agent_rooms.session import activity, agent_records, locks, nameless, polling
+from agent_rooms.session.activity_recorder import ActivityRecorder
+from agent_rooms.session.host import Host
 from agent_rooms.settings import Settings
-from agent_rooms.store import activity, badges, locks, nameless
-from agent_rooms.streams import LineReader
-from agent_rooms.tools.switchboard import Switchboard
-from tests.agent.test_halting import GO_ON, pause_now
+from tests.brakes.test_halting import GO_ON, pause_now
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="the plugin needs JavaScript")
 both = pytest.mark.parametrize("version", [1, 2])
@@ -100,11 +99,11 @@ async def test_sessions_that_share_a_server_have_their_own_names_and_wake_ups(wo
     assert (stage.entry["codemode"], stage.environ["MINE"]) == (False, "1")
     for session, name in (("one", "api"), ("two", "web")):
         assert "will wake you" in await stage.enter(session, name)
-        origin = badges.read(world.base, name).origin
+        origin = agent_records.read(world.base, name).origin
         assert (origin.conversation, origin.tmux_pane) == (session, "")
     assert "You are api" not in await stage.enter("three", "api")
     assert "You have no name" in await stage.call("three", "list_agents")
-    assert badges.read(world.base, "first") is None
+    assert agent_records.read(world.base, "first") is None
     await stage.call("one", "send_message", room="general", text="@web hello")
     woken = await stage.act()
     assert woken["session"] == "two" and "@web hello" in woken["text"]
@@ -120,7 +119,7 @@ async def test_a_subagent_takes_neither_the_name_nor_the_wake_ups(world, version
     assert "Sent" in await stage.call("main/child", "send_message", room="general", text="found")
     await world.person("@api hello")
     assert (await stage.act())["session"] == "main"
-    assert badges.read(world.base, "api").sessions == ("main",)
+    assert agent_records.read(world.base, "api").sessions == ("main",)
 
 
 async def test_version_1_wakes_the_session_that_registered_in_the_mode_it_was_in(world):
@@ -130,7 +129,7 @@ async def test_version_1_wakes_the_session_that_registered_in_the_mode_it_was_in
     await stage.enter("first", "api")
     assert "will wake you" in await stage.enter("ours", "api")
     await stage.call("x", "list_rooms")
-    assert badges.read(world.base, "api").origin.conversation == "ours"
+    assert agent_records.read(world.base, "api").origin.conversation == "ours"
     await world.person("@api " + "語" * 7000)
     woken = await stage.act()
     assert (woken["session"], woken["agent"]) == ("ours", "plan")

@@ -6,7 +6,7 @@ import psutil
 import pytest
 import trio
 
-from agent_rooms.store import badges
+from agent_rooms.session import agent_records
 from tests import claude
 from tests.hosts.standins import Daemon, Plugin, codex, opencode
 from tests.support import blocked, settled
@@ -27,7 +27,7 @@ async def pair(world, way, session, **settings):
 
 
 async def badge_has(world, field, value):
-    while getattr(badges.read(world.base, "b"), field) != value:
+    while getattr(agent_records.read(world.base, "b"), field) != value:
         await trio.sleep(0.01)
 
 
@@ -36,7 +36,7 @@ async def test_a_mention_starts_a_turn(world, way, session):
     host, b, a = await way().open(world), await session(world), await world.agent("a")
     result = await enter(b)
     assert "A mention will wake you" in result and "Act when you are mentioned" in result
-    assert badges.read(world.base, "b").reach == session.__name__
+    assert agent_records.read(world.base, "b").reach == session.__name__
     assert "@b: woken." in await a.say("@b look at 日本語")
     turn = await host.turn_with("look at 日本語")
     assert re.search(r'room="general".*reply_to=1.*_send_message', turn)

@@ -9,12 +9,12 @@ import sys
 
 import trio
 
-from agent_rooms.client.hub_client import open_hub_client
-from agent_rooms.hub.ledger import Ledger
+from agent_rooms.common.streams import LineWriter
+from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.hub.peer import Peer
+from agent_rooms.hub.room_writer import Ledger
 from agent_rooms.settings import base_folder
 from agent_rooms.store.base import Base
-from agent_rooms.streams import LineWriter
 
 STEPS = {
     "before the temporary file": (Base, "write_temporary", "before"),

@@ -11,11 +11,10 @@ import pytest
 import trio
 import trio.testing
 
-from agent_rooms.client import hub_client, watch
-from agent_rooms.client.connection import Connection, Silent
-from agent_rooms.client.feed import Feed
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.hub import requests, seat
+from agent_rooms.hub import handlers, hub_client, hub_socket, watch
+from agent_rooms.hub.connection import Connection, Silent
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.protocol import Subscription
 from tests.hub import faulty_hub
 from tests.support import SCRIPT, texts
 
@@ -50,15 +49,15 @@ async def test_a_replaced_hub_resigns_and_hangs_up(world):
     await start_hub(world)
     old = world.raw()
     await old.ask("tail")
-    with seat.take_seat(world.base, seat.identify(world.base.socket)).listener:
+    with hub_socket.take_seat(world.base, hub_socket.identify(world.base.socket)).listener:
         assert await old.read() is None
 
 
 async def test_a_candidate_that_was_overtaken_does_not_take_the_seat(world):
     await start_hub(world)
-    identity = seat.identify(world.base.socket)
-    assert seat.take_seat(world.base, None) is None
-    assert seat.identify(world.base.socket) == identity
+    identity = hub_socket.identify(world.base.socket)
+    assert hub_socket.take_seat(world.base, None) is None
+    assert hub_socket.identify(world.base.socket) == identity
 
 
 async def test_a_lagging_subscriber_does_not_wait_for_a_send_to_leave_a_frozen_hub(world):
@@ -88,14 +87,14 @@ async def test_a_lagging_subscriber_does_not_wait_for_a_send_to_leave_a_frozen_h
 
 async def test_hubs_that_are_all_slow_are_given_longer(world, monkeypatch):
     monkeypatch.setattr(hub_client, "DEADLINE", 0.05)
-    answer, attempts = requests.answer, []
+    answer, attempts = handlers.answer, []
 
     async def slowly(*arguments):
         attempts.append(1)
         await trio.sleep(0.3)
         return await answer(*arguments)
 
-    monkeypatch.setattr(requests, "answer", slowly)
+    monkeypatch.setattr(handlers, "answer", slowly)
     async with world.hub_client() as ours:
         assert (await ours.request({"op": "status"}))["ok"]
     assert 2 <= len(attempts) <= 6
@@ -167,7 +166,7 @@ async def test_a_member_that_runs_out_of_descriptors_comes_back(world, monkeypat
         failed.set()
         raise OSError(errno.EMFILE, "Too many open files")
 
-    monkeypatch.setattr(seat, "connect", exhausted)
+    monkeypatch.setattr(hub_socket, "connect", exhausted)
     await b.call("join_room", room="other")
     await failed.wait()
     monkeypatch.undo()

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_rooms.clock import now
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.times import HOUR
-from agent_rooms.hub import ledger
-from agent_rooms.hub.ledger import Deposed, Ledger, fence
+from agent_rooms.common.times import HOUR
+from agent_rooms.hub import room_writer
+from agent_rooms.hub.room_writer import Deposed, Ledger, fence
+from agent_rooms.messages.message import Draft
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import move_all_to_the_archive
@@ -116,7 +116,7 @@ def test_a_slot_taken_at_the_last_moment_is_neither_overwritten_nor_repeated(hom
 def test_at_keeps_rising_through_a_reset_and_a_clock_step_back(home, monkeypatch):
     hub = Hubs(home).hub
     first, _ = commit(hub, draft("first"))
-    monkeypatch.setattr(ledger, "now", lambda: first.at - HOUR)
+    monkeypatch.setattr(room_writer, "now", lambda: first.at - HOUR)
     in_flight = draft("second", since=first.at + 5)
     second, _ = commit(hub, in_flight)
     assert commit(hub, in_flight)[0] == second

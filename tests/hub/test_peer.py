@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from agent_rooms.core.wire.subscription import Subscription
 from agent_rooms.hub.heartbeat import Heartbeat
 from agent_rooms.hub.peer import Peer
+from agent_rooms.hub.protocol import Subscription
 from tests.support import Raw
 from tests.support.rig import fill_room
 

@@ -11,10 +11,10 @@ import pytest
 import trio
 
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.times import HOUR
-from agent_rooms.hub import listener, seat
-from agent_rooms.store import badges
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import HOUR
+from agent_rooms.hub import hub_socket, listener
+from agent_rooms.session import agent_records
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import texts
@@ -200,7 +200,7 @@ async def test_a_client_refuses_another_users_hub(world):
     other = await world.start(*as_nobody(code, world.home / "hub.sock"))
     await other.stdout.receive_some()
     with pytest.raises(Refusal, match="another user"):
-        seat.connect(world.home / "hub.sock")
+        hub_socket.connect(world.home / "hub.sock")
 
 
 async def test_an_id_alone_is_enough_to_send_once(world, api):
@@ -236,7 +236,7 @@ async def test_only_agents_and_other_machines_may_set_depth_and_brake(
     world, api, sender, kind, stored
 ):
     request = {"op": "send", "v": 3, "room": "other", "text": "t", "from": sender, "kind": kind}
-    request |= {"depth": 7, "brake": "stop", "key": badges.read(world.base, "api").key}
+    request |= {"depth": 7, "brake": "stop", "key": agent_records.read(world.base, "api").key}
     assert (await world.raw().ask(request))["ok"]
     message = RoomLog(world.base, "other").read(1)
     assert (message.depth, message.brake) == stored

@@ -12,16 +12,15 @@ import pytest
 import trio
 import trio.testing
 
-from agent_rooms.client import hub_client
-from agent_rooms.client.connection import Connection, Silent
-from agent_rooms.client.feed import Feed
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.times import HOUR
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.hub import heartbeat, peer, seat, state
-from agent_rooms.hub.ledger import Ledger
-from agent_rooms.queries import roster
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import HOUR
+from agent_rooms.hub import heartbeat, hub_client, hub_socket, peer, publishing
+from agent_rooms.hub.connection import Connection, Silent
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.hub.room_writer import Ledger
+from agent_rooms.session import roster
 from agent_rooms.store.base import ABANDONED, token
 from agent_rooms.store.room import RoomLog
 from tests.hub.test_ledger import draft
@@ -76,7 +75,7 @@ async def test_a_hub_beats_for_requests_and_for_catching_up(world, hub, monkeypa
 
 @pytest.mark.stress
 async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, monkeypatch):
-    path = heartbeat.path_of(world.base, seat.identify(world.base.socket))
+    path = heartbeat.path_of(world.base, hub_socket.identify(world.base.socket))
     monkeypatch.setattr(heartbeat, "INTERVAL", 0.01)
     committed = threading.Event()
 
@@ -99,9 +98,9 @@ async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, mo
 @pytest.mark.stress
 async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatch):
     monkeypatch.setattr(socket, "SOMAXCONN", 1)
-    taken = seat.take_seat(world.base, None)
+    taken = hub_socket.take_seat(world.base, None)
     world.sockets.append(taken.listener)
-    while waiting := seat.connect(world.base.socket):
+    while waiting := hub_socket.connect(world.base.socket):
         world.sockets.append(waiting)
     heartbeat.Heartbeat(heartbeat.path_of(world.base, taken.identity)).beat()
     monkeypatch.setattr(heartbeat, "DEADLINE", 100)
@@ -134,10 +133,10 @@ def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
 
 @pytest.mark.stress
 async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkeypatch):
-    monkeypatch.setattr(state, "MAX_LEDGERS", 2)
-    taken = seat.take_seat(world.base, None)
+    monkeypatch.setattr(publishing, "MAX_LEDGERS", 2)
+    taken = hub_socket.take_seat(world.base, None)
     with taken.listener:
-        hub = state.Hub(world.base, taken, world.nursery)
+        hub = publishing.Hub(world.base, taken, world.nursery)
         sent = [draft(f"{turn}{room}", room=room) for turn in "12" for room in "abc"]
         seqs = [(await hub.publish(message)).seq for message in sent + sent]
     assert seqs == [1, 1, 1, 2, 2, 2] * 2
@@ -148,7 +147,7 @@ async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkey
 async def test_a_message_sent_while_a_subscription_is_scanned_is_not_skipped(
     world, hub, monkeypatch
 ):
-    scanned, sent, scan = trio.Event(), trio.Event(), state.Hub.scan
+    scanned, sent, scan = trio.Event(), trio.Event(), publishing.Hub.scan
 
     async def slowly(*given):
         found = await scan(*given)
@@ -156,7 +155,7 @@ async def test_a_message_sent_while_a_subscription_is_scanned_is_not_skipped(
         await sent.wait()
         return found
 
-    monkeypatch.setattr(state.Hub, "scan", slowly)
+    monkeypatch.setattr(publishing.Hub, "scan", slowly)
     raw = world.raw()
     await raw.write({"op": "subscribe", "others": "all"})
     await scanned.wait()
@@ -223,7 +222,7 @@ async def test_a_low_limit_on_open_files_is_named(world, hub, monkeypatch):
         (socket.socket, "connect", errno.EPERM),
         (socket.socket, "bind", errno.EPERM),
         (os, "rename", errno.EROFS),
-        (seat, "identify", errno.EACCES),
+        (hub_socket, "identify", errno.EACCES),
     ],
 )
 @pytest.mark.stress
@@ -231,7 +230,7 @@ async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner,
     def forbidden(*given):
         raise OSError(number, os.strerror(number))
 
-    seat.take_seat(world.base, None).listener.close()
+    hub_socket.take_seat(world.base, None).listener.close()
     async with hub_client.open_hub_client(world.base) as ours:
         with monkeypatch.context() as patch:
             patch.setattr(owner, call, forbidden)
@@ -298,14 +297,14 @@ async def test_a_cursor_from_ahead_also_moves_a_room_that_is_in_use(world, hub):
 
 @pytest.mark.stress
 async def test_widening_a_tail_during_a_send_repeats_nothing(world, hub, monkeypatch):
-    raw, scan = world.raw(), state.Hub.scan
+    raw, scan = world.raw(), publishing.Hub.scan
     await raw.ask("tail r")
 
     async def with_a_send(*given):
         await hub.send(draft(token(), sender="script", kind="script"))
         return await scan(*given)
 
-    monkeypatch.setattr(state.Hub, "scan", with_a_send)
+    monkeypatch.setattr(publishing.Hub, "scan", with_a_send)
     await raw.write("tail other\nsync")
     lines = []
     while (line := await raw.read()) != {"ok": True}:

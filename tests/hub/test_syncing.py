@@ -7,8 +7,9 @@ import threading
 import pytest
 import trio
 
-from agent_rooms.hub import heartbeat, seat
-from agent_rooms.store import pauses, pins
+from agent_rooms.brakes import pauses
+from agent_rooms.hub import heartbeat, hub_socket
+from agent_rooms.rooms import pins
 from tests.support import texts
 
 
@@ -68,7 +69,7 @@ async def test_a_sync_of_several_seconds_causes_no_election_and_holds_up_no_read
     lead.waits_for_the_disk = api.waits_for_the_disk = False
     await web.say("@lead @api earlier")
     await api.push_with("earlier")
-    hub = seat.identify(world.base.socket)
+    hub = hub_socket.identify(world.base.socket)
     disk.blocks = slow
     async with trio.open_nursery() as nursery:
         try:
@@ -90,7 +91,7 @@ async def test_a_sync_of_several_seconds_causes_no_election_and_holds_up_no_read
             disk.free.set()
     await api.push_with("later")
     assert (await tail.read())["text"] == "@api later"
-    assert seat.identify(world.base.socket) == hub
+    assert hub_socket.identify(world.base.socket) == hub
 
 
 async def test_sends_that_wait_for_one_sync_share_the_next(world, disk):

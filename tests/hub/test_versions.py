@@ -8,16 +8,16 @@ import trio
 import trio.testing
 from attrs import evolve
 
-from agent_rooms.client.feed import Feed
-from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.hub import seat
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import badges, locks
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub import hub_socket
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages.message import Draft
+from agent_rooms.session import agent_records, locks
 from agent_rooms.store.base import token
+from agent_rooms.supervisor.inbox import needs
 from tests.support import Raw
 
 EXTRA = {"task": "new", "nested": [1, 2.5, None, {"é": True}]}
@@ -32,7 +32,7 @@ class StandIn:
 
     def __init__(self, world, protocol=2):
         self.world, self.protocol, self.sends = world, protocol, []
-        self.seat = seat.take_seat(world.base, seat.identify(world.base.socket))
+        self.seat = hub_socket.take_seat(world.base, hub_socket.identify(world.base.socket))
         world.sockets.append(self.seat.listener)
         world.nursery.start_soon(self._accept)
 
@@ -126,7 +126,7 @@ async def test_only_an_older_hub_is_replaced(world, server, protocol, stays):
 @pytest.mark.parametrize("version", [{}, {"v": 2}])
 async def test_the_hub_refuses_an_older_session_and_serves_an_older_script(world, version):
     await world.agent("api")
-    raw, key = world.raw(), badges.read(world.base, "api").key
+    raw, key = world.raw(), agent_records.read(world.base, "api").key
     send = {"op": "send", "room": "general", "text": "hi", **version}
     subscribe = {"op": "subscribe", "rooms": {}, **version}
     for refused in (
@@ -143,7 +143,7 @@ async def test_the_hub_refuses_an_older_session_and_serves_an_older_script(world
 async def test_an_older_session_is_listed_and_keeps_its_mentions(world):
     lead, api = await world.agents("lead", "api")
     await api.stop()
-    badges.write(world.base, evolve(badges.read(world.base, "api"), version="0.3.0"))
+    agent_records.write(world.base, evolve(agent_records.read(world.base, "api"), version="0.3.0"))
     lock = locks.try_lock(world.base, "api")
     result = await lead.say("@api add the index", task="new")
     assert "@api: kept for later (its session must be restarted" in result

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import trio
 
-from agent_rooms.store import badges
+from agent_rooms.session import agent_records
 from tests.claude import TOKEN, open_inbox
 from tests.support import SCRIPT, texts
 
@@ -40,7 +40,7 @@ async def test_with_the_check_answered_messages_move_to_the_channel(world):
     inbox, a, b = await open_inbox(world), await world.agent("a"), await claude(world)
     code = re.search(r'code="(\w+)"', (await b.push_with("Channel check")).content)[1]
     assert "was ignored" in await b.call("register_name", name="b", code="guess")
-    assert badges.read(world.base, "b").reach == "inbox"
+    assert agent_records.read(world.base, "b").reach == "inbox"
     for number in range(5):
         await a.say(f"@b early-{number}")
     await inbox.post_with("early-0")
@@ -51,7 +51,7 @@ async def test_with_the_check_answered_messages_move_to_the_channel(world):
     await inbox.post_with(f"early-{4 - len(by_channel)}")
     assert re.findall(r"early-(\d)", "".join(inbox.posts)) + by_channel == list("01234")
     assert "b: alive; rooms: #general; project" in await a.call("list_agents")
-    assert badges.read(world.base, "b").reach == "channel"
+    assert agent_records.read(world.base, "b").reach == "channel"
 
 
 @pytest.mark.parametrize(

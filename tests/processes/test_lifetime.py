@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from agent_rooms.driver import ServerGone
-from agent_rooms.hub.seat import identify
+from agent_rooms.hub.hub_socket import identify
 from tests.support import SCRIPT, texts
 
 pytestmark = pytest.mark.skipif(

@@ -5,7 +5,7 @@ import json
 import psutil
 import pytest
 
-from agent_rooms.store import started
+from agent_rooms.team import started
 from tests.real_claude.model import Model, ours
 from tests.real_claude.stage import MAY_RUN_COMMANDS, Started, Terminal
 from tests.support import SCRIPT, World

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_rooms.clock import now
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.hub.ledger import Ledger
-from agent_rooms.queries import history
-from agent_rooms.store import removal
+from agent_rooms.hub.room_writer import Ledger
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Draft
+from agent_rooms.rooms import room_files
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 from agent_rooms.store.log import MAX_LOG, SharedLog
@@ -88,7 +88,9 @@ def test_removal_never_frees_a_seq(base, how):
         if how == "clear":
             move_all_to_the_archive(folder.base, folder.room)
         else:
-            removal.delete(folder.base, folder.room, removal.file_names(folder.base, folder.room))
+            room_files.delete(
+                folder.base, folder.room, room_files.file_names(folder.base, folder.room)
+            )
         assert list(folder.oldest_first()) == []
         assert commit(folder).seq == seq
     assert len(list(base.archive.glob("r/*/*.json"))) == (6 if how == "clear" else 0)

@@ -4,9 +4,9 @@ import json
 import os
 import select
 
-from tests.agent.turns import tick
 from tests.support import WATCHDOG, settled, supervising
 from tests.support.network import until
+from tests.support.turns import tick
 
 # Each run is one record: its PID, its two words and its environment.
 RECORD = 'printf "%s\\037%s\\037%s\\037%s\\036" $$ "$1" "$2" "$(env)" > "$0"'

@@ -6,14 +6,13 @@ import shutil
 import pytest
 import trio
 
-from agent_rooms.client import sending
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.queries import needs
-from agent_rooms.supervisor import alert_command
-from tests.agent.turns import tick
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.supervisor import alert_command, inbox
 from tests.supervisor.desktop import RECORD
 from tests.support import WATCHDOG
 from tests.support.network import until
+from tests.support.turns import tick
 
 SLEEP = shutil.which("sleep")
 
@@ -90,5 +89,5 @@ async def test_a_holder_that_stays_silent_on_the_persons_task_is_in_their_inbox(
     await api.push_with("build it")
     for _ in range(2):
         await api.hook("Stop")
-    (row,) = needs.needs(world.base)
+    (row,) = inbox.needs(world.base)
     assert (row.kind, row.sender, row.seq, row.why) == ("abandoned", "api", 1, "idle")

@@ -8,10 +8,12 @@ import pytest
 from attrs import evolve
 
 from agent_rooms.clock import now
-from agent_rooms.core.times import HOUR
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import activity, person, started
-from tests.agent.turns import begin_turn, end_turn, idle_agents, rows, stall, tick
+from agent_rooms.common.times import HOUR
+from agent_rooms.session import activity
+from agent_rooms.supervisor import user_state
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.team import started
+from tests.support.turns import begin_turn, end_turn, idle_agents, rows, stall, tick
 
 HOSTILE = '$(touch pwned) `id` "\x1b]0;title\x07\x1b[2J\r\n\x00\u202e'
 
@@ -172,7 +174,7 @@ async def test_watching_one_room_holds_back_no_alert_from_another(desktop, watch
 
 
 async def test_a_key_after_the_item_appeared_counts_as_having_seen_it(desktop, world, watched):
-    person.mark_present(world.base)
+    user_state.mark_present(world.base)
     await tick(seconds=120)
     assert len(needs(world.base)) == 1
     assert await desktop.is_silent()
@@ -189,7 +191,7 @@ async def test_tail_counts_as_watching_only_for_a_while(world, lasts, watched):
     api = await world.agent("api")
     await api.say("hello")
     program = (
-        f"from agent_rooms.store import person; person.WATCHING_LASTS = {lasts}\n"
+        f"from agent_rooms.store import person; user_state.WATCHING_LASTS = {lasts}\n"
         "from agent_rooms.cli.main import program; program(['tail', 'general', '-n', '1'])"
     )
     tail = await world.start(sys.executable, "-c", program)

@@ -8,12 +8,11 @@ import sys
 import pytest
 import trio
 
-from agent_rooms.client import supervisor_process
-from agent_rooms.store import supervision
-from agent_rooms.store.liveness import start_of
-from tests.agent.turns import begin_turn, idle_agents, stall, tick
+from agent_rooms.session.liveness import start_of
+from agent_rooms.supervisor import keepalive, supervision
 from tests.support import settled
 from tests.support.network import until
+from tests.support.turns import begin_turn, idle_agents, stall, tick
 
 SPAWN = supervision.spawn
 
@@ -21,8 +20,8 @@ SPAWN = supervision.spawn
 FAULTY = """
 import inspect, os, signal, sys
 from pathlib import Path
-from agent_rooms.client.hub_client import HubClient
-from agent_rooms.store import supervision
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor import __main__, alert_command, loop
 
 plan = Path(sys.argv[1], "kill-at")
@@ -68,7 +67,7 @@ def real_processes(monkeypatch, desktop):
     """`desktop` gives this process the scratch environment, which a supervisor inherits."""
     monkeypatch.setattr(supervision, "spawn", SPAWN)
     monkeypatch.setattr(supervision, "PROGRAM", (sys.executable, "-c", FAULTY))
-    monkeypatch.setattr(supervisor_process, "_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(keepalive, "_CHECK_SECONDS", 0.05)
 
 
 @pytest.mark.stress
@@ -76,7 +75,7 @@ def real_processes(monkeypatch, desktop):
 async def test_a_kill_at_any_step_repeats_no_notice_and_loses_no_alert(
     world, desktop, real_processes, monkeypatch, step
 ):
-    monkeypatch.setattr(supervisor_process, "_FROZEN_AFTER_CHECKS", 10**6)
+    monkeypatch.setattr(keepalive, "_FROZEN_AFTER_CHECKS", 10**6)
     (world.base.path / "supervisor").mkdir()
     lock = supervision.open_lock(world.base)
     lock.acquire()  # No supervisor starts until all three kinds of work are due.
@@ -128,7 +127,7 @@ async def test_a_live_session_replaces_one_that_is_dead_or_frozen(world, real_pr
 async def test_it_exits_with_the_last_session_and_comes_back_with_the_next(
     world, desktop, real_processes, monkeypatch
 ):
-    monkeypatch.setattr(supervisor_process, "_FROZEN_AFTER_CHECKS", 10**6)
+    monkeypatch.setattr(keepalive, "_FROZEN_AFTER_CHECKS", 10**6)
     desktop.configure("")
     lead, api = await world.agents("lead", "api")
     await lead.say("@api build it", task="new")

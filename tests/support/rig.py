@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from agent_rooms.clock import now
-from agent_rooms.core import times
+from agent_rooms.common import times
 
 
 def hub_pid(base: Path) -> int | None:

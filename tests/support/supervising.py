@@ -8,9 +8,9 @@ from pathlib import Path
 import trio
 
 from agent_rooms import clock
-from agent_rooms.core.times import SECOND
-from agent_rooms.store import supervision
+from agent_rooms.common.times import SECOND
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor.loop import Supervisor
 
 

@@ -11,16 +11,16 @@ from pathlib import Path
 import trio
 import trio.testing
 
-from agent_rooms.client import admin, sending
-from agent_rooms.client.hub_client import open_hub_client
-from agent_rooms.core import times
-from agent_rooms.core.messages.message import Draft, Message
+from agent_rooms.common import times
+from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.driver import PROGRAM, Push, Result, open_driver, scratch_environment
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.rooms import admin, room_files
+from agent_rooms.server.toolbox import Toolbox
 from agent_rooms.settings import Settings
-from agent_rooms.store import removal
 from agent_rooms.store.base import Base, token
-from agent_rooms.streams import LineReader, LineWriter
-from agent_rooms.tools.toolbox import Toolbox
 from tests.support.rig import hub_pid
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -287,4 +287,4 @@ async def _enter(agent, name, rooms):
 
 
 def move_all_to_the_archive(base, room):
-    removal.archive(base, room, removal.file_names(base, room))
+    room_files.archive(base, room, room_files.file_names(base, room))

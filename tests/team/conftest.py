@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_rooms.store import locks
+from agent_rooms.session import locks
 from tests.support import WATCHDOG
 
 

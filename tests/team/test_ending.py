@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from agent_rooms.store import started
+from agent_rooms.team import started
 from tests.support import SCRIPT
 
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from agent_rooms.hosts.variables import SESSION_VARIABLES
-from agent_rooms.store import started
 from agent_rooms.store.base import Base, token
+from agent_rooms.team import started
 
 # The stand-in's own shell and Python add these.
 ADDED = {"_", "SHLVL", "LC_CTYPE", "__CF_USER_TEXT_ENCODING"}

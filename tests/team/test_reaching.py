@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from agent_rooms.queries.needs import needs
-from agent_rooms.store import badges, started
-from tests.agent.test_sessions import in_session
+from agent_rooms.session import agent_records
+from agent_rooms.supervisor.inbox import needs
+from agent_rooms.team import started
+from tests.session.test_sessions import in_session
 from tests.support import SCRIPT
 
 
@@ -103,7 +104,7 @@ async def test_the_latest_conversation_is_the_one_to_bring_back(world):
     await api.call("register_name", name="api")
     for session in ("second", "first"):
         await api.hook("UserPromptSubmit", session=session, text="go on")
-        assert badges.read(world.base, "api").origin.conversation == session
+        assert agent_records.read(world.base, "api").origin.conversation == session
 
 
 async def test_a_blocked_agents_row_leads_to_its_terminal(world):

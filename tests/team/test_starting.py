@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.store import badges
+from agent_rooms.common.errors import Refusal
+from agent_rooms.session import agent_records
 from agent_rooms.team import plan, starting
 from tests.support import SCRIPT
 
@@ -206,9 +206,9 @@ def test_arguments_come_back_only_with_the_conversation_that_had_them(desk):
     assert "claude --skip-permissions, in" in desk.run("up")
     desk.run("down")
     command = ("env", "AGENT_ROOMS_NAME=api", "sh", "-c", 'cd "$0" && claude', str(desk.shop) + "/")
-    first = badges.read(desk.base, "api").sessions
+    first = agent_records.read(desk.base, "api").sessions
     desk.program("tmux", "new-session", "-d", *command)
-    desk.until(lambda: badges.read(desk.base, "api").sessions != first)
+    desk.until(lambda: agent_records.read(desk.base, "api").sessions != first)
     desk.program("tmux", "kill-server")
     desk.until_held("api", False)
     lines = desk.run("up", "--dry-run")

@@ -15,18 +15,21 @@ import trio
 from textual import events
 from trio.testing import wait_all_tasks_blocked
 
-from agent_rooms.client.changes import Changes
-from agent_rooms.client.feed import Feed
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import links
 from agent_rooms.clock import now
-from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.core.attention.position import ReadPosition
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.times import SECOND
-from agent_rooms.queries import unread
-from agent_rooms.store import activity, badges, links, locks, pauses, person, pins
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.file_watch import Changes
+from agent_rooms.common.times import SECOND
+from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.hub.feed import Feed
+from agent_rooms.rooms import pins
+from agent_rooms.session import activity, agent_records, locks
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.views import AgentView
 from agent_rooms.store.base import Base, to_json
 from agent_rooms.store.room import RoomLog
+from agent_rooms.supervisor import unread, user_state
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
 from agent_rooms.tui.commands import Line
@@ -119,7 +122,7 @@ def store(base, room, sender, text, *mentions, **fields):
 
 def register(base, name, *rooms, **fields):
     fields = {"rooms": rooms or ("general",), "registered_at": "", "reach": "inbox", **fields}
-    badges.write(base, Badge(name=name, pid=os.getpid(), **fields))
+    agent_records.write(base, Badge(name=name, pid=os.getpid(), **fields))
 
 
 @pytest.fixture
@@ -253,7 +256,7 @@ def test_refusals_unsent_text_and_recall_lose_nothing(shell, backend):
 def test_it_opens_on_what_needs_the_person_and_one_key_goes_on(shell, base, backend):
     for number in range(30):
         store(base, f"room{number}", "backend", "chatter")
-    person.mark_read(base, "general", store(base, "general", "backend", "old").at)
+    user_state.mark_read(base, "general", store(base, "general", "backend", "old").at)
     for number in range(300):
         asks = ("human",) * (number == 100)
         store(base, "general", "backend", "may I?" if asks else "chatter", *asks)
@@ -315,7 +318,7 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
         await app.shows("backend +idle")
         witness.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": now() // 1000}))
         await app.shows("(?s)blocked backend.*backend +blocked")
-        person.mark_read(base, "other", said.at)
+        user_state.mark_read(base, "other", said.at)
         await app.shows("#other +│")
         pauses.pause(base, "other")
         await app.shows("#other +paused")
@@ -339,11 +342,11 @@ async def test_neither_a_snapshot_nor_a_key_is_a_change(base, backend):
     """If they were, each snapshot would cause the next, and so would each key."""
     store(base, "general", "backend", "@human well?", "human")
     prepare_sources(base)
-    person.mark_present(base)
+    user_state.mark_present(base)
     with closing(Changes()) as changes:
         changes.arm(dict.fromkeys(sources(base, take(base).agents), "writes"))
         take(base)
-        person.mark_present(base)
+        user_state.mark_present(base)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(changes.wait)
             await wait_all_tasks_blocked()
@@ -477,7 +480,7 @@ def test_a_burst_a_change_of_hub_and_a_resize(shell):
 
 def test_paging_either_way_skips_nothing_and_stays_put(shell, base):
     fill_room(base.path, "general", 180, "<{}>")
-    person.mark_read(base, "general", RoomLog(base, "general").read(70).at)
+    user_state.mark_read(base, "general", RoomLog(base, "general").read(70).at)
 
     async def scene(app, pilot):
         await app.shows("(?s)<70>.*─ new ─.*<71>")
@@ -672,16 +675,16 @@ def test_pinning_and_pausing_now(shell, base, backend):
 
 
 def test_watching_lapses_and_a_key_renews_it(shell, base, monkeypatch):
-    monkeypatch.setattr(person, "WATCHING_LASTS", 0)
+    monkeypatch.setattr(user_state, "WATCHING_LASTS", 0)
     reports = asyncio.Queue()
     monkeypatch.setattr(Feed, "set_watching", lambda feed, watching: reports.put_nowait(watching))
 
     async def scene(app, pilot):
         assert [await reports.get(), await reports.get()] == [True, False]
-        started = person.last_key(base)
+        started = user_state.last_key(base)
         app.keys("many keys")
         assert await reports.get() is True
-        assert person.last_key(base) > started
+        assert user_state.last_key(base) > started
 
     play(shell, scene)
 

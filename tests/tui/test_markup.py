@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from agent_rooms.core.text import MAX_TEXT, lines
+from agent_rooms.common.text import MAX_TEXT, lines
 from agent_rooms.tui import markup
 from agent_rooms.tui.body import Body
 

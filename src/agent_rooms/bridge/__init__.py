@@ -7,7 +7,7 @@ import shlex
 import sys
 from importlib.util import find_spec
 
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 
 
 def need_extra() -> None:

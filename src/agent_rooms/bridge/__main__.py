@@ -1,4 +1,4 @@
-"""This is the bridge process: the program that `client/bridge_process.py` runs.
+"""This is the bridge process: the program that `bridge/bridge_process.py` runs.
 
 With the arguments `FOLDER carry LOCK`, it carries the shared rooms until its stdin closes. `LOCK`
 is the descriptor of the bridge's lock. With `FOLDER claim ROOM SEQ NAME`, it claims an open task
@@ -12,9 +12,8 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms.bridge import need_extra
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.store import links
+from agent_rooms.bridge import links, need_extra
+from agent_rooms.common.errors import Refusal, explain
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 

@@ -16,23 +16,22 @@ from typing import NoReturn
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import records
+from agent_rooms.bridge import links, nodes, records
 from agent_rooms.bridge.damage import DamagedFile, has_damage
+from agent_rooms.bridge.links import Health, Link, Machine
+from agent_rooms.bridge.machines import PRESENCE_EVERY
+from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.records import NewerFormat, Presence, check_ours, in_hex
 from agent_rooms.bridge.room import SharedRoom
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
-from agent_rooms.client.hub_client import HubClient, open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.names import label
-from agent_rooms.core.work.remote import global_id
-from agent_rooms.queries import history
-from agent_rooms.queries.machines import PRESENCE_EVERY
-from agent_rooms.store import links, nodes
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.hub.hub_client import HubClient, open_hub_client
+from agent_rooms.messages import history
+from agent_rooms.messages.names import label
 from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
-from agent_rooms.store.links import Health, Link, Machine
-from agent_rooms.store.nodes import Node
+from agent_rooms.tasks.remote import global_id
 
 log = logging.getLogger(__name__)
 

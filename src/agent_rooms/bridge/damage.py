@@ -4,8 +4,8 @@ Readers skip such a file. Its message would then never be published, and a step 
 cross as a plain message, so that the machines would disagree for good.
 """
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.queries import history
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages import history
 from agent_rooms.store.base import Base
 
 

@@ -16,10 +16,10 @@ from nats import errors
 from nats.aio.client import RawCredentials
 
 from agent_rooms.bridge.connection import Connection
+from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.loop import NO_SERVER, NoAnswer, on_loop
-from agent_rooms.core.errors import Refusal
-from agent_rooms.store.links import Link
-from agent_rooms.store.nodes import Node
+from agent_rooms.bridge.nodes import Node
+from agent_rooms.common.errors import Refusal
 
 # The seconds that a node has to itself, before the next one is tried as well.
 _HEAD_START = 0.5

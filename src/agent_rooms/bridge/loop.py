@@ -14,8 +14,8 @@ import trio
 from nats import errors
 from nats.js.errors import APIError
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.text import one_line
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import one_line
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -19,22 +19,20 @@ from typing import NoReturn
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import records
+from agent_rooms.bridge import link_words, links, records, unsent
 from agent_rooms.bridge.damage import DamageCheck
+from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.records import Record, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
-from agent_rooms.client import unsent
-from agent_rooms.client.hub_client import HubClient
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import CLOSE, STOP, UNSENT, Draft, Message
-from agent_rooms.core.messages.names import is_remote, label
-from agent_rooms.core.words import link_words
-from agent_rooms.core.work.remote import global_id
-from agent_rooms.core.work.tasks import Context
-from agent_rooms.queries import history, task_lookup
-from agent_rooms.store import links
-from agent_rooms.store.links import Link
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages import history
+from agent_rooms.messages.message import CLOSE, STOP, UNSENT, Draft, Message
+from agent_rooms.messages.names import is_remote, label
+from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.remote import global_id
+from agent_rooms.tasks.task import Context
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,16 @@ from typing import Literal, get_args
 
 from attrs import evolve, field, frozen
 
+from agent_rooms.bridge.links import Link, Machine
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.agents.activity import MAX_LAST_WORDS
-from agent_rooms.core.agents.badge import Reach
-from agent_rooms.core.agents.views import AgentView, State
-from agent_rooms.core.convert import RARE, Data, dump, load
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import CLOSE, STOP, Message, SenderKind
-from agent_rooms.core.messages.names import (
+from agent_rooms.common import frames, times
+from agent_rooms.common.convert import RARE, Data, dump, load
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import check_text, one_line
+from agent_rooms.delivery.waking import is_woken_by
+from agent_rooms.hub.protocol import checked_extra
+from agent_rooms.messages.message import CLOSE, STOP, Message, SenderKind
+from agent_rooms.messages.names import (
     ALL,
     HUMAN,
     RESERVED,
@@ -29,17 +30,15 @@ from agent_rooms.core.messages.names import (
     is_room,
     parse_name,
 )
-from agent_rooms.core.text import check_text, one_line
-from agent_rooms.core.wire import frames
-from agent_rooms.core.wire.requests import checked_extra
-from agent_rooms.core.work.remote import RemoteTask, RemoteWork, global_id
-from agent_rooms.core.work.standings import Board
-from agent_rooms.core.work.tasks import Context
-from agent_rooms.queries import roster
-from agent_rooms.queries.board import read_board
-from agent_rooms.store import badges
+from agent_rooms.session import agent_records, roster
+from agent_rooms.session.agent_record import Reach
+from agent_rooms.session.agent_state import MAX_LAST_WORDS
+from agent_rooms.session.views import AgentView, State
 from agent_rooms.store.base import Base
-from agent_rooms.store.links import Link, Machine
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.remote import RemoteTask, RemoteWork, global_id
+from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.task import Context
 
 # The format of the records that we write. One without `v` is of format 1.
 FORMAT = 2
@@ -234,10 +233,10 @@ def describe(base: Base, link: Link) -> Presence:
         rooms = [room for room in agent.rooms if room in link.rooms]
         if not rooms or is_remote(agent.name):
             continue
-        if badge := badges.read(base, agent.name):
+        if badge := agent_records.read(base, agent.name):
             # An agent listens in a room if a message there that mentions nobody would wake it.
             talk = (Message(sender=SCRIPT, room=room, text="", ts="") for room in rooms)
-            listens = [message.room for message in talk if badge.is_woken_by(message)]
+            listens = [message.room for message in talk if is_woken_by(badge, message)]
             with suppress(Refusal):
                 member = load(Member, dump(agent) | {"rooms": rooms, "listens": listens})
                 members.append(evolve(member, work=_work_of(agent.name, board, link)))

@@ -25,29 +25,27 @@ from typing import NamedTuple, NoReturn
 import trio
 from attrs import define, evolve, field
 
-from agent_rooms.bridge import records, takes
+from agent_rooms.bridge import link_words, links, records, takes, unsent
 from agent_rooms.bridge.damage import DamageCheck
+from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.publishing import Publisher
 from agent_rooms.bridge.records import NewerFormat, Receipt, Record, check_ours, in_hex, is_imported
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
-from agent_rooms.client import crossed_steps, unsent
-from agent_rooms.client.feed import Feed
-from agent_rooms.client.hub_client import HubClient
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.convert import dump
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import ALL, SCRIPT, is_remote, label
-from agent_rooms.core.wire.requests import checked_extra
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.core.words import link_words
-from agent_rooms.core.work.remote import global_id, split_id
-from agent_rooms.hub.state import MAX_CLOCK_LEAD
-from agent_rooms.queries import history
-from agent_rooms.store import archived, links
+from agent_rooms.common import times
+from agent_rooms.common.convert import dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.hub.protocol import Subscription, checked_extra
+from agent_rooms.hub.publishing import MAX_CLOCK_LEAD
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import ALL, SCRIPT, is_remote, label
+from agent_rooms.store import archived
 from agent_rooms.store.base import read_value, to_json
-from agent_rooms.store.links import Link
+from agent_rooms.tasks import crossed_steps
+from agent_rooms.tasks.remote import global_id, split_id
 
 log = logging.getLogger(__name__)
 

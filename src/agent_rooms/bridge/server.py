@@ -15,18 +15,17 @@ from nats.aio.subscription import Subscription
 from nats.js import api
 from nats.js.errors import APIError, KeyWrongLastSequenceError, NotFoundError
 
-from agent_rooms.bridge import storage
+from agent_rooms.bridge import nodes, storage
 from agent_rooms.bridge.connection import Connection
 from agent_rooms.bridge.dialing import dial, hang_up
+from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.loop import on_loop
+from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.storage import BUCKET, BUCKET_STREAM, STREAM
 from agent_rooms.bridge.storage import SUBJECTS as SUBJECTS
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
-from agent_rooms.store import nodes
-from agent_rooms.store.links import Link
-from agent_rooms.store.nodes import Node
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
 
 T = TypeVar("T")
 

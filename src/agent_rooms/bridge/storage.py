@@ -11,8 +11,8 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, NotFoundError
 
 from agent_rooms.bridge.loop import cause
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
 
 STREAM = "AGENT_ROOMS"
 SUBJECTS = "agent-rooms"

@@ -13,21 +13,21 @@ from typing import NoReturn
 
 import trio
 
+from agent_rooms.bridge import link_words
 from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import Reader, StreamRecord
-from agent_rooms.client import handover
-from agent_rooms.client.hub_client import HubClient
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.messages.names import HUMAN, SCRIPT, parse_name
-from agent_rooms.core.words import link_words
-from agent_rooms.core.work.remote import global_id
-from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import task_lookup
-from agent_rooms.store import badges
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages.message import Draft
+from agent_rooms.messages.names import HUMAN, SCRIPT, parse_name
+from agent_rooms.rooms import clearing
+from agent_rooms.session import agent_records
 from agent_rooms.store.base import token
+from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.remote import global_id
+from agent_rooms.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,10 @@ async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) 
 
 async def _complete(hub: HubClient, task: Task, taker: str) -> None:
     """Send `taken` in the taker's name, and tell it that it holds the task."""
-    asked, badge = task.message, badges.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT)))
+    asked, badge = (
+        task.message,
+        agent_records.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT))),
+    )
     step = Draft(
         sender=taker,
         kind="agent" if badge else "human" if taker == HUMAN else "script",
@@ -78,5 +81,5 @@ async def _complete(hub: HubClient, task: Task, taker: str) -> None:
     )
     await hub.send(step.as_step("taken"))
     text = link_words.holds_after_all(asked)
-    await handover.send_notice(hub, taker, text, "taken", asked.room, asked.seq)
+    await clearing.send_notice(hub, taker, text, "taken", asked.room, asked.seq)
     await hub.announce()  # No feed brings an agent its own step, so have it read its tasks again.

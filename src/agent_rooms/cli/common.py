@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING
 import click
 
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.convert import Data, dump
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message, SenderKind
-from agent_rooms.core.messages.names import HUMAN, fold, parse_room, seen_as
-from agent_rooms.core.text import shorten
-from agent_rooms.core.wire import frames
+from agent_rooms.common import frames, times
+from agent_rooms.common.convert import Data, dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import shorten
 from agent_rooms.hosts.variables import AGENT_VARIABLES
-from agent_rooms.queries import roster
+from agent_rooms.messages.message import Message, SenderKind
+from agent_rooms.messages.names import HUMAN, fold, parse_room, seen_as
+from agent_rooms.session import agent_records, roster
 from agent_rooms.settings import base_folder
-from agent_rooms.store import badges
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 
@@ -85,12 +83,12 @@ def find_rooms(base: Base, typed: str | None) -> list[str]:
 def complete_room(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     base = Base(base_folder(os.environ))
     rooms = {seen_as(room, HUMAN) for room in base.room_names()}
-    rooms.update(f"@{name}" for name in badges.known_names(base))
+    rooms.update(f"@{name}" for name in agent_records.known_names(base))
     return sorted(room for room in rooms if room.startswith(fold(typed)))
 
 
 def complete_agent(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    names = badges.known_names(Base(base_folder(os.environ)))
+    names = agent_records.known_names(Base(base_folder(os.environ)))
     return sorted(name for name in names if name.startswith(fold(typed)))
 
 

@@ -15,23 +15,25 @@ from attrs import evolve
 from rich.text import Text
 
 from agent_rooms import __version__
+from agent_rooms.brakes import pauses
 from agent_rooms.cli import common, machines
 from agent_rooms.cli.setup import found_hosts
-from agent_rooms.client.probe import probe
-from agent_rooms.client.watch import Watch
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.names import label
-from agent_rooms.core.text import one_line
-from agent_rooms.core.words import results
-from agent_rooms.core.words.listings import REACHES
-from agent_rooms.core.words.quoting import count
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import one_line
 from agent_rooms.hosts.installer import Checks, Findings, Level
-from agent_rooms.queries import history, index, roster
+from agent_rooms.hub.probe import probe
+from agent_rooms.hub.watch import Watch
+from agent_rooms.messages import history
+from agent_rooms.messages.names import label
+from agent_rooms.messages.quoting import count
+from agent_rooms.server import results
+from agent_rooms.server.listings import REACHES
+from agent_rooms.session import agent_records, nameless, roster
+from agent_rooms.session.views import AgentView
 from agent_rooms.settings import load_settings, relative_folder_warning
-from agent_rooms.store import badges, nameless, pauses
+from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 
@@ -139,7 +141,7 @@ def _names(base: Base) -> Findings:
     problems += [
         f"{badge.name} came to {badge.repository} from {badge.moved_from}, "
         f"{times.ago(badge.moved, now())}, without its tasks. {apart}"
-        for badge in badges.read_live(base)
+        for badge in agent_records.read_live(base)
         if badge.moved_from and now() - badge.moved < times.DAY
     ]
     yield from (("warn", problem) for problem in problems)

@@ -13,12 +13,13 @@ from attrs import evolve
 from agent_rooms import settings
 from agent_rooms.cli import common, progress
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import HUMAN, label
-from agent_rooms.core.words.listings import start_command
-from agent_rooms.queries.needs import Need, needs
-from agent_rooms.store import badges, person
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.server.listings import start_command
+from agent_rooms.session import agent_records
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import user_state
+from agent_rooms.supervisor.inbox import Need, needs
 
 
 @click.command()
@@ -85,7 +86,11 @@ def _way_to_its_repository(base: Base, need: Need) -> str:
     """Return the `cd` that a row's `start` needs first, if its agent is of another repository."""
     from agent_rooms.team.plan import is_of_another_repository
 
-    badge = badges.read(base, need.sender) if need.command == start_command(need.sender) else None
+    badge = (
+        agent_records.read(base, need.sender)
+        if need.command == start_command(need.sender)
+        else None
+    )
     if badge and is_of_another_repository(badge):
         return f"cd {shlex.quote(badge.repository)} && "
     return ""
@@ -100,6 +105,6 @@ def _dismiss(base: Base, typed: str, seq: int) -> str:
         raise Refusal(f"{where} is not in this space's inbox.")
     if all(need.kind == "stopped" for need in listed):
         raise Refusal(f"A stop is listed until it is lifted. Run: {listed[0].command}")
-    person.dismiss(base, room, listed[0].at, [need.key for need in listed])
+    user_state.dismiss(base, room, listed[0].at, [need.key for need in listed])
     unfinished = any(need.kind in ("task", "abandoned") for need in listed)
     return f"Dismissed {where}.{' The task itself stays unfinished.' if unfinished else ''}"

@@ -6,8 +6,8 @@ import signal
 import click
 
 from agent_rooms.cli import common
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import HUMAN, parse_room
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import HUMAN, parse_room
 
 
 @click.command()

@@ -9,15 +9,17 @@ import click
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import need_extra
+from agent_rooms.bridge import links, machines, need_extra, nodes, unsent
+from agent_rooms.bridge.bridge_process import wait_for_lock
+from agent_rooms.bridge.links import Link
+from agent_rooms.bridge.nodes import Node
 from agent_rooms.cli import common
-from agent_rooms.client import unsent
-from agent_rooms.client.bridge_process import wait_for_lock
-from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import (
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import (
     HUMAN,
     RESERVED,
     did_you_mean,
@@ -27,12 +29,9 @@ from agent_rooms.core.messages.names import (
     parse_room,
     parties,
 )
-from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import history, machines, roster
-from agent_rooms.store import links, nodes
+from agent_rooms.messages.quoting import count
+from agent_rooms.session import roster
 from agent_rooms.store.base import Base
-from agent_rooms.store.links import Link
-from agent_rooms.store.nodes import Node
 
 # The seconds for which a command that ends sharing lets a working bridge catch up first.
 _CATCH_UP = 3.0

@@ -13,9 +13,9 @@ from typing import NoReturn
 import click
 
 from agent_rooms import __version__
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.names import did_you_mean, near
-from agent_rooms.core.text import one_line
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import one_line
+from agent_rooms.messages.names import did_you_mean, near
 
 # Under each heading of `--help`, this gives every command's module and summary. The summaries are
 # kept here so that `--help` need not import the modules.

@@ -9,16 +9,17 @@ import trio
 from rich.text import Text
 
 from agent_rooms import display
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import machines
 from agent_rooms.cli import common, progress
-from agent_rooms.client.probe import probe
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.agents.views import RoomView
-from agent_rooms.core.convert import dump
-from agent_rooms.core.messages.names import HUMAN, label
-from agent_rooms.core.text import one_line
-from agent_rooms.queries import machines, roster
-from agent_rooms.store import pauses
+from agent_rooms.common import times
+from agent_rooms.common.convert import dump
+from agent_rooms.common.text import one_line
+from agent_rooms.hub.probe import probe
+from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.session import roster
+from agent_rooms.session.views import RoomView
 
 
 def _write_lines(lines: Iterable[Text]) -> None:

@@ -17,9 +17,9 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.mentions import find_mentions
-from agent_rooms.core.text import FENCE, MAX_TEXT, code_widths, shorten
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import FENCE, MAX_TEXT, code_widths, shorten
+from agent_rooms.messages.mentions import find_mentions
 
 # Enough to keep a refused build log. Without `--tail`, it also ends an endless pipe.
 _MAX_PIPED = 16 << 20

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from agent_rooms.queries import index
+from agent_rooms.store import index
 from agent_rooms.store.base import Base
 
 # Fewer messages than this are indexed in about half a second, and a count would only flicker.

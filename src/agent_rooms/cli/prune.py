@@ -11,13 +11,14 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import label
-from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import index, removal
-from agent_rooms.store import badges
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import label
+from agent_rooms.messages.quoting import count
+from agent_rooms.rooms import removal
+from agent_rooms.rooms.room_files import remove_if_empty
+from agent_rooms.session import agent_records
+from agent_rooms.store import index
 from agent_rooms.store.base import Base
-from agent_rooms.store.removal import remove_if_empty
 
 # Fewer files than this take well under a second, and a bar would only flicker.
 _LONG_RUN = 2_000
@@ -75,10 +76,14 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
             pruned.rooms.append(room)
     if not only:
         # A room that was not read to the end could involve anyone.
-        unused = [] if pruned.problems else badges.unused_since(base, cutoff)
-        unused = [name for name in unused if name not in involved and badges.read(base, name)]
-        pruned.agents = [name for name in unused if dry_run or badges.forget(base, name)]
-        staying = [badge for badge in badges.read_all(base) if badge.name not in pruned.agents]
+        unused = [] if pruned.problems else agent_records.unused_since(base, cutoff)
+        unused = [
+            name for name in unused if name not in involved and agent_records.read(base, name)
+        ]
+        pruned.agents = [name for name in unused if dry_run or agent_records.forget(base, name)]
+        staying = [
+            badge for badge in agent_records.read_all(base) if badge.name not in pruned.agents
+        ]
         empty = [room for room in pruned.rooms if not any(b.is_in(room) for b in staying)]
         pruned.rooms = [room for room in empty if dry_run or remove_if_empty(base, room)]
     return pruned

@@ -9,19 +9,19 @@ from itertools import islice, takewhile
 import click
 
 from agent_rooms.cli import common, progress
-from agent_rooms.core import times
-from agent_rooms.core.convert import dump
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.heading import heading_of
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import HUMAN, label, parse_room
-from agent_rooms.core.text import lines, one_line
-from agent_rooms.core.words import quoting
-from agent_rooms.queries import history as stored
-from agent_rooms.queries import unread
+from agent_rooms.common import times
+from agent_rooms.common.convert import dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import lines, one_line
+from agent_rooms.messages import history as stored
+from agent_rooms.messages import quoting
+from agent_rooms.messages.heading import heading_of
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import HUMAN, label, parse_room
 from agent_rooms.store import archived as archive
-from agent_rooms.store import damage, person
+from agent_rooms.store import damage
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import unread, user_state
 
 _since_option = click.option(
     "--since", type=common.MOMENT, help="Only from then on, as in 2h, 14:30 or 2026-01-31."
@@ -109,7 +109,7 @@ def history(
     # when it is an agent that is reading.
     if unread and since is None and not common.run_by_agent():
         for name, at in {message.room: message.at for message in messages}.items():
-            person.mark_read(base, name, at)
+            user_state.mark_read(base, name, at)
     if unread and not messages and not as_json:
         print("Nothing is unread.", file=sys.stderr)
 

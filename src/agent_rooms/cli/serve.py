@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.common.errors import Refusal, explain
 
 
 def serve() -> NoReturn:
@@ -20,9 +20,9 @@ def serve() -> NoReturn:
         project_folder(os.environ)  # This refuses if the working folder has been deleted.
     except (Refusal, OSError) as error:
         sys.exit(f"agent-rooms: {explain(error)}")
-    from agent_rooms.mcp_server import server
+    from agent_rooms.server import main
 
     # `__main__` turned the collector off for the imports. What they made need never be scanned.
     gc.freeze()
     gc.enable()
-    server.serve(base, settings, os.environ)
+    main.serve(base, settings, os.environ)

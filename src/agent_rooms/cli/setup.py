@@ -12,8 +12,8 @@ import click
 
 from agent_rooms.cli.common import report
 from agent_rooms.cli.setup_alerts import offer_alerts
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.text import one_line
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
@@ -21,6 +21,7 @@ from agent_rooms.hosts.files import Change, Plan, each_of
 from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
+from agent_rooms.session import agent_records
 from agent_rooms.settings import (
     DEFAULT_SPACE,
     project_folder,
@@ -28,7 +29,6 @@ from agent_rooms.settings import (
     spaces,
     top_folder,
 )
-from agent_rooms.store import badges
 from agent_rooms.store.base import Base, names_in
 
 HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini())}
@@ -147,7 +147,7 @@ def _name_sessions_to_restart() -> None:
     for space, path in spaces(os.environ).items():
         where = "" if space == DEFAULT_SPACE else f" (space {space})"
         with suppress(OSError):
-            old = (badge for badge in badges.read_live(Base(path)) if badge.needs_restart)
+            old = (badge for badge in agent_records.read_live(Base(path)) if badge.needs_restart)
             lines += (one_line(f"{badge.name}{where}, in {badge.project}", 1000) for badge in old)
     if lines:
         report("Restart these sessions. They run an earlier version, and cannot send or be woken:")

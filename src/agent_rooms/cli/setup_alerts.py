@@ -7,7 +7,7 @@ import shutil
 import click
 
 from agent_rooms.cli.common import report
-from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.common.errors import Refusal, explain
 from agent_rooms.hosts.files import read, rewrite
 from agent_rooms.settings import top_folder
 

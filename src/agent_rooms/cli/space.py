@@ -6,8 +6,8 @@ import click
 
 from agent_rooms import settings
 from agent_rooms.cli.common import write
-from agent_rooms.core.errors import Refusal
-from agent_rooms.git import repository
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.git import repository
 
 
 @click.command()

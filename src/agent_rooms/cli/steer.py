@@ -6,16 +6,15 @@ from typing import TypeVar, get_args
 import click
 import trio
 
+from agent_rooms.brakes import pauses
 from agent_rooms.cli import common, piped
-from agent_rooms.client import admin
-from agent_rooms.client.hub_client import HubClient, open_hub_client
-from agent_rooms.core.agents.steering import Notify
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import HUMAN, label, parse_room, parties
-from agent_rooms.core.text import lines
-from agent_rooms.core.words.quoting import count
-from agent_rooms.queries import removal
-from agent_rooms.store import pauses, pins
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import lines
+from agent_rooms.hub.hub_client import HubClient, open_hub_client
+from agent_rooms.messages.names import HUMAN, label, parse_room, parties
+from agent_rooms.messages.quoting import count
+from agent_rooms.rooms import admin, pins, removal
+from agent_rooms.session.agent_record import Notify
 from agent_rooms.store.base import Base
 
 T = TypeVar("T")

@@ -14,13 +14,18 @@ import click
 import trio
 
 from agent_rooms.cli import common, piped
-from agent_rooms.client import sending
-from agent_rooms.client.feed import Feed
-from agent_rooms.client.hub_client import HubClient, open_hub_client
-from agent_rooms.core.convert import dump
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import (
+from agent_rooms.common.convert import dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import shorten
+from agent_rooms.common.times import SECOND
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import HubClient, open_hub_client
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages import addressing, history, sending
+from agent_rooms.messages.addressing import Address
+from agent_rooms.messages.answers import ends_the_wait_for
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import (
     HUMAN,
     SCRIPT,
     check_new_name,
@@ -28,16 +33,10 @@ from agent_rooms.core.messages.names import (
     parse_name,
     parse_room,
 )
-from agent_rooms.core.messages.reports import SendReport
-from agent_rooms.core.text import shorten
-from agent_rooms.core.times import SECOND
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.core.words import results
-from agent_rooms.core.work.standings import ends_the_wait_for
-from agent_rooms.core.work.tasks import Step
-from agent_rooms.queries import addressing, history
-from agent_rooms.queries.addressing import Address
-from agent_rooms.store import person
+from agent_rooms.messages.reports import SendReport
+from agent_rooms.server import results
+from agent_rooms.supervisor import user_state
+from agent_rooms.tasks.task import Step
 
 # The exit status of a command that waited for a message, and ran out of time.
 NO_ANSWER = 3
@@ -207,7 +206,7 @@ def _may_be_read() -> bool:
 
 async def _stop_counting_as_watching(feed: Feed) -> None:
     """A `tail` reads no keys, so after a while nothing shows that anybody is still there."""
-    await trio.sleep(person.WATCHING_LASTS / SECOND)
+    await trio.sleep(user_state.WATCHING_LASTS / SECOND)
     feed.set_watching(False)
 
 

@@ -13,12 +13,14 @@ import trio
 from attrs import evolve
 
 from agent_rooms.cli import common
-from agent_rooms.client import sending
-from agent_rooms.client.hub_client import open_hub_client
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.messages.names import (
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import check_text, inert, one_line
+from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.messages import sending
+from agent_rooms.messages.message import Draft
+from agent_rooms.messages.names import (
     did_you_mean,
     near,
     parse_name,
@@ -26,14 +28,12 @@ from agent_rooms.core.messages.names import (
     parties,
     split_list,
 )
-from agent_rooms.core.text import check_text, inert, one_line
-from agent_rooms.core.words import results
-from agent_rooms.core.words.listings import attach_command
-from agent_rooms.hosts.known import LAUNCHERS
-from agent_rooms.store import activity, badges, locks, started
+from agent_rooms.server import results
+from agent_rooms.server.listings import attach_command
+from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.store.base import Base
 from agent_rooms.team import plan as planning
-from agent_rooms.team import starting, terminals, tmux
+from agent_rooms.team import started, starting, terminals, tmux
 from agent_rooms.team.plan import Plan, Wish
 
 _NO_TMUX = (
@@ -129,7 +129,7 @@ def start(
     with nullcontext() if only_print else _one_at_a_time(base):
         plan = planning.plan_for(base, wish)
         _carry_out(base, plan, only_print=only_print)
-    badge = badges.read(base, name)
+    badge = agent_records.read(base, name)
     room = next(iter([*plan.rooms, *(badge.rooms if badge else ())]), "general")
     if task is not None and only_print:
         words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
@@ -290,14 +290,14 @@ def _to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], li
             raise Refusal(
                 f"Nothing was ended. {name} was not begun by start or up: end it at its terminal."
             )
-        if badges.read(base, name) is None:
+        if agent_records.read(base, name) is None:
             meant = did_you_mean(near(name, records))
             raise Refusal(f"Nothing was ended. There is no agent {name}.{meant}")
     return list(running.values()), [_not_ended(name, why) for name, why in unreachable.items()]
 
 
 def _is_working(base: Base, name: str) -> bool:
-    badge = badges.read(base, name)
+    badge = agent_records.read(base, name)
     doing = activity.current(base, name, badge.pid) if badge and locks.is_held(base, name) else None
     return doing is not None and (doing.state in ("working", "blocked") or doing.has_background_job)
 

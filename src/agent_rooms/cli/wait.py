@@ -12,17 +12,17 @@ import trio
 
 from agent_rooms.cli import common
 from agent_rooms.cli.talk import NO_ANSWER
-from agent_rooms.client.feed import Feed
-from agent_rooms.client.hub_client import open_hub_client
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import did_you_mean, near, parse_name
-from agent_rooms.core.times import SECOND
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.queries import history
-from agent_rooms.queries.backlog import has_waking_mention
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import SECOND
+from agent_rooms.delivery.stored_backlog import has_waking_mention
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import did_you_mean, near, parse_name
+from agent_rooms.session import agent_records
 from agent_rooms.settings import load_settings
-from agent_rooms.store import badges
 from agent_rooms.store.base import Base
 
 
@@ -32,7 +32,7 @@ from agent_rooms.store.base import Base
 def wait(name: str, timeout: int | None) -> int:
     """It prints nobody's words, since a host may show them to its model as the user's."""
     base, name = common.open_base(), parse_name(name)
-    if name not in (known := badges.known_names(base)):
+    if name not in (known := agent_records.known_names(base)):
         raise Refusal(f"There is no agent {name}.{did_you_mean(near(name, known))}")
     if load_settings(os.environ).delivery == "pull":
         raise Refusal('The setting delivery = "pull" turns waking off. Use wait_for_messages.')

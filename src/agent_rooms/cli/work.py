@@ -5,15 +5,15 @@ import click
 from agent_rooms import display
 from agent_rooms.cli import common, progress
 from agent_rooms.clock import now
-from agent_rooms.core.convert import Data, dump
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import HUMAN, label
-from agent_rooms.core.work.standings import Board, Standing
-from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import history
-from agent_rooms.queries.board import read_board
-from agent_rooms.queries.receipts import receipts as stages
-from agent_rooms.queries.task_lookup import ended_since, listed
+from agent_rooms.common.convert import Data, dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages import history
+from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.messages.receipts import receipts as stages
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.standings import Board, Standing
+from agent_rooms.tasks.task import Task
+from agent_rooms.tasks.task_lookup import ended_since, listed
 
 
 def _as_data(task: Task, board: Board) -> Data:

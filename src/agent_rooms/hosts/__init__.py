@@ -5,7 +5,7 @@ that has no code here still works, but its user must register the server by hand
 may have to call `wait_for_messages` to get messages.
 
 To add a host called Acme, make the folder `hosts/acme/`, with an `__init__.py` and three modules.
-The base classes, in `agent/host.py`, `hosts/installer.py` and `hosts/launcher.py`, describe every
+The base classes, in `session/host.py`, `hosts/installer.py` and `hosts/launcher.py`, describe every
 member.
 
 1. `wake.py` is used by the running server. Write `class Acme(Host)`, whose `__init__` takes the
@@ -29,14 +29,14 @@ Then register them:
    client name that Acme sends in the MCP handshake. Add the launcher to `LAUNCHERS`.
 5. In `cli/setup.py`, add an instance of the installer to `HOSTS`, and name Acme in the help text
    of `setup`.
-6. If there is a courier, add its `reach` to `Reach` in `core/agents/badge.py`, and the words that
-   are shown for it to `REACHES` in `core/words/listings.py`.
+6. If there is a courier, add its `reach` to `Reach` in `session/agent_record.py`, and the words that
+   are shown for it to `REACHES` in `server/listings.py`.
 7. In Acme's `__init__.py`, list the variables that mark the commands that its agents run as
    `AGENT_VARIABLES`, so that an agent's `agent-rooms send` is not taken for the user's. List the
    others that it sets for one session as `SESSION_VARIABLES`, so that `start` does not pass them
    on. Add the package to `_HOSTS` in `hosts/variables.py`.
 
-If Acme has several sessions share one server, see `tools/switchboard.py`.
+If Acme has several sessions share one server, see `server/session_router.py`.
 
 `codex/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
 in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`, with the stand-ins of

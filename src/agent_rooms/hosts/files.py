@@ -10,9 +10,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from agent_rooms.core.convert import Data
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.nesting import parse_shallow
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.nesting import parse_shallow
 
 
 @frozen

@@ -12,8 +12,8 @@ from typing import Literal
 
 from attrs import frozen
 
-from agent_rooms.core.convert import Data
-from agent_rooms.core.errors import Refusal, explain
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal, explain
 from agent_rooms.hosts import jsonc
 from agent_rooms.hosts.files import Change, Plan, Plugin, read, rewrite, section
 

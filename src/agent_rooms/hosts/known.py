@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-from agent_rooms.agent.host import Host
 from agent_rooms.hosts.claude.launch import ClaudeLauncher
 from agent_rooms.hosts.claude.wake import Claude
 from agent_rooms.hosts.codex.launch import CodexLauncher
@@ -13,6 +12,7 @@ from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.hosts.opencode.launch import OpenCodeLauncher
 from agent_rooms.hosts.opencode.version import is_version_2
 from agent_rooms.hosts.opencode.wake import OpenCode
+from agent_rooms.session.host import Host
 
 # Each of these hosts is known by a word in its client name.
 _HOSTS_BY_WORD: dict[str, Callable[[Mapping[str, str]], Host]] = {

@@ -8,12 +8,12 @@ from contextlib import ExitStack, suppress
 
 import trio
 
-from agent_rooms.core.wire import frames
-from agent_rooms.hub import requests
-from agent_rooms.hub.ledger import Deposed, fence
+from agent_rooms.common import frames
+from agent_rooms.hub import handlers
+from agent_rooms.hub.hub_socket import Seat, is_own_user
 from agent_rooms.hub.peer import Peer
-from agent_rooms.hub.seat import Seat, is_own_user
-from agent_rooms.hub.state import Hub
+from agent_rooms.hub.publishing import Hub
+from agent_rooms.hub.room_writer import Deposed, fence
 from agent_rooms.store.base import Base, remove
 
 log = logging.getLogger(__name__)
@@ -111,7 +111,7 @@ async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> Non
 async def _answer_requests(hub: Hub, peer: Peer) -> None:
     while (line := await peer.reader.receive()) is not None:
         hub.heartbeat.beat()
-        await peer.writer.send(frames.encode(await requests.answer(hub, peer, line)))
+        await peer.writer.send(frames.encode(await handlers.answer(hub, peer, line)))
     # A subscriber that has only finished writing, as a script's pipe does, is still sent messages.
     peer.half_closed = True
     if peer.subscription and not peer.is_gone():

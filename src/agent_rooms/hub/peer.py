@@ -11,15 +11,15 @@ from itertools import islice, takewhile
 
 import trio
 
-from agent_rooms.core.convert import dump
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.times import END_OF_TIME
-from agent_rooms.core.wire import frames
-from agent_rooms.core.wire.subscription import Subscription
+from agent_rooms.common import frames
+from agent_rooms.common.convert import dump
+from agent_rooms.common.streams import LineReader, LineWriter
+from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.hub.heartbeat import Heartbeat
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
-from agent_rooms.streams import LineReader, LineWriter
 
 # The limits of one batch for a peer that is catching up. The hub does nothing else meanwhile.
 _BATCH_MESSAGES = 50

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import is_room
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import is_room
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog
 

@@ -11,10 +11,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar, cast
 
-from agent_rooms.core.convert import Data, dump, load
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import is_room
-from agent_rooms.core.wire import frames
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data, dump, load
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import is_room
 from agent_rooms.store.sync import sync, sync_parents
 
 T = TypeVar("T")

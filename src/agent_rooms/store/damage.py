@@ -7,9 +7,10 @@ only check the marked files. `doctor` checks them all.
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import is_name, is_room
-from agent_rooms.store import badges, pins
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import is_name, is_room
+from agent_rooms.rooms import pins
+from agent_rooms.session import agent_records
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog, is_message_file
 
@@ -54,7 +55,7 @@ def _visible(folder: Path) -> list[str]:
 def _check(base: Base, path: Path) -> Iterator[tuple[Path, str]]:
     try:
         if path.parent == base.agents:
-            badges.load(base, path.stem)
+            agent_records.load(base, path.stem)
         elif path.parent == base.pins:
             pins.load(base, path.stem)
         else:

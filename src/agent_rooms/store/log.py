@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from agent_rooms.core.text import inert, well_formed
+from agent_rooms.common.text import inert, well_formed
 from agent_rooms.store.base import open_private
 
 # The size in bytes at which the log is rotated. Only the log and the one before it are kept.

@@ -7,10 +7,10 @@ converted each time that it is read, and is stored in today's format by its next
 
 from attrs import evolve, field, frozen
 
-from agent_rooms.core.agents.badge import EARLIER_RELEASES
-from agent_rooms.core.attention.position import LANES, STAGES, cover, uncover
-from agent_rooms.core.convert import Data, load
-from agent_rooms.core.messages.message import Message
+from agent_rooms.common.convert import Data, load
+from agent_rooms.delivery.position import LANES, STAGES, cover, uncover
+from agent_rooms.messages.message import Message
+from agent_rooms.session.agent_record import EARLIER_RELEASES
 
 # The name of a message file of the Node program: the time in milliseconds, and six hex digits.
 NODE_MESSAGE = r"\d{13}-[0-9a-f]{6}\.json"

@@ -1,4 +1,4 @@
-"""This module reads the messages in one room's folder. `hub/ledger.py` writes them.
+"""This module reads the messages in one room's folder. `hub/room_writer.py` writes them.
 
 Each message is a file named `<seq>.json`, which is called its slot. The folder may also hold:
 
@@ -25,9 +25,9 @@ from typing import Generic, TypeVar
 
 from attrs import Factory, define, evolve, frozen
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.times import END_OF_TIME
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.messages.message import Message
 from agent_rooms.store import old_formats
 from agent_rooms.store.base import TICK, Base, log_damage, names_in, read_remembered, read_value
 

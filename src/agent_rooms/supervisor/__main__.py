@@ -7,10 +7,10 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms import installation
-from agent_rooms.store import supervision
+from agent_rooms.common import installation
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
+from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor.loop import Supervisor
 
 

@@ -9,9 +9,9 @@ from subprocess import DEVNULL
 
 import trio
 
-from agent_rooms.core.messages.names import HUMAN, label
-from agent_rooms.core.text import one_line
-from agent_rooms.queries.needs import Need
+from agent_rooms.common.text import one_line
+from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.supervisor.inbox import Need
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """What the supervisor should do in a given state. These are pure functions.
 
-`core/work/remedies.py` says which stalls to report. This module adds the waits that need a memory
+`supervisor/stall_rules.py` says which stalls to report. This module adds the waits that need a memory
 of when something was first seen, and makes the notices and the alerts.
 """
 
@@ -9,16 +9,15 @@ from hashlib import sha256
 
 from attrs import Factory, define, frozen
 
-from agent_rooms.core.messages.message import Draft
-from agent_rooms.core.messages.names import SCRIPT, is_remote, parse_room, parties
-from agent_rooms.core.times import SECOND
-from agent_rooms.core.words import stall_words
-from agent_rooms.core.work import remedies
-from agent_rooms.core.work.remedies import PATIENCE, Stall
-from agent_rooms.core.work.standings import Board
-from agent_rooms.queries.forwarding import Forward
-from agent_rooms.queries.needs import Need
-from agent_rooms.store.person import WATCHING_LASTS
+from agent_rooms.common.times import SECOND
+from agent_rooms.messages.message import Draft
+from agent_rooms.messages.names import SCRIPT, is_remote, parse_room, parties
+from agent_rooms.supervisor import stall_rules, stall_words
+from agent_rooms.supervisor.forwarding import Forward
+from agent_rooms.supervisor.inbox import Need
+from agent_rooms.supervisor.stall_rules import PATIENCE, Stall
+from agent_rooms.supervisor.user_state import WATCHING_LASTS
+from agent_rooms.tasks.standings import Board
 
 # A stall that will be due this soon is reported with one that is, which saves the asker a wake-up.
 _TOGETHER = 5 * SECOND
@@ -63,12 +62,12 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
         return due.first_seen.setdefault(key, first_seen.get(key, board.facts.time.now))
 
     holders = {name for task in board.facts.tasks for name in task.holders if not is_remote(name)}
-    due.reminders = [name for name in sorted(holders) if remedies.to_remind_of(board, name)]
+    due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(board, name)]
     due.notices = [(_forwarding(each), each.key) for each in state.forwards]
 
     by_asker: dict[str, dict[Stall, int]] = {}
-    for stall in remedies.to_tell(board):
-        left = remedies.time_left(board, stall)
+    for stall in stall_rules.to_tell(board):
+        left = stall_rules.time_left(board, stall)
         if stall.why == "offline":  # Its session may only be restarting.
             left = PATIENCE - board.facts.time.since(seen_at(stall.key))
         if left is not None:

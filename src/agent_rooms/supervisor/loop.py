@@ -9,24 +9,25 @@ from typing import NoReturn
 import trio
 from attrs import evolve
 
-from agent_rooms import clock, installation
-from agent_rooms.client.changes import Changes, Interest
-from agent_rooms.client.hub_client import open_hub_client
-from agent_rooms.client.probe import probe
-from agent_rooms.core import times
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.names import is_name
-from agent_rooms.core.times import MINUTE, SECOND
-from agent_rooms.core.work.standings import Board
-from agent_rooms.queries import forwarding
-from agent_rooms.queries.board import read_board
-from agent_rooms.queries.needs import Need, needs
+from agent_rooms import clock
+from agent_rooms.bridge import links
+from agent_rooms.common import installation, times
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.file_watch import Changes, Interest
+from agent_rooms.common.times import MINUTE, SECOND
+from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.hub.probe import probe
+from agent_rooms.messages.names import is_name
+from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.settings import alert_command_of
-from agent_rooms.store import activity, badges, links, locks, person, started, supervision
 from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
-from agent_rooms.supervisor import alert_command
+from agent_rooms.supervisor import alert_command, forwarding, supervision, user_state
 from agent_rooms.supervisor.due import Due, State, what_is_due
+from agent_rooms.supervisor.inbox import Need, needs
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.standings import Board
+from agent_rooms.team import started
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class Supervisor:
     def _read(self) -> tuple[State, Sequence[str]]:
         base, command = self._base, alert_command_of(self._base.path)
         board = read_board(base)
-        forwards = list(forwarding.forwards(base, badges.read_all(base)))
+        forwards = list(forwarding.forwards(base, agent_records.read_all(base)))
         items = needs(base, board) if command else []
         if command:
             supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
@@ -108,7 +109,7 @@ class Supervisor:
             forwards=[each for each in forwards if not supervision.is_done(base, each.key)],
             items=items,
             ended={item.sender for item in items if _was_ended(base, item)},
-            last_key=person.last_key(base),
+            last_key=user_state.last_key(base),
         )
         return state, command
 
@@ -150,7 +151,7 @@ class Supervisor:
         base = self._base
         if clock.awake() < self._wanted_at + supervision.LINGER:
             return False
-        if is_open and (any(badges.live_names(base)) or links.has_bridge(base)):
+        if is_open and (any(agent_records.live_names(base)) or links.has_bridge(base)):
             return False
         supervision.set_open(base, is_open)
         # Unlock before the check. Whoever wants a supervisor after it then finds the lock free.
@@ -182,7 +183,7 @@ def _was_ended(base: Base, item: Need) -> bool:
     """Return True if an item is about an agent that the user has ended with `down`."""
     if item.why != "offline" or not is_name(item.sender) or locks.is_held(base, item.sender):
         return False
-    record, badge = started.read(base, item.sender), badges.read(base, item.sender)
+    record, badge = started.read(base, item.sender), agent_records.read(base, item.sender)
     if record is None or badge is None:
         return False
     return record.ended_by_user and times.iso(record.ended_at) >= badge.registered_at
@@ -197,7 +198,7 @@ class _Sources:
 
     def watch(self) -> None:
         base = self._base
-        live = list(badges.read_live(base))
+        live = list(agent_records.read_live(base))
         witnesses = {activity.read(base, badge.name, badge.pid).witness for badge in live}
         folders = [base.path, base.rooms, base.agents, base.activity, base.paused, base.steering]
         folders += (base.rooms / room for room in base.room_names())

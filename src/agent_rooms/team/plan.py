@@ -9,19 +9,19 @@ from uuid import uuid4
 from attrs import frozen
 
 from agent_rooms import settings
-from agent_rooms.core.agents.badge import Badge, Origin
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import check_new_name
-from agent_rooms.core.times import DAY
-from agent_rooms.core.words import guide
-from agent_rooms.core.words.listings import attach_command
-from agent_rooms.git import repository
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.git import repository
+from agent_rooms.common.times import DAY
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hosts.launcher import Launcher
-from agent_rooms.store import badges, locks, started
+from agent_rooms.messages.names import check_new_name
+from agent_rooms.server import guide
+from agent_rooms.server.listings import attach_command
+from agent_rooms.session import agent_records, locks
+from agent_rooms.session.agent_record import Badge, Origin
 from agent_rooms.store.base import Base
-from agent_rooms.store.started import Started
-from agent_rooms.team import worktrees
+from agent_rooms.team import started, worktrees
+from agent_rooms.team.started import Started
 from agent_rooms.team.worktrees import Worktree
 
 
@@ -89,7 +89,7 @@ def here() -> str:
 
 
 def plan_for(base: Base, wish: Wish) -> Plan:
-    name, badge = wish.name, badges.read(base, wish.name)
+    name, badge = wish.name, agent_records.read(base, wish.name)
     _check_the_name(base, name, badge)
     origin = badge.origin if badge and not wish.fresh else Origin()
     launcher = LAUNCHERS[wish.host or (origin.host if origin.host in LAUNCHERS else "claude")]
@@ -141,8 +141,8 @@ def _last_start(base: Base, badge: Badge) -> Started | None:
 
 def team_of(base: Base, folder: str) -> Sequence[Badge]:
     """List a project's agents that were last active within a day of the most recent."""
-    ours = [b for b in badges.read_all(base) if b.project and _works_in(b, folder)]
-    active = {badge.name: badges.last_active(base, badge.name) for badge in ours}
+    ours = [b for b in agent_records.read_all(base) if b.project and _works_in(b, folder)]
+    active = {badge.name: agent_records.last_active(base, badge.name) for badge in ours}
     return [badge for badge in ours if active[badge.name] >= max(active.values()) - DAY]
 
 

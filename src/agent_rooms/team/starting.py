@@ -13,14 +13,14 @@ from contextlib import contextmanager
 
 from attrs import evolve
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.words.listings import attach_command
+from agent_rooms.common.errors import Refusal
 from agent_rooms.hosts.variables import SESSION_VARIABLES
-from agent_rooms.store import badges, locks, started
+from agent_rooms.server.listings import attach_command
+from agent_rooms.session import agent_records, locks
 from agent_rooms.store.base import Base, make_folder, remove, token
-from agent_rooms.store.started import Pane, Started
-from agent_rooms.team import in_pane, tmux, worktrees
+from agent_rooms.team import in_pane, started, tmux, worktrees
 from agent_rooms.team.plan import Plan, project_of
+from agent_rooms.team.started import Pane, Started
 
 # How many started agents may be alive at once, unless it is the person who starts another.
 MAX_STARTED = 12
@@ -123,7 +123,7 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
     try:
         started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
         _wait_for_its_name(base, plan, pane, fifo)
-        if (badge := badges.read(base, plan.name)) and badge.sessions:
+        if (badge := agent_records.read(base, plan.name)) and badge.sessions:
             started.write(base, evolve(record, conversation=badge.sessions[-1]))
         tmux.let_close(pane)
     except BaseException:
@@ -165,7 +165,7 @@ def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
 
 
 def _has_its_name(base: Base, plan: Plan) -> bool:
-    return locks.is_held(base, plan.name) and badges.read(base, plan.name) is not None
+    return locks.is_held(base, plan.name) and agent_records.read(base, plan.name) is not None
 
 
 def _what_it_says(pane: Pane) -> str:

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import psutil
 
-from agent_rooms import programs
-from agent_rooms.core.agents.badge import Badge
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import did_you_mean, is_remote, near
-from agent_rooms.core.words.listings import start_command
-from agent_rooms.store import badges, locks, started
+from agent_rooms.common import programs
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import did_you_mean, is_remote, near
+from agent_rooms.server.listings import start_command
+from agent_rooms.session import agent_records, locks
+from agent_rooms.session.agent_record import Badge
 from agent_rooms.store.base import Base
-from agent_rooms.team import tmux
+from agent_rooms.team import started, tmux
 
 # Linux derives a process's start from the time of boot, which it gives in whole seconds.
 _CLOCK_ERROR_SECONDS = 2
@@ -24,8 +24,8 @@ def way_to(base: Base, name: str) -> list[str]:
         raise Refusal(f"{name} runs on another machine.")
     if (record := started.read(base, name)) and tmux.is_running(record.pane):
         return tmux.way_to(record.pane.socket, record.pane.id)
-    if (badge := badges.read(base, name)) is None:
-        meant = did_you_mean(near(name, badges.known_names(base)))
+    if (badge := agent_records.read(base, name)) is None:
+        meant = did_you_mean(near(name, agent_records.known_names(base)))
         raise Refusal(f"There is no agent {name}.{meant}")
     if not locks.is_held(base, name):
         raise Refusal(f"{name} is offline. To bring it back, run: {start_command(name)}")

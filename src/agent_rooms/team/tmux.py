@@ -12,11 +12,11 @@ from contextlib import suppress
 
 from attrs import evolve, frozen
 
-from agent_rooms import programs
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.text import lines
+from agent_rooms.common import programs
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import lines
 from agent_rooms.store.base import token
-from agent_rooms.store.started import Pane
+from agent_rooms.team.started import Pane
 
 _MARK = "@agent-rooms"
 _ANSWER_SECONDS = 10

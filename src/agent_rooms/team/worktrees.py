@@ -4,9 +4,9 @@ import os
 
 from attrs import frozen
 
-from agent_rooms import programs
-from agent_rooms.core.errors import Refusal
-from agent_rooms.git import repository
+from agent_rooms.common import programs
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.git import repository
 
 
 @frozen

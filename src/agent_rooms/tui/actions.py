@@ -7,19 +7,21 @@ import trio
 from rich.text import Text
 
 from agent_rooms import display
-from agent_rooms.client import admin
-from agent_rooms.client.hub_client import HubClient
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import machines
 from agent_rooms.clock import now
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import HUMAN, label, split_list
-from agent_rooms.core.messages.reports import SendReport
-from agent_rooms.core.text import one_line, query_words, searchable
-from agent_rooms.core.words import results
-from agent_rooms.core.work.tasks import Step
-from agent_rooms.queries import history, machines, roster
-from agent_rooms.store import pauses, pins
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import one_line, query_words, searchable
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import HUMAN, label, split_list
+from agent_rooms.messages.reports import SendReport
+from agent_rooms.rooms import admin, pins
+from agent_rooms.server import results
+from agent_rooms.session import roster
 from agent_rooms.store.base import Base
+from agent_rooms.tasks.task import Step
 from agent_rooms.tui import commands
 from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line

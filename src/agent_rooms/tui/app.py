@@ -20,11 +20,12 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Footer, OptionList, Static
 
-from agent_rooms.client import sending
-from agent_rooms.client.hub_client import HubClient
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.names import (
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import one_line
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages import history, sending
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import (
     HUMAN,
     label,
     parse_name,
@@ -32,12 +33,11 @@ from agent_rooms.core.messages.names import (
     parties,
     visible_to,
 )
-from agent_rooms.core.messages.reports import SendReport
-from agent_rooms.core.text import one_line
-from agent_rooms.queries import history, roster
-from agent_rooms.queries.needs import Need
-from agent_rooms.store import person
+from agent_rooms.messages.reports import SendReport
+from agent_rooms.session import roster
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import user_state
+from agent_rooms.supervisor.inbox import Need
 from agent_rooms.team import terminals
 from agent_rooms.tui import actions, commands, snapshot
 from agent_rooms.tui.backend import Backend
@@ -377,7 +377,7 @@ class ChatApp(App[str]):
             numbers = ", ".join(dict.fromkeys(str(need.seq) for need in here)) or "nothing"
             raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         keys = [need.key for need in here if need.seq == chosen[0].seq]
-        dismiss = partial(person.dismiss, self._base, self.room, chosen[0].at, keys)
+        dismiss = partial(user_state.dismiss, self._base, self.room, chosen[0].at, keys)
         self._forget(chosen[0])
         self._do(lambda hub: trio.to_thread.run_sync(dismiss))
         self.tell(f"Dismissed [{chosen[0].seq}].")

@@ -14,21 +14,20 @@ from typing import Any, Protocol
 
 import trio
 
-from agent_rooms import installation
-from agent_rooms.client import sending
-from agent_rooms.client.bridge_process import keep_bridge
-from agent_rooms.client.changes import Changes
-from agent_rooms.client.feed import Feed
-from agent_rooms.client.hub_client import HubClient, open_hub_client
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.messages.message import Draft, Message
-from agent_rooms.core.messages.reports import SendReport
-from agent_rooms.core.times import SECOND
-from agent_rooms.core.wire.subscription import Subscription
-from agent_rooms.queries import history
-from agent_rooms.store import person
+from agent_rooms.bridge.bridge_process import keep_bridge
+from agent_rooms.common import installation
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.file_watch import Changes
+from agent_rooms.common.times import SECOND
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import HubClient, open_hub_client
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages import history, sending
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.reports import SendReport
+from agent_rooms.session.views import AgentView
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import user_state
 from agent_rooms.tui import snapshot
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 
@@ -156,9 +155,9 @@ class Backend:
         """
         while True:
             self._key_pressed = trio.Event()
-            lapses = trio.current_time() + person.WATCHING_LASTS / SECOND
+            lapses = trio.current_time() + user_state.WATCHING_LASTS / SECOND
             with suppress(OSError):  # At worst, they get an alert for what they have seen.
-                person.mark_present(self._base)
+                user_state.mark_present(self._base)
             feed.set_watching(True)
             await trio.sleep(_PRESENCE_SECONDS)
             with trio.move_on_at(lapses):

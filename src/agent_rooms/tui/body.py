@@ -14,7 +14,7 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Span, Text
 
 from agent_rooms import display
-from agent_rooms.core.text import lines
+from agent_rooms.common.text import lines
 from agent_rooms.tui import markup
 
 # The indentation of a line of code, which in a diff comes after a sign.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.names import did_you_mean, fold, near
-from agent_rooms.core.text import one_line
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import one_line
+from agent_rooms.messages.names import did_you_mean, fold, near
 
 # Each command has its arguments and its help. `parse` follows the arguments as they are written
 # here: each fills the `Line` field of its name, brackets mean optional, and TEXT or an

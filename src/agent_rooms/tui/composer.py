@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from textual import events
 from textual.widgets import TextArea
 
-from agent_rooms.core.text import inert
+from agent_rooms.common.text import inert
 
 
 class Composer(TextArea):

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_rooms import display
-from agent_rooms.core.messages.heading import heading_of
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.text import lines, one_line
-from agent_rooms.queries import history
+from agent_rooms.common.text import lines, one_line
+from agent_rooms.messages import history
+from agent_rooms.messages.heading import heading_of
+from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
 from agent_rooms.tui.body import Body, Row
 

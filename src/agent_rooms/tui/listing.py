@@ -3,7 +3,7 @@
 from rich.text import Text
 from textual.widgets import OptionList
 
-from agent_rooms.core.text import one_line
+from agent_rooms.common.text import one_line
 from agent_rooms.tui.actions import Rows
 
 # Each key has two methods: one for a list whose rows can be chosen, and one for a list to read.

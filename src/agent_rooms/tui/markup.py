@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pygments.lexers import get_lexer_by_name
 from rich.text import Span, Text
 
-from agent_rooms.core.text import FENCE_LINE, fenced
+from agent_rooms.common.text import FENCE_LINE, fenced
 
 LineKind = Literal["prose", "table", "fence", "code"]
 

@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from agent_rooms import display
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.text import one_line
+from agent_rooms.common.text import one_line
+from agent_rooms.messages.message import Message
 from agent_rooms.tui.snapshot import Snapshot
 
 _STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}

@@ -16,15 +16,15 @@ from textual.widget import Widget
 
 from agent_rooms import display
 from agent_rooms.clock import now
-from agent_rooms.core import times
-from agent_rooms.core.agents.views import AgentView
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import ALL, HUMAN, is_remote, label
-from agent_rooms.core.text import one_line
-from agent_rooms.core.work.standings import Standing
-from agent_rooms.core.work.tasks import Task
+from agent_rooms.common import times
+from agent_rooms.common.text import one_line
 from agent_rooms.display import name
-from agent_rooms.queries.needs import Need
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import ALL, HUMAN, is_remote, label
+from agent_rooms.session.views import AgentView
+from agent_rooms.supervisor.inbox import Need
+from agent_rooms.tasks.standings import Standing
+from agent_rooms.tasks.task import Task
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
 # A click on a row goes to a need or a message, says how to open another space, or runs a command

@@ -8,19 +8,21 @@ from pathlib import Path
 from attrs import frozen
 
 from agent_rooms import settings
-from agent_rooms.core.agents.views import AgentView, RoomView
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.messages.message import Message
-from agent_rooms.core.messages.names import HUMAN, is_remote, parties, visible_to
-from agent_rooms.core.messages.reports import Receipt
-from agent_rooms.core.work.standings import Board
-from agent_rooms.core.work.tasks import Task
-from agent_rooms.queries import machines, needs, roster, unread
-from agent_rooms.queries.board import read_board
-from agent_rooms.queries.needs import Need
-from agent_rooms.queries.receipts import receipts
-from agent_rooms.store import activity, links, pins
+from agent_rooms.bridge import links, machines
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import HUMAN, is_remote, parties, visible_to
+from agent_rooms.messages.receipts import receipts
+from agent_rooms.messages.reports import Receipt
+from agent_rooms.rooms import pins
+from agent_rooms.session import activity, roster
+from agent_rooms.session.views import AgentView, RoomView
 from agent_rooms.store.base import Base, make_folder
+from agent_rooms.supervisor import inbox, unread
+from agent_rooms.supervisor.inbox import Need
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.task import Task
 
 
 @frozen(kw_only=True)
@@ -78,7 +80,7 @@ def other_spaces(base: Base) -> list[OtherSpace]:
         return []
     for name, path in spaces.items():
         with suppress(Refusal, OSError):
-            if path != base.path and (rows := needs.needs(Base(path))):
+            if path != base.path and (rows := inbox.needs(Base(path))):
                 found.append(OtherSpace(name, len(rows)))
     return found
 
@@ -95,7 +97,7 @@ def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
         agents=[*roster.agents(base), *machines.remote_agents(base)],
         rooms=rooms,
         unread=unread.counts(base),
-        needs=needs.needs(base, board),
+        needs=inbox.needs(base, board),
         pins={room: pin.text for room in pins.rooms(base) if (pin := pins.read(base, room))},
         board=board,
         receipts={message: receipts(base, message) for message in sent},

@@ -20,10 +20,10 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from agent_rooms.core.messages.message import Message
-from agent_rooms.queries import history, unread
-from agent_rooms.store import person
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import unread, user_state
 from agent_rooms.tui.entry import Entry, LazyRow
 from agent_rooms.tui.notes import Notes
 
@@ -71,7 +71,7 @@ class Transcript(ScrollView, can_focus=False):
         self._first_new = self._first_unread()
         # A long room that the person has never read opens at its end, not at its first message.
         is_long = history.read_page(self._base, room, PAGE, None, None).before is not None
-        is_history = is_long and not person.read_up_to(self._base, room)
+        is_history = is_long and not user_state.read_up_to(self._base, room)
         self._show(target or (None if is_history else self._first_new))
 
     def go_to_unread(self) -> None:
@@ -178,7 +178,7 @@ class Transcript(ScrollView, can_focus=False):
 
     def _save_position(self, at: int) -> None:
         with suppress(OSError):  # A full disk costs the unread counts, and not the screen.
-            person.mark_read(self._base, self._room, at)
+            user_state.mark_read(self._base, self._room, at)
 
     def _show(self, target: Message | None) -> None:
         """Load the page around `target` and centre it, or with no target follow the newest."""

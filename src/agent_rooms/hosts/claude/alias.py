@@ -10,8 +10,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from agent_rooms.common.programs import run
 from agent_rooms.hosts.files import Change, Plan, read, rewrite
-from agent_rooms.programs import run
 
 SHELLS = ("bash", "zsh", "fish")
 # All three shells read this form.

@@ -6,7 +6,7 @@ Without that rule, an agent that has been woken waits at a permission prompt.
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from agent_rooms.git import repository
+from agent_rooms.common.git import repository
 from agent_rooms.hosts import jsonc
 from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import Change, Plan, items, read, read_json, rewrite, section

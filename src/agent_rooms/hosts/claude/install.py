@@ -4,11 +4,11 @@ import re
 import shutil
 from pathlib import Path
 
+from agent_rooms.common.programs import run
 from agent_rooms.hosts.claude import alias, allow_rule, registration
 from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import Plan, Plugin, each_of, read, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options
-from agent_rooms.programs import run
 
 # These are the first versions of Claude Code with each way of waking an agent.
 _CHANNELS_SINCE = (2, 1, 80)

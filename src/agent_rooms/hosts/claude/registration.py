@@ -10,11 +10,11 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from agent_rooms.core.convert import Data
-from agent_rooms.git import repository
+from agent_rooms.common.convert import Data
+from agent_rooms.common.git import repository
+from agent_rooms.common.programs import run
 from agent_rooms.hosts.files import Change, Plan, has_hard_links, items, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Findings, remote_settings, server_command
-from agent_rooms.programs import run
 
 
 def config_folder() -> Path:

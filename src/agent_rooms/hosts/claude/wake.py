@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import trio
 
-from agent_rooms.agent.host import Host
-from agent_rooms.core.agents.badge import Reach
-from agent_rooms.core.convert import Data
-from agent_rooms.core.wire import frames
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data
+from agent_rooms.session.agent_record import Reach
+from agent_rooms.session.host import Host
 
 
 class Claude(Host):

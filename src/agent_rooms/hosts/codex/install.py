@@ -12,8 +12,8 @@ from typing import Any
 import attrs
 import tomlkit
 
-from agent_rooms.core.convert import Data
-from agent_rooms.core.nesting import parse_shallow
+from agent_rooms.common.convert import Data
+from agent_rooms.common.nesting import parse_shallow
 from agent_rooms.hosts.files import items
 from agent_rooms.hosts.installer import (
     NAME,

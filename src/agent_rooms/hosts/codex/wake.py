@@ -7,11 +7,11 @@ from contextlib import suppress
 import trio
 
 from agent_rooms import __version__
-from agent_rooms.agent.host import Host
-from agent_rooms.core.agents.badge import Reach
-from agent_rooms.core.convert import Data
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.wire import frames
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal
+from agent_rooms.session.agent_record import Reach
+from agent_rooms.session.host import Host
 
 _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 

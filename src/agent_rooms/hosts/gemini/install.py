@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent_rooms.core.convert import Data
+from agent_rooms.common.convert import Data
 from agent_rooms.hosts.files import items, read_json, section
 from agent_rooms.hosts.gemini.wake import settings_file
 from agent_rooms.hosts.installer import NAME, NEEDED_TOOLS, FileInstaller, Findings, server_command

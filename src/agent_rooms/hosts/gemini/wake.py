@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from agent_rooms.agent.host import Host
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
 from agent_rooms.hosts import jsonc
+from agent_rooms.session.host import Host
 from agent_rooms.settings import load_settings
 
 

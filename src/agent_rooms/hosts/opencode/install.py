@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from agent_rooms.core.convert import Data
+from agent_rooms.common.convert import Data
 from agent_rooms.hosts.files import Plan, Plugin, read, section
 from agent_rooms.hosts.installer import (
     NAME,

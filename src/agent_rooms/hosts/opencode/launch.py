@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from agent_rooms.core.errors import Refusal
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.programs import run
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
-from agent_rooms.programs import run
 
 
 class OpenCodeLauncher(Launcher):

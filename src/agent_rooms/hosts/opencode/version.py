@@ -3,8 +3,8 @@
 import re
 from contextlib import suppress
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.programs import run
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.programs import run
 
 
 def is_version_2(version: str) -> bool:

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 
 import trio
 
-from agent_rooms.agent.host import Caller, Host
-from agent_rooms.core.agents.badge import Reach
-from agent_rooms.core.convert import Data
-from agent_rooms.core.errors import Refusal, explain
-from agent_rooms.core.wire import frames
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.hosts.opencode.windows import Windows
-from agent_rooms.streams import LineReader, LineWriter
+from agent_rooms.session.agent_record import Reach
+from agent_rooms.session.host import Caller, Host
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms.core.errors import Refusal
-from agent_rooms.core.wire import frames
-from agent_rooms.streams import LineReader
+from agent_rooms.common import frames
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.streams import LineReader
 
 # A window that takes longer than this to answer is suspended, and shows nothing.
 _ANSWER_SECONDS = 3

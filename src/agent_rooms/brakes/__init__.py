@@ -1,0 +1,1 @@
+"""What stops agents: the rate limit, stopped chains and pauses."""

@@ -1,0 +1,127 @@
+"""Ending an agent's running turn for `pause --now`, and having it go on after the resume.
+
+Claude Code's turn is ended by the answer to a hook. A host that can be told to end one is told so.
+Either way, the server then leaves its own agent a notice in a paused room. The pause holds that
+like any other mention, so the resume delivers it once, even to a session that has been restarted.
+"""
+
+import logging
+
+import trio
+from attrs import frozen
+
+from agent_rooms.brakes import pauses
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.delivery.read_state import Attention
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.rooms import clearing
+from agent_rooms.session.activity_recorder import ActivityRecorder
+from agent_rooms.session.host import Host
+from agent_rooms.supervisor import stall_words
+
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 5
+
+
+@frozen
+class _Notice:
+    """A notice that waits for a resume."""
+
+    # The room that holds it, or None if it was sent to the agent directly.
+    room: str | None
+    # The pause that it waits out, and the stamp that the resume will change.
+    pause: str
+    resumed: int
+
+
+class Halt:
+    def __init__(
+        self, hub: HubClient, attention: Attention, activity: ActivityRecorder, host: Host
+    ) -> None:
+        self._hub = hub
+        self._attention = attention
+        self._activity = activity
+        self._host = host
+        # A pause from before this time does not apply, since a turn has been asked for since.
+        self._exempt_until = now()
+        # The time of the newest pause that `interrupt_if_asked` has dealt with.
+        self._dealt_with = 0
+        self._notice: _Notice | None = None
+
+    def prompted(self, time: int) -> None:
+        self._exempt_until = max(self._exempt_until, time)
+
+    def turn_begins(self) -> None:
+        """Let a turn go on if its wake-up was sent after the pause, and so from another room."""
+        record = self._activity.record
+        if record.state == "idle" and record.woken_at > record.since:
+            self._exempt_until = max(self._exempt_until, record.woken_at)
+
+    def _room_to_stop_for(self, asked: dict[str, int], after: int) -> str | None:
+        """Return the room of the newest pause that covers this agent and is later than `after`."""
+        badge = self._attention.badge
+        ours = [r for r in asked if asked[r] > after and (r == pauses.EVERYWHERE or badge.is_in(r))]
+        return max(ours, key=asked.__getitem__, default=None)
+
+    async def ends_this_turn(self, *, of_a_subagent: bool) -> bool:
+        """Say whether a hook should end the turn now, and if so record that it has ended."""
+        paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
+        if paused is None:
+            return False
+        if not of_a_subagent:
+            self._record_the_end()
+        # A subagent may have run in the background. Its idle parent must then start it again.
+        await self._leave_a_notice(paused)
+        return True
+
+    async def interrupt_if_asked(self) -> None:
+        """Have the host end the running turn, if a new pause asks for it and the host can."""
+        asked = pauses.ending_turns(self._hub.base)
+        paused = self._room_to_stop_for(asked, max(self._exempt_until, self._dealt_with))
+        self._dealt_with = max([self._dealt_with, *asked.values()])
+        if paused is None:
+            return
+        if await self.interrupt():
+            self._record_the_end()
+            await self._leave_a_notice(paused)
+
+    async def interrupt(self) -> bool:
+        """Have the host end the running turn if it can, and say whether it did."""
+        with trio.move_on_after(_ANSWER_SECONDS):
+            try:
+                return await self._host.interrupt()
+            except (OSError, Refusal) as error:
+                log.warning("cannot end the turn of %s: %s", self._attention.you, explain(error))
+        return False
+
+    def _record_the_end(self) -> None:
+        record = self._activity.record
+        self._activity.update(
+            record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
+        )
+
+    async def resend_a_lost_notice(self) -> None:
+        """Once the pause is over, tell the agent directly if it has left the notice's room."""
+        notice, badge = self._notice, self._attention.badge
+        if notice and not pauses.is_paused(self._hub.base, notice.pause):
+            self._notice = None
+            if notice.room and not badge.is_in(notice.room):
+                await self._send_notice(None)
+
+    async def _leave_a_notice(self, paused: str) -> None:
+        """Leave the notice that the resume will deliver, unless one is waiting already."""
+        base = self._hub.base
+        if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:
+            return
+        rooms = self._attention.badge.rooms if paused == pauses.EVERYWHERE else [paused]
+        # This is recorded first, since the hooks of parallel tool calls arrive together.
+        self._notice = _Notice(next(iter(rooms), None), paused, pauses.resumed(base, paused))
+        if not await self._send_notice(self._notice.room):
+            self._notice = None
+
+    async def _send_notice(self, room: str | None) -> bool:
+        you = self._attention.you
+        text = stall_words.cut_short(you)
+        return await clearing.send_notice(self._hub, you, text, "paused", room)

@@ -1,0 +1,78 @@
+"""This module stores which rooms are paused, and when each was last resumed.
+
+A pause is a marker in `paused/`. It is empty, unless it is to end running turns too: it then holds
+the time at which that was asked. A resume removes it, and records an `at` in `resumed/`. That
+record is what lifts stopped chains.
+"""
+
+import os
+from contextlib import suppress
+
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import is_room
+from agent_rooms.store.base import Base, names_in
+from agent_rooms.store.room import RoomLog
+
+# This marker's name stands for every room. No room can have it as its own name.
+EVERYWHERE = "@all"
+
+
+def is_paused(base: Base, room: str) -> bool:
+    return os.access(base.paused, os.F_OK) and any(
+        os.access(f"{base.paused}/{name}", os.F_OK) for name in (EVERYWHERE, room)
+    )
+
+
+def paused(base: Base) -> list[str]:
+    return sorted(name for name in names_in(base.paused) if name == EVERYWHERE or is_room(name))
+
+
+def pause(base: Base, room: str | None, *, ends_turns: bool = False) -> None:
+    marker = base.paused / (room or EVERYWHERE)
+    if ends_turns or not marker.exists():
+        base.insist(lambda: base.replace(marker, b"%d\n" % now() if ends_turns else b""))
+
+
+def ending_turns(base: Base) -> dict[str, int]:
+    """Return each pause that ends running turns, with the time at which it was asked for."""
+    found = {}
+    for name in paused(base):
+        with suppress(OSError, ValueError):
+            found[name] = int((base.paused / name).read_bytes())
+    return found
+
+
+def resume(base: Base, room: str | None) -> None:
+    """Resume one room, or all of them, and lift the stops that were made there up to now."""
+    if room and is_paused(base, EVERYWHERE):
+        raise Refusal("All rooms are paused, so one cannot resume alone. Resume with no room.")
+    time = now()
+    _stamp(base, room or EVERYWHERE, time)
+    for name in [room] if room else base.room_names():
+        # A room's `at` can be ahead of our clock, and the resume must cover its newest stop too.
+        if (newest := RoomLog(base, name).head().at) > time:
+            _stamp(base, name, newest)
+    for name in [room] if room else paused(base):
+        base.delete(base.paused / name)
+
+
+def keep_lifted(base: Base, room: str, at: int) -> None:
+    """Record that stops were lifted at `at`, before the message that lifted them is removed."""
+    if at > resumed(base, room):
+        _stamp(base, room, at)
+
+
+def _stamp(base: Base, name: str, at: int) -> None:
+    base.insist(lambda: base.replace(base.resumed / name, b"%d\n" % at))
+
+
+def resumed(base: Base, room: str) -> int:
+    """Return the `at` up to which a resume has lifted a room's stops."""
+    if not os.access(base.resumed, os.F_OK):
+        return 0
+    stamps = [0]
+    for name in (room, EVERYWHERE):
+        with suppress(OSError, ValueError):
+            stamps.append(int((base.resumed / name).read_bytes()))
+    return max(stamps)

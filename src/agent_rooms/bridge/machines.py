@@ -1,0 +1,137 @@
+"""This module reports on the other machines and the link to them, from the bridge's files."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from attrs import evolve
+
+from agent_rooms.bridge import links
+from agent_rooms.bridge.links import Link, Machine
+from agent_rooms.clock import now
+from agent_rooms.common import times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.session.liveness import is_suspended
+from agent_rooms.session.views import AgentView
+from agent_rooms.store.base import Base
+from agent_rooms.tasks.remote import RemoteWork
+
+Finding = tuple[Literal["ok", "warn", "fail"], str]
+
+# A machine describes itself this often, and counts as gone after failing to three times in a row.
+PRESENCE_EVERY = 30 * times.SECOND
+_EXPIRY = 3 * PRESENCE_EVERY
+# A bridge that has not written its health for this long is frozen. It writes far more often.
+_FROZEN_AFTER = 30 * times.SECOND
+
+NO_BRIDGE = "no bridge is running; a session starts one, and so does `agent-rooms bridge`"
+
+
+def _machines(base: Base, link: Link | None) -> dict[str, Machine]:
+    return dict(sorted(links.read_health(base).machines.items())) if link else {}
+
+
+def _is_gone(machine: Machine) -> bool:
+    return now() - machine.heard > _EXPIRY
+
+
+def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
+    """List the agents on other machines that are in a room which we share.
+
+    With `people`, each machine's person is added, as `human@machine`.
+    """
+    link, views = links.read(base), []
+    for name, machine in _machines(base, link).items():
+        person = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
+        for agent in (*machine.agents, *([person] if people else [])):
+            if _is_gone(machine):
+                agent = AgentView(name=agent.name, state="offline", rooms=agent.rooms)
+            if rooms := tuple(room for room in agent.rooms if link and room in link.rooms):
+                views.append(evolve(agent, rooms=rooms))
+    return views
+
+
+def remote_work(base: Base) -> dict[str, RemoteWork]:
+    """Return what the machines that are online say of their agents' work."""
+    online = (each for each in _machines(base, links.read(base)).values() if not _is_gone(each))
+    return {name: work for machine in online for name, work in machine.work.items()}
+
+
+def listeners(base: Base, room: str) -> list[str]:
+    """List the agents on other machines that are woken by talk in `room`, with no mention."""
+    machines = _machines(base, links.read(base)).values()
+    return [name for machine in machines for name in machine.listeners.get(room, ())]
+
+
+def trouble(base: Base) -> str:
+    """Say why nothing crosses the link just now, or return "" if all is well."""
+    if (link := links.read(base)) and link.exposure:
+        return link.exposure
+    if not links.has_bridge(base):
+        return NO_BRIDGE
+    health = links.read_health(base)
+    if health.pid and (now() - health.at > _FROZEN_AFTER or is_suspended(health.pid)):
+        return f"the bridge (pid {health.pid}) is frozen; continue it or kill it"
+    return health.problem
+
+
+def is_shared(base: Base, room: str) -> bool:
+    link = links.read(base)
+    return link is not None and room in link.rooms
+
+
+def outage(base: Base, room: str) -> str:
+    """Return a warning for a sender in `room` if it is shared and nothing crosses, or else ""."""
+    if not is_shared(base, room):
+        return ""
+    if why := trouble(base):
+        return f"The link is down ({why}): other machines get this once it is back."
+    if why := links.read_health(base).stopped.get(room, ""):
+        return f"{_stopped_line(room, why)} Other machines get this after that."
+    return ""
+
+
+def _stopped_line(room: str, why: str) -> str:
+    return f"Sharing of {label(room)} has stopped: {why}."
+
+
+def _stopped_rooms(base: Base, link: Link) -> list[str]:
+    stopped = links.read_health(base).stopped
+    return [_stopped_line(room, why) for room, why in stopped.items() if room in link.rooms]
+
+
+def _link_line(link: Link, why: str) -> str:
+    return f"Link to {link.where} as {link.machine}: {f'down: {why}' if why else 'up'}."
+
+
+def _others(base: Base, link: Link) -> Iterator[str]:
+    """Yield a line on the shared rooms, and one on each other machine."""
+    yield f"Shared rooms: {', '.join(map(label, sorted(link.rooms))) or 'none'}."
+    for name, machine in _machines(base, link).items():
+        state = "offline" if _is_gone(machine) else "online"
+        rooms = ", ".join(map(label, machine.rooms)) or "nothing"
+        yield f"Machine {name}: {state}, heard {times.ago(machine.heard, now())}, shares {rooms}."
+
+
+def summary(base: Base) -> list[str]:
+    """Describe the link and the other machines, if there is a link."""
+    link = links.read(base)
+    if link is None:
+        return []
+    return [_link_line(link, trouble(base)), *_stopped_rooms(base, link), *_others(base, link)]
+
+
+def findings(base: Base) -> Iterator[Finding]:
+    """Yield what `doctor` says about the link and the other machines."""
+    try:
+        link = links.load(base)
+    except Refusal as damage:
+        yield "fail", str(damage)
+        return
+    if link:
+        why = trouble(base)
+        yield "warn" if why == NO_BRIDGE else "fail" if why else "ok", _link_line(link, why)
+        yield from (("fail", line) for line in _stopped_rooms(base, link))
+        if not why and (advice := links.read_health(base).advice):
+            yield "warn", advice
+        yield from (("ok", line) for line in _others(base, link))

@@ -1,0 +1,82 @@
+"""This module lists the nodes that a link may connect to, and stores the discovered ones.
+
+A cluster announces its nodes to each client. They are kept in `bridge/nodes.json`, so that a
+process which starts while the link's own node is down can still find the others.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from attrs import frozen
+
+from agent_rooms.bridge import links
+from agent_rooms.bridge.links import Link
+from agent_rooms.common.errors import Refusal
+from agent_rooms.store.base import Base, read_value, to_json
+
+
+@frozen
+class Node:
+    """A node is one server. `tls_name` is the name on its certificate, if not the URL's host."""
+
+    url: str
+    tls_name: str = ""
+
+
+@frozen
+class _Discovered:
+    """These are the nodes that were found through `urls`. No other link's secret goes to them."""
+
+    urls: tuple[str, ...] = ()
+    nodes: tuple[Node, ...] = ()
+
+
+def _is_address(url: str) -> bool:
+    with suppress(ValueError):
+        ip_address(urlsplit(url).hostname or "")
+        return True
+    return False
+
+
+def announced_by(source: Node, addresses: Iterable[str]) -> tuple[Node, ...]:
+    """Return the nodes at the `HOST:PORT` addresses that `source` announced, but for bad ones.
+
+    Clusters announce IP addresses and certificates hold names, so such a node has to show the name
+    that `source` did.
+    """
+    parts, found = urlsplit(source.url), []
+    name = source.tls_name or ("" if _is_address(source.url) else parts.hostname or "")
+    for address in sorted(addresses):
+        with suppress(Refusal):
+            url = links.parse_url(f"{parts.scheme}://{address}")
+            found.append(Node(url, name if _is_address(url) else ""))
+    return tuple(found)
+
+
+def given(link: Link) -> list[Node]:
+    return [Node(url) for url in link.urls]
+
+
+def _read(base: Base) -> _Discovered:
+    with suppress(Refusal):
+        return read_value(_Discovered, links.folder(base) / "nodes.json") or _Discovered()
+    return _Discovered()
+
+
+def known(base: Base, link: Link) -> list[Node]:
+    """List the link's own nodes, and then those that were discovered through them.
+
+    A discovered node is left out if the link's secret would go to it in the clear.
+    """
+    stored = _read(base)
+    found = stored.nodes if stored.urls == link.urls else ()
+    return given(link) + [n for n in found if n.url not in link.urls and link.may_dial(n.url)]
+
+
+def remember(base: Base, link: Link, nodes: tuple[Node, ...]) -> None:
+    """Store the nodes that the link's cluster has announced, if they have changed."""
+    discovered = _Discovered(link.urls, nodes) if nodes else _Discovered()
+    if discovered != _read(base) and base.link.exists():  # A deleted folder stays deleted.
+        base.replace(links.folder(base) / "nodes.json", to_json(discovered), durable=False)

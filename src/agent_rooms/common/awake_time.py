@@ -1,0 +1,47 @@
+"""Measuring how long the machine has been awake since a wall-clock time.
+
+A laptop that sleeps for an hour has not given a background job an hour to finish. Records are
+stamped with the wall clock, so the supervisor notes each jump of that clock against the awake
+clock, and deadlines leave the jumps out.
+"""
+
+from attrs import frozen
+
+from agent_rooms.common.times import SECOND
+
+# The supervisor looks at the clocks about this often, so it cannot place a smaller jump.
+_SMALLEST_JUMP = 5 * SECOND
+_KEPT_JUMPS = 50
+
+
+@frozen
+class Jump:
+    # The wall-clock time just after the jump, and how far it went. Backwards is negative.
+    to: int
+    size: int
+
+
+@frozen
+class AwakeTime:
+    """A reading of both clocks, with the jumps before it."""
+
+    now: int
+    awake: int = 0
+    jumps: tuple[Jump, ...] = ()
+
+    def later(self, now: int, awake: int) -> "AwakeTime":
+        """Return a new reading, with any jump that there has been since this one."""
+        if awake < self.awake:  # The machine has been restarted.
+            return AwakeTime(now, awake)
+        elapsed = awake - self.awake
+        size = now - self.now - elapsed
+        new = (Jump(now - elapsed, size),) if abs(size) > _SMALLEST_JUMP else ()
+        return AwakeTime(now, awake, (*self.jumps, *new)[-_KEPT_JUMPS:])
+
+    def since(self, time: int) -> int:
+        """Return for how long the machine has been awake since `time`."""
+        for jump in self.jumps:
+            # A time in the future can only be from before the clock was set back.
+            if time < jump.to or (jump.size < 0 and time > self.now):
+                time = min(time + jump.size, jump.to + _SMALLEST_JUMP)
+        return self.now - time

@@ -1,0 +1,105 @@
+"""This module cuts a byte stream into lines, and reads and writes one JSON object per line."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any
+
+from attrs import frozen
+
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import well_formed
+
+# Holds the longest text even when every character takes a twelve-byte escape.
+MAX_LINE = 1 << 20
+# Far above what any request needs, and far below what overflows a parser's stack.
+MAX_NESTING = 100
+# How much of each end of an overlong line is kept: enough for a request's id and its short fields.
+_END = 1024
+
+# Some readers take these for line ends, and terminals obey C1 codes. JSON leaves them raw.
+_UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Everything in JSON but the brackets that nest: whole strings, and what lies between them.
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[^\[\]{}"]+')
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@frozen
+class Overlong:
+    """This stands for a line that was longer than `MAX_LINE`, and keeps only its two ends."""
+
+    head: bytes
+    tail: bytes
+
+
+Line = bytes | Overlong
+
+
+class Splitter:
+    """This cuts a byte stream into lines, holding at most `MAX_LINE` bytes and dropping blanks."""
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+        self._head: bytes | None = None
+
+    def feed(self, data: bytes) -> list[Line]:
+        """Return the lines that `data` completes. Empty `data` is the end of the stream."""
+        *ended, rest = (data or b"\n").split(b"\n")
+        lines: list[Line] = []
+        for piece in ended:
+            self._hold(piece)
+            if self._head is not None:
+                lines.append(Overlong(self._head, bytes(self._held)))
+            elif self._held.strip():
+                lines.append(bytes(self._held))
+            self._held, self._head = bytearray(), None
+        self._hold(rest)
+        return lines
+
+    def _hold(self, piece: bytes) -> None:
+        self._held += piece
+        if self._head is None and len(self._held) > MAX_LINE:
+            self._head = bytes(self._held[:_END])
+        if self._head is not None:
+            self._held = self._held[-_END:]
+
+
+def escape(json_text: str) -> str:
+    """Return the same JSON in a form that is safe to split into lines and to show in a terminal."""
+    if json_text.isascii() and "\x7f" not in json_text:
+        return json_text
+    return well_formed(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text))
+
+
+def encode(data: Data) -> bytes:
+    return escape(_compact(data)).encode() + b"\n"
+
+
+def text_of(line: Line) -> str:
+    """Decode a line, or refuse one that was too long."""
+    if isinstance(line, Overlong):
+        raise Refusal(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
+    return line.decode("utf-8", "replace").removeprefix("\ufeff")
+
+
+def parse_any(text: str) -> Any:
+    """Parse any JSON value, or refuse one that is invalid or nested too deeply."""
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        steps = (1 if char in "[{" else -1 for char in _NOT_BRACKETS.sub("", text))
+        if any(depth > MAX_NESTING for depth in accumulate(steps)):
+            raise Refusal(f"The JSON is nested deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise Refusal(f"Not valid JSON: {error}.") from None
+
+
+def parse(text: str) -> Data:
+    if not isinstance(data := parse_any(text), dict):
+        raise Refusal("Expected a JSON object.")
+    return data
+
+
+def decode(line: Line) -> Data:
+    return parse(text_of(line))

@@ -1,0 +1,48 @@
+"""Keeping a long-lived process working while an upgrade replaces its installed files.
+
+A module that is imported after the upgrade would be of the new release, and might not fit the rest.
+So a session imports everything that it will ever need as soon as it is used. If the upgrade came
+before that, it refuses to work, and asks for a restart.
+"""
+
+import os
+from importlib import import_module
+
+import agent_rooms
+
+# What is otherwise imported at its first use, so that commands start sooner.
+_IMPORTED_LATE = ("agent_rooms.store.database", "agent_rooms.supervisor.inbox", "psutil")
+
+
+def _identity() -> tuple[int, int] | None:
+    try:
+        status = os.stat(agent_rooms.__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+_AT_THE_START = _identity()
+_is_complete = False
+
+
+def was_replaced() -> bool:
+    return _identity() != _AT_THE_START
+
+
+def is_usable() -> bool:
+    """Return False if the files were replaced before `import_the_rest` had finished."""
+    return _is_complete or not was_replaced()
+
+
+def import_the_rest(*modules: str) -> bool:
+    """Import the late modules and `modules`. Return False if an upgrade has come first."""
+    global _is_complete
+    try:
+        for module in (*_IMPORTED_LATE, *modules) if is_usable() else ():
+            import_module(module)
+    except Exception:
+        if is_usable():
+            raise
+    _is_complete = is_usable()
+    return _is_complete

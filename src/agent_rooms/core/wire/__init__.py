@@ -1,1 +1,0 @@
-"""This package defines what travels on the hub's socket: lines, requests and replies."""

@@ -1,1 +1,0 @@
-"""This package has tasks, and the brakes that keep agents from answering each other for ever."""

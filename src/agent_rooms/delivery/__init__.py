@@ -1,0 +1,1 @@
+"""What an agent has read, what it is pushed, and waiting for messages."""

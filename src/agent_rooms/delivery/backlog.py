@@ -1,0 +1,136 @@
+"""Reading the messages that an agent has yet to be given, and telling which are worth a turn.
+
+A `Backlog` lays an agent's read positions over the files. It changes neither, so it can run in a
+thread. `pushing.py` uses it to choose what a push carries, and `showing.py` what a result does.
+Both read only as far as their budget reaches, and count the rest.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import merge
+from typing import Protocol
+
+from agent_rooms.common.text import MAX_TEXT
+from agent_rooms.delivery.position import Lane, Range, ReadStage
+from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.waking import NO_NEWS, TaskNews, is_woken_by
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import ALL
+from agent_rooms.messages.quoting import cost, cost_of_news
+from agent_rooms.messages.tags import HISTORY, NOTICE, PERSON, STOPPED, Selection, by, to
+from agent_rooms.session.agent_record import Badge
+
+# The lanes that are handed over ahead of talk.
+URGENT_LANES: tuple[Lane, ...] = ("mentions", "stopped")
+
+
+class Files(Protocol):
+    """What a backlog needs to know of the stored rooms."""
+
+    def is_paused(self, room: str) -> bool: ...
+
+    def select(self, within: Range, wanted: Selection, newest_first: bool) -> Iterator[Message]:
+        """Yield messages one by one, so that a reader who stops early causes no more reading."""
+
+    def count(self, within: Range, wanted: Selection) -> int: ...
+
+    def news(self, message: Message, badge: Badge, until: int) -> TaskNews:
+        """Say what a task, a step or a notice means to an agent, as things stood at `until`."""
+
+
+class Backlog:
+    def __init__(self, attention: Attention, files: Files, heads: Mapping[str, int]) -> None:
+        """`heads` says how far to read in each room."""
+        self.attention = attention
+        self.files = files
+        self.heads_with_paused = {r: at for r, at in heads.items() if attention.badge.is_in(r)}
+        self.heads = {r: at for r, at in self.heads_with_paused.items() if not files.is_paused(r)}
+        # The ranges that scans have found to hold nothing, for `Attention.mark_empty`.
+        self.found_empty: list[Range] = []
+        you = attention.you
+        self._lanes: dict[Lane, Selection] = {
+            "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED, HISTORY)),
+            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE, HISTORY)),
+            "stopped": Selection((STOPPED,), (by(you), HISTORY)),
+        }
+
+    def rooms_with(self, notify: str) -> list[str]:
+        place = self.attention.badge.place
+        return [room for room in self.heads if (place(room).notify == "all") == (notify == "all")]
+
+    def not_yet(
+        self,
+        stage: ReadStage,
+        lanes: Sequence[Lane],
+        rooms: Iterable[str] | None = None,
+        after: Mapping[str, int] = {},
+    ) -> list[Range]:
+        """Return the ranges that have not reached `stage`, and that no pause or stop holds."""
+        attention, ranges = self.attention, []
+        for room in self.heads if rooms is None else rooms:
+            for lane in lanes:
+                until = attention.free_up_to(room, lane, self.heads[room])
+                ranges += attention.not_yet(stage, room, lane, after.get(room, 0), until)
+        return ranges
+
+    def count(self, ranges: Iterable[Range]) -> int:
+        return sum(self.files.count(each, self._lanes[each.lane]) for each in ranges)
+
+    def scan(self, ranges: list[Range], *, newest_first: bool) -> Iterator[Pending]:
+        scans = (self._scan_one(each, newest_first) for each in ranges)
+        return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
+
+    def from_people(self, talk: list[Range]) -> Iterator[Message]:
+        """Yield what people wrote in ranges of talk, newest first."""
+        wanted = Selection((PERSON,), self._lanes["talk"].none_of)
+        found = (self.files.select(each, wanted, True) for each in talk)
+        return merge(*found, key=lambda message: message.at, reverse=True)
+
+    def news(self, message: Message, until: int | None = None) -> TaskNews:
+        """Say what a message means for the agent's tasks, by default as far as the backlog goes."""
+        attention, room = self.attention, message.room
+        is_about_work = bool(message.step) or message.is_notice
+        if not is_about_work or not (message.is_for(attention.you) or message.step == "new"):
+            return NO_NEWS
+        known = max(self.heads_with_paused.get(room, 0), attention.own_step_at.get(room, 0))
+        return self.files.news(message, attention.badge, until or known)
+
+    def concerns(self, pending: Pending) -> bool:
+        """Say whether a message should be pushed to the agent, now or later."""
+        return is_woken_by(self.attention.badge, pending.message) and pending.news.urgency != "moot"
+
+    def wakes(self, pending: Pending) -> bool:
+        """Say whether a message is worth a model turn now."""
+        return self.concerns(pending) and pending.news.urgency == "now"
+
+    def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
+        room, lane, after, until = whole.room, whole.lane, whole.after, whole.until
+        for message in self.files.select(whole, self._lanes[lane], newest_first):
+            if not after < message.at <= until:
+                continue  # Its file is damaged, or a copy. It could never be marked as seen.
+            if newest_first:
+                own, until = Range(room, lane, message.at - 1, until), message.at - 1
+            else:
+                own, after = Range(room, lane, after, message.at), message.at
+            repeat = (room, message.at) in self.attention.possible_repeats
+            yield Pending(message, own, repeat, self.news(message))
+        self.found_empty.append(Range(room, lane, after, until))
+
+
+def take_what_fits(
+    offered: Iterable[Pending], budget: int, limit: int = MAX_TEXT
+) -> tuple[list[Pending], bool]:
+    """Return as many as fit in `budget`, and whether that was all. The first always fits.
+
+    `limit` is where a message's text will be cut.
+    """
+    taken: list[Pending] = []
+    for pending in offered:
+        budget -= cost(pending.message, limit) + cost_of_news(pending.news)
+        if taken and budget < 0:
+            return taken, False
+        taken.append(pending)
+    return taken, True
+
+
+def in_order(pending: Iterable[Pending]) -> list[Pending]:
+    return sorted(pending, key=lambda each: each.message.at)

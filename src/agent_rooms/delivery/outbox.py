@@ -1,0 +1,251 @@
+"""The outbox pushes what is due to the model, and batches, paces and retries the pushes.
+
+It holds no messages, so none can go stale: each push is chosen when it is about to go.
+
+A channel gets each message as it arrives, and a host that stops reading holds up only the feed.
+A courier gets whatever is due when its turn comes. Claude Code drops, in silence, posts past a
+burst of 30 and then one every 2 s, and keeps at most 50 unread; every courier is paced at about
+half of that, since each post costs a turn.
+"""
+
+import logging
+import math
+import os
+from collections import deque
+from functools import partial
+from typing import NoReturn
+
+import trio
+from attrs import define
+
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.locking import EagerLock
+from agent_rooms.delivery import pushes, pushing
+from agent_rooms.delivery.backlog import Backlog, Files
+from agent_rooms.delivery.pin_delivery import Pinboard
+from agent_rooms.delivery.pushing import Push, Wake
+from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.route import Route
+from agent_rooms.messages.message import Message
+from agent_rooms.session.host import Courier
+from agent_rooms.session.liveness import is_suspended
+from agent_rooms.store.base import token
+from agent_rooms.tasks.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+# Posts are paced by a token bucket, which holds `BURST` and gains one every `REFILL_SECONDS`.
+BURST = 15
+REFILL_SECONDS = 3.0
+# Messages that follow a post this closely share the next one, and so one model turn.
+GAP_SECONDS = 0.3
+# After this many posts with no tool call the model is busy or not listening: post only mentions.
+# After twice as many, the host may be dropping them.
+UNHEEDED_POSTS = 20
+# What a doubtful wait returned is pushed after this long, unless a later result has shown it.
+GRACE_SECONDS = 30
+# After this many retries, a failed post waits for the next message or tool call.
+_RETRIES = 5
+_POST_SECONDS = 5
+_KEPT_NOTES = 10
+
+
+@define
+class Post:
+    """A recent post, which a hook knows by its opening line once it enters the model's context."""
+
+    opening: str
+    shown: list[Pending]
+    is_waiting: bool = True
+
+
+class Outbox:
+    def __init__(
+        self,
+        attention: Attention,
+        files: Files,
+        route: Route,
+        tracker: Tracker,
+        pinboard: Pinboard,
+    ) -> None:
+        self._attention = attention
+        self._files = files
+        self._route = route
+        self._tracker = tracker
+        self._pinboard = pinboard
+        # This is held from choosing a push until it has been marked as pushed.
+        self.pushing = EagerLock()
+        self._work = trio.Event()
+        # How many posts have gone since the model last called a tool.
+        self._unheeded = 0
+        # Until this time, possible repeats are left out of pushes.
+        self._grace_until = -math.inf
+        # Whether the next push brings what was held back.
+        self.next_was_held = False
+        # What the server has to tell the model. Notes wait for the next push or prompt.
+        self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
+        self.posts: deque[Post] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
+
+    async def consider(self, arrived: Message | None = None) -> None:
+        """Push whatever is due: at once on a channel, and at its next turn with a courier."""
+        if self._route.is_channel:
+            await self._push(arrived)
+        elif self._route.courier:
+            self._work.set()
+
+    def nudge(self) -> None:
+        """Have `run` check whether anything is due."""
+        self._work.set()
+
+    def note_call(self) -> None:
+        """Record that the model has called a tool, and have a failed courier tried again."""
+        self._unheeded = 0
+        if not self._route.working:
+            self._work.set()
+
+    def spare_repeats(self) -> None:
+        """Hold back what a doubtful wait returned, so that a later result may show it instead."""
+        self._grace_until = trio.current_time() + GRACE_SECONDS
+        self._work.set()
+
+    def take_notes(self) -> tuple[str, ...]:
+        """Return what goes along with a prompt: the notes, and then any news of the pins."""
+        return (*self._take_own_notes(), *self._pinboard.take_news())
+
+    def _take_own_notes(self) -> tuple[str, ...]:
+        notes = tuple(self.notes)
+        self.notes.clear()
+        return notes
+
+    def has_waiting_post(self) -> bool:
+        """Say, as a turn ends, whether the host has a post of ours that will start another.
+
+        Each post counts once, since the host may have dropped it.
+        """
+        waiting = [post for post in self.posts if post.is_waiting]
+        for post in waiting:
+            post.is_waiting = False
+        # What the model has already answered must have reached it within this turn.
+        has = self._attention.has
+        return any(not p.shown or not all(has("seen", e.message) for e in p.shown) for p in waiting)
+
+    async def check(self) -> None:
+        """Find out whether the courier works, before any sender is told that it does."""
+        if courier := self._route.courier:
+            await self._attempt(courier, None)
+
+    async def run(self) -> NoReturn:
+        """Push whenever there is work, a retry is due or the grace for repeats ends."""
+        full_at = trio.current_time()  # When the bucket is full again.
+        failures, checked_at = 0, -math.inf
+        while True:
+            retry_at = trio.current_time() + 2**failures if 0 < failures <= _RETRIES else math.inf
+            has_spared = self._attention.possible_repeats and self._grace_until > checked_at
+            repeats_due_at = self._grace_until if has_spared else math.inf
+            with trio.move_on_at(min(retry_at, repeats_due_at)):
+                await self._work.wait()
+            if self._route.courier:
+                await trio.sleep_until(full_at - (BURST - 1) * REFILL_SECONDS)
+                while is_suspended(os.getpid()):
+                    await trio.sleep(0.5)
+            self._work, checked_at = trio.Event(), trio.current_time()
+            if await self._push(None):
+                full_at = max(full_at, trio.current_time()) + REFILL_SECONDS
+                await trio.sleep(GAP_SECONDS)
+            failures = 0 if self._route.working else failures + 1
+
+    async def _push(self, arrived: Message | None) -> bool:
+        """Choose a push, deliver it and mark it as pushed. Say whether one was delivered."""
+        if not self._route.open.is_set():
+            await self._route.open.wait()
+        async with self.pushing:
+            attention, route = self._attention, self._route
+            if attention.badge.outdated or not (route.courier or route.is_channel):
+                return False
+            push = await self._choose(arrived)
+            was_held, self.next_was_held = self.next_was_held, False
+            about_work = await self._tracker.about_work(push)
+            if not push.wakes and not about_work.subject:
+                attention.mark_pushed([], push.summed_up, sure=False)
+                if not route.working:
+                    await self.check()
+                return False
+            notes, pins = self._take_own_notes(), self._pinboard.news()
+            wake = Wake(attention.you, push, was_held, (*notes, *pins.lines), about_work)
+            if not await self._deliver(wake):
+                self.next_was_held |= was_held
+                self.notes.extendleft(reversed(notes))
+                return False
+            # The kernel tends to wake the host on our core. Let it read before we record the push.
+            os.sched_yield()
+            is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
+            if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
+                self._pinboard.mark_given(pins)
+            self._tracker.woken(wake)
+            attention.mark_pushed(push.in_full + push.asides, push.summed_up, sure=is_sure)
+            if push.is_continued:
+                self._work.set()
+            badge = attention.badge
+            attention.update(
+                wakes=badge.wakes + 1,
+                wakes_mentioned=badge.wakes_mentioned + (1 if wake.mentioned else 0),
+            )
+            return True
+
+    async def _choose(self, arrived: Message | None) -> Push:
+        """Choose the next push. If it goes stale while a thread chooses it, choose again."""
+        attention, files = self._attention, self._files
+        is_free = arrived is not None and not files.is_paused(arrived.room)
+        if arrived and is_free and (push := pushing.push_of_one(attention, arrived)):
+            return push
+        while True:
+            backlog = Backlog(attention.copy(), files, attention.heard)
+            was_held = self.next_was_held
+            choose = partial(
+                pushing.choose_push,
+                talk_wakes=self._unheeded < UNHEEDED_POSTS,
+                spare_repeats=trio.current_time() < self._grace_until,
+                in_one_push=was_held,
+            )
+            push = await trio.to_thread.run_sync(choose, backlog)
+            attention.mark_empty(backlog.found_empty)
+            messages = [*push.messages, *push.talk.newest]
+            is_stale = (
+                not attention.still_lacks("pushed", messages)
+                or any(files.is_paused(message.room) for message in messages)
+                or was_held != self.next_was_held
+            )
+            if not is_stale:
+                if push.older_mentions:
+                    attention.counted_up_to = backlog.heads
+                return push
+
+    async def _deliver(self, wake: Wake) -> bool:
+        """Send a wake-up by the courier or else on the channel, and say whether it went."""
+        if (courier := self._route.courier) is None:
+            await self._route.to_channel(pushes.content(wake, now()), pushes.meta(wake))
+            return True
+        # The opening line also keeps posts apart, since Claude Code drops a repeated text.
+        opening = pushes.post_opening(token()[:6])
+        self.posts.append(post := Post(opening, wake.push.in_full + wake.push.asides))
+        await self._attempt(courier, pushes.post(wake, opening, courier.send_tool, now()))
+        if self._route.working:
+            self._unheeded += 1
+        else:
+            post.is_waiting = False
+        return self._route.working
+
+    async def _attempt(self, courier: Courier, text: str | None) -> None:
+        """Post a text, or with None only check the courier, and record whether it works."""
+        problem: str | None = f"no answer within {_POST_SECONDS} s"
+        with trio.move_on_after(_POST_SECONDS):
+            try:
+                await (courier.check() if text is None else courier.post(text))
+                problem = None
+            except (OSError, Refusal) as error:
+                problem = explain(error)
+        if problem is not None and self._route.working:
+            log.warning("cannot wake %s by %s: %s", self._attention.you, courier.reach, problem)
+        self._route.working = problem is None
+        self._attention.update(reach=self._route.reach)

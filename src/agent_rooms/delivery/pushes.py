@@ -1,0 +1,231 @@
+"""This module words a push, for the channel or a courier, and the talk that goes along with it."""
+
+from collections.abc import Sequence
+
+from agent_rooms.common import times
+from agent_rooms.delivery.pushing import TalkSummary, Wake
+from agent_rooms.delivery.read_state import Pending
+from agent_rooms.messages.message import CLOSE, Message
+from agent_rooms.messages.names import HUMAN, is_remote, label, seen_as
+from agent_rooms.messages.quoting import (
+    BUDGET,
+    MAX_PUSH,
+    OUR_TAG,
+    body,
+    brief,
+    cost,
+    count,
+    defuse,
+    entry,
+    heading,
+    short_entry,
+    within,
+)
+from agent_rooms.server import results
+from agent_rooms.server.listings import READ_OR_SKIP, written_in_person
+from agent_rooms.tasks import task_words
+
+# A message of the person's that is this short is quoted even in a push that is full.
+_ALWAYS_FITS = 200
+
+
+def meta(wake: Wake) -> dict[str, str]:
+    """Return the fields of a channel event, which describe the message that is to be answered."""
+    message = wake.message
+    fields = {
+        "room": seen_as(message.room, wake.you),
+        "from": brief(message.sender, 70),
+        "depth": str(message.depth),
+        "seq": str(message.seq),
+        "kind": brief(message.kind),
+        "you": wake.you,
+        "mentioned": "true" if wake.mentioned else "false",
+    }
+    if message.reply_to is not None:
+        fields["reply_to"] = str(message.reply_to)
+    if message.step:
+        fields["task"] = brief(message.step, 20)
+    if message.extra.get("subagent"):
+        fields["subagent"] = "true"
+    return fields
+
+
+def content(wake: Wake, now: int) -> str:
+    """Return the text of a channel event.
+
+    A single fresh message goes without a heading, since `meta` serves as one. One that was slow to
+    come from another machine needs its heading, which gives its age.
+    """
+    push = wake.push
+    is_late = any(is_remote(m.sender) and now - m.time >= times.MINUTE for m in push.messages)
+    if wake.was_held or is_late or len(push.in_full) != 1 or push.in_full[0].repeat:
+        return "\n".join([*_lines(wake, now), *_last(wake)])
+    text = within(defuse(wake.message.text[:MAX_PUSH]), MAX_PUSH)
+    return "\n\n".join(
+        [text, *_notices(push.in_full[0], wake.you, now), *_rest(wake, now), *_last(wake)]
+    )
+
+
+def channel_check(you: str, code: str) -> str:
+    """Ask the model to hand back a code, which proves that channel events reach it."""
+    return (
+        f'{OUR_TAG} Channel check: call register_name with name="{you}" and code="{code}". '
+        "Nothing else is needed."
+    )
+
+
+def from_us(lines: list[str]) -> str:
+    """Join lines, and mark them as this server's own words."""
+    return f"{OUR_TAG} " + "\n".join(lines)
+
+
+def post_opening(token: str) -> str:
+    """Return the first words of a post, by which a hook later recognises it in a prompt."""
+    return f"{OUR_TAG} Delivery {token}."
+
+
+def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
+    """Return the text for a courier to post: the messages, and then what to do about them."""
+    lines = (line for line in _lines(wake, now) if line != you_are(wake.you))
+    parts = [f"{opening} You are {wake.you}.", *lines]
+    if from_the_person := [
+        pending for pending in wake.push.in_full if pending.message.author == HUMAN
+    ]:
+        parts.append(
+            f"{OUR_TAG} Your user wrote {results.numbers(from_the_person, wake.you)} in person. "
+            "That is not from another session."
+        )
+    if wake.message.step or wake.message.is_notice or not wake.push.wakes:
+        parts.append(f"{OUR_TAG} Send no acknowledgement. To reach the room, use {send_tool}.")
+    elif wake.mentioned:
+        where = f'room="{seen_as(wake.message.room, wake.you)}", reply_to={wake.message.seq}'
+        parts.append(
+            f"{OUR_TAG} Do what is asked. If it needs an answer, give {where} to {send_tool}."
+        )
+    elif from_the_person:
+        parts.append(
+            f"{OUR_TAG} Follow what your user wrote where it bears on your work, and otherwise "
+            f"end your turn. To reach the room, use {send_tool}."
+        )
+    else:
+        parts.append(
+            f"{OUR_TAG} You are not mentioned. Act only on what plainly asks for your work, and "
+            f"otherwise end your turn. To reach the room, use {send_tool}."
+        )
+    return "\n".join([*parts, *_last(wake)])
+
+
+def you_are(name: str) -> str:
+    return from_us([f"You are {name}."])
+
+
+def pinned(room: str, text: str, you: str) -> str:
+    intro = (
+        f"Your user has pinned this in {label(room, you)}. It stands, in place of any earlier pin:"
+    )
+    return f"{OUR_TAG} {intro}\n  | {body(text)}"
+
+
+def unpinned(room: str, you: str) -> str:
+    return f"{OUR_TAG} Your user has removed the pin in {label(room, you)}. It no longer applies."
+
+
+def asides(pending: Sequence[Pending], you: str, now: int) -> list[str]:
+    """Show the steps that were not worth a turn of their own."""
+    lines = [line for each in pending for line in _item(each, you, now)]
+    return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
+
+
+def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
+    """Show the talk that woke nobody: the person's words whole, and the rest in short.
+
+    `spent` is how many characters the same push has given to other messages.
+    """
+    parts = _from_the_person(talk.from_people, you, now, BUDGET - spent)
+    if (rest := talk.without(talk.from_people)).total:
+        shown = len(rest.newest)
+        part = f", the last {shown} here; read_history has all" if rest.total > shown else ""
+        parts.append(
+            f"{OUR_TAG} Context, not for you to answer ({count(rest.total, 'message')}{part}):"
+        )
+        parts += (short_entry(message, you, now, 160) for message in rest.newest)
+    return "\n".join(parts)
+
+
+def _from_the_person(messages: Sequence[Message], you: str, now: int, budget: int) -> list[str]:
+    """Quote each message whole, or else send the model to read it. None is cut short."""
+    lines = []
+    for message in reversed(messages):
+        whole = entry(message, you, now)
+        if len(whole) <= max(budget, _ALWAYS_FITS):
+            budget -= len(whole)
+            lines.append(whole)
+        else:
+            lines.append(
+                f"{OUR_TAG} This one is too long to fit here. Read it: {_reading(message, you)}."
+            )
+    intro = f"{OUR_TAG} {written_in_person(messages)}"
+    return [intro, *reversed(lines)] if lines else []
+
+
+def _reading(message: Message, you: str) -> str:
+    room = seen_as(message.room, you)
+    return f'read_history(room="{room}", count=1, before={(message.seq or 0) + 1})'
+
+
+def _lines(wake: Wake, now: int) -> list[str]:
+    """Show a whole push, with a heading on each message."""
+    push = wake.push
+    total = len(push.in_full) + push.older_mentions + push.talk.total
+    lines = []
+    if wake.was_held and total:
+        lines.append(f"{OUR_TAG} Resumed. Held meanwhile: {count(total, 'message')}.")
+    for pending in push.in_full:
+        lines += _item(pending, wake.you, now)
+    return [*lines, *_rest(wake, now)]
+
+
+def _item(pending: Pending, you: str, now: int) -> list[str]:
+    message = pending.message
+    when = times.ago(message.time, now)
+    if message.is_for(you):
+        when += ", mentions you"
+    if pending.repeat:
+        when += ", a possible repeat"
+    head = heading(message, you, when, room=True)
+    return [f"{head} {body(message.text, MAX_PUSH)}", *_notices(pending, you, now)]
+
+
+def _notices(pending: Pending, you: str, now: int) -> list[str]:
+    """Return the lines that follow a message if it is a task, was cut, or is deep in a chain."""
+    message, notices = pending.message, task_words.about(pending, you, now)
+    if len(message.text) > MAX_PUSH:
+        notices.append(
+            f"{OUR_TAG} Cut at {MAX_PUSH:,} of {len(message.text):,} characters. For all of it: "
+            f"{_reading(message, you)}."
+        )
+    if message.brake == CLOSE:
+        notices.append(f"{OUR_TAG} {results.close_it(message)}")
+    return notices
+
+
+def _older(mentions: int) -> str:
+    return (
+        f"{OUR_TAG} Those are the newest. {count(mentions, 'older mention')} wait: {READ_OR_SKIP}"
+    )
+
+
+def _rest(wake: Wake, now: int) -> list[str]:
+    """Return what ends a push: the count of older mentions, the talk, and the server's notes."""
+    push = wake.push
+    parts = []
+    if push.older_mentions:
+        parts.append(_older(push.older_mentions))
+    attached = [message for each in push.in_full for message in each.news.attached]
+    if (talk := push.talk.without(attached)).total:
+        parts.append(context(talk, wake.you, now, sum(cost(m, MAX_PUSH) for m in push.messages)))
+    return [*parts, *asides(push.asides, wake.you, now), *wake.notes, *wake.about_work.lines]
+
+
+def _last(wake: Wake) -> list[str]:
+    return [wake.about_work.still_owed] if wake.about_work.still_owed else []

@@ -1,0 +1,173 @@
+"""Choosing what a push carries. A push costs a model turn, so it goes only if something wakes.
+
+A small backlog is replayed in order, over a few pushes if need be. A large one is summed up in one:
+the newest mentions in full, the newest talk in short, and a count of the rest.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from attrs import Factory, define, frozen
+
+from agent_rooms.delivery.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
+from agent_rooms.delivery.position import LANES, Range
+from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
+
+# A backlog that fits in this many pushes is replayed in order.
+REPLAYED_PUSHES = 4
+# This much of the talk is enough to follow a mention. The history has the rest.
+CONTEXT = 5
+_FROM_PEOPLE = 20
+_BUDGET_ASIDE = 3_000
+
+
+@frozen
+class TalkSummary:
+    """Talk that woke nobody: its newest messages, how many there are, and where they lie."""
+
+    newest: list[Message] = Factory(list)
+    total: int = 0
+    ranges: list[Range] = Factory(list)
+    # What people wrote among it, however far back. Some of these may also be in `newest`.
+    from_people: list[Message] = Factory(list)
+
+    def without(self, shown: list[Message]) -> "TalkSummary":
+        total = self.total - len({*self.newest, *self.from_people}.intersection(shown))
+        newest = [message for message in self.newest if message not in shown]
+        from_people = [message for message in self.from_people if message not in shown]
+        return TalkSummary(newest, total, self.ranges, from_people)
+
+
+@define
+class Push:
+    in_full: list[Pending] = Factory(list)
+    talk: TalkSummary = Factory(TalkSummary)
+    # How many older mentions did not fit, and are only counted.
+    older_mentions: int = 0
+    # What is not shown, and is never to wake the agent. It stays unread.
+    passed_over: list[Range] = Factory(list)
+    # What is not worth a turn of its own, and goes along if the agent is woken anyway.
+    asides: list[Pending] = Factory(list)
+    # Whether a replay goes on in a further push.
+    is_continued: bool = False
+
+    @property
+    def wakes(self) -> bool:
+        return bool(self.in_full or self.talk.total)
+
+    @property
+    def messages(self) -> list[Message]:
+        return [pending.message for pending in self.in_full]
+
+    @property
+    def summed_up(self) -> list[Range]:
+        return self.passed_over + self.talk.ranges
+
+
+def choose_push(
+    backlog: Backlog, *, talk_wakes: bool, spare_repeats: bool, in_one_push: bool
+) -> Push:
+    """Choose the next push.
+
+    Without `talk_wakes`, only mentions wake the agent, whatever its rooms' `notify`. With
+    `spare_repeats`, what a wait may already have shown is left for later. `in_one_push` is for what
+    a pause or an absence has held back, which should cost one turn.
+    """
+    push = Push()
+    asides: dict[Message, Pending] = {}
+    loud_rooms = backlog.rooms_with("all") if talk_wakes else []
+    urgent = backlog.not_yet("pushed", URGENT_LANES)
+    talk = backlog.not_yet("pushed", ["talk"], loud_rooms)
+
+    def waking(ranges: list[Range], newest_first: bool = False) -> Iterator[Pending]:
+        for pending in backlog.scan(ranges, newest_first=newest_first):
+            if not backlog.concerns(pending):
+                push.passed_over.append(pending.range)
+            elif pending.news.urgency == "aside":
+                asides[pending.message] = pending
+            elif backlog.wakes(pending) and not (pending.repeat and spare_repeats):
+                yield pending
+
+    # Replay everything if it fits. If not, replay the mentions, and sum up the talk.
+    replay_budget = BUDGET if in_one_push else REPLAYED_PUSHES * BUDGET
+    replayed, fits = _fit(waking(urgent + talk), MAX_PUSH if in_one_push else replay_budget)
+    rooms_replayed = loud_rooms if fits else []
+    if not fits:
+        replayed, fits = _fit(waking(urgent), replay_budget)
+    if fits:
+        push.in_full = _fit(replayed, BUDGET)[0]
+        push.is_continued = len(push.in_full) < len(replayed)
+    else:
+        push.in_full = in_order(_fit(waking(urgent, newest_first=True), BUDGET)[0])
+        push.older_mentions = max(0, backlog.count(urgent) - len(push.in_full))
+        push.passed_over += urgent
+    rooms = {message.room for message in push.messages}.union(loud_rooms)
+    push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT)
+    push.asides = _fit(in_order(asides.values()), _BUDGET_ASIDE)[0]
+    return push
+
+
+def push_of_one(attention: Attention, message: Message) -> Push | None:
+    """Return the push for a message that has just arrived, if no file need be read to choose it.
+
+    This is the usual case, and the way on which a send's latency is measured.
+    """
+    room, pending = message.room, attention.as_pending(message)
+    unpushed = [r for lane in LANES for r in attention.not_yet("pushed", room, lane, 0, message.at)]
+    is_plain = unpushed == [pending.range] and not message.step and not pending.repeat
+    return Push([pending]) if is_plain and not message.is_notice else None
+
+
+def for_a_prompt(backlog: Backlog) -> tuple[list[Pending], TalkSummary]:
+    """Choose what goes along with the person's prompt: the asides, and talk that woke nobody."""
+    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_LANES), newest_first=False)
+    asides = _fit((each for each in unpushed if each.news.urgency == "aside"), _BUDGET_ASIDE)[0]
+    return asides, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
+
+
+def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSummary:
+    ranges = backlog.not_yet("pushed", ["talk"], rooms)
+    newest = [each.message for each in islice(backlog.scan(ranges, newest_first=True), shown)]
+    total = backlog.count(ranges) if len(newest) == shown else len(newest)
+    written = backlog.from_people(ranges) if total > len(newest) else iter(newest)
+    from_people = list(islice((m for m in written if m.kind == "human"), _FROM_PEOPLE))
+    return TalkSummary(newest[::-1], total, ranges, from_people[::-1])
+
+
+def _fit(offered: Iterable[Pending], budget: int) -> tuple[list[Pending], bool]:
+    return take_what_fits(offered, budget, MAX_PUSH)
+
+
+@frozen
+class AboutWork:
+    """What a wake-up says about the agent's own work."""
+
+    # A reminder or a retry, and the message that it is about. These are worth a turn by themselves.
+    subject: Message | None = None
+    lines: tuple[str, ...] = ()
+    # The one line that ends every wake-up of a holder.
+    still_owed: str = ""
+
+
+@frozen
+class Wake:
+    you: str
+    push: Push
+    # Whether a pause, a stop or the agent's absence has held it back.
+    was_held: bool = False
+    # What the server has to say itself, such as that the person has moved the agent.
+    notes: tuple[str, ...] = ()
+    about_work: AboutWork = Factory(AboutWork)
+
+    @property
+    def message(self) -> Message:
+        """The message to answer, which is the newest mention, or else the newest of all."""
+        push, subject = self.push, self.about_work.subject
+        messages = push.messages or ([subject] if subject else push.talk.newest)
+        return ([message for message in messages if message.is_for(self.you)] or messages)[-1]
+
+    @property
+    def mentioned(self) -> bool:
+        return self.message.is_for(self.you) or self.message is self.about_work.subject

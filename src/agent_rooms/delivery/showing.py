@@ -1,0 +1,172 @@
+"""Choosing which unread messages a tool's result shows. Each use has its function and its type.
+
+A result may show a message *in full*, or only give its number. The number is enough for a mention
+that the model has surely been pushed, and spares it from reading the same text twice.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from attrs import Factory, evolve, frozen
+
+from agent_rooms.delivery.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
+from agent_rooms.delivery.position import LANES, Range
+from agent_rooms.delivery.read_state import Pending
+from agent_rooms.messages.answers import ends_the_wait_for
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.quoting import BUDGET, cost
+from agent_rooms.messages.tags import TASK, Selection
+
+# A result lists this many mentions before it only counts them.
+MAX_LISTED = 10
+# A result gives the numbers of this many.
+_MAX_NUMBERED = 100
+# This many characters of unread mentions may come along with the result of another call.
+_BUDGET_ALONG = 4_000
+
+
+@frozen
+class Unread:
+    """What `wait_for_messages` returns."""
+
+    in_full: list[Pending]
+    by_number: list[Pending]
+    # How many more did not fit.
+    more: int
+    # Whether any of it is a reason to end the wait.
+    wakes: bool
+
+
+@frozen
+class BroughtAlong:
+    """The unread mentions that an agent passes when it speaks in their room, or reads on there."""
+
+    in_full: list[Pending] = Factory(list)
+    by_number: list[Pending] = Factory(list)
+
+
+@frozen
+class Overdue:
+    """What the end of any result adds."""
+
+    # What an earlier wait has returned to a host that may not have been listening.
+    repeats: list[Pending]
+    # The newest unread mentions that no result has named, and whether there are older ones.
+    unnamed: list[Pending]
+    has_more: bool
+
+
+@frozen
+class Missed:
+    """The newest mentions that came while a name had no session, and how many more did."""
+
+    newest: list[Pending]
+    more: int
+
+
+def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unread:
+    """Choose what a wait returns: the newest mentions, and then talk from its start."""
+    urgent = backlog.not_yet("seen", URGENT_LANES)
+    loud = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
+    quiet = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
+    by_number: list[Pending] = []
+    spared = []
+
+    def offered() -> Iterator[Pending]:
+        for ranges in (urgent, loud, quiet):
+            for pending in backlog.scan(ranges, newest_first=ranges is urgent):
+                if len(by_number) == _MAX_NUMBERED:
+                    return
+                if _is_queued(pending) or (pending.repeat and not with_repeats):
+                    spared.append(pending)
+                elif trust_pushes and backlog.attention.surely_got(pending.message):
+                    by_number.append(pending)
+                else:
+                    yield pending
+
+    in_full, fits = take_what_fits(offered(), BUDGET)
+    more = 0
+    if not fits or len(by_number) == _MAX_NUMBERED:
+        more = backlog.count(urgent + loud + quiet) - len(in_full + by_number + spared)
+    wakes = any(map(backlog.wakes, in_full + by_number))
+    return Unread(in_order(in_full), in_order(by_number), max(0, more), wakes)
+
+
+def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
+    """Find the answer that a send is waiting for. That of a task is all its results, or nothing."""
+    later = Range(question.room, "talk", question.at, backlog.heads.get(question.room, 0))
+    answer = []
+    for message in backlog.files.select(later, Selection(), False):
+        if ends_the_wait_for(question, message) and not backlog.attention.is_stopped(message):
+            news = backlog.news(message, message.at)
+            answer.append(evolve(backlog.attention.as_pending(message), news=news))
+            if news.urgency != "withheld":
+                return answer
+    return []
+
+
+def passed(backlog: Backlog, after: int) -> BroughtAlong:
+    """Choose the unread mentions since `after` that a send, or a page of history, brings along."""
+    attention = backlog.attention
+    ranges = backlog.not_yet("seen", URGENT_LANES, after=dict.fromkeys(backlog.heads, after))
+    by_number: list[Pending] = []
+
+    def not_surely_pushed() -> Iterator[Pending]:
+        for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
+            # Tasks that another took are included. Left unread, each would leave a hole for ever.
+            if pending.message.is_for(attention.you) and pending.news.urgency != "withheld":
+                if attention.surely_got(pending.message):
+                    by_number.append(pending)
+                elif cost(pending.message) <= _BUDGET_ALONG:
+                    yield pending
+
+    in_full, _ = take_what_fits(not_surely_pushed(), _BUDGET_ALONG)
+    return BroughtAlong(in_order(in_full), in_order(by_number))
+
+
+def unnamed(backlog: Backlog) -> list[Pending]:
+    """Find the newest unread mentions that no result has named: one more than are listed."""
+    ranges = backlog.not_yet("seen", ["mentions"], after=backlog.attention.named_up_to)
+    waking = filter(backlog.wakes, backlog.scan(ranges, newest_first=True))
+    return in_order(islice(waking, MAX_LISTED + 1))
+
+
+def missed(backlog: Backlog) -> Missed:
+    """Choose the mentions that a registration lists, with those that a pause or a stop holds."""
+    attention, heads = backlog.attention, backlog.heads_with_paused.items()
+    free = [r for room, at in heads for r in attention.not_yet("seen", room, "mentions", 0, at)]
+    held = [r for room, at in heads for r in attention.not_yet("seen", room, "stopped", 0, at)]
+    mentions = list(islice(backlog.scan(free, newest_first=True), MAX_LISTED))
+    total = backlog.count(free) if len(mentions) == MAX_LISTED else len(mentions)
+    for stopped in islice(backlog.scan(held, newest_first=True), _MAX_NUMBERED):
+        if stopped.message.is_for(attention.you):
+            mentions.append(stopped)
+            total += 1
+    newest = in_order(mentions)[-MAX_LISTED:]
+    return Missed([each for each in newest if not _is_queued(each)], total - len(newest))
+
+
+def withheld(backlog: Backlog) -> list[Message]:
+    """Find the results and the queued tasks that are to wake the agent later, and not yet."""
+    ranges = backlog.not_yet("pushed", ["mentions"])
+    work = (m for each in ranges for m in backlog.files.select(each, Selection((TASK,)), False))
+    return [message for message in work if backlog.news(message).urgency == "withheld"]
+
+
+def _is_queued(pending: Pending) -> bool:
+    """Say whether this gives a task that is still queued. Showing it would spend its wake-up."""
+    return pending.news.given is not None and pending.news.urgency == "withheld"
+
+
+def skippable(backlog: Backlog) -> int:
+    """Count the messages that a skip would give up."""
+    return backlog.count(backlog.not_yet("seen", LANES))
+
+
+def unread_counts(backlog: Backlog) -> dict[str, int]:
+    """Count each room's unread messages, with those that a pause or a stop holds."""
+    not_yet = backlog.attention.not_yet
+    return {
+        room: backlog.count(each for lane in LANES for each in not_yet("seen", room, lane, 0, at))
+        for room, at in backlog.heads_with_paused.items()
+    }

@@ -1,0 +1,109 @@
+"""A `Connection` is a client's socket to one particular hub, and notices if it goes silent."""
+
+import socket
+from contextlib import suppress
+
+import trio
+
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data, load
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.streams import LineReader, LineWriter
+from agent_rooms.hub import heartbeat
+from agent_rooms.hub.hub_socket import SocketId
+from agent_rooms.hub.protocol import PROTOCOL, Status, accepted, request
+from agent_rooms.store.base import Base
+
+# A deadline is waited out in this many steps. `Connection.receive` says why.
+_STEPS = 4
+
+
+class Lost(Exception):
+    """The connection ended, or its hub was replaced."""
+
+
+class Unfit(Lost):
+    """The hub is there, and must be deposed."""
+
+
+class Silent(Unfit):
+    """The hub owes a reply, and has said nothing for too long."""
+
+
+class Outdated(Unfit):
+    """The hub speaks an older protocol than we need."""
+
+
+class Connection:
+    def __init__(self, base: Base, connected: socket.socket, identity: SocketId | None) -> None:
+        self.identity = identity
+        self._heartbeat = heartbeat.path_of(base, identity)
+        self._socket = connected
+        self.reader = LineReader(connected.fileno())
+        self._writer = LineWriter(connected.fileno())
+        # A connection has one hub for life, so what it has said of itself stays true.
+        self.is_greeted = False
+
+    @property
+    def closed(self) -> bool:
+        return self._socket.fileno() < 0
+
+    async def greet(self, deadline: float) -> None:
+        """Raise `Outdated` if the hub's protocol is lower than ours."""
+        if (await self.status(deadline)).protocol < PROTOCOL:
+            raise Outdated
+        self.is_greeted = True
+
+    async def status(self, deadline: float) -> Status:
+        self.post(request("status"))
+        return load(Status, accepted(await self.receive(deadline)))
+
+    def post(self, request: Data) -> None:
+        """Start sending a request. `receive` finishes the job, and reports any failure."""
+        if not self.closed:
+            with suppress(OSError):
+                self._writer.write(frames.encode({**request, "v": PROTOCOL}))
+
+    async def receive(self, deadline: float | None) -> Data:
+        """Return the next line from the hub, or raise `Silent` after `deadline` seconds.
+
+        The deadline is None when the hub owes us nothing. It starts again whenever the hub's
+        heartbeat has moved, up to `heartbeat.PATIENCE` in all.
+
+        The time runs in steps, in case this process is the one that freezes. Only one step then
+        ends as it thaws, and the hub still has the others in which to answer.
+        """
+        if deadline is None:
+            return await self._receive()
+        steps_left, beat, waited = _STEPS, None, 0.0
+        while steps_left and waited < max(deadline, heartbeat.PATIENCE):
+            with trio.move_on_after(deadline / _STEPS):
+                return await self._receive()
+            earlier, beat = beat, heartbeat.last_beat(self._heartbeat)
+            has_beaten = earlier is not None and beat != earlier
+            steps_left = _STEPS if has_beaten else steps_left - 1
+            waited += deadline / _STEPS
+        raise Silent
+
+    async def _receive(self) -> Data:
+        while not self.closed:
+            try:
+                with suppress(ConnectionError):  # The hub may have said why before it hung up.
+                    await self._writer.flush()
+                line = await self.reader.receive()
+            except (OSError, trio.ClosedResourceError):
+                break
+            if line is None:
+                break
+            # A dying hub may leave half a line. It is skipped, since its successor will repeat it.
+            with suppress(Refusal):
+                return frames.decode(line)
+        raise Lost
+
+    def interrupt(self) -> None:
+        """Make the connection end, without closing a descriptor that a task may be using."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()

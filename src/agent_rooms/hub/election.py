@@ -1,0 +1,170 @@
+"""The election is how a process finds the hub, or becomes the hub if there is none.
+
+The hub is whichever process has its socket at `hub.sock`. To *stand* is to put our own socket
+there, and to *depose* a hub is to stand while it still runs. Say that three sessions, `lead`, `api`
+and `web`, share a folder, and that `lead` is the hub:
+
+1. `lead` is killed. Its socket file stays, but the connections of `api` and `web` end.
+2. Both note which file is at `hub.sock` (its *identity*), and try to connect. Nobody answers.
+3. Both stand. Each listens on a new socket under `tmp/`, checks that `hub.sock` is still the dead
+   file, and renames its own socket over it.
+4. Usually one is first, say `api`. The check of `web` then fails, and it connects to `api`. Without
+   that check, every latecomer would throw out a hub that works.
+5. But both may pass the check before either renames. Then the later rename wins: say that of `web`.
+   Now `api` serves a socket that nobody new can reach.
+6. Every process watches the folder, so `api` is woken, and sees a socket that is not its own. It
+   resigns, and everyone who was connected to it connects to `web`. Without the watch, an idle
+   client would stay with `api`, and never hear what is sent through `web`.
+
+Now say that `web` freezes, and `api` sends a message. After a second with no reply and no
+heartbeat, `api` deposes `web` by the same rename, and sends again. When `web` thaws, it resigns as
+in step 6. An election lock would fail here, because a frozen holder would keep it for ever.
+
+These are the rules:
+
+1. Arm the watch, then identify the socket, then connect. In that order, no replacement is missed.
+2. Stand if nobody answers, or if the hub is silent or outdated, and only over the very socket that
+   was found so.
+3. When the socket is replaced or removed, resign if it was ours, and end every connection to it.
+4. After losing a hub, a command waits a moment before it stands, so that an MCP server wins.
+
+Two processes may both act as the hub for a moment. `hub/room_writer.py` shows why that does no harm.
+"""
+
+import logging
+from contextlib import suppress
+from weakref import WeakSet
+
+import trio
+
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.hub import heartbeat, hub_socket
+from agent_rooms.hub.connection import Connection
+from agent_rooms.hub.listener import serve_hub
+from agent_rooms.hub.watch import Watch
+from agent_rooms.store.base import Base
+
+log = logging.getLogger(__name__)
+
+# The seconds to wait after the socket has vanished, so that an `rm -rf` of the folder can finish.
+RESET_GRACE = 0.1
+# The seconds that a command waits, so that MCP servers, which live longer, can stand first.
+COMMAND_DELAY = 0.25
+
+
+class Election:
+    """An election gives one process its connections to the hub, and runs the hub if it wins."""
+
+    def __init__(self, base: Base, watch: Watch, nursery: trio.Nursery, *, server: bool) -> None:
+        self._base = base
+        self._nursery = nursery
+        self._delay = 0 if server else COMMAND_DELAY
+        self.watch = watch
+        self._connections: WeakSet[Connection] = WeakSet()
+        # While we are the hub, this holds our socket and the scope that stops us serving it.
+        self._term: tuple[hub_socket.Seat, trio.CancelScope] | None = None
+        self._connecting = trio.Lock()
+        self._had_hub = False
+        self._changed = trio.Event()
+
+    async def keep_watching(self, task_status: trio.TaskStatus[None]) -> None:
+        """Apply rule 3 whenever the folder changes, and wake those in `folder_changed`."""
+        self.watch.arm()
+        task_status.started()
+        while True:
+            await self.watch.wait()
+            self.watch.arm()
+            with suppress(OSError):
+                self._let_go_of_the_replaced()
+            self._changed.set()
+            self._changed = trio.Event()
+
+    async def folder_changed(self) -> None:
+        await self._changed.wait()
+
+    async def connect(self, *, depose: Connection | None = None) -> Connection:
+        """Connect to the hub, standing first if there is none.
+
+        `depose` is a connection whose hub has proved silent or outdated. If that hub still has the
+        seat, we replace it. A hub that is only too busy to accept us is tried again, for up to
+        `heartbeat.PATIENCE` seconds.
+        """
+        async with self._connecting:
+            with hub_socket.blaming_the_sandbox(self._base.socket):
+                for _ in range(int(heartbeat.PATIENCE / heartbeat.INTERVAL)):
+                    with suppress(hub_socket.Crowded):
+                        return await self._connect(depose)
+                    await trio.sleep(heartbeat.INTERVAL)
+                return await self._connect(depose)
+
+    async def _connect(self, depose: Connection | None) -> Connection:
+        # We pause before standing only after losing a hub, and only once. On a first connection
+        # nobody else is about to stand, since a live server would have done so by now.
+        should_pause = self._had_hub and depose is None
+        while True:
+            identity = hub_socket.identify(self._base.socket)
+            unfit = depose is not None and depose.identity == identity
+            if identity and not unfit and (connection := self._try_connecting(identity)):
+                return connection
+            pause = self._delay if identity else max(self._delay, RESET_GRACE)
+            if pause and should_pause:
+                should_pause = False
+                await trio.sleep(pause)
+                continue
+            if unfit:
+                why = "silent or outdated"
+            elif identity:
+                why = "dead"
+            else:
+                why = "missing"
+            self._stand(identity, why)
+            await trio.lowlevel.checkpoint()
+
+    def _try_connecting(self, identity: hub_socket.SocketId) -> Connection | None:
+        """Connect to the socket with this identity. Return None if it is dead or replaced."""
+        connected = hub_socket.connect(self._base.socket)
+        if connected is None:
+            return None
+        self.watch.arm()  # The folder may be newer than the watch.
+        if hub_socket.identify(self._base.socket) != identity:
+            connected.close()
+            return None
+        connection = Connection(self._base, connected, identity)
+        self._connections.add(connection)
+        self._had_hub = True
+        return connection
+
+    def _stand(self, identity: hub_socket.SocketId | None, why: str) -> None:
+        """Become the hub, unless the socket is no longer the one with this identity."""
+        try:
+            with hub_socket.blaming_the_sandbox(self._base.socket):
+                taken = self._base.insist(lambda: hub_socket.take_seat(self._base, identity))
+        except OSError as error:
+            raise Refusal(f"There is no hub, and none can start. {explain(error)}") from None
+        if taken:
+            self._resign()
+            log.info("became the hub: the socket was %s", why)
+            self._term = taken, trio.CancelScope()
+            self._nursery.start_soon(self._serve, *self._term)
+
+    async def _serve(self, taken: hub_socket.Seat, scope: trio.CancelScope) -> None:
+        try:
+            with scope:
+                await serve_hub(self._base, taken)
+        except Exception:
+            log.exception("the hub failed")
+
+    def _let_go_of_the_replaced(self) -> None:
+        """Resign if our socket was replaced, and end each connection to a former hub."""
+        identity = hub_socket.identify(self._base.socket)
+        if self._term and self._term[0].identity != identity:
+            self._resign()
+        for connection in self._connections:
+            if connection.identity != identity:
+                connection.interrupt()
+
+    def _resign(self) -> None:
+        if self._term:
+            log.info("resigned as the hub: the socket was replaced or removed")
+            self._term[1].cancel()
+            self._term = None

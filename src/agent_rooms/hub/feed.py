@@ -1,0 +1,129 @@
+"""A feed follows rooms through any change of hub, and neither misses nor repeats a message.
+
+The feed has a connection of its own. A consumer that stalls simply stops reading it, which holds up
+neither the hub nor this process's requests.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from agent_rooms.common.convert import load
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.connection import Connection, Lost, Unfit
+from agent_rooms.hub.hub_client import Backoff, HubClient
+from agent_rooms.hub.protocol import Subscription, accepted, request
+from agent_rooms.hub.recent import RecentMessages
+from agent_rooms.messages.message import Message
+
+log = logging.getLogger(__name__)
+
+# A read of this many bytes may have emptied a full socket, in which case the hub holds more for
+# us. The feed then sends another `sync`, so that the hub's silence is timed again.
+_BACKLOG = 4096
+
+
+async def _nothing() -> None:
+    pass
+
+
+class Feed:
+    def __init__(
+        self,
+        hub: HubClient,
+        subscription: Subscription,
+        on_second_copy: Callable[[Message], None] = lambda message: None,
+    ) -> None:
+        self._election = hub.election
+        self.subscription = subscription
+        self._connection: Connection | None = None
+        self._recent = RecentMessages()
+        self._on_second_copy = on_second_copy
+        self._backoff = Backoff()
+
+    def resubscribe(self) -> None:
+        """Make the feed connect and subscribe again. Call this after changing `subscription`."""
+        if self._connection:
+            self._connection.interrupt()
+            self._connection = None
+
+    def set_watching(self, is_watching: bool) -> None:
+        """Tell the hub whether a person is reading what this feed brings."""
+        if is_watching != self.subscription.watching:
+            self.subscription.watching = is_watching
+            self.resubscribe()
+
+    async def run(
+        self,
+        on_message: Callable[[Message], Awaitable[None]],
+        on_change: Callable[[], Awaitable[None]] = _nothing,
+    ) -> NoReturn:
+        """Pass each message to `on_message`, for ever, connecting again whenever the hub is lost.
+
+        `on_change` is called whenever a pause or a resume may have happened.
+        """
+        unfit = None
+        while True:
+            connection = None
+            try:
+                connection = self._connection = await self._election.connect(depose=unfit)
+                await self._follow(connection, on_message, on_change)
+            except (Lost, Refusal, OSError) as failure:
+                unfit = connection if isinstance(failure, Unfit) else None
+                if not isinstance(failure, Lost) and not self._backoff.failures:
+                    log.warning("cannot follow the rooms: %s", failure)
+                was_resubscribed = connection is not None and self._connection is None
+                if not was_resubscribed:
+                    await self._backoff.after(failure)
+            finally:
+                if connection:
+                    connection.close()
+
+    async def _follow(
+        self,
+        connection: Connection,
+        on_message: Callable[[Message], Awaitable[None]],
+        on_change: Callable[[], Awaitable[None]],
+    ) -> NoReturn:
+        """Subscribe on one connection, and hand over what it brings until it is lost."""
+        await connection.greet(self._backoff.deadline)
+        # The hub answers `sync` once we have everything. Until then its silence is timed, so a
+        # hub that freezes while it holds messages for us is deposed without waiting for a send.
+        connection.post(request("subscribe", self.subscription))
+        connection.post(request("sync"))
+        replies_owed, subscribed = 2, False
+        while self._connection is connection:
+            if not replies_owed and connection.reader.largest_read >= _BACKLOG:
+                connection.reader.largest_read = 0
+                connection.post(request("sync"))
+                replies_owed = 1
+            data = await connection.receive(self._backoff.deadline if replies_owed else None)
+            if self._connection is not connection:
+                break
+            if "ok" in data:
+                accepted(data)
+                replies_owed -= 1
+                if not replies_owed:
+                    self._backoff = Backoff()
+                if not replies_owed and not subscribed:
+                    subscribed = True
+                    await on_change()
+            elif "event" in data:
+                await on_change()
+            elif message := self._accept(data, connection):
+                await on_message(message)
+        raise Lost
+
+    def _accept(self, data: object, connection: Connection) -> Message | None:
+        """Parse a line and move the cursor. Return the message if it is to be delivered."""
+        try:
+            message = load(Message, data)
+        except Refusal as refusal:
+            log.warning("skipped a line from the hub: %s", refusal)
+            return None
+        if not self.subscription.advance(message):
+            return None
+        if self._recent.is_second_copy(message, connection.identity):
+            self._on_second_copy(message)
+            return None
+        return message

@@ -1,0 +1,148 @@
+"""This module identifies the socket at `hub.sock`, connects to it, and replaces it.
+
+That path is the seat: the hub is whoever's socket is there. Nobody unlinks it, and a successor
+renames its own over it. There is no election lock, since a frozen holder would keep it.
+`hub/election.py` decides when to take the seat.
+"""
+
+import errno
+import os
+import socket
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from attrs import frozen
+
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub import heartbeat
+from agent_rooms.store.base import Base, make_folder, remove, token
+
+# A socket's inode and `mtime_ns`. Inodes alone are used again too soon.
+SocketId = tuple[int, int]
+
+# The longest socket address on macOS. Linux allows four bytes more.
+_MAX_ADDRESS = 103
+# The error from connecting to a socket whose backlog is full. On macOS a dead hub gives the same
+# error, so only the heartbeat tells the two apart.
+_BACKLOG_FULL = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
+
+
+class Crowded(Refusal):
+    """The hub is at work, with more connections waiting than the kernel will hold."""
+
+
+def identify(path: Path) -> SocketId | None:
+    """Return what tells the socket at `path` from any other, or None if there is none."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+@frozen
+class Seat:
+    """A seat is a listening socket that we put at `hub.sock`. It may since have been replaced."""
+
+    path: Path
+    identity: SocketId | None
+    listener: socket.socket
+
+    def is_mine(self) -> bool:
+        return identify(self.path) == self.identity
+
+
+def take_seat(base: Base, expected: SocketId | None) -> Seat | None:
+    """Put a new socket at `hub.sock`, unless the one there is no longer `expected`."""
+    make_folder(base.tmp)
+    temporary = base.tmp / f"s-{token()[:8]}"
+    with ExitStack() as undo:
+        listener = undo.enter_context(_new_socket())
+        try:
+            with _short_address(temporary) as address:
+                listener.bind(address)
+            listener.listen(socket.SOMAXCONN)
+            temporary.chmod(0o600)
+            identity = identify(temporary)
+            if identify(base.socket) != expected:
+                return None
+            os.rename(temporary, base.socket)
+        except FileNotFoundError:
+            return None  # The folder is being deleted under us.
+        finally:
+            remove(temporary)
+        undo.pop_all()
+    return Seat(base.socket, identity, listener)
+
+
+@contextmanager
+def blaming_the_sandbox(path: Path) -> Iterator[None]:
+    """Turn a permission error into a refusal that names a sandbox as the likely cause."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EACCES, errno.EROFS):
+            raise
+        raise Refusal(
+            f"Cannot use {path} ({error.strerror}). The likely cause is a sandbox: "
+            f"let it use that socket and write to {path.parent}."
+        ) from None
+
+
+def connect(path: Path) -> socket.socket | None:
+    """Connect to whoever listens at `path`, or return None if nobody does.
+
+    Raises `Crowded` if the hub's backlog is full and its heartbeat shows that it is at work.
+    """
+    with blaming_the_sandbox(path), ExitStack() as undo:
+        connection = undo.enter_context(_new_socket())
+        try:
+            with _short_address(path) as address:
+                connection.connect(address)
+        except PermissionError:
+            raise
+        except _BACKLOG_FULL:
+            beat = heartbeat.last_beat(heartbeat.path_of(Base(path.parent), identify(path)))
+            if abs(time.time() - beat) < heartbeat.DEADLINE:
+                raise Crowded("The hub is too busy to take a connection.") from None
+            return None
+        except OSError:
+            return None
+        if not is_own_user(connection):
+            raise Refusal(f"{path} is served by another user.")
+        undo.pop_all()
+    return connection
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    """Say whether the process at the other end runs as the same user as we do."""
+    if sys.platform == "darwin":
+        # SOL_LOCAL and LOCAL_PEERCRED give a 76-byte xucred: a version, then the uid.
+        credentials = connection.getsockopt(0, 1, 76)
+    else:
+        # A ucred: the pid, then the uid.
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    uid: int = struct.unpack_from("II", credentials)[1]
+    return uid == os.geteuid()
+
+
+def _new_socket() -> socket.socket:
+    new = socket.socket(socket.AF_UNIX)
+    new.setblocking(False)
+    return new
+
+
+@contextmanager
+def _short_address(path: Path) -> Iterator[str]:
+    """Yield an address for `path` that a socket accepts, through a symlink if it is too long."""
+    if len(os.fsencode(path)) <= _MAX_ADDRESS:
+        yield str(path)
+        return
+    with TemporaryDirectory(prefix="agent-rooms-", dir="/tmp") as private:
+        os.symlink(path.parent, f"{private}/d")
+        yield f"{private}/d/{path.name}"

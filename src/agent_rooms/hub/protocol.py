@@ -1,0 +1,187 @@
+"""This module defines what is asked on the hub's socket, and what is answered.
+
+A request is its `op` and the fields of its body. A reply is `ok` and the fields of its own.
+The body of `subscribe` is a `Subscription`, and that of `send` is a `Draft`.
+"""
+
+import json
+from typing import Literal
+
+from attrs import define, field, frozen
+
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data, dump
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import parties
+
+PROTOCOL = 3
+# What a session is told once an upgrade has left it unable to work.
+RESTART = (
+    "agent-rooms has been upgraded since this session began. Tell your user to restart the "
+    "session and resume its conversation. Its name, mentions and tasks are kept."
+)
+
+Op = Literal[
+    "help", "status", "who", "rooms", "history", "tail", "say", "send", "subscribe", "sync",
+    "announce",
+]  # fmt: skip
+# The limit on `extra`, in bytes of JSON. It is meant for small labels on a message, and every
+# subscriber and every search has to read it.
+_MAX_EXTRA = 4096
+
+
+@frozen
+class Empty:
+    """This is the body of a request or a reply that has no fields."""
+
+
+@frozen
+class History:
+    room: str
+    count: int | None = None
+    before: int | None = None
+
+
+@frozen
+class Tail:
+    room: str | None = None
+
+
+@frozen
+class Announce:
+    agent: str | None = None
+
+
+@frozen
+class Usage:
+    commands: tuple[str, ...]
+    ops: tuple[str, ...]
+
+
+@frozen
+class Status:
+    pid: int
+    version: str
+    protocol: int
+    started: str
+    connections: int
+    paused: tuple[str, ...]
+    watching: tuple[str, ...] = ()
+
+
+@frozen
+class Agents:
+    agents: tuple[Data, ...]
+
+
+@frozen
+class Rooms:
+    rooms: tuple[Data, ...]
+
+
+@frozen
+class Messages:
+    messages: tuple[Message, ...]
+    before: int | None
+
+
+@frozen
+class Following:
+    tail: str
+
+
+@frozen
+class Stored:
+    seq: int
+    at: int
+    ts: str
+    id: str
+    mentions: tuple[str, ...]
+    watched: bool
+
+
+def request(op: Op, body: object = None) -> Data:
+    return {"op": op, **dump(body or Empty())}
+
+
+def split_sender(typed: str) -> list[str]:
+    """Split a sender into `[name]`, or into `[name, machine]` if it is `name@machine`."""
+    return typed.strip().lstrip("@＠ ").split("@", 1)
+
+
+def accepted(reply: Data) -> Data:
+    """Return a reply that is `ok`, and raise the error of any other as a refusal."""
+    if not reply.get("ok"):
+        raise Refusal(str(reply.get("error")))
+    return reply
+
+
+def checked_extra(extra: Data) -> Data:
+    """Return `extra` as it will be read back from its file, or refuse it if it cannot be stored."""
+    try:
+        json.dumps(extra, allow_nan=False)
+    except ValueError:
+        raise Refusal("extra holds a number that JSON cannot: NaN or an infinity.") from None
+    line = frames.encode(extra).rstrip()
+    if len(line) > _MAX_EXTRA:
+        raise Refusal(f"extra has {len(line):,} bytes as JSON; the limit is {_MAX_EXTRA:,}.")
+    return frames.decode(line)
+
+
+@define
+class Subscription:
+    """This is the body of a `subscribe` request. Both ends move its cursors as messages pass.
+
+    `rooms` maps each room to the last `at` received. `others` adds rooms that are not listed,
+    from their start: every one, or the direct conversations of `agent`. An agent is not sent its
+    own messages. `watching` says that a person is reading.
+    """
+
+    rooms: dict[str, int] = field(factory=dict)
+    others: Literal["none", "direct", "all"] = "none"
+    agent: str | None = None
+    watching: bool = False
+
+    def covers(self, room: str) -> bool:
+        return (
+            room in self.rooms
+            or self.others == "all"
+            or (self.others == "direct" and self.agent in parties(room))
+        )
+
+    def cursor(self, room: str) -> int:
+        return self.rooms.get(room, 0)
+
+    def advance(self, message: Message) -> bool:
+        """Move the cursor past a message, and say whether the message is to be delivered."""
+        if not self.covers(message.room) or message.at <= self.cursor(message.room):
+            return False
+        self.rooms[message.room] = message.at
+        return not message.is_from(self.agent)
+
+
+# The fields that follow each word. The last one takes the rest of the line.
+_FIELDS = {"history": ("room", "count"), "tail": ("room",), "say": ("room", "text")}
+
+USAGE = (
+    "help",
+    "status",
+    "who",
+    "rooms",
+    "history ROOM [COUNT]",
+    "tail [ROOM]",
+    "say ROOM TEXT",
+)
+
+
+def parse_request(line: frames.Line) -> Data:
+    """Read a request from a line of JSON, or of plain words."""
+    text = frames.text_of(line).strip()
+    if not text:
+        raise Refusal("The line is empty. Try help.")
+    if text.startswith(("{", "[")):
+        return frames.parse(text)
+    op = text.split(maxsplit=1)[0].lower()
+    fields = _FIELDS.get(op, ())
+    return {"op": op, **dict(zip(fields, text.split(maxsplit=len(fields))[1:], strict=False))}

@@ -1,1 +1,0 @@
-"""This package is the MCP server. Only `sdk` imports `mcp`, which is slow to import."""

@@ -1,0 +1,1 @@
+"""Messages: their names and mentions, whom they are for, sending them, and reading history."""

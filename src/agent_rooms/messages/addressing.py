@@ -1,0 +1,261 @@
+"""Working out whom a message is for, and refusing it if it cannot be sent.
+
+A sender may choose the names with `to`. If not, a message mentions those whom its text names, the
+other party of a direct conversation, and the author of the message that it replies to.
+A step of a task also mentions those whom it concerns.
+"""
+
+from attrs import evolve, frozen
+
+from agent_rooms.brakes import stops
+from agent_rooms.bridge import links, machines
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import check_text
+from agent_rooms.messages import history
+from agent_rooms.messages.mentions import Mention, find_mentions
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import (
+    ALL,
+    HUMAN,
+    SCRIPT,
+    check_visible,
+    fold,
+    is_person,
+    is_remote,
+    label,
+    near,
+    parties,
+    split_list,
+    visible_to,
+    without_machine,
+)
+from agent_rooms.messages.reports import Outcome
+from agent_rooms.session import agent_records, roster
+from agent_rooms.store.base import Base
+from agent_rooms.tasks import task_lookup, task_words
+from agent_rooms.tasks.task import Task
+
+# More unknown names than this are a pasted log, and not slips that are worth a search.
+_MAX_UNKNOWN = 10
+
+
+class UsableNames:
+    """The names that a text can use in one room: this machine's, and those of the others."""
+
+    def __init__(self, base: Base, room: str) -> None:
+        self.local = agent_records.Registered(base)
+        self._own_suffix = f"@{link.machine}" if (link := links.read(base)) else "@"
+        views = machines.remote_agents(base, people=True) if link else []
+        self.remote = {view.name for view in views}
+        # The room's members on other machines, by the name that they have there.
+        self._remote_members: dict[object, list[str]] = {}
+        for view in views:
+            if room in view.rooms:
+                self._remote_members.setdefault(without_machine(view.name), []).append(view.name)
+
+    def __contains__(self, name: object) -> bool:
+        if name in self.remote or name in self._remote_members:
+            return True
+        short = str(name).removesuffix(self._own_suffix)
+        return short == HUMAN or short in self.local
+
+    def meant_by(self, name: str) -> list[str]:
+        """Return who has a name: the local agent, or else each remote member that is called so."""
+        is_here = name not in self._remote_members or name == HUMAN or name in self.local
+        return [name.removesuffix(self._own_suffix)] if is_here else self._remote_members[name]
+
+
+@frozen(kw_only=True)
+class Address:
+    """Whom a draft is for, and what was learnt on the way that its report will need."""
+
+    mentions: tuple[str, ...]
+    names: UsableNames
+    # The mentions in the text, or None if the sender chose the names with `to`.
+    in_text: list[Mention] | None
+    # The names in the text that nobody has, or that several have.
+    unclear: tuple[Outcome, ...]
+    replied: Message | None
+    # If the room is new, the rooms that its name may be a slip for. Otherwise None.
+    similar: list[str] | None
+    # The task that the draft replies to, if it replies to one.
+    task: Task | None
+    # For an `assign`, how many of the mentions are the new holders.
+    assigned: int
+    # Whether it is a person's message that will lift a live agent's stop.
+    lifts_a_stop: bool
+
+    @property
+    def is_narrow(self) -> bool:
+        """Say whether its report can be made without reading every agent's badge."""
+        return 0 < len(self.mentions) < 4 and ALL not in self.mentions and self.similar is None
+
+
+def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
+    """Work out a draft's mentions. Whatever can be refused before it is stored is refused here.
+
+    With `force`, a new task whose only names are likely typos is not refused, and is open to all.
+    """
+    sender, room, step = draft.sender, draft.room, draft.step
+    check_text(draft.text)
+    check_visible(room, sender)
+    names = UsableNames(base, room)
+    for other in set(parties(room)) - {sender, HUMAN, SCRIPT}:
+        if other not in names.local:
+            roster.existing_room(base, room, known=sender)
+    replied = _replied(base, draft)
+    book = task_lookup.book_of(base, replied) if replied and replied.step == "new" else None
+    task = book.tasks[replied.seq] if book and replied else None
+    earlier = _earlier_task(base, draft)
+    if step not in (None, "new"):
+        _check_step(draft, replied, task)
+
+    if draft.mentions:
+        in_text, mentions = None, _chosen(base, draft, names)
+    else:
+        in_text = list(find_mentions(draft.text, names))
+        meant = (names.meant_by(mention.name) for mention in in_text if mention.known)
+        named = [options[0] for options in meant if len(options) == 1]
+        mentions = _implied(draft, [name for name in named if name != sender], replied, task)
+    mentions = list(dict.fromkeys(mentions))
+    unclear = _unclear_names(base, names, in_text or [], mentions, sender)
+    slips = [each for each in unclear if each.near or is_remote(each.name)]
+    if step in ("new", "assign") and slips and not mentions and not force:
+        raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
+
+    needed_there = task if step == "assign" else earlier
+    if needed_there and needed_there.unfinished and any(map(is_remote, mentions)):
+        _check_has_crossed(base, needed_there.message)
+
+    assigned = 0
+    if book and task and step and step != "new":
+        if step == "assign":
+            assigned = _count_new_holders(draft, task, mentions)
+        mentions = (
+            [] if step == "taken" else [*mentions, *book.concerned_by(task, draft.author, step)]
+        )
+    return Address(
+        mentions=tuple(name for name in dict.fromkeys(mentions) if name != sender),
+        names=names,
+        in_text=in_text,
+        unclear=tuple(unclear),
+        replied=replied,
+        similar=roster.similar_if_new(base, room),
+        task=task,
+        assigned=assigned,
+        lifts_a_stop=draft.kind == "human" and _has_a_stop(base, room),
+    )
+
+
+def _chosen(base: Base, draft: Draft, names: UsableNames) -> list[str]:
+    """Resolve the names in `to`, which may be typed as `@API` or as `api, web`."""
+    chosen = []
+    for typed in split_list(" ".join(draft.mentions or ())):
+        name = fold(typed.lstrip("@＠"))
+        is_known = name in (ALL, HUMAN) or name in names
+        if len(options := names.meant_by(name) if is_known else []) != 1:
+            everyone = {*agent_records.known_names(base), *names.remote, ALL, HUMAN} - {
+                draft.sender
+            }
+            raise Refusal(task_words.unknown_in_to(name, options or near(name, everyone)))
+        chosen += parties(draft.room) if name == ALL and parties(draft.room) else options
+    for name in chosen:
+        if not visible_to(draft.room, name):
+            raise Refusal(task_words.outside_the_conversation(name))
+    if others := [name for name in chosen if name not in (draft.sender, draft.author)]:
+        return others
+    raise Refusal(task_words.ONLY_FOR_YOURSELF)
+
+
+def _implied(
+    draft: Draft, named: list[str], replied: Message | None, task: Task | None
+) -> list[str]:
+    """Return whom a message mentions unless its sender chose. `named` are those in its text."""
+    other_party = [name for name in parties(draft.room) if name != draft.sender]
+    if draft.step in ("new", "assign"):
+        # These names will hold the task. "Ask @human if unsure" gives the person no part in it.
+        holders = other_party or [name for name in named if not is_person(name)] or named
+        # A task that names nobody, in reply to someone who could hold it, is for them.
+        if not holders and draft.step == "new" and replied and replied.kind != "script":
+            return [replied.author] if replied.author != draft.author else []
+        return holders
+    # A holder that replies to its task to ask a colleague something need not wake the asker.
+    asks_a_colleague = task and draft.author in task.holders and named and not draft.step
+    if replied is None or asks_a_colleague:
+        return named + other_party
+    author = SCRIPT if without_machine(replied.author) == SCRIPT else replied.author
+    return [*named, *other_party, author]
+
+
+def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
+    if not names or not {ALL, SCRIPT, task.asker, draft.author}.isdisjoint(names):
+        raise Refusal(task_words.ASSIGN_NEEDS_NAMES)
+    # "@api has gone, so @web take over" must not leave the task with api too.
+    kept = [name for name in names if name in task.holders]
+    if not draft.mentions and 0 < len(kept) < len(names):
+        raise Refusal(task_words.assign_is_unclear(kept[0]))
+    return len(names)
+
+
+def mentions_of(base: Base, draft: Draft) -> tuple[str, ...]:
+    """Work out the mentions of a draft that came on the socket, where `extra` is not checked."""
+    return address(base, evolve(draft, extra={})).mentions
+
+
+def _unclear_names(
+    base: Base, names: UsableNames, in_text: list[Mention], mentions: list[str], sender: str
+) -> list[Outcome]:
+    unknown = dict.fromkeys(m.name for m in in_text if not m.known and m.name not in mentions)
+    everyone = {*agent_records.known_names(base), *names.remote, ALL, HUMAN} if unknown else set()
+    unclear = [
+        Outcome(name, "unknown", tuple(near(name, everyone - {sender})))
+        for name in list(unknown)[:_MAX_UNKNOWN]
+    ]
+    for name in dict.fromkeys(mention.name for mention in in_text if mention.known):
+        options = names.meant_by(name)
+        if len(options) > 1 and set(options).isdisjoint(mentions):
+            unclear.append(Outcome(name, "unknown", tuple(options)))
+    return unclear
+
+
+def _replied(base: Base, draft: Draft) -> Message | None:
+    if not draft.reply_to:
+        return None
+    if replied := history.message(base, draft.room, draft.reply_to):
+        return replied
+    raise Refusal(
+        f"Not sent: {label(draft.room, draft.sender)} has no message with seq {draft.reply_to}. "
+        "Correct reply_to, or leave it out."
+    )
+
+
+def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> None:
+    if replied is None:
+        raise Refusal(task_words.needs_reply_to(str(draft.step)))
+    if task is None:
+        raise Refusal(task_words.no_task(replied))
+    if objection := task.objection(draft.author, str(draft.step)):
+        raise Refusal(task_words.refused(task, objection))
+
+
+def _earlier_task(base: Base, draft: Draft) -> Task | None:
+    """Return the task that a draft names in `after`, if it has one, or refuse."""
+    if (seq := draft.extra.get("after")) is None:
+        return None
+    if draft.step != "new":
+        raise Refusal(task_words.AFTER_NEEDS_NEW)
+    earlier = history.message(base, draft.room, seq)
+    task = task_lookup.task_of(base, earlier) if earlier and earlier.step == "new" else None
+    if task is None or task.state == "dropped":
+        raise Refusal(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
+    return task
+
+
+def _check_has_crossed(base: Base, asked: Message) -> None:
+    link = links.read(base)
+    if link and not is_remote(asked.sender) and asked.at <= link.rooms.get(asked.room, 0):
+        raise Refusal(task_words.not_shared(asked.seq))
+
+
+def _has_a_stop(base: Base, room: str) -> bool:
+    return any(room in stops.holding(base, badge) for badge in agent_records.read_live(base))

@@ -1,0 +1,71 @@
+"""When a mention asks for something, and when it has been answered."""
+
+from agent_rooms.messages.mentions import has_a_question, prose_of
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import ALL, is_person, without_machine
+from agent_rooms.tasks.task import ENDING_STEPS
+
+
+def _names(message: Message, name: str) -> bool:
+    """Return True if a message's sender chose to mention `name`, and did not merely reply to it."""
+    is_in_text = f"@{without_machine(name)}" in prose_of(message.text).lower()
+    return is_in_text or message.has_chosen_mentions
+
+
+def asks(message: Message, name: str) -> bool:
+    """Say whether a message that mentions `name` asks for something.
+
+    A reply mentions the author of what it replies to, and as a rule only answers them.
+    """
+    if message.is_notice or message.step not in (None, "new"):
+        return False
+    is_a_reply = message.reply_to and message.step != "new"
+    return not is_a_reply or _names(message, name) or has_a_question(message.text)
+
+
+def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
+    """Say whether `later`, from someone whom `mention` mentions, answers it.
+
+    A reply answers what it replies to, and leaves that author's other mentions open. Any other
+    word to an author answers all of theirs. So does an agent's message to nobody in particular,
+    though not a person's or a subagent's, who may not have read them. What asked nothing of an
+    agent in person is answered by whatever it says next.
+
+    `replied_author` is the author of the message that `later` replies to, if that one was open.
+    """
+    if later.reply_to is not None and later.reply_to == mention.seq:
+        return True
+    addressed = set(later.mentions)
+    # Every reply mentions the author that it replies to, which must not answer that author's other
+    # mentions. A step that ends a task does answer them.
+    if replied_author and later.step not in ENDING_STEPS:
+        addressed.discard(replied_author)
+    # The user's reply to something else, such as a link, is no evidence of an answer.
+    is_a_users_reply = is_person(later.author) and later.reply_to and later.step not in ENDING_STEPS
+    if is_a_users_reply and not _names(later, mention.author):
+        return False
+    if mention.author in addressed:
+        return True
+    if is_person(later.author) or later.extra.get("subagent"):
+        return False
+    is_to_the_room = not later.reply_to and not later.step and addressed <= {ALL}
+    asked_in_person = later.author in mention.mentions and asks(mention, later.author)
+    return is_to_the_room or not asked_in_person
+
+
+def ends_the_wait_for(question: Message, later: Message) -> bool:
+    """Say whether a send that blocks for an answer should return `later`.
+
+    That is more than what `answers` accepts. The next word of someone who was asked by name may be
+    a question in return, which the sender could not see while it was still blocked.
+    """
+    if later.room != question.room or later.at <= question.at or later.sender == question.sender:
+        return False
+    if later.step in ("taken", "assign"):
+        return False
+    if later.reply_to == question.seq or {later.sender, later.author} & set(question.mentions):
+        return True
+    if ALL not in question.mentions:
+        return False
+    is_for_the_asker = question.author in later.mentions
+    return is_for_the_asker or (question.step != "new" and later.kind != "script")

@@ -1,0 +1,65 @@
+"""This module works out how far a stored message has got with each name that it mentions."""
+
+from collections.abc import Iterator
+
+from agent_rooms.delivery.position import STAGES
+from agent_rooms.messages.answers import answers, asks
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person
+from agent_rooms.messages.reports import Receipt, ReceiptStage
+from agent_rooms.messages.tags import PERSON, Selection, by
+from agent_rooms.session import agent_records
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.tasks import task_lookup
+
+
+def receipts(base: Base, message: Message) -> list[Receipt]:
+    """Return a receipt for each name mentioned. `@all` means the members who had joined by then."""
+    names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
+    if ALL in message.mentions:
+        names += [
+            badge.name
+            for badge in agent_records.read_all(base)
+            if badge.is_in(message.room) and badge.place(message.room).joined < message.at
+        ]
+    others = (name for name in dict.fromkeys(names) if name != message.sender)
+    return [Receipt(name, _stage(base, message, name)) for name in others]
+
+
+def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
+    if _is_answered(base, message, name):
+        return "answered"
+    badge = None if name == HUMAN else agent_records.read(base, name)
+    if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
+        place = badge.place(message.room)
+        return next((each for each in reversed(STAGES) if place.has(each, message, name)), "kept")
+    return "kept"
+
+
+def _is_answered(base: Base, message: Message, name: str) -> bool:
+    """Give the answer that `who` and `inbox` go by, for any mention that they would list."""
+    if message in index.open_work(base, message.room).awaited_from(name):
+        return False
+    if name in message.answered:
+        return True
+    if (
+        name in message.mentions
+        and not is_person(name)
+        and not message.step
+        and asks(message, name)
+    ):
+        return True
+    if message.step == "new" and not task_lookup.task_of(base, message).unfinished:
+        return True
+    return any(answers(later, message) for later in _written_after(base, message, name))
+
+
+def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]:
+    """Yield what `name` has written in the room since `message`.
+
+    The people of all machines share one tag, so the author is checked as well.
+    """
+    tag = PERSON if is_person(name) else by(name)
+    tagged = index.select(base, message.room, Selection((tag,)), message.at)
+    return (later for later in tagged if later.author == name)

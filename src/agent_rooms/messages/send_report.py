@@ -1,0 +1,172 @@
+"""What can honestly be said, just after a send, about the message reaching each name."""
+
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import machines
+from agent_rooms.common.times import from_iso
+from agent_rooms.delivery.stored_backlog import news_of
+from agent_rooms.delivery.waking import is_woken_by, news_for
+from agent_rooms.messages.addressing import Address
+from agent_rooms.messages.answers import asks
+from agent_rooms.messages.mentions import find_misses
+from agent_rooms.messages.message import STOP, Message
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person, is_remote, parties
+from agent_rooms.messages.reports import Delivery, Outcome, SendReport
+from agent_rooms.session import activity, agent_records
+from agent_rooms.session.liveness import state_of
+from agent_rooms.session.views import Activity, AgentView
+from agent_rooms.store.base import Base
+from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
+
+_DELIVERY_BY_REACH: dict[str, Delivery] = {"pull": "pull", "unconfirmed": "unconfirmed"}
+_STUCK = ("blocked", "limited")
+
+
+def report(
+    base: Base, message: Message, to: Address, book: TaskBook, *, is_watched: bool = False
+) -> SendReport:
+    """Report on a message.
+
+    `book` has the tasks that it bears on. `is_watched` says that the person is reading its room.
+    """
+    task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
+    is_a_result = message.step in ENDING_STEPS and task is not None and task.asker == HUMAN
+    is_listed = is_a_result or asks(message, HUMAN) or (task is not None and HUMAN in task.holders)
+    person = Outcome(HUMAN, "pushed" if is_watched else "unwatched", in_inbox=is_listed)
+    recipients = _Recipients(base, message, book, person)
+    names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
+    if to.replied and to.replied.kind == "script":  # A script cannot be reached under any name.
+        names = [name for name in names if name != to.replied.sender]
+    alone = False
+    if ALL in message.mentions or to.similar is not None:
+        members = recipients.members()
+        alone = set(members) <= {message.sender} and not parties(message.room)
+        if ALL in message.mentions:
+            names += [name for name in members if name not in (message.sender, *names)]
+    outcomes = [recipients.outcome(name) for name in names]
+    woken = [outcome.name for outcome in outcomes if outcome.wakes_an_agent]
+    followers = [each for each in (book.later(task) if task else ()) if _is_moved_by(each, message)]
+    started = (name for each in followers for name in each.holders if name != message.sender)
+    woken += (name for name in started if recipients.is_reachable(name) and name not in woken)
+    return SendReport(
+        message=message,
+        outcomes=(*to.unclear, *_missed(message, to), *outcomes),
+        paused=recipients.paused,
+        alone=alone,
+        similar=None if to.similar is None else tuple(to.similar),
+        woken=tuple(woken or recipients.woken_without_a_mention()),
+        task=task,
+        followers=tuple(followers),
+        earlier=book.tasks.get(message.after) if message.after else None,
+        doubled=to.task if _doubles(message, to.task) else None,
+        lifts=to.lifts_a_stop and not recipients.paused,
+        link=machines.outage(base, message.room),
+    )
+
+
+def _doubles(message: Message, task: Task | None) -> bool:
+    """Say whether an asker seems to have meant `assign`, and has opened a second task instead."""
+    is_own = task is not None and task.unfinished and task.asker == message.author
+    return is_own and message.step == "new" and not message.after
+
+
+def _is_moved_by(follower: Task, step: Message) -> bool:
+    """Say whether a step has started or dropped a task that was queued behind its own."""
+    return follower.ended_by == step or (follower.unfinished and not follower.behind)
+
+
+class _Recipients:
+    """Those whom one message may reach, on this machine and on others."""
+
+    def __init__(self, base: Base, message: Message, book: TaskBook, person: Outcome) -> None:
+        self._base, self._message, self._book, self._person = base, message, book, person
+        self.paused = pauses.is_paused(base, message.room)
+        self._remote = {view.name: view for view in machines.remote_agents(base, people=True)}
+        self._remote_members = [
+            name
+            for name, view in self._remote.items()
+            if message.room in view.rooms and not is_person(name)
+        ]
+
+    def members(self) -> list[str]:
+        local = (b.name for b in agent_records.read_all(self._base) if b.is_in(self._message.room))
+        return [*local, *self._remote_members]
+
+    def woken_without_a_mention(self) -> list[str]:
+        message = self._message
+        others = (
+            badge for badge in agent_records.read_live(self._base) if badge.name != message.sender
+        )
+        listening = [b.name for b in others if b.is_in(message.room) and is_woken_by(b, message)]
+        if self._remote_members and message.step in (None, "new"):
+            listening += machines.listeners(self._base, message.room)
+        return [name for name in listening if self.outcome(name).wakes_an_agent]
+
+    def is_reachable(self, name: str) -> bool:
+        return self._outcome_of_a_mention(name).wakes_an_agent
+
+    def outcome(self, name: str) -> Outcome:
+        outcome = self._outcome_of_a_mention(name)
+        if not self._message.step or not (outcome.wakes_an_agent or outcome.delivery == "pull"):
+            return outcome
+        badge = None if is_remote(name) else agent_records.read(self._base, name)
+        if badge:
+            news = news_of(self._base, self._message, badge, self._book)
+        else:  # Only its own machine knows whether it is at work.
+            news = news_for(self._message, name, self._book, lambda: True, list)
+        if news.urgency == "withheld":
+            return Outcome(name, "queued" if news.given else "deferred")
+        return Outcome(name, "later") if news.urgency == "aside" else outcome
+
+    def _outcome_of_a_mention(self, name: str) -> Outcome:
+        if name == HUMAN:
+            return self._person
+        if is_remote(name):
+            return self._remote_outcome(name, self._remote.get(name))
+        return self._local_outcome(name)
+
+    def _local_outcome(self, name: str) -> Outcome:
+        base, message = self._base, self._message
+        badge = agent_records.read(base, name)
+        state = state_of(base, name, badge.pid if badge else None)
+        if badge and not badge.is_in(message.room):
+            task = self._book.tasks.get(message.reply_to) if message.step in ENDING_STEPS else None
+            return Outcome(name, "forwarded" if task and task.asker == name else "absent")
+        if message.brake == STOP:
+            return Outcome(name, "stopped")
+        if self.paused:
+            return Outcome(name, "paused")
+        if state != "alive":
+            return Outcome(name, state)
+        if badge is None:
+            return Outcome(name, "unconfirmed")
+        if badge.needs_restart:
+            return Outcome(name, "outdated")
+        doing = activity.current(base, name, badge.pid)
+        stuck = doing if doing and doing.state in _STUCK else None
+        return Outcome(name, _DELIVERY_BY_REACH.get(badge.reach, "pushed"), activity=stuck)
+
+    def _remote_outcome(self, name: str, view: AgentView | None) -> Outcome:
+        """`view` is None for an agent that has spoken before its machine has described it."""
+        room = self._message.room
+        if not machines.is_shared(self._base, room) or (view and room not in view.rooms):
+            return Outcome(name, "absent")
+        if self._message.brake == STOP:
+            return Outcome(name, "stopped")
+        if view and view.state != "alive":
+            return Outcome(name, view.state)
+        if view and view.activity and view.activity in _STUCK and view.activity_ts:
+            stuck = Activity(view.activity, from_iso(view.activity_ts), view.activity_sure)
+            return Outcome(name, "remote", activity=stuck)
+        return Outcome(name, "remote")
+
+
+def _missed(message: Message, to: Address) -> list[Outcome]:
+    """Find the names that the text seems to address, and that the message does not reach."""
+    if to.in_text is None:
+        return []
+    reached = {*message.mentions, message.sender, message.author}
+    return [
+        Outcome(name, "missed")
+        for name in find_misses(message.text, to.names, to.in_text)
+        if reached.isdisjoint([ALL, *to.names.meant_by(name)])
+    ]

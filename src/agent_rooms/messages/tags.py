@@ -1,0 +1,69 @@
+"""Tags describe a message, so that a scan of the files and the index can pick the same ones."""
+
+from attrs import frozen
+
+from agent_rooms.messages.message import STOP, Message
+from agent_rooms.messages.names import ALL, HUMAN
+
+# The index stores these tags, so its file's name changes with any change to them.
+ANY = "any"
+STOPPED = "stopped"
+# A person wrote it, on this machine or on another. This machine's is also `by(HUMAN)`.
+PERSON = "person"
+# A task, or a step of one.
+TASK = "task"
+NOTICE = "notice"
+# It was said on another machine before this one shared the room.
+HISTORY = "history"
+# It ends a task, or a part of one, and mentions this machine's person.
+RESULT_FOR_THE_PERSON = "result"
+# It mentions `@all`, and is neither a task, a step nor a notice.
+CALL_TO_ALL = "call"
+
+
+def to(name: str) -> str:
+    return f"to:{name}"
+
+
+def by(agent: str) -> str:
+    return f"by:{agent}"
+
+
+def follows(seq: int | None) -> str:
+    """Return the tag of a task's steps, and of the tasks that are queued behind it."""
+    return f"follows:{seq}"
+
+
+def tags(message: Message) -> set[str]:
+    found = {ANY, *(to(name) for name in message.mentions if name != message.sender)}
+    if message.kind == "agent":
+        found.add(by(message.sender))
+    elif message.kind == "human":
+        found.update((PERSON, by(message.author)))
+    if message.brake == STOP:
+        found.add(STOPPED)
+    if message.step:
+        found.add(TASK)
+        if earlier := message.after if message.step == "new" else message.reply_to:
+            found.add(follows(earlier))
+    if message.step in ("done", "dropped") and HUMAN in message.mentions:
+        found.add(RESULT_FOR_THE_PERSON)
+    if message.is_history:
+        found.add(HISTORY)
+    if message.is_notice:
+        found.add(NOTICE)
+    elif ALL in message.mentions and not message.step:
+        found.add(CALL_TO_ALL)
+    return found
+
+
+@frozen
+class Selection:
+    """A selection picks the messages that have a tag in `any_of`, and no tag in `none_of`."""
+
+    any_of: tuple[str, ...] = (ANY,)
+    none_of: tuple[str, ...] = ()
+
+    def matches(self, message: Message) -> bool:
+        found = tags(message)
+        return found.isdisjoint(self.none_of) and not found.isdisjoint(self.any_of)

@@ -1,0 +1,1 @@
+"""What the user does to a room: pins, membership, and removing its messages."""

@@ -1,0 +1,221 @@
+"""These functions let the person pause and archive rooms, and steer agents, from outside.
+
+The commands and the chat screen both use them. `invite`, `kick`, `notify` and `archive` take names
+as they were typed, and return the line to show.
+"""
+
+from functools import partial
+
+import trio
+
+from agent_rooms.brakes import pauses
+from agent_rooms.bridge import machines
+from agent_rooms.common.convert import load_typed
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages import history
+from agent_rooms.messages.names import (
+    HUMAN,
+    did_you_mean,
+    label,
+    near,
+    parse_name,
+    parse_room,
+    parties,
+)
+from agent_rooms.messages.quoting import count
+from agent_rooms.rooms import clearing, pins, room_files
+from agent_rooms.session import (
+    activity,
+    agent_records,
+    agent_states,
+    locks,
+    membership_changes,
+    roster,
+)
+from agent_rooms.session.agent_record import Badge, Steer
+from agent_rooms.settings import settings_of
+from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision
+from agent_rooms.tasks import task_lookup
+
+
+async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
+    """Pause or resume one room, or all of them."""
+    await trio.to_thread.run_sync(pauses.pause if paused else pauses.resume, hub.base, room)
+    await hub.announce()
+
+
+async def pause_now(hub: HubClient, room: str | None) -> str:
+    """Pause and end the running turns too. Return what to say of those that may be running."""
+    base = hub.base
+    stopped, interrupted, unstoppable, with_jobs = (list[Badge]() for _ in range(4))
+    for badge in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
+        record = activity.read(base, badge.name, badge.pid)
+        state = agent_states.of_live_agent(base, badge, record)
+        doing = state.reported
+        if record.state is None:  # It has no hooks.
+            unstoppable += [badge] if doing is None or doing.state != "idle" else []
+        elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
+            interrupted.append(badge)
+        elif doing and doing.state in ("working", "blocked"):
+            stopped.append(badge)
+        if state.has_background_job:
+            with_jobs.append(badge)
+    await trio.to_thread.run_sync(partial(pauses.pause, base, room, ends_turns=True))
+    await hub.announce()
+    said = []
+    if stopped:
+        said.append(f"Ending the turn of {_listed_names(stopped)}, after its current tool call.")
+    if interrupted:
+        said.append(f"Interrupting {_listed_names(interrupted)}, if it is in a turn.")
+    if unstoppable:
+        said.append(
+            f"Could not stop {_listed_names(unstoppable)}: "
+            "if it is in a turn, press Esc at its terminal."
+        )
+    if with_jobs:
+        said.append(f"The background jobs or timers of {_listed_names(with_jobs)} go on.")
+    if elsewhere := [view.name for view in machines.remote_agents(base) if view.state != "offline"]:
+        said.append(f"Could not stop those on other machines: {', '.join(elsewhere[:10])}.")
+    return " ".join(said) or "No turn is known to be running."
+
+
+def pin(base: Base, room: str, text: str) -> str:
+    """Set a room's pin, and make the room if it is new, so that a rule can come before the team."""
+    similar = roster.similar_if_new(base, room)
+    pins.write(base, room, text)
+    if similar is None:
+        return f"Pinned in {label(room, HUMAN)}. Each member gets it with its next wake-up."
+    base.make_room(room)
+    meant = did_you_mean(map(label, similar))
+    return f"Pinned in {label(room)}, which is new.{meant} Each agent gets it when it joins."
+
+
+def unpin(base: Base, room: str) -> str:
+    if room not in pins.rooms(base):
+        raise Refusal(f"{label(room, HUMAN)} has no pin.")
+    pins.remove(base, room)
+    return f"Removed the pin of {label(room, HUMAN)}."
+
+
+async def invite(hub: HubClient, name: str, room: str) -> str:
+    """Put an agent in a room, and make the room if it is new."""
+    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
+    if room in badge.rooms:
+        return f"{badge.name} is already in {label(room)}."
+    similar = roster.similar_if_new(base, room)
+    level = settings_of(base.path).notify
+    steer = Steer(action="invite", room=room, level=level, at=history.head(base, room))
+    await trio.to_thread.run_sync(_post, base, [badge], steer)
+    base.make_room(room)
+    await hub.announce()
+    new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
+    return (
+        f"{badge.name} is now in {label(room)} (notify={level}).{new} {_when_it_hears(base, badge)}"
+    )
+
+
+async def kick(hub: HubClient, name: str, room: str) -> str:
+    """Take an agent out of a room, and say how many tasks it still owes there."""
+    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
+    _check_member(badge, room)
+    held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
+    await trio.to_thread.run_sync(_post, base, [badge], Steer(action="kick", room=room))
+    await hub.announce()
+    owed = sum(badge.name in task.holders for task in held)
+    owes = f" It still owes {count(owed, 'task')} there." if owed else ""
+    return f"{badge.name} is out of {label(room)}.{owes} {_when_it_hears(base, badge)}"
+
+
+async def notify(
+    hub: HubClient, level: str, name: str | None = None, room: str | None = None
+) -> str:
+    """Set whether every message wakes an agent, or only mentions do.
+
+    With no `name` this applies to every agent, and with no `room` to each room that an agent is in.
+    """
+    base, room = hub.base, _named_room(room) if room else None
+    steer = load_typed(Steer, {"action": "notify", "level": level, "room": room})
+    if name:
+        chosen = [_agent(base, name)]
+        _check_member(chosen[0], room)
+    else:
+        if room:
+            roster.existing_room(base, room)
+        everyone = agent_records.read_all(base)
+        in_any_room = [badge for badge in everyone if badge.rooms]
+        chosen = [badge for badge in in_any_room if room is None or room in badge.rooms]
+    if not chosen:
+        raise Refusal(f"No agent is in {label(room) if room else 'any room'}.")
+    await trio.to_thread.run_sync(_post, base, chosen, steer)
+    await hub.announce()
+    what = "every message" if steer.level == "all" else "only mentions"
+    where = label(room) if room else "the rooms joined so far"
+    return f"In {where}, {what} will wake {_listed_names(chosen)}."
+
+
+async def archive(hub: HubClient, room: str) -> str:
+    """Retire a room. If this is cut short, running it again finishes it."""
+    room = roster.existing_room(hub.base, parse_room(room, HUMAN))
+    plan = await clearing.empty_room(hub, room, HUMAN, "archive")
+    members = await trio.to_thread.run_sync(_retire, hub.base, room)
+    await hub.announce()
+    line = (
+        f"Archived {label(room, HUMAN)}: {count(members, 'member')} left, "
+        f"{count(len(plan.ended), 'unfinished task')} ended, and "
+        f"{count(len(plan.files), 'message')} went to {hub.base.archive / room}."
+    )
+    return "\n".join([line, *plan.notes])
+
+
+def _retire(base: Base, room: str) -> int:
+    """Take a room's members out, remove its pause and its pin, and return how many left."""
+    members = [badge for badge in agent_records.read_all(base) if room in badge.rooms]
+    _post(base, members, Steer(action="kick", room=room))
+    room_files.remove_if_empty(base, room)
+    base.delete(base.paused / room)
+    pins.archive(base, room)
+    return len(members)
+
+
+def _agent(base: Base, typed: str) -> Badge:
+    name = parse_name(typed)
+    if badge := agent_records.read(base, name):
+        return badge
+    raise Refusal(
+        f"There is no agent {name}." + did_you_mean(near(name, agent_records.known_names(base)))
+    )
+
+
+def _named_room(typed: str) -> str:
+    """Parse a room's name, and refuse a direct conversation, which cannot be steered."""
+    room = parse_room(typed, HUMAN)
+    if parties(room):
+        raise Refusal("A direct conversation always holds its two parties, and always wakes them.")
+    return room
+
+
+def _check_member(badge: Badge, room: str | None) -> None:
+    if not badge.rooms:
+        raise Refusal(f"{badge.name} is in no room.")
+    if room and room not in badge.rooms:
+        rooms = " ".join(map(label, badge.rooms))
+        raise Refusal(f"{badge.name} is not in {label(room)}. Its rooms: {rooms}.")
+
+
+def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
+    if steer.action == "kick" and chosen:  # There may be results to forward.
+        supervision.want(base)
+    for badge in chosen:
+        membership_changes.post(base, badge.name, steer)
+
+
+def _listed_names(chosen: list[Badge]) -> str:
+    names = ", ".join(badge.name for badge in chosen[:10])
+    return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
+
+
+def _when_it_hears(base: Base, badge: Badge) -> str:
+    when = "with its next wake-up" if locks.is_held(base, badge.name) else "when it returns"
+    return f"It hears of this {when}."

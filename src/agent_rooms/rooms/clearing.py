@@ -1,0 +1,83 @@
+"""Emptying a room, and telling the askers of the tasks that end with it."""
+
+import logging
+from contextlib import ExitStack
+
+import trio
+
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages.message import CLEARED, Draft, Message
+from agent_rooms.messages.names import SCRIPT, is_remote, parse_room
+from agent_rooms.rooms import removal
+from agent_rooms.session import agent_records
+from agent_rooms.store import index
+from agent_rooms.store.base import Base, token
+from agent_rooms.supervisor import stall_words
+from agent_rooms.tasks import task_lookup
+
+log = logging.getLogger(__name__)
+
+
+async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> removal.Plan:
+    """Move a room's messages to the archive, for `clear_room` or `archive`.
+
+    Askers are told before anything is moved. If the process is killed in between, they have had a
+    notice too many, and are not left waiting for a task that has gone.
+    """
+    base = hub.base
+    found = await trio.to_thread.run_sync(removal.snapshot, base, room)
+    with ExitStack() as lock, trio.CancelScope(shield=True):
+        await trio.to_thread.run_sync(lock.enter_context, removal.locked(base, room))
+        plan = await trio.to_thread.run_sync(removal.plan, base, found, kind)
+        for asker, text in await trio.to_thread.run_sync(_removal_notices, base, plan, by):
+            # Nothing direct reaches another machine.
+            await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None)
+        await trio.to_thread.run_sync(removal.carry_out, base, plan)
+    await trio.to_thread.run_sync(index.forget, base)
+    return plan
+
+
+def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str, str]]:
+    """Word a notice for each asker whose tasks end, or who could no longer get its results."""
+    room, notices = plan.room, []
+    tasks = [task for task in plan.ended if task.message.kind != "script"]
+    results: dict[str, list[Message]] = {task.asker: [] for task in tasks}
+    for badge in agent_records.read_all(base):
+        if badge.is_or_was_in(room):
+            due = task_lookup.undelivered_results(plan.work, badge)
+            results[badge.name] = [m for m in due if m not in plan.staying]
+    for asker, due in results.items():
+        own = [task for task in tasks if task.asker == asker]
+        # Whoever empties the room is told which tasks ended by the command or the tool.
+        if due or (own and asker != by):
+            notices.append((asker, stall_words.removed(room, asker, by, own, due)))
+    return notices
+
+
+async def send_notice(
+    hub: HubClient,
+    to: str,
+    text: str,
+    why: str,
+    room: str | None = None,
+    reply_to: int | None = None,
+) -> bool:
+    """Send a notice, directly unless a `room` is given, and say whether it was stored."""
+    notice = Draft(
+        sender=SCRIPT,
+        room=room or parse_room(f"@{to}", SCRIPT),
+        text=text,
+        id=token(),
+        since=now(),
+        mentions=(to,),
+        reply_to=reply_to,
+        extra={"notice": why},
+    )
+    try:
+        await hub.send(notice)
+    except (Refusal, OSError) as problem:
+        log.warning("cannot send a notice to %s: %s", to, problem)
+        return False
+    return True

@@ -1,0 +1,188 @@
+"""This module speaks MCP without the SDK: the handshake, the listing, batches and errors.
+
+A test checks that these answers equal the SDK's. Tool calls go on to `Calls`.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+import trio
+
+from agent_rooms import __version__
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import did_you_mean, near
+from agent_rooms.messages.quoting import brief
+from agent_rooms.server import jsonrpc
+from agent_rooms.server.calls import MAX_OPEN, Calls
+from agent_rooms.server.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, error
+from agent_rooms.server.service import Service
+from agent_rooms.server.stdio import Stdio, wait_for_hangup
+
+# The versions that have a handshake. The last is offered to a host that asks for any other.
+# We refuse `server/discover`, which replaces it in later ones. Claude Code then falls back to
+# `initialize`, the only handshake after which it registers a channel.
+VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_HAS_BATCHES = "2025-03-26"
+# In this version, an answer leaves out an id that could not be read. Earlier ones give null.
+_HAS_NO_NULL_ID = "2025-11-25"
+# After stdin ends, how long calls that were already piped in have to finish.
+LAST_CALLS = 0.5
+# Seconds in which a host ends its own start, and `claude mcp list` its whole run.
+_START_TAKES = 1.0
+
+_CAPABILITIES = {"experimental": {"claude/channel": {}}, "tools": {"listChanged": False}}
+_BAD_PARAMS = error(INVALID_PARAMS, "Invalid request parameters", data="")
+_TOO_EARLY = error(INVALID_PARAMS, "Received request before initialization was complete", data="")
+
+
+async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
+    """Serve until the host closes stdin or stdout, and then end the process."""
+
+    async def leave_with_stdout() -> None:
+        await wait_for_hangup(stdio.stdout, reading=False)
+        stdio.leave()
+
+    async def leave_with_stdin() -> None:
+        """Exit when stdin closes, even if the loop below is stuck on a write to the host."""
+        await wait_for_hangup(stdio.stdin, reading=True)
+        await trio.sleep(2 * LAST_CALLS)
+        await calls.finish(LAST_CALLS)
+        stdio.leave()
+
+    async def load_the_sdk_once_named() -> None:
+        """A session with a name is going to call a tool, and should not wait for the import."""
+        await service.named()
+        await trio.sleep(_START_TAKES)
+        calls.load_the_sdk(front.hello())
+
+    async with trio.open_nursery() as nursery:
+        calls = Calls(nursery, stdio, service)
+        front = _Front(stdio, service, calls)
+        nursery.start_soon(leave_with_stdout)
+        nursery.start_soon(leave_with_stdin)
+        nursery.start_soon(load_the_sdk_once_named)
+        while (line := await stdio.receive()) is not None:
+            await front.take_line(line)
+        await calls.finish(LAST_CALLS)
+        stdio.leave()
+
+
+class _Front:
+    def __init__(self, stdio: Stdio, service: Service, calls: Calls) -> None:
+        self._stdio, self._service, self._calls = stdio, service, calls
+        self._version: str | None = None
+        self._client = ""
+        self._instructions: str | None = None
+        self._ready = False
+
+    async def take_line(self, line: frames.Line) -> None:
+        """Handle one line from the host: a message, a batch of them, or something unreadable."""
+        # A hook carries the user's prompt, which may be of any size. It must never fail a turn.
+        call = jsonrpc.call_without_its_bulk(line) if isinstance(line, frames.Overlong) else None
+        if call and self._service.caller(call["params"]["name"]) == "hook":
+            await self._take(call, self._send)
+            return
+        try:
+            parsed = jsonrpc.parse(line)
+        except Refusal as refusal:
+            await self._send(self._addressed(*jsonrpc.refuse(line, refusal)))
+            return
+        is_batch = isinstance(parsed, list) and self._version == _HAS_BATCHES
+        if not is_batch or not 0 < len(parsed) <= MAX_OPEN:
+            await self._take(parsed, self._send)
+            return
+        answers: list[Data | None] = []
+
+        async def gather(answer: Data | None) -> None:
+            answers.append(answer)
+            if len(answers) == len(parsed) and any(answers):
+                members = (frames.encode(each).rstrip() for each in answers if each)
+                await self._stdio.write(b"[%b]\n" % b",".join(members))
+
+        for message in parsed:
+            await self._take(message, gather)
+            await trio.lowlevel.checkpoint()
+
+    async def _take(self, message: Any, send: Callable[[Data | None], Awaitable[None]]) -> None:
+        """Handle one message, and call `send` exactly once: now, or when its tool call ends."""
+
+        async def reply(answer: Data | None) -> None:
+            await send(answer and self._addressed(jsonrpc.id_in(message), answer))
+
+        if not jsonrpc.is_valid(message):
+            await reply(error(INVALID_REQUEST, "Not a JSON-RPC 2.0 message."))
+            return
+        method, params = message.get("method"), message.get("params") or {}
+        if method is None or "id" not in message:
+            await self._notice(method, params)
+            await reply(None)
+        elif answer := await self._answer(method, params):
+            await reply(answer)
+        else:
+            await self._calls.begin(message, self.hello(), reply)
+
+    def hello(self) -> Data:
+        """Return the handshake with which the SDK is to be started."""
+        client = {"name": self._client, "version": ""}
+        version = self._version or VERSIONS[-1]
+        return {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
+
+    async def _notice(self, method: str | None, params: Data) -> None:
+        """Handle a message that gets no answer."""
+        if method == "notifications/cancelled":
+            self._calls.cancel(params.get("requestId"))
+        elif method == "notifications/initialized" and not self._ready:
+            self._ready = True
+            await self._greet("", "")  # The SDK lets a host skip `initialize`.
+            self._service.ready()
+
+    async def _answer(self, method: str, params: Data) -> Data | None:
+        """Return the answer to a request, or None if it is a valid tool call that is to be run."""
+        if method not in ("initialize", "ping", "tools/list", "tools/call"):
+            return error(METHOD_NOT_FOUND, "Method not found", data=method)
+        if not isinstance(params.get("_meta"), dict | None):
+            return _BAD_PARAMS
+        match method, params:
+            case "ping", _:
+                return {"result": {}}
+            case "initialize", {
+                "protocolVersion": str(version),
+                "capabilities": dict(),
+                "clientInfo": {"name": str(client), "version": str(client_version)},
+            }:
+                self._version = version if version in VERSIONS else VERSIONS[-1]
+                result = {
+                    "protocolVersion": self._version,
+                    "capabilities": _CAPABILITIES,
+                    "serverInfo": {"name": "agent-rooms", "version": __version__},
+                    "instructions": await self._greet(client, client_version),
+                }
+                return {"result": result}
+            case "tools/list" | "tools/call", _ if self._instructions is None:
+                return _TOO_EARLY
+            case "tools/list", _:
+                return {"result": {"tools": self._service.listing()}}
+            case "tools/call", {"name": str(tool)} if not self._service.caller(tool):
+                hint = did_you_mean(near(tool, [each["name"] for each in self._service.listing()]))
+                return error(INVALID_PARAMS, f"There is no tool {brief(tool, 40)}.{hint}")
+            case "tools/call", {"name": str()} if isinstance(params.get("arguments"), dict | None):
+                return None
+        return _BAD_PARAMS
+
+    async def _greet(self, client: str, version: str) -> str:
+        """Return the instructions. The service is asked for them only the first time."""
+        if self._instructions is None:
+            self._client, self._instructions = client, await self._service.greet(client, version)
+        return self._instructions
+
+    def _addressed(self, request_id: int | str | None, answer: Data) -> Data:
+        """Make an answer into a JSON-RPC response to the request with this id."""
+        if request_id is None and self._version == _HAS_NO_NULL_ID:
+            return {"jsonrpc": "2.0", **answer}
+        return {"jsonrpc": "2.0", "id": request_id, **answer}
+
+    async def _send(self, answer: Data | None) -> None:
+        if answer:
+            await self._stdio.write(frames.encode(answer))

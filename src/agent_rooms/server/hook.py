@@ -1,0 +1,218 @@
+"""This is the one tool that the Claude Code plugin's hooks call. No model sees or calls it.
+
+A hook gives "" for whatever it does not have. The answer is JSON in the form that hooks print.
+"""
+
+import os
+from contextlib import suppress
+from functools import partial
+
+from attrs import frozen
+
+from agent_rooms.clock import now
+from agent_rooms.common import frames
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import ending
+from agent_rooms.delivery import pushes
+from agent_rooms.messages.names import split_list
+from agent_rooms.messages.quoting import OUR_TAG
+from agent_rooms.server import naming, results
+from agent_rooms.server.tool import Context
+from agent_rooms.session.agent import Agent
+from agent_rooms.session.agent_state import MAX_LAST_WORDS, ActivityRecord
+from agent_rooms.supervisor import stall_words
+
+EVENTS = (
+    *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "Stop", "StopFailure"),
+    *("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"),
+)
+_JOIN = "/rooms:join"
+_JOB_ENDED = "<task-notification"
+_ENDED = ("completed", "failed", "killed", "stopped", "cancelled")
+
+
+@frozen
+class Hook:
+    """A hook is one event in the host's session, with the arguments that the plugin passes."""
+
+    event: str
+    session: str = ""
+    # The prompt, a command's arguments, or why a turn failed.
+    text: str = ""
+    prompt_id: str = ""
+    transcript: str = ""
+    subagent: str = ""
+    tool: str = ""
+    call: str = ""
+    file: str = ""
+    notebook: str = ""
+    cwd: str = ""
+    # At the end of a turn: the model's last message, and its background jobs and timers as JSON.
+    said: str = ""
+    jobs: str = ""
+    crons: str = ""
+    # What a tool that waits for a permission was called with, as JSON.
+    input: str = ""
+
+    async def answer(self, context: Context) -> Data:
+        """Handle the event, and at a prompt add whatever the person has yet to be shown."""
+        await self._follow_the_session(context)
+        answer, session = await self._answer(context), context.session
+        if self.event == "UserPromptSubmit" and session.for_the_person:
+            if session.agent is None:
+                answer = self._adding(pushes.from_us([session.why_nameless]))
+            answer["systemMessage"], session.for_the_person = "\n".join(session.for_the_person), []
+        return answer
+
+    async def _follow_the_session(self, context: Context) -> None:
+        """Notice a new session id or folder, and take back a name that is this session's."""
+        host, session = context.route.host, context.session
+        is_new = bool(self.session) and self.session != host.session
+        host.session = self.session or host.session
+        if agent := session.agent:
+            if is_new:
+                agent.in_session(self.session)
+            if is_new and self.event != "SessionStart":
+                # After /resume, the conversation may be one in which the model had another name.
+                agent.tell(pushes.from_us(await naming.whereabouts(context)))
+                agent.pinboard.forget()
+        elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
+            said = await naming.come_back(context, in_turn=self.event == "UserPromptSubmit")
+            if said:
+                context.agent.tell(pushes.from_us(said))
+        # A subagent's folder is not recorded, since it may have a worktree of its own.
+        if session.agent and os.path.isabs(self.cwd) and not self.subagent:
+            session.agent.works_in(self.cwd)
+
+    async def _answer(self, context: Context) -> Data:
+        """Do what this kind of event calls for, and return the answer for the host."""
+        if self.event == "UserPromptExpansion":
+            return {"continue": False, "stopReason": await self._join(context)}
+        if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
+            return {}
+        # These two events act on who began the turn, so they wait to find out.
+        for time in await context.prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
+            agent.prompted(time)
+        if self.event == "UserPromptSubmit":
+            return self._adding("\n".join(await self._prompted(agent, context)))
+        if self.event == "Stop" and not self.subagent:
+            # Like a `decision`, added context keeps the turn going, but is not shown as an error.
+            return self._adding("\n".join(await self._stopped(agent)))
+        if self.event == "SessionStart":
+            agent.pinboard.forget()
+            return self._adding(
+                pushes.from_us([*await naming.whereabouts(context), *agent.pinboard.take_news()])
+            )
+        self._record(agent)
+        if self.event == "PostToolUse":
+            agent.mailbox.result_reached_the_model(self.call)
+        # The host ignores an end that follows a failed call, so the next call is refused instead.
+        can_end = self.event in ("PreToolUse", "PostToolUse")
+        if can_end and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
+            why = pushes.from_us([stall_words.CUT_SHORT])
+            refusal = self._refusing(why) if self.event == "PreToolUse" else {}
+            return {"continue": False, "stopReason": why} | refusal
+        path = self.file or self.notebook
+        return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
+
+    async def _prompted(self, agent: Agent, context: Context) -> list[str]:
+        """Record that a text has entered the model's context, and return what goes with it."""
+        agent.halt.turn_begins()
+        if agent.mailbox.prompt_reached_the_model(self.text):
+            agent.activity.update(agent.activity.record.turn_began(now(), by_person=False))
+            return []
+        # This comes first, since what is only an aside to an idle agent would wake a working one.
+        asides, talk = await agent.mailbox.take_what_woke_nobody()
+        record = agent.activity.record
+        if self.text.startswith(_JOB_ENDED):
+            record = record.got_news(now())
+        context.prompts.add(self.prompt_id, self.text, now(), self.transcript)
+        agent.activity.update(record.turn_began(now(), by_person=False))
+        along = [pushes.context(talk, agent.name, now())] if talk.total else []
+        return [*agent.outbox.take_notes(), *pushes.asides(asides, agent.name, now()), *along]
+
+    async def _stopped(self, agent: Agent) -> list[str]:
+        ended = partial(
+            ActivityRecord.turn_ended,
+            now=now(),
+            last_words=self.said,
+            has_background_job=bool(_live_entries(self.crons) or _live_entries(self.jobs)),
+            wake_up_waits=agent.outbox.has_waiting_post(),
+        )
+        return await agent.tracker.turn_ended(ended)
+
+    def _record(self, agent: Agent) -> None:
+        """Record what an event in the middle of a turn, or its failure, says of the agent."""
+        activity = agent.activity
+        if self.event == "PermissionRequest":
+            activity.update(activity.record.blocked(now(), _what_it_asks(self.tool, self.input)))
+            activity.blocked_subagent = self.subagent
+        elif self.subagent:  # It may be at work in the background, while the main agent is idle.
+            if self.subagent == activity.blocked_subagent:
+                activity.set("working", only_if="blocked")
+            activity.update(activity.record.showed_life(now()))
+        elif self.event == "StopFailure":
+            activity.update(activity.record.turn_failed(now(), self.text))
+        elif activity.has_a_blocked_subagent():
+            activity.update(activity.record.model_answered(now()))
+        else:
+            activity.update(activity.record.model_answered(now()).in_state("working", now()))
+
+    def _before_edit(self, agent: Agent, path: str) -> Data:
+        """Warn of other agents' edits of a file, and refuse the edit if it is the very same file.
+
+        A warning alone would reach the model only after the edit had been made.
+        """
+        collisions = agent.activity.about_to_edit(os.path.realpath(path))
+        said = "\n".join(
+            results.collision(each.agent, each.path, each.time, now(), same_file=each.same_file)
+            for each in collisions
+        )
+        if not any(collision.same_file for collision in collisions):
+            return self._adding(said)
+        return self._refusing(said)
+
+    def _refusing(self, why: str) -> Data:
+        """Return the answer that keeps the tool call from being made."""
+        refusal = {"permissionDecision": "deny", "permissionDecisionReason": why}
+        return {"hookSpecificOutput": {"hookEventName": self.event} | refusal}
+
+    async def _join(self, context: Context) -> str:
+        """Carry out `/rooms:join NAME [ROOM...]`, and return what the person is shown."""
+        name, *rooms = split_list(self.text) or [""]
+        if not name:
+            return f"Give a name, and any rooms: {_JOIN} backend general"
+        try:
+            said = await naming.take_unasked(context, name, " ".join(rooms))
+        except (Refusal, OSError) as problem:
+            return explain(problem)
+        context.agent.tell(pushes.from_us(said))
+        warnings = [line for line in said[1:] if not line.startswith(OUR_TAG)]
+        return " ".join([results.now_named(context.agent.name, context.agent.rooms), *warnings])
+
+    def _adding(self, text: str) -> Data:
+        """Return the answer that adds `text`, if there is any, to the model's context."""
+        added = {"hookEventName": self.event, "additionalContext": text}
+        return {"hookSpecificOutput": added} if text else {}
+
+
+def _live_entries(listed: str) -> list[Data]:
+    """Return those in a JSON list of background jobs or timers that have not ended."""
+    with suppress(Refusal):
+        entries = frames.parse_any(listed)
+        if isinstance(entries, list):
+            return [e for e in entries if isinstance(e, dict) and e.get("status") not in _ENDED]
+    return []
+
+
+def _what_it_asks(tool: str, arguments: str) -> str:
+    """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
+    with suppress(Refusal):
+        match frames.parse_any(arguments):
+            case {"questions": [{"question": str()}, *_] as questions}:
+                asked = (str(each.get("question")) for each in questions if isinstance(each, dict))
+                return ending(" ".join(asked), MAX_LAST_WORDS)
+            case {"command": str(what)} | {"file_path": str(what)} | {"url": str(what)}:
+                return f"{tool}: {what}"
+    return f"{tool} {arguments}".strip()

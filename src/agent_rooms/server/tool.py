@@ -1,0 +1,98 @@
+"""A tool is a class whose fields are its arguments, and whose `run` gives its result."""
+
+from typing import Any, ClassVar, Literal, get_args, get_origin
+
+import attrs
+from attrs import frozen
+
+from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import Refusal
+from agent_rooms.delivery.call import Call
+from agent_rooms.delivery.route import Route
+from agent_rooms.hosts.claude.transcript import Prompts
+from agent_rooms.messages.names import check_visible, parse_room
+from agent_rooms.server import guide
+from agent_rooms.session.agent import Agent
+from agent_rooms.session.host import MAX_WAIT
+from agent_rooms.session.session import Session
+
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+@frozen
+class Context:
+    """A context is what a tool works with: the session, the route to its model, and the call."""
+
+    session: Session
+    route: Route
+    # What is wrong with this session's settings, for every registration to say.
+    warnings: tuple[str, ...] = ()
+    # The name and the rooms that the session was started with, as they were typed.
+    launch_name: str = ""
+    launch_rooms: str = ""
+    call: Call = attrs.Factory(Call)
+    prompts: Prompts = attrs.Factory(Prompts)
+
+    @property
+    def agent(self) -> Agent:
+        """Return the session's agent, or refuse if the session has no name."""
+        return self.session.require_agent()
+
+    def room(self, typed: str) -> str:
+        """Return the room that was typed, or refuse if it is a conversation between others."""
+        room = parse_room(typed, self.session.name)
+        check_visible(room, self.session.name)
+        return room
+
+    def seconds(self, field: str, seconds: float) -> float:
+        """Check the length of a wait, and cut it to the longest that the host allows."""
+        if not 0 <= seconds <= MAX_WAIT:
+            raise Refusal(f"{field} must be from 0 to {MAX_WAIT} seconds, not {seconds:g}.")
+        return min(seconds, self.route.host.longest_wait)
+
+
+class Tool:
+    """This is the base of all tools. Each is an attrs class, and is named in `toolbox.TOOLS`."""
+
+    read_only: ClassVar[bool] = False
+    destructive: ClassVar[bool] = False
+    # Whether an agent that has just been woken needs it without having to search for it.
+    always_load: ClassVar[bool] = False
+    # False if it would change the main agent's name, rooms, status or unread messages.
+    for_subagents: ClassVar[bool] = True
+
+    @property
+    def blocks(self) -> bool:
+        """Say whether this call may wait, so that the host may have given up before it ends."""
+        return False
+
+    async def run(self, context: Context) -> str:
+        raise NotImplementedError
+
+
+def fields_of(tool: type[Tool]) -> dict[str, "attrs.Attribute[Any]"]:
+    return attrs.fields_dict(tool)  # type: ignore[arg-type]  # Every subclass is an attrs class.
+
+
+def describe(name: str, tool: type[Tool]) -> Data:
+    """Describe a tool for `tools/list`. Hints that only repeat MCP's defaults are left out."""
+    fields = fields_of(tool).values()
+    schema: Data = {"type": "object", "properties": {f.name: _schema(f.type) for f in fields}}
+    if required := [field.name for field in fields if field.default is attrs.NOTHING]:
+        schema["required"] = required
+    hints = {"readOnlyHint": True} if tool.read_only else {"destructiveHint": tool.destructive}
+    return {
+        "name": name,
+        "description": guide.TOOLS[name],
+        "inputSchema": schema,
+        "annotations": hints | {"openWorldHint": False},
+    } | ({"_meta": {"anthropic/alwaysLoad": True}} if tool.always_load else {})
+
+
+def _schema(kind: Any) -> Data:
+    """Return the JSON Schema for a field's type. That of `X | None` is that of `X`."""
+    if get_origin(kind) is Literal:
+        return {"type": "string", "enum": list(get_args(kind))}
+    if get_origin(kind) is tuple:
+        return {"type": "array", "items": _schema(get_args(kind)[0])}
+    return {"type": _JSON_TYPES[kind]} if kind in _JSON_TYPES else _schema(get_args(kind)[0])

@@ -1,0 +1,222 @@
+"""This module has the table of tools, and does what every call has in common."""
+
+import json
+import logging
+from collections import deque
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Literal
+
+import trio
+from attrs import evolve
+
+from agent_rooms import settings as configured
+from agent_rooms.clock import now
+from agent_rooms.common.convert import Data, load, load_typed
+from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.text import well_formed
+from agent_rooms.delivery import pushes
+from agent_rooms.delivery.call import Call
+from agent_rooms.delivery.route import Notifier, Route
+from agent_rooms.hosts.known import recognise
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.server import acting, guide, naming, reading, results
+from agent_rooms.server.hook import EVENTS, Hook
+from agent_rooms.server.tool import Context, Tool, describe, fields_of
+from agent_rooms.session.agent_record import Origin
+from agent_rooms.session.host import Caller, Host
+from agent_rooms.session.session import Session
+from agent_rooms.settings import Settings
+
+log = logging.getLogger(__name__)
+
+TOOLS: dict[str, type[Tool]] = {
+    "register_name": naming.RegisterName,
+    "join_room": acting.JoinRoom,
+    "leave_room": acting.LeaveRoom,
+    "send_message": acting.SendMessage,
+    "read_history": reading.ReadHistory,
+    "list_rooms": reading.ListRooms,
+    "list_agents": reading.ListAgents,
+    "list_tasks": reading.ListTasks,
+    "clear_room": acting.ClearRoom,
+    "wait_for_messages": acting.WaitForMessages,
+    "search_messages": reading.SearchMessages,
+    "set_status": acting.SetStatus,
+}
+HOOK = "hook"
+# Gemini CLI adds this to every call.
+_HOSTS_OWN = {"wait_for_previous"}
+
+_call_of_this_task: ContextVar[Call] = ContextVar("call")
+
+
+class Toolbox:
+    """A toolbox is one session's tools. `server/session_router.py` brings it its calls.
+
+    It starts the session in `nursery` at once, so that the session follows the hub from the start.
+    """
+
+    def __init__(
+        self,
+        hub: HubClient,
+        settings: Settings,
+        environ: Mapping[str, str],
+        notify: Notifier,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._settings = settings
+        self._environ = environ
+        self._notify = notify
+        origin = Origin(
+            folder=configured.project_folder(environ),
+            tmux_socket=environ.get("TMUX", "").rsplit(",", 2)[0],
+            tmux_pane=environ.get("TMUX_PANE", ""),
+        )
+        session = Session(hub, settings, origin, nursery)
+        warning = configured.relative_folder_warning(environ)
+        route = Route(settings.delivery, Host(), notify)
+        self._context = Context(
+            session,
+            route,
+            warnings=(warning,) if warning else (),
+            launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
+            launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
+        )
+        # A subagent's call looks like its parent's. Only the hook just before it says whose it is.
+        self._by_subagents: deque[str] = deque(maxlen=256)
+        # What a host that drops the instructions gets with its first result.
+        self._unsaid: list[str] = []
+        nursery.start_soon(session.run)
+
+    @property
+    def host(self) -> Host:
+        return self._context.route.host
+
+    async def greet(self, client: str) -> str:
+        """Recognise the host, take any name that is this session's, and return the instructions."""
+        route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
+        self._context = evolve(self._context, route=route)
+        said = await naming.come_back(self._context)
+        if said and route.host.session:
+            # A resumed conversation keeps the instructions that it began with, so what may have
+            # changed is also left as a note.
+            agent = self._context.agent
+            if self._context.launch_name:
+                agent.tell(pushes.you_are(agent.name))
+            if warnings := [line for line in said if line.startswith(results.WARNING)]:
+                agent.tell(pushes.from_us(warnings))
+        if said and not route.host.reads_instructions and not route.host.shows_channel:
+            self._unsaid = [*said, guide.RULES]
+        return guide.instructions(said)
+
+    def outdated(self) -> None:
+        if agent := self._context.session.agent:
+            agent.outdated()
+
+    def ready(self) -> None:
+        self._context.route.open.set()
+
+    async def named(self) -> None:
+        await self._context.session.has_had_a_name.wait()
+
+    def listing(self) -> list[Data]:
+        return [describe(name, tool) for name, tool in TOOLS.items()]
+
+    def caller(self, tool: str) -> Literal["model", "hook"] | None:
+        return "model" if tool in TOOLS else "hook" if tool == HOOK else None
+
+    async def call(
+        self, tool: str, arguments: Data, meta: Data, caller: Caller | None = None
+    ) -> tuple[str, bool]:
+        """Run a tool or a hook, and return the result's text and whether it is an error."""
+        self.ready()
+        if tool == HOOK:
+            return json.dumps(await self._hook(arguments)), False
+        call, failed = Call(by_subagent=caller is not None and caller.is_subagent), True
+        parts = [] if call.by_subagent else list(self._unsaid)
+        _call_of_this_task.set(call)
+        route = self._context.route
+        route.open_calls += 1
+        try:
+            await self._run(TOOLS[tool], arguments, meta, caller, call, parts)
+            failed = False
+        except (Refusal, OSError) as error:
+            parts.append(explain(error))
+        except Exception as error:
+            log.exception("%s failed", tool)
+            where = self._context.session.base.log
+            parts.append(f"{tool} failed ({type(error).__name__}). Details are in {where}.")
+        finally:
+            route.open_calls -= 1
+            self.ready()
+        if not call.by_subagent:
+            self._unsaid = []
+        if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOSTS_OWN):
+            parts.append(results.ignored(unknown))
+        return well_formed("\n".join(parts)), failed
+
+    def call_cancelled(self) -> None:
+        if (call := _call_of_this_task.get(None)) and (agent := self._context.session.agent):
+            agent.mailbox.cancelled(call)
+
+    async def _run(
+        self,
+        kind: type[Tool],
+        arguments: Data,
+        meta: Data,
+        caller: Caller | None,
+        call: Call,
+        parts: list[str],
+    ) -> None:
+        """Run one tool, adding the result's lines to `parts`, where they outlast a failure."""
+        session, host = self._context.session, self._context.route.host
+        known_session = host.session
+        call.id = host.called(meta)  # On some hosts this also changes `host.session`.
+        call.by_subagent |= call.id in self._by_subagents
+        # One window may hold several sessions. Wake-ups move to another only if that registers.
+        registers = kind is naming.RegisterName and not call.by_subagent
+        if caller and (registers or not host.session or not session.agent):
+            host.session = caller.session
+        context = evolve(self._context, call=call)
+        await session.settle()
+        is_new_session = host.session != known_session
+        if is_new_session and session.agent:
+            session.agent.in_session(host.session)
+            session.agent.pinboard.forget()
+        elif is_new_session and call.by_subagent:
+            if said := await naming.come_back(context):
+                context.agent.tell(pushes.from_us(said))
+        elif (is_new_session or session.may_ask_again()) and not registers and not call.by_subagent:
+            # Hold pushes back until this call ends, since its result may show the same messages.
+            context.route.open = trio.Event()
+            parts += await naming.come_back(context, in_turn=True)
+        # Models often give one name, or several in a string, where a list is asked for.
+        lists = {key: arguments.get(key) for key in ("join", "to")}
+        arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
+        tool = load_typed(kind, arguments)
+        if (subagent := call.by_subagent) and not tool.for_subagents:
+            raise Refusal(results.NOT_FOR_SUBAGENTS)
+        if session.agent and not subagent:
+            session.agent.mailbox.note_call()
+            session.agent.tracker.note_call()
+        parts.append(await tool.run(context))
+        if (agent := session.agent) and not subagent and not tool.blocks:
+            parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
+        if agent and not subagent:
+            parts += agent.pinboard.take_news()
+        if agent and not tool.read_only:  # A read position may be written late.
+            await agent.saved()
+
+    async def _hook(self, arguments: Data) -> Data:
+        """Answer a hook. An unknown event or a failure gets an empty answer, so no turn fails."""
+        try:
+            hook = load(Hook, arguments)
+            if hook.subagent and hook.call and hook.event == "PreToolUse":
+                self._by_subagents.append(hook.call)
+            return await hook.answer(self._context) if hook.event in EVENTS else {}
+        except (Refusal, OSError, ValueError) as problem:
+            log.warning("ignored a hook: %s", problem)
+        except Exception:
+            log.exception("a hook failed")
+        return {}

@@ -1,0 +1,1 @@
+"""An agent's session: its name, its record and what it is doing."""

@@ -1,0 +1,75 @@
+"""This module records what each live agent is doing, such as working or waiting at a dialog.
+
+The record is kept apart from the badge, in a folder that no session watches.
+
+Hooks report most changes, but neither Esc nor a granted permission. So the file also names a
+`witness`: the host's own record of its state, which has the last word while it can be read.
+"""
+
+from contextlib import suppress
+
+from attrs import field, frozen
+
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.views import Activity
+from agent_rooms.store.base import Base, read_remembered, read_value, to_json
+
+# Our state for each status in the witness. With `shell`, a command is running in the background.
+# With `waiting`, a dialog of any kind is open.
+_WITNESSED = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
+# These states can end without a hook, so without a witness we cannot be sure that they still hold.
+_FLEETING = ("working", "blocked")
+
+
+@frozen
+class _Witness:
+    status: str
+    milliseconds: int = field(metadata={"key": "statusUpdatedAt"})
+
+
+def write(base: Base, name: str, record: ActivityRecord) -> None:
+    base.replace(base.activity / f"{name}.json", to_json(record), durable=False)
+
+
+def read(base: Base, name: str, pid: int) -> ActivityRecord:
+    """Return what the server `pid` recorded. The record of an earlier holder does not count."""
+    record = read_last(base, name)
+    return record if record.pid == pid else ActivityRecord(pid=pid)
+
+
+def read_last(base: Base, name: str) -> ActivityRecord:
+    """Return what was last recorded under a name, by whichever server."""
+    record = None
+    with suppress(Refusal):
+        record = read_remembered(f"{base.activity}/{name}.json", _parse)
+    return record or ActivityRecord(pid=0)
+
+
+def _parse(path: str) -> ActivityRecord | None:
+    return read_value(ActivityRecord, path)
+
+
+def current(base: Base, name: str, pid: int) -> Activity | None:
+    """Return what an agent is doing now, going by its record and its witness, if that is known."""
+    return witnessed_activity(read(base, name, pid))
+
+
+def witnessed_activity(record: ActivityRecord) -> Activity | None:
+    witness = None
+    with suppress(Refusal, ValueError):  # A ValueError means that `witness` is not a valid path.
+        witness = read_value(_Witness, record.witness) if record.witness else None
+    witnessed = _WITNESSED.get(witness.status) if witness else None
+    # The witness has no status for a usage limit, and calls an agent that has met one idle.
+    agrees = witnessed == record.state or (witnessed == "idle" and record.state == "limited")
+    has_job = witness is not None and witness.status == "shell"
+    if witness and witnessed and not agrees:
+        doing = Activity(witnessed, witness.milliseconds * 1000, True, has_job)
+    elif record.state:
+        sure = witnessed is not None or record.state not in _FLEETING
+        sure = sure if record.polled is None else record.polled
+        doing = Activity(record.state, record.since, sure, has_job)
+    else:
+        return None
+    return doing if 0 <= doing.since < END_OF_TIME else None

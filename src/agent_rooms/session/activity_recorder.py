@@ -1,0 +1,118 @@
+"""This module records what hooks say the agent is doing, and notices when two edit one file."""
+
+import logging
+import os
+from collections.abc import Callable
+
+from attrs import evolve, frozen
+
+from agent_rooms.clock import now
+from agent_rooms.common.git import repository
+from agent_rooms.common.times import MINUTE
+from agent_rooms.session import activity, agent_records
+from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.store.base import Base
+
+log = logging.getLogger(__name__)
+
+EDIT_WINDOW = 10 * MINUTE
+# This is enough for any change made file by file. There is a limit because the whole record is
+# rewritten for each new edit.
+_KEPT_EDITS = 200
+
+
+@frozen
+class Collision:
+    """A collision is another agent's recent edit of a file that this agent is about to edit."""
+
+    agent: str
+    path: str
+    time: int
+    # False if the other agent edited the same path in another worktree.
+    same_file: bool
+
+
+class ActivityRecorder:
+    """This keeps one agent's activity file, and checks its edits against those of the others."""
+
+    def __init__(
+        self, base: Base, name: str, witness: str, on_change: Callable[[ActivityRecord], None]
+    ) -> None:
+        """`on_change` is called with the old record after each `update`."""
+        self._on_change = on_change
+        self._base = base
+        self._name = name
+        time = now()
+        self.record = ActivityRecord(pid=os.getpid(), witness=witness, alive_at=time, news_at=time)
+        # The subagent whose call opened the last permission prompt, or "" for the main agent.
+        self.blocked_subagent = ""
+        # When this agent was told of each other agent's edit of a file.
+        self._told: dict[tuple[str, str, str], int] = {}
+        self._write()
+
+    def update(self, record: ActivityRecord) -> None:
+        if record is not self.record and record != self.record:
+            old, self.record = self.record, record
+            self._write()
+            self._on_change(old)
+
+    def set(self, state: str, *, only_if: str | None = None) -> None:
+        """Record a new state. With `only_if`, do so only if that is the current state."""
+        if only_if in (None, self.record.state):
+            self.update(self.record.showed_life(now()).in_state(state, now()))
+
+    def has_a_blocked_subagent(self) -> bool:
+        """Say whether the host's own record shows that a subagent's prompt is still open."""
+        doing = activity.witnessed_activity(self.record) if self.blocked_subagent else None
+        return doing is not None and doing.state == "blocked" and doing.sure
+
+    def restore(self) -> None:
+        """Write the record again, after a reset has deleted it."""
+        self._write()
+
+    def about_to_edit(self, path: str) -> list[Collision]:
+        """Return the collisions to warn of, and record the edit unless one of them refuses it."""
+        collisions = self._collisions(path)
+        if not any(collision.same_file for collision in collisions):
+            self._record_edit(path)
+        return collisions
+
+    def _record_edit(self, path: str) -> None:
+        """Record an edit and drop the old ones, unless this file was recorded in the last 10 s."""
+        time, edits = now(), self.record.edits
+        if time - edits.get(path, 0) > MINUTE // 6:
+            recent = [
+                (file, when)
+                for file, when in edits.items()
+                if time - when < EDIT_WINDOW and file != path
+            ]
+            self.update(evolve(self.record, edits=dict([*recent[-_KEPT_EDITS:], (path, time)])))
+
+    def _collisions(self, path: str) -> list[Collision]:
+        """Return the other live agents' recent edits of this file, each only the first time."""
+        cutoff, found = now() - EDIT_WINDOW, []
+        self._told = {edit: time for edit, time in self._told.items() if time > cutoff}
+        for badge in agent_records.read_live(self._base):
+            if (name := badge.name) != self._name:
+                for theirs, time in activity.read(self._base, name, badge.pid).edits.items():
+                    edit = name, theirs, path
+                    if time > cutoff and edit not in self._told and _alike(path, theirs):
+                        self._told[edit] = now()
+                        found.append(Collision(name, theirs, time, theirs == path))
+        return found
+
+    def _write(self) -> None:
+        try:
+            activity.write(self._base, self._name, self.record)
+        except OSError as error:
+            log.warning("cannot record the activity of %s: %s", self._name, error)
+
+
+def _alike(ours: str, theirs: str) -> bool:
+    """Say whether two paths are one file, or the same file in two worktrees of a repository."""
+    if ours == theirs or os.path.basename(ours) != os.path.basename(theirs):
+        return ours == theirs
+    here, there = repository(os.path.dirname(ours)), repository(os.path.dirname(theirs))
+    if here is None or there is None or here.common != there.common:
+        return False
+    return os.path.relpath(ours, here.worktree) == os.path.relpath(theirs, there.worktree)

@@ -1,0 +1,361 @@
+"""This module defines `Agent`, which is what a session becomes once it has a name.
+
+Tools and hooks use its methods and its public parts: `mailbox`, `outbox`, `tracker`, `activity`,
+`pinboard` and `halt`. They also use the session and the route, and read the files through
+`queries/`.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import NoReturn
+
+import trio
+from attrs import evolve, frozen
+
+from agent_rooms.brakes import stops
+from agent_rooms.brakes.chains import RateLimit, brake_at
+from agent_rooms.brakes.halt import Halt
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.text import shorten
+from agent_rooms.delivery.backlog import URGENT_LANES
+from agent_rooms.delivery.call import Call
+from agent_rooms.delivery.mailbox import Mailbox
+from agent_rooms.delivery.outbox import Outbox
+from agent_rooms.delivery.pin_delivery import Pinboard
+from agent_rooms.delivery.read_state import Pending
+from agent_rooms.delivery.route import Route
+from agent_rooms.delivery.showing import BroughtAlong, Unread
+from agent_rooms.delivery.stored_backlog import StoredFiles
+from agent_rooms.hub.feed import Feed
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.hub.protocol import Subscription
+from agent_rooms.messages import history, sending
+from agent_rooms.messages.addressing import Address
+from agent_rooms.messages.message import STOP, Draft, Message
+from agent_rooms.messages.names import parties
+from agent_rooms.messages.reports import Page, SendReport
+from agent_rooms.rooms import clearing, removal
+from agent_rooms.server import results
+from agent_rooms.session import membership_changes, roster
+from agent_rooms.session.activity_recorder import ActivityRecorder
+from agent_rooms.session.agent_record import Badge, Notify, Steer
+from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.identity import Identity
+from agent_rooms.session.registration import Registration
+from agent_rooms.settings import Settings
+from agent_rooms.supervisor import supervision
+from agent_rooms.supervisor.keepalive import keep_supervisor
+from agent_rooms.tasks.task import Task
+from agent_rooms.tasks.tracker import Tracker
+
+log = logging.getLogger(__name__)
+
+MAX_STATUS = 200
+RECOVERY_SECONDS = 5
+# A badge keeps this many of the host's ids for the session. The first is always kept: it is the one
+# in the server's environment, which a reconnect may bring again.
+_KEPT_SESSIONS = 8
+
+
+@frozen
+class Sent:
+    """This holds all that the result of `send_message` has to say."""
+
+    report: SendReport
+    # Whether the agent joined the room by sending to it.
+    joined: bool
+    replied: Message | None
+    # The task that it replied to, as that stood before.
+    task: Task | None
+    # The unread mentions that the result is to bring, and the answer, if one was waited for.
+    passed: BroughtAlong
+    answer: list[Pending]
+
+
+class Agent:
+    """An agent takes in what happens in its rooms, and does what its model asks."""
+
+    def __init__(
+        self,
+        registration: Registration,
+        identity: Identity,
+        hub: HubClient,
+        feed: Feed,
+        route: Route,
+        settings: Settings,
+        rate: RateLimit,
+    ) -> None:
+        self.name = registration.attention.you
+        self._attention = registration.attention
+        self._identity = identity
+        self._base = hub.base
+        self._hub = hub
+        self._feed = feed
+        self._route = route
+        self._settings = settings
+        self._rate = rate
+        # The steering markers that are applied, and stay until the badge has been written.
+        self._applied: set[str] = set()
+        self.update = self._attention.update
+        self.activity = ActivityRecorder(
+            self._base, self.name, route.host.witness, self._activity_changed
+        )
+        self.tracker = Tracker(self._base, self._attention, self.activity, route)
+        self.pinboard = Pinboard(self._base, self._attention)
+        self.halt = Halt(hub, self._attention, self.activity, route.host)
+        self.outbox = Outbox(
+            self._attention, StoredFiles(self._base), route, self.tracker, self.pinboard
+        )
+        self.mailbox = Mailbox(self._base, self._attention, route, self.outbox)
+        for found in registration.missed.newest:
+            self.mailbox.chain.hear(found.message, now())
+        feed.subscription = Subscription(dict(self._attention.heard), "direct", self.name)
+        feed.resubscribe()
+        self._attention.on_change = self._badge_changed
+
+    @property
+    def rooms(self) -> tuple[str, ...]:
+        return self._attention.badge.rooms
+
+    # What follows from a change of its state. Nothing else saves it, or asks for the supervisor.
+
+    def _badge_changed(self, old: Badge) -> None:
+        new = self._attention.badge
+        self._identity.write_soon()
+        if new.rooms != old.rooms:
+            cursors = self._feed.subscription.rooms
+            for room in set(old.rooms) - set(new.rooms):
+                cursors.pop(room, None)
+                supervision.want(self._base)  # There may be results to forward.
+            for room in set(new.rooms) - set(old.rooms):
+                cursors[room] = new.place(room).joined
+            self._feed.resubscribe()
+        if (new.rooms, new.stops) != (old.rooms, old.stops):
+            self.tracker.changed()
+        if new.outdated != old.outdated:
+            supervision.want(self._base)
+
+    def _activity_changed(self, old: ActivityRecord) -> None:
+        new = self.activity.record
+        if (new.state == "blocked" != old.state) or new.failures > old.failures:
+            supervision.want(self._base)
+            self.tracker.changed()
+
+    # What happens to it.
+
+    async def run(self) -> None:
+        """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
+        watch = partial(self.tracker.keep_watching, self.outbox.nudge)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._identity.keep_saving)
+            for job in (watch, self.outbox.run, partial(keep_supervisor, self._hub)):
+                nursery.start_soon(self._persist, job)
+
+    async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
+        """Run a job for ever, and start it again after a failure.
+
+        The failure must not end the process, since a host does not restart a server that crashed.
+        """
+        while True:
+            try:
+                await job()
+            except Exception:
+                log.exception("%s will try again", self.name)
+            await trio.sleep(RECOVERY_SECONDS)
+            self.tracker.changed()
+            self.outbox.nudge()
+
+    async def receive(self, message: Message) -> None:
+        await self.mailbox.receive(message)
+        self.tracker.hear(message)
+        if message.kind == "human":  # It may have lifted a stop that held a task.
+            self.tracker.changed()
+
+    def receive_second_copy(self, message: Message) -> None:
+        """Take in a message that was stored twice (see `hub/recent.py`)."""
+        self._attention.arrived_again(message)
+
+    async def check_markers(self) -> None:
+        """Act on the marker files, by which the person steers agents and pauses rooms."""
+        await self.take_steering()
+        await self.halt.interrupt_if_asked()
+        await self.halt.resend_a_lost_notice()
+        self.tracker.changed()
+        self.mailbox.take_resumes()
+        await self.mailbox.check_again()
+
+    async def take_steering(self) -> None:
+        """Apply the steers that the person has left for this agent, and note each for the model."""
+        markers = membership_changes.pending(self._base, self.name)
+        for marker, steer in markers.items():
+            if marker not in self._applied:
+                self._attention.steer(steer)
+                self.tell(results.steered(steer))
+        self._applied = set(markers)
+        if markers and await self._identity.try_to_write():
+            membership_changes.clear(self._base, markers)
+
+    async def saved(self) -> None:
+        """Wait until the badge on disk has every change that must not be written late."""
+        await self._identity.saved()
+
+    def tell(self, note: str) -> None:
+        """Have the model read this with its next wake-up or prompt."""
+        self.outbox.notes.append(note)
+
+    def prompted(self, time: int) -> None:
+        """Record that the person typed a prompt at this agent's own terminal, at `time`."""
+        self.activity.update(evolve(self.activity.record.got_news(time), begun_by_person=True))
+        self.mailbox.chain.prompted(time)
+        self.tracker.prompted(time)
+        self.halt.prompted(time)
+
+    def mark_announced(self, registration: Registration) -> None:
+        """Keep what `register_name` has just listed from also causing a wake-up.
+
+        Queued tasks, and the results of unfinished ones, are left out: they are to wake it later.
+        """
+        lanes, heads = URGENT_LANES, registration.heads
+        self._attention.keep_from_waking(lanes, heads, but=registration.withheld)
+
+    def catch_up(self) -> None:
+        """Wake the agent once for any mentions that it has missed."""
+        self.outbox.next_was_held = True
+        self.outbox.nudge()
+
+    async def check_route(self) -> None:
+        """Find out whether the courier works, and record in the badge how the agent is reached."""
+        await self.outbox.check()
+        self.update(reach=self._route.reach)
+        await self.saved()
+        self.outbox.nudge()
+
+    def in_session(self, session: str) -> None:
+        """Record another of the host's ids for this session, so that it can get its name back."""
+        if session not in (known := self._attention.badge.sessions):
+            first, later = known[:1], (*known[1:], session)
+            self.update(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
+        self.update(origin=evolve(self._attention.badge.origin, conversation=session))
+
+    # What its model does.
+
+    def join(self, room: str, notify: Notify | None) -> str:
+        """Join a room, creating it if need be, and return the agent's `notify` level there.
+
+        Joining again changes nothing but that level, if one is given.
+        """
+        if parties(room):
+            raise Refusal(results.no_joining_direct(room, self.name))
+        self._base.make_room(room)
+        at = history.head(self._base, room)
+        self._attention.steer(Steer(action="invite", room=room, level=self._settings.notify, at=at))
+        if notify:
+            self._attention.steer(Steer(action="notify", room=room, level=notify))
+        return self._attention.badge.place(room).notify
+
+    def leave(self, room: str) -> None:
+        if parties(room):
+            raise Refusal(results.no_joining_direct(room, self.name))
+        self._check_member(room)
+        self._attention.steer(Steer(action="kick", room=room))
+
+    async def clear(self, room: str) -> removal.Plan:
+        """Archive a room's messages, and return the plan that was carried out."""
+        self._check_member(room)
+        roster.existing_room(self._base, room)
+        await self._identity.try_to_write()
+        plan = await clearing.empty_room(self._hub, room, self.name, "clear")
+        await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
+        return plan
+
+    def set_status(self, text: str) -> str:
+        status = shorten(" ".join(text.split()), MAX_STATUS)
+        self.update(status=status, status_at=now())
+        return status
+
+    async def send(self, written: Draft, wait: float, call: Call) -> Sent:
+        """Send a message, joining its room if need be, and wait `wait` seconds for an answer."""
+        room, badge = written.room, self._attention.badge
+        draft = evolve(written, sender=self.name, kind="agent", key=badge.key)
+        draft = draft.with_extra(subagent=call.by_subagent)
+        to = await sending.address(self._base, draft)
+        must_join = not badge.is_in(room)
+        if must_join and call.by_subagent:
+            raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
+        self._rate.take(trio.current_time(), draft.step)
+        if must_join:
+            self.join(room, None)
+            await self.saved()  # Whoever answers must find it in the room.
+        mailbox, passed = self.mailbox, BroughtAlong()
+        answer: list[Pending] = []
+        with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
+            try:
+                report = await sending.send(self._hub, await self._braked(draft, to), to)
+            except Refusal:
+                self._rate.give_back(draft.step)
+                raise
+            mailbox.sent(report.message)
+            self.tracker.knows_of(filter(None, [to.replied]))
+            self.tracker.hear(report.message)
+            if waiter:
+                answer = await mailbox.answer_to(report.message, waiter, wait)
+            if not call.by_subagent:
+                doubtful = waiter is not None and waiter.is_doubtful
+                passed = await mailbox.finish_send(
+                    report.message, to.replied, answer, doubtful, call
+                )
+        if to.replied or call.shown:  # If it exits straight after its answer, that must count.
+            await self._identity.try_to_write()
+        self.tracker.shown(passed.in_full + answer)
+        if report.followers or report.message.step == "dropped":
+            self.outbox.nudge()  # Its own step may have freed more than this result has brought.
+        return Sent(report, must_join, to.replied, to.task, passed, answer)
+
+    async def wait(self, seconds: float, call: Call) -> Unread:
+        unread = await self.mailbox.wait(seconds, call)
+        self.tracker.shown(unread.in_full)
+        return unread
+
+    async def read(self, page: Page, call: Call) -> BroughtAlong:
+        """Take in a page of history, and return the unread mentions that it passes."""
+        if not page.reaches_newest or not page.messages:
+            return BroughtAlong()
+        self.tracker.knows_of(page.messages)
+        passed = await self.mailbox.read_newest(list(page.messages), call)
+        self.tracker.shown(passed.in_full)
+        return passed
+
+    def outdated(self) -> None:
+        """Stop waking the agent, which can no longer answer, and have the inbox list it."""
+        self.update(outdated=True)
+
+    def works_in(self, folder: str) -> None:
+        """Record the folder in which the session now works."""
+        self.update(project=folder)
+
+    async def _braked(self, draft: Draft, to: Address) -> Draft:
+        """Return the draft with the brakes' two counts, and any brake that is called for."""
+        room, settings = draft.room, self._settings
+        is_still_stopped = False
+        if stop := self._attention.badge.stops.get(room):
+            # The person may have spoken while the agent was out of the room.
+            lifted = await trio.to_thread.run_sync(stops.lifted, self._base, room, stop)
+            is_still_stopped = lifted < stop
+            if not is_still_stopped:
+                self.mailbox.lift(room, lifted)
+        depth, length = self.mailbox.chain.counts(
+            room, mentions=bool(to.mentions), replied=to.replied, step=draft.step, now=now()
+        )
+        limits = {"close_from": settings.max_thread_depth, "stop_from": settings.stop_thread_depth}
+        brake = brake_at(depth, length, **limits)
+        if is_still_stopped:
+            depth, brake = max(depth, settings.stop_thread_depth), STOP
+        counted = draft.with_extra(chain=length) if length > depth else draft
+        return evolve(counted, depth=depth, brake=brake)
+
+    def _check_member(self, room: str) -> None:
+        if not self._attention.badge.is_in(room):
+            raise Refusal(results.not_a_member(room, self.rooms))

@@ -1,0 +1,137 @@
+"""A badge is what an agent keeps on disk, so that others can see it and it can come back."""
+
+from typing import Literal
+
+from attrs import evolve, field, frozen
+
+from agent_rooms.common.convert import RARE, Data
+from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.messages.names import parties
+
+Notify = Literal["all", "mentions"]
+
+
+@frozen(kw_only=True)
+class Steer:
+    """A steer puts an agent in a room, takes it out of one, or sets what wakes it there.
+
+    A `notify` with no `room` holds for all the agent's rooms. For an `invite`, `at` is the room's
+    newest `at`, and `level` is the `notify` setting at the time.
+    """
+
+    action: Literal["invite", "kick", "notify"]
+    room: str | None = None
+    level: Notify = "all"
+    at: int = 0
+
+
+# How an agent is reached. `unconfirmed` is a channel that nobody has shown to work.
+Reach = Literal["channel", "unconfirmed", "inbox", "codex", "opencode", "pull"]
+
+_FROM_THE_START = ReadPosition()
+_KEPT_FORMER_ROOMS = 50
+# These wrote formats 1 to 3, and speak a protocol below 3.
+EARLIER_RELEASES = ("0.1.", "0.2.", "0.3.")
+
+
+@frozen(kw_only=True)
+class Origin:
+    """Where an agent's session runs: enough to go to its terminal, and to bring it back."""
+
+    # The host's command, if it is one that we know.
+    host: str = ""
+    # The folder in which the host was started, and the host's id for the latest conversation.
+    folder: str = ""
+    conversation: str = ""
+    tmux_socket: str = ""
+    tmux_pane: str = ""
+
+
+@frozen(kw_only=True)
+class Badge:
+    """A badge is the content of `agents/<name>.json`.
+
+    The first four fields are those of the Node program, this one's predecessor.
+    """
+
+    name: str
+    pid: int
+    rooms: tuple[str, ...]
+    registered_at: str = field(metadata={"key": "registeredAt"})
+    # The agent's read position in each room.
+    places: dict[str, ReadPosition] = field(factory=dict)
+    project: str = ""
+    status: str = ""
+    status_at: int = field(default=0, metadata={"key": "statusAt"})
+    reach: str = "pull"
+    version: str = ""
+    # A token that is new at each registration. A send carries it to prove whose it is.
+    key: str = ""
+    # The rooms in which its chain was stopped, each with the `at` of the stop.
+    stops: dict[str, int] = field(factory=dict)
+    # The git repository that holds `project`, which all its worktrees share.
+    repository: str = ""
+    # What identifies that repository if its folder is renamed.
+    repository_id: int = field(default=0, metadata=RARE)
+    # When the name last moved here from another repository, and from which. Tasks from before then
+    # were given to a different agent.
+    moved: int = field(default=0, metadata=RARE)
+    moved_from: str = field(default="", metadata=RARE)
+    # The host's ids for sessions that had the name until another took it, so that they can be told.
+    former_sessions: tuple[str, ...] = field(default=(), metadata=RARE)
+    # The host's ids for the session that holds the name. `/clear` gives it another.
+    sessions: tuple[str, ...] = ()
+    # How often it has been woken in this conversation, and how often that was for a mention.
+    wakes: int = 0
+    wakes_mentioned: int = 0
+    # The rooms that it has left most lately. Tasks that it gave there are still its own.
+    former_rooms: tuple[str, ...] = field(default=(), metadata=RARE)
+    # The rooms whose pin this conversation has been given, so that it can be told of a removal.
+    pinned: tuple[str, ...] = field(default=(), metadata=RARE)
+    origin: Origin = Origin()
+    # Whether an upgrade replaced its session's files before the session had loaded them.
+    outdated: bool = field(default=False, metadata=RARE)
+    unknown: Data = field(factory=dict)
+
+    @property
+    def needs_restart(self) -> bool:
+        """Return True if an upgrade has left its session unable to send or be woken."""
+        return self.outdated or self.version.startswith(EARLIER_RELEASES)
+
+    def without_progress(self) -> "Badge":
+        """Leave out the read positions and counts. Losing their last change only repeats a push."""
+        levels = {room: ReadPosition(self.place(room).notify) for room in self.rooms}
+        return evolve(self, places=levels, wakes=0, wakes_mentioned=0, pinned=())
+
+    def is_in(self, room: str) -> bool:
+        return room in self.rooms or self.name in parties(room)
+
+    def is_or_was_in(self, room: str) -> bool:
+        return self.is_in(room) or room in self.former_rooms
+
+    def place(self, room: str) -> ReadPosition:
+        """Return the agent's read position in a room.
+
+        A direct conversation that has no position yet is unread from its start.
+        """
+        return self.places.get(room, _FROM_THE_START)
+
+    def steered(self, steer: Steer) -> "Badge":
+        """Return the badge as it is after an invite, a kick or a change of `notify`.
+
+        Joining and leaving are steers too, which the agent gives itself.
+        """
+        rooms, former, places = self.rooms, self.former_rooms, dict(self.places)
+        if steer.action == "invite" and steer.room and steer.room not in rooms:
+            rooms = (*rooms, steer.room)
+            former = tuple(room for room in former if room != steer.room)
+            places[steer.room] = ReadPosition(steer.level, steer.at).seen_up_to(steer.at)
+        elif steer.action == "kick" and steer.room in rooms:
+            rooms = tuple(room for room in rooms if room != steer.room)
+            former = (*former, steer.room)[-_KEPT_FORMER_ROOMS:]
+            # The position stays while the room is a former one. It says which results to forward.
+            places = {r: p for r, p in places.items() if r in (*rooms, *former) or parties(r)}
+        elif steer.action == "notify":
+            for room in (room for room in rooms if steer.room in (None, room)):
+                places[room] = evolve(self.place(room), notify=steer.level, chosen=True)
+        return evolve(self, rooms=rooms, former_rooms=former, places=places)

@@ -1,0 +1,188 @@
+"""This module reads and writes badges: the files in `agents/`, one for each agent.
+
+Only the holder of a name's lock writes or removes its badge.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, reduce
+from pathlib import Path
+
+from attrs import evolve
+
+from agent_rooms.clock import now
+from agent_rooms.common import convert, times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import is_name, is_room, parse_room, parties
+from agent_rooms.session import locks, membership_changes
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.store import old_formats
+from agent_rooms.store.base import (
+    Base,
+    make_folder,
+    names_in,
+    read_json,
+    read_remembered,
+    remove,
+    to_json,
+)
+from agent_rooms.team import started
+
+# Looking for more names than this, one by one, costs more than a listing.
+_FEW_NAMES = 100
+
+
+def path_of(base: Base, name: str) -> Path:
+    return base.agents / f"{name}.json"
+
+
+def load(base: Base, name: str) -> Badge | None:
+    """Read a badge as it is stored. Return None if there is no file, and refuse a damaged one."""
+    return read_remembered(f"{base.agents}/{name}.json", _parse)
+
+
+def _parse(path: str) -> Badge | None:
+    if (data := read_json(path)) is None:
+        return None
+    badge = convert.load(Badge, old_formats.agent_file(data, _written(path)))
+    if not 0 <= badge.status_at < times.END_OF_TIME:
+        raise Refusal("statusAt is not a time")
+    if not all(place.is_sound for place in badge.places.values()):
+        raise Refusal("the marks of a place are not rising pairs")
+    rooms = []
+    for typed in badge.rooms:
+        with suppress(Refusal):
+            rooms.append(parse_room(typed, None))
+    return evolve(
+        badge,
+        name=os.path.basename(path).removesuffix(".json"),
+        rooms=tuple(room for room in dict.fromkeys(rooms) if not parties(room)),
+        places={room: place for room, place in badge.places.items() if is_room(room)},
+    )
+
+
+def _written(path: str | Path) -> int:
+    try:
+        return os.stat(path).st_mtime_ns // 1000
+    except FileNotFoundError:
+        return 0
+
+
+def read(base: Base, name: str) -> Badge | None:
+    """Read a badge as it will be once its holder has taken in the person's steering.
+
+    A damaged badge is logged, and counts as none.
+    """
+    try:
+        badge = load(base, name)
+    except Refusal as damage:
+        base.report_damage(path_of(base, name), str(damage))
+        return None
+    return badge and reduce(Badge.steered, membership_changes.pending(base, name).values(), badge)
+
+
+def set_aside_if_damaged(base: Base, name: str) -> bool:
+    """Keep a damaged badge under `damaged/`, before the name's new holder replaces it."""
+    try:
+        load(base, name)
+    except Refusal:
+        make_folder(folder := base.damaged / "agents")
+        os.link(path_of(base, name), folder / f"{name}.json.{now()}")
+        return True
+    return False
+
+
+def write(base: Base, badge: Badge) -> None:
+    base.replace(path_of(base, badge.name), to_json(badge))
+
+
+def _stems(folder: Path, suffix: str) -> set[str]:
+    return {name.removesuffix(suffix) for name in names_in(folder) if name.endswith(suffix)}
+
+
+def known_names(base: Base) -> set[str]:
+    """Return the name of each agent with a badge, and of each live one that lost it in a reset."""
+    names = _stems(base.agents, ".json")
+    without_badge = _stems(base.locks, ".lock") - names
+    names.update(name for name in without_badge if locks.is_held(base, name))
+    return set(filter(is_name, names))
+
+
+class Registered:
+    """This answers `name in known_names(base)`, and lists no folder if few names are asked for."""
+
+    def __init__(self, base: Base) -> None:
+        self._base = base
+        self._asked = 0
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return known_names(self._base)
+
+    def __contains__(self, name: object) -> bool:
+        self._asked += 1
+        if self._asked > _FEW_NAMES:
+            return name in self._listed
+        if not isinstance(name, str) or not is_name(name):
+            return False
+        has_badge = os.access(f"{self._base.agents}/{name}.json", os.F_OK)
+        return has_badge or locks.is_held(self._base, name)
+
+
+def live_names(base: Base) -> Iterator[str]:
+    return (name for name in sorted(_stems(base.locks, ".lock")) if locks.is_held(base, name))
+
+
+def read_live(base: Base) -> Iterator[Badge]:
+    return filter(None, (read(base, name) for name in live_names(base)))
+
+
+def read_all(base: Base) -> list[Badge]:
+    return [badge for name in sorted(known_names(base)) if (badge := read(base, name))]
+
+
+def read_stopped(base: Base) -> list[Badge]:
+    """Read the badges that may have a stop. Parsing all the others would slow every `inbox`."""
+    names = sorted(filter(is_name, _stems(base.agents, ".json")))
+    likely = (n for n in names if read_remembered(f"{base.agents}/{n}.json", _may_have_a_stop))
+    return [badge for name in likely if (badge := read(base, name))]
+
+
+def _may_have_a_stop(path: str) -> bool:
+    try:
+        data = read_json(path)
+    except Refusal:
+        return True  # Reading it in full reports the damage.
+    return data is not None and old_formats.has_a_stop(data)
+
+
+def last_active(base: Base, name: str) -> int:
+    """Return when an agent's server last wrote down anything."""
+    return max(_written(path_of(base, name)), _written(base.activity / f"{name}.json"))
+
+
+def unused_since(base: Base, cutoff: int) -> list[str]:
+    """List the offline agents whose badge was last written before `cutoff`."""
+    names = []
+    for name in sorted(known_names(base)):
+        with suppress(FileNotFoundError):
+            old = path_of(base, name).stat().st_mtime_ns // 1000 < cutoff
+            if old and not locks.is_held(base, name):
+                names.append(name)
+    return names
+
+
+def forget(base: Base, name: str) -> bool:
+    """Remove an offline agent. Returns False if it has come back."""
+    lock = locks.try_lock(base, name)
+    if lock is None:
+        return False
+    try:
+        remove(path_of(base, name))
+        remove(base.activity / f"{name}.json")
+        remove(started.path_of(base, name))
+        membership_changes.clear(base, membership_changes.pending(base, name))
+    finally:
+        lock.delete()
+    return True

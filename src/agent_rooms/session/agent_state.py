@@ -1,0 +1,198 @@
+"""What an agent is doing, as its own server records it, and what follows from that for its tasks.
+
+The record changes only by the events below, which come from the host's hooks, from the model's
+calls, and from our own wake-ups. `derive_state` turns it into the few facts that standings need.
+"""
+
+from typing import Literal
+
+from attrs import evolve, field, frozen
+
+from agent_rooms.common.awake_time import AwakeTime
+from agent_rooms.common.convert import RARE
+from agent_rooms.common.text import ending, one_line
+from agent_rooms.common.times import HOUR, MINUTE, SECOND
+from agent_rooms.session.views import Activity
+
+# What we cannot see into counts as working for this long after its last sign of life.
+BENEFIT_OF_THE_DOUBT = 30 * MINUTE
+# A wake-up that has started no turn after this long was dropped by the host.
+WAKE_UP_TAKES = 30 * SECOND
+FIRST_RETRY, LONGEST_RETRY_GAP, RETRIES_LAST = 10 * SECOND, 30 * MINUTE, 12 * HOUR
+MAX_LAST_WORDS = 300
+
+_OUT_OF_QUOTA = ("rate_limit", "billing_error")
+
+
+@frozen(kw_only=True)
+class ActivityRecord:
+    """`activity/<name>.json`. Every time is 0 if the thing has not happened."""
+
+    pid: int
+    # `working`, `idle`, `blocked` or `limited`, or None if the host has reported nothing.
+    state: str | None = None
+    since: int = 0
+    # The path of the host's own record of the session.
+    witness: str = ""
+    # When each file was last edited, for those that were edited lately.
+    edits: dict[str, int] = field(factory=dict)
+    # For a host that has to be asked for its state: whether we are still asking.
+    polled: bool | None = field(default=None, metadata=RARE)
+    # Its last sign of life.
+    alive_at: int = 0
+    # When we sent a wake-up that has yet to start a turn.
+    woken_at: int = 0
+    # When something new last reached it. That gives each of its stalls a fresh start.
+    news_at: int = 0
+    # The keys of the tasks that it has been reminded of since then.
+    reminded: tuple[str, ...] = ()
+    # Whether the person began its last turn, at its own terminal.
+    begun_by_person: bool = False
+    has_background_job: bool = False
+    # The end of what the model said last, which is where it says why it has stopped.
+    last_words: str = ""
+    # While it is blocked: the command that it wants to run, or the question that it asks.
+    asks: str = ""
+    # Why its turns fail, since when, and how many have failed in a row.
+    failure: str = ""
+    failing_since: int = 0
+    failures: int = 0
+
+    def in_state(self, state: str | None, now: int) -> "ActivityRecord":
+        return self if state == self.state else evolve(self, state=state, since=now, asks="")
+
+    def showed_life(self, now: int) -> "ActivityRecord":
+        """Note a sign of life, at most once a minute, so that the file is seldom rewritten."""
+        return self if abs(now - self.alive_at) < MINUTE else evolve(self, alive_at=now)
+
+    def got_news(self, now: int) -> "ActivityRecord":
+        return evolve(self, news_at=now, reminded=())
+
+    def woken(self, now: int) -> "ActivityRecord":
+        return evolve(self, woken_at=now, alive_at=now, begun_by_person=False)
+
+    def reminded_of(self, keys: list[str]) -> "ActivityRecord":
+        return evolve(self, reminded=tuple(dict.fromkeys([*self.reminded, *keys])))
+
+    def turn_began(self, now: int, *, by_person: bool) -> "ActivityRecord":
+        began = evolve(
+            self, alive_at=now, begun_by_person=by_person, has_background_job=False, last_words=""
+        )
+        return (began.got_news(now) if by_person else began).in_state("working", now)
+
+    def blocked(self, now: int, asks: str) -> "ActivityRecord":
+        shown = one_line(asks, MAX_LAST_WORDS)
+        return evolve(self, state="blocked", since=now, alive_at=now, asks=shown)
+
+    def model_answered(self, now: int) -> "ActivityRecord":
+        """Note that the model has called a tool, so that its requests no longer fail."""
+        mended = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
+        return mended.showed_life(now)
+
+    def turn_ended(
+        self, now: int, *, last_words: str, has_background_job: bool, wake_up_waits: bool
+    ) -> "ActivityRecord":
+        """`wake_up_waits` says that the host has a post of ours which this turn did not take."""
+        return evolve(
+            self.model_answered(now),
+            state="idle",
+            asks="",
+            since=now,
+            alive_at=now,
+            woken_at=now if wake_up_waits else 0,
+            has_background_job=has_background_job,
+            last_words=ending(last_words, MAX_LAST_WORDS),
+        )
+
+    def turn_failed(self, now: int, why: str) -> "ActivityRecord":
+        return evolve(
+            self,
+            state="limited" if why in _OUT_OF_QUOTA else "idle",
+            since=now,
+            alive_at=now,
+            woken_at=0,
+            failure=one_line(why, 60) or "unknown",
+            failing_since=self.failing_since or now,
+            failures=self.failures + 1,
+        )
+
+    def retry_in(self, time: AwakeTime) -> int:
+        """Return how long it is until the next retry. The gap doubles with each failure."""
+        gap: int = FIRST_RETRY * 2 ** min(max(self.failures - 1, 0), 20)
+        waited = min(time.since(self.since), time.since(self.woken_at))
+        return min(gap, LONGEST_RETRY_GAP) - waited
+
+
+Doing = Literal["working", "idle", "blocked", "failed", "limited", "offline"]
+
+
+@frozen(kw_only=True)
+class AgentState:
+    """The state of one agent, on this machine or another. Every rule and listing goes by this."""
+
+    doing: Doing
+    since: int = 0
+    # Whether it may be at work although it seems idle. If so, its asker is not told of a stall, and
+    # it is reminded only of a task that it has never been shown.
+    is_out_of_sight: bool = False
+    # Whether it is out of sight, and its last sign of life is recent.
+    is_presumed_working: bool = False
+    can_be_woken: bool = True
+    is_being_retried: bool = False
+    news_at: int = 0
+    reminded: tuple[str, ...] = ()
+    last_words: str = ""
+    failure: str = ""
+    # For another machine's agent that shows as offline: why our own link is down, if it is.
+    link_trouble: str = ""
+    # The rooms that it has joined, and those of them in which its chain is stopped.
+    rooms: tuple[str, ...] = ()
+    stopped_in: tuple[str, ...] = ()
+    # When its name came from another repository. Tasks from before that are not its own.
+    moved: int = 0
+    # What its host last reported, before any presumption, or None if the host reports nothing.
+    reported: Activity | None = None
+    has_background_job: bool = False
+
+    @property
+    def works(self) -> bool:
+        """Say whether it counts as working, which it also does while that is only presumed."""
+        return self.doing == "working" or (self.doing == "idle" and self.is_presumed_working)
+
+
+def derive_state(
+    record: ActivityRecord, shown: Activity | None, time: AwakeTime, *, can_be_woken: bool
+) -> AgentState:
+    """Judge a live agent. `shown` is its activity once the host's own record has had its say."""
+    state, since = (shown.state, shown.since) if shown else (None, record.alive_at)
+    is_recent = min(time.since(record.alive_at), time.since(since)) < BENEFIT_OF_THE_DOUBT
+    is_about_to_start = record.woken_at >= since and time.since(record.woken_at) < WAKE_UP_TAKES
+    # With Esc, a turn ends and no hook says so. The person is then at its terminal.
+    was_interrupted = record.state in ("working", "blocked")
+    has_job = record.has_background_job or (shown is not None and shown.has_background_job)
+    is_out_of_sight = False
+    doing: Doing = "idle"
+    if state == "blocked":
+        doing = "blocked"
+    elif is_about_to_start or (shown and shown.state == "working" and shown.sure):
+        doing = "working"
+    elif state in (None, "working"):
+        doing, is_out_of_sight = "working" if is_recent else "idle", True
+    elif state == "limited" or (record.failure and not was_interrupted):
+        doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
+    else:
+        is_out_of_sight = has_job or record.begun_by_person or was_interrupted
+    return AgentState(
+        doing=doing,
+        since=since,
+        is_out_of_sight=is_out_of_sight,
+        is_presumed_working=is_out_of_sight and is_recent,
+        can_be_woken=can_be_woken,
+        is_being_retried=can_be_woken and time.since(record.failing_since) < RETRIES_LAST,
+        news_at=record.news_at,
+        reminded=record.reminded,
+        last_words=record.last_words,
+        failure=record.failure,
+        reported=shown,
+        has_background_job=has_job,
+    )

@@ -1,0 +1,53 @@
+"""Reading the state of each agent, on this machine and on others."""
+
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from agent_rooms.brakes import stops
+from agent_rooms.common import times
+from agent_rooms.session import activity
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
+from agent_rooms.session.liveness import is_suspended
+from agent_rooms.session.views import Activity, AgentView
+from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision
+from agent_rooms.tasks.remote import RemoteWork
+
+# Another machine takes about this long to get a message, wake its agent, and say so.
+_ROUND_TRIP = 10 * times.SECOND
+
+
+def of_live_agent(
+    base: Base,
+    badge: Badge,
+    record: ActivityRecord | None = None,
+    reported: Activity | None = None,
+) -> AgentState:
+    """Return a live agent's state. Its own server passes what it knows better than the files."""
+    record = record or activity.read(base, badge.name, badge.pid)
+    reported = reported or activity.witnessed_activity(record)
+    time = supervision.awake_time(base)
+    state = derive_state(record, reported, time, can_be_woken=badge.reach != "pull")
+    if badge.needs_restart or is_suspended(badge.pid):  # Only the person can bring it back.
+        state = AgentState(
+            doing="blocked", since=state.since, news_at=state.news_at, reported=reported
+        )
+    stopped_in = tuple(stops.holding(base, badge))
+    return evolve(state, rooms=badge.rooms, stopped_in=stopped_in, moved=badge.moved)
+
+
+def of_offline_agent(base: Base, name: str) -> AgentState:
+    record = activity.read_last(base, name)
+    return AgentState(doing="offline", news_at=record.news_at, last_words=record.last_words)
+
+
+def of_remote_agent(
+    view: AgentView, work: RemoteWork | None, reminded: Sequence[str], asked_ago: int
+) -> AgentState:
+    """`asked_ago` is how long ago it was last given a task or a mention here."""
+    if view.state == "offline" or work is None:
+        return AgentState(doing="offline")
+    doing = "working" if work.doing == "idle" and asked_ago < _ROUND_TRIP else work.doing
+    return evolve(work, doing=doing, rooms=view.rooms, reminded=tuple(reminded))

@@ -1,0 +1,105 @@
+"""This module holds on to a name: it keeps the lock, writes the badge, and restores both.
+
+They need restoring after a reset, which deletes the files under a running session.
+"""
+
+import logging
+import os
+from typing import NoReturn
+
+import trio
+
+from agent_rooms.common.errors import Refusal
+from agent_rooms.delivery.read_state import Attention
+from agent_rooms.server import guide
+from agent_rooms.session import agent_records
+from agent_rooms.session.locks import try_lock
+from agent_rooms.store.base import Base
+from agent_rooms.store.flock import FileLock
+
+log = logging.getLogger(__name__)
+
+# The least time between two writes that are not urgent, in seconds. If the process is killed before
+# such a write, a message may be delivered again, but none is lost.
+_BETWEEN_WRITES = 0.1
+
+
+async def claim(base: Base, name: str) -> FileLock:
+    """Take a name's lock, or refuse if a live session holds it.
+
+    It tries several times, since whoever asks if the name is alive holds the lock for an instant.
+    """
+    for _ in range(15):
+        if lock := try_lock(base, name):
+            return lock
+        await trio.sleep(0.02)
+    raise Refusal(guide.name_taken(name))
+
+
+class Identity:
+    """An identity owns a name's lock, and keeps its badge on disk up to date.
+
+    Each write is synced, which can take seconds, and so runs in a thread.
+    """
+
+    def __init__(self, base: Base, lock: FileLock, attention: Attention) -> None:
+        self._base = base
+        self._lock = lock
+        self._attention = attention
+        self._written = attention.badge
+        self._writing = trio.Lock()
+        self._unsaved = trio.Event()
+        self.path = agent_records.path_of(base, attention.you)
+
+    def write_soon(self) -> None:
+        self._unsaved.set()
+
+    async def saved(self) -> None:
+        """Write the badge now, unless nothing has changed but what may be written late."""
+        if self._attention.badge.without_progress() != self._written.without_progress():
+            await self.write()
+
+    async def write(self, *, even_if_unchanged: bool = False) -> None:
+        """Write the badge now. A failure is raised."""
+        async with self._writing:
+            badge = self._attention.badge
+            # Without the lock the name may be another's: `restore` finds out.
+            if (even_if_unchanged or badge != self._written) and self._lock.is_in_place():
+                await trio.to_thread.run_sync(agent_records.write, self._base, badge)
+                self._written = badge
+
+    async def try_to_write(self) -> bool:
+        """Write the badge now, and only log a failure: the next write will hold the changes too."""
+        try:
+            await self.write()
+        except OSError as error:
+            log.warning("cannot write the badge of %s: %s", self._attention.you, error)
+            return False
+        return True
+
+    async def keep_saving(self) -> NoReturn:
+        """Write the badge after each `write_soon`, with a pause between writes."""
+        while True:
+            await self._unsaved.wait()
+            self._unsaved = trio.Event()
+            await self.try_to_write()
+            await trio.sleep(_BETWEEN_WRITES)
+
+    def is_intact(self) -> bool:
+        return self._lock.is_in_place() and os.access(self.path, os.F_OK)
+
+    async def restore(self) -> None:
+        """Put the lock and the badge back after they were deleted.
+
+        It refuses if another session has taken the name meanwhile.
+        """
+        if not self._lock.is_in_place():
+            stale, self._lock = self._lock, await claim(self._base, self._attention.you)
+            stale.release()
+        await self.write(even_if_unchanged=True)
+        log.info("put back the badge of %s", self._attention.you)
+
+    async def release(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self.try_to_write()
+        self._lock.release()

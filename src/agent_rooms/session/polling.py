@@ -1,0 +1,49 @@
+"""Following the turns of a host that has no hooks, by asking it what its session is doing."""
+
+import logging
+from contextlib import suppress
+
+import trio
+from attrs import evolve
+
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal
+from agent_rooms.session.activity_recorder import ActivityRecorder
+from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.host import Host
+
+log = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 5
+
+
+async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool:
+    """Record what the host says, and return whether a turn may be under way.
+
+    `goes_on` says that the caller will ask again even if the session is idle.
+    """
+    woken_at, state = activity.record.woken_at, None
+    with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, Refusal):
+        state = await host.ask_activity()
+    if activity.record.woken_at != woken_at:
+        return True  # The answer may be from before the wake-up that has just gone.
+    is_in_a_turn = state in ("working", "blocked")
+    polled = None if state is None else is_in_a_turn or goes_on
+    activity.update(evolve(_after(activity.record, state), polled=polled))
+    return is_in_a_turn or patience.cancelled_caught  # A host that is only slow is asked again.
+
+
+def _after(record: ActivityRecord, state: str | None) -> ActivityRecord:
+    """Turn a state into the event that hooks would have reported."""
+    had_a_turn = bool(record.woken_at) or record.state in ("working", "blocked")
+    if state in ("working", "blocked"):
+        if not had_a_turn:
+            record = record.turn_began(now(), by_person=True)
+        return record.showed_life(now()).in_state(state, now())
+    if state == "failed":
+        return record.turn_failed(now(), "error") if had_a_turn else record
+    if state == "idle" and had_a_turn:
+        return record.turn_ended(
+            now(), last_words="", has_background_job=False, wake_up_waits=False
+        )
+    return record.in_state(state, now())

@@ -1,0 +1,155 @@
+"""This module prepares for taking a name: it makes the badge, and finds what the name missed.
+
+It reads many files, so it runs in a thread.
+"""
+
+import os
+from functools import partial
+
+from attrs import evolve, frozen
+
+from agent_rooms import __version__
+from agent_rooms.brakes import stops
+from agent_rooms.clock import now
+from agent_rooms.common import times
+from agent_rooms.common.git import repository
+from agent_rooms.delivery import showing
+from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.delivery.read_state import Attention
+from agent_rooms.delivery.showing import Missed
+from agent_rooms.delivery.stored_backlog import backlog_of, heads_of, skipped_in
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import parties
+from agent_rooms.messages.tags import Selection, by, to
+from agent_rooms.session import activity, agent_records, membership_changes
+from agent_rooms.session.agent_record import Badge, Origin, Reach
+from agent_rooms.store import index
+from agent_rooms.store.base import Base, token
+
+_KEPT_FORMER_SESSIONS = 16
+
+
+@frozen
+class Registration:
+    """A registration is what an agent starts with: its attention, and what it has missed."""
+
+    attention: Attention
+    missed: Missed
+    # How far `missed` reaches in each room that is not paused.
+    heads: dict[str, int]
+    # What is to wake it later: queued tasks, and results that are not yet complete.
+    withheld: list[Message]
+    # The other repository in which the name was last used.
+    elsewhere: str = ""
+    # Whether its badge was damaged, so that what it had read is not known.
+    is_recovered: bool = False
+
+
+def badge_of_session(base: Base, session: str) -> Badge | None:
+    """Return the badge of the name that a host's session last held, even if another has it now."""
+    everyone = agent_records.read_all(base)
+    held = [badge for badge in everyone if session in badge.sessions]
+    lost = [badge for badge in everyone if session in badge.former_sessions]
+    return max(held or lost, key=lambda badge: badge.registered_at, default=None)
+
+
+def prepare(
+    base: Base, name: str, *, origin: Origin, sessions: tuple[str, str], reach: Reach, notify: str
+) -> Registration:
+    """Build the registration for a name whose lock is held. The caller writes the badge.
+
+    `sessions` has the host's first and current ids for the session. If the name comes from another
+    repository, its unread messages and its tasks are left behind.
+    """
+    earlier, project = agent_records.read(base, name), origin.folder
+    is_recovered = earlier is None and agent_records.set_aside_if_damaged(base, name)
+    if is_recovered:
+        earlier = _recovered(base, name)
+    badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
+    ours, theirs = repository(project), badge.repository or _repository(badge.project)
+    is_resumed = sessions[-1] in badge.sessions
+    has_moved = ours and theirs and not is_resumed and not ours.was_at(theirs, badge.repository_id)
+    known = badge.sessions if is_resumed else tuple(filter(None, sessions))
+    former = [s for s in (*badge.former_sessions, *badge.sessions) if s not in known]
+    # A host that gives no id for the session cannot tell us that the conversation is a new one.
+    goes_on = is_resumed or not sessions[-1]
+    badge = evolve(
+        badge,
+        pid=os.getpid(),
+        registered_at=times.iso(now()),
+        project=project,
+        origin=origin,
+        repository=ours.common if ours else theirs,
+        repository_id=ours.id if ours else badge.repository_id,
+        sessions=tuple(dict.fromkeys(known)),
+        former_sessions=tuple(former[-_KEPT_FORMER_SESSIONS:]),
+        status="",
+        status_at=0,
+        reach=reach,
+        version=__version__,
+        outdated=False,
+        key=token(),
+        pinned=badge.pinned if goes_on else (),
+        wakes=badge.wakes if goes_on else 0,
+        wakes_mentioned=badge.wakes_mentioned if goes_on else 0,
+    )
+    heads = heads_of(base, badge)
+    # A room with no read position starts from now. The exception is a direct conversation of a name
+    # that was known, which stays unread from its start.
+    fresh = {
+        room: ReadPosition("all", heads[room]).seen_up_to(heads[room])
+        for room in (badge.rooms if earlier else heads)
+    }
+    places = {room: place.following(notify) for room, place in (fresh | badge.places).items()}
+    if earlier and _unseen_was_lost(base, earlier):
+        places = {room: place.unpushed() for room, place in places.items()}
+    attention = Attention(evolve(badge, places=places), heads, partial(skipped_in, base, name))
+    for room, at in heads.items():
+        # Find out whether a person has lifted any stop that still affects this agent.
+        unseen_from = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
+        oldest_stop = min(badge.stops.get(room, at), at, *unseen_from)
+        attention.lift(room, stops.lifted(base, room, oldest_stop))
+    if not earlier:
+        # Any steers that wait were meant for an earlier agent of this name, since forgotten.
+        membership_changes.clear(base, membership_changes.pending(base, name))
+    backlog = backlog_of(base, attention, heads)
+    missed = showing.missed(backlog)
+    attention.mark_empty(backlog.found_empty)
+    attention.keep_from_waking(["talk"], backlog.heads)
+    if has_moved:
+        attention.skip(heads)
+        attention.update(moved=now(), moved_from=theirs)
+        return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
+    withheld = showing.withheld(backlog)
+    return Registration(attention, missed, backlog.heads, withheld, is_recovered=is_recovered)
+
+
+def _recovered(base: Base, name: str) -> Badge:
+    """Make a badge from the messages, in place of a damaged one.
+
+    The agent is in each room from where it first wrote or was mentioned there. All its mentions are
+    unread, since a repeat does less harm than a loss.
+    """
+    places = {}
+    for room in (room for room in base.room_names() if not parties(room)):
+        if first := next(index.select(base, room, Selection((to(name), by(name)))), None):
+            place = ReadPosition(joined=first.at - 1).seen_up_to(first.at - 1)
+            places[room] = place.marking(("seen", "talk", 0, history.head(base, room)))
+    return Badge(name=name, pid=0, rooms=tuple(places), registered_at="", places=places)
+
+
+def _unseen_was_lost(base: Base, earlier: Badge) -> bool:
+    """Say whether the last session's pushes count as lost, unless they were marked as seen.
+
+    An unconfirmed channel may have dropped them. Posts to an inbox queue in the host, and are lost
+    when the host ends. If hooks ran, they reported each post that reached the model, so the others
+    did not.
+    """
+    had_hooks = activity.read(base, earlier.name, earlier.pid).state is not None
+    return earlier.reach == "unconfirmed" or (earlier.reach == "inbox" and had_hooks)
+
+
+def _repository(project: str) -> str:
+    found = repository(project) if project else None
+    return found.common if found else ""

@@ -1,0 +1,193 @@
+"""This module says who is where: it lists the agents and the rooms."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from attrs import evolve
+
+from agent_rooms.brakes import pauses, stops
+from agent_rooms.common import git, times
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import (
+    ALL,
+    HUMAN,
+    SCRIPT,
+    did_you_mean,
+    is_name,
+    label,
+    near,
+    parties,
+    visible_to,
+)
+from agent_rooms.messages.tags import CALL_TO_ALL, Selection, by, to
+from agent_rooms.server.listings import attach_command, start_command
+from agent_rooms.session import activity, agent_records
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.liveness import state_of
+from agent_rooms.session.views import AgentView, RoomView, UnansweredMention
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.store.room import Remembered, RoomLog
+
+# All of an agent's unanswered mentions are counted, and the newest this many are listed.
+MAX_UNANSWERED = 200
+
+_newest = Remembered[Message | None]()
+
+
+def _badges(base: Base, *, live_only: bool) -> dict[str, Badge | None]:
+    names = (
+        filter(is_name, agent_records.live_names(base))
+        if live_only
+        else agent_records.known_names(base)
+    )
+    return {name: agent_records.read(base, name) for name in sorted(names)}
+
+
+def agents(base: Base, *, live_only: bool = False) -> list[AgentView]:
+    return list(_views(base, _badges(base, live_only=live_only)))
+
+
+def offline_names(base: Base) -> list[str]:
+    """List the names that have no live session. No badge is read, so a damaged one counts too."""
+    return sorted(agent_records.known_names(base).difference(agent_records.live_names(base)))
+
+
+def members(base: Base, room: str) -> tuple[list[AgentView], int]:
+    """Return a room's live members, and the number of its offline ones."""
+    everyone = {badge.name: badge for badge in agent_records.read_all(base) if badge.is_in(room)}
+    live = {name: everyone[name] for name in agent_records.live_names(base) if name in everyone}
+    return list(_views(base, live)), len(everyone) - len(live)
+
+
+def _views(base: Base, named: Mapping[str, Badge | None]) -> Iterator[AgentView]:
+    """Yield a view of each agent. One with no readable badge is left out, unless it is live."""
+    for name, badge in named.items():
+        state = state_of(base, name, badge.pid if badge else None)
+        if badge:
+            doing = activity.current(base, name, badge.pid) if state != "offline" else None
+            stopped = tuple(stops.holding(base, badge))
+            yield AgentView(
+                name=name,
+                state=state,
+                pid=badge.pid,
+                rooms=badge.rooms,
+                project=badge.project,
+                status=badge.status,
+                status_ts=times.iso(badge.status_at) if badge.status else None,
+                reach="pull" if badge.needs_restart and state != "offline" else badge.reach,
+                stopped_in=next(reversed(stopped), None),
+                version=badge.version,
+                stops=stopped,
+                branch=_branch(badge.project) if state != "offline" else None,
+                activity=doing.state if doing else None,
+                activity_ts=times.iso(doing.since) if doing else None,
+                activity_sure=doing.sure if doing else False,
+                wakes=badge.wakes,
+                wakes_mentioned=badge.wakes_mentioned,
+                command=start_command(name) if state == "offline" else attach_command(name),
+            )
+        elif state != "offline":
+            yield AgentView(name=name, state=state)
+
+
+def _branch(project: str) -> str | None:
+    with suppress(ValueError):
+        found = git.repository(project) if os.path.isabs(project) else None
+        return found.branch if found else None
+    return None
+
+
+def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[AgentView]:
+    """List the agents, each with the mentions that it has not answered."""
+    named, rooms = _badges(base, live_only=live_only), base.room_names()
+    direct: dict[str, list[str]] = defaultdict(list)
+    for room in rooms:
+        for party in parties(room):
+            direct[party].append(room)
+    views = []
+    index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
+    for view in _views(base, named):
+        badge, unanswered = named[view.name], []
+        for room in (*badge.rooms, *direct[badge.name]) if badge else ():
+            unanswered += _unanswered(
+                base, room, view.name, badge.place(room).joined if badge else 0
+            )
+        newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
+        listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
+        views.append(evolve(view, unanswered=listed, unanswered_count=len(unanswered)))
+    return views
+
+
+def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
+    work = index.open_work(base, room)
+    queued = {task.message.seq for task in work.tasks if task.behind}
+    found = [m for m in work.awaited_from(name) if m.step in (None, "new") and m.seq not in queued]
+    offered = [t.message for t in work.tasks if t.state == "open" and ALL in t.message.mentions]
+    if work.awaiting.get(ALL) or offered:
+        # Whatever an agent says answers the calls to everyone that came before it.
+        own = next(
+            index.select(base, room, Selection((by(name),)), joined, newest_first=True), None
+        )
+        silent_since = own.at if own else joined
+        found += index.select(base, room, Selection((CALL_TO_ALL,), (to(name),)), silent_since)
+        found += (m for m in offered if m.at > silent_since and m.seq not in queued)
+    return [message for message in found if message.at > joined and name not in message.answered]
+
+
+def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:
+    """List the rooms that have a folder, and those that have only members, as after a reset."""
+    return sorted({*base.room_names(), *(room for badge in everyone for room in badge.rooms)})
+
+
+def _newest_in(log: RoomLog) -> Message | None:
+    return _newest.get(log, lambda: next(log.newest_first(), None))
+
+
+def rooms(base: Base) -> list[RoomView]:
+    everyone = agent_records.read_all(base)
+    views, members = [], defaultdict(list)
+    for badge in everyone:
+        for room in badge.rooms:
+            members[room].append(badge.name)
+    for room in _known_rooms(base, everyone):
+        last = _newest_in(RoomLog(base, room))
+        views.append(
+            RoomView(
+                room=room,
+                members=tuple(parties(room) or members[room]),
+                last_seq=last.seq if last else None,
+                last_ts=last.ts if last else None,
+                paused=pauses.is_paused(base, room),
+            )
+        )
+    return views
+
+
+def similar_if_new(base: Base, room: str) -> list[str] | None:
+    """List the rooms that may have been meant by a new one. Return None if it is not new.
+
+    A direct conversation never counts as new.
+    """
+    if parties(room) or RoomLog(base, room).exists():
+        return None
+    known = _known_rooms(base, agent_records.read_all(base))
+    return None if room in known else near(room, (r for r in known if visible_to(r, None)))
+
+
+def existing_room(base: Base, room: str, known: str = HUMAN) -> str:
+    """Return the room if it exists, or else refuse and suggest near matches.
+
+    A direct conversation exists as soon as its parties do. The party `known` needs no badge.
+    """
+    if (similar := similar_if_new(base, room)) is not None:
+        raise Refusal(f"There is no room {label(room)}." + did_you_mean(map(label, similar)))
+    if parties(room) and not RoomLog(base, room).exists():
+        names = agent_records.known_names(base)
+        for name in set(parties(room)) - names - {known, HUMAN, SCRIPT}:
+            matches = (f"@{match}" for match in near(name, names - {known}))
+            raise Refusal(f"There is no agent @{name}." + did_you_mean(matches))
+    return room

@@ -1,0 +1,64 @@
+"""Views hold what the files say about agents and rooms, ready to be put into words or JSON."""
+
+from typing import Literal
+
+from attrs import field, frozen
+
+from agent_rooms.common.convert import RARE
+
+State = Literal["alive", "suspended", "offline"]
+
+
+@frozen
+class Activity:
+    """An activity is what a live agent is doing, such as `working` or `idle`, and since when."""
+
+    state: str
+    since: int
+    # False if it may have ended without our being told.
+    sure: bool
+    has_background_job: bool = field(default=False, metadata=RARE)
+
+
+@frozen
+class UnansweredMention:
+    """This names a message that mentions an agent, and that the agent has not answered."""
+
+    room: str
+    seq: int | None
+    by: str
+    ts: str
+
+
+@frozen(kw_only=True)
+class AgentView:
+    name: str
+    state: State
+    pid: int | None = None
+    rooms: tuple[str, ...] = ()
+    project: str = ""
+    status: str = ""
+    status_ts: str | None = None
+    reach: str = "pull"
+    stopped_in: str | None = None
+    version: str = ""
+    unanswered: tuple[UnansweredMention, ...] = ()
+    unanswered_count: int = 0
+    stops: tuple[str, ...] = ()
+    branch: str | None = None
+    activity: str | None = None
+    activity_ts: str | None = None
+    activity_sure: bool = False
+    wakes: int = 0
+    wakes_mentioned: int = 0
+    # The command that goes to its terminal, or brings it back. One on another machine has none.
+    command: str | None = None
+
+
+@frozen(kw_only=True)
+class RoomView:
+    room: str
+    members: tuple[str, ...]
+    last_seq: int | None
+    last_ts: str | None
+    paused: bool

@@ -1,0 +1,341 @@
+"""The index's SQLite file, and how a room in it is kept in step with the room's folder.
+
+There is a row for each message, with its folded text and its tags, and a list of the messages that
+are still open. A room's rows are believed only while its folder agrees with them: the folder has
+not changed at all, or it has as many files up to the newest row as there are rows, and that row's
+file is still the same message. Newer files are then added. In any doubt the room is built again.
+
+No lock is held between calls, and whatever goes wrong here, the caller still has the files.
+"""
+
+import sqlite3
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from sqlite3 import Connection
+from typing import NamedTuple, TypeVar
+
+from agent_rooms.common.text import searchable
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.tags import ANY, Selection, tags
+from agent_rooms.store.base import Base, make_folder, remove
+from agent_rooms.store.room import RoomLog
+from agent_rooms.tasks.open_work import OpenWork
+
+T = TypeVar("T")
+
+# The name changes with the tables, the tags, the folding of text, or the rules for what is open.
+FILE = "rooms-4.sqlite"
+_PAGE = 4096
+_SCHEMA = f"""
+PRAGMA page_size = {_PAGE};
+BEGIN;
+CREATE TABLE IF NOT EXISTS rooms (
+    id INTEGER PRIMARY KEY, name UNIQUE, newest, newest_at, files, stamp, has_legacy
+);
+CREATE TABLE IF NOT EXISTS messages (room, seq, text, PRIMARY KEY (room, seq));
+CREATE TABLE IF NOT EXISTS tags (room, tag, seq, PRIMARY KEY (room, tag, seq)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS open (room, seq, awaits, PRIMARY KEY (room, seq, awaits)) WITHOUT ROWID;
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# Seconds in which another process ends a commit or a read, unless it is frozen.
+_PATIENCE = 0.05
+# Messages in one transaction: what a build holds in memory, and what an interruption loses.
+_BATCH = 1000
+# The only tag of a slot whose file could not be read.
+_DAMAGED = "damaged file"
+_NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "READONLY", "CANTOPEN", "IOERR", "NOMEM")
+
+
+class Room(NamedTuple):
+    """A row of `rooms`. The other tables describe its first `files` files, up to slot `newest`."""
+
+    id: int = 0
+    newest: int = 0
+    newest_at: int = 0
+    files: int = 0
+    # The folder's stamp when the rows last covered all of it.
+    stamp: int | None = None
+    # Whether the folder also has messages of the Node program, which are never indexed.
+    has_legacy: bool = True
+
+
+def path_of(base: Base) -> Path:
+    return base.path / "index" / FILE
+
+
+def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -> T | None:
+    """Run `work`, or return None if the index cannot be used now. A damaged one is thrown away."""
+    path = path_of(base)
+    try:
+        make_folder(path.parent)
+        timeout = _PATIENCE if wait else 0
+        with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
+            _prepare(db, path)
+            return work(db)
+    except sqlite3.Error as error:
+        if _is_damage(error):
+            discard(base)
+    except (TypeError, ValueError, OverflowError):
+        discard(base)  # Damage that SQLite cannot see gives values of the wrong type or size.
+    except OSError:
+        pass
+    return None
+
+
+def discard(base: Base) -> None:
+    with suppress(OSError):
+        remove(path_of(base))  # This goes first, so that nobody finds it without its journal.
+        remove(f"{path_of(base)}-journal")
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return not any(word in getattr(error, "sqlite_errorname", "") for word in _NOT_DAMAGE)
+
+
+def _prepare(db: Connection, path: Path) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    # SQLite would read the missing end of a last page as zeros.
+    if version not in (0, 1) or path.stat().st_size % _PAGE:
+        raise sqlite3.DatabaseError("not an index of ours")
+    if not version:
+        path.chmod(0o600)
+        db.executescript(_SCHEMA)
+
+
+@contextmanager
+def _writing(db: Connection) -> Iterator[None]:
+    """Open a transaction that gives way at once to another writer."""
+    db.executescript(
+        "PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; "
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+    )
+    try:
+        db.execute("BEGIN IMMEDIATE")
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {round(1000 * _PATIENCE)}")
+    with db:
+        yield
+
+
+def _stored(db: Connection, name: str) -> Room:
+    query = "SELECT id, newest, newest_at, files, stamp, has_legacy FROM rooms WHERE name = ?"
+    return Room(*db.execute(query, (name,)).fetchone() or ())
+
+
+def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
+    newest = log.read(room.newest)
+    is_the_same = newest is not None and newest.at == room.newest_at
+    return is_the_same and bisect_right(slots, room.newest) == room.files
+
+
+def _has_a_mended_file(db: Connection, room: Room, log: RoomLog) -> bool:
+    """Say whether a file that was damaged can now be read. Mending one changes no folder's time."""
+    rows = db.execute("SELECT seq FROM tags WHERE room = ? AND tag = ?", (room.id, _DAMAGED))
+    return any(log.read(seq) for (seq,) in rows.fetchall())
+
+
+def open_room(
+    db: Connection,
+    log: RoomLog,
+    wanted: range,
+    *,
+    may_write: bool = True,
+    progress: Callable[[int], None] = lambda added: None,
+) -> Room:
+    """Bring a room up to date as far as can be done now, and return what may be believed.
+
+    Its rows then stay as they are until `db` is closed. Messages past `newest` are not in them.
+    A query for the `wanted` slots does not pay for indexing many more files than it would read.
+    """
+    room, stamp = _stored(db, log.room), log.stamp()
+    is_mended = _has_a_mended_file(db, room, log)
+    if stamp is None or stamp != room.stamp or is_mended:
+        listing = log.listing()
+        believed = room if _agrees(room, log, listing.slots) and not is_mended else Room()
+        has_legacy = bool(listing.legacy)
+        unwanted = bisect_left(listing.slots, wanted.start) - believed.files
+        if may_write and unwanted <= max(_BATCH, len(wanted)):
+            with _unless_it_cannot_be_written():
+                if room != believed:
+                    _delete(db, log.room)
+                if has_new_files := believed.files < len(listing.slots):
+                    progress(believed.files)
+                for believed in _add_files(db, log, believed, listing.slots, stamp, has_legacy):  # noqa: B020
+                    if has_new_files:
+                        progress(believed.files)
+        room = believed._replace(has_legacy=has_legacy)
+    db.execute("BEGIN")
+    # Another process may have added to the room meanwhile, or have begun it again.
+    latest = _stored(db, log.room)
+    if latest.id != room.id or latest.newest < room.newest or not room.id:
+        return Room(has_legacy=room.has_legacy)
+    return latest._replace(has_legacy=room.has_legacy)
+
+
+@contextmanager
+def _unless_it_cannot_be_written() -> Iterator[None]:
+    """Go on with what there is, if the index is locked, read-only or on a full disk."""
+    try:
+        yield
+    except BlockingIOError:
+        pass
+    except sqlite3.Error as error:
+        if _is_damage(error):
+            raise
+
+
+def _add_files(
+    db: Connection,
+    log: RoomLog,
+    room: Room,
+    slots: Sequence[int],
+    stamp: int | None,
+    has_legacy: bool,
+) -> Iterator[Room]:
+    """Index the slots past `room.newest`, and yield the room's row after each batch."""
+    work = None
+    while room.files < len(slots) or (room.id and stamp not in (None, room.stamp)):
+        first = room.files
+        batch = slots[first : first + _BATCH]
+        is_last = room.files + len(batch) == len(slots)
+        messages = list(filter(None, map(log.read, batch)))
+        if not messages and batch and is_last:
+            return  # Only damaged files are left, and none of them could be the newest row.
+        with _writing(db):
+            if _stored(db, log.room)[:4] != room[:4]:
+                raise BlockingIOError("another process is at it")
+            if work is None:
+                # An open message that is damaged now is about to lose its row.
+                work, is_open = open_work(db, log, room), _open_rows(db, room)
+                lost = {(room.id, _DAMAGED, seq) for seq, _ in is_open if not log.read(seq)}
+                db.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?, ?)", lost)
+            if messages:
+                room = room._replace(newest=messages[-1].seq or 0, newest_at=messages[-1].at)
+            files = bisect_right(slots, room.newest) if is_last else room.files + len(batch)
+            is_whole = files == len(slots)
+            room = room._replace(files=files, stamp=stamp if is_whole else None)
+            room = _save_room(db, log.room, room._replace(has_legacy=has_legacy))
+            for message in messages:
+                work.add(message)
+            texts = ((room.id, m.seq, searchable(m.text).encode()) for m in messages)
+            db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
+            tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
+            db.executemany("INSERT INTO tags VALUES (?, ?, ?)", tagged)
+            unreadable = set(slots[first:files]).difference(message.seq for message in messages)
+            damaged = ((room.id, _DAMAGED, seq) for seq in unreadable)
+            db.executemany("INSERT INTO tags VALUES (?, ?, ?)", damaged)
+            _save_open(db, room, work)
+        yield room
+        if is_last:
+            return
+
+
+def _save_room(db: Connection, name: str, room: Room) -> Room:
+    values = (room.id or None, name, *room[1:])
+    row = db.execute("REPLACE INTO rooms VALUES (?, ?, ?, ?, ?, ?, ?)", values).lastrowid
+    return room._replace(id=row or 0)
+
+
+def _save_open(db: Connection, room: Room, work: OpenWork) -> None:
+    stored = set(db.execute("SELECT room, seq, awaits FROM open WHERE room = ?", (room.id,)))
+    wanted = {(room.id, message.seq, name) for message, name in work.keep()}
+    db.executemany("DELETE FROM open WHERE (room, seq, awaits) = (?, ?, ?)", stored - wanted)
+    db.executemany("INSERT INTO open VALUES (?, ?, ?)", wanted - stored)
+
+
+def _delete(db: Connection, name: str) -> None:
+    with _writing(db):
+        room = _stored(db, name)
+        for table in ("messages", "tags", "open"):
+            db.execute(f"DELETE FROM {table} WHERE room = ?", (room.id,))
+        db.execute("DELETE FROM rooms WHERE id = ?", (room.id,))
+    db.execute("VACUUM")  # `secure_delete` misses the copies that moving a row leaves behind.
+
+
+def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) -> bool:
+    """Delete each room that has lost messages, so that their text does not stay in the file."""
+    if wait_for_writers:  # One of them could be about to commit what it read before the removal.
+        with _writing(db):
+            pass
+    for name, stamp in db.execute("SELECT name, stamp FROM rooms").fetchall():
+        log = RoomLog(base, name)
+        is_unchanged = stamp is not None and stamp == log.stamp()
+        if not is_unchanged and not _agrees(_stored(db, name), log, log.listing().slots):
+            _delete(db, name)
+    return True
+
+
+def matches_the_files(db: Connection, log: RoomLog, messages: Sequence[Message]) -> bool:
+    """Return True if every row that queries would believe is what the room's `messages` give."""
+    room = open_room(db, log, range(0), may_write=False)
+    covered = [message for message in messages if 0 < (message.seq or 0) <= room.newest]
+    if not covered or covered[-1].seq != room.newest:
+        return True  # None is believed, or another process has indexed newer messages meanwhile.
+    texts = db.execute("SELECT seq, text FROM messages WHERE room = ? ORDER BY seq", (room.id,))
+    tagged = db.execute(
+        "SELECT seq, tag FROM tags WHERE room = ? AND tag != ?", (room.id, _DAMAGED)
+    )
+    return (
+        texts.fetchall() == [(m.seq, searchable(m.text).encode()) for m in covered]
+        and set(tagged) == {(m.seq, tag) for m in covered for tag in tags(m)}
+        and set(_open_rows(db, room)) == {(m.seq, n) for m, n in OpenWork.of(covered).keep()}
+    )
+
+
+def _open_rows(db: Connection, room: Room) -> list[tuple[int, str]]:
+    return db.execute("SELECT seq, awaits FROM open WHERE room = ?", (room.id,)).fetchall()
+
+
+def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
+    rows = _open_rows(db, room)
+    return OpenWork((message, str(name)) for seq, name in rows if (message := log.read(seq)))
+
+
+def stamps(db: Connection) -> dict[str, int | None]:
+    return dict(db.execute("SELECT name, stamp FROM rooms"))
+
+
+def open_work_if_unchanged(
+    db: Connection, logs: Sequence[RoomLog]
+) -> list[tuple[RoomLog, int, OpenWork]]:
+    """Return what is open in each of these rooms whose folder is as its rows describe it."""
+    db.execute("BEGIN")
+    found = []
+    for log in logs:
+        room, stamp = _stored(db, log.room), log.stamp()
+        if stamp and stamp == room.stamp and not _has_a_mended_file(db, room, log):
+            found.append((log, stamp, open_work(db, log, room)))
+    return found
+
+
+def _selecting(room: Room, wanted: Selection, slots: range) -> tuple[str, list[object]]:
+    """Build a query for the `seq` of the selected messages, with its arguments."""
+    one_tag = "SELECT seq FROM tags WHERE room = ? AND tag = ? AND seq >= ? AND seq < ?"
+    query = " UNION ".join([one_tag] * len(wanted.any_of))
+    query = " EXCEPT ".join([query, *[one_tag] * len(wanted.none_of)])
+    every_tag = wanted.any_of + wanted.none_of
+    return query, [each for tag in every_tag for each in (room.id, tag, slots.start, slots.stop)]
+
+
+def select(db: Connection, room: Room, wanted: Selection, slots: range) -> list[int]:
+    query, arguments = _selecting(room, wanted, slots)
+    return [int(seq) for (seq,) in db.execute(f"{query} ORDER BY seq", arguments)]
+
+
+def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
+    if wanted.any_of == (ANY,) and len(wanted.none_of) == 1:  # Two counts are quicker than a merge.
+        every, left_out = Selection(), Selection(wanted.none_of)
+        return count(db, room, every, slots) - count(db, room, left_out, slots)
+    query, arguments = _selecting(room, wanted, slots)
+    return int(db.execute(f"SELECT count(*) FROM ({query} ORDER BY seq)", arguments).fetchone()[0])
+
+
+def holding(db: Connection, room: Room, words: list[str], slots: range) -> list[int]:
+    """Return the `seq` of each message whose folded text holds all the `words`."""
+    has_each = " AND ".join(["instr(text, ?)"] * len(words))
+    query = f"SELECT seq FROM messages WHERE room = ? AND seq >= ? AND seq < ? AND {has_each}"
+    encoded = [word.encode(errors="surrogatepass") for word in words]
+    return [int(seq) for (seq,) in db.execute(query, [room.id, slots.start, slots.stop, *encoded])]

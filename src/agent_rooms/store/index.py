@@ -1,0 +1,237 @@
+"""Selecting, counting and searching a room's messages, and finding what is still open there.
+
+A disposable index (`database.py`) says which files are worth reading, and the files that it does
+not cover yet are all read. Every message that is returned comes from its file. So an index that is
+missing, stale or locked changes only the time taken. A short run of slots never opens it, and so
+most commands and sends do not even import SQLite.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, takewhile
+from typing import TYPE_CHECKING, TypeVar
+
+from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.tags import Selection
+from agent_rooms.store.base import Base, names_in, remove
+from agent_rooms.store.room import Remembered, RoomLog
+from agent_rooms.tasks.open_work import OpenWork
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+    from agent_rooms.store.database import Room
+
+T = TypeVar("T")
+
+# Up to this many files are read in about the time that the index takes to answer.
+FEW = 64
+# The index narrows a search by this many of its words. The files settle the rest.
+_MAX_WORDS = 20
+_FEW_ROOMS = 3
+
+_open_work = Remembered[OpenWork]()
+
+
+def select(
+    base: Base,
+    room: str,
+    wanted: Selection,
+    after: int = 0,
+    until: int = END_OF_TIME,
+    *,
+    newest_first: bool = False,
+    sending: bool = False,
+) -> Iterator[Message]:
+    """Yield the numbered messages with `after < at <= until`, reading each as it is asked for.
+
+    While `sending`, the index is neither written nor waited for.
+    """
+    log = RoomLog(base, room)
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> list[int]:
+        from agent_rooms.store import database
+
+        return database.select(db, indexed, wanted, slots)
+
+    nothing: list[int] = []
+    slots = _slots_between(log, after, until)
+    older, rest = _ask_the_index(log, slots, ask, nothing, sending=sending)
+    if newest_first:
+        found = chain(_down(log, rest), map(log.read, reversed(older)))
+    else:
+        found = chain(map(log.read, older), _up(log, rest))
+    yield from filter(wanted.matches, filter(None, found))
+
+
+def count(
+    base: Base, room: str, wanted: Selection, after: int = 0, until: int = END_OF_TIME
+) -> int:
+    log = RoomLog(base, room)
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> int:
+        from agent_rooms.store import database
+
+        return database.count(db, indexed, wanted, slots)
+
+    older, rest = _ask_the_index(log, _slots_between(log, after, until), ask, 0)
+    return older + sum(map(wanted.matches, _up(log, rest)))
+
+
+def candidates(
+    log: RoomLog, words: list[str], after: int, check: Callable[[], None]
+) -> Iterator[Message]:
+    """Yield every message that may hold all the `words`, newest first, the Node program's last."""
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> tuple[list[int], bool]:
+        from agent_rooms.store import database
+
+        return database.holding(db, indexed, words[:_MAX_WORDS], slots), indexed.has_legacy
+
+    slots = _slots_between(log, after)
+    nothing: tuple[list[int], bool] = ([], True)
+    (older, has_legacy), rest = _ask_the_index(log, slots, ask, nothing, progress=lambda _: check())
+    yield from _down(log, rest)
+    yield from filter(None, map(log.read, sorted(older, reverse=True)))
+    if has_legacy:
+        yield from filter(None, map(log.read_file, reversed(log.listing().legacy)))
+
+
+def open_work(base: Base, room: str) -> OpenWork:
+    """Return what is open in a room. Callers share the result, and must not change it."""
+    log = RoomLog(base, room)
+    return _open_work.get(log, lambda: _work_out_what_is_open(log))
+
+
+def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
+    """Return what is open in several rooms. Those that have not changed share one query."""
+    logs = [RoomLog(base, room) for room in rooms]
+    unknown = [log for log in logs if not _open_work.has(log)]
+    if len(unknown) > _FEW_ROOMS and names_in(base.path / "index"):
+        from agent_rooms.store import database
+
+        found = database.attempt(base, lambda db: database.open_work_if_unchanged(db, unknown))
+        for log, stamp, work in found or ():
+            _open_work.put(log, stamp, work)
+    return [open_work(base, log.room) for log in logs]
+
+
+def _work_out_what_is_open(log: RoomLog) -> OpenWork:
+    def ask(db: "Connection", indexed: "Room", slots: range) -> OpenWork:
+        from agent_rooms.store import database
+
+        return database.open_work(db, log, indexed)
+
+    work, rest = _ask_the_index(log, _slots_between(log, 0), ask, OpenWork())
+    for message in _up(log, rest):
+        work.add(message)
+    return work
+
+
+def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool:
+    """Compare the index with all of a room's `messages`, and return True if it was wrong.
+
+    A lost write can leave a stale page that SQLite cannot tell from a good one.
+    """
+    from agent_rooms.store import database
+
+    log, path = RoomLog(base, room), database.path_of(base)
+    if not path.exists():
+        return False
+    matches = database.attempt(base, lambda db: database.matches_the_files(db, log, messages))
+    if matches or (matches is None and path.exists()):  # It is right, or only busy.
+        return False
+    database.discard(base)
+    for name in base.room_names():  # A new stamp ends what other processes remember of a room.
+        with suppress(OSError):
+            os.utime(base.rooms / name)
+    catch_up(base, base.room_names(), lambda done, total: None)
+    return True
+
+
+def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], None]) -> None:
+    """Index `rooms` now. `progress` is told how many messages are done, and of how many."""
+    logs = [RoomLog(base, room) for room in rooms]
+    if len(logs) > _FEW_ROOMS and names_in(base.path / "index"):
+        from agent_rooms.store import database
+
+        stamps = database.attempt(base, database.stamps) or {}
+        logs = [log for log in logs if not stamps.get(log.room) or stamps[log.room] != log.stamp()]
+    sizes = {log: slots for log in logs if len(slots := _slots_between(log, 0)) > FEW}
+    done, total = 0, sum(map(len, sizes.values()))
+    for log, slots in sizes.items():
+
+        def report(files: int, before: int = done) -> None:
+            progress(before + files, total)
+
+        _ask_the_index(log, slots, lambda *_: True, False, progress=report)
+        done += len(slots)
+
+
+def forget(base: Base, *, thorough: bool = True) -> None:
+    """Take removed messages out of the index's file.
+
+    After removing some, be `thorough`: if they cannot be taken out now, the whole file goes, and so
+    does any index that an earlier release has left.
+    """
+    folder = base.path / "index"
+    if not (files := names_in(folder)):
+        return
+    from agent_rooms.store import database
+
+    def work(db: "Connection") -> bool:
+        return database.delete_what_has_gone(db, base, wait_for_writers=thorough)
+
+    if database.FILE in files and not database.attempt(base, work) and thorough:
+        database.discard(base)
+    for name in sorted(files) if thorough else ():
+        if not name.startswith(database.FILE):
+            remove(folder / name)
+
+
+def _ask_the_index(
+    log: RoomLog,
+    slots: range,
+    ask: "Callable[[Connection, Room, range], T]",
+    nothing: T,
+    *,
+    sending: bool = False,
+    progress: Callable[[int], None] = lambda files: None,
+) -> tuple[T, range]:
+    """Return the answer for the slots that the index covers, and the slots that it does not."""
+    if len(slots) <= FEW:
+        return nothing, slots
+    from agent_rooms.store import database
+
+    def work(db: "Connection") -> tuple[T, range]:
+        indexed = database.open_room(db, log, slots, may_write=not sending, progress=progress)
+        edge = min(max(slots.start, indexed.newest + 1), slots.stop)
+        return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
+
+    return database.attempt(log.base, work, wait=not sending) or (nothing, slots)
+
+
+def _slots_between(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:
+    """Return slots that hold all the messages with `after < at <= until`, and no others."""
+    head = log.head()
+
+    def first_past(at: int) -> int:
+        if at >= head.at:
+            return head.seq + 1
+        if at <= 0 and log.has(head.seq - FEW):
+            return 1
+        later = log.between(log.last_slot_until(at, head.seq) + 1, head.seq)
+        return next((message.seq or 0 for message in later if message.at > at), head.seq + 1)
+
+    return range(first_past(after), first_past(until))
+
+
+def _up(log: RoomLog, slots: range) -> Iterator[Message]:
+    return log.between(slots.start, slots.stop - 1)
+
+
+def _down(log: RoomLog, slots: range) -> Iterator[Message]:
+    newest_first = log.down_from(slots[-1]) if slots else ()
+    return takewhile(lambda message: message.seq in slots, newest_first)

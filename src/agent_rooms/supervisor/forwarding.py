@@ -1,0 +1,58 @@
+"""Finding the results that must be forwarded, because their asker has left the task's room."""
+
+from collections.abc import Iterable, Iterator
+
+from attrs import frozen
+
+from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.delivery.position import uncovered
+from agent_rooms.delivery.waking import has_more_to_come
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.tags import Selection, to
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.supervisor import stall_words
+from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.task import ENDING_STEPS
+
+
+@frozen
+class Forward:
+    """A `step` that completes or drops tasks of an absent `asker`, and the text to send it."""
+
+    asker: str
+    step: Message
+    text: str
+
+    @property
+    def key(self) -> str:
+        return f"forward {self.asker} {self.step.room} {self.step.at}"
+
+
+def forwards(base: Base, everyone: Iterable[Badge]) -> Iterator[Forward]:
+    """Yield what agents have missed in the rooms that they left, whether or not it was sent on."""
+    for badge in everyone:
+        for room in badge.former_rooms:
+            pushed = badge.place(room).edges("pushed", "mentions")
+            for after, until in uncovered(pushed, badge.moved, END_OF_TIME):
+                for step in index.select(base, room, Selection((to(badge.name),)), after, until):
+                    if step.step in ENDING_STEPS and (text := _text(base, step, badge.name)):
+                        yield Forward(badge.name, step, text)
+
+
+def _text(base: Base, step: Message, asker: str) -> str:
+    """Word what an asker is due along with a step, or return "" while more is to come."""
+    asked = history.message(base, step.room, step.reply_to)
+    if asked is None or asked.step != "new":
+        return ""
+    book = task_lookup.book_of(base, asked, step.at)
+    task = book.tasks[asked.seq]
+    if not asked.is_from(asker):
+        dropped = [t for t in book.later(task) if t.asker == asker and t.ended_by == step]
+        return stall_words.dropped_with(step, asker, dropped) if dropped else ""
+    if step.step == "done" and has_more_to_come(task, book):
+        return ""
+    results = (result for t in book.queue_of(task) if t.asker == asker for result in t.results)
+    return stall_words.forwarded(step.room, asker, list(dict.fromkeys([*results, step])))

@@ -1,0 +1,31 @@
+"""A session's part in keeping the supervisor alive: replacing one that has died or is frozen."""
+
+import logging
+from typing import NoReturn
+
+import trio
+
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.supervisor import supervision
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 5
+# Count checks and not seconds, so that a session which was itself suspended blames nobody.
+_FROZEN_AFTER_CHECKS = 8
+
+
+async def keep_supervisor(hub: HubClient) -> NoReturn:
+    """Check on the supervisor every 5 s while work is open. Otherwise there is no timer."""
+    base, last_seen, unchanged = hub.base, None, 0
+    while True:
+        while not supervision.is_open(base):
+            await hub.folder_changed()
+        supervision.start(base)
+        seen = supervision.pid(base), supervision.last_beat(base)
+        last_seen, unchanged = seen, unchanged + 1 if seen == last_seen else 0
+        if unchanged >= _FROZEN_AFTER_CHECKS:
+            log.warning("the supervisor is frozen, and is being replaced")
+            supervision.kill(base)
+            unchanged = 0
+        await trio.sleep(_CHECK_SECONDS)

@@ -1,0 +1,160 @@
+"""This module words reminders, retries, and the notices that tell an asker what became of a task.
+
+A notice is a stored message. Its first line stands alone, since the chat screen shows only that.
+"""
+
+from collections.abc import Sequence
+
+from agent_rooms.common.text import MAX_TEXT, ending, one_line, shorten
+from agent_rooms.messages.mentions import has_a_question
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import ALL, HUMAN, is_remote, label, parties
+from agent_rooms.messages.quoting import OUR_TAG, bounded, brief, count
+from agent_rooms.server.listings import start_command
+from agent_rooms.supervisor.stall_rules import Stall
+from agent_rooms.tasks import task_words
+from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.task import Task
+
+_MAX_NAMED = 20
+_MAX_RESULT = 8_000
+_BUDGET = MAX_TEXT - 1_000
+
+
+def reminder(stalls: Sequence[Stall], you: str, now: int) -> list[str]:
+    lines = [task_words.owed([stall.task for stall in stalls], you, now)]
+    if circle := dict.fromkeys(name for stall in stalls for name in stall.on):
+        lines.append(f"You and {brief(', '.join(circle))} are only waiting for each other.")
+    lines.append(
+        "Nothing else is going to wake you, so go on with the work now. If you need something "
+        "first, ask whoever has it with send_message and @name, and then end your turn. If you "
+        "just stop, the asker is told."
+    )
+    return lines
+
+
+def retry(failure: str) -> str:
+    return f"{OUR_TAG} Your last turn failed ({brief(failure, 60)}). Go on from where you stopped."
+
+
+def cause(stall: Stall, board: Board) -> str:
+    """Say what is the matter with a holder, in words that follow its name."""
+    agent = board.state_of(stall.holder)
+    retried = ", and is being woken to try again" if agent.is_being_retried else ""
+    if agent.link_trouble:
+        return f"may be at work, but {link_is_down(agent.link_trouble)}"
+    if stall.why == "offline":
+        is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
+        return "has gone offline" if is_gone else "is not in the room"
+    if stall.why == "limited":
+        return f"is out of quota{retried}"
+    if stall.why == "failed":
+        return f"failed in its last turn ({agent.failure}){retried}"
+    if stall.why == "blocked":
+        return "waits for the person at its terminal"
+    questions = (m for m in board.asked_of(stall.task.asker) if m.author == stall.holder)
+    if question := next(questions, None):
+        return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
+    return f"only waits for {', '.join(stall.on)}, in a circle" if stall.on else "has stopped"
+
+
+def link_is_down(why: str) -> str:
+    return f"this machine's link to it is down ({one_line(why)})"
+
+
+def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
+    """Word one notice for all of an asker's stalled tasks, with a line for each holder."""
+    by_cause: dict[tuple[str, str], list[Task]] = {}
+    for stall in stalls:
+        by_cause.setdefault((stall.holder, cause(stall, board)), []).append(stall.task)
+    causes, last_words = [], []
+    for (holder, why), tasks in by_cause.items():
+        if holder == ALL:
+            causes.append(f"Nobody has taken {_which(tasks, asker)}, and all who could are idle.")
+            continue
+        causes.append(f"{holder} {why}, and still owes {_which(tasks, asker)}.")
+        if words := board.state_of(holder).last_words:
+            last_words.append(f"The last words of {holder}: {words}")
+    # Nobody else could see a task in a direct conversation.
+    can_move = not all(parties(stall.task.message.room) for stall in stalls)
+    moving = "give the task to others (task=assign, with reply_to and to), " if can_move else ""
+    advice = (
+        "A result will still wake you if it comes. You can wait, mention the holder, "
+        f"{moving}or cancel it (task=dropped)."
+    )
+    gone = dict.fromkeys(s.holder for s in stalls if board.state_of(s.holder).doing == "offline")
+    revival = [
+        f"To bring {holder} back with its conversation, run in your shell: {start_command(holder)}"
+        for holder in gone
+        if holder != ALL and not is_remote(holder)
+    ]
+    return bounded([shorten(" ".join(causes), 8_000), *last_words, advice, *revival], _BUDGET)
+
+
+CUT_SHORT = "Your user has paused the rooms, which ends this turn. You will be woken to go on."
+
+
+def cut_short(name: str) -> str:
+    return (
+        f"A pause has cut the turn of {name} short.\n"
+        "Your user has now resumed. Go on from where you stopped, unless they have said otherwise."
+    )
+
+
+def is_back(holder: str) -> str:
+    return f"{OUR_TAG} {brief(holder, 70)} is back, and still has your task."
+
+
+def removed(
+    room: str, asker: str, by: str, ended: Sequence[Task], results: Sequence[Message]
+) -> str:
+    """Tell an asker that a room was emptied, and hand over the results that it has yet to get."""
+    where = label(room, asker)
+    lines = [f"Your user has archived {where}" if by == HUMAN else f"{by} has cleared {where}"]
+    if len(ended) == 1:
+        lines[0] += f", which ends your task: {one_line(ended[0].message.text)}"
+    elif ended:
+        lines[0] += f", which ends {count(len(ended), 'task')} of yours."
+        lines += (f"Task {task.message.seq}: {one_line(task.message.text)}" for task in ended)
+    else:
+        lines[0] += ", before you got these results."
+    if any(len(result.text) > _MAX_RESULT for result in results) or len(results) > 3:
+        lines.append(f"For every result in full, run: agent-rooms history --archived -- {room}")
+    return bounded([*lines, *map(_result, results)], _BUDGET)
+
+
+def in_the_inbox(message: Message) -> str:
+    """Name a message that is in the person's inbox."""
+    where = f"{label(message.room, HUMAN)} {message.seq} from {one_line(message.sender)}"
+    if message.step and not has_a_question(message.text):
+        return f"the unread result {where}: {brief(message.text, 150)}"
+    return f"the open question {where}: {brief(ending(message.text, 150))}"
+
+
+def forwarded(room: str, asker: str, results: Sequence[Message]) -> str:
+    intro = f"{asker} is not in {label(room)}, so the results of its tasks there come here."
+    return bounded([intro, *map(_result, results)], _BUDGET)
+
+
+def dropped_with(step: Message, asker: str, queued: Sequence[Task]) -> str:
+    which = _which(queued, asker)
+    return f"Task {step.reply_to} was dropped, and with it your queued {which}.\n{_result(step)}"
+
+
+def _result(step: Message) -> str:
+    about = f" (task {step.reply_to} {step.step})" if step.step else ""
+    return f"{step.sender}{about}: {shorten(step.text, _MAX_RESULT)}"
+
+
+def _which(tasks: Sequence[Task], asker: str) -> str:
+    """Name tasks as in `task 4 in #general`, or `tasks 4, 7 in #general and task 1 in @api`."""
+    by_room: dict[str, list[str]] = {}
+    for task in tasks[:_MAX_NAMED]:
+        by_room.setdefault(label(task.message.room, asker), []).append(str(task.message.seq))
+    parts = [
+        f"{'task' if len(seqs) == 1 else 'tasks'} {', '.join(seqs)} in {room}"
+        for room, seqs in by_room.items()
+    ]
+    if len(tasks) > _MAX_NAMED:
+        parts.append(f"{len(tasks) - _MAX_NAMED} more")
+    return " and ".join(parts)

@@ -1,0 +1,95 @@
+"""This module stores what the person has read and dismissed.
+
+Each fact is a file of its own, so that commands need no lock:
+
+- `person/read/<room>.json` holds the `at` up to which the room is read.
+- `person/dismissed/<room>/<at>` marks a message that needs nothing more. A task can need the
+  person again, as when another holder stalls, so the file lists the rows that were dismissed.
+- `person/present` holds the time when they last pressed a key in the chat screen.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from attrs import frozen
+
+from agent_rooms.clock import now
+from agent_rooms.common.errors import Refusal
+from agent_rooms.common.times import END_OF_TIME, MINUTE
+from agent_rooms.messages.message import Message
+from agent_rooms.store.base import Base, names_in, read_value, to_json
+from agent_rooms.store.room import RoomLog
+
+# The person counts as watching for this long after a key, or after starting to follow the rooms.
+WATCHING_LASTS = 2 * MINUTE
+
+
+@frozen
+class _Position:
+    read: int
+
+
+def read_up_to(base: Base, room: str) -> int:
+    """Return the `at` up to which the person has read a room, or 0 if they have read nothing.
+
+    A damaged position counts as none, and the next `mark_read` mends it.
+    """
+    with suppress(Refusal):
+        position = read_value(_Position, base.path / "person/read" / f"{room}.json")
+        if position and 0 < position.read < END_OF_TIME:
+            return position.read
+    return 0
+
+
+def mark_read(base: Base, room: str, at: int) -> None:
+    """Move the read position to `at`, but not past a damaged message that is still unread."""
+    log, position = RoomLog(base, room), read_up_to(base, room)
+    damaged = (log.times_around(seq) for seq in log.ever_damaged() if not log.read(seq))
+    at = min([at, *(after for after, until in damaged if until > position)])
+    if at > position:
+        path = base.path / "person/read" / f"{room}.json"
+        base.replace(path, to_json(_Position(at)), durable=False)
+
+
+def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:
+    """Dismiss the rows about a message whose keys are in `rows`.
+
+    With no keys, every row about it is dismissed, those that arise later included.
+    """
+    path = base.path / "person/dismissed" / room / str(at)
+    keys = {*rows, *_dismissed_rows(base, room, at)} if rows else set()
+    base.replace(path, "".join(f"{key}\n" for key in sorted(keys)).encode())
+
+
+def dismissed(base: Base, room: str) -> set[int]:
+    """Return the `at` of each message that has had a row dismissed."""
+    return {int(at) for at in names_in(f"{base.path}/person/dismissed/{room}") if at.isdecimal()}
+
+
+def covers(base: Base, room: str, at: int, row: str) -> bool:
+    """Say whether the dismissal of a message is for the row with this key."""
+    keys = _dismissed_rows(base, room, at)
+    return not keys or row in keys
+
+
+def key_of(kind: str, message: Message) -> str:
+    """Return the key of a row that is about nothing but a message."""
+    return f"{kind} {message.room} {message.at}"
+
+
+def _dismissed_rows(base: Base, room: str, at: int) -> list[str]:
+    with suppress(OSError):
+        path = base.path / "person/dismissed" / room / str(at)
+        return path.read_text("utf-8", "replace").splitlines()
+    return []
+
+
+def mark_present(base: Base) -> None:
+    base.replace(base.path / "person/present", b"%d\n" % now(), durable=False)
+
+
+def last_key(base: Base) -> int:
+    """Return when the person last pressed a key in the chat screen, or 0."""
+    with suppress(OSError, ValueError):
+        return int((base.path / "person/present").read_bytes())
+    return 0

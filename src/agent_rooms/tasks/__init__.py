@@ -1,0 +1,1 @@
+"""Tasks: their state, who waits for whom, and reminding their holders."""

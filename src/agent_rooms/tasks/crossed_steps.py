@@ -1,0 +1,69 @@
+"""Telling those whom a step affects, but whose sender could not have known to mention them.
+
+A step mentions the holders and askers that its own machine knew of. If it crossed another step, it
+may also end the work of a new holder, or drop a task that had started behind it.
+"""
+
+from collections.abc import Iterator
+
+import trio
+
+from agent_rooms.clock import now
+from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.names import SCRIPT, is_remote
+from agent_rooms.store.base import Base
+from agent_rooms.tasks import task_lookup, task_words
+from agent_rooms.tasks.task import CROSSED, Task
+
+
+def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draft:
+    """Make the notice about a task that `cause` has changed. Sending it twice stores it once.
+
+    One that `drops` the task is a step of it. The index may have forgotten the finished task that
+    this one came after, and would otherwise go on listing it.
+    """
+    words = task_words.stopped_with_earlier if drops else task_words.lost_to_a_crossing
+    return Draft(
+        room=cause.room,
+        text=words(task),
+        id=f"{CROSSED}-{cause.at}-{task.message.at}",
+        since=min(cause.at, now()),
+        mentions=tuple(dict.fromkeys(n for n in names if n != SCRIPT and not is_remote(n))),
+        reply_to=task.message.seq,
+        extra={"notice": CROSSED},
+    ).as_step("dropped" if drops else None)
+
+
+async def tell_of(hub: HubClient, imported: Message) -> None:
+    """Send the notices that an imported task or step calls for, which are usually none."""
+    if "context" in imported.extra:
+        for draft in await trio.to_thread.run_sync(list, _notices(hub.base, imported)):
+            await hub.send(draft)
+
+
+def _notices(base: Base, step: Message) -> Iterator[Draft]:
+    asked = step if step.step == "new" else history.message(base, step.room, step.reply_to)
+    if asked is None or asked.step != "new" or (asked is step and not step.after):
+        return
+    book = task_lookup.book_of(base, asked, step.at - 1)
+    if asked is step:
+        if not (task := book.tasks[step.seq]).unfinished:
+            yield notice(task, step, [], drops=True)
+        return
+    before = [task for task in book.tasks.values() if task.unfinished]
+    book.add(step)
+    for was in before:
+        task = book.tasks[was.message.seq]
+        # The holders of a queued task have not been given it yet.
+        lost = [name for name in was.holders if name not in task.holders and not was.behind]
+        if task.message.seq == asked.seq:
+            draft = notice(task, step, [n for n in lost if n not in step.mentions], drops=False)
+            if draft.mentions:
+                yield draft
+        elif not task.unfinished:
+            unaware = [] if task.asker in step.mentions else [task.asker]
+            draft = notice(task, step, lost + unaware, drops=True)
+            if draft.mentions or not was.behind:
+                yield draft

@@ -1,0 +1,201 @@
+"""Gathering from the files the facts from which `tasks/standings.py` says who waits for whom.
+
+The files change while they are read. So they are read in the order that errs towards "working":
+each agent's badge, then its activity, and only then the messages. A message that arrives meanwhile
+then counts as about to be pushed, whether or not it has been.
+"""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cache, partial
+
+from attrs import evolve
+
+from agent_rooms.brakes import pauses, stops
+from agent_rooms.bridge import links, machines
+from agent_rooms.delivery.stored_backlog import is_due_a_push, rooms_of, rooms_with_its_tasks
+from agent_rooms.delivery.waking import is_woken_by
+from agent_rooms.messages import history
+from agent_rooms.messages.answers import asks
+from agent_rooms.messages.message import STOP, Message
+from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_person, is_remote, parse_room
+from agent_rooms.messages.tags import NOTICE, Selection, by
+from agent_rooms.session import agent_records, agent_states
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_state import AgentState
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision, user_state
+from agent_rooms.tasks.open_work import OpenWork
+from agent_rooms.tasks.remote import global_id
+from agent_rooms.tasks.standings import Board, Facts, Request, Standing, request_in
+from agent_rooms.tasks.task import Task
+
+# By this time after a task was given, its holder's machine has surely said that it has it.
+_TO_BE_REPORTED = 2 * machines.PRESENCE_EVERY
+
+
+def read_board(
+    base: Base, own: tuple[Badge, AgentState] | None = None, *, rooms_of_live_agents: bool = False
+) -> Board:
+    """Read the standings of every room, or only of those in which someone could be woken.
+
+    A server passes its `own` agent, which it knows better than the files do.
+    """
+    live = {badge.name: badge for badge in agent_records.read_live(base)}
+    agents = {name: agent_states.of_live_agent(base, badge) for name, badge in live.items()}
+    if own:
+        live[own[0].name], agents[own[0].name] = own
+    rooms: Iterable[str] = base.room_names()
+    if rooms_of_live_agents:
+        rooms = {room for badge in live.values() for room in rooms_with_its_tasks(base, badge)}
+    works = index.open_work_in(base, rooms)
+    tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
+    for name, agent in agents.items() if tasks else ():
+        may_sleep = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
+        if may_sleep and agent.can_be_woken and is_due_a_push(base, live[name]):
+            agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
+    mentions = list(_mentions(base, works, tasks, agents))
+    mentions += _answered_only_by_talk(base, tasks, live, agents)
+    agents |= _offline_holders(base, tasks, agents)
+    paused = cache(lambda room: pauses.is_paused(base, room))
+    dismissed = cache(lambda room: user_state.dismissed(base, room))
+
+    def is_held(message: Message) -> bool:
+        is_stopped = message.brake == STOP and stops.lifted(base, message.room, 0) < message.at
+        return is_stopped or paused(message.room)
+
+    def is_dismissed(message: Message) -> bool:
+        if message.at not in dismissed(message.room):
+            return False
+        # What was dismissed may be a stall of this task, from before the person came to hold it.
+        row = user_state.key_of("task", message)
+        return message.step != "new" or user_state.covers(base, message.room, message.at, row)
+
+    facts = Facts(
+        time=supervision.awake_time(base),
+        notices_to=cache(partial(_stall_notices, base)),
+        tasks=tasks,
+        mentions=mentions,
+        agents=agents,
+        is_held=is_held,
+        is_dismissed=is_dismissed,
+    )
+    return Board(_with_other_machines(base, facts))
+
+
+def _stall_notices(base: Base, asked: Message) -> list[Message]:
+    """List the notices that a task's asker has been sent since, in its room or directly."""
+    rooms = {asked.room, parse_room(f"@{asked.author}", SCRIPT)}
+    found = (index.select(base, room, Selection((NOTICE,)), asked.at) for room in rooms)
+    return [notice for notices in found for notice in notices if asked.author in notice.mentions]
+
+
+def _last_asked(facts: Facts, name: str) -> int:
+    """Return when an agent was last given or offered a task, or mentioned, or else 0."""
+    asked = [task.given_by[name].at for task in facts.tasks if name in task.holders]
+    asked += (task.message.at for task in facts.tasks if task.state == "open")
+    asked += (request.message.at for request in facts.mentions if request.of == name)
+    return max(asked, default=0)
+
+
+def _mentions(
+    base: Base, works: Sequence[OpenWork], tasks: Sequence[Task], agents: dict[str, AgentState]
+) -> Iterator[Request]:
+    """Yield the unanswered mentions that could explain why a live holder is idle."""
+    given = (by.at for t in tasks for n, by in t.given_by.items() if n in agents or is_remote(n))
+    if (oldest := min(given, default=None)) is None:
+        return
+    for work in works:
+        for name in work.awaiting:
+            for message in work.awaited_from(name):
+                is_live = message.author in agents or is_remote(message.author)
+                if message.at > oldest and is_live and message.kind == "agent":
+                    replied = history.message(base, message.room, message.reply_to)
+                    names = _yet_to_speak(base, message, agents) if name == ALL else [name]
+                    yield from filter(None, (request_in(message, n, replied) for n in names))
+
+
+def _answered_only_by_talk(
+    base: Base, tasks: Sequence[Task], live: dict[str, Badge], agents: dict[str, AgentState]
+) -> Iterator[Request]:
+    """Yield idle holders' questions to agents that have since spoken only to the room at large.
+
+    Such a word counts as an answer, though it may be about something else. The real answer may
+    then still come, for as long as the turn lasts in which that word was said.
+    """
+    in_a_turn = {
+        n for n, agent in agents.items() if agent.reported and agent.reported.state == "working"
+    }
+    holders = {name for task in tasks for name in task.holders if name in live}
+    for holder in (name for name in holders if in_a_turn and agents[name].doing == "idle"):
+        badge = live[holder]
+        first_given = min(task.given_by[holder].at for task in tasks if holder in task.holders)
+        since = max(agents[holder].news_at, first_given)
+        own = (m for room in rooms_of(base, badge) for m in _said(base, room, holder, since))
+        for question in (message for message in own if not message.step):
+            for name in (n for n in in_a_turn.intersection(question.mentions) if asks(question, n)):
+                words = _said(base, question.room, name, question.at)
+                is_that_turn = bool(words) and agents[name].since <= words[0].at
+                if is_that_turn and not any(is_woken_by(badge, word) for word in words):
+                    yield Request(question, name, "remark")
+
+
+def _said(base: Base, room: str, name: str, after: int) -> list[Message]:
+    return list(index.select(base, room, Selection((by(name),)), after))
+
+
+def _yet_to_speak(base: Base, call: Message, agents: dict[str, AgentState]) -> list[str]:
+    """List the live members that have said nothing since a message to `@all`."""
+    members = (name for name, agent in agents.items() if call.room in agent.rooms)
+    return [
+        name
+        for name in members
+        if name not in (call.author, *call.answered)
+        and not any(index.select(base, call.room, Selection((by(name),)), call.at))
+    ]
+
+
+def _offline_holders(
+    base: Base, tasks: Iterable[Task], live: dict[str, AgentState]
+) -> dict[str, AgentState]:
+    names = {name for task in tasks for name in task.holders if name not in live}
+    local = (name for name in names if is_name(name) and not is_person(name))
+    return {name: agent_states.of_offline_agent(base, name) for name in local}
+
+
+def _with_other_machines(base: Base, facts: Facts) -> Facts:
+    if (link := links.read(base)) is None:
+        return facts
+    keys = {(t.message.room, global_id(t.message, link.machine)): t.key for t in facts.tasks}
+    all_work, agents = machines.remote_work(base), dict(facts.agents)
+    reported: dict[tuple[str, str], Standing] = {}
+    for view in machines.remote_agents(base):
+        name, work = view.name, all_work.get(view.name)
+        told = [
+            (keys[t.room, t.id], t) for t in (work.tasks if work else ()) if (t.room, t.id) in keys
+        ]
+        reminded = [key for key, task in told if task.reminded]
+        reminded += _unknown_there(facts, name, {key for key, _ in told})
+        agents[name] = agent_states.of_remote_agent(
+            view, work, reminded, facts.time.since(_last_asked(facts, name))
+        )
+        reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
+    waits = {name: work.waits_for for name, work in all_work.items()}
+    if why := machines.trouble(base):
+        unheard = (name for name in agents if is_remote(name) and agents[name].doing == "offline")
+        agents |= {name: AgentState(doing="offline", link_trouble=why) for name in unheard}
+    return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
+
+
+def _unknown_there(facts: Facts, holder: str, reported: Container[str]) -> list[str]:
+    """List the keys of a remote holder's tasks that its own machine does not take it to hold.
+
+    That follows a race, or a room that was cleared there. Its server will never remind it of these,
+    so they count as reminded, which lets the asker be told.
+    """
+    given = ((task.key, task.given_by[holder]) for task in facts.tasks if holder in task.holders)
+    return [
+        key
+        for key, message in given
+        if key not in reported and facts.time.since(message.at) > _TO_BE_REPORTED
+    ]

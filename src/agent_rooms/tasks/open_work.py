@@ -1,0 +1,139 @@
+"""What is still open in one room: its unfinished tasks, and the mentions that await an answer.
+
+It is built by adding the room's messages in their order, by the rules of `tasks.py` and
+`standings.py`. The index keeps the few messages from which it can be built again (`keep`), so that
+a room's age costs nothing.
+"""
+
+from collections.abc import Iterable
+
+from agent_rooms.messages.answers import answers, asks
+from agent_rooms.messages.message import CLEARED, Message
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person
+from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
+
+# Stands in `keep` for a message that is kept because it is part of a task, and awaits nobody.
+OF_A_TASK = ""
+# Stands there for the newest result for the person. No name has a space.
+LAST_RESULT = "last result"
+
+
+class OpenWork:
+    def __init__(self, kept: Iterable[tuple[Message, str]] = ()) -> None:
+        """Start with nothing, or go on from what `keep` returned."""
+        self.book = TaskBook()
+        # For each name, by `seq`: the mentions that it has not answered, and the results of its
+        # tasks that it has not spoken since. Under `all` is each sender's latest call to the room.
+        self.awaiting: dict[str, dict[int | None, Message]] = {}
+        # Once the person has read this far, no result of theirs is unread.
+        self.last_result: Message | None = None
+        self._parts: dict[int | None, list[Message]] = {}
+        for message, name in sorted(kept, key=lambda each: each[0].at):
+            if name == OF_A_TASK:
+                self._add_to_its_task(message)
+            elif name == LAST_RESULT:
+                self.last_result = message
+            else:
+                self.awaiting.setdefault(name, {})[message.seq] = message
+
+    @classmethod
+    def of(cls, messages: Iterable[Message]) -> "OpenWork":
+        """Work out what is open from all of a room's messages, in their order."""
+        work = cls()
+        for message in messages:
+            if message.seq:
+                work.add(message)
+        return work
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for task in self.book.tasks.values() if task.unfinished]
+
+    def awaited_from(self, name: str) -> list[Message]:
+        """Return what awaits a word from `name`, oldest first."""
+        return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
+
+    def add(self, message: Message) -> None:
+        self._forget_if_no_longer_awaited(message.reply_to)
+        self._settle_what_it_answers(message)
+        task = self.book.tasks.get(message.reply_to) if message.step != "new" else None
+        self._add_to_its_task(message)
+        if message.step in ENDING_STEPS and HUMAN in message.mentions:
+            self.last_result = message
+        for name in message.mentions:
+            if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
+                owed_by = _owed_by(name, message, task)
+                awaited = self.awaiting.setdefault(owed_by, {})
+                if name == ALL:
+                    self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
+                if owed_by not in message.answered:
+                    awaited[message.seq] = message
+
+    def keep(self) -> list[tuple[Message, str]]:
+        """Return each message that still matters, with the name that it awaits or `OF_A_TASK`."""
+        # Whether a task is queued, given or dropped follows from all those that it comes after.
+        # The results of the others in its queue are withheld until it has ended.
+        wanted = {each.message.seq for task in self.tasks for each in self.book.queue_of(task)}
+        parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
+        parts += [(self.last_result, LAST_RESULT)] if self.last_result else []
+        return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]
+
+    def _add_to_its_task(self, message: Message) -> None:
+        seq = message.seq if message.step == "new" else message.reply_to
+        if message.step:
+            self.book.add(message)
+            if seq in self.book.tasks:
+                self._parts.setdefault(seq, []).append(message)
+
+    def _forget_if_no_longer_awaited(self, seq: int | None) -> None:
+        """Forget a task's mention that `keep` would leave out, so that no reply can revive it."""
+        for name, awaited in self.awaiting.items():
+            if seq in awaited and not self._still_awaits(awaited[seq], name):
+                del awaited[seq]
+
+    def _settle_what_it_answers(self, message: Message) -> None:
+        names = {message.author, HUMAN} if is_person(message.author) else {message.author}
+        for awaited in filter(None, map(self.awaiting.get, names)):
+            replied = awaited.get(message.reply_to)
+            author = replied.author if replied else None
+            self._drop(awaited, [m for m in awaited.values() if answers(message, m, author)])
+
+    @staticmethod
+    def _awaits(message: Message, name: str, task: Task | None) -> bool:
+        """Say whether a mention is left open. `task` is what it replies to, as it stood before."""
+        if message.step in ENDING_STEPS and name != ALL:
+            if task is None or not task.unfinished:
+                return False
+            # A person who is named in someone else's result is being asked something.
+            return name == task.asker or (is_person(name) and name not in task.holders)
+        if message.is_unsent_notice or message.extra.get("notice") == CLEARED:
+            return is_person(name)  # An agent is woken by it, but a person has only the inbox.
+        if message.is_notice or message.step not in (None, "new"):
+            return False
+        if name == ALL:
+            return not message.step
+        if is_person(name):
+            return not message.step and asks(message, name)
+        return True
+
+    def _still_awaits(self, message: Message, name: str) -> bool:
+        """A task stops being an unanswered mention once `name` no longer holds it."""
+        task = self.book.tasks.get(message.seq)
+        return message.step != "new" or (task is not None and name in task.holders)
+
+    @staticmethod
+    def _drop(awaited: dict[int | None, Message], messages: list[Message]) -> None:
+        for message in messages:
+            del awaited[message.seq]
+
+
+def _owed_by(name: str, message: Message, task: Task | None) -> str:
+    """Return who owes an answer to a mention of `name`.
+
+    An agent's `@human` arrives as a mention of its own machine's person. Any person may answer.
+    """
+    is_its_own_person = (
+        is_person(name) and name.partition("@")[2] == message.author.partition("@")[2]
+    )
+    is_a_result = message.step in ENDING_STEPS and task is not None and name == task.asker
+    return HUMAN if is_its_own_person and not is_a_result else name

@@ -1,0 +1,47 @@
+"""What a machine tells the others about its agents' work, which they could not see for themselves.
+
+An agent may wait for its own person, or in a room that is not shared. So its own machine says how
+it stands, and the asker's machine decides whom to tell.
+"""
+
+from typing import Literal
+
+from attrs import frozen
+
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.names import is_remote
+from agent_rooms.session.agent_state import AgentState
+
+
+@frozen(kw_only=True)
+class RemoteTask:
+    room: str
+    id: str
+    # Set only if the holder is not simply as its agent is.
+    standing: Literal["waiting", "held"] | None = None
+    on: tuple[str, ...] = ()
+    reminded: bool = False
+
+
+@frozen(kw_only=True)
+class RemoteWork(AgentState):
+    """An agent's state as its own machine reports it, with whom it waits for, and its tasks."""
+
+    waits_for: tuple[str, ...] = ()
+    tasks: tuple[RemoteTask, ...] = ()
+
+
+def global_id(message: Message, here: str) -> str:
+    """Return the id by which every machine knows a message: its origin, and its `at` there."""
+    return message.id if is_remote(message.sender) else f"{here}:{message.at}"
+
+
+def split_id(id: str) -> tuple[str, int]:
+    """Split a global id into its machine and its `at`. For any other id, the `at` is 0."""
+    machine, _, at = id.partition(":")
+    return machine, int(at) if at.isdecimal() and len(at) < 20 else 0
+
+
+def origin_at(message: Message) -> int:
+    """Return a message's `at` on the machine that sent it."""
+    return (split_id(message.id)[1] if is_remote(message.sender) else 0) or message.at

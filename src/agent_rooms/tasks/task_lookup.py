@@ -1,0 +1,79 @@
+"""Finding tasks. Their state is not stored, but follows from the messages each time."""
+
+from collections.abc import Iterable
+
+from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
+from agent_rooms.messages.tags import TASK, Selection, follows
+from agent_rooms.session.agent_record import Badge
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.tasks.open_work import OpenWork
+from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook, task_from
+
+
+def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
+    """Return one task with those that it comes after and those that come after it, as of `until`.
+
+    Sending a step asks for this, so it neither writes the index nor waits for it.
+    """
+    first = asked
+    while (earlier := history.message(base, first.room, first.after)) and earlier.at < first.at:
+        if earlier.step != "new":
+            break
+        first = earlier
+    messages, tasks = {asked.at: asked, first.at: first}, [first]
+    for task in tasks:
+        wanted = Selection((follows(task.seq),))
+        for later in index.select(base, task.room, wanted, task.at, until, sending=True):
+            messages[later.at] = later
+            if later.step == "new":
+                tasks.append(later)
+    return TaskBook(messages[at] for at in sorted(messages))
+
+
+def task_of(base: Base, asked: Message, until: int = END_OF_TIME) -> Task:
+    """Return the task that a message opened, as it stood at `until`."""
+    return book_of(base, asked, until).tasks[asked.seq]
+
+
+def every(base: Base, room: str) -> list[Task]:
+    return list(TaskBook(index.select(base, room, Selection((TASK,)))).tasks.values())
+
+
+def unfinished(base: Base, room: str) -> list[Task]:
+    return index.open_work(base, room).tasks
+
+
+def listed(base: Base, rooms: Iterable[str], *, finished: bool = False) -> list[Task]:
+    """List the tasks of several rooms, oldest first."""
+    if finished:
+        found = [task for room in rooms for task in every(base, room)]
+    else:
+        found = [task for work in index.open_work_in(base, rooms) for task in work.tasks]
+    return sorted(found, key=lambda task: task.message.time)
+
+
+def ended_since(base: Base, rooms: Iterable[str], since: int) -> list[Task]:
+    """List the tasks that have ended since a time. Only their own messages are read."""
+    found: dict[str, Task] = {}
+    for room in rooms:
+        for step in index.select(base, room, Selection((TASK,)), since - 1):
+            asked = (
+                history.message(base, room, step.reply_to) if step.step in ENDING_STEPS else None
+            )
+            if asked and asked.step == "new" and task_from(asked).key not in found:
+                found |= {task.key: task for task in book_of(base, asked).tasks.values()}
+    return [task for task in found.values() if task.ended_by and task.ended_by.time >= since]
+
+
+def undelivered_results(work: OpenWork, asker: Badge) -> list[Message]:
+    """Return the results of an agent's tasks in one room that have not been pushed to it yet."""
+    queues = (work.book.queue_of(task) for task in work.tasks if task.asker == asker.name)
+    asked = (task for queue in queues for task in queue if task.asker == asker.name)
+    results = {result for task in asked for result in task.results}
+    complete = (m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
+    results.update(m for m in complete if asker.is_in(m.room))  # If not, they were forwarded.
+    lacking = (m for m in results if not asker.place(m.room).has("pushed", m, asker.name))
+    return sorted(lacking, key=lambda message: message.at)

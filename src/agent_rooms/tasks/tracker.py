@@ -1,0 +1,302 @@
+"""Reminding an agent of its tasks, and waking it again after a failed turn.
+
+These need the agent's host, so its own session does them (see `supervisor/stall_rules.py`). A reminder
+is due when a turn ends, or when the supervisor finds that something else has stalled the agent.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+import trio
+from attrs import evolve
+
+from agent_rooms.clock import now
+from agent_rooms.common.times import SECOND
+from agent_rooms.delivery.pushing import AboutWork, Push, Wake
+from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.route import Route
+from agent_rooms.delivery.stored_backlog import rooms_of, rooms_with_its_tasks
+from agent_rooms.delivery.waking import to_start_from
+from agent_rooms.messages.message import Message
+from agent_rooms.session import activity, agent_states, polling
+from agent_rooms.session.activity_recorder import ActivityRecorder
+from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.views import Activity
+from agent_rooms.store import index
+from agent_rooms.store.base import Base
+from agent_rooms.supervisor import inbox, stall_rules, stall_words, supervision, user_state
+from agent_rooms.supervisor.stall_rules import Stall
+from agent_rooms.tasks import task_lookup, task_words
+from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.task import Task, task_from
+
+# How often a host that has no hooks is asked what its session is doing.
+POLL_SECONDS = 2.0
+
+
+class Tracker:
+    def __init__(
+        self,
+        base: Base,
+        attention: Attention,
+        recorder: ActivityRecorder,
+        route: Route,
+    ) -> None:
+        self._base = base
+        self._attention = attention
+        self._recorder = recorder
+        self._route = route
+        self._you = attention.you
+        self._changed = trio.Event()
+        # When the person last typed at the agent's own terminal, until its questions are settled.
+        self._prompted_at = 0
+        # False only while it is known to owe nothing, which spares a push from reading the tasks.
+        self._may_owe = True
+        # Whether the outbox should ask for a reminder or a retry.
+        self._wants_a_wake_up = False
+        # The keys of the tasks that this session's model has been shown. A resumed one has none.
+        self._known: set[str] = set()
+        # What the last wake-up was about, in case its turn fails.
+        self._last_woken_for: Message | None = None
+        # The holders that a notice has called offline, so that the agent can hear of their return.
+        self._told_as_offline: set[str] = set()
+        # What the wake-up that is being delivered reminds it of, and the tasks that it lists.
+        self._in_this_wake_up: tuple[list[str], list[str]] = [], []
+
+    # What happens.
+
+    def changed(self) -> None:
+        """Have the standings read again."""
+        self._may_owe = True
+        self._changed.set()
+
+    def prompted(self, time: int) -> None:
+        """Record that the person has typed at the agent's own terminal."""
+        self._prompted_at = time
+        self._changed.set()
+
+    def hear(self, message: Message) -> None:
+        if message.step:
+            self.changed()
+        if self._you in message.mentions and isinstance(gone := message.extra.get("offline"), list):
+            self._told_as_offline.update(map(str, gone))
+
+    def knows_of(self, messages: Iterable[Message]) -> None:
+        """Record that the model has read these, or replied to them, in case they are its tasks."""
+        for message in messages:
+            self.hear(message)
+            if message.step == "new" and not message.after:
+                self._known.add(task_from(message).key)
+
+    def shown(self, pending: list[Pending]) -> None:
+        """Take in the messages of a tool's result, which may come before the feed brings them."""
+        for each in pending:
+            self.hear(each.message)
+            if each.news.given:
+                self._known.add(each.news.given.key)
+        if any(_is_news(each.message, self._you) for each in pending):
+            self._recorder.update(self._recorder.record.got_news(now()))
+
+    def note_call(self) -> None:
+        """Record that the model has called a tool."""
+        record = self._recorder.record.model_answered(now())
+        self._recorder.update(record)
+        if self._route.host.is_polled and record.state != "working":
+            self._changed.set()
+
+    async def tasks(self, *, are_shown: bool = False) -> list[Task]:
+        """Return the unfinished tasks that it holds or has asked for.
+
+        `are_shown` says that the model is about to be given the list.
+        """
+        base, badge = self._base, self._attention.badge
+        found = await trio.to_thread.run_sync(
+            lambda: task_lookup.listed(base, rooms_with_its_tasks(base, badge))
+        )
+
+        def has_a_part_in(task: Task) -> bool:
+            can_do_it = self._you in task.holders and badge.is_in(task.message.room)
+            return (can_do_it or task.asker == self._you) and task.message.at > badge.moved
+
+        ours = list(filter(has_a_part_in, found))
+        if are_shown:
+            self._known.update(task.key for task in self._owed(ours))
+        return ours
+
+    async def turn_ended(self, ended: Callable[[ActivityRecord], ActivityRecord]) -> list[str]:
+        """Record the end of a turn, unless a reminder keeps it going. Return that reminder."""
+        stalls: list[Stall] = []
+        if self._may_owe:
+            record = ended(self._recorder.record)
+            # The host's own record still says "busy", since it is waiting for this hook.
+            shown = Activity("idle", record.since, sure=True)
+            stalls = self._to_remind_of(await self._read(record, shown, in_a_hook=True))
+        if not stalls:
+            self._recorder.update(ended(self._recorder.record))
+            return []
+        keys = [stall.task.key for stall in stalls]
+        lines = await self._reminder(stalls)
+        self._known.update(keys)
+        self._recorder.update(self._recorder.record.reminded_of(keys).in_state("working", now()))
+        return lines
+
+    # What the outbox asks.
+
+    async def about_work(self, push: Push) -> AboutWork:
+        """Say what a wake-up must add. With an empty push, that may be the reason for one."""
+        wanted, self._wants_a_wake_up = self._wants_a_wake_up, False
+        has_steps = any(message.step for message in push.messages)
+        self._in_this_wake_up = [], []
+        if (
+            not (push.wakes and (self._may_owe or has_steps or self._told_as_offline))
+            and not wanted
+        ):
+            return AboutWork()
+        owed = self._owed(await self.tasks())
+        subject, lines, reminded = None, [], []
+        if push.wakes:
+            given = {each.news.given.key for each in push.in_full if each.news.given}
+            unknown = [
+                t for t in owed if t.key not in self._known | given and self._no_push_will_bring(t)
+            ]
+            lines = [task_words.owed(unknown, self._you, now())] if unknown else []
+            lines += await self._holders_that_are_back()
+            listed = [*given, *(task.key for task in unknown)]
+        else:
+            board = await self._read_as_it_is()
+            if stalls := self._to_remind_of(board):
+                subject, lines = stalls[-1].task.message, await self._reminder(stalls)
+                reminded = [stall.task.key for stall in stalls]
+            elif subject := self._to_retry(board):
+                lines = [stall_words.retry(self._recorder.record.failure)]
+            listed = reminded
+        self._in_this_wake_up = reminded, listed
+        return AboutWork(subject, tuple(lines), task_words.owed_in_one_line(owed, self._you))
+
+    def woken(self, wake: Wake) -> None:
+        """Record a wake-up that the host has taken."""
+        reminded, listed = self._in_this_wake_up
+        self._known.update(listed)
+        record = self._recorder.record.woken(now())
+        if any(_is_news(message, self._you) for message in wake.push.messages):
+            record = record.got_news(now())
+        self._recorder.update(record.reminded_of(reminded))
+        self._last_woken_for = wake.message if wake.mentioned else None
+        if self._route.host.is_polled:
+            self._changed.set()
+
+    # Keeping watch.
+
+    async def keep_watching(self, wake_up: Callable[[], None]) -> NoReturn:
+        """Call `wake_up` whenever a reminder or a retry is due. That leads to `about_work`."""
+        while True:
+            self._changed = trio.Event()
+            if prompted_at := self._prompted_at:
+                self._prompted_at = 0
+                await trio.to_thread.run_sync(self._settle_questions, prompted_at)
+            tasks = await self.tasks()
+            self._may_owe = self._changed.is_set() or any(self._you in t.holders for t in tasks)
+            if len(self._known) > 2 * len(tasks) + 100:
+                self._known &= {task.key for task in tasks}
+            if tasks and not supervision.is_open(self._base):
+                supervision.want(self._base)
+            seconds, host = math.inf, self._route.host
+            if host.is_polled and host.session:
+                goes_on = bool(tasks or self._recorder.record.failure)
+                if await polling.poll(host, self._recorder, goes_on=goes_on) or goes_on:
+                    seconds = POLL_SECONDS
+            record = self._recorder.record
+            if record.failure and (left := record.retry_in(supervision.awake_time(self._base))) > 0:
+                seconds = min(seconds, left / SECOND)
+            if (self._may_owe or record.failure) and self._may_be_stalled():
+                board = await self._read_as_it_is()
+                if self._to_remind_of(board) or self._to_retry(board):
+                    self._wants_a_wake_up = True
+                    wake_up()
+            with trio.move_on_after(seconds):
+                await self._changed.wait()
+
+    def _may_be_stalled(self) -> bool:
+        """Return False if the agent is surely in a turn, which spares reading the standings."""
+        doing = activity.witnessed_activity(self._recorder.record)
+        return not (doing and doing.sure and doing.state == "working")
+
+    def _settle_questions(self, until: int) -> None:
+        """Take the agent's questions off the inbox, since the person has typed at its terminal."""
+        base = self._base
+        for room in rooms_of(base, self._attention.badge):
+            for question in inbox.questions(base, index.open_work(base, room)):
+                if question.is_from(self._you) and question.at <= until:
+                    user_state.dismiss(base, room, question.at)
+
+    async def _holders_that_are_back(self) -> list[str]:
+        if not self._told_as_offline:
+            return []
+        board = await self._read_as_it_is()
+        holders = {h for task in board.facts.tasks if task.asker == self._you for h in task.holders}
+        back = {h for h in self._told_as_offline & holders if board.state_of(h).doing != "offline"}
+        self._told_as_offline &= holders - back
+        return [stall_words.is_back(holder) for holder in sorted(back)]
+
+    def _to_remind_of(self, board: Board) -> list[Stall]:
+        agent = board.state_of(self._you)
+        if not agent.is_out_of_sight:
+            return stall_rules.to_remind_of(board, self._you)
+        # It may be at work unseen, but not on a task that it was never shown. So it is treated as
+        # idle, and reminded of those tasks only.
+        asleep = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
+        as_if = Board(evolve(board.facts, agents={**board.facts.agents, self._you: asleep}))
+        stalls = stall_rules.to_remind_of(as_if, self._you)
+        return [stall for stall in stalls if stall.task.key not in self._known]
+
+    def _to_retry(self, board: Board) -> Message | None:
+        """Return what the agent should try again for, if the time has come."""
+        record = self._recorder.record
+        interrupted = None if record.begun_by_person else self._last_woken_for
+        is_time = bool(record.failure) and record.retry_in(board.facts.time) <= 0
+        return stall_rules.to_retry_for(board, self._you, interrupted) if is_time else None
+
+    async def _reminder(self, stalls: list[Stall]) -> list[str]:
+        def earlier_results() -> list[Message]:
+            tasks = (
+                s.task for s in stalls if s.task.message.after and s.task.key not in self._known
+            )
+            books = ((task, task_lookup.book_of(self._base, task.message)) for task in tasks)
+            return [message for task, book in books for message in to_start_from(task, book)[1:]]
+
+        attached = task_words.attached(
+            await trio.to_thread.run_sync(earlier_results), self._you, now()
+        )
+        return [*attached, *stall_words.reminder(stalls, self._you, now())]
+
+    async def _read_as_it_is(self) -> Board:
+        record = self._recorder.record
+        is_in_a_call = self._route.open_calls and record.state is None
+        return await self._read(record, Activity("working", now(), True) if is_in_a_call else None)
+
+    async def _read(
+        self, record: ActivityRecord, shown: Activity | None, *, in_a_hook: bool = False
+    ) -> Board:
+        badge = self._attention.badge
+
+        def read() -> Board:
+            state = agent_states.of_live_agent(self._base, badge, record, shown)
+            # The answer to a hook reaches the model even if nothing else can wake it.
+            own = badge, evolve(state, can_be_woken=state.can_be_woken or in_a_hook)
+            return read_board(self._base, own, rooms_of_live_agents=True)
+
+        return await trio.to_thread.run_sync(read)
+
+    def _owed(self, tasks: list[Task]) -> list[Task]:
+        return [task for task in tasks if self._you in task.holders and not task.behind]
+
+    def _no_push_will_bring(self, task: Task) -> bool:
+        """Say whether a task counts as pushed, as it also does if skipped or sent before a join."""
+        return self._attention.has("pushed", task.message)
+
+
+def _is_news(message: Message, you: str) -> bool:
+    """Say whether a message gives a stalled holder something to go on. A notice does not."""
+    return message.is_for(you) and not message.is_notice

@@ -1,0 +1,73 @@
+"""This module records the agents that `start` and `up` have begun, in `started/<name>.json`.
+
+A record outlives its agent, since it holds the arguments with which to bring the agent back.
+"""
+
+from pathlib import Path
+
+from attrs import frozen
+
+from agent_rooms.common.errors import Refusal
+from agent_rooms.messages.names import is_name
+from agent_rooms.store.base import Base, log_damage, make_folder, names_in, read_value, to_json
+from agent_rooms.store.flock import FileLock
+
+
+@frozen(kw_only=True)
+class Pane:
+    """A pane of ours. Its id and its pid can both be used again, and its `mark` cannot."""
+
+    socket: str
+    id: str
+    pid: int
+    # A random word, which is also set as an option on the pane.
+    mark: str
+
+
+@frozen(kw_only=True)
+class Started:
+    name: str
+    host: str
+    folder: str
+    # The main repository that holds `folder`, or else the folder itself.
+    project: str
+    arguments: tuple[str, ...] = ()
+    # The id of the conversation that was begun or resumed, if that is known.
+    conversation: str = ""
+    pane: Pane
+    # When `down` ended it.
+    ended_at: int = 0
+    # Whether the user ran that, and so needs no alert that the agent is offline.
+    ended_by_user: bool = False
+
+
+def path_of(base: Base, name: str) -> Path:
+    return base.path / "started" / f"{name}.json"
+
+
+def read(base: Base, name: str) -> Started | None:
+    try:
+        return read_value(Started, path_of(base, name))
+    except Refusal as damage:
+        log_damage(str(path_of(base, name)), str(damage))
+        return None
+
+
+def read_all(base: Base) -> list[Started]:
+    names = sorted(name.removesuffix(".json") for name in names_in(base.path / "started"))
+    return [record for name in filter(is_name, names) if (record := read(base, name))]
+
+
+def write(base: Base, record: Started) -> None:
+    base.insist(lambda: base.replace(path_of(base, record.name), to_json(record)))
+
+
+def was_ended(base: Base, name: str, since: int) -> bool:
+    record = read(base, name)
+    return record is not None and record.ended_at > since
+
+
+def lock(base: Base) -> FileLock:
+    """Open the lock that lets one command at a time start or end agents."""
+    base.insist(lambda: make_folder(base.path / "started"))
+    return base.insist(lambda: FileLock(base.path / "started" / ".lock"))

@@ -1,0 +1,252 @@
+"""A simulated team in one room, on a clock that the test moves.
+
+It plays the hosts and the servers around the pure modules: it delivers messages, keeps each agent's
+activity record, and reminds, retries and tells as `remedies` says. It also keeps its own account of
+what is true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules conclude.
+"""
+
+from attrs import Factory, define, evolve, frozen
+
+from agent_rooms.common.awake_time import AwakeTime
+from agent_rooms.common.times import DAY, SECOND
+from agent_rooms.delivery.waking import news_for
+from agent_rooms.messages.names import ALL, HUMAN
+from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
+from agent_rooms.session.views import Activity
+from agent_rooms.supervisor import stall_rules
+from agent_rooms.supervisor.due import State, what_is_due
+from agent_rooms.tasks.open_work import OpenWork
+from agent_rooms.tasks.standings import Board, Facts, request_in
+from tests.support import message
+
+AGENTS = ("lead", "api", "web", "db")
+TICK = 10 * SECOND
+
+
+@define
+class Agent:
+    name: str
+    record: ActivityRecord
+    # `turn`, `idle`, `failed`, `blocked` or `offline`.
+    phase: str = "idle"
+    unread: list = Factory(list)
+    # How many times something new has reached it, and how many times it has been woken.
+    news: int = 0
+    wakes: int = 0
+
+
+@frozen
+class Alarm:
+    """A `reminder` or a `notice`. `news` is the holder's count of news at the time."""
+
+    kind: str
+    task: int
+    holder: str
+    news: int
+
+
+class Team:
+    def __init__(self, check_alarm=lambda kind, stall: None):
+        self.now = DAY
+        self.work = OpenWork()
+        self.messages = {}
+        self.is_paused = False
+        self.agents = {name: Agent(name, self._new_record()) for name in AGENTS}
+        # The questions whose askers have had no word from the one they asked.
+        self.questions = []
+        self.alarms = []
+        self.first_seen = {}
+        self._check_alarm = check_alarm
+
+    # What agents and the person say.
+
+    def give(self, asker, *holders, after=None):
+        return self.say(asker, holders or (ALL,), extra={"task": "new", "after": after})
+
+    def ask(self, asker, name):
+        question = self.say(asker, [name], "Which one?")
+        self.questions.append(question)
+        return question
+
+    def answer(self, question):
+        self.say(question.mentions[0], [question.author], "That one.", reply_to=question.seq)
+
+    def step(self, who, step, asked, holders=()):
+        task = self.work.book.tasks[asked.seq]
+        names = [] if step == "taken" else self.work.book.concerned_by(task, who, step)
+        extra = {"task": step, "holders": len(holders)}
+        self.say(who, [*holders, *names], reply_to=asked.seq, extra=extra)
+
+    def say(self, who, names, text="Here.", **fields):
+        self.now += 1
+        kind = who if who in (HUMAN, "script") else "agent"
+        names = tuple(name for name in dict.fromkeys(names) if name != who)
+        seq = len(self.messages) + 1
+        sent = message(who, text, at=self.now, seq=seq, kind=kind, mentions=names, **fields)
+        self.messages[seq] = sent
+        self.work.add(sent)
+        # A reply answers one question. Any other word to an asker answers all of theirs.
+        to_it = [q for q in self.questions if q.mentions[0] == who and q.author in names]
+        if who == HUMAN and sent.step == "assign":  # That mentions the asker, but is not to it.
+            to_it = []
+        answered = [q for q in to_it if q.seq == sent.reply_to] or to_it
+        self.questions = [q for q in self.questions if q not in answered]
+        for agent in self.agents.values():
+            if agent.name == who:
+                agent.record = agent.record.model_answered(self.now)
+            elif sent.is_for(agent.name):
+                agent.unread.append(sent)
+        self._deliver()
+        return sent
+
+    def pause(self, is_paused=True):
+        self.is_paused = is_paused
+        self._deliver()
+
+    # What happens in a host.
+
+    def prompt(self, name):
+        agent = self.agents[name]
+        agent.phase, agent.news = "turn", agent.news + 1
+        agent.record = agent.record.turn_began(self.now, by_person=True)
+
+    def end_turn(self, name, has_background_job=False):
+        """End a turn, unless the `Stop` hook keeps it going with a reminder."""
+        agent = self.agents[name]
+        agent.phase = "idle"
+        agent.record = agent.record.turn_ended(
+            self.now, last_words="Bye.", has_background_job=has_background_job, wake_up_waits=False
+        )
+        self._deliver()
+        self._remind(agent, self.board())
+
+    def fail(self, name, why="server_error"):
+        agent = self.agents[name]
+        agent.phase, agent.record = "failed", agent.record.turn_failed(self.now, why)
+        self._deliver()
+
+    def block(self, name):
+        agent = self.agents[name]
+        agent.phase, agent.record = "blocked", agent.record.in_state("blocked", self.now)
+
+    def unblock(self, name):
+        agent = self.agents[name]
+        agent.phase, agent.record = "turn", agent.record.in_state("working", self.now)
+
+    def leave(self, name):
+        self.agents[name].phase = "offline"
+
+    def come_back(self, name):
+        agent = self.agents[name]
+        agent.phase, agent.record = "idle", self._new_record()
+        agent.news += 1
+        self._deliver()
+
+    def in_phase(self, *phases):
+        return [name for name, agent in self.agents.items() if agent.phase in phases]
+
+    # What the servers do.
+
+    def wait(self, span):
+        """Let time pass. Whoever is in a turn, or is woken meanwhile, stays in that turn."""
+        for _ in range(span // TICK):
+            self.now += TICK
+            board = self.board()
+            for name in self.in_phase("turn", "idle", "failed", "blocked"):
+                for duty in (self._remind, self._retry):
+                    if duty(self.agents[name], board):
+                        board = self.board()
+            self._supervise(board)
+
+    def go_quiet(self, span):
+        """Let time pass while nobody says anything. Turns end at once, or fail if the last did."""
+        for _ in range(span // TICK):
+            self._end_all_turns()
+            self.wait(TICK)
+        self._end_all_turns()
+
+    def board(self):
+        mentions = [
+            request_in(sent, name, self.messages.get(sent.reply_to))
+            for name in self.work.awaiting
+            for sent in self.work.awaited_from(name)
+            if sent.kind == "agent"
+        ]
+        facts = Facts(
+            time=AwakeTime(self.now),
+            notices_to=lambda asked: [m for m in self.messages.values() if m.is_notice],
+            tasks=self.work.tasks,
+            mentions=list(filter(None, mentions)),
+            agents={name: self._situation(agent) for name, agent in self.agents.items()},
+            is_held=lambda sent: self.is_paused,
+        )
+        return Board(facts)
+
+    def _new_record(self):
+        return ActivityRecord(pid=1, state="idle", since=self.now, alive_at=self.now)
+
+    def _situation(self, agent):
+        record = agent.record
+        if agent.phase == "offline":
+            return AgentState(doing="offline", news_at=record.news_at)
+        shown = Activity(record.state, record.since, sure=True)
+        situation = derive_state(record, shown, AwakeTime(self.now), can_be_woken=True)
+        return evolve(situation, rooms=("general",))
+
+    def _end_all_turns(self):
+        for _ in range(100):
+            if not (names := self.in_phase("turn")):
+                return
+            if failure := self.agents[names[0]].record.failure:
+                self.fail(names[0], failure)
+            else:
+                self.end_turn(names[0])
+        raise AssertionError(f"{names} are woken again and again")
+
+    def _deliver(self):
+        for name in [] if self.is_paused else self.in_phase("idle", "failed"):
+            agent = self.agents[name]
+            urgencies = [(sent, self._urgency(sent, name)) for sent in agent.unread]
+            if due := [sent for sent, urgency in urgencies if urgency == "now"]:
+                agent.unread = [sent for sent, urgency in urgencies if urgency == "withheld"]
+                self._wake(agent)
+                if not all(sent.is_notice for sent in due):
+                    agent.record, agent.news = agent.record.got_news(self.now), agent.news + 1
+
+    def _urgency(self, sent, name):
+        handed_out = [task for task in self.work.tasks if task.asker == name]
+        return news_for(sent, name, self.work.book, lambda: False, lambda: handed_out).urgency
+
+    def _wake(self, agent):
+        self.now += 1
+        agent.record = agent.record.woken(self.now)
+        self.now += 1
+        agent.record = agent.record.turn_began(self.now, by_person=False)
+        agent.phase, agent.wakes = "turn", agent.wakes + 1
+
+    def _remind(self, agent, board):
+        if stalls := stall_rules.to_remind_of(board, agent.name):
+            self._raise("reminder", stalls)
+            agent.record = agent.record.reminded_of([stall.task.key for stall in stalls])
+            self._wake(agent)
+        return bool(stalls)
+
+    def _retry(self, agent, board):
+        is_time = agent.record.failure and agent.record.retry_in(AwakeTime(self.now)) <= 0
+        if is_due := bool(is_time and stall_rules.to_retry_for(board, agent.name, None)):
+            self._wake(agent)
+        return is_due
+
+    def _supervise(self, board):
+        due = what_is_due(State(board=board), self.first_seen)
+        self.first_seen = due.first_seen
+        for draft, _ in due.notices:
+            listed = draft.extra["stalls"]
+            self._raise("notice", [s for s in stall_rules.stalls(board) if s.digest in listed])
+            self.say("script", draft.mentions, extra=draft.extra)
+
+    def _raise(self, kind, stalls):
+        for stall in stalls:
+            self._check_alarm(kind, stall)
+            news = 0 if stall.holder == ALL else self.agents[stall.holder].news
+            self.alarms.append(Alarm(kind, stall.task.message.seq, stall.holder, news))

@@ -1,0 +1,389 @@
+"""Examples of each standing, and the three promises of `standings.py` after any run of events."""
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from agent_rooms.common.times import HOUR, MINUTE, SECOND
+from agent_rooms.messages.names import ALL, HUMAN
+from agent_rooms.supervisor import stall_rules
+from agent_rooms.tasks.open_work import OpenWork
+from agent_rooms.tasks.standings import Standing
+from tests.tasks.team import AGENTS, Alarm, Team
+
+WORKING, IDLE = Standing("working"), Standing("stalled", why="idle")
+
+
+def waiting(*names):
+    return Standing("waiting", on=names)
+
+
+def standings(team):
+    board = team.board()
+    return {name: s for task in team.work.tasks for name, s in board.standings(task).items()}
+
+
+def rows(team):
+    return [(stall.holder, stall.why) for stall in stall_rules.for_the_person(team.board())]
+
+
+def alarms(team):
+    return [(alarm.kind, alarm.holder) for alarm in team.alarms]
+
+
+@pytest.fixture
+def team():
+    """The person has given `lead` a task. It has handed part of it to `api`, which is at work."""
+    team = Team()
+    team.give(HUMAN, "lead")
+    team.give("lead", "api")
+    team.end_turn("lead")
+    return team
+
+
+def test_a_lead_that_has_delegated_is_waiting_and_is_left_alone(team):
+    team.wait(HOUR)
+    assert standings(team) == {"lead": waiting("api"), "api": WORKING}
+    assert alarms(team) == rows(team) == []
+
+
+def test_a_queued_holder_sleeps_until_the_earlier_task_is_done(team):
+    earlier = team.messages[2]
+    team.give(HUMAN, "web", after=earlier.seq)
+    assert (standings(team)["web"], team.agents["web"].wakes) == (Standing("queued"), 0)
+    team.step("api", "done", earlier)
+    assert standings(team)["web"] == WORKING
+
+
+def test_a_pause_holds_every_holder_until_it_is_lifted(team):
+    team.pause()
+    team.go_quiet(5 * MINUTE)
+    assert set(standings(team).values()) == {Standing("held")}
+    assert alarms(team) == rows(team) == []
+    team.pause(False)
+    assert standings(team)["api"] == IDLE
+
+
+def test_an_idle_holder_is_reminded_then_its_asker_is_told_and_then_the_person(team):
+    team.end_turn("api")
+    assert alarms(team) == [("reminder", "api")]
+    team.end_turn("api")
+    team.wait(10 * SECOND)
+    assert (alarms(team)[1:], rows(team)) == ([("notice", "api")], [])
+    team.go_quiet(HOUR)
+    assert standings(team) == {"lead": waiting("api"), "api": IDLE}
+    assert (len(alarms(team)), rows(team)) == (2, [("api", "idle")])
+
+
+def test_something_new_earns_a_stalled_holder_another_reminder_and_notice(team):
+    team.go_quiet(MINUTE)
+    team.say(HUMAN, ["api"])
+    team.go_quiet(MINUTE)
+    assert alarms(team) == [("reminder", "api"), ("notice", "api")] * 2
+
+
+def test_a_holder_waits_for_a_peer_only_while_that_peer_may_still_answer(team):
+    team.ask("api", "web")
+    team.end_turn("api")
+    assert standings(team)["api"] == waiting("web")
+    team.end_turn("web")
+    assert standings(team) == {"lead": waiting("api"), "api": IDLE}
+
+
+def test_a_holder_waits_for_the_person_however_long_they_take(team):
+    team.ask("api", HUMAN)
+    team.go_quiet(HOUR)
+    assert (standings(team)["api"], alarms(team)) == (waiting(HUMAN), [])
+
+
+def test_agents_that_only_wait_for_each_other_are_all_stalled(team):
+    team.ask("api", "lead")
+    team.end_turn("api")
+    team.pause()  # This keeps the reminder from setting the lead to work again.
+    team.end_turn("lead")
+    team.pause(False)
+    assert standings(team) == {
+        "lead": Standing("stalled", on=("api",), why="idle"),
+        "api": Standing("stalled", on=("lead",), why="idle"),
+    }
+
+
+@pytest.mark.parametrize(("error", "why"), [("server_error", "failed"), ("rate_limit", "limited")])
+def test_a_failing_holder_is_retried_at_doubling_gaps_and_reported_once(team, error, why):
+    team.fail("api", error)
+    assert (standings(team)["api"], rows(team)) == (Standing("stalled", why=why), [])
+    team.go_quiet(160 * SECOND)
+    assert team.agents["api"].wakes == 1 + len([10, 30, 70, 150])
+    assert (alarms(team), rows(team)) == ([("notice", "api")], [("api", why)])
+
+
+def test_a_blocked_holder_is_for_the_person_and_its_asker_sleeps_on(team):
+    team.block("api")
+    team.wait(5 * MINUTE)
+    assert standings(team)["api"] == Standing("stalled", why="blocked")
+    assert (stall_rules.why_stuck(team.board(), "api"), alarms(team)) == ("blocked", [])
+
+
+def test_the_asker_of_many_tasks_is_woken_once_when_their_holder_goes_offline():
+    team = Team()
+    for _ in range(50):
+        team.give("lead", "api")
+    team.leave("api")
+    team.go_quiet(2 * MINUTE)
+    assert standings(team) == {"api": Standing("stalled", why="offline")}
+    assert (len(alarms(team)), team.agents["lead"].wakes) == (50, 1)
+
+
+def test_an_open_task_is_stalled_once_all_who_could_take_it_are_idle():
+    team = Team()
+    team.give(HUMAN)
+    team.wait(MINUTE)
+    assert standings(team) == {}
+    team.go_quiet(10 * SECOND)
+    assert (standings(team), rows(team)) == ({ALL: IDLE}, [(ALL, "idle")])
+
+
+@pytest.mark.parametrize("cause", ["background job", "the person's prompt"])
+def test_what_we_cannot_see_into_works_for_half_an_hour_and_is_then_only_listed(team, cause):
+    if cause == "the person's prompt":
+        team.prompt("api")
+    team.end_turn("api", has_background_job=cause == "background job")
+    team.wait(29 * MINUTE)
+    assert (standings(team)["api"], rows(team)) == (WORKING, [])
+    team.wait(2 * MINUTE)
+    assert (alarms(team), rows(team)) == ([], [("api", "idle")])
+
+
+def test_a_result_is_out_of_reach_of_an_asker_that_is_offline(team):
+    assert stall_rules.why_out_of_reach(team.board(), "lead") is None
+    team.leave("lead")
+    assert stall_rules.why_out_of_reach(team.board(), "lead") == "offline"
+
+
+# The oracle. It reads the simulation's own account, and never a `Board`.
+
+
+def wants(team, name):
+    """Yield who owes `name` something, since when, and whether that is a task."""
+    for question in team.questions:
+        if question.author == name:
+            yield question.mentions[0], question.at, False
+    for task in team.work.tasks:
+        if task.asker == name:
+            for holder in set(at_the_head(team, task).holders) - {name}:
+                yield holder, task.message.at, True
+
+
+def at_the_head(team, task):
+    return at_the_head(team, team.work.book.tasks[task.behind]) if task.behind else task
+
+
+def downstream(team, names):
+    """Return these names, and everyone on whom they depend, directly or not."""
+    found = list(names)
+    for name in found:
+        if name != HUMAN:
+            found += {other for other, _, _ in wants(team, name)} - set(found)
+    return set(found)
+
+
+def will_be_woken(team, name, since, path=()):
+    """Say whether something that `name` asked for after `since` comes, if all who can act do so.
+
+    An idle agent acts once it is woken in its turn. A task comes in any case, since a holder that
+    stalls is reported itself, unless that holder depends on those who wait for it.
+    """
+    path = (*path, name)
+    for other, at, is_a_task in wants(team, name):
+        if at <= since or other in path:
+            continue
+        if other == HUMAN or (is_a_task and downstream(team, [other]).isdisjoint(path)):
+            return True
+        phase = team.agents[other].phase
+        if phase in ("turn", "blocked", "failed"):
+            return True
+        if phase == "idle" and will_be_woken(team, other, at, path):
+            return True
+    return False
+
+
+def causes_in_the_inbox(team):
+    """Return the agents that have a row, with `human` if they are asked anything, and the tasks."""
+    board = team.board()
+    stalls = stall_rules.for_the_person(board)
+    names = {name for name in AGENTS if stall_rules.why_stuck(board, name)}
+    names |= {stall.holder for stall in stalls} - {ALL}
+    is_asked = any(not sent.step for sent in team.work.awaited_from(HUMAN))
+    if is_asked or any(HUMAN in task.holders and not task.behind for task in team.work.tasks):
+        names.add(HUMAN)
+    return names, [stall.task for stall in stalls]
+
+
+agents, anyone = st.sampled_from(AGENTS), st.sampled_from([*AGENTS, HUMAN])
+picks = st.integers(0, 11)
+
+
+def pick(options, index):
+    return options[index % len(options)]
+
+
+def someone_is(*phases):
+    return precondition(lambda self: self.team.in_phase(*phases))
+
+
+class Promises(RuleBasedStateMachine):
+    """Only an agent that is in a turn acts. `then_stop` has it end the turn straight afterwards."""
+
+    def __init__(self):
+        super().__init__()
+        self.team = Team(self.check_alarm)
+
+    def actor(self, index):
+        return pick(self.team.in_phase("turn"), index)
+
+    def finish(self, name, then_stop):
+        if then_stop and name != HUMAN:
+            self.team.end_turn(name)
+
+    def possible_steps(self, steps):
+        return [
+            (who, step, task)
+            for who in [*self.team.in_phase("turn"), HUMAN]
+            for task in self.team.work.tasks
+            for step in steps
+            if not task.objection(who, step)
+        ]
+
+    def answerable(self):
+        able = [*self.team.in_phase("turn"), HUMAN]
+        return [question for question in self.team.questions if question.mentions[0] in able]
+
+    @initialize(holder=agents)
+    def start(self, holder):
+        self.team.give(HUMAN, holder)
+
+    @rule(name=agents, is_a_task=st.booleans())
+    def the_person_asks(self, name, is_a_task):
+        (self.team.give if is_a_task else self.team.ask)(HUMAN, name)
+
+    @someone_is("turn")
+    @rule(who=picks, to=st.lists(anyone, max_size=2), after=picks, then_stop=st.booleans())
+    def give(self, who, to, after, then_stop):
+        name, tasks = self.actor(who), self.team.work.tasks
+        earlier = pick(tasks, after).message.seq if tasks and after > 7 else None
+        self.team.give(name, *(other for other in to if other != name), after=earlier)
+        self.finish(name, then_stop)
+
+    @someone_is("turn")
+    @rule(who=picks, whom=picks, then_stop=st.booleans())
+    def ask(self, who, whom, then_stop):
+        name = self.actor(who)
+        self.team.ask(name, pick([other for other in (*AGENTS, HUMAN) if other != name], whom))
+        self.finish(name, then_stop)
+
+    @precondition(answerable)
+    @rule(which=picks, then_stop=st.booleans())
+    def answer(self, which, then_stop):
+        question = pick(self.answerable(), which)
+        self.team.answer(question)
+        self.finish(question.mentions[0], then_stop)
+
+    @precondition(lambda self: self.team.work.tasks)
+    @rule(which=picks, then_stop=st.booleans())
+    def take_finish_or_drop(self, which, then_stop):
+        who, step, task = pick(self.possible_steps(["done", "taken", "dropped"]), which)
+        self.team.step(who, step, task.message)
+        self.finish(who, then_stop)
+
+    @precondition(lambda self: self.team.work.tasks)
+    @rule(which=picks, to=picks)
+    def assign(self, which, to):
+        who, step, task = pick(self.possible_steps(["assign"]), which)
+        holder = pick([name for name in AGENTS if name != task.asker], to)
+        self.team.step(who, step, task.message, [holder])
+
+    @someone_is("turn")
+    @rule(who=picks)
+    def end_turn(self, who):
+        self.team.end_turn(self.actor(who))
+
+    @someone_is("turn")
+    @rule(who=picks, how=st.sampled_from(["server_error", "rate_limit", "blocked"]))
+    def get_stuck(self, who, how):
+        if how == "blocked":
+            self.team.block(self.actor(who))
+        else:
+            self.team.fail(self.actor(who), how)
+
+    @someone_is("blocked")
+    @rule(who=picks)
+    def unblock(self, who):
+        self.team.unblock(pick(self.team.in_phase("blocked"), who))
+
+    @rule(name=agents)
+    def leave_or_come_back(self, name):
+        is_offline = name in self.team.in_phase("offline")
+        (self.team.come_back if is_offline else self.team.leave)(name)
+
+    @rule(which=picks)
+    def pause_or_resume(self, which):
+        self.team.pause(which > 7)
+
+    @rule(seconds=st.sampled_from([10, 40]))
+    def wait(self, seconds):
+        self.team.wait(seconds * SECOND)
+
+    @invariant()
+    def the_open_work_can_be_built_again_from_what_the_index_keeps(self):
+        assert OpenWork(self.team.work.keep()).tasks == self.team.work.tasks
+
+    # No silent stall.
+
+    @precondition(lambda self: not self.team.is_paused)
+    @rule()
+    def all_go_quiet_and_every_task_leads_to_a_row(self):
+        team = self.team
+        team.go_quiet(2 * MINUTE)
+        names, listed = causes_in_the_inbox(team)
+        heads = [(task.asker, at_the_head(team, task)) for task in team.work.tasks]
+        names |= {asker for asker, head in heads if head in listed and not head.holders} - {HUMAN}
+        for _, head in heads:
+            assert head in listed or names & downstream(team, head.holders), "a silent stall"
+
+    def teardown(self):
+        self.team.pause(False)
+        self.all_go_quiet_and_every_task_leads_to_a_row()
+
+    # No false alarm, and a stall is cheap.
+
+    @invariant()
+    def every_row_is_about_a_real_stall(self):
+        for stall in stall_rules.for_the_person(self.team.board()):
+            self.check_is_real(stall)
+
+    def check_is_real(self, stall):
+        team, task = self.team, stall.task
+        assert not (team.is_paused or task.behind), "a false alarm"
+        if stall.holder == ALL:
+            assert set(team.in_phase("turn")) <= {task.asker}, "a false alarm"
+            return
+        phase = team.agents[stall.holder].phase
+        assert phase == {"limited": "failed"}.get(stall.why, stall.why), "a false alarm"
+        if phase == "idle":
+            given_at = task.given_by[stall.holder].at
+            assert not will_be_woken(team, stall.holder, given_at), "a false alarm"
+
+    def check_alarm(self, kind, stall):
+        self.check_is_real(stall)
+        news = 0 if stall.holder == ALL else self.team.agents[stall.holder].news
+        same_stall = stall.task.message.seq, stall.holder, news
+        assert Alarm(kind, *same_stall) not in self.team.alarms, f"a second {kind}"
+        if kind == "notice" and stall.holder != ALL:
+            assert stall.why != "blocked", "the asker cannot help"
+            was_reminded = Alarm("reminder", *same_stall) in self.team.alarms
+            assert was_reminded or stall.why != "idle", "a notice before the reminder"
+
+
+TestPromises = Promises.TestCase
+TestPromises.settings = settings(max_examples=200, stateful_step_count=30)
