@@ -64,10 +64,15 @@ def write_a_year(base):
 
     for name in members["general"]:
         joined = [room for room in rooms if name in members[room]]
-        places = {r: {"notify": "mentions", "joined": 0, "read": writer.ats[r]} for r in joined}
+        positions = {r: {"notify": "mentions", "joined": 0, "read": writer.ats[r]} for r in joined}
         # No process has this id: it is past Linux's largest.
-        badge = {"name": name, "pid": 2**22 + 1, "registeredAt": times.iso(writer.at)}
-        badge |= {"rooms": joined, "places": places, "stoppedIn": None, "stops": {}}
-        (base / "agents" / f"{name}.json").write_text(json.dumps(badge))
-        record = {"pid": badge["pid"], "state": "idle", "since": writer.at, "last_words": "Done."}
+        agent_record = {"name": name, "pid": 2**22 + 1, "registeredAt": times.iso(writer.at)}
+        agent_record |= {"rooms": joined, "places": positions, "stoppedIn": None, "stops": {}}
+        (base / "agents" / f"{name}.json").write_text(json.dumps(agent_record))
+        record = {
+            "pid": agent_record["pid"],
+            "state": "idle",
+            "since": writer.at,
+            "last_words": "Done.",
+        }
         (base / "activity" / f"{name}.json").write_text(json.dumps(record))

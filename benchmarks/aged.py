@@ -123,8 +123,8 @@ async def leave_unread(home, count):
     return (home / "base/agents/x.json").read_bytes()
 
 
-async def time_return(home, badge):
-    (home / "base/agents/x.json").write_bytes(badge)
+async def time_return(home, record):
+    (home / "base/agents/x.json").write_bytes(record)
     async with open_driver(environment(home)) as host:
         await host.initialize()
         await host.attempt("leave_room", room="none")  # Loads the SDK, and reads no message.
@@ -168,9 +168,9 @@ async def roster(home, rounds):
     for number in range(300):
         name, room = f"gone{number}", f"room{number % 50}"
         # No process has this id: it is past Linux's largest.
-        badge = {"name": name, "pid": 2**22 + 1, "registeredAt": "2026-01-01T00:00:00.000Z"}
-        badge |= {"rooms": [room], "places": {room: {"notify": "all", "joined": 0, "read": 0}}}
-        (crowded / f"base/agents/{name}.json").write_text(json.dumps(badge))
+        record = {"name": name, "pid": 2**22 + 1, "registeredAt": "2026-01-01T00:00:00.000Z"}
+        record |= {"rooms": [room], "places": {room: {"notify": "all", "joined": 0, "read": 0}}}
+        (crowded / f"base/agents/{name}.json").write_text(json.dumps(record))
     os.sync()
     async with member(crowded, "a") as ours, member(empty, "a") as bare:
         assert await ours.call("list_agents") != await bare.call("list_agents")

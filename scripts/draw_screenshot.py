@@ -91,12 +91,12 @@ async def open_morning(home, talk=TALK):
                 user_state.mark_read(base, room, log.head().at)
         admin.pin(base, "general", "Never touch production. Ask before any migration.")
         for name, (_, _, state, minutes) in AGENTS.items():
-            since, witness = now() - minutes * times.MINUTE, home / f"{name}.json"
+            since, status_file = now() - minutes * times.MINUTE, home / f"{name}.json"
             status = {"working": "busy", "blocked": "waiting"}.get(state, state)
-            witness.write_text(json.dumps({"status": status, "statusUpdatedAt": since // 1000}))
+            status_file.write_text(json.dumps({"status": status, "statusUpdatedAt": since // 1000}))
             pid = hosts[name].process.pid
             record = activity.ActivityRecord(
-                pid=pid, state=state, since=since, witness=str(witness)
+                pid=pid, state=state, since=since, status_file=str(status_file)
             )
             activity.write(base, name, record)
         yield base, hosts

@@ -37,5 +37,5 @@ class MemoryFiles:
     def count(self, within, wanted):
         return len(self._matching(within, wanted))
 
-    def news(self, message, badge, until):
+    def news(self, message, record, until):
         return NO_NEWS

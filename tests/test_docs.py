@@ -135,7 +135,7 @@ def faulty(tmp_path):
             "```text\n# gone\napi> send()\nSent.\n\napi> bare()\n\napi> untitled()\nDone.\n```\n"
         ),
         "docs/commands.md": "| Command | Does |\n|---|---|\n| `who`, `tail ROOM` | See `kick` |\n",
-        "docs/internals/map.md": "`hub/room_writer.py`, `hub/pulse.py`, `wire.py`, `docs/`, `Hub.send`",
+        "docs/internals/map.md": "`hub/ledger.py`, `hub/pulse.py`, `wire.py`, `docs/`, `Hub.send`",
         "docs/orphan.md": "[Only itself](orphan.md) links here.",
         "src/agent_rooms/hub/ledger.py": "",
     }

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.settings import (
     Settings,
     base_folder,
@@ -46,7 +46,7 @@ def test_a_relative_folder_works_with_a_warning(home, monkeypatch):
 def test_a_deleted_working_folder_is_named(tmp_path, monkeypatch, typed):
     monkeypatch.chdir(tmp_path)
     tmp_path.rmdir()
-    with pytest.raises(Refusal, match="working folder has been deleted"):
+    with pytest.raises(UserError, match="working folder has been deleted"):
         base_folder({"AGENT_ROOMS_DIR": typed})
 
 
@@ -91,10 +91,12 @@ def test_ordinary_ways_of_typing_read_the_same(home, content):
     ],
 )
 def test_a_bad_file_says_where(home, content, cause):
-    with pytest.raises(Refusal, match=f"config.toml.*{re.escape(cause)}"):
+    with pytest.raises(UserError, match=f"config.toml.*{re.escape(cause)}"):
         load(home, content)
 
 
 def test_a_bad_variable_is_named(home):
-    with pytest.raises(Refusal, match="AGENT_ROOMS_RATE_LIMIT: rate_limit must be a whole number"):
+    with pytest.raises(
+        UserError, match="AGENT_ROOMS_RATE_LIMIT: rate_limit must be a whole number"
+    ):
         load(home, AGENT_ROOMS_RATE_LIMIT="ten")

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from agent_rooms.cli.space import space
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.settings import base_folder, load_settings, spaces
 
@@ -79,15 +79,15 @@ def test_git_is_needed_only_by_a_repository_with_a_space(root, monkeypatch):
         assert base_folder({}) == root / ".agent-rooms"
     run("shop")
     monkeypatch.setenv("PATH", str(root))
-    with pytest.raises(Refusal, match="git is needed"):
+    with pytest.raises(UserError, match="git is needed"):
         base_folder({})
 
 
 def test_a_bad_name_says_where_it_is_and_can_be_mended(root):
-    with pytest.raises(Refusal, match=r"AGENT_ROOMS_SPACE: .* not a valid name"):
+    with pytest.raises(UserError, match=r"AGENT_ROOMS_SPACE: .* not a valid name"):
         base_folder({"AGENT_ROOMS_SPACE": "../x"})
     git("config", "agent-rooms.space", "../x")
-    with pytest.raises(Refusal, match=r"agent-rooms\.space in .*config: .* not a valid name"):
+    with pytest.raises(UserError, match=r"agent-rooms\.space in .*config: .* not a valid name"):
         base_folder({})
     run("x")
     assert run() == "x\n"
@@ -97,8 +97,8 @@ def test_what_the_command_cannot_change_is_said(root, monkeypatch):
     monkeypatch.setenv("AGENT_ROOMS_SPACE", "other")
     assert "AGENT_ROOMS_SPACE still chooses other" in run("shop")
     (root / "main/.git/config.lock").touch()
-    with pytest.raises(Refusal, match="git cannot use"):
+    with pytest.raises(UserError, match="git cannot use"):
         run("store")
     monkeypatch.chdir(root)
-    with pytest.raises(Refusal, match="not in a git repository"):
+    with pytest.raises(UserError, match="not in a git repository"):
         run("shop")

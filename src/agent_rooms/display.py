@@ -18,12 +18,12 @@ from agent_rooms.common.text import FENCE_LINE, fenced, lines, one_line
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.mentions import find_mentions
 from agent_rooms.messages.message import CLOSE, STOP, Message
-from agent_rooms.messages.names import ALL, HUMAN, is_person, label
+from agent_rooms.messages.names import ALL, HUMAN, is_user, label
 from agent_rooms.messages.quoting import count
 from agent_rooms.server.listings import REACHES, doing
 from agent_rooms.session.views import AgentView
-from agent_rooms.supervisor.inbox import Need
-from agent_rooms.tasks.standings import Board, Standing
+from agent_rooms.supervisor.inbox import InboxItem
+from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_words import standing_in_words
 
@@ -193,23 +193,23 @@ def standing(of_a_holder: Standing) -> Text:
     return Text(standing_in_words(of_a_holder), _STANDING_STYLES[of_a_holder.standing])
 
 
-def holders(task: Task, board: Board) -> Text:
+def holders(task: Task, standings: Standings) -> Text:
     """Say who owes a task, and how each stands."""
-    standings = board.standings(task)
-    if ALL in standings:
+    by_holder = standings.of_task(task)
+    if ALL in by_holder:
         return Text("nobody is taking it", _STANDING_STYLES["stalled"])
     each = (
-        name(who) if is_person(who) else Text.assemble(name(who), " (", standing(how), ")")
-        for who, how in standings.items()
+        name(who) if is_user(who) else Text.assemble(name(who), " (", standing(how), ")")
+        for who, how in by_holder.items()
     )
-    return Text.assemble("owed by ", Text(", ").join(each)) if standings else Text()
+    return Text.assemble("owed by ", Text(", ").join(each)) if by_holder else Text()
 
 
-def task_lines(tasks: Iterable[Task], board: Board, now: int) -> list[Text]:
+def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Text]:
     """Describe each task: its state with its holders' standings, its text, and any results."""
     shown = []
     for task in tasks:
-        asked, owed = task.message, holders(task, board)
+        asked, owed = task.message, holders(task, standings)
         line = Text.assemble(_where(asked.room, asked.seq), (task.state, _TASK_STYLES[task.state]))
         line += Text.assemble(" from ", name(asked.sender), f", {times.ago(asked.time, now)}")
         if task.behind:
@@ -235,17 +235,17 @@ def _first_line(step: Message) -> Text:
     return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")
 
 
-def need_lines(need: Need, now: int) -> list[Text]:
+def item_lines(item: InboxItem, now: int) -> list[Text]:
     """Describe a need: what it is, its text, and the command that deals with it."""
-    kind = (f"{need.kind} ", "bold red" if need.kind in ("blocked", "stopped") else "bold")
-    age = (f", {times.ago(need.time, now)}", "dim")
-    why = f" ({need.why})" if need.why else ""
-    title = Text.assemble(kind, _where(need.room, need.seq), name(need.sender), why, age)
-    has_two_parts = need.kind in ("blocked", "abandoned") and need.text.count("\n") == 1
+    kind = (f"{item.kind} ", "bold red" if item.kind in ("blocked", "stopped") else "bold")
+    age = (f", {times.ago(item.time, now)}", "dim")
+    why = f" ({item.why})" if item.why else ""
+    title = Text.assemble(kind, _where(item.room, item.seq), name(item.sender), why, age)
+    has_two_parts = item.kind in ("blocked", "abandoned") and item.text.count("\n") == 1
     text = (
-        [_quoted(part) for part in need.text.split("\n")] if has_two_parts else [_quoted(need.gist)]
+        [_quoted(part) for part in item.text.split("\n")] if has_two_parts else [_quoted(item.gist)]
     )
-    return [title, *text, Text(f"  {one_line(need.command, 1000)}", "cyan")]
+    return [title, *text, Text(f"  {one_line(item.command, 1000)}", "cyan")]
 
 
 def _quoted(text: str) -> Text:

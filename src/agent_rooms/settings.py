@@ -13,7 +13,7 @@ from typing import Any, Literal
 import attrs
 
 from agent_rooms.common.convert import load_typed
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.common.nesting import parse_shallow
 from agent_rooms.messages.names import RESERVED, did_you_mean, near, parse_name
@@ -61,8 +61,8 @@ def space(environ: Mapping[str, str]) -> str:
         where, typed = f"{SPACE_KEY} in {found.config}", found.setting(SPACE_KEY)
     try:
         return parse_space(typed or DEFAULT_SPACE)
-    except Refusal as refusal:
-        raise Refusal(f"{where}: {refusal}") from None
+    except UserError as refusal:
+        raise UserError(f"{where}: {refusal}") from None
 
 
 def parse_space(typed: str) -> str:
@@ -99,7 +99,7 @@ def _working_folder() -> str:
     try:
         return os.getcwd()
     except FileNotFoundError:
-        raise Refusal("The working folder has been deleted. Go to another one with cd.") from None
+        raise UserError("The working folder has been deleted. Go to another one with cd.") from None
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
@@ -124,7 +124,7 @@ def alert_command_of(base_folder: Path) -> tuple[str, ...]:
     """Return `alert_command`. Settings that cannot be read are logged, and count as having none."""
     try:
         return settings_of(base_folder).alert_command
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         logging.getLogger(__name__).warning("cannot read alert_command: %s", error)
         return ()
 
@@ -134,19 +134,19 @@ def _checked(key: str, value: object, where: str) -> Any:
     keys = attrs.fields_dict(Settings)
     if key not in keys:
         hint = did_you_mean(near(key, keys)[:1]) or f" The settings are {', '.join(keys)}."
-        raise Refusal(f"{where}: there is no setting {key!r}.{hint}")
+        raise UserError(f"{where}: there is no setting {key!r}.{hint}")
     if value == "" and key != "alert_command":
-        raise Refusal(f"{where}: {key} is empty. Give it a value, or remove its line.")
+        raise UserError(f"{where}: {key} is empty. Give it a value, or remove its line.")
     try:
         if key == "alert_command" and isinstance(value, str):
             value = shlex.split(value)
         checked = getattr(load_typed(Settings, {key: value}), key)
     except ValueError as error:
-        raise Refusal(f"{where}: {key} cannot be split into words: {error}.") from None
-    except Refusal as refusal:
-        raise Refusal(f"{where}: {refusal}.") from None
+        raise UserError(f"{where}: {key} cannot be split into words: {error}.") from None
+    except UserError as refusal:
+        raise UserError(f"{where}: {refusal}.") from None
     if isinstance(checked, int) and checked < 0:
-        raise Refusal(f"{where}: {key} must be 0 or more, not {checked}.")
+        raise UserError(f"{where}: {key} must be 0 or more, not {checked}.")
     if key == "alert_command" and checked:
         return (os.path.expanduser(checked[0]), *checked[1:])
     return checked
@@ -159,17 +159,17 @@ def _read_config(path: Path) -> dict[str, object]:
         return {}
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Refusal(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+        raise UserError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         cause = ""
         # Text that was pasted from a document may hold curly quotes or unusual spaces.
         if pasted := re.search("[\xa0\u2018\u2019\u201c\u201d\u3000]", text):
             cause = f" It holds a {unicodedata.name(pasted[0]).lower()}: type a plain one."
-        raise Refusal(f'{path}: {error}.{cause} Lines look like: notify = "mentions"') from None
+        raise UserError(f'{path}: {error}.{cause} Lines look like: notify = "mentions"') from None
     except ValueError as error:
-        raise Refusal(f"{path}: {error}.") from None
+        raise UserError(f"{path}: {error}.") from None
     spellings: dict[str, str] = {}
     for typed in table:
         if (first := spellings.setdefault(re.sub("[- ]", "_", typed.lower()), typed)) != typed:
-            raise Refusal(f"{path}: {first} and {typed} are the same setting. Remove one.")
+            raise UserError(f"{path}: {first} and {typed} are the same setting. Remove one.")
     return {key: table[typed] for key, typed in spellings.items()}

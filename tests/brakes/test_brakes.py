@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from agent_rooms.brakes.chains import Chain, RateLimit, brake_at
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import SECOND
 from tests.support import message
 
@@ -146,10 +146,10 @@ def test_the_rate_limit_slides_and_says_when_it_frees():
     limit = RateLimit(2)
     limit.take(0)
     limit.take(30)
-    with pytest.raises(Refusal, match="again in 15 s"):
+    with pytest.raises(UserError, match="again in 15 s"):
         limit.take(45)
     limit.take(60)
-    with pytest.raises(Refusal, match="again in 29 s"):
+    with pytest.raises(UserError, match="again in 29 s"):
         limit.take(61)
 
 
@@ -157,10 +157,10 @@ def test_tasks_and_steps_share_an_allowance_of_six_times_that_of_talk():
     limit = RateLimit(1)
     for step in ["new", "taken", "assign"] * 2:
         limit.take(0, step)
-    with pytest.raises(Refusal, match="6 tasks a minute"):
+    with pytest.raises(UserError, match="6 tasks a minute"):
         limit.take(0, "new")
     limit.take(0)
-    with pytest.raises(Refusal, match=r"1 messages? a minute"):
+    with pytest.raises(UserError, match=r"1 messages? a minute"):
         limit.take(0)
 
 
@@ -172,7 +172,7 @@ def test_a_step_that_ends_a_task_is_never_refused_and_uses_no_allowance(step):
         limit.take(0, other)
     limit.take(0, step)
     limit.give_back(step)
-    with pytest.raises(Refusal):
+    with pytest.raises(UserError):
         limit.take(0, "new")
 
 
@@ -182,5 +182,5 @@ def test_a_failed_send_is_given_back_to_its_own_allowance():
         limit.take(0, step)
     limit.give_back("new")
     limit.take(0, "new")
-    with pytest.raises(Refusal):
+    with pytest.raises(UserError):
         limit.take(0)

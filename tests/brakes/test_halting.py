@@ -47,7 +47,7 @@ async def test_a_turn_is_ended_and_the_resume_wakes_only_that_agent(world, team,
     assert await pause_now(world, room) == "Ending the turn of api, after its current tool call."
     assert await is_ended(api, event)
     assert activity_of(world, "api") == "idle"
-    await world.person("@api use port 81")
+    await world.user("@api use port 81")
     await tick(*team)
     assert (len(api.pushes), rows(world)) == (1, [])
     await world.resume(room)
@@ -163,7 +163,7 @@ async def test_a_room_that_is_not_paused_starts_turns_but_rescues_none(world, te
     for agent in (api, web):
         await agent.call("join_room", room="design")
     await pause_now(world, "general")
-    await world.person("@api @web which colour?", room="design")
+    await world.user("@api @web which colour?", room="design")
     for agent in (api, web):
         await begin_turn(agent, "which colour?")
     assert (await is_ended(api), await is_ended(web)) == (True, False)

@@ -88,6 +88,6 @@ async def test_the_person_gives_a_long_chain_a_fresh_start(world, monkeypatch, h
         await a.hook("UserPromptSubmit", text="go on")
         await a.hook("PreToolUse")
     else:
-        await (world.resume() if how == "resume" else world.person("go on"))
+        await (world.resume() if how == "resume" else world.user("go on"))
     await settled()
     assert await exchange(a, b, 16) == 16

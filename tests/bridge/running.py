@@ -4,7 +4,7 @@ import trio
 from click.testing import CliRunner
 
 from agent_rooms.cli import machines as commands
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.store.base import Base
 
 
@@ -18,7 +18,7 @@ def runner(home, monkeypatch):
         result = await trio.to_thread.run_sync(
             lambda: CliRunner().invoke(getattr(commands, name), words, input=stdin)
         )
-        if isinstance(result.exception, Refusal):
+        if isinstance(result.exception, UserError):
             return f"{result.output}refused: {result.exception}"
         assert result.exit_code == 0, result.output or result.exception
         return result.output

@@ -15,7 +15,7 @@ from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.messages import sending
 from agent_rooms.messages.message import Draft
 from agent_rooms.session import agent_records, locks
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from tests.support import World
@@ -93,9 +93,13 @@ class Site:
         """A live agent, as far as the files can tell."""
         self.held += filter(None, [locks.try_lock(self.base, name)])
         rooms = rooms or ("general",)
-        places = {room: ReadPosition(notify=notify) for room in rooms}
-        badge = Badge(name=name, pid=os.getpid(), rooms=rooms, registered_at="", places=places)
-        agent_records.write(self.base, evolve(badge, key="key", reach="channel", project="/secret"))
+        positions = {room: ReadPosition(notify=notify) for room in rooms}
+        agent_record = AgentRecord(
+            name=name, pid=os.getpid(), rooms=rooms, registered_at="", positions=positions
+        )
+        agent_records.write(
+            self.base, evolve(agent_record, key="key", reach="channel", project="/secret")
+        )
 
     async def sees(self, *names):
         await until(lambda: {a.name for a in machines.remote_agents(self.base)} >= set(names))

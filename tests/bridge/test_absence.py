@@ -8,10 +8,10 @@ from agent_rooms.bridge import room as rooms
 from agent_rooms.bridge.server import STREAM, SUBJECTS
 from agent_rooms.cli import machines as commands
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.bridge.running import runner
 from tests.bridge.sites import record, subject
@@ -122,7 +122,7 @@ async def test_senders_are_told_once_of_what_a_machine_had_to_pass_over(net):
         ["seq 2: one", "seq 4: three"],
     )
     assert "1 message sent here did not reach b" in to_the_user.text
-    assert len(needs(a.base)) == 1
+    assert len(inbox_items(a.base)) == 1
     await until(lambda: '"b"' in (links.folder(a.base) / "rooms/general.json").read_text())
     await a.stop()
     await a.start()
@@ -219,7 +219,7 @@ async def test_an_import_whose_parent_is_removed_meanwhile_is_tried_again(net, m
     async def refuse_a_reply(self, draft):
         if draft.reply_to:
             (b.base.rooms / "general" / f"{draft.reply_to:010}.json").unlink()
-            raise Refusal("its parent has been removed")
+            raise UserError("its parent has been removed")
         await store(self, draft)
 
     monkeypatch.setattr(rooms.SharedRoom, "_store", refuse_a_reply)

@@ -10,7 +10,7 @@ import trio
 from agent_rooms.bridge import links, machines, server
 from agent_rooms.bridge import room as rooms
 from agent_rooms.bridge.server import STREAM, SUBJECTS, open_server
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.store.base import to_json
 from tests.bridge.sites import record, subject
 from tests.support.network import Cable, until
@@ -86,7 +86,7 @@ async def test_a_reader_fails_rather_than_pass_over_a_record(net):
         reader = await nats.follow(subject("far"))
         await net.publish(b"1", b"2")
         await net.server.do(take_one)
-        with pytest.raises(Refusal, match="dropped on its way"):
+        with pytest.raises(UserError, match="dropped on its way"):
             await reader.next()
 
 
@@ -158,13 +158,13 @@ async def test_what_is_said_after_unsharing_stays_local_even_if_the_bridge_is_la
 
 
 async def test_a_gap_that_retention_leaves_is_told_once(net):
-    a, b, witness = await net.sites("a", "b", "witness")
+    a, b, status_file = await net.sites("a", "b", "witness")
     await a.say("one")
     await b.gets("one")
     await b.stop()
     for text in ("two", "three", "four"):
         await a.say(text)
-    await witness.gets("four")
+    await status_file.gets("four")
     await net.server.do(lambda js: js.purge_stream(STREAM, keep=2))
     await b.start()
     await b.gets("four")
@@ -177,7 +177,7 @@ async def test_the_server_takes_a_record_only_behind_the_one_that_we_expect(net)
     a = await net.site("a", start=False)
     async with open_server(links.read(a.base)) as nats:
         first = await nats.publish(subject("a"), b"1", 0)
-        with pytest.raises(Refusal, match="wrong last sequence"):
+        with pytest.raises(UserError, match="wrong last sequence"):
             await nats.publish(subject("a"), b"1", 0)
         assert await nats.publish(subject("a"), b"2", first) == 2
 
@@ -265,7 +265,7 @@ async def test_a_link_that_goes_silent_is_given_up_and_so_is_a_silent_connect(ne
     await b.say("in")
     await a.down("did not answer")
     await a.say("out")
-    with pytest.raises(Refusal, match="did not answer within 1 s"):
+    with pytest.raises(UserError, match="did not answer within 1 s"):
         async with open_server(links.read(a.base)):
             pass
     cable.cut = False

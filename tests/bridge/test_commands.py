@@ -23,7 +23,7 @@ from agent_rooms.bridge import bridge, bridge_process, dialing, links, machines
 from agent_rooms.cli import machines as commands
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.store.base import Base
 from tests.bridge.running import runner
@@ -226,7 +226,7 @@ async def test_a_stored_link_that_would_expose_its_token_stops(net, run, monkeyp
 
     async def connect(link, node, seconds):  # Nothing is contacted.
         dialed.append(node)
-        raise Refusal("dialed")
+        raise UserError("dialed")
 
     monkeypatch.setattr(dialing, "_connect", connect)
     a = await net.site("a", url="nats://box.invalid:4222", start=False)
@@ -238,7 +238,7 @@ async def test_a_stored_link_that_would_expose_its_token_stops(net, run, monkeyp
     link = links.read(a.base)
     assert "The link is removed" in await run("disconnect")
     assert dialed == []
-    with pytest.raises(Refusal, match="dialed"):
+    with pytest.raises(UserError, match="dialed"):
         await bridge.check(a.base, evolve(link, no_tls=True))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages import sending
 from agent_rooms.messages.message import Draft
 from agent_rooms.tasks import task_lookup
@@ -84,6 +84,6 @@ async def test_a_task_whose_earlier_one_is_dropped_while_it_is_sent_does_not_sta
     draft = Draft(sender="human", kind="human", room="general", text="@db deploy").as_step("new", 1)
     to = await sending.address(a.base, draft)
     await a.say("never mind", by="human", task="dropped", reply_to=1)
-    with pytest.raises(Refusal, match="Too late: task 1 has just been dropped"):
+    with pytest.raises(UserError, match="Too late: task 1 has just been dropped"):
         await sending.send(a.hub, draft, to)
     assert states(a.world()) == [DROPPED, DROPPED]

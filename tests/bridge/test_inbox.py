@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.support.network import until
 
 
@@ -19,7 +19,7 @@ async def sites(net):
 
 
 def rows(site):
-    return [(row.kind, row.sender, row.text) for row in needs(site.base)]
+    return [(row.kind, row.sender, row.text) for row in inbox_items(site.base)]
 
 
 @pytest.mark.parametrize("who_replies", [0, 1])
@@ -49,7 +49,7 @@ async def test_a_newer_question_leaves_the_older_on_both(sites):
     await a.say("@human ship it?")
     await a.say("@human or wait?", reply_to=1)
     await b.gets("@human or wait?")
-    assert [[row.seq for row in needs(site.base)] for site in sites] == [[1, 2], [1, 2]]
+    assert [[row.seq for row in inbox_items(site.base)] for site in sites] == [[1, 2], [1, 2]]
 
 
 async def test_a_result_is_listed_only_for_the_person_who_asked_until_they_read_it(sites):

@@ -13,7 +13,7 @@ from agent_rooms.common import times
 from agent_rooms.common.convert import dump, load
 from agent_rooms.driver import scratch_environment
 from agent_rooms.messages.message import Message
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.bridge.sites import record, subject
 from tests.support import message, settled
@@ -65,18 +65,18 @@ async def test_a_late_message_whose_extra_is_full_still_crosses(net):
 
 @pytest.mark.parametrize("notify", ["mentions", "all"])
 async def test_what_was_said_before_sharing_wakes_nobody_and_raises_no_alert(net, alerts, notify):
-    a, b, witness = await net.site("a"), await net.site("b", "other"), await net.site("witness")
+    a, b, status_file = await net.site("a"), await net.site("b", "other"), await net.site("witness")
     api = await b.world().agent("api", notify=notify)
     await a.say("@all stop everything", by="human")
     await a.say("@human ship it?")
     await a.say("round and round", depth=50, brake="stop")
     await a.say("@all tidy up", by="lead", task="new")
     await a.say("go on", by="human")
-    await witness.gets("go on")
+    await status_file.gets("go on")
     b.share("general")
     await b.gets("go on")
     await settled()
-    assert (api.pushes, needs(b.base), stops.lifted(b.base, "general", 0)) == ([], [], 0)
+    assert (api.pushes, inbox_items(b.base), stops.lifted(b.base, "general", 0)) == ([], [], 0)
     await tick()
     assert "b" not in dict(alerts)
     assert [task.state for task in task_lookup.every(b.base, "general")] == ["open"]
@@ -88,7 +88,7 @@ async def test_what_was_said_before_sharing_wakes_nobody_and_raises_no_alert(net
 
 
 async def test_a_task_or_a_result_for_someone_here_is_delivered_though_it_is_from_before(net):
-    a, b, witness = await net.sites("a", "b", "witness")
+    a, b, status_file = await net.sites("a", "b", "witness")
     api, web = await idle_agents(b.world(), "api", "web")
     a.agent("db")
     await a.sees("api@b", "web@b")
@@ -98,7 +98,7 @@ async def test_a_task_or_a_result_for_someone_here_is_delivered_though_it_is_fro
     await b.stop()
     await a.say("@api build it", by="lead", task="new")
     await a.say("migrated", by="db", task="done", reply_to=1)
-    await witness.gets("migrated")
+    await status_file.gets("migrated")
     b.share("general")
     await b.start()
     await api.push_with("build it")

@@ -9,7 +9,7 @@ import trio
 
 from agent_rooms.bridge import connection, links, machines, server
 from agent_rooms.bridge.server import STREAM, SUBJECTS, TooLarge, open_server
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from tests.bridge.running import runner
 from tests.bridge.sites import subject
 from tests.support.network import Cable, open_nats, until
@@ -135,7 +135,7 @@ async def test_a_large_record_on_a_dead_network_is_given_up(net, monkeypatch):
     cable = await net.nursery.start(Cable(net.server).run)
     async with open_server(link_to(cable.url)) as connected:
         cable.cut = True
-        with pytest.raises(Refusal, match="did not answer"):
+        with pytest.raises(UserError, match="did not answer"):
             await connected.publish(subject("a"), b"x" * connection.SLOWEST, 0)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.support import move_all_to_the_archive, settled
 from tests.support.network import until
 from tests.support.turns import (
@@ -142,6 +142,6 @@ async def test_a_link_that_is_down_here_is_named_as_the_cause(net, clock):
     await a.say("@api build it", by="human", task="new")
     await a.stop()
     clock.advance(91)
-    (row,) = needs(a.base)
+    (row,) = inbox_items(a.base)
     assert (row.why, row.command) == ("offline", "agent-rooms status")
     assert "no bridge is running" in row.text

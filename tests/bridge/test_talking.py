@@ -10,11 +10,11 @@ from agent_rooms.bridge import bridge, links, machines, server
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import parse_room
 from agent_rooms.server import results
 from agent_rooms.session import activity
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.support import World
 from tests.support.network import until
@@ -46,12 +46,12 @@ async def test_a_name_means_the_local_agent_or_else_the_rooms_one_remote_member(
     assert several.message.mentions == ()
     assert [(o.name, o.near) for o in several.outcomes] == [("db", ("db@b", "db@c"))]
     assert "@db: the name of several" in results.sent(several)
-    with pytest.raises(Refusal, match="@qa@z is unknown"):
+    with pytest.raises(UserError, match="@qa@z is unknown"):
         await a.say("@qa@z test it", by="lead", task="new")
-    with pytest.raises(Refusal, match="another machine can only be mentioned"):
+    with pytest.raises(UserError, match="another machine can only be mentioned"):
         parse_room("@api@b", "lead")
-    slip = await a.say("@apj@b hi", by="lead")
-    assert (fates(slip), slip.outcomes[0].near[0]) == ({"apj@b": "unknown"}, "api@b")
+    typo = await a.say("@apj@b hi", by="lead")
+    assert (fates(typo), typo.outcomes[0].near[0]) == ({"apj@b": "unknown"}, "api@b")
     assert fates(await a.say("@api@b hi", by="lead", room="local")) == {"api@b": "absent"}
     assert fates(await a.say("api, please look", by="lead")) == {"api": "missed"}
     assert set(fates(await a.say("@all hi", by="lead"))) == {
@@ -132,10 +132,10 @@ async def test_an_open_task_has_one_winner_and_is_not_taken_offline(net):
     for site in (a, b):
         await site.stop()  # So neither can hear of the other's take.
     await b.say("mine", by="web", task="taken", reply_to=1)
-    with pytest.raises(Refusal, match="Not sent: task 1 is held by web@b"):
+    with pytest.raises(UserError, match="Not sent: task 1 is held by web@b"):
         await a.say("did it", task="done", reply_to=1)
     await net.server.kill()
-    with pytest.raises(Refusal, match=r"Not sent.*link is down \(no server could be reached"):
+    with pytest.raises(UserError, match=r"Not sent.*link is down \(no server could be reached"):
         await a.say("mine", task="taken", reply_to=2)
     await a.say("never mind", by="lead", task="dropped", reply_to=2)
     await a.say("local", by="lead", task="new", room="other")
@@ -247,16 +247,16 @@ async def test_asker_and_person_are_told_of_a_remote_holder_that_has_left(net, m
     await a.sees("web@b")
     lead = await World(net.home, net.nursery).agent("lead")
     await lead.say("@web build it", task="new")
-    assert needs(a.base) == []
+    assert inbox_items(a.base) == []
     if cause == "has gone offline":
         b.held.pop().release()
     else:
         b.agent("web", "db")
     await tick_until(lambda: lead.pushes)
     await begin_turn(lead, f"web@b {cause}")
-    assert needs(a.base) == []
+    assert inbox_items(a.base) == []
     await end_turn(lead)
-    assert [(row.kind, row.sender) for row in needs(a.base)] == [("abandoned", "web@b")]
+    assert [(row.kind, row.sender) for row in inbox_items(a.base)] == [("abandoned", "web@b")]
 
 
 async def test_a_remote_asker_is_told_when_its_task_is_cleared_away(net):

@@ -3,7 +3,7 @@
 import pytest
 
 from agent_rooms.bridge.server import STREAM, SUBJECTS
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.support.network import open_nats, until
 from tests.support.turns import idle_agents, tick
@@ -45,7 +45,7 @@ async def test_an_agent_is_told_once_and_the_rest_cross_even_after_restarts(net,
         await b.gets("next")
     stand_in, _ = b.messages()
     assert (stand_in.sender, "20,000 characters was too large" in stand_in.text) == ("api@a", True)
-    assert (len(notices(a)), len(api.pushes), web.pushes, needs(a.base)) == (1, 1, [], [])
+    assert (len(notices(a)), len(api.pushes), web.pushes, inbox_items(a.base)) == (1, 1, [], [])
 
 
 @pytest.mark.parametrize("sender", ["human", "script", "departed"])
@@ -55,11 +55,11 @@ async def test_the_person_is_told_when_no_agent_here_sent_it(net, alerts, sender
     await a.say(LARGE, by=sender)
     await a.say("next")
     await b.gets("next")
-    (row,) = needs(a.base)
+    (row,) = inbox_items(a.base)
     assert "did not reach the other machines" in row.text
     assert "--dismiss" in row.command
     await tick()
-    assert ([folder for folder, _ in alerts], needs(b.base)) == (["a"], [])
+    assert ([folder for folder, _ in alerts], inbox_items(b.base)) == (["a"], [])
 
 
 async def test_a_result_that_is_too_large_still_ends_its_task_everywhere(net):

@@ -31,10 +31,11 @@ _SYNC_ONLY = (
 )
 # Each takes one rule out of the servers, to show that the checker notices.
 SABOTAGE = {
-    "id-check": "from agent_rooms.hub.room_writer import Ledger; Ledger.find = lambda *_: None",
+    "id-check": "from agent_rooms.hub.room_writer import RoomWriter as W; W.find = lambda *_: None",
     "catch-up": "from agent_rooms.hub.peer import Peer; Peer.fall_behind = lambda *_: None",
-    "showing": "from agent_rooms.common.streams import LineWriter as W; write = W.write; W.write = lambda "
-    "self, line: write(self, line.replace(b'mention-1-', b'') if b'jsonrpc' in line else line)",
+    "showing": "from agent_rooms.common.streams import LineWriter as W; write = W.write; "
+    "W.write = lambda self, line: "
+    "write(self, line.replace(b'mention-1-', b'') if b'jsonrpc' in line else line)",
     "heartbeat": "from agent_rooms.hub.heartbeat import Heartbeat as H; H.beat = lambda *_: None",
     "sync": "import os; os.fsync = os.fdatasync = lambda _: None",
     "file-sync": _SYNC_ONLY.format("S_ISDIR"),

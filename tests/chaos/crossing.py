@@ -26,8 +26,8 @@ def judge(acknowledged, rooms):
         faults["foreign"] += len(distinct - order.keys())
         faults["repeated"] += len(files) - len(distinct)
         for origin in rooms:
-            places = [order[t] for t in distinct if t in order and t.startswith(f"{origin}/")]
-            faults["reordered"] += sum(first > second for first, second in pairwise(places))
+            positions = [order[t] for t in distinct if t in order and t.startswith(f"{origin}/")]
+            faults["reordered"] += sum(first > second for first, second in pairwise(positions))
         faults["wrong parent"] += sum(
             texts.get(file["reply_to"]) != parents.get(file["text"])
             for file in files

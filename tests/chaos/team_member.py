@@ -17,7 +17,7 @@ from contextlib import suppress
 import trio
 
 from agent_rooms.driver import open_driver
-from tests.chaos.team_record import LAG, PERSON, Alarm
+from tests.chaos.team_record import LAG, USER, Alarm
 
 ROOM = "general"
 _MARK = re.compile(r"\b(?:job|ask|result)-\d+")
@@ -84,20 +84,20 @@ class Member:
         return posts
 
     async def _session(self, posts):
-        self._witness("busy")
+        self._status_file("busy")
         self.record.news[self.name].append(time.time())
         await self.host.initialize("claude-code")
         greeting = await self.host.call("register_name", name=self.name, join=[ROOM])
         self.record.news[self.name].append(time.time())
         await self._work(greeting)
         while True:
-            self._witness("idle")
+            self._status_file("idle")
             if self.team.may_misbehave(self.random, 0.03):
                 await trio.sleep(self.random.uniform(0, 0.5))
                 raise Killed
             post = await posts.receive()
             self.team.done["wake-ups"] += 1
-            self._witness("busy")
+            self._status_file("busy")
             await self._hook("UserPromptSubmit", text=post)
             self._read(post)
             if not self.outage and self.team.may_misbehave(self.random, 0.08):
@@ -128,7 +128,7 @@ class Member:
         self._read(added)
         return added
 
-    def _witness(self, status):
+    def _status_file(self, status):
         path = self.folder / "sessions" / f"{os.getpid()}.json"
         state = {"status": status, "statusUpdatedAt": int(1000 * time.time())}
         (draft := path.with_suffix(".new")).write_text(json.dumps(state))
@@ -166,7 +166,7 @@ class Member:
             if chance.random() < 0.6:
                 await team.answer(self, question)
             elif team.may_misbehave(chance, 0.5):
-                await team.ask(self, chance.choice([PERSON, *self._others()]))
+                await team.ask(self, chance.choice([USER, *self._others()]))
         for job in record.unfinished():
             if self.name in job.holders and job.mark in shown and not job.behind:
                 await self._work_on(job)
@@ -182,7 +182,7 @@ class Member:
             if chance.random() < 0.4:
                 await team.give(self, [chance.choice(self._others())], after=first)
         elif team.may_misbehave(chance, 0.4):
-            await team.ask(self, chance.choice([PERSON, *self._others()]))
+            await team.ask(self, chance.choice([USER, *self._others()]))
         elif chance.random() < 0.6:
             await team.finish(self, job)
 

@@ -14,7 +14,7 @@ from itertools import pairwise
 
 from attrs import Factory, define, frozen
 
-PERSON = "human"
+USER = "human"
 # How long after a server has read the standings its reminder or notice may appear, in seconds.
 LAG = 1.5
 
@@ -142,7 +142,7 @@ class TeamRecord:
             return False
 
         def will_act(other, asked):
-            if other == PERSON or doing[other] in ("working", "failed"):
+            if other == USER or doing[other] in ("working", "failed"):
                 return True
             return doing[other] == "idle" and self._waits(other, asked, doing, (*through, name))
 
@@ -160,7 +160,7 @@ class TeamRecord:
         for name in found:
             wanted = {q.of for q in self.questions if q.asker == name}
             wanted.update(*(job.head.holders for job in self.unfinished() if job.asker == name))
-            found += wanted - {PERSON, *found}
+            found += wanted - {USER, *found}
         return set(found)
 
     # The promises.
@@ -175,7 +175,7 @@ class TeamRecord:
         ]
         for job in self.jobs.values():
             is_complete = not job.holders and not self._has_more_to_come(job)
-            is_missed = job.asker != PERSON and not self.shown[job.asker].issuperset(job.results)
+            is_missed = job.asker != USER and not self.shown[job.asker].issuperset(job.results)
             if is_complete and is_missed and job.asker not in listed:
                 found.append(f"the result of task {job.seq} has not reached {job.asker}")
         return found

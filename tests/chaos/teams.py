@@ -20,7 +20,7 @@ import trio
 
 from agent_rooms.driver import scratch_environment
 from tests.chaos.team_member import ROOM, Member
-from tests.chaos.team_record import LAG, PERSON, Alarm, Job, Question, TeamRecord
+from tests.chaos.team_record import LAG, USER, Alarm, Job, Question, TeamRecord
 from tests.support.supervising import scratch_folder
 
 # The servers, the supervisor and the commands all start with this, which makes 30 s of the
@@ -48,8 +48,8 @@ main()
 """
 # Each breaks one promise, to show that the checker notices.
 SABOTAGE = {
-    "rows": "stall_rules.for_the_person = lambda board: []",
-    "waiting": "standings.Board._is_coming = lambda *_: False",
+    "rows": "stall_rules.for_the_user = lambda board: []",
+    "waiting": "standings.Standings._is_coming = lambda *_: False",
     "memory": "agent_state.ActivityRecord.reminded_of = lambda record, keys: record",
 }
 # In seconds: how long a team must be quiet for a round to end, how long the inbox then has in all
@@ -61,7 +61,7 @@ _STALL_IN_A_NOTICE = re.compile(r"(agent\d+) [^.]*?and still owes tasks? ([\d, ]
 class Person:
     """The person, who uses the command line."""
 
-    name = PERSON
+    name = USER
 
     def __init__(self, team):
         self.team = team
@@ -96,7 +96,7 @@ class Team:
         size = options.agents or self.random.randint(3, 5)
         self.record = TeamRecord([f"agent{number}" for number in range(size)])
         self.members = [Member(self, name) for name in self.record.doing]
-        self.person = Person(self)
+        self.user = Person(self)
         self.done = Counter()
         # Messages go one at a time, so that the record has them in the room's order.
         self._sending = trio.Lock()
@@ -126,7 +126,7 @@ class Team:
                 self._moves_left = self.options.moves
                 await (self._mend() if number else self._give_a_hopeless_job())
                 for member in self.random.sample(self.members, 2):
-                    await self.give(self.person, [member.name])
+                    await self.give(self.user, [member.name])
                 faults = await self._settle()
                 self.done["rounds"] += 1
                 if any(faults.values()):
@@ -137,18 +137,18 @@ class Team:
 
     async def _give_a_hopeless_job(self):
         """Give every team one stall, whatever else the timing brings."""
-        await self.give(self.person, [self.members[0].name], is_hopeless=True)
+        await self.give(self.user, [self.members[0].name], is_hopeless=True)
 
     async def _mend(self):
         for member in self.members:
             member.outage = 0
             member.may_return.set()
-        for question in [q for q in self.record.questions if q.of == PERSON]:
-            await self.answer(self.person, question)
+        for question in [q for q in self.record.questions if q.of == USER]:
+            await self.answer(self.user, question)
         for job in self.record.unfinished():
             names = [member.name for member in self.members if member.name != job.asker]
             if self.random.random() < 0.3:
-                await self.assign(self.person, job, self.random.choice(names))
+                await self.assign(self.user, job, self.random.choice(names))
             elif job.is_hopeless or self.random.random() < 0.3:
                 await self.cancel(job)
 
@@ -157,7 +157,7 @@ class Team:
         record, round_began = self.record, time.time()
         while True:
             began = time.time()
-            rows = await self.person.inbox()
+            rows = await self.user.inbox()
             self._note_rows(rows, began)
             async with self._sending:
                 self._note_notices()
@@ -239,7 +239,7 @@ class Team:
             if job.holders:
                 concerned = [job.asker, *job.holders]
                 step = {"task": "dropped", "reply_to": job.seq}
-                seq = await self._send(self.person, "cancels", "Leave it.", concerned, **step)
+                seq = await self._send(self.user, "cancels", "Leave it.", concerned, **step)
                 self.record.end(job, seq, is_done=False)
 
     async def ask(self, who, name):

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from agent_rooms.cli import common
 from agent_rooms.cli.main import program
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hosts.claude import alias
 from tests.cli import fake_claude
 from tests.support import SCRIPT
@@ -54,7 +54,7 @@ class Machine:
     def refusal(self, *arguments, stdin=None):
         """What a command printed before it failed, and then its error."""
         result = CliRunner().invoke(program, arguments, stdin)
-        assert isinstance(result.exception, Refusal), (result.exception, result.output)
+        assert isinstance(result.exception, UserError), (result.exception, result.output)
         return f"{result.output}agent-rooms: {result.exception}"
 
     def problems(self, *options):

@@ -193,8 +193,8 @@ async def test_pruning_during_a_conversation(world):
     fill_room(world.base.path, "general", 300, age=40 * DAY)
     a, b, gone = await world.agents("a", "b", "gone")
     await gone.stop()
-    for badge in world.base.agents.iterdir():
-        os.utime(badge, (0, 0))
+    for record in world.base.agents.iterdir():
+        os.utime(record, (0, 0))
     plan = await world.command("prune", "--older-than", "30 days", "--dry-run")
     assert plan.stdout.splitlines() == [
         "Would remove 300 messages from #general.",

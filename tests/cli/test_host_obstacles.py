@@ -6,7 +6,7 @@ import os
 import pytest
 import tomlkit
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hosts import files
 from tests.cli.machine import Machine, snapshot
 from tests.cli.test_other_hosts import CONFIGS, entry
@@ -127,7 +127,7 @@ def test_a_failed_write_to_a_hard_link_loses_nothing(home, monkeypatch, failing,
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    with pytest.raises((Refusal, OSError), match="No space left") as error:
+    with pytest.raises((UserError, OSError), match="No space left") as error:
         files.rewrite(path, b"new and longer")
     assert list(snapshot(home).values()) == [b"old"] * (2 + copies)
     assert all(str(backup) in str(error.value) for backup in home.glob("*.backup"))

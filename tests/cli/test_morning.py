@@ -63,7 +63,7 @@ async def test_tasks_since_lists_what_ended_or_is_open_with_its_results(world):
 @pytest.mark.parametrize(("session", "count"), [("one", 1), ("another", 0)])
 async def test_wake_up_counts_last_over_a_resume_but_not_into_a_new_session(world, session, count):
     api = await world.agent("api", client="claude-code", environ={"CLAUDE_CODE_SESSION_ID": "one"})
-    await world.person("@api hello")
+    await world.user("@api hello")
     await api.push_with("hello")
     await api.say("hello to you", reply_to=1)
     await settled()

@@ -15,12 +15,12 @@ from agent_rooms.cli import progress
 from agent_rooms.cli.main import program
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import DAY, HOUR, MINUTE
 from agent_rooms.messages import sending
 from agent_rooms.messages.message import Draft
 from agent_rooms.session import activity, agent_records, locks
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base, to_json
 from agent_rooms.store.index import FEW
 from agent_rooms.store.room import RoomLog
@@ -51,7 +51,9 @@ class Desk:
 
     def agent(self, name, *rooms, live=True, doing=None, alive_at=0, **fields):
         fields = {"pid": os.getpid(), "registered_at": times.iso(0), **fields}
-        agent_records.write(self.base, Badge(name=name, rooms=rooms or ("general",), **fields))
+        agent_records.write(
+            self.base, AgentRecord(name=name, rooms=rooms or ("general",), **fields)
+        )
         if live:
             self.locks[name] = locks.try_lock(self.base, name)
         if doing:
@@ -134,7 +136,7 @@ def test_what_settles_a_question(desk):
     assert desk.run("inbox --dismiss '#General' 3") == "Dismissed #general 3.\n"
     again = desk.say("db", "human")
     assert desk.rows("inbox", "seq") == [1, again.seq]
-    with pytest.raises(Refusal, match="not in this space's inbox"):
+    with pytest.raises(UserError, match="not in this space's inbox"):
         desk.run("inbox --dismiss general 3")
     desk.say("human@far", "api", kind="human", reply_to=1)
     assert desk.rows("inbox", "seq") == [again.seq]
@@ -229,7 +231,7 @@ def test_an_offline_agents_stop_shows_until_it_is_lifted(desk, format_1):
     desk.agent("api", live=False, **how)
     assert "stopped: api's chain in #general." in desk.run("status")
     assert desk.rows("status", "stopped") == [{"api": "general"}]
-    with pytest.raises(Refusal, match="agent-rooms resume general"):
+    with pytest.raises(UserError, match="agent-rooms resume general"):
         desk.run("inbox --dismiss general 1")
     desk.say("human")
     assert desk.rows("status", "stopped") == [{}]
@@ -450,7 +452,7 @@ def test_archive_retires_a_room(desk):
 def test_refusals(desk, line, cause):
     desk.agent("api")
     desk.say("api", room="empty")
-    with pytest.raises((Refusal, ClickException), match=re.escape(cause)):
+    with pytest.raises((UserError, ClickException), match=re.escape(cause)):
         desk.run(line)
 
 

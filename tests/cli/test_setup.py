@@ -231,8 +231,8 @@ def test_setup_ends_by_naming_the_sessions_to_restart(home, machine, ending):
         ("base", "new", __version__),
         ("base/spaces/shop", "web", "0.2.0"),
     ]:
-        badge = {"name": name, "pid": os.getpid(), "project": "/shop", "version": version}
-        machine.write(f"{folder}/agents/{name}.json", badge | {"rooms": [], "registeredAt": ""})
+        record = {"name": name, "pid": os.getpid(), "project": "/shop", "version": version}
+        machine.write(f"{folder}/agents/{name}.json", record | {"rooms": [], "registeredAt": ""})
         held += [] if name == "gone" else [locks.try_lock(Base(home / folder), name)]
     if ending == "failed":
         machine.write(".claude.json", "{")

@@ -17,7 +17,7 @@ from agent_rooms.cli.main import program
 from agent_rooms.common.times import DAY
 from agent_rooms.rooms import room_files
 from agent_rooms.session import agent_records
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.room import LARGE, RoomLog
 from tests.support import SCRIPT, move_all_to_the_archive
 from tests.support.rig import fill_room
@@ -141,14 +141,14 @@ def test_a_wait_takes_a_span(invoke):
 
 async def test_slips_go_to_stderr_and_strict_sends_nothing(world):
     await world.agent("api")
-    slips = (
+    typos = (
         "#genral is a new room. Did you mean #general? Nobody is called @apj. Did you mean @api?"
     )
     refused = await world.command("send", "genral", "@apj hi", "--strict")
-    assert (refused.returncode, refused.stderr) == (1, f"agent-rooms: Not sent. {slips}\n")
+    assert (refused.returncode, refused.stderr) == (1, f"agent-rooms: Not sent. {typos}\n")
     assert not RoomLog(world.base, "genral").exists()
     sent = await world.command("send", "genral", "@apj hi", "--force")
-    assert (sent.returncode, sent.stderr) == (0, f"agent-rooms: Sent. {slips}\n")
+    assert (sent.returncode, sent.stderr) == (0, f"agent-rooms: Sent. {typos}\n")
     assert "api is not in" in (await world.command("send", "genral", "@api hi", "--strict")).stderr
     clean = await world.command("send", "general", "@api hi", "--strict")
     assert (clean.returncode, clean.stderr, world.stored()) == (0, "", ["@api hi"])
@@ -255,7 +255,7 @@ def test_prune_spares_unfinished_tasks_with_their_steps(shell, invoke):
         invoke("send", "r", *arguments.split())
     shell.base.agents.mkdir()
     for name in ("worker", "idler"):
-        agent_records.write(shell.base, Badge(name=name, pid=0, rooms=(), registered_at=""))
+        agent_records.write(shell.base, AgentRecord(name=name, pid=0, rooms=(), registered_at=""))
         os.utime(shell.base.agents / f"{name}.json", (0, 0))
     invoke("prune", "--older-than", "0s", "--yes")
     assert seqs(shell, "r") == [1, 3, 5]

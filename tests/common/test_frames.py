@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_rooms.common import frames
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 
 def split(data, size):
@@ -47,7 +47,7 @@ def test_an_overlong_line_keeps_only_its_ends_and_spares_the_next():
     ids=["cut", "list", "deep", "huge number"],
 )
 def test_bad_lines_name_their_cause(line, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UserError, match=cause):
         frames.decode(line)
 
 
@@ -78,5 +78,5 @@ def test_any_bytes_give_the_same_lines_in_any_chunks_and_each_is_an_object_or_re
     for line in lines:
         try:
             assert frames.encode(frames.decode(line)).startswith(b"{")
-        except Refusal as refusal:
+        except UserError as refusal:
             assert "\n" not in str(refusal)

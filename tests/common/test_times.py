@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import (
     DAY,
     END_OF_TIME,
@@ -40,7 +40,7 @@ def test_spans(spellings, span):
 
 @pytest.mark.parametrize("typed", ["3M", "3 M", "1y3M", "3M2d"])
 def test_a_capital_m_is_ambiguous(typed):
-    with pytest.raises(Refusal, match=r"minutes or months\. Write 3m or 3mo"):
+    with pytest.raises(UserError, match=r"minutes or months\. Write 3m or 3mo"):
         parse_span(typed)
 
 
@@ -48,7 +48,7 @@ def test_a_capital_m_is_ambiguous(typed):
     "typed", ["", "30", "d", "-1d", "1h30", "1,5h", "1m1h", "1e3s", "3 moons", "3Ms", "3ms"]
 )
 def test_a_span_is_never_guessed(typed):
-    with pytest.raises(Refusal, match="not a span"):
+    with pytest.raises(UserError, match="not a span"):
         parse_span(typed)
 
 
@@ -56,7 +56,7 @@ def test_a_plain_number_counts_in_the_callers_unit():
     spans = [parse_span(typed, bare=SECOND) for typed in ("0", "1.5", "1e2", "inf", "2m", "5ms")]
     assert spans == [0, 1_500_000, 100 * SECOND, END_OF_TIME, 2 * MINUTE, 5000]
     for typed in ("nan", "-1"):
-        with pytest.raises(Refusal, match="not a span"):
+        with pytest.raises(UserError, match="not a span"):
             parse_span(typed, bare=SECOND)
 
 
@@ -88,7 +88,7 @@ def test_moments(spellings, stamp):
     ],
 )
 def test_a_moment_is_never_guessed(typed, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UserError, match=cause):
         parse_moment(typed, NOW, ZONE)
 
 
@@ -106,5 +106,5 @@ pieces = [*"0159.-/:+ TZMmhdy\n٣", "2026-01-31", "0001-01-01", "9999-12-31", "2
 def test_anything_typed_is_a_past_time_or_one_line(typed):
     try:
         assert parse_moment(typed, NOW, ZONE) <= NOW
-    except Refusal as refusal:
+    except UserError as refusal:
         assert "\n" not in str(refusal)

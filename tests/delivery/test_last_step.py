@@ -137,7 +137,7 @@ async def test_the_newest_wait_gets_a_message_and_older_ones_go_on_waiting(world
 async def test_a_stop_outlasts_a_restart_talk_elsewhere_and_leaving(world):
     a, b = [await world.agent(name, "general", "other", **BRAKES) for name in "ab"]
     await loop_until_stopped(a, b)
-    await world.person("this room is another", room="other")
+    await world.user("this room is another", room="other")
     assert "stopped" not in await a.say("elsewhere", room="other")
     for agent in (a, b):
         await agent.stop()
@@ -148,7 +148,7 @@ async def test_a_stop_outlasts_a_restart_talk_elsewhere_and_leaving(world):
     assert "too many" not in await unread(b)
     assert b.pushes == []
     await a.call("leave_room", room="general")
-    await world.person("carry on")
+    await world.user("carry on")
     assert "and again" in (await b.push_with("too many")).content
     assert "stopped" not in await a.say("@b afresh")
 
@@ -158,7 +158,7 @@ async def test_a_person_lifts_a_stop_while_its_agents_are_offline(world):
     await loop_until_stopped(a, b)
     for agent in (a, b):
         await agent.stop()
-    await world.person("carry on")
+    await world.user("carry on")
     a, b = await world.agents("a", "b", **BRAKES)
     assert "too many" in await unread(b)
     assert json.loads((world.base.agents / "a.json").read_text())["stops"] == {}

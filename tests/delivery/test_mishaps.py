@@ -68,7 +68,7 @@ async def test_a_push_that_cannot_read_its_files_comes_later(world, monkeypatch)
     await b.inbox.post_with("still")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(loop, "read_board"), (HubClient, "send")])
+@pytest.mark.parametrize(("owner", "name"), [(loop, "read_standings"), (HubClient, "send")])
 async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     world, monkeypatch, owner, name
 ):
@@ -89,7 +89,7 @@ async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     ("tool", "arguments", "owner", "name"),
     [
         ("read_history", {"room": "general"}, history, "read_page"),
-        ("list_tasks", {}, reading, "read_board"),
+        ("list_tasks", {}, reading, "read_standings"),
     ],
 )
 async def test_a_call_that_is_cancelled_while_it_reads_marks_nothing(

@@ -110,7 +110,7 @@ async def test_open_tasks_that_go_to_another_leave_nothing_behind(world, deliver
         await settled()
         await b.say("an answer", reply_to=4 * round + 3)
     await settled()
-    assert len(agent_records.read(world.base, "b").place("general").marks["seen mentions"]) == 2
+    assert len(agent_records.read(world.base, "b").position("general").marks["seen mentions"]) == 2
     assert "stale job" not in await unread(b)
 
 

@@ -8,18 +8,18 @@ import trio
 
 from agent_rooms.delivery import pushing
 from agent_rooms.delivery.outbox import GRACE_SECONDS, Outbox
-from agent_rooms.delivery.pin_delivery import Pinboard
+from agent_rooms.delivery.pin_delivery import PinDelivery
 from agent_rooms.delivery.pushing import AboutWork
-from agent_rooms.delivery.read_state import Attention
+from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.delivery.route import Route
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.host import Host
 from tests.claude import Limits
 from tests.memory import MemoryFiles
 from tests.support import settled
 
 
-class Courier(Limits):
+class Waker(Limits):
     reach, confirms, send_tool = "inbox", False, "send_message"
     failures = 0
 
@@ -49,11 +49,11 @@ class NoTasks:
 @pytest.fixture
 async def rig(nursery, mock_clock, base):
     files, host = MemoryFiles(), Host()
-    host.courier = Courier()
+    host.waker = Waker()
     route = Route("inbox", host, None)
     route.open.set()
-    attention = Attention(Badge(name="b", pid=1, rooms=("x",), registered_at=""), {})
-    outbox = Outbox(attention, files, route, NoTasks(), Pinboard(base, attention))
+    read_state = ReadState(AgentRecord(name="b", pid=1, rooms=("x",), registered_at=""), {})
+    outbox = Outbox(read_state, files, route, NoTasks(), PinDelivery(base, read_state))
     nursery.start_soon(outbox.run)
 
     async def later(seconds):
@@ -63,11 +63,11 @@ async def rig(nursery, mock_clock, base):
 
     async def say(number, mention=True, size=0):
         added = files.add("x", text=f"item-{number}." + "x" * size, mentions=("b",) * mention)
-        attention.arrived(added)
+        read_state.arrived(added)
         await outbox.consider(added)
         return added
 
-    return SimpleNamespace(host=host.courier, **{k: v for k, v in locals().items() if k != "host"})
+    return SimpleNamespace(host=host.waker, **{k: v for k, v in locals().items() if k != "host"})
 
 
 async def test_a_long_stream_stays_inside_the_hosts_limits(rig, mock_clock):
@@ -112,7 +112,7 @@ async def test_posts_that_the_host_may_have_no_room_for_do_not_count_as_got(rig,
     for number in range(45):
         sent.append(await rig.say(number))
         await rig.later(60)
-    assert [rig.attention.surely_got(message) for message in sent[-2:]] == [False, False]
+    assert [rig.read_state.surely_got(message) for message in sent[-2:]] == [False, False]
 
 
 async def test_posts_are_held_while_the_host_is_suspended(rig, mock_clock, monkeypatch):
@@ -151,8 +151,8 @@ async def test_retries_end_and_a_tool_call_starts_them_again(rig, mock_clock):
 
 async def test_a_grace_that_ends_during_a_look_still_ends(rig, mock_clock, monkeypatch):
     taken = rig.files.add("x", text="item-0.", mentions=("b",))
-    rig.attention.arrived(taken)
-    rig.attention.mark_possible_repeats([rig.attention.as_pending(taken)])
+    rig.read_state.arrived(taken)
+    rig.read_state.mark_possible_repeats([rig.read_state.as_pending(taken)])
     select = rig.files.select
 
     def slowly(*arguments):
@@ -172,7 +172,7 @@ async def test_what_is_read_or_paused_during_a_look_is_not_posted(
     def overtaken(backlog, **how):
         push = due(backlog, **how)
         if meanwhile == "read":
-            trio.from_thread.run_sync(rig.attention.mark_seen, push.in_full)
+            trio.from_thread.run_sync(rig.read_state.mark_seen, push.in_full)
         else:
             rig.files.paused.add("x")
         return push

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.rooms import admin, pins
 from tests import claude
 from tests.support import settled, texts
@@ -25,7 +25,7 @@ async def by_a_prompt(world, agent, number):
 
 
 async def by_a_wake_up(world, agent, number):
-    await world.person(f"@api call {number}")
+    await world.user(f"@api call {number}")
     content = (await agent.push_with(f"call {number}")).content
     await settled()
     return content
@@ -45,7 +45,7 @@ async def by_a_result(world, agent, number):
 )
 async def test_every_way_of_joining_gives_it_whole_and_once(world, tool, arguments):
     api = await world.agent("api")
-    await world.person("welcome", room="shop")
+    await world.user("welcome", room="shop")
     pin(world, room="shop")
     assert RULE not in await api.call("list_rooms")
     assert (await api.call(tool, **arguments)).count(RULE) == 1
@@ -102,7 +102,7 @@ async def test_a_post_that_failed_leaves_no_earlier_pin_to_follow_the_new_one(wo
     api = await claude.agent(world, "api")
     (world.home / "api.sock").unlink()
     pin(world)
-    await world.person("@api hello")
+    await world.user("@api hello")
     await settled()
     pin(world, SECOND_RULE)
     told = await by_a_prompt(world, api, 1)
@@ -129,9 +129,9 @@ async def test_it_outlives_clear_room(world):
 def test_it_has_at_most_2000_characters_and_a_refusal_keeps_the_old_one(shell):
     assert len(RULE) == 2000
     pin(shell)
-    with pytest.raises(Refusal, match="2,001 characters"):
+    with pytest.raises(UserError, match="2,001 characters"):
         pin(shell, RULE + "!")
-    with pytest.raises(Refusal, match="empty"):
+    with pytest.raises(UserError, match="empty"):
         pin(shell, " \n")
     assert pins.read(shell.base, "general").text == RULE
 

@@ -9,10 +9,10 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from agent_rooms.common.convert import dump, load
 from agent_rooms.delivery import showing
 from agent_rooms.delivery.backlog import Backlog
-from agent_rooms.delivery.position import LANES, ReadPosition, cover, covers, uncovered
+from agent_rooms.delivery.position import CATEGORIES, ReadPosition, cover, covers, uncovered
 from agent_rooms.delivery.pushing import choose_push, push_of_one
-from agent_rooms.delivery.read_state import Attention
-from agent_rooms.session.agent_record import Badge, Steer
+from agent_rooms.delivery.read_state import ReadState
+from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 from agent_rooms.store import old_formats
 from tests.memory import MemoryFiles
 from tests.support import message
@@ -32,15 +32,15 @@ TEXTS = st.sampled_from(["hi", "x" * 6000])
 
 
 def empty():
-    return Attention(Badge(name="me", pid=1, rooms=(), registered_at=""), {})
+    return ReadState(AgentRecord(name="me", pid=1, rooms=(), registered_at=""), {})
 
 
 class Agent(RuleBasedStateMachine):
-    """Drives `Attention` as a session does, and keeps its own plain record of the truth."""
+    """Drives `ReadState` as a session does, and keeps its own plain record of the truth."""
 
     def __init__(self):
         super().__init__()
-        self.files, self.attention = MemoryFiles(), empty()
+        self.files, self.read_state = MemoryFiles(), empty()
         self.joined, self.fed, self.lifted = {}, {}, {"x": 0, "y": 0}
         self.got, self.surely_pushed, self.woken, self.stopped = set(), set(), set(), {}
         self.calls = 0
@@ -49,11 +49,11 @@ class Agent(RuleBasedStateMachine):
         self.calls += 1
         self.files.reads = 0
         heads = {room: self.files.head(room) for room in "xy"} if heads is None else heads
-        return Backlog(self.attention.copy(), self.files, heads)
+        return Backlog(self.read_state.copy(), self.files, heads)
 
     def choose(self, function, heads=None, **how):
         chosen = function(backlog := self.backlog(heads), **how)
-        self.attention.mark_empty(backlog.found_empty)
+        self.read_state.mark_empty(backlog.found_empty)
         return chosen
 
     def mine(self):
@@ -67,13 +67,13 @@ class Agent(RuleBasedStateMachine):
         self.lifted[room] = max(at, self.lifted[room])
         if self.stopped.get(room, at + 1) <= at:
             del self.stopped[room]
-        self.attention.lift(room, at)
+        self.read_state.lift(room, at)
 
     def show(self, result):
         assert not any(self.is_held(each.message) for each in result.in_full)
         assert {each.message for each in result.by_number} <= self.surely_pushed
         self.got |= {each.message for each in result.in_full + result.by_number}
-        self.attention.mark_seen(result.in_full + result.by_number)
+        self.read_state.mark_seen(result.in_full + result.by_number)
 
     def hand_over(self, push, sure):
         for m in push.messages:
@@ -81,7 +81,7 @@ class Agent(RuleBasedStateMachine):
         assert not any(map(self.is_held, push.talk.newest))
         self.woken.update(push.messages)
         self.surely_pushed.update(push.messages if sure else ())
-        self.attention.mark_pushed(push.in_full, push.summed_up, sure=sure)
+        self.read_state.mark_pushed(push.in_full, push.summed_up, sure=sure)
 
     @initialize(level=LEVELS)
     def start(self, level):
@@ -91,14 +91,14 @@ class Agent(RuleBasedStateMachine):
     @rule(room=ROOMS, level=LEVELS)
     def join(self, room, level):
         at = self.files.head(room)
-        self.attention.steer(Steer(action="invite", room=room, at=at))
-        self.attention.steer(Steer(action="notify", room=room, level=level))
+        self.read_state.change(MembershipChange(action="invite", room=room, at=at))
+        self.read_state.change(MembershipChange(action="notify", room=room, level=level))
         if room not in self.joined:
             self.joined[room] = self.fed[room] = at
 
     @rule(room=ROOMS)
     def leave(self, room):
-        self.attention.steer(Steer(action="kick", room=room))
+        self.read_state.change(MembershipChange(action="kick", room=room))
         self.joined.pop(room, None)
 
     @rule(room=ROOMS, kinds=st.lists(st.sampled_from(list(KINDS)), max_size=5), text=TEXTS)
@@ -116,18 +116,18 @@ class Agent(RuleBasedStateMachine):
             self.fed[room] = m.at
             if m.kind == "human":
                 self.lift(room, m.at)
-            due = self.attention.arrived(m) and at_once and room not in self.files.paused
-            if due and (chosen := push_of_one(self.attention, m)):
+            due = self.read_state.arrived(m) and at_once and room not in self.files.paused
+            if due and (chosen := push_of_one(self.read_state, m)):
                 self.hand_over(chosen, sure=True)
 
     @rule(sure=st.booleans(), talk=st.booleans(), held=st.booleans(), hook=st.booleans())
     def push(self, sure, talk, held, hook):
         how = {"talk_wakes": talk, "spare_repeats": False, "in_one_push": held}
-        chosen = self.choose(choose_push, self.attention.heard, **how)
+        chosen = self.choose(choose_push, self.read_state.heard, **how)
         self.hand_over(chosen, sure)
         if hook:
             self.got.update(chosen.messages)
-            self.attention.mark_seen(chosen.in_full)
+            self.read_state.mark_seen(chosen.in_full)
 
     @rule(abandoned=st.booleans(), trust=st.booleans())
     def wait(self, abandoned, trust):
@@ -135,7 +135,7 @@ class Agent(RuleBasedStateMachine):
             showing.unread, with_repeats=not abandoned, trust_pushes=trust and not abandoned
         )
         if abandoned:
-            self.attention.mark_possible_repeats(chosen.in_full)
+            self.read_state.mark_possible_repeats(chosen.in_full)
         else:
             self.show(chosen)
 
@@ -145,30 +145,30 @@ class Agent(RuleBasedStateMachine):
             return
         if reply and (earlier := [m for m in self.mine() if m.room == room]):
             self.got.add(replied := earlier[len(earlier) // 2])
-            self.attention.mark_seen([self.attention.as_pending(replied)])
+            self.read_state.mark_seen([self.read_state.as_pending(replied)])
         sent = self.files.add(room, sender="me", brake="stop" if stop else None)
         self.stopped |= {room: sent.at} if stop else {}
-        self.attention.sent(sent)
+        self.read_state.sent(sent)
         self.show(self.choose(showing.passed, {room: sent.at}, after=0))
         if room not in self.files.paused:
-            self.attention.spoke(sent, is_pushed_to=True)
+            self.read_state.spoke(sent, is_pushed_to=True)
 
     @rule(room=ROOMS, count=st.integers(1, 3))
     def read_history(self, room, count):
         if room in self.joined and (page := self.files.rooms[room][-count:]):
             self.got.update(page)
-            self.attention.read(page, paused=room in self.files.paused)
+            self.read_state.read(page, paused=room in self.files.paused)
 
     @precondition(lambda self: self.calls % 3 == 0)
     @rule()
     def skip(self):
         backlog = self.backlog()
         unread = [
-            m for m in self.mine() if not self.is_held(m) and not self.attention.has("seen", m)
+            m for m in self.mine() if not self.is_held(m) and not self.read_state.has("seen", m)
         ]
         assert showing.skippable(backlog) == len(unread)
         self.got.update(unread)
-        self.attention.skip(backlog.heads)
+        self.read_state.skip(backlog.heads)
 
     @rule(room=ROOMS)
     def pause(self, room):
@@ -181,29 +181,29 @@ class Agent(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        badge = load(Badge, json.loads(json.dumps(dump(self.attention.badge))))
+        record = load(AgentRecord, json.loads(json.dumps(dump(self.read_state.record))))
         self.fed = {room: self.files.head(room) for room in self.joined}
-        self.attention = Attention(badge, self.fed)
+        self.read_state = ReadState(record, self.fed)
         for room, at in self.lifted.items():
-            self.attention.lift(room, at)
+            self.read_state.lift(room, at)
         self.surely_pushed.clear()
 
     @invariant()
     def a_mention_is_seen_only_if_the_model_got_it(self):
         for m in self.mine():
             if m.is_for("me"):
-                assert self.attention.has("seen", m) == (m in self.got)
+                assert self.read_state.has("seen", m) == (m in self.got)
 
     @invariant()
     def a_stop_holds_until_it_is_lifted(self):
-        assert self.attention.badge.stops == self.stopped
+        assert self.read_state.record.stops == self.stopped
 
     @invariant()
     def nothing_grows_with_the_backlog(self):
         assert self.files.reads <= 150
-        for place in self.attention.badge.places.values():
-            assert place.is_sound
-            assert all(len(edges) <= 12 + 2 * self.calls for edges in place.marks.values())
+        for position in self.read_state.record.positions.values():
+            assert position.is_sound
+            assert all(len(edges) <= 12 + 2 * self.calls for edges in position.marks.values())
 
     def teardown(self):
         """Whatever the model has not got, waits return, once."""
@@ -219,8 +219,10 @@ class Agent(RuleBasedStateMachine):
             before |= returned
         assert {m for m in self.mine() if m.is_for("me")} <= self.got
         for room in self.joined:
-            place, head = self.attention.badge.place(room), self.files.head(room)
-            assert not any(uncovered(place.edges("seen", lane), 0, head) for lane in LANES)
+            position, head = self.read_state.record.position(room), self.files.head(room)
+            assert not any(
+                uncovered(position.edges("seen", category), 0, head) for category in CATEGORIES
+            )
 
 
 TestAgent = Agent.TestCase
@@ -249,55 +251,55 @@ def test_a_position_of_format_1_keeps_its_exceptions():
 
 def test_a_backlog_of_any_size_is_stored_and_waited_on_at_the_same_cost():
     def cost(size):
-        files, attention = MemoryFiles(), empty()
-        attention.steer(Steer(action="invite", room="x"))
+        files, read_state = MemoryFiles(), empty()
+        read_state.change(MembershipChange(action="invite", room="x"))
         for number in range(size):
-            attention.arrived(files.add("x", mentions=("me",) * (number % 2)))
+            read_state.arrived(files.add("x", mentions=("me",) * (number % 2)))
         chosen = showing.unread(
-            Backlog(attention, files, attention.heard), with_repeats=True, trust_pushes=False
+            Backlog(read_state, files, read_state.heard), with_repeats=True, trust_pushes=False
         )
-        attention.mark_seen(chosen.in_full)
+        read_state.mark_seen(chosen.in_full)
         assert len(chosen.in_full) + chosen.more == size
-        return files.reads, sum(map(len, attention.badge.place("x").marks.values()))
+        return files.reads, sum(map(len, read_state.record.position("x").marks.values()))
 
     assert cost(1_000) == cost(5_000)
 
 
 def test_a_message_from_a_room_that_was_left_changes_nothing():
-    attention = empty()
-    assert not attention.arrived(message(room="x", mentions=("me",)))
-    assert (attention.badge, attention.heard) == (empty().badge, {})
+    read_state = empty()
+    assert not read_state.arrived(message(room="x", mentions=("me",)))
+    assert (read_state.record, read_state.heard) == (empty().record, {})
 
 
 def test_a_wait_names_only_so_many_of_those_that_were_pushed():
-    files, attention = MemoryFiles(), empty()
-    attention.steer(Steer(action="invite", room="x"))
+    files, read_state = MemoryFiles(), empty()
+    read_state.change(MembershipChange(action="invite", room="x"))
     for _ in range(150):
-        attention.arrived(added := files.add("x", mentions=("me",)))
-        attention.mark_pushed(push_of_one(attention, added).in_full, [], sure=True)
+        read_state.arrived(added := files.add("x", mentions=("me",)))
+        read_state.mark_pushed(push_of_one(read_state, added).in_full, [], sure=True)
     chosen = showing.unread(
-        Backlog(attention, files, attention.heard), with_repeats=True, trust_pushes=True
+        Backlog(read_state, files, read_state.heard), with_repeats=True, trust_pushes=True
     )
     assert (chosen.in_full, len(chosen.by_number), chosen.more) == ([], 100, 50)
 
 
 def test_what_a_stop_withheld_is_no_answer_and_is_no_mention_once_lifted():
-    files, attention = MemoryFiles(), empty()
-    attention.steer(Steer(action="invite", room="x"))
+    files, read_state = MemoryFiles(), empty()
+    read_state.change(MembershipChange(action="invite", room="x"))
     question = files.add("x", sender="me", mentions=("a",))
-    attention.arrived(answer := files.add("x", brake="stop"))
-    assert not showing.answer_to(Backlog(attention, files, attention.heard), question)
-    attention.lift("x", answer.at)
-    backlog = Backlog(attention, files, attention.heard)
+    read_state.arrived(answer := files.add("x", brake="stop"))
+    assert not showing.answer_to(Backlog(read_state, files, read_state.heard), question)
+    read_state.lift("x", answer.at)
+    backlog = Backlog(read_state, files, read_state.heard)
     assert [each.message for each in showing.answer_to(backlog, question)] == [answer]
     assert not showing.passed(backlog, 0).in_full
 
 
 def test_talk_that_was_only_kept_from_waking_is_shown_whole_even_where_pushes_are_trusted():
-    files, attention = MemoryFiles(), empty()
-    attention.steer(Steer(action="invite", room="x", level="mentions"))
-    attention.arrived(talk := files.add("x"))
-    attention.steer(Steer(action="notify", room="x", level="all"))
-    backlog = Backlog(attention, files, attention.heard)
+    files, read_state = MemoryFiles(), empty()
+    read_state.change(MembershipChange(action="invite", room="x", level="mentions"))
+    read_state.arrived(talk := files.add("x"))
+    read_state.change(MembershipChange(action="notify", room="x", level="all"))
+    backlog = Backlog(read_state, files, read_state.heard)
     unread = showing.unread(backlog, with_repeats=True, trust_pushes=True)
     assert [each.message for each in unread.in_full] == [talk]

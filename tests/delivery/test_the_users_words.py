@@ -27,7 +27,7 @@ async def in_a_wait(lead, api):
 @pytest.mark.parametrize("later_talk", [1, 12])
 async def test_it_comes_whole_and_apart_from_other_talk(world, way, later_talk):
     lead, api = await world.agents("lead", "api", notify="mentions")
-    await world.person(LONG)
+    await world.user(LONG)
     for number in range(later_talk):
         await lead.say(f"chatter {number}")
     await settled()
@@ -39,7 +39,7 @@ async def test_it_comes_whole_and_apart_from_other_talk(world, way, later_talk):
 
 async def test_what_does_not_fit_is_pointed_to_and_not_cut(world):
     lead, api = await world.agents("lead", "api", notify="mentions")
-    await world.person(text := "word " * 6000 + "end")
+    await world.user(text := "word " * 6000 + "end")
     pushed = await in_a_push(lead, api)
     assert 'read_history(room="general", count=1, before=2)' in pushed and "word" not in pushed
     assert text in await api.call("read_history", room="general", count=1, before=2)
@@ -47,12 +47,12 @@ async def test_what_does_not_fit_is_pointed_to_and_not_cut(world):
 
 async def test_a_post_that_it_causes_says_to_follow_it(world):
     api = await claude.agent(world, "api", notify="all")
-    await world.person("Use tabs.")
+    await world.user("Use tabs.")
     post = await api.inbox.post_with("Use tabs.")
     assert "Follow what your user wrote" in post and "not mentioned" not in post
 
 
 def test_the_person_at_another_machine_is_not_called_the_user():
     ours, theirs = message("human", kind="human"), message("human@laptop", kind="human")
-    assert listings.written_in_person([ours]).startswith("Your user wrote")
-    assert listings.written_in_person([ours, theirs]).startswith("People wrote")
+    assert listings.written_by_users([ours]).startswith("Your user wrote")
+    assert listings.written_by_users([ours, theirs]).startswith("People wrote")

@@ -6,7 +6,7 @@ import trio
 from agent_rooms.session import agent_state, roster
 from agent_rooms.supervisor import inbox
 from agent_rooms.tasks import tracker
-from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standing
 from tests.hosts.standins import Daemon, codex
 from tests.hosts.test_wake import pair
@@ -24,9 +24,9 @@ async def shows_as(world, doing):
 
 
 def standing(world):
-    board = read_board(world.base)
-    (task,) = board.facts.tasks
-    return board.standing(task, "b")
+    standings = read_standings(world.base)
+    (task,) = standings.facts.tasks
+    return standings.standing(task, "b")
 
 
 async def at_work(world):
@@ -44,7 +44,7 @@ async def test_activity_follows_the_threads_status(world):
     host.begin_turn("waitingOnApproval")
     await shows_as(world, "blocked")
     assert standing(world) == Standing("stalled", why="blocked")
-    assert [(row.kind, row.sender) for row in inbox.needs(world.base)] == [("blocked", "b")]
+    assert [(row.kind, row.sender) for row in inbox.inbox_items(world.base)] == [("blocked", "b")]
     host.begin_turn()
     await shows_as(world, "working")
     await b.say("@human which port?")

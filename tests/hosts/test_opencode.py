@@ -12,7 +12,7 @@ from agent_rooms.common.streams import LineReader
 from agent_rooms.hosts import opencode as package
 from agent_rooms.hosts.opencode.wake import OpenCode
 from agent_rooms.hub.hub_client import open_hub_client
-from agent_rooms.server.session_router import Switchboard
+from agent_rooms.server.session_router import SessionRouter
 from agent_rooms.session import activity, agent_records, locks, nameless, polling
 from agent_rooms.session.activity_recorder import ActivityRecorder
 from agent_rooms.session.host import Host
@@ -43,7 +43,7 @@ class Stage:
             open_hub_client(self.world.base, server=True) as hub,
             trio.open_nursery() as jobs,
         ):
-            server = Switchboard(hub, settings, self.environ, None, jobs)
+            server = SessionRouter(hub, settings, self.environ, None, jobs)
             await server.greet("opencode", f"{self.version}.2.5")
             server.ready()
             task_status.started(server)
@@ -117,7 +117,7 @@ async def test_a_subagent_takes_neither_the_name_nor_the_wake_ups(world, version
         assert "for the main agent" in await stage.enter(session, name)
     assert "for the main agent" in await stage.call("main/child", "wait_for_messages")
     assert "Sent" in await stage.call("main/child", "send_message", room="general", text="found")
-    await world.person("@api hello")
+    await world.user("@api hello")
     assert (await stage.act())["session"] == "main"
     assert agent_records.read(world.base, "api").sessions == ("main",)
 
@@ -130,7 +130,7 @@ async def test_version_1_wakes_the_session_that_registered_in_the_mode_it_was_in
     assert "will wake you" in await stage.enter("ours", "api")
     await stage.call("x", "list_rooms")
     assert agent_records.read(world.base, "api").origin.conversation == "ours"
-    await world.person("@api " + "語" * 7000)
+    await world.user("@api " + "語" * 7000)
     woken = await stage.act()
     assert (woken["session"], woken["agent"]) == ("ours", "plan")
     assert "語" * 7000 in woken["text"]
@@ -139,7 +139,7 @@ async def test_version_1_wakes_the_session_that_registered_in_the_mode_it_was_in
 async def test_version_1_wakes_a_resumed_session_that_has_not_spoken(world):
     launch = {"AGENT_ROOMS_NAME": "api", "AGENT_ROOMS_JOIN": "general"}
     stage = await Stage().open(world, 1, **launch, AGENT_ROOMS_RESUMED="old")
-    await world.person("@api hello")
+    await world.user("@api hello")
     woken = await stage.act()
     assert (woken["session"], woken["agent"]) == ("old", "stored")
 
@@ -147,7 +147,7 @@ async def test_version_1_wakes_a_resumed_session_that_has_not_spoken(world):
 async def test_version_1_wakes_a_session_that_has_called_no_tool(world):
     stage = await Stage().open(world, 1, AGENT_ROOMS_NAME="api", AGENT_ROOMS_JOIN="general")
     await stage.hook("chat.message", {"sessionID": "ours"}, {"message": {"agent": "plan"}})
-    await world.person("@api hello")
+    await world.user("@api hello")
     assert (await stage.act())["session"] == "ours"
 
 
@@ -212,11 +212,11 @@ async def test_a_closed_window_gets_no_turn_and_its_name_is_free_once_the_last_h
     await stage.hook("close", "one")
     while "Nothing can wake" not in await stage.enter("one", "api"):
         await trio.sleep(0.01)
-    await world.person("@api are you there")
+    await world.user("@api are you there")
     assert locks.is_held(world.base, "api")
     await stage.turn("one", "succeeded")
     await until(lambda: not locks.is_held(world.base, "api"))
-    await world.person("@web and you")
+    await world.user("@web and you")
     assert (await stage.act())["session"] == "windowless"
 
     await stage.hook("open", "one")

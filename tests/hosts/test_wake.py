@@ -26,7 +26,7 @@ async def pair(world, way, session, **settings):
     return host, await world.agent("a"), b
 
 
-async def badge_has(world, field, value):
+async def record_has(world, field, value):
     while getattr(agent_records.read(world.base, "b"), field) != value:
         await trio.sleep(0.01)
 
@@ -64,14 +64,14 @@ async def test_a_way_that_fails_loses_nothing_and_is_tried_again(world, way, ses
     host, a, b = await pair(world, way, session)
     host.fault = fault
     await a.say("@b first")
-    await badge_has(world, "reach", "pull")
+    await record_has(world, "reach", "pull")
     assert "@b: kept for later (pull only)" in await a.say("@b second")
     result = await b.call("wait_for_messages")
     assert "@b first" in result and "@b second" in result
     host.fault = None
     await a.say("@b third")
     assert "first" not in await host.turn_with("third")
-    await badge_has(world, "reach", session.__name__)
+    await record_has(world, "reach", session.__name__)
 
 
 @both
@@ -95,7 +95,7 @@ async def test_an_agent_that_polls_gets_nothing_twice(world, way, session):
     assert "by the wait" in await result()
     await a.say("@b by a turn")
     await host.turn_with("by a turn")
-    await badge_has(world, "wakes", 1)
+    await record_has(world, "wakes", 1)
     # A busy host shows the push only once this call is over, so the call must not block.
     with trio.fail_after(30):
         polled = await b.call("wait_for_messages", timeout=600)
@@ -171,7 +171,7 @@ async def test_no_turn_starts_once_the_last_codex_window_is_closed(world, monkey
         assert "will wake you" in await enter(b)
     await settled()
     await a.say("@b after the quit")
-    await badge_has(world, "reach", "pull")
+    await record_has(world, "reach", "pull")
     assert host.turns == []
     async with await trio.open_unix_socket(world.home / "daemon.sock"):
         await b.call("list_rooms")

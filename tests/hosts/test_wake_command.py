@@ -57,7 +57,7 @@ async def test_an_unknown_name_and_the_setting_pull_are_refused(world):
 async def test_it_ends_for_a_mention_and_not_for_talk_or_for_one_that_was_read(world, room, text):
     a, b = await world.agents("a", "b", delivery="pull")
     ended = await waiting(world)
-    await world.person("talk")
+    await world.user("talk")
     await a.say("@b where it is no member", room="other")
     assert await holds(ended)
     await a.say(text, room=room)
@@ -82,7 +82,7 @@ async def test_a_stop_holds_it_until_a_person_speaks(world):
     ended = await waiting(world)
     assert "Chain stopped" in await a.say("@b answer", reply_to=1)
     assert await holds(ended)
-    await world.person("carry on")
+    await world.user("carry on")
     await ended.wait()
 
 

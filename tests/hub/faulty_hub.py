@@ -12,7 +12,7 @@ import trio
 from agent_rooms.common.streams import LineWriter
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.hub.peer import Peer
-from agent_rooms.hub.room_writer import Ledger
+from agent_rooms.hub.room_writer import RoomWriter
 from agent_rooms.settings import base_folder
 from agent_rooms.store.base import Base
 
@@ -30,7 +30,7 @@ STEPS = {
 
 def set_trap(step, number):
     owner, name, when = STEPS[step]
-    real, commit, armed = getattr(owner, name), Ledger.commit, []
+    real, commit, armed = getattr(owner, name), RoomWriter.commit, []
 
     def arm(self, drafts):
         if any(draft.text == "trap" for draft, _ in drafts):
@@ -53,7 +53,7 @@ def set_trap(step, number):
         await real(*arguments)
         spring("after")
 
-    Ledger.commit = arm
+    RoomWriter.commit = arm
     setattr(owner, name, call_async if name == "send" else call)
 
 

@@ -49,14 +49,14 @@ async def test_a_replaced_hub_resigns_and_hangs_up(world):
     await start_hub(world)
     old = world.raw()
     await old.ask("tail")
-    with hub_socket.take_seat(world.base, hub_socket.identify(world.base.socket)).listener:
+    with hub_socket.take_over(world.base, hub_socket.identify(world.base.socket)).listener:
         assert await old.read() is None
 
 
 async def test_a_candidate_that_was_overtaken_does_not_take_the_seat(world):
     await start_hub(world)
     identity = hub_socket.identify(world.base.socket)
-    assert hub_socket.take_seat(world.base, None) is None
+    assert hub_socket.take_over(world.base, None) is None
     assert hub_socket.identify(world.base.socket) == identity
 
 

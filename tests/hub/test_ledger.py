@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from agent_rooms.clock import now
 from agent_rooms.common.times import HOUR
 from agent_rooms.hub import room_writer
-from agent_rooms.hub.room_writer import Deposed, Ledger, fence
+from agent_rooms.hub.room_writer import Replaced, RoomWriter, fence
 from agent_rooms.messages.message import Draft
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
@@ -46,7 +46,7 @@ class Hubs:
         term = self.term = object()
         if self.fenced:
             fence(self.folder.base)
-        self.hub = Ledger(self.folder, lambda: self.term is term)
+        self.hub = RoomWriter(self.folder, lambda: self.term is term)
 
     def send(self, sent, meanwhile=lambda: None):
         steps_left = self.interruptions.pop(0) if self.interruptions else -1
@@ -64,7 +64,7 @@ class Hubs:
             return step
 
         calls = {name: stepping(getattr(os, name)) for name in ("access", "open", "link", "unlink")}
-        with mock.patch.multiple(os, **calls), suppress(Deposed):
+        with mock.patch.multiple(os, **calls), suppress(Replaced):
             self.acknowledged.append(commit(self.hub, sent)[0])
 
     def stored(self):
@@ -100,7 +100,7 @@ def test_a_hub_that_thaws_after_a_clear_cannot_put_its_message_back(home, step):
 @pytest.mark.parametrize(("theirs", "stored"), [("other", ["other", "mine"]), ("mine", ["mine"])])
 def test_a_slot_taken_at_the_last_moment_is_neither_overwritten_nor_repeated(home, theirs, stored):
     hubs, since, link = Hubs(home), now(), os.link
-    rival = Ledger(hubs.folder, lambda: True)
+    rival = RoomWriter(hubs.folder, lambda: True)
 
     def lose_the_race(*paths):
         with mock.patch.object(os, "link", link):
@@ -143,20 +143,20 @@ def test_a_full_disk_leaves_nothing_half_written(home):
 def test_a_deposed_hub_stores_nothing(home):
     hubs = Hubs(home)
     hubs.send(draft("first"))
-    deposed = hubs.hub
+    replaced = hubs.hub
     hubs.elect()
-    with pytest.raises(Deposed):
-        commit(deposed, draft("second"))
+    with pytest.raises(Replaced):
+        commit(replaced, draft("second"))
     assert [m.id for m in hubs.stored()] == ["first"]
 
 
 def test_a_deposed_hub_does_not_acknowledge_a_resend(home):
     hubs, sent = Hubs(home), draft("first")
     hubs.send(sent)
-    deposed = hubs.hub
+    replaced = hubs.hub
     hubs.elect()
-    with pytest.raises(Deposed):
-        commit(deposed, sent)
+    with pytest.raises(Replaced):
+        commit(replaced, sent)
 
 
 def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
@@ -168,7 +168,7 @@ def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
         link(*paths)
         hubs.elect()
 
-    with mock.patch.object(os, "link", link_and_be_deposed), pytest.raises(Deposed):
+    with mock.patch.object(os, "link", link_and_be_deposed), pytest.raises(Replaced):
         commit(hubs.hub, draft("second"))
     assert [m.id for m in hubs.stored()] == ["first", "second"]
 
@@ -176,9 +176,9 @@ def test_a_hub_deposed_as_it_links_does_not_acknowledge(home):
 def test_a_deposed_hub_does_not_make_again_the_folders_that_a_reset_removed(base):
     hubs = Hubs(base.path)
     hubs.send(draft("first"))
-    deposed = hubs.hub
+    replaced = hubs.hub
     hubs.elect()
     shutil.rmtree(base.path)
-    with pytest.raises(Deposed):
-        commit(deposed, draft("second"))
+    with pytest.raises(Replaced):
+        commit(replaced, draft("second"))
     assert not base.path.exists()

@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import HOUR
 from agent_rooms.hub import hub_socket, listener
 from agent_rooms.session import agent_records
@@ -199,7 +199,7 @@ async def test_a_client_refuses_another_users_hub(world):
     code += "print(flush=True); input()"
     other = await world.start(*as_nobody(code, world.home / "hub.sock"))
     await other.stdout.receive_some()
-    with pytest.raises(Refusal, match="another user"):
+    with pytest.raises(UserError, match="another user"):
         hub_socket.connect(world.home / "hub.sock")
 
 

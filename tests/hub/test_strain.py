@@ -13,13 +13,13 @@ import trio
 import trio.testing
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import HOUR
 from agent_rooms.hub import heartbeat, hub_client, hub_socket, peer, publishing
 from agent_rooms.hub.connection import Connection, Silent
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.protocol import Subscription
-from agent_rooms.hub.room_writer import Ledger
+from agent_rooms.hub.room_writer import RoomWriter
 from agent_rooms.session import roster
 from agent_rooms.store.base import ABANDONED, token
 from agent_rooms.store.room import RoomLog
@@ -98,7 +98,7 @@ async def test_a_long_scan_keeps_the_pulse_up_and_lets_commits_by(world, hub, mo
 @pytest.mark.stress
 async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatch):
     monkeypatch.setattr(socket, "SOMAXCONN", 1)
-    taken = hub_socket.take_seat(world.base, None)
+    taken = hub_socket.take_over(world.base, None)
     world.sockets.append(taken.listener)
     while waiting := hub_socket.connect(world.base.socket):
         world.sockets.append(waiting)
@@ -117,30 +117,30 @@ async def test_a_full_backlog_is_not_a_dead_hub_while_it_beats(world, monkeypatc
 
 @pytest.mark.stress
 def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
-    ledger, since, reads = Ledger(RoomLog(base, "r"), lambda: True), now(), []
+    writer, since, reads = RoomWriter(RoomLog(base, "r"), lambda: True), now(), []
     for number in range(300):
-        ledger.commit([(draft(str(number)), 0)])
-    assert [ledger.commit([(draft(id, since), 0)])[0][0].seq for id in ("0", "43", "44")] == [
+        writer.commit([(draft(str(number)), 0)])
+    assert [writer.commit([(draft(id, since), 0)])[0][0].seq for id in ("0", "43", "44")] == [
         1,
         44,
         45,
     ]
-    since, read = ledger.folder.read(200).at, RoomLog.read
+    since, read = writer.folder.read(200).at, RoomLog.read
     monkeypatch.setattr(RoomLog, "read", lambda *given: reads.append(1) or read(*given))
-    assert ledger.commit([(draft("late", since), 0)])[0][0].seq == 301
+    assert writer.commit([(draft("late", since), 0)])[0][0].seq == 301
     assert len(reads) == 1
 
 
 @pytest.mark.stress
 async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkeypatch):
-    monkeypatch.setattr(publishing, "MAX_LEDGERS", 2)
-    taken = hub_socket.take_seat(world.base, None)
+    monkeypatch.setattr(publishing, "MAX_WRITERS", 2)
+    taken = hub_socket.take_over(world.base, None)
     with taken.listener:
         hub = publishing.Hub(world.base, taken, world.nursery)
         sent = [draft(f"{turn}{room}", room=room) for turn in "12" for room in "abc"]
         seqs = [(await hub.publish(message)).seq for message in sent + sent]
     assert seqs == [1, 1, 1, 2, 2, 2] * 2
-    assert len(hub._ledgers) == 2
+    assert len(hub._writers) == 2
 
 
 @pytest.mark.stress
@@ -230,11 +230,13 @@ async def test_a_sandbox_is_named_as_the_likely_cause(world, monkeypatch, owner,
     def forbidden(*given):
         raise OSError(number, os.strerror(number))
 
-    hub_socket.take_seat(world.base, None).listener.close()
+    hub_socket.take_over(world.base, None).listener.close()
     async with hub_client.open_hub_client(world.base) as ours:
         with monkeypatch.context() as patch:
             patch.setattr(owner, call, forbidden)
-            with pytest.raises(Refusal, match=f"{os.strerror(number)}.*likely cause is a sandbox"):
+            with pytest.raises(
+                UserError, match=f"{os.strerror(number)}.*likely cause is a sandbox"
+            ):
                 await ours.status()
 
 
@@ -278,12 +280,12 @@ async def test_connections_that_wait_together_are_accepted_in_one_turn(world, hu
 @pytest.mark.parametrize("reset", [False, True])
 @pytest.mark.stress
 def test_a_resend_is_recognised_among_slots_that_another_hub_filled(base, reset):
-    ours, since = Ledger(RoomLog(base, "r"), lambda: True), now()
+    ours, since = RoomWriter(RoomLog(base, "r"), lambda: True), now()
     for id in "ab":
         ours.commit([(draft(id), 0)])
     if reset:
         shutil.rmtree(base.rooms)
-    (theirs,), _ = Ledger(RoomLog(base, "r"), lambda: True).commit([(draft("c", since), 0)])
+    (theirs,), _ = RoomWriter(RoomLog(base, "r"), lambda: True).commit([(draft("c", since), 0)])
     assert ours.commit([(draft("c", since), 0)])[0][0] == theirs
 
 

@@ -9,7 +9,7 @@ import trio.testing
 from attrs import evolve
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub import hub_socket
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.hub_client import open_hub_client
@@ -17,7 +17,7 @@ from agent_rooms.hub.protocol import Subscription
 from agent_rooms.messages.message import Draft
 from agent_rooms.session import agent_records, locks
 from agent_rooms.store.base import token
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.support import Raw
 
 EXTRA = {"task": "new", "nested": [1, 2.5, None, {"é": True}]}
@@ -32,14 +32,14 @@ class StandIn:
 
     def __init__(self, world, protocol=2):
         self.world, self.protocol, self.sends = world, protocol, []
-        self.seat = hub_socket.take_seat(world.base, hub_socket.identify(world.base.socket))
-        world.sockets.append(self.seat.listener)
+        self.our_socket = hub_socket.take_over(world.base, hub_socket.identify(world.base.socket))
+        world.sockets.append(self.our_socket.listener)
         world.nursery.start_soon(self._accept)
 
     async def _accept(self):
         while True:
-            await trio.lowlevel.wait_readable(self.seat.listener)
-            connection, _ = self.seat.listener.accept()
+            await trio.lowlevel.wait_readable(self.our_socket.listener)
+            connection, _ = self.our_socket.listener.accept()
             connection.setblocking(False)
             self.world.sockets.append(connection)
             self.world.nursery.start_soon(self._answer, Raw(connection))
@@ -85,11 +85,11 @@ async def test_extra_is_refused_rather_than_changed(world):
             ({"a": float("nan")}, "NaN"),
             (["a"], "extra must be an object"),
         ]:
-            with pytest.raises(Refusal, match=cause):
+            with pytest.raises(UserError, match=cause):
                 await link.request({"op": "say", "room": "general", "text": "t", "extra": extra})
         again = {"op": "say", "room": "general", "text": "t", "id": "1"}
         await link.request(again)
-        with pytest.raises(Refusal, match="another message"):
+        with pytest.raises(UserError, match="another message"):
             await link.request(again | {"extra": EXTRA})
     assert world.stored() == ["hi", "t"]
 
@@ -110,7 +110,7 @@ async def test_a_server_that_only_follows_replaces_an_older_hub(world):
     old = StandIn(world)
     async with open_hub_client(world.base, server=True) as link:
         await first_message(link)
-        assert not old.seat.is_mine()
+        assert not old.our_socket.is_mine()
 
 
 @pytest.mark.parametrize("server", [True, False])
@@ -119,7 +119,7 @@ async def test_only_an_older_hub_is_replaced(world, server, protocol, stays):
     other = StandIn(world, protocol)
     async with open_hub_client(world.base, server=server) as link:
         await link.send(draft())
-        assert other.seat.is_mine() == stays
+        assert other.our_socket.is_mine() == stays
     assert (other.sends, world.stored()) == ((["hi"], []) if stays else ([], ["hi"]))
 
 
@@ -148,11 +148,11 @@ async def test_an_older_session_is_listed_and_keeps_its_mentions(world):
     result = await lead.say("@api add the index", task="new")
     assert "@api: kept for later (its session must be restarted" in result
     assert "a mention wakes it" not in (await lead.call("list_agents")).split("\napi:")[1]
-    assert [(row.kind, row.sender) for row in needs(world.base)] == [("outdated", "api")]
+    assert [(row.kind, row.sender) for row in inbox_items(world.base)] == [("outdated", "api")]
     lock.release()
     api = await world.session()
     assert "add the index" in await api.call("register_name", name="api")
-    assert needs(world.base) == []
+    assert inbox_items(world.base) == []
 
 
 async def test_an_older_hub_that_wins_during_a_resend_is_not_given_extra(world):
@@ -196,7 +196,7 @@ async def test_a_remote_name_sends_with_its_own_fields_and_no_key(world, sender,
 )
 async def test_what_a_remote_name_cannot_do(world, sender, room, cause):
     async with world.hub_client() as link:
-        with pytest.raises(Refusal, match=cause):
+        with pytest.raises(UserError, match=cause):
             await link.send(draft("t", sender, "agent", room))
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import (
     RESERVED,
     check_new_name,
@@ -33,13 +33,13 @@ def test_a_name_has_one_form(typed, name):
 
 @pytest.mark.parametrize("typed", ["../x", "", " ", "a b", "a/b", "a+b", ".", "x" * 33, "a\x00"])
 def test_a_bad_name_is_refused_with_the_rule(typed):
-    with pytest.raises(Refusal, match="1 to 32 letters"):
+    with pytest.raises(UserError, match="1 to 32 letters"):
         parse_name(typed)
 
 
 @pytest.mark.parametrize("typed", [*RESERVED, "@Human"])
 def test_reserved_names(typed):
-    with pytest.raises(Refusal, match="reserved"):
+    with pytest.raises(UserError, match="reserved"):
         parse_name(typed)
 
 
@@ -63,7 +63,7 @@ def test_near_matches():
 def test_any_accepted_name_is_stable_and_safe_as_a_file_name(typed):
     try:
         name = parse_name(typed)
-    except Refusal as refusal:
+    except UserError as refusal:
         assert "\n" not in str(refusal)
     else:
         assert is_name(name)
@@ -95,7 +95,7 @@ def test_other_programs_words_point_to_ours(word, meant):
     [("Code Reviewer", "code-reviewer"), ("api.v2", "api-v2"), ("a - b!", "a-b"), ("all!", None)],
 )
 def test_a_bad_name_comes_with_an_offer_that_would_be_taken(typed, offer):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(UserError) as refusal:
         parse_name(typed)
     assert str(refusal.value).endswith(f"Did you mean {offer}?" if offer else "- or _.")
 
@@ -117,7 +117,7 @@ def test_a_bad_name_comes_with_an_offer_that_would_be_taken(typed, offer):
 )
 def test_a_deceptive_name_cannot_be_taken_but_still_opens(typed, cause):
     name = parse_name(typed)
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UserError, match=cause):
         check_new_name(name)
 
 
@@ -129,5 +129,5 @@ def test_honest_names_can_be_taken():
 def test_a_run_of_marks_is_not_sorted():
     marks = "a" + "\u0301" * 16_000 + "\u0316" * 15_999
     assert fold(marks) == marks
-    with pytest.raises(Refusal, match="1 to 32"):
+    with pytest.raises(UserError, match="1 to 32"):
         parse_name(marks)

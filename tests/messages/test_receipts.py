@@ -8,7 +8,7 @@ from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.messages.receipts import receipts
 from agent_rooms.messages.reports import Receipt
 from agent_rooms.session import agent_records, roster
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from tests.store.talk import say
 
@@ -29,9 +29,10 @@ with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
 def test_a_reply_answers_and_so_does_talk_to_the_room(base, has_seen, replies_to, stage):
     say(base, text="something else")
     asked = say(base, mentions=("web",))
-    places = {"general": ReadPosition().seen_up_to(asked.at if has_seen else 0)}
+    positions = {"general": ReadPosition().seen_up_to(asked.at if has_seen else 0)}
     agent_records.write(
-        base, Badge(name="web", pid=1, rooms=("general",), registered_at="", places=places)
+        base,
+        AgentRecord(name="web", pid=1, rooms=("general",), registered_at="", positions=positions),
     )
     say(base, sender="web", reply_to=replies_to)
     assert receipts(base, asked) == [Receipt("web", stage)]
@@ -42,10 +43,10 @@ def test_a_reply_answers_and_so_does_talk_to_the_room(base, has_seen, replies_to
     [("human", "human"), ("ann", "human"), ("human@box", "human@box"), ("human@lab", None)],
 )
 def test_a_person_answers_only_for_their_own_machine(base, sender, answered):
-    people = ("human", "human@box")
-    asked = say(base, mentions=people)
+    users = ("human", "human@box")
+    asked = say(base, mentions=users)
     say(base, sender=sender, kind="human", reply_to=asked.seq)
-    expected = [Receipt(name, "answered" if name == answered else "kept") for name in people]
+    expected = [Receipt(name, "answered" if name == answered else "kept") for name in users]
     assert receipts(base, asked) == expected
 
 
@@ -73,7 +74,7 @@ def unanswered_by_receipts(base, name, messages):
     ids=["a reply to the second", "a word to their author", "a word to another", "to the room"],
 )
 def test_who_and_receipts_agree_on_what_an_agent_has_answered(base, later, answer, left):
-    agent_records.write(base, Badge(name="web", pid=1, rooms=("general",), registered_at=""))
+    agent_records.write(base, AgentRecord(name="web", pid=1, rooms=("general",), registered_at=""))
     asked = [
         say(base, sender=sender, text="@web which port?", mentions=("web",))
         for sender in ("api", "api", "db")
@@ -88,7 +89,7 @@ def test_who_and_receipts_agree_on_what_an_agent_has_answered(base, later, answe
 
 @with_and_without_index
 async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, base, later):
-    agent_records.write(base, Badge(name="db", pid=1, rooms=("general",), registered_at=""))
+    agent_records.write(base, AgentRecord(name="db", pid=1, rooms=("general",), registered_at=""))
     asked = [
         say(base, sender=sender, text="@human may I?", mentions=("human",))
         for sender in ("api", "api", "db")
@@ -103,11 +104,11 @@ async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, b
         return listed
 
     assert "may I?" in (await world.command("history", "--unread")).stdout
-    await world.person("good morning")
+    await world.user("good morning")
     assert await unanswered() == [1, 2, 3]
-    await world.person("yes", reply_to=2)
+    await world.user("yes", reply_to=2)
     assert await unanswered() == [1, 3]
-    await world.person("@db no")
+    await world.user("@db no")
     assert await unanswered() == [1]
 
 

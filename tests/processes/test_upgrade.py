@@ -33,7 +33,7 @@ async def test_a_session_in_use_keeps_working_past_the_size_that_needs_the_index
     raw = world.raw()
     for number in range(70):
         await raw.ask(f"say general {number}")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     for tool in ("list_agents", "list_tasks", "list_rooms"):
         assert "general" in await api.call(tool)
     assert "build it" in await api.call("search_messages", query="build")

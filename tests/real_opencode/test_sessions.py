@@ -72,8 +72,8 @@ def test_an_agent_comes_back_with_its_conversation_or_is_said_not_to(stage):
     stage.until_agent(activity="idle")
 
     assert stage.run("down") == "Ended api.\n"
-    badge = json.loads((stage.home / "base/agents/api.json").read_text())
-    stage.execute("opencode", "session", "delete", badge["origin"]["conversation"])
+    agent_record = json.loads((stage.home / "base/agents/api.json").read_text())
+    stage.execute("opencode", "session", "delete", agent_record["origin"]["conversation"])
     assert "in a new conversation. Its last one could not be resumed" in stage.start("api")
 
 

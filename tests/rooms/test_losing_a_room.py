@@ -80,7 +80,7 @@ async def test_a_rename_says_which_tasks_stay_with_the_old_name(idle_team):
 @pytest.mark.parametrize("how", ["clear", "archive", "prune"])
 async def test_the_users_unread_results_and_open_questions_stay(world, idle_team, how):
     _, api, web = idle_team
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await api.say("it is built", task="done", reply_to=1)
     await web.say("@human which colour?")
     if how == "clear":

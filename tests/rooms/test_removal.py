@@ -15,18 +15,18 @@ from agent_rooms.brakes import stops
 from agent_rooms.bridge import links
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.messages import addressing, history
 from agent_rooms.messages.message import Draft
 from agent_rooms.messages.receipts import receipts
 from agent_rooms.rooms import removal
 from agent_rooms.session import agent_records, roster
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base, to_json, token
 from agent_rooms.store.room import RoomLog
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.support.turns import states
 
@@ -41,7 +41,9 @@ class History:
         self.base, self.at, self.seq = base, now() - times.DAY, 0
         base.make_room(ROOM)
         for name in AGENTS:
-            agent_records.write(base, Badge(name=name, pid=0, rooms=(ROOM,), registered_at=""))
+            agent_records.write(
+                base, AgentRecord(name=name, pid=0, rooms=(ROOM,), registered_at="")
+            )
 
     def say(self, sender, text, step=None, reply_to=None, after=None, brake=None):
         kind = "human" if sender == "human" else "agent"
@@ -49,7 +51,7 @@ class History:
         draft = draft.as_step(step, after)
         try:
             to = addressing.address(self.base, draft)
-        except Refusal:
+        except UserError:
             return
         draft = evolve(draft, id=token(), mentions=to.mentions, brake=brake)
         self.seq, self.at = self.seq + 1, self.at + times.SECOND
@@ -62,7 +64,7 @@ class History:
         if name == "human":
             user_state.mark_read(self.base, ROOM, self.at)
         else:
-            self.change(name, places={ROOM: ReadPosition().seen_up_to(self.at)})
+            self.change(name, positions={ROOM: ReadPosition().seen_up_to(self.at)})
 
     def change(self, name, **fields):
         agent_records.write(self.base, evolve(agent_records.read(self.base, name), **fields))
@@ -97,8 +99,8 @@ class History:
         tasks = [t for t in task_lookup.every(base, ROOM) if t.message.seq in seqs]
         return {
             "tasks": [(t, dict(t.given_by)) for t in tasks],
-            "inbox": [r.key for r in needs(base) if r.seq in seqs and r.kind != "stopped"],
-            "stops": [stops.holding(base, badge) for badge in agent_records.read_all(base)],
+            "inbox": [r.key for r in inbox_items(base) if r.seq in seqs and r.kind != "stopped"],
+            "stops": [stops.holding(base, record) for record in agent_records.read_all(base)],
             "unanswered": [
                 [each.seq for each in view.unanswered if each.seq in seqs]
                 for view in roster.agents_with_unanswered(base)
@@ -152,7 +154,7 @@ def test_a_removal_at_any_point_changes_nothing_about_what_remains(events, kind,
         plan = removal.plan(room.base, found, kind, room.at - recent * times.SECOND)
         staying = {message.seq for message in plan.staying}
         before = room.state(staying)
-        listed = {row.seq for row in needs(room.base) if row.kind in ("question", "result")}
+        listed = {row.seq for row in inbox_items(room.base) if row.kind in ("question", "result")}
         removal.carry_out(room.base, plan)
         assert {m.seq for m in history.oldest_first(room.base, ROOM)} == staying
         assert room.state(staying) == before
@@ -195,7 +197,7 @@ def test_the_users_unread_result_stays_in_the_inbox(room, kind):
     room.say("a", "42", "done", 1)
     room.read("a")
     assert room.remove(kind, now()).notes == ["Kept the unread result #general 2 from a: 42"]
-    assert [(row.kind, row.text) for row in needs(room.base)] == [("result", "42")]
+    assert [(row.kind, row.text) for row in inbox_items(room.base)] == [("result", "42")]
     room.read("human")
     assert len(room.remove(kind, now()).files) == 2
 

@@ -51,9 +51,9 @@ async def test_a_model_is_told_its_name_once_when_the_conversation_changes(world
 async def test_a_command_in_the_background_does_not_make_an_agent_look_at_work(world):
     b = await claude.agent(world, "b")
     await b.hook("UserPromptSubmit")
-    witness = world.home / f".claude/sessions/{os.getppid()}.json"
-    witness.parent.mkdir(parents=True)
-    witness.write_text(json.dumps({"status": "shell", "statusUpdatedAt": 1000}))
+    status_file = world.home / f".claude/sessions/{os.getppid()}.json"
+    status_file.parent.mkdir(parents=True)
+    status_file.write_text(json.dumps({"status": "shell", "statusUpdatedAt": 1000}))
     assert (view(world, "b").activity, view(world, "b").activity_sure) == ("idle", True)
 
 

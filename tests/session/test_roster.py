@@ -7,7 +7,7 @@ import pytest
 from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.messages.names import parse_room
 from agent_rooms.session import activity, agent_records, locks, roster
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.room import RoomLog
 from tests.store.talk import say
 
@@ -17,11 +17,11 @@ def enrol(base):
     held = []
 
     def enrol(name, rooms=("general",), *, live=False, joined=0, **fields):
-        places = {room: ReadPosition(joined=joined) for room in rooms}
-        badge = Badge(
-            name=name, pid=os.getpid(), rooms=rooms, registered_at="", places=places, **fields
+        positions = {room: ReadPosition(joined=joined) for room in rooms}
+        agent_record = AgentRecord(
+            name=name, pid=os.getpid(), rooms=rooms, registered_at="", positions=positions, **fields
         )
-        agent_records.write(base, badge)
+        agent_records.write(base, agent_record)
         if live:
             held.append(locks.try_lock(base, name))
 
@@ -136,9 +136,9 @@ def test_a_live_agent_shows_its_projects_branch(base, enrol, home, monkeypatch):
     ],
     ids=["future", "past", "no path", "no JSON", "witness's future"],
 )
-def test_damaged_activity_does_not_break_a_listing(base, enrol, home, record, witness):
+def test_damaged_activity_does_not_break_a_listing(base, enrol, home, record, status_file):
     enrol("api", live=True)
-    (home / "witness").write_text(witness)
+    (home / "witness").write_text(status_file)
     record = {"pid": os.getpid(), "witness": str(home / "witness"), **record}
     activity.write(base, "api", activity.ActivityRecord(**record))
     assert [(view.name, view.activity) for view in roster.agents(base)] == [("api", None)]

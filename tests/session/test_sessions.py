@@ -10,7 +10,7 @@ from agent_rooms.messages.receipts import receipts
 from agent_rooms.rooms import admin
 from agent_rooms.session import roster
 from agent_rooms.store.room import RoomLog
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests import claude
 from tests.support import blocked, settled, texts
 from tests.support.turns import tick
@@ -107,7 +107,7 @@ async def test_a_name_and_rooms_at_launch(world):
     assert "held by a live" in await (await world.session(environ=launch)).refusal(
         "join_room", room="db"
     )
-    await world.person("@backend go", room="db")
+    await world.user("@backend go", room="db")
     await backend.push_with("go")
     assert texts(backend) == ["@backend go"]
 
@@ -178,14 +178,14 @@ async def test_another_repositorys_name_does_not_get_its_tasks(world, repositori
 async def test_a_badge_keeps_the_fields_that_its_writer_does_not_know(world):
     await (await world.agent("b")).stop()
     path = world.base.agents / "b.json"
-    badge = json.loads(path.read_text()) | {'later "field"': {"x": [1]}, "unknown": 5}
-    badge["places"]["general"]["later"] = True
-    path.write_text(json.dumps(badge))
+    record = json.loads(path.read_text()) | {'later "field"': {"x": [1]}, "unknown": 5}
+    record["places"]["general"]["later"] = True
+    path.write_text(json.dumps(record))
     await (await world.agent("b")).say("hi")
     await settled()
-    badge = json.loads(path.read_text())
-    assert (badge['later "field"'], badge["unknown"]) == ({"x": [1]}, 5)
-    assert badge["places"]["general"]["later"] is True
+    record = json.loads(path.read_text())
+    assert (record['later "field"'], record["unknown"]) == ({"x": [1]}, 5)
+    assert record["places"]["general"]["later"] is True
 
 
 async def test_a_level_that_nobody_chose_follows_the_setting(world):
@@ -227,10 +227,10 @@ async def test_the_hosts_own_record_settles_what_hooks_leave_open(world):
     await b.hook("PermissionRequest")
     assert "may still be blocked" in await a.say("@b hi")
     assert "b: alive; blocked? " in await a.call("list_agents")
-    witness = world.home / f".claude/sessions/{os.getppid()}.json"
-    witness.parent.mkdir(parents=True)
+    status_file = world.home / f".claude/sessions/{os.getppid()}.json"
+    status_file.parent.mkdir(parents=True)
     for status, shown in (("waiting", "blocked"), ("idle", "idle"), ("busy", "working")):
-        witness.write_text(json.dumps({"status": status, "statusUpdatedAt": 1000}))
+        status_file.write_text(json.dumps({"status": status, "statusUpdatedAt": 1000}))
         assert f"b: alive; {shown} " in await a.call("list_agents")
 
 
@@ -276,7 +276,7 @@ async def test_a_push_is_counted_and_shows_as_a_stage(world):
 
 async def test_a_post_says_when_the_user_wrote_it(world):
     b = await claude.agent(world, "b")
-    await world.person("@b ship it")
+    await world.user("@b ship it")
     assert "Your user wrote #general 1 in person" in await b.inbox.post_with("ship it")
     await world.raw().ask("say general @b so says a script")
     assert "Your user" not in await b.inbox.post_with("a script")
@@ -476,10 +476,10 @@ async def test_the_folder_and_the_branch_follow_the_hooks(world, repositories):
 
 
 async def test_the_main_agents_calls_leave_a_subagents_open_prompt_in_the_inbox(world):
-    witness = world.home / f".claude/sessions/{os.getppid()}.json"
-    witness.parent.mkdir(parents=True)
-    witness.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": 1000}))
+    status_file = world.home / f".claude/sessions/{os.getppid()}.json"
+    status_file.parent.mkdir(parents=True)
+    status_file.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": 1000}))
     api = await world.agent("api", client="claude-code")
     await api.hook("PermissionRequest", subagent="x", tool="Bash", input='{"command": "make"}')
     await api.hook("PostToolUse")
-    assert needs(world.base)[0].text.startswith("Bash: make")
+    assert inbox_items(world.base)[0].text.startswith("Bash: make")

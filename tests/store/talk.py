@@ -7,7 +7,7 @@ from agent_rooms.common.text import query_words, searchable
 from agent_rooms.common.times import END_OF_TIME, iso
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.tags import PERSON, STOPPED, TASK, Selection, by, to
+from agent_rooms.messages.tags import STOPPED, TASK, USER, Selection, by, to
 from agent_rooms.store import index
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
@@ -21,7 +21,7 @@ SELECTIONS = (
     Selection(),
     Selection((to("api"), to("all")), (by("api"), STOPPED)),
     Selection(none_of=(by("web"),)),
-    Selection((PERSON, TASK)),
+    Selection((USER, TASK)),
 )
 _clock = count(1_700_000_000_000_000, 1000)
 

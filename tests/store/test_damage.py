@@ -9,7 +9,7 @@ import pytest
 from agent_rooms.store import database
 from agent_rooms.store.room import RoomLog
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.support import settled
 from tests.support.turns import rows, standings
@@ -100,7 +100,7 @@ async def test_an_emptied_agent_file_is_kept_and_its_mentions_are_unread(world):
     await lead.say("the password", room="@api")
     (world.base.agents / "api.json").write_text("{")
     await world.command("who")
-    assert [row.command for row in needs(world.base) if row.kind == "damaged"] == [
+    assert [row.command for row in inbox_items(world.base) if row.kind == "damaged"] == [
         "agent-rooms start api"
     ]
     api = await world.session()
@@ -110,7 +110,7 @@ async def test_an_emptied_agent_file_is_kept_and_its_mentions_are_unread(world):
     missed = await unread(api)
     assert "add the index" in missed
     assert "the password" in missed
-    (row,) = [row for row in needs(world.base) if row.kind == "damaged"]
+    (row,) = [row for row in inbox_items(world.base) if row.kind == "damaged"]
     (kept,) = world.base.damaged.glob("agents/api.json.*")
     assert (kept.read_text(), row.command) == ("{", f"rm {kept}")
 

@@ -295,9 +295,9 @@ def test_an_index_short_of_its_last_byte_is_not_believed(base):
 
 def test_files_put_back_by_hand_and_the_node_programs_are_found(base, log, file, monkeypatch):
     monkeypatch.setattr(room_module, "TICK", 0)
-    os.rename(log.slot(5), base.path / "aside")
+    os.rename(log.slot(5), base.path / "deferred")
     check(base)
-    os.rename(base.path / "aside", log.slot(5))
+    os.rename(base.path / "deferred", log.slot(5))
     old = {"from": "a", "room": "general", "text": "数据", "ts": "2020-01-01T00:00:00.000Z"}
     (log.path / "1577836800000-abcdef.json").write_text(json.dumps(old))
     found = list(history.search(base, ["general"], "bygone"))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_rooms.clock import now
-from agent_rooms.hub.room_writer import Ledger
+from agent_rooms.hub.room_writer import RoomWriter
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Draft
 from agent_rooms.rooms import room_files
@@ -22,7 +22,7 @@ from tests.support.rig import fill_room
 
 def commit(folder, id="new"):
     draft = Draft(sender="a", room=folder.room, text=id, id=id, since=now(), kind="agent")
-    return Ledger(folder, lambda: True).commit([(draft, 0)])[0][0]
+    return RoomWriter(folder, lambda: True).commit([(draft, 0)])[0][0]
 
 
 @given(st.lists(st.sampled_from(["whole", "whole", "missing", "empty"]), max_size=25), st.data())

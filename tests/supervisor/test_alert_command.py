@@ -85,9 +85,9 @@ async def test_a_line_on_the_socket_alerts_too(desktop, world):
 
 async def test_a_holder_that_stays_silent_on_the_persons_task_is_in_their_inbox(world):
     api = await world.agent("api")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await api.push_with("build it")
     for _ in range(2):
         await api.hook("Stop")
-    (row,) = inbox.needs(world.base)
+    (row,) = inbox.inbox_items(world.base)
     assert (row.kind, row.sender, row.seq, row.why) == ("abandoned", "api", 1, "idle")

@@ -11,7 +11,7 @@ from agent_rooms.clock import now
 from agent_rooms.common.times import HOUR
 from agent_rooms.session import activity
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.team import started
 from tests.support.turns import begin_turn, end_turn, idle_agents, rows, stall, tick
 
@@ -25,7 +25,7 @@ async def ask_permission(agent, tool, **arguments):
 
 async def test_each_row_about_a_message_alerts_once_and_a_plain_reply_never(desktop, world):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await begin_turn(api, "build it")
     await api.say("on it", reply_to=1)
     assert await desktop.is_silent()
@@ -54,7 +54,7 @@ async def test_a_stop_alerts_even_while_the_person_watches(desktop, world):
 
 async def test_a_stalled_holder_alerts_with_its_last_words(desktop, world):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await begin_turn(api, "build it")
     await stall(api, said="Early. " + "x" * 400 + HOSTILE + " I give up.")
     title, body = await desktop.alert()
@@ -112,7 +112,7 @@ async def test_failing_turns_alert_after_the_patience_and_not_at_each_retry(
     desktop, world, error, why, has_a_task
 ):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api build it", task="new" if has_a_task else None)
+    await world.user("@api build it", task="new" if has_a_task else None)
     await begin_turn(api, "build it")
     await api.hook("StopFailure", text=error)
     assert await desktop.is_silent()
@@ -132,7 +132,7 @@ async def test_failing_turns_alert_after_the_patience_and_not_at_each_retry(
 
 async def test_the_only_agent_alerts_30_seconds_after_it_has_gone_with_a_task(desktop, world):
     api = await world.agent("api")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await api.stop()
     assert await desktop.is_silent()
     await tick()
@@ -176,12 +176,12 @@ async def test_watching_one_room_holds_back_no_alert_from_another(desktop, watch
 async def test_a_key_after_the_item_appeared_counts_as_having_seen_it(desktop, world, watched):
     user_state.mark_present(world.base)
     await tick(seconds=120)
-    assert len(needs(world.base)) == 1
+    assert len(inbox_items(world.base)) == 1
     assert await desktop.is_silent()
 
 
 async def test_an_item_that_is_dealt_with_while_it_waits_raises_no_alert(desktop, world, watched):
-    await world.person("yes", reply_to=1)
+    await world.user("yes", reply_to=1)
     await tick(seconds=120)
     assert await desktop.is_silent()
 
@@ -205,7 +205,7 @@ async def test_tail_counts_as_watching_only_for_a_while(world, lasts, watched):
 
 async def test_a_prompt_at_an_agents_terminal_settles_only_its_questions(world):
     api, web = await idle_agents(world, "api", "web")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await begin_turn(api, "build it")
     await api.say("built", task="done", reply_to=1)
     await api.say("@human ship it?")
@@ -226,7 +226,7 @@ async def test_a_long_question_at_a_terminal_is_shown_by_its_end_whatever_a_suba
     questions = [{"question": "Some background. " * 40 + "Which port?"}, {"question": "Which DB?"}]
     await ask_permission(api, "AskUserQuestion", questions=questions)
     await api.hook("PostToolUse", subagent="helper")
-    assert "Which port? Which DB?" in needs(world.base)[0].text
+    assert "Which port? Which DB?" in inbox_items(world.base)[0].text
     await api.hook("PermissionRequest", subagent="helper", tool="Bash", input="{}")
     await api.hook("PostToolUse", subagent="helper")
     assert rows(world) == []
@@ -236,7 +236,7 @@ async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(des
     for name in ("api", "web"):
         agent = await world.agent(name)
         await agent.stop()
-        await world.person(f"@{name} build it", task="new")
+        await world.user(f"@{name} build it", task="new")
         pane = started.Pane(socket="", id="", pid=0, mark="")
         record = started.Started(name=name, host="", folder="", project="", pane=pane)
         started.write(world.base, evolve(record, ended_at=now(), ended_by_user=name == "api"))
@@ -247,6 +247,6 @@ async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(des
 
 async def test_a_cleared_room_that_ends_the_persons_task_alerts(desktop, world):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await api.call("clear_room", room="general")
     assert "api has cleared #general, which ends your task" in (await desktop.alert())[1]

@@ -53,7 +53,7 @@ supervision.LINGER = 0
 __main__.main()
 """
 STEPS = [
-    "loop read_board after 1",
+    "loop read_standings after 1",
     "loop what_is_due after 1",
     *(f"HubClient send {when} {nth}" for nth in (1, 2) for when in ("before", "after")),
     "alert_command run before 1",

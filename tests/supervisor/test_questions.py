@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent_rooms.messages.mentions import has_a_question
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.support import settled
 from tests.support.turns import begin_turn, end_turn, idle_agents
 
@@ -13,7 +13,7 @@ QUESTION = "@human may I drop the table?"
 
 
 def questions(world):
-    return [row.text for row in needs(world.base) if row.kind == "question"]
+    return [row.text for row in inbox_items(world.base) if row.kind == "question"]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_a_question_mark_counts_only_in_prose(text, asks):
 @pytest.fixture
 async def api(world, no_delays):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api clean up", task="new")
+    await world.user("@api clean up", task="new")
     await begin_turn(api, "clean up")
     await api.say(QUESTION, reply_to=1)
     return api
@@ -61,15 +61,15 @@ async def test_nothing_that_its_author_says_later_replaces_a_question(world, api
 
 async def test_a_reply_to_something_else_does_not_answer_it(world, api):
     await api.say("see https://x.org/a?id=7", reply_to=1)
-    await world.person("nice", reply_to=3)
+    await world.user("nice", reply_to=3)
     assert questions(world) == [QUESTION]
-    await world.person("yes", reply_to=2)
+    await world.user("yes", reply_to=2)
     assert questions(world) == []
 
 
 async def test_a_link_does_not_keep_a_holder_from_being_reminded(world, no_delays):
     (api,) = await idle_agents(world, "api")
-    await world.person("@api clean up", task="new")
+    await world.user("@api clean up", task="new")
     await begin_turn(api, "clean up")
     await api.say("see https://x.org/a?id=7", reply_to=1)
     assert "You owe these tasks" in await end_turn(api)

@@ -45,7 +45,7 @@ async def test_a_holder_is_woken_once_the_peer_that_it_asked_has_stopped(world, 
 
 async def test_a_lead_that_splits_the_persons_task_has_not_abandoned_it(world, idle_team):
     lead, _, _ = idle_team
-    await world.person("@lead ship it", task="new")
+    await world.user("@lead ship it", task="new")
     await begin_turn(lead, "ship it")
     await lead.say("@api @web build it", task="new")
     assert await end_turn(lead) == ""
@@ -286,7 +286,7 @@ async def test_a_holder_that_names_its_asker_waits_without_a_question_mark(
         {"api": "waiting lead"},
         [("question", "lead", None)],
     )
-    await world.person("There is none.", reply_to=3)
+    await world.user("There is none.", reply_to=3)
     await begin_turn(lead, "There is none")
     await end_turn(lead)
     await tick(*at_work)
@@ -351,12 +351,12 @@ async def test_a_notice_about_a_direct_task_does_not_advise_assign(idle_team):
 
 async def test_a_dismissal_covers_one_stall_and_not_the_next(world, idle_team):
     _, api, web = idle_team
-    await world.person("@api build it", task="new")
+    await world.user("@api build it", task="new")
     await begin_turn(api, "build it")
     await stall(api)
     await world.command("inbox", "--dismiss", "general", "1")
     assert rows(world) == []
-    await world.person("take over", task="assign", reply_to=1, mentions=("web",))
+    await world.user("take over", task="assign", reply_to=1, mentions=("web",))
     await web.stop()
     assert rows(world) == [("abandoned", "web", "offline")]
 
@@ -378,7 +378,7 @@ async def test_a_timers_prompt_is_not_the_persons(world, at_work):
 
 async def test_a_dismissal_covers_one_holder_and_not_the_other(world, idle_team):
     _, api, web = idle_team
-    await world.person("@api @web build it", task="new")
+    await world.user("@api @web build it", task="new")
     await api.stop()
     await world.command("inbox", "--dismiss", "general", "1")
     assert rows(world) == []
@@ -390,7 +390,7 @@ async def test_a_dismissal_covers_one_holder_and_not_the_other(world, idle_team)
 
 async def test_a_dismissed_stall_does_not_dismiss_the_task_if_the_person_gets_it(world, idle_team):
     lead, _, _ = idle_team
-    await world.person("@lead see to it", task="new")
+    await world.user("@lead see to it", task="new")
     await begin_turn(lead, "see to it")
     await lead.say("@api sign it", task="new")
     user_state.dismiss(world.base, "general", world.files()[1]["at"], ["stalled api"])

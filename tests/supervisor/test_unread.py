@@ -34,4 +34,4 @@ def test_a_remote_person_lifts_stops_and_settles_the_question_that_they_reply_to
     for _ in range(later):
         say(base)
     assert stops.lifted(base, "general", 0) == said.at
-    assert [(need.kind, need.seq) for need in inbox.needs(base)] == [("question", other.seq)]
+    assert [(item.kind, item.seq) for item in inbox.inbox_items(base)] == [("question", other.seq)]

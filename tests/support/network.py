@@ -35,11 +35,11 @@ class NatsServer:
 
     async def start(self):
         self.folder.mkdir(exist_ok=True)
-        place = ("-a", "127.0.0.1", "-p", str(self.port), "-sd", self.folder)
+        position = ("-a", "127.0.0.1", "-p", str(self.port), "-sd", self.folder)
         log = self.folder / "log"
         log.write_text("")
         self.process = await trio.lowlevel.open_process(
-            [NATS_SERVER, *place, "-l", log, *self.options], env={}, stderr=subprocess.DEVNULL
+            [NATS_SERVER, *position, "-l", log, *self.options], env={}, stderr=subprocess.DEVNULL
         )
         await until(lambda: "is ready" in log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, log.read_text()

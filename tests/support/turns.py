@@ -2,9 +2,9 @@
 
 import trio
 
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
-from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.facts import read_standings
 from tests.support import settled, supervising
 
 
@@ -61,7 +61,7 @@ async def tick_until(holds, *agents):
 
 
 def rows(world):
-    return [(row.kind, row.sender, row.why) for row in needs(world.base)]
+    return [(row.kind, row.sender, row.why) for row in inbox_items(world.base)]
 
 
 def states(world, room="general"):
@@ -70,9 +70,9 @@ def states(world, room="general"):
 
 def standings(world):
     """Return each holder's standing, as in `working`, `waiting web` or `stalled idle`."""
-    board = read_board(world.base)
+    standings = read_standings(world.base)
     return {
         holder: " ".join([each.standing, *([each.why] if each.why else each.on)])
-        for task in board.facts.tasks
-        for holder, each in board.standings(task).items()
+        for task in standings.facts.tasks
+        for holder, each in standings.of_task(task).items()
     }

@@ -225,7 +225,7 @@ class World:
     async def resume(self, room=None):
         await self.pause(room, False)
 
-    async def person(self, text, room="general", task=None, **more):
+    async def user(self, text, room="general", task=None, **more):
         draft = Draft(sender="human", kind="human", room=room, text=text, **more).as_step(task)
         async with self.hub_client() as link:
             return await sending.send(link, draft)

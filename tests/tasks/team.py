@@ -16,7 +16,7 @@ from agent_rooms.session.views import Activity
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.supervisor.due import State, what_is_due
 from agent_rooms.tasks.open_work import OpenWork
-from agent_rooms.tasks.standings import Board, Facts, request_in
+from agent_rooms.tasks.standings import Facts, Standings, request_in
 from tests.support import message
 
 AGENTS = ("lead", "api", "web", "db")
@@ -108,7 +108,7 @@ class Team:
     def prompt(self, name):
         agent = self.agents[name]
         agent.phase, agent.news = "turn", agent.news + 1
-        agent.record = agent.record.turn_began(self.now, by_person=True)
+        agent.record = agent.record.turn_began(self.now, by_user=True)
 
     def end_turn(self, name, has_background_job=False):
         """End a turn, unless the `Stop` hook keeps it going with a reminder."""
@@ -118,7 +118,7 @@ class Team:
             self.now, last_words="Bye.", has_background_job=has_background_job, wake_up_waits=False
         )
         self._deliver()
-        self._remind(agent, self.board())
+        self._remind(agent, self.standings())
 
     def fail(self, name, why="server_error"):
         agent = self.agents[name]
@@ -151,12 +151,12 @@ class Team:
         """Let time pass. Whoever is in a turn, or is woken meanwhile, stays in that turn."""
         for _ in range(span // TICK):
             self.now += TICK
-            board = self.board()
+            standings = self.standings()
             for name in self.in_phase("turn", "idle", "failed", "blocked"):
                 for duty in (self._remind, self._retry):
-                    if duty(self.agents[name], board):
-                        board = self.board()
-            self._supervise(board)
+                    if duty(self.agents[name], standings):
+                        standings = self.standings()
+            self._supervise(standings)
 
     def go_quiet(self, span):
         """Let time pass while nobody says anything. Turns end at once, or fail if the last did."""
@@ -165,7 +165,7 @@ class Team:
             self.wait(TICK)
         self._end_all_turns()
 
-    def board(self):
+    def standings(self):
         mentions = [
             request_in(sent, name, self.messages.get(sent.reply_to))
             for name in self.work.awaiting
@@ -177,15 +177,15 @@ class Team:
             notices_to=lambda asked: [m for m in self.messages.values() if m.is_notice],
             tasks=self.work.tasks,
             mentions=list(filter(None, mentions)),
-            agents={name: self._situation(agent) for name, agent in self.agents.items()},
+            agents={name: self._state(agent) for name, agent in self.agents.items()},
             is_held=lambda sent: self.is_paused,
         )
-        return Board(facts)
+        return Standings(facts)
 
     def _new_record(self):
         return ActivityRecord(pid=1, state="idle", since=self.now, alive_at=self.now)
 
-    def _situation(self, agent):
+    def _state(self, agent):
         record = agent.record
         if agent.phase == "offline":
             return AgentState(doing="offline", news_at=record.news_at)
@@ -221,28 +221,28 @@ class Team:
         self.now += 1
         agent.record = agent.record.woken(self.now)
         self.now += 1
-        agent.record = agent.record.turn_began(self.now, by_person=False)
+        agent.record = agent.record.turn_began(self.now, by_user=False)
         agent.phase, agent.wakes = "turn", agent.wakes + 1
 
-    def _remind(self, agent, board):
-        if stalls := stall_rules.to_remind_of(board, agent.name):
+    def _remind(self, agent, standings):
+        if stalls := stall_rules.to_remind_of(standings, agent.name):
             self._raise("reminder", stalls)
             agent.record = agent.record.reminded_of([stall.task.key for stall in stalls])
             self._wake(agent)
         return bool(stalls)
 
-    def _retry(self, agent, board):
+    def _retry(self, agent, standings):
         is_time = agent.record.failure and agent.record.retry_in(AwakeTime(self.now)) <= 0
-        if is_due := bool(is_time and stall_rules.to_retry_for(board, agent.name, None)):
+        if is_due := bool(is_time and stall_rules.to_retry_for(standings, agent.name, None)):
             self._wake(agent)
         return is_due
 
-    def _supervise(self, board):
-        due = what_is_due(State(board=board), self.first_seen)
+    def _supervise(self, standings):
+        due = what_is_due(State(standings=standings), self.first_seen)
         self.first_seen = due.first_seen
         for draft, _ in due.notices:
             listed = draft.extra["stalls"]
-            self._raise("notice", [s for s in stall_rules.stalls(board) if s.digest in listed])
+            self._raise("notice", [s for s in stall_rules.stalls(standings) if s.digest in listed])
             self.say("script", draft.mentions, extra=draft.extra)
 
     def _raise(self, kind, stalls):

@@ -84,14 +84,14 @@ def act(machine, chance):
     tasks = list(machine.book.tasks.values())
     task = chance.choice([task for task in tasks if task.unfinished] or tasks or [None])
     here = [name for name in (*AGENTS, LEAD) if name.endswith(machine.label)]
-    people = [*here, *here, f"human@{machine.label}"]
+    users = [*here, *here, f"human@{machine.label}"]
     if task is None or chance.random() < 0.15:
         after = task.message.text if task and task.state != "dropped" else None
         names = chance.sample(AGENTS, chance.randrange(3))
-        machine.send(chance.choice(people), "new", after, names)
+        machine.send(chance.choice(users), "new", after, names)
         return
     for _ in range(4):
-        who = chance.choice(people)
+        who = chance.choice(users)
         step = chance.choice(["done", "done", "assign", "assign", "dropped", "taken"])
         if not task.objection(rename(who, "", machine.label), step):
             break

@@ -5,7 +5,7 @@ import pytest
 from agent_rooms.messages.receipts import receipts
 from agent_rooms.session import roster
 from agent_rooms.store.room import RoomLog
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.support import blocked, settled, texts
 from tests.support.turns import begin_turn, end_turn, idle_agents, rows, standings, states, tick
 
@@ -82,7 +82,7 @@ async def test_a_question_for_the_person_in_a_result_is_in_the_inbox(world, idle
 async def test_a_reply_to_the_second_of_two_mentions_leaves_the_first_open(world, idle_team):
     _, api, _ = idle_team
     for question in ("@api which port?", "@api which host?"):
-        await world.person(question)
+        await world.user(question)
     await begin_turn(api, "which host?")
     await api.say("localhost", reply_to=2)
     log = RoomLog(world.base, "general")
@@ -92,9 +92,9 @@ async def test_a_reply_to_the_second_of_two_mentions_leaves_the_first_open(world
 
     assert (unanswered(world, "api"), is_answered(1), is_answered(2)) == ([1], False, True)
     await api.say("@human may I deploy?")
-    assert (4 in [row.seq for row in needs(world.base)], is_answered(4)) == (True, False)
-    await world.person("yes", reply_to=4)
-    assert (4 in [row.seq for row in needs(world.base)], is_answered(4)) == (False, True)
+    assert (4 in [row.seq for row in inbox_items(world.base)], is_answered(4)) == (True, False)
+    await world.user("yes", reply_to=4)
+    assert (4 in [row.seq for row in inbox_items(world.base)], is_answered(4)) == (False, True)
 
 
 # Queueing with `after`.
@@ -181,9 +181,9 @@ async def test_a_holder_that_keeps_its_part_is_not_woken_by_assign(world, idle_t
 async def test_the_person_assigns_and_finishes_anybodys_task(world, idle_team):
     lead, _, web = idle_team
     await lead.say("@api build it", task="new")
-    await world.person("yours now", task="assign", reply_to=1, mentions=("web",))
+    await world.user("yours now", task="assign", reply_to=1, mentions=("web",))
     await begin_turn(web, "yours now")
-    await world.person("I did it myself", task="done", reply_to=1)
+    await world.user("I did it myself", task="done", reply_to=1)
     await lead.push_with("I did it myself")
     await web.push_with("You no longer owe task 1")
     assert states(world) == [("done", ())]
@@ -281,7 +281,7 @@ async def test_a_task_that_is_finished_while_queued_starts_nothing_early(world, 
     await lead.say("@api build it", task="new")
     await lead.say("@api review it", task="new", after=1)
     await lead.say("@web ship it", task="new", after=2)
-    await world.person("Skip the review.", task="done", reply_to=2)
+    await world.user("Skip the review.", task="done", reply_to=2)
     await settled()
     assert (standings(world)["web"], web.pushes, lead.pushes) == ("queued", [], [])
     assert "now goes to web" in await api.say("it is built", task="done", reply_to=1)

@@ -30,7 +30,7 @@ async def test_a_stop_wakes_nobody_spares_others_and_is_lifted_by_a_person(world
     assert "a's chain in #general" in (await world.command("status")).stdout
     assert "chain stopped at depth 4" in (await world.command("history", "general")).stdout
     if lift == "human":
-        await world.person("carry on")
+        await world.user("carry on")
     else:
         await world.resume()
     assert (await b.push_with("too many")).meta["mentioned"] == "true"
@@ -141,5 +141,5 @@ async def test_what_was_held_is_one_push_however_long(world):
 async def test_a_person_who_lifts_a_stop_frees_it_for_one_whom_they_do_not_mention(world):
     a, b = await world.agents("a", "b", notify="mentions", **BRAKES)
     await loop_until_stopped(a, b)
-    await world.person("carry on")
+    await world.user("carry on")
     await b.push_with("too many")

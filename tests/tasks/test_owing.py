@@ -4,7 +4,7 @@ import pytest
 
 from agent_rooms.hub.feed import Feed
 from agent_rooms.rooms import admin
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from tests.session.test_sessions import added, in_session
 from tests.support import settled, texts
 from tests.support.turns import begin_turn, end_turn, tick
@@ -55,12 +55,12 @@ async def test_a_person_who_lifts_a_stop_frees_the_reminder_too(world):
         await settled()
     assert "Chain stopped" in await api.say("@web e")
     assert await api.hook("Stop") == {}
-    assert (await world.person("go on")).lifts
+    assert (await world.user("go on")).lifts
     assert "You still owe" in await begin_turn(api, "@api d")
     await begin_turn(web, "@web e")
     await end_turn(web)
     assert "You owe these tasks" in await end_turn(api)
-    assert not (await world.person("again")).lifts
+    assert not (await world.user("again")).lifts
 
 
 @pytest.mark.parametrize("how", ["join", "send", "invite"])
@@ -113,14 +113,14 @@ async def test_the_asker_is_told_when_another_clears_its_task_away(world):
 @pytest.mark.parametrize("room", ["general", "@api+human"])
 async def test_a_silent_holder_is_in_the_persons_inbox_until_the_task_ends(world, room):
     api = await world.agent("api")
-    await world.person("@api build it", room=room, task="new")
+    await world.user("@api build it", room=room, task="new")
     await api.push_with("build it")
     assert "build it" in added(await api.hook("Stop"))
     await api.hook("Stop")
-    (row,) = needs(world.base)
+    (row,) = inbox_items(world.base)
     assert (row.kind, row.sender, row.room, row.seq) == ("abandoned", "api", room, 1)
     await api.say("built", room=room, task="done", reply_to=1)
-    assert [row.kind for row in needs(world.base)] == ["result"]
+    assert [row.kind for row in inbox_items(world.base)] == ["result"]
 
 
 @pytest.mark.parametrize(("room", "reminded"), [("@lead", False), ("other", True)])

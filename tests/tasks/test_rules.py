@@ -83,7 +83,7 @@ def test_a_dropped_task_drops_the_whole_queue_and_only_the_askers_hear():
     assert set(book.concerned_by(book.tasks[1], "api", "dropped")) == {"lead", "qa"}
     book.add(step("api", "dropped", 4))
     assert [task.state for task in book.tasks.values()] == ["dropped"] * 3
-    assert when(book, queue[1], "web") == "moot"
+    assert when(book, queue[1], "web") == "obsolete"
 
 
 @pytest.mark.parametrize("who", ["lead", "human"])
@@ -102,8 +102,8 @@ def test_a_holder_cannot_assign():
 def test_assign_wakes_a_new_holder_and_a_former_one_only_if_it_is_at_work():
     handed = assign("lead", "api", "db", also=["web"])
     book = TaskBook([asked("api", "web"), handed])
-    assert [when(book, handed, name) for name in AGENTS] == ["aside", "aside", "now"]
-    assert [when(book, handed, name, at_work=True) for name in AGENTS] == ["aside", "now", "now"]
+    assert [when(book, handed, name) for name in AGENTS] == ["deferred", "deferred", "now"]
+    assert [when(book, handed, name, at_work=True) for name in AGENTS] == ["deferred", "now", "now"]
 
 
 def test_a_queued_task_stays_queued_when_it_is_assigned():

@@ -20,12 +20,12 @@ def waiting(*names):
 
 
 def standings(team):
-    board = team.board()
-    return {name: s for task in team.work.tasks for name, s in board.standings(task).items()}
+    standings = team.standings()
+    return {name: s for task in team.work.tasks for name, s in standings.of_task(task).items()}
 
 
 def rows(team):
-    return [(stall.holder, stall.why) for stall in stall_rules.for_the_person(team.board())]
+    return [(stall.holder, stall.why) for stall in stall_rules.for_the_user(team.standings())]
 
 
 def alarms(team):
@@ -122,7 +122,7 @@ def test_a_blocked_holder_is_for_the_person_and_its_asker_sleeps_on(team):
     team.block("api")
     team.wait(5 * MINUTE)
     assert standings(team)["api"] == Standing("stalled", why="blocked")
-    assert (stall_rules.why_stuck(team.board(), "api"), alarms(team)) == ("blocked", [])
+    assert (stall_rules.why_stuck(team.standings(), "api"), alarms(team)) == ("blocked", [])
 
 
 def test_the_asker_of_many_tasks_is_woken_once_when_their_holder_goes_offline():
@@ -156,9 +156,9 @@ def test_what_we_cannot_see_into_works_for_half_an_hour_and_is_then_only_listed(
 
 
 def test_a_result_is_out_of_reach_of_an_asker_that_is_offline(team):
-    assert stall_rules.why_out_of_reach(team.board(), "lead") is None
+    assert stall_rules.why_out_of_reach(team.standings(), "lead") is None
     team.leave("lead")
-    assert stall_rules.why_out_of_reach(team.board(), "lead") == "offline"
+    assert stall_rules.why_out_of_reach(team.standings(), "lead") == "offline"
 
 
 # The oracle. It reads the simulation's own account, and never a `Board`.
@@ -210,9 +210,9 @@ def will_be_woken(team, name, since, path=()):
 
 def causes_in_the_inbox(team):
     """Return the agents that have a row, with `human` if they are asked anything, and the tasks."""
-    board = team.board()
-    stalls = stall_rules.for_the_person(board)
-    names = {name for name in AGENTS if stall_rules.why_stuck(board, name)}
+    standings = team.standings()
+    stalls = stall_rules.for_the_user(standings)
+    names = {name for name in AGENTS if stall_rules.why_stuck(standings, name)}
     names |= {stall.holder for stall in stalls} - {ALL}
     is_asked = any(not sent.step for sent in team.work.awaited_from(HUMAN))
     if is_asked or any(HUMAN in task.holders and not task.behind for task in team.work.tasks):
@@ -264,7 +264,7 @@ class Promises(RuleBasedStateMachine):
         self.team.give(HUMAN, holder)
 
     @rule(name=agents, is_a_task=st.booleans())
-    def the_person_asks(self, name, is_a_task):
+    def the_user_asks(self, name, is_a_task):
         (self.team.give if is_a_task else self.team.ask)(HUMAN, name)
 
     @someone_is("turn")
@@ -359,7 +359,7 @@ class Promises(RuleBasedStateMachine):
 
     @invariant()
     def every_row_is_about_a_real_stall(self):
-        for stall in stall_rules.for_the_person(self.team.board()):
+        for stall in stall_rules.for_the_user(self.team.standings()):
             self.check_is_real(stall)
 
     def check_is_real(self, stall):

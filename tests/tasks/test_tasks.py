@@ -78,8 +78,8 @@ async def test_the_person_cancels_any_task_and_can_be_given_one(world, team):
     lead, api, _ = team
     await lead.say("@api build it", task="new")
     await lead.say("@human approve it", task="new")
-    await world.person("stop", task="dropped", reply_to=1)
-    await world.person("approved", task="done", reply_to=2)
+    await world.user("stop", task="dropped", reply_to=1)
+    await world.user("approved", task="done", reply_to=2)
     await api.push_with("stop")
     await lead.push_with("approved")
     assert states(world) == [("dropped", ()), ("done", ())]

@@ -78,8 +78,8 @@ class Desk:
             time.sleep(0.02)
 
     def until_held(self, name, is_held=True):
-        badge = self.base.agents / f"{name}.json"
-        self.until(lambda: locks.is_held(self.base, name) == is_held and badge.exists())
+        record = self.base.agents / f"{name}.json"
+        self.until(lambda: locks.is_held(self.base, name) == is_held and record.exists())
 
 
 @pytest.fixture

@@ -50,8 +50,8 @@ def test_each_agent_has_its_callers_keys_and_they_are_nowhere_else(desk):
     # The stand-in writes `launches`, and an agent's server records where its host keeps its state.
     stored = "".join(p.read_text("latin-1") for p in files if p.name != "launches")
     stored = stored.replace(f"{desk.home}/{a}/sessions", "")
-    for place in (all_that_tmux_keeps(desk), " ".join(command_lines(desk)), stored):
-        assert a not in place and b not in place
+    for position in (all_that_tmux_keeps(desk), " ".join(command_lines(desk)), stored):
+        assert a not in position and b not in position
     assert not any(path.is_fifo() for path in desk.home.rglob("*"))
 
     desk.run("down")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from agent_rooms.session import agent_records
-from agent_rooms.supervisor.inbox import needs
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.team import started
 from tests.session.test_sessions import in_session
 from tests.support import SCRIPT
@@ -110,7 +110,7 @@ async def test_the_latest_conversation_is_the_one_to_bring_back(world):
 async def test_a_blocked_agents_row_leads_to_its_terminal(world):
     api = await world.agent("api")
     await api.hook("PermissionRequest")
-    assert [row.command for row in needs(world.base)] == ["agent-rooms attach api"]
+    assert [row.command for row in inbox_items(world.base)] == ["agent-rooms attach api"]
 
 
 @pytest.mark.stress

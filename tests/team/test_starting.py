@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.session import agent_records
 from agent_rooms.team import plan, starting
 from tests.support import SCRIPT
@@ -80,8 +80,8 @@ def test_a_host_that_never_takes_its_name_is_closed(desk, monkeypatch):
     monkeypatch.setattr(os, "environ", desk.shell.environment(**desk.variables))
     monkeypatch.setattr(starting, "NAME_SECONDS", 0)
     monkeypatch.chdir(desk.shop)
-    with pytest.raises(Refusal, match="did not take the name api"):
-        starting.start(desk.base, plan.plan_for(desk.base, plan.Wish(name="api")))
+    with pytest.raises(UserError, match="did not take the name api"):
+        starting.start(desk.base, plan.plan_for(desk.base, plan.StartOptions(name="api")))
     assert desk.windows() == []
 
 

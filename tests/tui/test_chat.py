@@ -18,14 +18,14 @@ from trio.testing import wait_all_tasks_blocked
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import links
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.file_watch import Changes
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.hub.feed import Feed
 from agent_rooms.rooms import pins
 from agent_rooms.session import activity, agent_records, locks
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.views import AgentView
 from agent_rooms.store.base import Base, to_json
 from agent_rooms.store.room import RoomLog
@@ -122,7 +122,7 @@ def store(base, room, sender, text, *mentions, **fields):
 
 def register(base, name, *rooms, **fields):
     fields = {"rooms": rooms or ("general",), "registered_at": "", "reach": "inbox", **fields}
-    agent_records.write(base, Badge(name=name, pid=os.getpid(), **fields))
+    agent_records.write(base, AgentRecord(name=name, pid=os.getpid(), **fields))
 
 
 @pytest.fixture
@@ -171,7 +171,7 @@ def test_reading_a_line(typed, line):
     ],
 )
 def test_a_slip_is_refused(typed, why):
-    with pytest.raises(Refusal, match=why):
+    with pytest.raises(UserError, match=why):
         commands.parse(typed)
 
 
@@ -217,7 +217,9 @@ def test_composing_says_whom_it_wakes_and_then_how_far_it_got(shell, base, backe
         await app.shows("↳ backend: kept")
         assert "list[str] [/bold]" in app.text()
         register(
-            base, "backend", places={"general": ReadPosition().seen_up_to(shell.files()[0]["at"])}
+            base,
+            "backend",
+            positions={"general": ReadPosition().seen_up_to(shell.files()[0]["at"])},
         )
         await app.shows("↳ backend: seen")
         app.keys("/notify mentions", "<enter>", "hello")
@@ -306,17 +308,17 @@ def test_what_arrives_over_lunch_stays_unread_and_inert(shell, base):
 
 
 def test_the_sidebar_follows_the_files(shell, base, backend, home):
-    witness = home / "witness.json"
-    witness.write_text("{}")
+    status_file = home / "witness.json"
+    status_file.write_text("{}")
     said = store(base, "other", "backend", "@backend tidy", "backend", kind="script")
 
     async def scene(app, pilot):
         record = activity.ActivityRecord(
-            pid=os.getpid(), state="idle", since=now(), witness=str(witness)
+            pid=os.getpid(), state="idle", since=now(), status_file=str(status_file)
         )
         activity.write(base, "backend", record)
         await app.shows("backend +idle")
-        witness.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": now() // 1000}))
+        status_file.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": now() // 1000}))
         await app.shows("(?s)blocked backend.*backend +blocked")
         user_state.mark_read(base, "other", said.at)
         await app.shows("#other +│")

@@ -22,7 +22,7 @@ from collections import deque
 
 from attrs import frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import MINUTE
 from agent_rooms.messages.answers import ends_the_wait_for
 from agent_rooms.messages.message import CLOSE, STOP, Message
@@ -54,7 +54,7 @@ class RateLimit:
         while sends and sends[0] <= now - 60:
             sends.popleft()
         if len(sends) >= limit:
-            raise Refusal(
+            raise UserError(
                 f"Not sent: the rate limit is {limit} {what} a minute. Try again in "
                 f"{math.ceil(sends[0] + 60 - now)} s, with everything in one message."
             )
@@ -101,7 +101,7 @@ class Chain:
         self._prompted_at = 0
 
     def hear(self, message: Message, now: int) -> None:
-        if message.is_history or (message.brake == STOP and self._came_before_the_person(message)):
+        if message.is_history or (message.brake == STOP and self._came_before_the_user(message)):
             return
         addressed = message.is_for(self._name) or self._answers_me(message, now)
         if addressed:
@@ -132,7 +132,7 @@ class Chain:
         """Return the depth and the length of the agent's next send."""
         newest = self._addressed if mentions else self._heard.get(room)
         parents = [newest] if newest else []
-        if replied and not self._came_before_the_person(replied):
+        if replied and not self._came_before_the_user(replied):
             parents.append(_as_parent(replied, now))
         depth = max((parent.depth + 1 for parent in parents if _is_recent(parent, now)), default=0)
         length = max((parent.length + 1 for parent in parents), default=0)
@@ -145,13 +145,13 @@ class Chain:
     def _following(self, earlier: _Parent | None, message: Message, now: int) -> _Parent:
         """Make a message the parent. A script is not the person, so it keeps the length."""
         parent = _as_parent(message, now)
-        if message.kind != "script" or self._came_before_the_person(message):
+        if message.kind != "script" or self._came_before_the_user(message):
             return parent
         # A notice follows from the agent's own last send, as when it hands work to a dead holder.
         before = [each.length for each in (earlier, self._sent) if each]
         return _Parent(parent.depth, max(before, default=parent.length), parent.time)
 
-    def _came_before_the_person(self, message: Message) -> bool:
+    def _came_before_the_user(self, message: Message) -> bool:
         return message.at <= max(self._lifted.get(message.room, 0), self._prompted_at)
 
     def _answers_me(self, message: Message, now: int) -> bool:

@@ -12,8 +12,8 @@ from attrs import frozen
 
 from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal, explain
-from agent_rooms.delivery.read_state import Attention
+from agent_rooms.common.errors import UserError, explain
+from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.rooms import clearing
 from agent_rooms.session.activity_recorder import ActivityRecorder
@@ -38,10 +38,10 @@ class _Notice:
 
 class Halt:
     def __init__(
-        self, hub: HubClient, attention: Attention, activity: ActivityRecorder, host: Host
+        self, hub: HubClient, read_state: ReadState, activity: ActivityRecorder, host: Host
     ) -> None:
         self._hub = hub
-        self._attention = attention
+        self._read_state = read_state
         self._activity = activity
         self._host = host
         # A pause from before this time does not apply, since a turn has been asked for since.
@@ -61,8 +61,12 @@ class Halt:
 
     def _room_to_stop_for(self, asked: dict[str, int], after: int) -> str | None:
         """Return the room of the newest pause that covers this agent and is later than `after`."""
-        badge = self._attention.badge
-        ours = [r for r in asked if asked[r] > after and (r == pauses.EVERYWHERE or badge.is_in(r))]
+        agent_record = self._read_state.record
+        ours = [
+            r
+            for r in asked
+            if asked[r] > after and (r == pauses.EVERYWHERE or agent_record.is_in(r))
+        ]
         return max(ours, key=asked.__getitem__, default=None)
 
     async def ends_this_turn(self, *, of_a_subagent: bool) -> bool:
@@ -92,8 +96,8 @@ class Halt:
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
                 return await self._host.interrupt()
-            except (OSError, Refusal) as error:
-                log.warning("cannot end the turn of %s: %s", self._attention.you, explain(error))
+            except (OSError, UserError) as error:
+                log.warning("cannot end the turn of %s: %s", self._read_state.you, explain(error))
         return False
 
     def _record_the_end(self) -> None:
@@ -104,10 +108,10 @@ class Halt:
 
     async def resend_a_lost_notice(self) -> None:
         """Once the pause is over, tell the agent directly if it has left the notice's room."""
-        notice, badge = self._notice, self._attention.badge
+        notice, agent_record = self._notice, self._read_state.record
         if notice and not pauses.is_paused(self._hub.base, notice.pause):
             self._notice = None
-            if notice.room and not badge.is_in(notice.room):
+            if notice.room and not agent_record.is_in(notice.room):
                 await self._send_notice(None)
 
     async def _leave_a_notice(self, paused: str) -> None:
@@ -115,13 +119,13 @@ class Halt:
         base = self._hub.base
         if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:
             return
-        rooms = self._attention.badge.rooms if paused == pauses.EVERYWHERE else [paused]
+        rooms = self._read_state.record.rooms if paused == pauses.EVERYWHERE else [paused]
         # This is recorded first, since the hooks of parallel tool calls arrive together.
         self._notice = _Notice(next(iter(rooms), None), paused, pauses.resumed(base, paused))
         if not await self._send_notice(self._notice.room):
             self._notice = None
 
     async def _send_notice(self, room: str | None) -> bool:
-        you = self._attention.you
+        you = self._read_state.you
         text = stall_words.cut_short(you)
         return await clearing.send_notice(self._hub, you, text, "paused", room)

@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_room
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog
@@ -46,7 +46,7 @@ def ending_turns(base: Base) -> dict[str, int]:
 def resume(base: Base, room: str | None) -> None:
     """Resume one room, or all of them, and lift the stops that were made there up to now."""
     if room and is_paused(base, EVERYWHERE):
-        raise Refusal("All rooms are paused, so one cannot resume alone. Resume with no room.")
+        raise UserError("All rooms are paused, so one cannot resume alone. Resume with no room.")
     time = now()
     _stamp(base, room or EVERYWHERE, time)
     for name in [room] if room else base.room_names():

@@ -5,8 +5,8 @@ A stop is lifted when a person writes in its room or resumes it. Which came firs
 """
 
 from agent_rooms.brakes import pauses
-from agent_rooms.messages.tags import HISTORY, PERSON, Selection
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.messages.tags import HISTORY, USER, Selection
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 
@@ -18,11 +18,11 @@ def lifted(base: Base, room: str, after: int) -> int:
     This also runs on event loops, so it never writes the index.
     """
     resumed = pauses.resumed(base, room)
-    by_people = Selection((PERSON,), (HISTORY,))
-    said = index.select(base, room, by_people, max(after, resumed), newest_first=True, sending=True)
+    by_users = Selection((USER,), (HISTORY,))
+    said = index.select(base, room, by_users, max(after, resumed), newest_first=True, sending=True)
     return next((message.at for message in said), resumed)
 
 
-def holding(base: Base, badge: Badge) -> dict[str, int]:
+def holding(base: Base, record: AgentRecord) -> dict[str, int]:
     """Return the rooms in which an agent's chain is stopped, each with the `at` of the stop."""
-    return {room: at for room, at in badge.stops.items() if lifted(base, room, at) < at}
+    return {room: at for room, at in record.stops.items() if lifted(base, room, at) < at}

@@ -7,13 +7,13 @@ import shlex
 import sys
 from importlib.util import find_spec
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 
 def need_extra() -> None:
     """Refuse, and say how to install it, if the NATS client is missing."""
     if not find_spec("nats"):
-        raise Refusal(
+        raise UserError(
             "The NATS client is not installed. In the clone, run scripts/install --nats, or "
             f"{shlex.quote(sys.executable)} -m pip install '.[nats]'"
         )

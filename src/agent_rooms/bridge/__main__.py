@@ -13,7 +13,7 @@ from pathlib import Path
 import trio
 
 from agent_rooms.bridge import links, need_extra
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     status = 1
     try:
         answer, status = trio.run(_main, folder, sys.argv[2], sys.argv[3:]), 0
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         answer = explain(error)
         log.warning("the bridge failed: %s", answer)
     except Exception:

@@ -25,7 +25,7 @@ from agent_rooms.bridge.records import NewerFormat, Presence, check_ours, in_hex
 from agent_rooms.bridge.room import SharedRoom
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hub.hub_client import HubClient, open_hub_client
 from agent_rooms.messages import history
 from agent_rooms.messages.names import label
@@ -98,7 +98,7 @@ async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
     """Claim an open task for `who`, and return the holder that the server picks for everyone."""
     task = history.message(base, room, seq)
     if task is None:
-        raise Refusal("the task has been removed")
+        raise UserError("the task has been removed")
     key = f"task.{in_hex(room, global_id(task, link.machine))}"
     async with open_server(link, nodes.known(base, link)) as server:
         holder = await server.create(key, f"{who}@{link.machine}".encode())
@@ -119,7 +119,7 @@ async def carry(base: Base, lock: FileLock) -> None:
 def _explain_first(fault: BaseException) -> str:
     while isinstance(fault, BaseExceptionGroup):
         fault = fault.exceptions[0]
-    return explain(fault) if isinstance(fault, Refusal | OSError) else str(fault)
+    return explain(fault) if isinstance(fault, UserError | OSError) else str(fault)
 
 
 class _Bridge:
@@ -163,7 +163,7 @@ class _Bridge:
             began = trio.current_time()
             try:
                 await self._connect(failures)
-            except* (Refusal, OSError) as faults:
+            except* (UserError, OSError) as faults:
                 self._record_health(_explain_first(faults))
             lasted = trio.current_time() - began > _LASTING
             failures = 0 if lasted else failures + 1
@@ -216,7 +216,7 @@ class _Bridge:
         if met_damage:
             while has_damage(self._base, room):
                 await trio.sleep(TICK)
-            raise Refusal(
+            raise UserError(
                 f"a file of {label(room)} has been mended"
             )  # The next connection goes on.
 
@@ -270,7 +270,7 @@ class _Bridge:
                     presence, here = records.read_presence(entry.data), self._link.machine
                     machines[origin] = records.as_machine(presence, origin, entry.time, here)
                     receipts = presence.receipts
-            except Refusal as fault:
+            except UserError as fault:
                 log.warning("skipped a machine's presence: %s", fault)
             for room, receipt in receipts.items():
                 shared = self._rooms.get(room)

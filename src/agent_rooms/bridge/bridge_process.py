@@ -13,7 +13,7 @@ import trio
 
 from agent_rooms.bridge import links
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import is_remote
@@ -103,7 +103,7 @@ async def holder_of(base: Base, task: Message, who: str) -> str:
     done = await trio.run_process(command, capture_stdout=True, stderr=DEVNULL, check=False)
     answer = done.stdout.decode()
     if done.returncode:
-        raise Refusal(
+        raise UserError(
             f"Not sent: task {task.seq} is open on other machines too, and the link is down "
             f"({answer}). Leave it for now. If the server did give it to you, you will be told "
             "when the link is back."

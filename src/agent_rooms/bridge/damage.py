@@ -4,12 +4,12 @@ Readers skip such a file. Its message would then never be published, and a step 
 cross as a plain message, so that the machines would disagree for good.
 """
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages import history
 from agent_rooms.store.base import Base
 
 
-class DamagedFile(Refusal):
+class DamagedFile(UserError):
     """A file of the room is damaged, or was when it was read."""
 
 

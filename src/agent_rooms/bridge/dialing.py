@@ -19,7 +19,7 @@ from agent_rooms.bridge.connection import Connection
 from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.loop import NO_SERVER, NoAnswer, on_loop
 from agent_rooms.bridge.nodes import Node
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 # The seconds that a node has to itself, before the next one is tried as well.
 _HEAD_START = 0.5
@@ -55,14 +55,14 @@ def _secrets(link: Link) -> dict[str, Any]:
         if path:
             text = Path(path).read_text("utf-8-sig", "replace")
             if not _CREDENTIALS.search(text):
-                raise Refusal(f"the credentials file {path} lacks a user's JWT or its seed")
+                raise UserError(f"the credentials file {path} lacks a user's JWT or its seed")
             options["user_credentials"] = RawCredentials(text)
     except OSError as error:
-        raise Refusal(f"the {what} {path} cannot be used: {error.strerror}") from None
+        raise UserError(f"the {what} {path} cannot be used: {error.strerror}") from None
     return options
 
 
-def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> Refusal:
+def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> UserError:
     """Say why the server's certificate was refused, and what to do about it."""
     code, remedy = error.verify_code, "see TLS in docs/reference/nats.md"
     if code == _CA_WITHOUT_KEY_USAGE:
@@ -78,7 +78,7 @@ def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> Refusal:
         remedy = "check this machine's clock, or renew the certificate"
     elif code in _UNKNOWN_AUTHORITY:
         remedy = f"it was not signed by the authority in {link.ca}" if link.ca else "give --ca"
-    return Refusal(f"the server's certificate is not trusted ({error.verify_message}); {remedy}")
+    return UserError(f"the server's certificate is not trusted ({error.verify_message}); {remedy}")
 
 
 async def _attempt(link: Link, node: Node, seconds: float, *, handshake_first: bool) -> Connection:
@@ -125,7 +125,7 @@ async def _close(connection: Connection) -> None:
 
 async def hang_up(connection: Connection) -> None:
     """Close a connection, even in a task that has been cancelled."""
-    with trio.move_on_after(1, shield=True), suppress(Refusal):
+    with trio.move_on_after(1, shield=True), suppress(UserError):
         await _close(connection)
 
 
@@ -136,15 +136,15 @@ async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node,
     `seconds` to log in.
     """
     if link.exposure:
-        raise Refusal(link.exposure)
+        raise UserError(link.exposure)
     reached: list[tuple[Node, Connection]] = []
-    refusals: dict[Node, Refusal] = {}
+    refusals: dict[Node, UserError] = {}
 
     async def try_node(node: Node, failed: trio.Event) -> None:
         try:
             reached.append((node, await _connect(link, node, seconds)))
             nursery.cancel_scope.cancel()
-        except Refusal as refusal:
+        except UserError as refusal:
             refusals[node] = refusal
             failed.set()
 

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.session.views import AgentView
 from agent_rooms.store.base import Base, read_value, to_json, token
 from agent_rooms.store.flock import FileLock, is_locked
@@ -26,7 +26,7 @@ def parse_url(typed: str) -> str:
     A refusal never repeats what was typed, because that may hold a secret.
     """
     if "@" in typed:
-        raise Refusal("Other users can see a secret in the URL. Use --token-file or --creds.")
+        raise UserError("Other users can see a secret in the URL. Use --token-file or --creds.")
     with suppress(ValueError):
         parts = urlsplit(typed.strip() if "://" in typed else f"nats://{typed.strip()}")
         host = parts.hostname or ""
@@ -35,7 +35,7 @@ def parse_url(typed: str) -> str:
             if ":" in host:  # An IPv6 address needs its brackets back.
                 host = f"[{host}]"
             return f"{parts.scheme}://{host}:{parts.port or 4222}"
-    raise Refusal("The URL must look like nats://HOST:4222 or tls://HOST:4222.")
+    raise UserError("The URL must look like nats://HOST:4222 or tls://HOST:4222.")
 
 
 @frozen(kw_only=True)
@@ -146,14 +146,14 @@ def load(base: Base) -> Link | None:
     """
     try:
         return read_value(Link, base.link)
-    except Refusal:
-        raise Refusal(f"{base.link} is damaged. Run agent-rooms connect again.") from None
+    except UserError:
+        raise UserError(f"{base.link} is damaged. Run agent-rooms connect again.") from None
 
 
 def read(base: Base) -> Link | None:
     """Read the link, and count a damaged one as none."""
     if os.access(base.link, os.F_OK):  # Every send asks, and most folders have none.
-        with suppress(Refusal):
+        with suppress(UserError):
             return load(base)
     return None
 
@@ -161,7 +161,7 @@ def read(base: Base) -> Link | None:
 def require(base: Base) -> Link:
     if link := load(base):
         return link
-    raise Refusal("There is no link. First run: agent-rooms connect URL --machine LABEL")
+    raise UserError("There is no link. First run: agent-rooms connect URL --machine LABEL")
 
 
 def machine_id(base: Base) -> str:
@@ -192,7 +192,7 @@ def sent_up_to(base: Base, room: str) -> int | None:
 
 def recorded_as_sent(base: Base, link: Link, room: str) -> int | None:
     """Return what `record_sent` last stored for a shared room, or None if there is no record."""
-    with suppress(Refusal):
+    with suppress(UserError):
         sent = read_value(_Sent, folder(base) / "sent" / f"{room}.json")
         if sent and sent.since == link.rooms[room]:
             return sent.at
@@ -205,7 +205,7 @@ def record_sent(base: Base, link: Link, room: str, at: int) -> None:
 
 
 def read_health(base: Base) -> Health:
-    with suppress(Refusal):
+    with suppress(UserError):
         return read_value(Health, folder(base) / "health.json") or Health()
     return Health()
 

@@ -1,6 +1,6 @@
 """This module lets trio code call the NATS client, which needs asyncio.
 
-The asyncio loop runs in a thread. Every failure comes back as a `Refusal` that names its cause.
+The asyncio loop runs in a thread. Every failure comes back as a `UserError` that names its cause.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import trio
 from nats import errors
 from nats.js.errors import APIError
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line
 
 P = ParamSpec("P")
@@ -46,17 +46,17 @@ def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[
             with suppress(trio.RunFinishedError):
                 token.run_sync_soon(done.set)
 
-        async def attempt() -> T | Refusal:
-            """Do the work, and return any failure as a `Refusal`.
+        async def attempt() -> T | UserError:
+            """Do the work, and return any failure as a `UserError`.
 
             It is not raised, because asyncio logs a failure that comes after the caller has left.
             """
             try:
                 return await work(*args, **kwargs)
-            except Refusal as refusal:
+            except UserError as refusal:
                 return refusal
             except (errors.Error, OSError, asyncio.CancelledError) as error:
-                return Refusal(cause(error))
+                return UserError(cause(error))
 
         future = asyncio.run_coroutine_threadsafe(attempt(), _loop())
         future.add_done_callback(tell)
@@ -64,7 +64,7 @@ def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[
             await done.wait()
         finally:
             future.cancel()
-        if isinstance(result := future.result(), Refusal):
+        if isinstance(result := future.result(), UserError):
             raise result
         return result
 

@@ -9,7 +9,7 @@ from agent_rooms.bridge import links
 from agent_rooms.bridge.links import Link, Machine
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.session.liveness import is_suspended
 from agent_rooms.session.views import AgentView
@@ -35,15 +35,15 @@ def _is_gone(machine: Machine) -> bool:
     return now() - machine.heard > _EXPIRY
 
 
-def remote_agents(base: Base, *, people: bool = False) -> list[AgentView]:
+def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
     """List the agents on other machines that are in a room which we share.
 
     With `people`, each machine's person is added, as `human@machine`.
     """
     link, views = links.read(base), []
     for name, machine in _machines(base, link).items():
-        person = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
-        for agent in (*machine.agents, *([person] if people else [])):
+        user = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
+        for agent in (*machine.agents, *([user] if users else [])):
             if _is_gone(machine):
                 agent = AgentView(name=agent.name, state="offline", rooms=agent.rooms)
             if rooms := tuple(room for room in agent.rooms if link and room in link.rooms):
@@ -125,7 +125,7 @@ def findings(base: Base) -> Iterator[Finding]:
     """Yield what `doctor` says about the link and the other machines."""
     try:
         link = links.load(base)
-    except Refusal as damage:
+    except UserError as damage:
         yield "fail", str(damage)
         return
     if link:

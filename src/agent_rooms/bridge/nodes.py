@@ -13,7 +13,7 @@ from attrs import frozen
 
 from agent_rooms.bridge import links
 from agent_rooms.bridge.links import Link
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.store.base import Base, read_value, to_json
 
 
@@ -49,7 +49,7 @@ def announced_by(source: Node, addresses: Iterable[str]) -> tuple[Node, ...]:
     parts, found = urlsplit(source.url), []
     name = source.tls_name or ("" if _is_address(source.url) else parts.hostname or "")
     for address in sorted(addresses):
-        with suppress(Refusal):
+        with suppress(UserError):
             url = links.parse_url(f"{parts.scheme}://{address}")
             found.append(Node(url, name if _is_address(url) else ""))
     return tuple(found)
@@ -60,7 +60,7 @@ def given(link: Link) -> list[Node]:
 
 
 def _read(base: Base) -> _Discovered:
-    with suppress(Refusal):
+    with suppress(UserError):
         return read_value(_Discovered, links.folder(base) / "nodes.json") or _Discovered()
     return _Discovered()
 

@@ -25,7 +25,7 @@ from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.records import Record, without_local_fields
 from agent_rooms.bridge.server import Server, TooLarge
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
 from agent_rooms.messages.message import CLOSE, STOP, UNSENT, Draft, Message
@@ -112,11 +112,11 @@ class Publisher:
         """Publish a record and return "", or else return why it can never cross."""
         # The message may have been sent after `unshare`, and must then stay on this machine.
         if links.read(self._base) != self._link:
-            raise Refusal("the link has changed")
+            raise UserError("the link has changed")
         data = records.encode(evolve(record, published=now()))
         try:
             records.read_record(data, now())
-        except Refusal as fault:
+        except UserError as fault:
             return link_words.would_be_refused(str(fault))
         try:
             self._seq = await self._server.publish(self._subject, data, self._seq)

@@ -16,7 +16,7 @@ from agent_rooms.bridge.links import Link, Machine
 from agent_rooms.clock import now
 from agent_rooms.common import frames, times
 from agent_rooms.common.convert import RARE, Data, dump, load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text, one_line
 from agent_rooms.delivery.waking import is_woken_by
 from agent_rooms.hub.protocol import checked_extra
@@ -35,9 +35,9 @@ from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.agent_state import MAX_LAST_WORDS
 from agent_rooms.session.views import AgentView, State
 from agent_rooms.store.base import Base
-from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.remote import RemoteTask, RemoteWork, global_id
-from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Context
 
 # The format of the records that we write. One without `v` is of format 1.
@@ -55,7 +55,7 @@ _REPORTED: dict[str, Literal["waiting", "held"]] = {"waiting": "waiting", "held"
 _MAX_PRESENCE = 256 * 1024
 
 
-class NewerFormat(Refusal):
+class NewerFormat(UserError):
     """A record is of a format that we cannot read. It must not be skipped."""
 
 
@@ -154,12 +154,12 @@ def origin_of(subject: str) -> str:
     with suppress(ValueError):
         if in_hex(name := parse_name(bytes.fromhex(part).decode(), allow=RESERVED)) == part:
             return name
-    raise Refusal("its subject names no machine")
+    raise UserError("its subject names no machine")
 
 
 def owner(data: bytes) -> object:
     """Return the id of the machine that a record or a presence says it is from."""
-    with suppress(Refusal):
+    with suppress(UserError):
         return frames.decode(data).get("machine")
     return None
 
@@ -167,7 +167,7 @@ def owner(data: bytes) -> object:
 def check_ours(link: Link, data: bytes) -> None:
     """Refuse if something stored under our label was put there by another machine."""
     if owner(data) != link.id:
-        raise Refusal(f"the label {link.machine} is in use by another machine; choose another")
+        raise UserError(f"the label {link.machine} is in use by another machine; choose another")
 
 
 def is_imported(message: Message) -> bool:
@@ -191,7 +191,7 @@ def renamed(names: Iterable[str], origin: str, here: str) -> tuple[str, ...]:
     """Rename a record's mentions for this machine, dropping repeats and what is not a name."""
     found = []
     for name in names:
-        with suppress(Refusal):  # A script may put any word in `mentions`.
+        with suppress(UserError):  # A script may put any word in `mentions`.
             found.append(rename(name, origin, here))
     return tuple(dict.fromkeys(found))[:_MAX_MENTIONS]
 
@@ -211,14 +211,16 @@ def read_record(data: bytes, now: int) -> Record:
     check_text(record.text)
     special = () if record.kind == "agent" else (record.kind,)
     if parse_name(record.sender, allow=special) != record.sender:
-        raise Refusal("from is not a name")
+        raise UserError("from is not a name")
     if record.kind == "human" and record.sender != HUMAN:
-        raise Refusal("a person is called human")
+        raise UserError("a person is called human")
     latest = min(max(now, record.published) + _MAX_LEAD, times.END_OF_TIME)
     if not 0 <= record.after < record.at < latest:
-        raise Refusal("its time is negative, out of order, or more than a year ahead of the clock")
+        raise UserError(
+            "its time is negative, out of order, or more than a year ahead of the clock"
+        )
     if not 0 <= record.depth < 10**9 or record.brake not in (None, CLOSE, STOP):
-        raise Refusal("depth or brake is out of range")
+        raise UserError("depth or brake is out of range")
     checked_extra(record.extra)
     return record
 
@@ -228,27 +230,27 @@ def describe(base: Base, link: Link) -> Presence:
 
     It gives away no other rooms, no paths and no statuses.
     """
-    members, board = [], read_board(base, rooms_of_live_agents=True)
+    members, standings = [], read_standings(base, rooms_of_live_agents=True)
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
         if not rooms or is_remote(agent.name):
             continue
-        if badge := agent_records.read(base, agent.name):
+        if agent_record := agent_records.read(base, agent.name):
             # An agent listens in a room if a message there that mentions nobody would wake it.
             talk = (Message(sender=SCRIPT, room=room, text="", ts="") for room in rooms)
-            listens = [message.room for message in talk if is_woken_by(badge, message)]
-            with suppress(Refusal):
+            listens = [message.room for message in talk if is_woken_by(agent_record, message)]
+            with suppress(UserError):
                 member = load(Member, dump(agent) | {"rooms": rooms, "listens": listens})
-                members.append(evolve(member, work=_work_of(agent.name, board, link)))
+                members.append(evolve(member, work=_work_of(agent.name, standings, link)))
     return Presence(link.id, tuple(sorted(link.rooms)), tuple(members[:_MAX_AGENTS]))
 
 
-def _work_of(name: str, board: Board, link: Link) -> RemoteWork:
+def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
     """Say how an agent's work stands. Its last words cross only while it stalls a shared task."""
-    agent, tasks, is_stalled = board.state_of(name), [], False
-    for task in board.facts.tasks:
+    agent, tasks, is_stalled = standings.state_of(name), [], False
+    for task in standings.facts.tasks:
         if name in task.holders and task.message.room in link.rooms:
-            standing = board.standing(task, name)
+            standing = standings.standing(task, name)
             is_stalled |= standing.standing == "stalled"
             tasks.append(
                 RemoteTask(
@@ -269,7 +271,7 @@ def _work_of(name: str, board: Board, link: Link) -> RemoteWork:
         news_at=agent.news_at,
         last_words=agent.last_words if is_stalled else "",
         failure=agent.failure,
-        waits_for=tuple(board.waits_for(name)),
+        waits_for=tuple(standings.waits_for(name)),
         tasks=tuple(tasks[:_MAX_TASKS]),
     )
 
@@ -288,7 +290,7 @@ def _as_known_here(work: RemoteWork, origin: str, here: str) -> RemoteWork:
 
 def read_presence(data: bytes) -> Presence:
     if len(data) > _MAX_PRESENCE:
-        raise Refusal("it is too large")
+        raise UserError("it is too large")
     return load(Presence, frames.decode(data))
 
 
@@ -299,7 +301,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
         try:
             since = times.iso(times.from_iso(member.activity_ts)) if member.activity_ts else None
         except (ValueError, OverflowError):
-            raise Refusal("activity_ts is not a time") from None
+            raise UserError("activity_ts is not a time") from None
         view = AgentView(
             name=f"{parse_name(member.name)}@{origin}",
             state=member.state,

@@ -34,7 +34,7 @@ from agent_rooms.bridge.server import SUBJECTS, Reader, Server, StreamRecord
 from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.convert import dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.hub.protocol import Subscription, checked_extra
@@ -105,7 +105,7 @@ def _with_room_for(draft: Draft, **fields: object) -> Draft:
     fuller = draft.with_extra(**fields)
     try:
         checked_extra(fuller.extra)
-    except Refusal as fault:
+    except UserError as fault:
         log.warning("imported %s without %s: %s", draft.id, " or ".join(fields), fault)
         return draft
     return fuller
@@ -206,7 +206,7 @@ class SharedRoom:
         will make up for.
         """
         if sent >= now() + MAX_CLOCK_LEAD and history.head(self._base, self._room) < sent:
-            raise Refusal(
+            raise UserError(
                 f"this machine's clock has gone back: it has already sent to {label(self._room)} "
                 f"at {times.iso(sent)}; set the clock, or connect under a new label"
             )
@@ -214,7 +214,7 @@ class SharedRoom:
     def _recover(self) -> tuple[Cursor, list[Message]]:
         """Read the saved cursor, and count in the later imports. Also return those with a step."""
         cursor, steps = Cursor(), []
-        with suppress(Refusal):
+        with suppress(UserError):
             cursor = read_value(Cursor, self._path) or cursor
         since = cursor.since
         for message in history.after(self._base, self._room, since):
@@ -276,7 +276,7 @@ class SharedRoom:
         try:
             for draft in await self._drafts(*arrival):
                 await self._store(draft)
-        except Refusal:  # Its parent may just have been removed. A second refusal is a fault.
+        except UserError:  # Its parent may just have been removed. A second refusal is a fault.
             for draft in await self._drafts(*arrival):
                 await self._store(draft)
 
@@ -296,7 +296,7 @@ class SharedRoom:
             record = records.read_record(entry.data, now())
         except NewerFormat:
             raise
-        except Refusal as fault:
+        except UserError as fault:
             log.warning("skipped record %s of %s: %s", entry.seq, label(self._room), fault)
             return None
         if record.machine == self._link.id:  # We published it ourselves, under an earlier label.

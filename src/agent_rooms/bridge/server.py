@@ -1,7 +1,7 @@
 """A `Server` is the NATS server as trio code uses it: a stream of records, and a bucket of keys.
 
-Every failure is a `Refusal` with its cause. The library is never left to replace a consumer, since
-doing so in silence can skip records.
+Every failure is a `UserError` with its cause. The library is never left to replace a consumer,
+since doing so in silence can skip records.
 """
 
 import json
@@ -25,7 +25,7 @@ from agent_rooms.bridge.storage import BUCKET, BUCKET_STREAM, STREAM
 from agent_rooms.bridge.storage import SUBJECTS as SUBJECTS
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ _HEADER = 128
 _OVER_MAX_MSG_SIZE = 10054
 
 
-class TooLarge(Refusal):
+class TooLarge(UserError):
     """The server will never take this record. `limit` is the most bytes that it takes, if known.
 
     The connection is still good, and nothing was stored.
@@ -98,12 +98,12 @@ class Reader:
                 break
             # Status 408 says only that the pull has expired, so we make another.
             if (got.headers or {}).get("Status") != "408":
-                raise Refusal("the stream was removed, or the server is stopping")
+                raise UserError("the stream was removed, or the server is stopping")
             self._left_in_pull = 0
         self._left_in_pull, self._received = self._left_in_pull - 1, self._received + 1
         about = got.metadata
         if about.sequence.consumer != self._received:
-            raise Refusal("a record was dropped on its way here")
+            raise UserError("a record was dropped on its way here")
         time = times.from_iso(about.timestamp.isoformat()) + self._clock_ahead
         # We go by our own inbox, because the server's count of what is left can be wrong.
         last = not self._inbox.pending_msgs

@@ -12,7 +12,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from agent_rooms.bridge.loop import cause
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 STREAM = "AGENT_ROOMS"
 SUBJECTS = "agent-rooms"
@@ -55,7 +55,7 @@ async def _make(js: JetStreamContext, name: str, replicas: int, size: int | None
         if error.err_code == _SIZE_REQUIRED and not size:
             await _make(js, name, replicas, _MIB[name] * 2**20)
         elif error.err_code in _NO_SPACE and size:
-            raise Refusal(
+            raise UserError(
                 f"the account requires a size for {name}, and has no room for {_MIB[name]} MiB "
                 f"({error.description}); raise its limit, or make a smaller one first, as "
                 "docs/reference/nats.md shows"
@@ -84,13 +84,13 @@ async def replicate(client: Client, name: str, replicas: int, timeout: float) ->
         return
     # Some servers that stand alone accept the change, and go on keeping one copy.
     if not info.get("cluster", {}).get("name"):
-        raise Refusal(f"{name} cannot have {replicas} replicas: the server is not in a cluster")
+        raise UserError(f"{name} cannot have {replicas} replicas: the server is not in a cluster")
     await ask("UPDATE", json.dumps(info["config"] | {"num_replicas": replicas}).encode())
 
 
-def _cannot_replicate(name: str, replicas: int, error: APIError) -> Refusal:
+def _cannot_replicate(name: str, replicas: int, error: APIError) -> UserError:
     remedy = f"; that takes a cluster with {replicas} nodes up, or give a lower --replicas"
-    return Refusal(
+    return UserError(
         f"{name} cannot have {replicas} replicas: {cause(error)}"
         + (remedy if error.err_code in _TOO_FEW_NODES else "")
     )

@@ -18,7 +18,7 @@ from agent_rooms.bridge.records import in_hex
 from agent_rooms.bridge.server import Reader, StreamRecord
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages.message import Draft
 from agent_rooms.messages.names import HUMAN, SCRIPT, parse_name
@@ -57,21 +57,21 @@ async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) 
                 taker = claim.data.decode(errors="replace").partition("@")[0]
                 try:
                     await _complete(hub, task, taker)
-                except Refusal as fault:  # A key that names nobody must not end the connection.
+                except UserError as fault:  # A key that names nobody must not end the connection.
                     log.warning("cannot complete the take of task %s: %s", task.message.seq, fault)
         ours.clear()
 
 
 async def _complete(hub: HubClient, task: Task, taker: str) -> None:
     """Send `taken` in the taker's name, and tell it that it holds the task."""
-    asked, badge = (
+    asked, agent_record = (
         task.message,
         agent_records.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT))),
     )
     step = Draft(
         sender=taker,
-        kind="agent" if badge else "human" if taker == HUMAN else "script",
-        key=badge.key if badge else None,
+        kind="agent" if agent_record else "human" if taker == HUMAN else "script",
+        key=agent_record.key if agent_record else None,
         room=asked.room,
         text=link_words.TAKEN_LATE,
         id=token(),

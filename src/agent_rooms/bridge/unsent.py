@@ -29,8 +29,8 @@ def outgoing(base: Base, room: str, after: int, until: int = END_OF_TIME) -> Ite
 
 def whom_to_tell(base: Base, message: Message) -> str:
     """Return the agent that sent a message, or the user if no agent in the room did."""
-    badge = agent_records.read(base, message.sender) if message.kind == "agent" else None
-    return badge.name if badge and badge.is_in(message.room) else HUMAN
+    record = agent_records.read(base, message.sender) if message.kind == "agent" else None
+    return record.name if record and record.is_in(message.room) else HUMAN
 
 
 async def tell(hub: HubClient, name: str, draft: Draft) -> None:

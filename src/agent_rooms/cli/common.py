@@ -10,7 +10,7 @@ import click
 from agent_rooms.clock import now
 from agent_rooms.common import frames, times
 from agent_rooms.common.convert import Data, dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
 from agent_rooms.hosts.variables import AGENT_VARIABLES
 from agent_rooms.messages.message import Message, SenderKind
@@ -31,7 +31,7 @@ def span(typed: str) -> int:
     """Parse a length of time, such as `5m`, into microseconds. A plain number means seconds."""
     try:
         return times.parse_span(typed, bare=times.SECOND)
-    except Refusal as refusal:
+    except UserError as refusal:
         raise click.BadParameter(str(refusal)) from None
 
 

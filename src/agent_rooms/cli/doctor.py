@@ -20,7 +20,7 @@ from agent_rooms.cli import common, machines
 from agent_rooms.cli.setup import found_hosts
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.hosts.installer import Checks, Findings, Level
 from agent_rooms.hub.probe import probe
@@ -139,10 +139,10 @@ def _names(base: Base) -> Findings:
         for session in nameless.read_live(base)
     ]
     problems += [
-        f"{badge.name} came to {badge.repository} from {badge.moved_from}, "
-        f"{times.ago(badge.moved, now())}, without its tasks. {apart}"
-        for badge in agent_records.read_live(base)
-        if badge.moved_from and now() - badge.moved < times.DAY
+        f"{record.name} came to {record.repository} from {record.moved_from}, "
+        f"{times.ago(record.moved, now())}, without its tasks. {apart}"
+        for record in agent_records.read_live(base)
+        if record.moved_from and now() - record.moved < times.DAY
     ]
     yield from (("warn", problem) for problem in problems)
     if not problems:
@@ -198,7 +198,7 @@ def doctor(everything: bool, as_json: bool) -> None:
     for name, check in checks.items():
         try:
             findings = list(check())
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             findings = [("fail", explain(error))]
         for level, text in findings:
             failures += level == "fail"
@@ -208,4 +208,4 @@ def doctor(everything: bool, as_json: bool) -> None:
                 rest = f"{name:<13} {one_line(text, 1000)}"
                 common.report(common.styled(Text.assemble((f"{level:<5}", _STYLES[level]), rest)))
     if failures:
-        raise Refusal(f"{count(failures, 'problem')} found.")
+        raise UserError(f"{count(failures, 'problem')} found.")

@@ -13,13 +13,13 @@ from attrs import evolve
 from agent_rooms import settings
 from agent_rooms.cli import common, progress
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.server.listings import start_command
 from agent_rooms.session import agent_records
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import Need, needs
+from agent_rooms.supervisor.inbox import InboxItem, inbox_items
 
 
 @click.command()
@@ -39,17 +39,17 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
         common.write(_dismiss(base, *dismiss))
         return
     if count:
-        common.write(str(sum(len(_needs_in(each)) for each in _spaces().values())))
+        common.write(str(sum(len(_items_in(each)) for each in _spaces().values())))
         return
     found = _everywhere(base)
     if as_json:
-        for space, need in found:
-            common.write_json(need.as_data() | {"space": space})
+        for space, item in found:
+            common.write_json(item.as_data() | {"space": space})
     elif found:
         from agent_rooms import display
 
-        for _, need in found:
-            *about, command = display.need_lines(need, now())
+        for _, item in found:
+            *about, command = display.item_lines(item, now())
             # The command is not wrapped, so that it can be copied.
             for line in (*display.fitted(about), command):
                 common.write_styled(line)
@@ -61,12 +61,12 @@ def _spaces() -> dict[str, Base]:
     return {space: Base(path) for space, path in settings.spaces(os.environ).items()}
 
 
-def _needs_in(base: Base) -> list[Need]:
+def _items_in(base: Base) -> list[InboxItem]:
     progress.catch_up(base, base.room_names())
-    return needs(base)
+    return inbox_items(base)
 
 
-def _everywhere(here: Base) -> list[tuple[str, Need]]:
+def _everywhere(here: Base) -> list[tuple[str, InboxItem]]:
     """Return what needs the person in every space, oldest first, each with its space's name.
 
     If there are other spaces, each suggested command names its own, so that it works in any folder.
@@ -76,23 +76,23 @@ def _everywhere(here: Base) -> list[tuple[str, Need]]:
     found = []
     for space, base in spaces.items():
         prefix = "" if is_the_only_space else f"AGENT_ROOMS_SPACE={shlex.quote(space)} "
-        for need in _needs_in(base):
-            command = _way_to_its_repository(base, need) + prefix + need.command
-            found.append((space, evolve(need, command=command)))
+        for item in _items_in(base):
+            command = _way_to_its_repository(base, item) + prefix + item.command
+            found.append((space, evolve(item, command=command)))
     return sorted(found, key=lambda row: row[1].time)
 
 
-def _way_to_its_repository(base: Base, need: Need) -> str:
+def _way_to_its_repository(base: Base, item: InboxItem) -> str:
     """Return the `cd` that a row's `start` needs first, if its agent is of another repository."""
     from agent_rooms.team.plan import is_of_another_repository
 
-    badge = (
-        agent_records.read(base, need.sender)
-        if need.command == start_command(need.sender)
+    record = (
+        agent_records.read(base, item.sender)
+        if item.command == start_command(item.sender)
         else None
     )
-    if badge and is_of_another_repository(badge):
-        return f"cd {shlex.quote(badge.repository)} && "
+    if record and is_of_another_repository(record):
+        return f"cd {shlex.quote(record.repository)} && "
     return ""
 
 
@@ -100,11 +100,11 @@ def _dismiss(base: Base, typed: str, seq: int) -> str:
     """Take a message off the list, and return what to tell the person."""
     room = common.find_room(base, typed)
     where = f"{label(room, HUMAN)} {seq}"
-    listed = [need for need in needs(base) if (need.room, need.seq) == (room, seq)]
+    listed = [item for item in inbox_items(base) if (item.room, item.seq) == (room, seq)]
     if not listed:
-        raise Refusal(f"{where} is not in this space's inbox.")
-    if all(need.kind == "stopped" for need in listed):
-        raise Refusal(f"A stop is listed until it is lifted. Run: {listed[0].command}")
-    user_state.dismiss(base, room, listed[0].at, [need.key for need in listed])
-    unfinished = any(need.kind in ("task", "abandoned") for need in listed)
+        raise UserError(f"{where} is not in this space's inbox.")
+    if all(item.kind == "stopped" for item in listed):
+        raise UserError(f"A stop is listed until it is lifted. Run: {listed[0].command}")
+    user_state.dismiss(base, room, listed[0].at, [item.key for item in listed])
+    unfinished = any(item.kind in ("task", "abandoned") for item in listed)
     return f"Dismissed {where}.{' The task itself stays unfinished.' if unfinished else ''}"

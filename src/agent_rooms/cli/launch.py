@@ -6,7 +6,7 @@ import signal
 import click
 
 from agent_rooms.cli import common
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import HUMAN, parse_room
 
 
@@ -27,19 +27,19 @@ def demo() -> None:
     try:
         succeeded = run_demo(lambda line: common.write(line, flush=True))
     except* KeyboardInterrupt:
-        raise Refusal("The demo was interrupted.") from None
+        raise UserError("The demo was interrupted.") from None
     if not succeeded:
-        raise Refusal("The demo failed.")
+        raise UserError("The demo failed.")
 
 
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
 def chat(room: str | None) -> None:
     if common.speaker(0) != "human" or not os.isatty(1):
-        raise Refusal("chat needs a person at a terminal. Scripts and agents use send and tail.")
+        raise UserError("chat needs a person at a terminal. Scripts and agents use send and tail.")
     from agent_rooms.tui.app import ChatApp
 
     app = ChatApp(common.open_base(), parse_room(room, HUMAN) if room else None)
     if failure := app.run():
-        raise Refusal(failure)
+        raise UserError(failure)
     click.get_current_context().exit(app.return_code or 0)

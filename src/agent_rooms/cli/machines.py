@@ -15,7 +15,7 @@ from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.nodes import Node
 from agent_rooms.cli import common
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
@@ -48,9 +48,9 @@ def _read_token(file: str | None) -> str:
             token = str(opened.read()).strip()
     except (OSError, ValueError):
         # The file's name is not shown, because it may be the token itself, given by mistake.
-        raise Refusal("--token-file must name a text file that can be read, or be -.") from None
+        raise UserError("--token-file must name a text file that can be read, or be -.") from None
     if not token:
-        raise Refusal("The token file is empty.")
+        raise UserError("The token file is empty.")
     return token
 
 
@@ -69,8 +69,8 @@ def _naming_the_server(link: Link) -> Iterator[None]:
     need_extra()
     try:
         yield
-    except Refusal as refusal:
-        raise Refusal(f"Cannot use {link.where}: {refusal}.") from None
+    except UserError as refusal:
+        raise UserError(f"Cannot use {link.where}: {refusal}.") from None
 
 
 def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
@@ -125,7 +125,7 @@ def findings(base: Base) -> Iterator[machines.Finding]:
             yield "ok", f"The server at {link.where} answers."
             if advice:
                 yield "warn", advice
-        except Refusal as refusal:
+        except UserError as refusal:
             yield "fail", str(refusal)
 
 
@@ -170,7 +170,7 @@ def connect(
         id=links.machine_id(base),
     )
     if link.exposure:
-        raise Refusal(f"Not linked: {link.exposure}.")
+        raise UserError(f"Not linked: {link.exposure}.")
     advice, discovered = _join(base, link)
     if advice:
         click.echo(f"agent-rooms: warning: {advice}", err=True)
@@ -197,7 +197,7 @@ def share(room: str) -> None:
     base = common.open_base()
     link, room = links.require(base), parse_room(room, HUMAN)
     if parties(room):
-        raise Refusal("Direct conversations stay on this machine.")
+        raise UserError("Direct conversations stay on this machine.")
     if room not in link.rooms:
         rooms, shared_at = link.rooms | history.heads(base, [room]), link.shared_at | {room: now()}
         links.write(base, evolve(link, rooms=rooms, shared_at=shared_at))
@@ -215,7 +215,7 @@ def unshare(room: str) -> None:
     link, room = links.require(base), parse_room(room, HUMAN)
     if room not in link.rooms:
         matches = map(label, near(room, link.rooms))
-        raise Refusal(f"{label(room)} is not shared." + did_you_mean(matches))
+        raise UserError(f"{label(room)} is not shared." + did_you_mean(matches))
     rooms = {other: at for other, at in link.rooms.items() if other != room}
     shared_at = {other: at for other, at in link.shared_at.items() if other != room}
     write = partial(links.write, base, evolve(link, rooms=rooms, shared_at=shared_at))
@@ -235,7 +235,7 @@ def disconnect() -> None:
     else:
         delete()
     # Tell the other machines that this one has left. If that fails, they list it as offline.
-    with suppress(Refusal):
+    with suppress(UserError):
         need_extra()
         from agent_rooms.bridge.bridge import leave
 

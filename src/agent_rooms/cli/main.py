@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from agent_rooms import __version__
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.names import did_you_mean, near
 
@@ -157,7 +157,7 @@ def run(arguments: list[str]) -> NoReturn:
         status = 0
     except click.ClickException as error:
         status = _fail(error.format_message(), error.exit_code)
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         status = _fail(explain(error), 1)
     # Everything is flushed, and the interpreter's teardown would only keep a script waiting.
     os._exit(status)

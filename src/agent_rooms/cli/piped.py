@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import FENCE, MAX_TEXT, code_widths, shorten
 from agent_rooms.messages.mentions import find_mentions
 
@@ -40,7 +40,7 @@ def compose(words: Sequence[str], *, tail: bool | None = None) -> Iterator[str]:
     """
     mode = os.fstat(0).st_mode if sys.stdin else 0
     if "-" in words[1:-1] and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
-        raise Refusal(
+        raise UserError(
             "A - reads stdin only as the first or last argument of the text. "
             "Move it there, or quote the text to keep it as a dash."
         )
@@ -48,7 +48,7 @@ def compose(words: Sequence[str], *, tail: bool | None = None) -> Iterator[str]:
         yield " ".join(words)
         return
     if not sys.stdin:
-        raise Refusal("The text cannot be read, since stdin is closed.")
+        raise UserError("The text cannot be read, since stdin is closed.")
     if sys.stdin.isatty():
         click.echo("agent-rooms: Reading the text from stdin. End it with Ctrl-D.", err=True)
 
@@ -69,19 +69,19 @@ def compose(words: Sequence[str], *, tail: bool | None = None) -> Iterator[str]:
                 size = f"{len(text):,} characters" if is_whole else "at least 16 MiB"
                 stopped = "" if is_whole else " Reading stopped there."
                 hint = "" if tail is None else " Pass --tail to send its end."
-                raise Refusal(
+                raise UserError(
                     f"The text has {size}; the limit is {MAX_TEXT:,} characters.{stopped}{hint}"
                 )
             saved = _save(data, "log", with_the_rest=not is_whole)
             text = _tail_of(saved, before, after)
         yield text
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         if not saved and data.strip() and not stat.S_ISREG(mode):
-            with suppress(Refusal, OSError):
+            with suppress(UserError, OSError):
                 saved = _save(data, "unsent")
         if not saved:
             raise
-        raise Refusal(f"{explain(error).rstrip('.')}. The text is kept in {saved}") from None
+        raise UserError(f"{explain(error).rstrip('.')}. The text is kept in {saved}") from None
 
 
 def _decode(data: bytes) -> str:
@@ -107,7 +107,7 @@ def _save(data: bytes, purpose: str, *, with_the_rest: bool = False) -> str:
                 shutil.copyfileobj(sys.stdin.buffer, file)
     except OSError as error:
         cause = explain(error).rstrip(".")
-        raise Refusal(f"Only a part of the text could be written to {path}: {cause}.") from None
+        raise UserError(f"Only a part of the text could be written to {path}: {cause}.") from None
     return path
 
 
@@ -123,7 +123,7 @@ def _tail_of(path: str, before: list[str], after: list[str]) -> str:
     heading.append(f"[Only the end follows. The whole text is in {path} ]")
     room = MAX_TEXT - sum(len(line) + 1 for line in heading + after) - 2 * (_MAX_FENCE + 1)
     if room <= 0:
-        raise Refusal(f"The words leave no room for the piped text; the limit is {MAX_TEXT:,}.")
+        raise UserError(f"The words leave no room for the piped text; the limit is {MAX_TEXT:,}.")
     # Start at a whole line, unless the last line alone is too long.
     end = log[-room - 1 :].partition("\n")[2]
     end = end if end.strip() else log[-room:]

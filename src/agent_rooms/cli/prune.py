@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from agent_rooms.cli import common
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import label
 from agent_rooms.messages.quoting import count
 from agent_rooms.rooms import removal
@@ -65,7 +65,7 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
                 plan = removal.plan(base, found, "prune", cutoff)
                 if not dry_run:
                     removal.carry_out(base, plan, _with_progress)
-        except Refusal as problem:
+        except UserError as problem:
             pruned.problems.append(str(problem))
             continue
         involved |= plan.involved
@@ -82,7 +82,7 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
         ]
         pruned.agents = [name for name in unused if dry_run or agent_records.forget(base, name)]
         staying = [
-            badge for badge in agent_records.read_all(base) if badge.name not in pruned.agents
+            record for record in agent_records.read_all(base) if record.name not in pruned.agents
         ]
         empty = [room for room in pruned.rooms if not any(b.is_in(room) for b in staying)]
         pruned.rooms = [room for room in empty if dry_run or remove_if_empty(base, room)]
@@ -110,10 +110,10 @@ def prune(room: str | None, cutoff: int, dry_run: bool, yes: bool) -> None:
         if (would.messages or would.agents or would.rooms) and not click.confirm(
             question, err=True
         ):
-            raise Refusal("Nothing was removed.")
+            raise UserError("Nothing was removed.")
     pruned = _prune(base, only, cutoff, dry_run=dry_run)
     if not dry_run:
         index.forget(base)
     common.write(pruned.describe("Would remove" if dry_run else "Removed"))
     if pruned.problems:
-        raise Refusal(" ".join(pruned.problems))
+        raise UserError(" ".join(pruned.problems))

@@ -11,7 +11,7 @@ import click
 from agent_rooms.cli import common, progress
 from agent_rooms.common import times
 from agent_rooms.common.convert import dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import lines, one_line
 from agent_rooms.messages import history as stored
 from agent_rooms.messages import quoting
@@ -41,7 +41,7 @@ def _archived_rooms(base: Base, typed: str | None, is_asked_for: bool) -> list[s
     if room in archive.rooms(base):
         return [room] if is_asked_for or room not in base.room_names() else None
     if is_asked_for:
-        raise Refusal(f"Nothing of {label(room, HUMAN)} has been archived.")
+        raise UserError(f"Nothing of {label(room, HUMAN)} has been archived.")
     return None
 
 
@@ -94,7 +94,7 @@ def history(
     retired = None if unread else _archived_rooms(base, room, archived)
     rooms = common.find_rooms(base, room) if retired is None else retired
     if count is not None and not 0 < count <= sys.maxsize:
-        raise Refusal(f"count must be from 1 to 10^18, not {one_line(str(count), 40)}.")
+        raise UserError(f"count must be from 1 to 10^18, not {one_line(str(count), 40)}.")
     if before is not None and (unread or not room):
         raise click.UsageError("--before needs a ROOM, and does not go with --unread.")
     if unread:
@@ -147,7 +147,7 @@ def search(
         found = True
     if not found:
         has_more = retired is None and archive.rooms(base)
-        raise Refusal(
+        raise UserError(
             f"No message matches.{' --archived searches the archive.' if has_more else ''}"
         )
 
@@ -182,7 +182,7 @@ def export(room: str, form: str, since: int | None, archived: bool, as_json: boo
             common.write(_as_markdown(message))
     skipped = [path for path, _ in damage.reported(base) if path.parent == base.rooms / room]
     if skipped and not retired:
-        raise Refusal(
+        raise UserError(
             f"The export lacks {quoting.count(len(skipped), 'damaged message')}, such as "
             f"{skipped[0]}. Run: agent-rooms doctor"
         )

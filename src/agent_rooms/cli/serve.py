@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 
 
 def serve() -> NoReturn:
@@ -18,7 +18,7 @@ def serve() -> NoReturn:
     try:
         base, settings = Base(base_folder(os.environ)), load_settings(os.environ)
         project_folder(os.environ)  # This refuses if the working folder has been deleted.
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         sys.exit(f"agent-rooms: {explain(error)}")
     from agent_rooms.server import main
 

@@ -12,7 +12,7 @@ import click
 
 from agent_rooms.cli.common import report
 from agent_rooms.cli.setup_alerts import offer_alerts
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
@@ -83,9 +83,9 @@ def setup(
     if dry_run:
         return
     if remove and not is_complete:
-        raise Refusal("Not everything was removed. The lines above say what is left.")
+        raise UserError("Not everything was removed. The lines above say what is left.")
     if not remove and (missing := [h.title for h in required if not _is_registered(h, scope)]):
-        raise Refusal(f"The server is not registered in {' or '.join(missing)}.")
+        raise UserError(f"The server is not registered in {' or '.join(missing)}.")
 
 
 def _carry_out(hosts: list[Installer], options: Options, *, may_ask: bool, dry_run: bool) -> bool:
@@ -107,7 +107,7 @@ def _carry_out(hosts: list[Installer], options: Options, *, may_ask: bool, dry_r
     is_applied = bool(changes) and not dry_run
     if is_applied:
         if may_ask and not click.confirm("Go ahead?", default=True):
-            raise Refusal("Nothing was changed.")
+            raise UserError("Nothing was changed.")
         notes += _apply([change for _, change in changes])
     # In a dry run with changes, the checks would only report what those are about to mend.
     if not remove and (is_applied or not changes):
@@ -135,7 +135,7 @@ def _apply(changes: list[Change]) -> list[str]:
     for change in changes:
         try:
             change.apply()
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             cause = explain(error).rstrip(".\n")
             left.append(f"Could not {change.description}\n{cause}. {change.by_hand}".rstrip())
     return left
@@ -147,8 +147,10 @@ def _name_sessions_to_restart() -> None:
     for space, path in spaces(os.environ).items():
         where = "" if space == DEFAULT_SPACE else f" (space {space})"
         with suppress(OSError):
-            old = (badge for badge in agent_records.read_live(Base(path)) if badge.needs_restart)
-            lines += (one_line(f"{badge.name}{where}, in {badge.project}", 1000) for badge in old)
+            old = (record for record in agent_records.read_live(Base(path)) if record.needs_restart)
+            lines += (
+                one_line(f"{record.name}{where}, in {record.project}", 1000) for record in old
+            )
     if lines:
         report("Restart these sessions. They run an earlier version, and cannot send or be woken:")
         for line in sorted(lines):
@@ -157,7 +159,7 @@ def _name_sessions_to_restart() -> None:
 
 
 def _is_registered(host: Installer, scope: str) -> bool:
-    with suppress(Refusal, OSError):  # A note has already said why its file cannot be read.
+    with suppress(UserError, OSError):  # A note has already said why its file cannot be read.
         return host.is_registered(scope)
     return False
 
@@ -168,7 +170,7 @@ def _problems(host: Installer, notes: list[str]) -> list[str]:
     for name, check in host.checks().items():
         try:
             texts = [text for level, text in check() if level != "ok"]
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             texts = [explain(error)]
         label = host.title if name == host.title else f"{host.title}, {name}"
         for text in texts:
@@ -202,7 +204,7 @@ def _refuse_a_cached_copy() -> None:
     if any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents):
         origin = json.loads(distribution(NAME).read_text("direct_url.json") or "{}")
         source = ("git+" if "vcs_info" in origin else "") + origin.get("url", "PATH_OR_GIT_URL")
-        raise Refusal(
+        raise UserError(
             "This copy is in a cache, which may be emptied. Install it for good, "
             f"and run setup again: uv tool install {shlex.quote(source)}"
         )

@@ -7,7 +7,7 @@ import shutil
 import click
 
 from agent_rooms.cli.common import report
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hosts.files import read, rewrite
 from agent_rooms.settings import top_folder
 
@@ -28,7 +28,7 @@ def offer_alerts(*, may_ask: bool) -> None:
         _offer(may_ask=may_ask)
     except click.Abort:
         report("\nalert_command was not added.")
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         report(f"alert_command was not added. {explain(error)}")
 
 

@@ -6,7 +6,7 @@ import click
 
 from agent_rooms import settings
 from agent_rooms.cli.common import write
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 
 
@@ -20,7 +20,9 @@ def space(name: str | None) -> None:
         return
     name, folder = settings.parse_space(name), settings.project_folder(os.environ)
     if not (found := repository(folder)):
-        raise Refusal(f"{folder} is not in a git repository. Set AGENT_ROOMS_SPACE={name} instead.")
+        raise UserError(
+            f"{folder} is not in a git repository. Set AGENT_ROOMS_SPACE={name} instead."
+        )
     if name != settings.DEFAULT_SPACE:
         found.set(settings.SPACE_KEY, name)
     elif found.setting(settings.SPACE_KEY):

@@ -8,7 +8,7 @@ import trio
 
 from agent_rooms.brakes import pauses
 from agent_rooms.cli import common, piped
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import lines
 from agent_rooms.hub.hub_client import HubClient, open_hub_client
 from agent_rooms.messages.names import HUMAN, label, parse_room, parties
@@ -79,7 +79,7 @@ def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
         common.write("\n".join(lines(found.text)) if found else f"{label(room, HUMAN)} has no pin.")
         return
     if common.speaker(2 if piped.reads_stdin(words) else 0) != "human":
-        raise Refusal(
+        raise UserError(
             "Agents take a pin as your own words, so only you can change one, at a terminal."
         )
     with piped.compose(words) as text:

@@ -15,7 +15,7 @@ import trio
 
 from agent_rooms.cli import common, piped
 from agent_rooms.common.convert import dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
 from agent_rooms.common.times import SECOND
 from agent_rooms.hub.feed import Feed
@@ -48,21 +48,21 @@ class _Unanswered(click.ClickException):
     exit_code = NO_ANSWER
 
 
-def _slips(report: SendReport) -> str:
+def _typos(report: SendReport) -> str:
     """Describe the signs that a message is misaddressed, such as a new room or an unknown name."""
     room = label(report.message.room)
-    slips = []
+    typos = []
     if report.created_the_room:
-        slips.append(f"{room} is a new room.{report.room_suggestion}")
-    for outcome in (each for each in report.outcomes if each.is_slip):
+        typos.append(f"{room} is a new room.{report.room_suggestion}")
+    for outcome in (each for each in report.outcomes if each.is_likely_typo):
         name = outcome.name
         said = {
             "unknown": f"Nobody is called @{name}.{outcome.suggestion}",
             "missed": f"{name} is not mentioned: write @{name} as a word of its own, outside code.",
             "absent": f"{name} is not in {room}.",
         }
-        slips.append(said[outcome.delivery])
-    return " ".join(slips)
+        typos.append(said[outcome.delivery])
+    return " ".join(typos)
 
 
 def _has_a_likely_typo(draft: Draft, to: Address) -> bool:
@@ -142,18 +142,18 @@ def send(
 
     async def talk(draft: Draft) -> None:
         base = common.open_base()
-        if strict and (slips := _slips(sending.forecast(base, draft))):
-            raise Refusal(f"Not sent. {slips}")
+        if strict and (typos := _typos(sending.forecast(base, draft))):
+            raise UserError(f"Not sent. {typos}")
         address = addressing.address(base, draft, force=force)
         if not force and _has_a_likely_typo(draft, address):
-            slips = _slips(sending.forecast(base, draft))
-            raise Refusal(f"Not sent. {slips} To send it as it is, pass --force.")
+            typos = _typos(sending.forecast(base, draft))
+            raise UserError(f"Not sent. {typos} To send it as it is, pass --force.")
         async with open_hub_client(base) as hub:
             report = await sending.send(hub, draft, address)
             # The result names the slips too, so a person who sees it needs no second warning.
             sees_the_result = not as_json and os.isatty(1) and os.isatty(2)
-            if (slips := _slips(report)) and not sees_the_result:
-                click.echo(f"agent-rooms: Sent. {slips}", err=True)
+            if (typos := _typos(report)) and not sees_the_result:
+                click.echo(f"agent-rooms: Sent. {typos}", err=True)
             if as_json:
                 outcomes = [dump(outcome) for outcome in report.outcomes]
                 common.write_json(dump(report.message) | {"outcomes": outcomes}, flush=True)

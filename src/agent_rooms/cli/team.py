@@ -14,7 +14,7 @@ from attrs import evolve
 
 from agent_rooms.cli import common
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, inert, one_line
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hub.hub_client import open_hub_client
@@ -34,7 +34,7 @@ from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.store.base import Base
 from agent_rooms.team import plan as planning
 from agent_rooms.team import started, starting, terminals, tmux
-from agent_rooms.team.plan import Plan, Wish
+from agent_rooms.team.plan import Plan, StartOptions
 
 _NO_TMUX = (
     "tmux is not on PATH, so nothing was started. Run each line above in a terminal of its own."
@@ -58,7 +58,7 @@ def _one_at_a_time(base: Base) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise Refusal("Interrupted. No agent was left half started.") from None
+        raise UserError("Interrupted. No agent was left half started.") from None
     finally:
         lock.release()
 
@@ -117,27 +117,27 @@ def start(
         )
     rooms = tuple(dict.fromkeys(parse_room(word, name) for word in split_list(" ".join(join))))
     if any(map(parties, rooms)):
-        raise Refusal(
+        raise UserError(
             "A direct conversation needs no joining. Give --join a room, such as general."
         )
     if task is not None:
         check_text(task)
-    wish = Wish(
+    options = StartOptions(
         name=name, host=host or "", rooms=rooms, arguments=arguments, worktree=worktree, fresh=fresh
     )
     only_print = dry_run or not tmux.is_installed()
     with nullcontext() if only_print else _one_at_a_time(base):
-        plan = planning.plan_for(base, wish)
+        plan = planning.plan_for(base, options)
         _carry_out(base, plan, only_print=only_print)
-    badge = agent_records.read(base, name)
-    room = next(iter([*plan.rooms, *(badge.rooms if badge else ())]), "general")
+    agent_record = agent_records.read(base, name)
+    room = next(iter([*plan.rooms, *(agent_record.rooms if agent_record else ())]), "general")
     if task is not None and only_print:
         words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
         common.report(inert(shlex.join(words)))
     elif task is not None:
         _say(trio.run(_give_task, base, name, room, task))
     if only_print and not dry_run:
-        raise Refusal(_NO_TMUX)
+        raise UserError(_NO_TMUX)
     if not only_print:
         _say_how_to_get_there(name)
 
@@ -161,27 +161,30 @@ def up(dry_run: bool) -> None:
             click.echo(
                 "No agent has worked here yet. Start one with: agent-rooms start NAME", err=True
             )
-        for badge in team:
-            if locks.is_held(base, badge.name):
+        for agent_record in team:
+            if locks.is_held(base, agent_record.name):
                 say = partial(click.echo, err=True) if only_print else _say
-                say(f"{badge.name} is live already.")
+                say(f"{agent_record.name} is live already.")
                 continue
             try:
                 _carry_out(
-                    base, planning.plan_for(base, Wish(name=badge.name)), only_print=only_print
+                    base,
+                    planning.plan_for(base, StartOptions(name=agent_record.name)),
+                    only_print=only_print,
                 )
-                begun.append(badge.name)
-            except (Refusal, OSError) as problem:
+                begun.append(agent_record.name)
+            except (UserError, OSError) as problem:
                 click.echo(
-                    f"agent-rooms: {badge.name}: {one_line(explain(problem), 1500)}", err=True
+                    f"agent-rooms: {agent_record.name}: {one_line(explain(problem), 1500)}",
+                    err=True,
                 )
-                failed.append(badge.name)
+                failed.append(agent_record.name)
     if begun and only_print and not dry_run:
-        raise Refusal(_NO_TMUX)
+        raise UserError(_NO_TMUX)
     if begun and not only_print:
         _say_how_to_get_there(begun[0])
     if failed:
-        raise Refusal(f"Not started: {', '.join(failed)}.")
+        raise UserError(f"Not started: {', '.join(failed)}.")
 
 
 @click.command()
@@ -196,7 +199,7 @@ def attach(name: str, dry_run: bool) -> None:
         _say(shlex.join(way))
     elif "attach-session" in way and not os.isatty(0):
         _say(shlex.join(way))
-        raise Refusal("There is no terminal to attach. Run the line above in one.")
+        raise UserError("There is no terminal to attach. Run the line above in one.")
     else:
         terminals.go(way)
 
@@ -223,7 +226,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
         if is_asked and not click.confirm(
             f"In a turn now: {', '.join(working)}. End anyway?", err=True
         ):
-            raise Refusal("Nothing was ended.")
+            raise UserError("Nothing was ended.")
         # If an agent runs this, closing its own pane may end this process, so that comes last.
         own = [record for record in chosen if tmux.is_current(record.pane)]
         try:
@@ -231,7 +234,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
         finally:
             problems += _end(base, own)
     if problems:
-        raise Refusal(" ".join(problems))
+        raise UserError(" ".join(problems))
     if not chosen:
         _say("It is not running." if names else "No agent that was started here is running.")
 
@@ -243,7 +246,7 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
         try:
             tmux.close(record.pane)
             closed.append(record)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             problems.append(_not_ended(record.name, explain(error)))
     # The record and the announcement are only for a server that outlives its window, which then
     # gives its name up. If they fail, as on a full disk, all other agents have still ended.
@@ -258,7 +261,7 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
     if not all(starting.wait_until_free(base, name, 1) for name in names):
         try:
             trio.run(_announce, base)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             cause = explain(error)
     for name in names:
         if starting.wait_until_free(base, name):
@@ -287,18 +290,22 @@ def _to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], li
     unreachable = {r.name: why for r in others if (why := terminals.why_unreachable(base, r))}
     for name in (name for name in names if name not in running and name not in unreachable):
         if locks.is_held(base, name):
-            raise Refusal(
+            raise UserError(
                 f"Nothing was ended. {name} was not begun by start or up: end it at its terminal."
             )
         if agent_records.read(base, name) is None:
             meant = did_you_mean(near(name, records))
-            raise Refusal(f"Nothing was ended. There is no agent {name}.{meant}")
+            raise UserError(f"Nothing was ended. There is no agent {name}.{meant}")
     return list(running.values()), [_not_ended(name, why) for name, why in unreachable.items()]
 
 
 def _is_working(base: Base, name: str) -> bool:
-    badge = agent_records.read(base, name)
-    doing = activity.current(base, name, badge.pid) if badge and locks.is_held(base, name) else None
+    agent_record = agent_records.read(base, name)
+    doing = (
+        activity.current(base, name, agent_record.pid)
+        if agent_record and locks.is_held(base, name)
+        else None
+    )
     return doing is not None and (doing.state in ("working", "blocked") or doing.has_background_job)
 
 

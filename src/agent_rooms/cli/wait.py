@@ -12,7 +12,7 @@ import trio
 
 from agent_rooms.cli import common
 from agent_rooms.cli.talk import NO_ANSWER
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.stored_backlog import has_waking_mention
 from agent_rooms.hub.feed import Feed
@@ -33,9 +33,9 @@ def wait(name: str, timeout: int | None) -> int:
     """It prints nobody's words, since a host may show them to its model as the user's."""
     base, name = common.open_base(), parse_name(name)
     if name not in (known := agent_records.known_names(base)):
-        raise Refusal(f"There is no agent {name}.{did_you_mean(near(name, known))}")
+        raise UserError(f"There is no agent {name}.{did_you_mean(near(name, known))}")
     if load_settings(os.environ).delivery == "pull":
-        raise Refusal('The setting delivery = "pull" turns waking off. Use wait_for_messages.')
+        raise UserError('The setting delivery = "pull" turns waking off. Use wait_for_messages.')
     if not trio.run(await_mention, base, name, inf if timeout is None else timeout / SECOND):
         click.echo(f"agent-rooms: Nothing came for {name} in time.", err=True)
         return NO_ANSWER

@@ -6,27 +6,27 @@ from agent_rooms import display
 from agent_rooms.cli import common, progress
 from agent_rooms.clock import now
 from agent_rooms.common.convert import Data, dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages import history
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.messages.receipts import receipts as stages
-from agent_rooms.tasks.facts import read_board
-from agent_rooms.tasks.standings import Board, Standing
+from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_lookup import ended_since, listed
 
 
-def _as_data(task: Task, board: Board) -> Data:
+def _as_data(task: Task, standings: Standings) -> Data:
     asked = dump(task.message)
     fields = {key: asked[key] for key in ("room", "seq", "from", "text", "ts")}
-    standings = {name: _standing_as_data(each) for name, each in board.standings(task).items()}
+    by_holder = {name: _standing_as_data(each) for name, each in standings.of_task(task).items()}
     queue = {"after": task.message.after} if task.message.after else {}
     fields["results"] = [
         {key: dump(result)[key] for key in ("from", "seq", "ts", "text")} for result in task.results
     ]
     if task.ended_by:
         fields["ended_ts"] = task.ended_by.ts
-    return fields | {"state": task.state, "holders": task.holders, "standings": standings} | queue
+    return fields | {"state": task.state, "holders": task.holders, "standings": by_holder} | queue
 
 
 def _standing_as_data(standing: Standing) -> Data:
@@ -44,16 +44,16 @@ def tasks(room: str | None, finished: bool, since: int | None, as_json: bool) ->
     base = common.open_base()
     rooms = common.find_rooms(base, room)
     progress.catch_up(base, rooms)
-    board = read_board(base)
-    unfinished = [task for task in board.facts.tasks if task.message.room in rooms]
+    standings = read_standings(base)
+    unfinished = [task for task in standings.facts.tasks if task.message.room in rooms]
     found = listed(base, rooms, finished=True) if finished else unfinished
     if since is not None:
         found = sorted([*ended_since(base, rooms, since), *unfinished], key=lambda t: t.message.at)
     if as_json:
         for task in found:
-            common.write_json(_as_data(task, board))
+            common.write_json(_as_data(task, standings))
     elif found:
-        for line in display.fitted(display.task_lines(found, board, now())):
+        for line in display.fitted(display.task_lines(found, standings, now())):
             common.write_styled(line)
     else:
         common.write("No tasks." if finished or since is not None else "No unfinished tasks.")
@@ -68,7 +68,7 @@ def receipts(room: str, seq: int, as_json: bool) -> None:
     room = common.find_room(base := common.open_base(), room)
     message = history.message(base, room, seq)
     if message is None:
-        raise Refusal(f"{label(room, HUMAN)} has no message with seq {seq}.")
+        raise UserError(f"{label(room, HUMAN)} has no message with seq {seq}.")
     found = stages(base, message)
     if as_json:
         for receipt in found:

@@ -15,7 +15,7 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line, well_formed
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ _EXPECTED = {str: "text", int: "a whole number", float: "a number", bool: "true 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def _wrong(value: object, expected: str) -> Refusal:
-    return Refusal(f"must be {expected}, not {one_line(repr(value), 40)}")
+def _wrong(value: object, expected: str) -> UserError:
+    return UserError(f"must be {expected}, not {one_line(repr(value), 40)}")
 
 
 def _exact(value: Any, kind: type) -> Any:
@@ -144,7 +144,7 @@ def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:
         return converter.structure(data, cls)
     except cattrs.BaseValidationError as error:
         faults = [fault.rpartition(" @ ") for fault in cattrs.transform_error(error, "", reason)]
-        raise Refusal(
+        raise UserError(
             "; ".join(f"{path.lstrip('.')} {why}".strip() for why, _, path in faults)
         ) from None
 

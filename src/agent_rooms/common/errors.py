@@ -3,11 +3,11 @@
 import errno
 
 
-class Refusal(Exception):
+class UserError(Exception):
     """Something cannot be done. The text is one line that names the cause or the next step."""
 
 
-def explain(error: Refusal | OSError) -> str:
+def explain(error: UserError | OSError) -> str:
     """Return the line to show for a refusal or for a failure of the operating system."""
     if isinstance(error, OSError) and error.strerror:
         said = f"{error.strerror}: {error.filename}" if error.filename else error.strerror

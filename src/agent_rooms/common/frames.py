@@ -8,7 +8,7 @@ from typing import Any
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import well_formed
 
 # Holds the longest text even when every character takes a twelve-byte escape.
@@ -79,7 +79,7 @@ def encode(data: Data) -> bytes:
 def text_of(line: Line) -> str:
     """Decode a line, or refuse one that was too long."""
     if isinstance(line, Overlong):
-        raise Refusal(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
+        raise UserError(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
     return line.decode("utf-8", "replace").removeprefix("\ufeff")
 
 
@@ -88,16 +88,16 @@ def parse_any(text: str) -> Any:
     if text.count("[") + text.count("{") > MAX_NESTING:
         steps = (1 if char in "[{" else -1 for char in _NOT_BRACKETS.sub("", text))
         if any(depth > MAX_NESTING for depth in accumulate(steps)):
-            raise Refusal(f"The JSON is nested deeper than the limit of {MAX_NESTING} levels.")
+            raise UserError(f"The JSON is nested deeper than the limit of {MAX_NESTING} levels.")
     try:
         return json.loads(text)
     except ValueError as error:
-        raise Refusal(f"Not valid JSON: {error}.") from None
+        raise UserError(f"Not valid JSON: {error}.") from None
 
 
 def parse(text: str) -> Data:
     if not isinstance(data := parse_any(text), dict):
-        raise Refusal("Expected a JSON object.")
+        raise UserError("Expected a JSON object.")
     return data
 
 

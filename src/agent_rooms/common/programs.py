@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 
 def run(
@@ -16,7 +16,7 @@ def run(
     errors: str = "replace",
     interactive: bool = False,
 ) -> str:
-    """Return the command's stdout. Raise `Refusal` if it is missing, fails or times out.
+    """Return the command's stdout. Raise `UserError` if it is missing, fails or times out.
 
     `failure` starts the error message, and `missing` replaces it if the program is not on PATH.
     `errors` is the codec error handler for the output.
@@ -40,10 +40,10 @@ def run(
     except FileNotFoundError as error:
         if error.filename != command[0]:  # It is `cwd` that is missing.
             raise
-        raise Refusal(missing or f"{command[0]} is not on PATH.") from None
+        raise UserError(missing or f"{command[0]} is not on PATH.") from None
     except subprocess.TimeoutExpired:
-        raise Refusal(f"{failure}: it did not finish within {timeout} s.") from None
+        raise UserError(f"{failure}: it did not finish within {timeout} s.") from None
     output = done.stdout or ""
     if done.returncode:
-        raise Refusal(f"{failure}: {(done.stderr or output).strip()}")
+        raise UserError(f"{failure}: {(done.stderr or output).strip()}")
     return output

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from itertools import filterfalse
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 
 # This is about the most that a host lets one tool result carry, so any message can be read whole.
 MAX_TEXT = 32_000
@@ -43,12 +43,12 @@ def well_formed(text: str) -> str:
 def check_text(text: str) -> str:
     """Return a message's text as it will be stored, or refuse it."""
     if len(text) > MAX_TEXT:
-        raise Refusal(
+        raise UserError(
             f"The text has {len(text):,} characters; the limit is {MAX_TEXT:,}. "
             "Put it in a file and send the path."
         )
     if not text.strip():
-        raise Refusal("The text is empty.")
+        raise UserError("The text is empty.")
     return well_formed(text)
 
 

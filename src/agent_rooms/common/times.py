@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line, unaccented
 
 SECOND = 1_000_000
@@ -75,14 +75,14 @@ def parse_span(typed: str, *, bare: int | None = None) -> int:
     while part := _PART.match(text, position):
         amount, word = part.groups()
         if word == "M" and previous_unit != HOUR:
-            raise Refusal(f"{amount}M could be minutes or months. Write {amount}m or {amount}mo.")
+            raise UserError(f"{amount}M could be minutes or months. Write {amount}m or {amount}mo.")
         unit = _unit(word.lower())
         if not smallest_unit <= unit < previous_unit:
             break
         total += unit * (1 if amount[0].isalpha() else float(amount))
         position, previous_unit = part.end(), unit
     if not text or position < len(text):
-        raise Refusal(
+        raise UserError(
             f'"{one_line(typed, 70)}" is not a span. '
             "Write a number and s, m, h, d, w, mo or y, as in 30d or 1h30m."
         )
@@ -100,11 +100,11 @@ def parse_moment(typed: str, now: int, zone: tzinfo | None) -> int:
         local = _on_calendar(text, moment(now).astimezone(zone).replace(tzinfo=None))
         stamp = local.replace(tzinfo=local.tzinfo or zone).astimezone(UTC)
     except (ValueError, OverflowError):
-        raise Refusal(
+        raise UserError(
             f'"{one_line(typed, 70)}" is not a date or a time. Write 2026-01-31, 14:30 or both.'
         ) from None
     if stamp > moment(now):
-        raise Refusal(f'"{one_line(typed, 70)}" is in the future.')
+        raise UserError(f'"{one_line(typed, 70)}" is in the future.')
     return (stamp - _EPOCH) // timedelta(microseconds=1)
 
 

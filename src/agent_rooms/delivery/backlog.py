@@ -10,17 +10,17 @@ from heapq import merge
 from typing import Protocol
 
 from agent_rooms.common.text import MAX_TEXT
-from agent_rooms.delivery.position import Lane, Range, ReadStage
-from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.position import Category, Range, ReadStage
+from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.waking import NO_NEWS, TaskNews, is_woken_by
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL
 from agent_rooms.messages.quoting import cost, cost_of_news
-from agent_rooms.messages.tags import HISTORY, NOTICE, PERSON, STOPPED, Selection, by, to
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, USER, Selection, by, to
+from agent_rooms.session.agent_record import AgentRecord
 
 # The lanes that are handed over ahead of talk.
-URGENT_LANES: tuple[Lane, ...] = ("mentions", "stopped")
+URGENT_CATEGORIES: tuple[Category, ...] = ("mentions", "stopped")
 
 
 class Files(Protocol):
@@ -33,87 +33,92 @@ class Files(Protocol):
 
     def count(self, within: Range, wanted: Selection) -> int: ...
 
-    def news(self, message: Message, badge: Badge, until: int) -> TaskNews:
+    def news(self, message: Message, record: AgentRecord, until: int) -> TaskNews:
         """Say what a task, a step or a notice means to an agent, as things stood at `until`."""
 
 
 class Backlog:
-    def __init__(self, attention: Attention, files: Files, heads: Mapping[str, int]) -> None:
+    def __init__(self, read_state: ReadState, files: Files, heads: Mapping[str, int]) -> None:
         """`heads` says how far to read in each room."""
-        self.attention = attention
+        self.read_state = read_state
         self.files = files
-        self.heads_with_paused = {r: at for r, at in heads.items() if attention.badge.is_in(r)}
+        self.heads_with_paused = {r: at for r, at in heads.items() if read_state.record.is_in(r)}
         self.heads = {r: at for r, at in self.heads_with_paused.items() if not files.is_paused(r)}
         # The ranges that scans have found to hold nothing, for `Attention.mark_empty`.
         self.found_empty: list[Range] = []
-        you = attention.you
-        self._lanes: dict[Lane, Selection] = {
+        you = read_state.you
+        self._categories: dict[Category, Selection] = {
             "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED, HISTORY)),
             "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE, HISTORY)),
             "stopped": Selection((STOPPED,), (by(you), HISTORY)),
         }
 
     def rooms_with(self, notify: str) -> list[str]:
-        place = self.attention.badge.place
-        return [room for room in self.heads if (place(room).notify == "all") == (notify == "all")]
+        position = self.read_state.record.position
+        return [
+            room for room in self.heads if (position(room).notify == "all") == (notify == "all")
+        ]
 
     def not_yet(
         self,
         stage: ReadStage,
-        lanes: Sequence[Lane],
+        categories: Sequence[Category],
         rooms: Iterable[str] | None = None,
         after: Mapping[str, int] = {},
     ) -> list[Range]:
         """Return the ranges that have not reached `stage`, and that no pause or stop holds."""
-        attention, ranges = self.attention, []
+        read_state, ranges = self.read_state, []
         for room in self.heads if rooms is None else rooms:
-            for lane in lanes:
-                until = attention.free_up_to(room, lane, self.heads[room])
-                ranges += attention.not_yet(stage, room, lane, after.get(room, 0), until)
+            for category in categories:
+                until = read_state.free_up_to(room, category, self.heads[room])
+                ranges += read_state.not_yet(stage, room, category, after.get(room, 0), until)
         return ranges
 
     def count(self, ranges: Iterable[Range]) -> int:
-        return sum(self.files.count(each, self._lanes[each.lane]) for each in ranges)
+        return sum(self.files.count(each, self._categories[each.category]) for each in ranges)
 
     def scan(self, ranges: list[Range], *, newest_first: bool) -> Iterator[Pending]:
         scans = (self._scan_one(each, newest_first) for each in ranges)
         return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
 
-    def from_people(self, talk: list[Range]) -> Iterator[Message]:
+    def from_users(self, talk: list[Range]) -> Iterator[Message]:
         """Yield what people wrote in ranges of talk, newest first."""
-        wanted = Selection((PERSON,), self._lanes["talk"].none_of)
+        wanted = Selection((USER,), self._categories["talk"].none_of)
         found = (self.files.select(each, wanted, True) for each in talk)
         return merge(*found, key=lambda message: message.at, reverse=True)
 
     def news(self, message: Message, until: int | None = None) -> TaskNews:
         """Say what a message means for the agent's tasks, by default as far as the backlog goes."""
-        attention, room = self.attention, message.room
+        read_state, room = self.read_state, message.room
         is_about_work = bool(message.step) or message.is_notice
-        if not is_about_work or not (message.is_for(attention.you) or message.step == "new"):
+        if not is_about_work or not (message.is_for(read_state.you) or message.step == "new"):
             return NO_NEWS
-        known = max(self.heads_with_paused.get(room, 0), attention.own_step_at.get(room, 0))
-        return self.files.news(message, attention.badge, until or known)
+        known = max(self.heads_with_paused.get(room, 0), read_state.own_step_at.get(room, 0))
+        return self.files.news(message, read_state.record, until or known)
 
     def concerns(self, pending: Pending) -> bool:
         """Say whether a message should be pushed to the agent, now or later."""
-        return is_woken_by(self.attention.badge, pending.message) and pending.news.urgency != "moot"
+        return (
+            is_woken_by(self.read_state.record, pending.message)
+            and pending.news.urgency != "obsolete"
+        )
 
     def wakes(self, pending: Pending) -> bool:
         """Say whether a message is worth a model turn now."""
         return self.concerns(pending) and pending.news.urgency == "now"
 
     def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
-        room, lane, after, until = whole.room, whole.lane, whole.after, whole.until
-        for message in self.files.select(whole, self._lanes[lane], newest_first):
+        room, category, after, until = whole.room, whole.category, whole.after, whole.until
+        for message in self.files.select(whole, self._categories[category], newest_first):
             if not after < message.at <= until:
                 continue  # Its file is damaged, or a copy. It could never be marked as seen.
             if newest_first:
-                own, until = Range(room, lane, message.at - 1, until), message.at - 1
+                own, until = Range(room, category, message.at - 1, until), message.at - 1
             else:
-                own, after = Range(room, lane, after, message.at), message.at
-            repeat = (room, message.at) in self.attention.possible_repeats
+                own, after = Range(room, category, after, message.at), message.at
+            repeat = (room, message.at) in self.read_state.possible_repeats
             yield Pending(message, own, repeat, self.news(message))
-        self.found_empty.append(Range(room, lane, after, until))
+        self.found_empty.append(Range(room, category, after, until))
 
 
 def take_what_fits(

@@ -19,16 +19,16 @@ import trio
 from attrs import define
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.locking import EagerLock
 from agent_rooms.delivery import pushes, pushing
 from agent_rooms.delivery.backlog import Backlog, Files
-from agent_rooms.delivery.pin_delivery import Pinboard
+from agent_rooms.delivery.pin_delivery import PinDelivery
 from agent_rooms.delivery.pushing import Push, Wake
-from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.route import Route
 from agent_rooms.messages.message import Message
-from agent_rooms.session.host import Courier
+from agent_rooms.session.host import Waker
 from agent_rooms.session.liveness import is_suspended
 from agent_rooms.store.base import token
 from agent_rooms.tasks.tracker import Tracker
@@ -63,17 +63,17 @@ class Post:
 class Outbox:
     def __init__(
         self,
-        attention: Attention,
+        read_state: ReadState,
         files: Files,
         route: Route,
         tracker: Tracker,
-        pinboard: Pinboard,
+        pin_delivery: PinDelivery,
     ) -> None:
-        self._attention = attention
+        self._read_state = read_state
         self._files = files
         self._route = route
         self._tracker = tracker
-        self._pinboard = pinboard
+        self._pin_delivery = pin_delivery
         # This is held from choosing a push until it has been marked as pushed.
         self.pushing = EagerLock()
         self._work = trio.Event()
@@ -91,7 +91,7 @@ class Outbox:
         """Push whatever is due: at once on a channel, and at its next turn with a courier."""
         if self._route.is_channel:
             await self._push(arrived)
-        elif self._route.courier:
+        elif self._route.waker:
             self._work.set()
 
     def nudge(self) -> None:
@@ -111,7 +111,7 @@ class Outbox:
 
     def take_notes(self) -> tuple[str, ...]:
         """Return what goes along with a prompt: the notes, and then any news of the pins."""
-        return (*self._take_own_notes(), *self._pinboard.take_news())
+        return (*self._take_own_notes(), *self._pin_delivery.take_news())
 
     def _take_own_notes(self) -> tuple[str, ...]:
         notes = tuple(self.notes)
@@ -127,13 +127,13 @@ class Outbox:
         for post in waiting:
             post.is_waiting = False
         # What the model has already answered must have reached it within this turn.
-        has = self._attention.has
+        has = self._read_state.has
         return any(not p.shown or not all(has("seen", e.message) for e in p.shown) for p in waiting)
 
     async def check(self) -> None:
         """Find out whether the courier works, before any sender is told that it does."""
-        if courier := self._route.courier:
-            await self._attempt(courier, None)
+        if waker := self._route.waker:
+            await self._attempt(waker, None)
 
     async def run(self) -> NoReturn:
         """Push whenever there is work, a retry is due or the grace for repeats ends."""
@@ -141,11 +141,11 @@ class Outbox:
         failures, checked_at = 0, -math.inf
         while True:
             retry_at = trio.current_time() + 2**failures if 0 < failures <= _RETRIES else math.inf
-            has_spared = self._attention.possible_repeats and self._grace_until > checked_at
+            has_spared = self._read_state.possible_repeats and self._grace_until > checked_at
             repeats_due_at = self._grace_until if has_spared else math.inf
             with trio.move_on_at(min(retry_at, repeats_due_at)):
                 await self._work.wait()
-            if self._route.courier:
+            if self._route.waker:
                 await trio.sleep_until(full_at - (BURST - 1) * REFILL_SECONDS)
                 while is_suspended(os.getpid()):
                     await trio.sleep(0.5)
@@ -160,19 +160,19 @@ class Outbox:
         if not self._route.open.is_set():
             await self._route.open.wait()
         async with self.pushing:
-            attention, route = self._attention, self._route
-            if attention.badge.outdated or not (route.courier or route.is_channel):
+            read_state, route = self._read_state, self._route
+            if read_state.record.outdated or not (route.waker or route.is_channel):
                 return False
             push = await self._choose(arrived)
             was_held, self.next_was_held = self.next_was_held, False
             about_work = await self._tracker.about_work(push)
             if not push.wakes and not about_work.subject:
-                attention.mark_pushed([], push.summed_up, sure=False)
+                read_state.mark_pushed([], push.summed_up, sure=False)
                 if not route.working:
                     await self.check()
                 return False
-            notes, pins = self._take_own_notes(), self._pinboard.news()
-            wake = Wake(attention.you, push, was_held, (*notes, *pins.lines), about_work)
+            notes, pins = self._take_own_notes(), self._pin_delivery.news()
+            wake = Wake(read_state.you, push, was_held, (*notes, *pins.lines), about_work)
             if not await self._deliver(wake):
                 self.next_was_held |= was_held
                 self.notes.extendleft(reversed(notes))
@@ -181,26 +181,26 @@ class Outbox:
             os.sched_yield()
             is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
             if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
-                self._pinboard.mark_given(pins)
+                self._pin_delivery.mark_given(pins)
             self._tracker.woken(wake)
-            attention.mark_pushed(push.in_full + push.asides, push.summed_up, sure=is_sure)
+            read_state.mark_pushed(push.in_full + push.deferred, push.summed_up, sure=is_sure)
             if push.is_continued:
                 self._work.set()
-            badge = attention.badge
-            attention.update(
-                wakes=badge.wakes + 1,
-                wakes_mentioned=badge.wakes_mentioned + (1 if wake.mentioned else 0),
+            record = read_state.record
+            read_state.update(
+                wakes=record.wakes + 1,
+                wakes_mentioned=record.wakes_mentioned + (1 if wake.mentioned else 0),
             )
             return True
 
     async def _choose(self, arrived: Message | None) -> Push:
         """Choose the next push. If it goes stale while a thread chooses it, choose again."""
-        attention, files = self._attention, self._files
+        read_state, files = self._read_state, self._files
         is_free = arrived is not None and not files.is_paused(arrived.room)
-        if arrived and is_free and (push := pushing.push_of_one(attention, arrived)):
+        if arrived and is_free and (push := pushing.push_of_one(read_state, arrived)):
             return push
         while True:
-            backlog = Backlog(attention.copy(), files, attention.heard)
+            backlog = Backlog(read_state.copy(), files, read_state.heard)
             was_held = self.next_was_held
             choose = partial(
                 pushing.choose_push,
@@ -209,43 +209,43 @@ class Outbox:
                 in_one_push=was_held,
             )
             push = await trio.to_thread.run_sync(choose, backlog)
-            attention.mark_empty(backlog.found_empty)
+            read_state.mark_empty(backlog.found_empty)
             messages = [*push.messages, *push.talk.newest]
             is_stale = (
-                not attention.still_lacks("pushed", messages)
+                not read_state.still_lacks("pushed", messages)
                 or any(files.is_paused(message.room) for message in messages)
                 or was_held != self.next_was_held
             )
             if not is_stale:
                 if push.older_mentions:
-                    attention.counted_up_to = backlog.heads
+                    read_state.counted_up_to = backlog.heads
                 return push
 
     async def _deliver(self, wake: Wake) -> bool:
         """Send a wake-up by the courier or else on the channel, and say whether it went."""
-        if (courier := self._route.courier) is None:
+        if (waker := self._route.waker) is None:
             await self._route.to_channel(pushes.content(wake, now()), pushes.meta(wake))
             return True
         # The opening line also keeps posts apart, since Claude Code drops a repeated text.
         opening = pushes.post_opening(token()[:6])
-        self.posts.append(post := Post(opening, wake.push.in_full + wake.push.asides))
-        await self._attempt(courier, pushes.post(wake, opening, courier.send_tool, now()))
+        self.posts.append(post := Post(opening, wake.push.in_full + wake.push.deferred))
+        await self._attempt(waker, pushes.post(wake, opening, waker.send_tool, now()))
         if self._route.working:
             self._unheeded += 1
         else:
             post.is_waiting = False
         return self._route.working
 
-    async def _attempt(self, courier: Courier, text: str | None) -> None:
+    async def _attempt(self, waker: Waker, text: str | None) -> None:
         """Post a text, or with None only check the courier, and record whether it works."""
         problem: str | None = f"no answer within {_POST_SECONDS} s"
         with trio.move_on_after(_POST_SECONDS):
             try:
-                await (courier.check() if text is None else courier.post(text))
+                await (waker.check() if text is None else waker.post(text))
                 problem = None
-            except (OSError, Refusal) as error:
+            except (OSError, UserError) as error:
                 problem = explain(error)
         if problem is not None and self._route.working:
-            log.warning("cannot wake %s by %s: %s", self._attention.you, courier.reach, problem)
+            log.warning("cannot wake %s by %s: %s", self._read_state.you, waker.reach, problem)
         self._route.working = problem is None
-        self._attention.update(reach=self._route.reach)
+        self._read_state.update(reach=self._route.reach)

@@ -17,12 +17,12 @@ from agent_rooms.common.convert import Data
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL
 
-Lane = Literal["mentions", "talk", "stopped"]
+Category = Literal["mentions", "talk", "stopped"]
 ReadStage = Literal["pushed", "seen"]
 # Several ranges, as their sorted edges: (0, 10, 30, 40) holds 0 < at <= 10 and 30 < at <= 40.
 Edges = tuple[int, ...]
 
-LANES: tuple[Lane, ...] = ("mentions", "talk", "stopped")
+CATEGORIES: tuple[Category, ...] = ("mentions", "talk", "stopped")
 STAGES: tuple[ReadStage, ...] = ("pushed", "seen")
 
 
@@ -31,7 +31,7 @@ class Range:
     """The messages in one lane of a room that have `after < at <= until`."""
 
     room: str
-    lane: Lane
+    category: Category
     after: int
     until: int
 
@@ -44,13 +44,13 @@ class Skipped:
     is `mended`, it is the message's own `at` and lane.
     """
 
-    lane: Lane
+    category: Category
     after: int
     until: int
     mended: bool
 
 
-def lane_of(message: Message, reader: str) -> Lane:
+def category_of(message: Message, reader: str) -> Category:
     """Say which lane a message is in for `reader`.
 
     `Backlog` picks a lane's messages by their tags, and the two must agree for every message.
@@ -108,30 +108,32 @@ class ReadPosition:
         """Apply the `notify` setting, unless somebody chose a level for this room."""
         return self if self.chosen else evolve(self, notify=setting)
 
-    def edges(self, stage: ReadStage, lane: Lane) -> Edges:
-        return self.marks.get(f"{stage} {lane}", ())
+    def edges(self, stage: ReadStage, category: Category) -> Edges:
+        return self.marks.get(f"{stage} {category}", ())
 
     def has(self, stage: ReadStage, message: Message, reader: str) -> bool:
-        return covers(self.edges(stage, lane_of(message, reader)), message.at)
+        return covers(self.edges(stage, category_of(message, reader)), message.at)
 
     def unpushed(self) -> "ReadPosition":
         """Forget that any mention was pushed, unless it was also seen."""
         return self._with_marks(self.marks | {"pushed mentions": self.edges("seen", "mentions")})
 
     def seen_up_to(self, at: int) -> "ReadPosition":
-        return self.marking(*((stage, lane, 0, at) for stage in STAGES for lane in LANES))
+        return self.marking(
+            *((stage, category, 0, at) for stage in STAGES for category in CATEGORIES)
+        )
 
-    def marking(self, *ranges: tuple[ReadStage, Lane, int, int]) -> "ReadPosition":
+    def marking(self, *ranges: tuple[ReadStage, Category, int, int]) -> "ReadPosition":
         """Record that each of these ranges has reached its stage."""
         marks = dict(self.marks)
-        for stage, lane, low, high in ranges:
-            marks[f"{stage} {lane}"] = cover(marks.get(f"{stage} {lane}", ()), low, high)
+        for stage, category, low, high in ranges:
+            marks[f"{stage} {category}"] = cover(marks.get(f"{stage} {category}", ()), low, high)
         return self._with_marks(marks)
 
-    def unmarking(self, stage: ReadStage, lane: Lane, at: int) -> "ReadPosition":
+    def unmarking(self, stage: ReadStage, category: Category, at: int) -> "ReadPosition":
         """Forget that the message at `at` has reached `stage`."""
-        edges = uncover(self.edges(stage, lane), at - 1, at)
-        return self._with_marks(self.marks | {f"{stage} {lane}": edges})
+        edges = uncover(self.edges(stage, category), at - 1, at)
+        return self._with_marks(self.marks | {f"{stage} {category}": edges})
 
     def _with_marks(self, marks: dict[str, Edges]) -> "ReadPosition":
         return ReadPosition(self.notify, self.joined, self.chosen, marks, self.unknown)

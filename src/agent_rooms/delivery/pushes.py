@@ -22,7 +22,7 @@ from agent_rooms.messages.quoting import (
     within,
 )
 from agent_rooms.server import results
-from agent_rooms.server.listings import READ_OR_SKIP, written_in_person
+from agent_rooms.server.listings import READ_OR_SKIP, written_by_users
 from agent_rooms.tasks import task_words
 
 # A message of the person's that is this short is quoted even in a push that is full.
@@ -88,11 +88,11 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
     """Return the text for a courier to post: the messages, and then what to do about them."""
     lines = (line for line in _lines(wake, now) if line != you_are(wake.you))
     parts = [f"{opening} You are {wake.you}.", *lines]
-    if from_the_person := [
+    if from_the_user := [
         pending for pending in wake.push.in_full if pending.message.author == HUMAN
     ]:
         parts.append(
-            f"{OUR_TAG} Your user wrote {results.numbers(from_the_person, wake.you)} in person. "
+            f"{OUR_TAG} Your user wrote {results.numbers(from_the_user, wake.you)} in person. "
             "That is not from another session."
         )
     if wake.message.step or wake.message.is_notice or not wake.push.wakes:
@@ -102,7 +102,7 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
         parts.append(
             f"{OUR_TAG} Do what is asked. If it needs an answer, give {where} to {send_tool}."
         )
-    elif from_the_person:
+    elif from_the_user:
         parts.append(
             f"{OUR_TAG} Follow what your user wrote where it bears on your work, and otherwise "
             f"end your turn. To reach the room, use {send_tool}."
@@ -130,7 +130,7 @@ def unpinned(room: str, you: str) -> str:
     return f"{OUR_TAG} Your user has removed the pin in {label(room, you)}. It no longer applies."
 
 
-def asides(pending: Sequence[Pending], you: str, now: int) -> list[str]:
+def deferred(pending: Sequence[Pending], you: str, now: int) -> list[str]:
     """Show the steps that were not worth a turn of their own."""
     lines = [line for each in pending for line in _item(each, you, now)]
     return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
@@ -141,8 +141,8 @@ def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
 
     `spent` is how many characters the same push has given to other messages.
     """
-    parts = _from_the_person(talk.from_people, you, now, BUDGET - spent)
-    if (rest := talk.without(talk.from_people)).total:
+    parts = _from_the_user(talk.from_users, you, now, BUDGET - spent)
+    if (rest := talk.without(talk.from_users)).total:
         shown = len(rest.newest)
         part = f", the last {shown} here; read_history has all" if rest.total > shown else ""
         parts.append(
@@ -152,7 +152,7 @@ def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
     return "\n".join(parts)
 
 
-def _from_the_person(messages: Sequence[Message], you: str, now: int, budget: int) -> list[str]:
+def _from_the_user(messages: Sequence[Message], you: str, now: int, budget: int) -> list[str]:
     """Quote each message whole, or else send the model to read it. None is cut short."""
     lines = []
     for message in reversed(messages):
@@ -164,7 +164,7 @@ def _from_the_person(messages: Sequence[Message], you: str, now: int, budget: in
             lines.append(
                 f"{OUR_TAG} This one is too long to fit here. Read it: {_reading(message, you)}."
             )
-    intro = f"{OUR_TAG} {written_in_person(messages)}"
+    intro = f"{OUR_TAG} {written_by_users(messages)}"
     return [intro, *reversed(lines)] if lines else []
 
 
@@ -224,7 +224,7 @@ def _rest(wake: Wake, now: int) -> list[str]:
     attached = [message for each in push.in_full for message in each.news.attached]
     if (talk := push.talk.without(attached)).total:
         parts.append(context(talk, wake.you, now, sum(cost(m, MAX_PUSH) for m in push.messages)))
-    return [*parts, *asides(push.asides, wake.you, now), *wake.notes, *wake.about_work.lines]
+    return [*parts, *deferred(push.deferred, wake.you, now), *wake.notes, *wake.about_work.lines]
 
 
 def _last(wake: Wake) -> list[str]:

@@ -9,9 +9,9 @@ from itertools import islice
 
 from attrs import Factory, define, frozen
 
-from agent_rooms.delivery.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
-from agent_rooms.delivery.position import LANES, Range
-from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog, in_order, take_what_fits
+from agent_rooms.delivery.position import CATEGORIES, Range
+from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
 
@@ -19,8 +19,8 @@ from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
 REPLAYED_PUSHES = 4
 # This much of the talk is enough to follow a mention. The history has the rest.
 CONTEXT = 5
-_FROM_PEOPLE = 20
-_BUDGET_ASIDE = 3_000
+_FROM_USERS = 20
+_BUDGET_DEFERRED = 3_000
 
 
 @frozen
@@ -31,13 +31,13 @@ class TalkSummary:
     total: int = 0
     ranges: list[Range] = Factory(list)
     # What people wrote among it, however far back. Some of these may also be in `newest`.
-    from_people: list[Message] = Factory(list)
+    from_users: list[Message] = Factory(list)
 
     def without(self, shown: list[Message]) -> "TalkSummary":
-        total = self.total - len({*self.newest, *self.from_people}.intersection(shown))
+        total = self.total - len({*self.newest, *self.from_users}.intersection(shown))
         newest = [message for message in self.newest if message not in shown]
-        from_people = [message for message in self.from_people if message not in shown]
-        return TalkSummary(newest, total, self.ranges, from_people)
+        from_users = [message for message in self.from_users if message not in shown]
+        return TalkSummary(newest, total, self.ranges, from_users)
 
 
 @define
@@ -49,7 +49,7 @@ class Push:
     # What is not shown, and is never to wake the agent. It stays unread.
     passed_over: list[Range] = Factory(list)
     # What is not worth a turn of its own, and goes along if the agent is woken anyway.
-    asides: list[Pending] = Factory(list)
+    deferred: list[Pending] = Factory(list)
     # Whether a replay goes on in a further push.
     is_continued: bool = False
 
@@ -76,17 +76,17 @@ def choose_push(
     a pause or an absence has held back, which should cost one turn.
     """
     push = Push()
-    asides: dict[Message, Pending] = {}
+    deferred: dict[Message, Pending] = {}
     loud_rooms = backlog.rooms_with("all") if talk_wakes else []
-    urgent = backlog.not_yet("pushed", URGENT_LANES)
+    urgent = backlog.not_yet("pushed", URGENT_CATEGORIES)
     talk = backlog.not_yet("pushed", ["talk"], loud_rooms)
 
     def waking(ranges: list[Range], newest_first: bool = False) -> Iterator[Pending]:
         for pending in backlog.scan(ranges, newest_first=newest_first):
             if not backlog.concerns(pending):
                 push.passed_over.append(pending.range)
-            elif pending.news.urgency == "aside":
-                asides[pending.message] = pending
+            elif pending.news.urgency == "deferred":
+                deferred[pending.message] = pending
             elif backlog.wakes(pending) and not (pending.repeat and spare_repeats):
                 yield pending
 
@@ -105,35 +105,41 @@ def choose_push(
         push.passed_over += urgent
     rooms = {message.room for message in push.messages}.union(loud_rooms)
     push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT)
-    push.asides = _fit(in_order(asides.values()), _BUDGET_ASIDE)[0]
+    push.deferred = _fit(in_order(deferred.values()), _BUDGET_DEFERRED)[0]
     return push
 
 
-def push_of_one(attention: Attention, message: Message) -> Push | None:
+def push_of_one(read_state: ReadState, message: Message) -> Push | None:
     """Return the push for a message that has just arrived, if no file need be read to choose it.
 
     This is the usual case, and the way on which a send's latency is measured.
     """
-    room, pending = message.room, attention.as_pending(message)
-    unpushed = [r for lane in LANES for r in attention.not_yet("pushed", room, lane, 0, message.at)]
+    room, pending = message.room, read_state.as_pending(message)
+    unpushed = [
+        r
+        for category in CATEGORIES
+        for r in read_state.not_yet("pushed", room, category, 0, message.at)
+    ]
     is_plain = unpushed == [pending.range] and not message.step and not pending.repeat
     return Push([pending]) if is_plain and not message.is_notice else None
 
 
 def for_a_prompt(backlog: Backlog) -> tuple[list[Pending], TalkSummary]:
     """Choose what goes along with the person's prompt: the asides, and talk that woke nobody."""
-    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_LANES), newest_first=False)
-    asides = _fit((each for each in unpushed if each.news.urgency == "aside"), _BUDGET_ASIDE)[0]
-    return asides, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
+    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_CATEGORIES), newest_first=False)
+    deferred = _fit(
+        (each for each in unpushed if each.news.urgency == "deferred"), _BUDGET_DEFERRED
+    )[0]
+    return deferred, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
 
 
 def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSummary:
     ranges = backlog.not_yet("pushed", ["talk"], rooms)
     newest = [each.message for each in islice(backlog.scan(ranges, newest_first=True), shown)]
     total = backlog.count(ranges) if len(newest) == shown else len(newest)
-    written = backlog.from_people(ranges) if total > len(newest) else iter(newest)
-    from_people = list(islice((m for m in written if m.kind == "human"), _FROM_PEOPLE))
-    return TalkSummary(newest[::-1], total, ranges, from_people[::-1])
+    written = backlog.from_users(ranges) if total > len(newest) else iter(newest)
+    from_users = list(islice((m for m in written if m.kind == "human"), _FROM_USERS))
+    return TalkSummary(newest[::-1], total, ranges, from_users[::-1])
 
 
 def _fit(offered: Iterable[Pending], budget: int) -> tuple[list[Pending], bool]:

@@ -41,23 +41,23 @@ from typing import Any
 from attrs import evolve, frozen
 
 from agent_rooms.delivery.position import (
-    LANES,
+    CATEGORIES,
     STAGES,
+    Category,
     Edges,
-    Lane,
     Range,
     ReadPosition,
     ReadStage,
     Skipped,
+    category_of,
     cover,
     covers,
-    lane_of,
     uncover,
     uncovered,
 )
 from agent_rooms.delivery.waking import NO_NEWS, TaskNews, is_woken_by
 from agent_rooms.messages.message import STOP, Message
-from agent_rooms.session.agent_record import Badge, Steer
+from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 
 
 @frozen
@@ -72,19 +72,19 @@ class Pending:
     news: TaskNews = NO_NEWS
 
 
-class Attention:
+class ReadState:
     def __init__(
         self,
-        badge: Badge,
+        record: AgentRecord,
         heads: Mapping[str, int],
         skipped_in: Callable[[str], Sequence[Skipped]] = lambda room: (),
     ) -> None:
         """Start, or start again, when `heads` holds the newest `at` of each room."""
         self._skipped_in = skipped_in
-        self._badge = badge
+        self._record = record
         # Called with the old badge after each `update`.
-        self.on_change: Callable[[Badge], None] = lambda old: None
-        self.you = badge.name
+        self.on_change: Callable[[AgentRecord], None] = lambda old: None
+        self.you = record.name
         # How far the feed has come in each room. No push goes past this.
         self.heard = dict(heads)
         # The agent's own last step in each room, which the feed never brings.
@@ -98,19 +98,21 @@ class Attention:
         # What waits have returned to a host that may have given up on them, by room and `at`.
         self.possible_repeats: dict[tuple[str, int], Pending] = {}
         # How far, in each lane, a push may have failed to show a message in full.
-        self._unsure_up_to = {(room, lane): at for room, at in heads.items() for lane in LANES}
+        self._unsure_up_to = {
+            (room, category): at for room, at in heads.items() for category in CATEGORIES
+        }
 
     @property
-    def badge(self) -> Badge:
-        return self._badge
+    def record(self) -> AgentRecord:
+        return self._record
 
     def update(self, **changes: Any) -> None:
         """Change the badge. This is the only way, so whatever must follow a change always does."""
-        old, self._badge = self._badge, evolve(self._badge, **changes)
-        if self._badge != old:
+        old, self._record = self._record, evolve(self._record, **changes)
+        if self._record != old:
             self.on_change(old)
 
-    def copy(self) -> "Attention":
+    def copy(self) -> "ReadState":
         """Make a copy that another thread can read while events go on in this one."""
         twin = copy.copy(self)
         vars(twin).update({name: dict(v) for name, v in vars(self).items() if type(v) is dict})
@@ -119,55 +121,55 @@ class Attention:
     # Questions.
 
     def has(self, stage: ReadStage, message: Message) -> bool:
-        return self.badge.place(message.room).has(stage, message, self.you)
+        return self.record.position(message.room).has(stage, message, self.you)
 
     def is_stopped(self, message: Message) -> bool:
         return message.brake == STOP and message.at > self.lifted.get(message.room, 0)
 
     def surely_got(self, message: Message) -> bool:
         """Say whether a message was pushed in full, by a way that is known to work."""
-        unsure = self._unsure_up_to.get((message.room, lane_of(message, self.you)), 0)
+        unsure = self._unsure_up_to.get((message.room, category_of(message, self.you)), 0)
         return message.at > unsure and self.has("pushed", message)
 
     def still_lacks(self, stage: ReadStage, messages: Iterable[Message]) -> bool:
         """Say whether messages that were chosen in another thread are all still to be given."""
-        return all(self.badge.is_in(m.room) and not self.has(stage, m) for m in messages)
+        return all(self.record.is_in(m.room) and not self.has(stage, m) for m in messages)
 
     def as_pending(self, message: Message) -> Pending:
-        own = Range(message.room, lane_of(message, self.you), message.at - 1, message.at)
+        own = Range(message.room, category_of(message, self.you), message.at - 1, message.at)
         return Pending(message, own, (message.room, message.at) in self.possible_repeats)
 
     def not_yet(
-        self, stage: ReadStage, room: str, lane: Lane, after: int, until: int
+        self, stage: ReadStage, room: str, category: Category, after: int, until: int
     ) -> list[Range]:
         """Return the ranges between `after` and `until` that have not reached `stage`."""
-        edges = self.badge.place(room).edges(stage, lane)
-        return [Range(room, lane, *part) for part in uncovered(edges, after, until)]
+        edges = self.record.position(room).edges(stage, category)
+        return [Range(room, category, *part) for part in uncovered(edges, after, until)]
 
-    def free_up_to(self, room: str, lane: Lane, until: int) -> int:
+    def free_up_to(self, room: str, category: Category, until: int) -> int:
         """Return how far a lane may be handed over. Stopped messages wait until they are lifted."""
-        return min(until, self.lifted.get(room, 0)) if lane == "stopped" else until
+        return min(until, self.lifted.get(room, 0)) if category == "stopped" else until
 
     # What happens in the rooms.
 
     def arrived(self, message: Message) -> bool:
         """Take in a room's next message from the feed, and say whether a push may be due."""
-        room, own_lane = message.room, lane_of(message, self.you)
-        if not self.badge.is_in(room) or message.at <= (heard := self.heard.get(room, 0)):
+        room, own_category = message.room, category_of(message, self.you)
+        if not self.record.is_in(room) or message.at <= (heard := self.heard.get(room, 0)):
             return False
         self.heard[room] = message.at
-        place = self.badge.place(room)
+        position = self.record.position(room)
         # No message lies between `heard` and this one, so that space is marked in each lane that
         # was up to date. In this message's own lane the mark stops one short, to leave it unread.
         extended = [
-            (stage, lane, heard, message.at - 1 if lane == own_lane else message.at)
+            (stage, category, heard, message.at - 1 if category == own_category else message.at)
             for stage in STAGES
-            for lane in LANES
-            if not heard or covers(place.edges(stage, lane), heard)
+            for category in CATEGORIES
+            if not heard or covers(position.edges(stage, category), heard)
         ]
         # That only saves reading the space later, so it is not worth a write of its own.
-        self._badge = evolve(self.badge, places=self._marked(room, extended))
-        return is_woken_by(self.badge, message) and not self.is_stopped(message)
+        self._record = evolve(self.record, positions=self._marked(room, extended))
+        return is_woken_by(self.record, message) and not self.is_stopped(message)
 
     def arrived_again(self, second_copy: Message) -> None:
         """Take in a message that was stored twice. It is not pushed again, but stays unread."""
@@ -183,21 +185,21 @@ class Attention:
         if at <= self.lifted.get(room, 0):
             return False
         self.lifted[room] = at
-        if 0 < self.badge.stops.get(room, 0) <= at:
-            self.update(stops={r: stop for r, stop in self.badge.stops.items() if r != room})
+        if 0 < self.record.stops.get(room, 0) <= at:
+            self.update(stops={r: stop for r, stop in self.record.stops.items() if r != room})
         return True
 
-    def steer(self, steer: Steer) -> None:
+    def change(self, change: MembershipChange) -> None:
         """Join a room, leave one, or change what wakes the agent there."""
-        before, after = self.badge, self.badge.steered(steer)
-        self.update(rooms=after.rooms, former_rooms=after.former_rooms, places=after.places)
-        for room in self.badge.rooms:
+        before, after = self.record, self.record.after_change(change)
+        self.update(rooms=after.rooms, former_rooms=after.former_rooms, positions=after.positions)
+        for room in self.record.rooms:
             if room not in before.rooms:
-                self.heard[room] = self.named_up_to[room] = steer.at
-            elif before.place(room).notify != self.badge.place(room).notify:
+                self.heard[room] = self.named_up_to[room] = change.at
+            elif before.position(room).notify != self.record.position(room).notify:
                 self.keep_from_waking(["talk"], {room: self.heard.get(room, 0)})
         repeats = self.possible_repeats.items()
-        self.possible_repeats = {key: each for key, each in repeats if self.badge.is_in(key[0])}
+        self.possible_repeats = {key: each for key, each in repeats if self.record.is_in(key[0])}
 
     # What is handed to the model.
 
@@ -211,21 +213,21 @@ class Attention:
         messages = [pending.message for pending in in_full]
         self._mark(["pushed"], whole + summed_up, messages, gives_up=["talk"] if summed_up else [])
         for each in summed_up if sure else whole + summed_up:
-            lane = each.room, each.lane
-            self._unsure_up_to[lane] = max(each.until, self._unsure_up_to.get(lane, 0))
+            category = each.room, each.category
+            self._unsure_up_to[category] = max(each.until, self._unsure_up_to.get(category, 0))
         for pending in in_full:
             self.possible_repeats.pop((pending.message.room, pending.message.at), None)
 
     def keep_from_waking(
-        self, lanes: Iterable[Lane], heads: Mapping[str, int], but: Iterable[Message] = ()
+        self, categories: Iterable[Category], heads: Mapping[str, int], but: Iterable[Message] = ()
     ) -> None:
         """Keep what these lanes hold so far from waking the agent. It all stays unread."""
         spared: dict[str, Edges] = {}
         for message in but:
             spared[message.room] = cover(spared.get(message.room, ()), message.at - 1, message.at)
         passed = [
-            Range(whole.room, whole.lane, *part)
-            for whole in self._from_the_start(lanes, heads)
+            Range(whole.room, whole.category, *part)
+            for whole in self._from_the_start(categories, heads)
             for part in uncovered(spared.get(whole.room, ()), 0, whole.until)
         ]
         self.mark_pushed([], passed, sure=False)
@@ -243,11 +245,11 @@ class Attention:
     def take_back(self, message: Message, stages: Iterable[ReadStage]) -> None:
         """Undo the marks of a mention, because the result that was to show it was never sent."""
         room = message.room
-        if self.badge.is_in(room):
-            place = self.badge.place(room)
+        if self.record.is_in(room):
+            position = self.record.position(room)
             for stage in stages:
-                place = place.unmarking(stage, lane_of(message, self.you), message.at)
-            self.update(places=self.badge.places | {room: place})
+                position = position.unmarking(stage, category_of(message, self.you), message.at)
+            self.update(positions=self.record.positions | {room: position})
             self.named_up_to[room] = min(self.named_up_to.get(room, 0), message.at - 1)
 
     # What the model does.
@@ -257,7 +259,7 @@ class Attention:
         if message.step:
             self.own_step_at[message.room] = message.at
         if self.is_stopped(message):
-            others = {r: at for r, at in self.badge.stops.items() if r != message.room}
+            others = {r: at for r, at in self.record.stops.items() if r != message.room}
             self.update(stops=others | {message.room: message.at})
 
     def spoke(self, message: Message, *, is_pushed_to: bool) -> None:
@@ -266,7 +268,7 @@ class Attention:
         Talk that is about to be pushed to the agent is left unread, so that the push still goes.
         """
         room, until = message.room, message.at
-        if is_pushed_to and self.badge.place(room).notify == "all":
+        if is_pushed_to and self.record.position(room).notify == "all":
             unpushed = self.not_yet("pushed", room, "talk", 0, until)
             until = unpushed[0].after if unpushed else until
         self._mark(["seen"], [Range(room, "talk", 0, until)], gives_up=["talk"])
@@ -275,21 +277,28 @@ class Attention:
         """Count a room's newest messages as seen, and the talk before them as read."""
         room, after, until = page[0].room, page[0].at - 1, page[-1].at
         earlier = [] if paused else [Range(room, "talk", 0, until)]
-        self._see([*earlier, *(Range(room, lane, after, until) for lane in LANES)], page)
+        self._see(
+            [*earlier, *(Range(room, category, after, until) for category in CATEGORIES)], page
+        )
 
     def skip(self, heads: Mapping[str, int]) -> None:
-        self._see(self._from_the_start(LANES, heads), gives_up=LANES)
+        self._see(self._from_the_start(CATEGORIES, heads), gives_up=CATEGORIES)
         self.counted_up_to = {}
 
-    def _from_the_start(self, lanes: Iterable[Lane], heads: Mapping[str, int]) -> list[Range]:
+    def _from_the_start(
+        self, categories: Iterable[Category], heads: Mapping[str, int]
+    ) -> list[Range]:
         return [
-            Range(room, lane, 0, self.free_up_to(room, lane, at))
-            for lane in lanes
+            Range(room, category, 0, self.free_up_to(room, category, at))
+            for category in categories
             for room, at in heads.items()
         ]
 
     def _see(
-        self, ranges: list[Range], shown: Sequence[Message] = (), gives_up: Collection[Lane] = ()
+        self,
+        ranges: list[Range],
+        shown: Sequence[Message] = (),
+        gives_up: Collection[Category] = (),
     ) -> None:
         self._mark(STAGES, ranges, shown, gives_up)
         repeats = self.possible_repeats.items()
@@ -300,20 +309,20 @@ class Attention:
         stages: Iterable[ReadStage],
         ranges: list[Range],
         shown: Sequence[Message] = (),
-        gives_up: Collection[Lane] = (),
+        gives_up: Collection[Category] = (),
     ) -> None:
         for room in {each.room for each in ranges}:
-            if self.badge.is_in(room):
+            if self.record.is_in(room):
                 here = [each for each in ranges if each.room == room]
-                marks = [(s, r.lane, r.after, r.until) for s in stages for r in here]
-                self.update(places=self._marked(room, marks, shown, gives_up))
+                marks = [(s, r.category, r.after, r.until) for s in stages for r in here]
+                self.update(positions=self._marked(room, marks, shown, gives_up))
 
     def _marked(
         self,
         room: str,
-        ranges: list[tuple[ReadStage, Lane, int, int]],
+        ranges: list[tuple[ReadStage, Category, int, int]],
         shown: Sequence[Message] = (),
-        gives_up: Collection[Lane] = (),
+        gives_up: Collection[Category] = (),
     ) -> dict[str, ReadPosition]:
         """Return the read positions with these ranges marked, by rule 5.
 
@@ -321,15 +330,17 @@ class Attention:
         to pass over messages that were not shown, and so also covers those that have been mended.
         """
         if skipped := self._skipped_in(room):
-            spared: dict[Lane, Edges] = dict.fromkeys(LANES, ())
+            spared: dict[Category, Edges] = dict.fromkeys(CATEGORIES, ())
             for each in skipped:
-                if not (each.mended and each.lane in gives_up):
-                    spared[each.lane] = cover(spared[each.lane], each.after, each.until)
+                if not (each.mended and each.category in gives_up):
+                    spared[each.category] = cover(spared[each.category], each.after, each.until)
             for at in (message.at for message in shown if message.room == room):
-                spared = {lane: uncover(edges, at - 1, at) for lane, edges in spared.items()}
+                spared = {
+                    category: uncover(edges, at - 1, at) for category, edges in spared.items()
+                }
             ranges = [
-                (stage, lane, *part)
-                for stage, lane, after, until in ranges
-                for part in uncovered(spared[lane], after, until)
+                (stage, category, *part)
+                for stage, category, after, until in ranges
+                for part in uncovered(spared[category], after, until)
             ]
-        return self.badge.places | {room: self.badge.place(room).marking(*ranges)}
+        return self.record.positions | {room: self.record.position(room).marking(*ranges)}

@@ -16,7 +16,7 @@ import trio
 from agent_rooms.common.convert import Data
 from agent_rooms.delivery import pushes
 from agent_rooms.session.agent_record import Reach
-from agent_rooms.session.host import Courier, Host
+from agent_rooms.session.host import Host, Waker
 from agent_rooms.settings import DeliverySetting
 from agent_rooms.store.base import token
 
@@ -41,15 +41,15 @@ class Route:
         self._code: str | None = None
 
     @property
-    def courier(self) -> Courier | None:
+    def waker(self) -> Waker | None:
         """Return the host's courier, if it has one and the `delivery` setting allows it."""
-        return self.host.courier if self._setting in ("auto", "inbox") else None
+        return self.host.waker if self._setting in ("auto", "inbox") else None
 
     @property
     def reach(self) -> Reach:
         """Say how the agent can be reached just now."""
-        if self.courier:
-            return self.courier.reach if self.working else "pull"
+        if self.waker:
+            return self.waker.reach if self.working else "pull"
         if self._setting == "channel":
             return "channel"
         return "unconfirmed" if self._setting == "auto" and self.host.shows_channel else "pull"
@@ -63,7 +63,7 @@ class Route:
 
     async def start_check(self, name: str) -> None:
         """Send a code over the channel, once, if `auto` would prefer the channel to the courier."""
-        if self._setting == "auto" and self.courier and self.host.shows_channel and not self._code:
+        if self._setting == "auto" and self.waker and self.host.shows_channel and not self._code:
             self._code = "c" + token()[:6]  # The letter keeps it from being typed as a number.
             await self.to_channel(
                 pushes.channel_check(name, self._code), {"kind": "check", "you": name}

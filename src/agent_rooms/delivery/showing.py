@@ -9,8 +9,8 @@ from itertools import islice
 
 from attrs import Factory, evolve, frozen
 
-from agent_rooms.delivery.backlog import URGENT_LANES, Backlog, in_order, take_what_fits
-from agent_rooms.delivery.position import LANES, Range
+from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog, in_order, take_what_fits
+from agent_rooms.delivery.position import CATEGORIES, Range
 from agent_rooms.delivery.read_state import Pending
 from agent_rooms.messages.answers import ends_the_wait_for
 from agent_rooms.messages.message import Message
@@ -66,7 +66,7 @@ class Missed:
 
 def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unread:
     """Choose what a wait returns: the newest mentions, and then talk from its start."""
-    urgent = backlog.not_yet("seen", URGENT_LANES)
+    urgent = backlog.not_yet("seen", URGENT_CATEGORIES)
     loud = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
     quiet = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
     by_number: list[Pending] = []
@@ -79,7 +79,7 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
                     return
                 if _is_queued(pending) or (pending.repeat and not with_repeats):
                     spared.append(pending)
-                elif trust_pushes and backlog.attention.surely_got(pending.message):
+                elif trust_pushes and backlog.read_state.surely_got(pending.message):
                     by_number.append(pending)
                 else:
                     yield pending
@@ -97,9 +97,9 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
     later = Range(question.room, "talk", question.at, backlog.heads.get(question.room, 0))
     answer = []
     for message in backlog.files.select(later, Selection(), False):
-        if ends_the_wait_for(question, message) and not backlog.attention.is_stopped(message):
+        if ends_the_wait_for(question, message) and not backlog.read_state.is_stopped(message):
             news = backlog.news(message, message.at)
-            answer.append(evolve(backlog.attention.as_pending(message), news=news))
+            answer.append(evolve(backlog.read_state.as_pending(message), news=news))
             if news.urgency != "withheld":
                 return answer
     return []
@@ -107,15 +107,15 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
 
 def passed(backlog: Backlog, after: int) -> BroughtAlong:
     """Choose the unread mentions since `after` that a send, or a page of history, brings along."""
-    attention = backlog.attention
-    ranges = backlog.not_yet("seen", URGENT_LANES, after=dict.fromkeys(backlog.heads, after))
+    read_state = backlog.read_state
+    ranges = backlog.not_yet("seen", URGENT_CATEGORIES, after=dict.fromkeys(backlog.heads, after))
     by_number: list[Pending] = []
 
     def not_surely_pushed() -> Iterator[Pending]:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
             # Tasks that another took are included. Left unread, each would leave a hole for ever.
-            if pending.message.is_for(attention.you) and pending.news.urgency != "withheld":
-                if attention.surely_got(pending.message):
+            if pending.message.is_for(read_state.you) and pending.news.urgency != "withheld":
+                if read_state.surely_got(pending.message):
                     by_number.append(pending)
                 elif cost(pending.message) <= _BUDGET_ALONG:
                     yield pending
@@ -126,20 +126,20 @@ def passed(backlog: Backlog, after: int) -> BroughtAlong:
 
 def unnamed(backlog: Backlog) -> list[Pending]:
     """Find the newest unread mentions that no result has named: one more than are listed."""
-    ranges = backlog.not_yet("seen", ["mentions"], after=backlog.attention.named_up_to)
+    ranges = backlog.not_yet("seen", ["mentions"], after=backlog.read_state.named_up_to)
     waking = filter(backlog.wakes, backlog.scan(ranges, newest_first=True))
     return in_order(islice(waking, MAX_LISTED + 1))
 
 
 def missed(backlog: Backlog) -> Missed:
     """Choose the mentions that a registration lists, with those that a pause or a stop holds."""
-    attention, heads = backlog.attention, backlog.heads_with_paused.items()
-    free = [r for room, at in heads for r in attention.not_yet("seen", room, "mentions", 0, at)]
-    held = [r for room, at in heads for r in attention.not_yet("seen", room, "stopped", 0, at)]
+    read_state, heads = backlog.read_state, backlog.heads_with_paused.items()
+    free = [r for room, at in heads for r in read_state.not_yet("seen", room, "mentions", 0, at)]
+    held = [r for room, at in heads for r in read_state.not_yet("seen", room, "stopped", 0, at)]
     mentions = list(islice(backlog.scan(free, newest_first=True), MAX_LISTED))
     total = backlog.count(free) if len(mentions) == MAX_LISTED else len(mentions)
     for stopped in islice(backlog.scan(held, newest_first=True), _MAX_NUMBERED):
-        if stopped.message.is_for(attention.you):
+        if stopped.message.is_for(read_state.you):
             mentions.append(stopped)
             total += 1
     newest = in_order(mentions)[-MAX_LISTED:]
@@ -160,13 +160,15 @@ def _is_queued(pending: Pending) -> bool:
 
 def skippable(backlog: Backlog) -> int:
     """Count the messages that a skip would give up."""
-    return backlog.count(backlog.not_yet("seen", LANES))
+    return backlog.count(backlog.not_yet("seen", CATEGORIES))
 
 
 def unread_counts(backlog: Backlog) -> dict[str, int]:
     """Count each room's unread messages, with those that a pause or a stop holds."""
-    not_yet = backlog.attention.not_yet
+    not_yet = backlog.read_state.not_yet
     return {
-        room: backlog.count(each for lane in LANES for each in not_yet("seen", room, lane, 0, at))
+        room: backlog.count(
+            each for category in CATEGORIES for each in not_yet("seen", room, category, 0, at)
+        )
         for room, at in backlog.heads_with_paused.items()
     }

@@ -6,16 +6,16 @@ from attrs import frozen
 
 from agent_rooms.brakes import pauses, stops
 from agent_rooms.delivery import showing
-from agent_rooms.delivery.backlog import URGENT_LANES, Backlog
-from agent_rooms.delivery.position import LANES, Range, Skipped, lane_of
-from agent_rooms.delivery.read_state import Attention
+from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog
+from agent_rooms.delivery.position import CATEGORIES, Range, Skipped, category_of
+from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.delivery.waking import NO_NEWS, TaskNews, news_for
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import parties
 from agent_rooms.messages.tags import Selection
 from agent_rooms.session import agent_records, agent_states
-from agent_rooms.session.agent_record import Badge, Steer
+from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
@@ -23,24 +23,28 @@ from agent_rooms.tasks import task_lookup
 from agent_rooms.tasks.task import Task, TaskBook
 
 
-def rooms_of(base: Base, badge: Badge) -> list[str]:
+def rooms_of(base: Base, record: AgentRecord) -> list[str]:
     """List the rooms that an agent has joined, and its direct conversations."""
-    return [*badge.rooms, *(room for room in base.room_names() if badge.name in parties(room))]
+    return [*record.rooms, *(room for room in base.room_names() if record.name in parties(room))]
 
 
-def rooms_with_its_tasks(base: Base, badge: Badge) -> list[str]:
+def rooms_with_its_tasks(base: Base, record: AgentRecord) -> list[str]:
     """List the rooms in which an agent may have given a task, although it may have left since."""
-    return [*rooms_of(base, badge), *badge.former_rooms]
+    return [*rooms_of(base, record), *record.former_rooms]
 
 
-def heads_of(base: Base, badge: Badge) -> dict[str, int]:
-    return history.heads(base, rooms_of(base, badge))
+def heads_of(base: Base, record: AgentRecord) -> dict[str, int]:
+    return history.heads(base, rooms_of(base, record))
 
 
-def backlog_of(base: Base, attention: Attention, heads: Mapping[str, int] | None = None) -> Backlog:
+def backlog_of(
+    base: Base, read_state: ReadState, heads: Mapping[str, int] | None = None
+) -> Backlog:
     """Open an agent's backlog. Without `heads`, it reaches as far as the files do."""
-    badge = attention.badge
-    return Backlog(attention, StoredFiles(base), heads_of(base, badge) if heads is None else heads)
+    record = read_state.record
+    return Backlog(
+        read_state, StoredFiles(base), heads_of(base, record) if heads is None else heads
+    )
 
 
 def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
@@ -48,51 +52,57 @@ def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
     log, found = RoomLog(base, room), list[Skipped]()
     for seq in log.ever_damaged():
         if message := log.read(seq):
-            found.append(Skipped(lane_of(message, reader), message.at - 1, message.at, mended=True))
+            found.append(
+                Skipped(category_of(message, reader), message.at - 1, message.at, mended=True)
+            )
         else:
-            found += (Skipped(lane, *log.times_around(seq), mended=False) for lane in LANES)
+            found += (
+                Skipped(category, *log.times_around(seq), mended=False) for category in CATEGORIES
+            )
     return found
 
 
 def has_waking_mention(base: Base, name: str) -> bool:
     """Say whether a wait of this agent's would return at once, if only mentions woke it."""
     if (
-        badge := agent_records.read(base, name)
+        record := agent_records.read(base, name)
     ) is None:  # A reset takes the badge away for a moment.
         return False
-    backlog = _from_outside(base, badge.steered(Steer(action="notify", level="mentions")))
+    backlog = _from_outside(
+        base, record.after_change(MembershipChange(action="notify", level="mentions"))
+    )
     return showing.unread(backlog, with_repeats=True, trust_pushes=False).wakes
 
 
-def is_due_a_push(base: Base, badge: Badge) -> bool:
+def is_due_a_push(base: Base, record: AgentRecord) -> bool:
     """Say whether a mention is about to wake this agent."""
-    backlog = _from_outside(base, badge)
-    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_LANES), newest_first=True)
+    backlog = _from_outside(base, record)
+    unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_CATEGORIES), newest_first=True)
     return any(map(backlog.wakes, unpushed))
 
 
-def _from_outside(base: Base, badge: Badge) -> Backlog:
+def _from_outside(base: Base, record: AgentRecord) -> Backlog:
     """Open the backlog of an agent that another process runs."""
-    heads = heads_of(base, badge)
-    attention = Attention(badge, heads)
+    heads = heads_of(base, record)
+    read_state = ReadState(record, heads)
     for room, at in heads.items():
-        for held in attention.not_yet("seen", room, "stopped", 0, at)[:1]:
-            attention.lift(room, stops.lifted(base, room, held.after))
-    return backlog_of(base, attention, heads)
+        for held in read_state.not_yet("seen", room, "stopped", 0, at)[:1]:
+            read_state.lift(room, stops.lifted(base, room, held.after))
+    return backlog_of(base, read_state, heads)
 
 
-def news_of(base: Base, message: Message, badge: Badge, book: TaskBook) -> TaskNews:
+def news_of(base: Base, message: Message, record: AgentRecord, book: TaskBook) -> TaskNews:
     """Work out what a task, or a step of one, means to an agent."""
 
     def is_working() -> bool:
-        state = agent_states.of_live_agent(base, badge)
+        state = agent_states.of_live_agent(base, record)
         return state.doing in ("working", "blocked") or state.has_background_job
 
     def handed_out() -> list[Task]:
-        tasks = task_lookup.listed(base, rooms_with_its_tasks(base, badge))
-        return [task for task in tasks if task.asker == badge.name]
+        tasks = task_lookup.listed(base, rooms_with_its_tasks(base, record))
+        return [task for task in tasks if task.asker == record.name]
 
-    return news_for(message, badge.name, book, is_working, handed_out)
+    return news_for(message, record.name, book, is_working, handed_out)
 
 
 @frozen
@@ -111,14 +121,14 @@ class StoredFiles:
     def count(self, within: Range, wanted: Selection) -> int:
         return index.count(self._base, within.room, wanted, within.after, within.until)
 
-    def news(self, message: Message, badge: Badge, until: int) -> TaskNews:
+    def news(self, message: Message, record: AgentRecord, until: int) -> TaskNews:
         asked: Message | None = message
         if message.step != "new":
             asked = history.message(self._base, message.room, message.reply_to)
         if asked is None or asked.step != "new":
             return NO_NEWS
-        if asked.at < badge.moved:  # It belongs to whoever had the name in another repository.
-            return TaskNews("moot")
+        if asked.at < record.moved:  # It belongs to whoever had the name in another repository.
+            return TaskNews("obsolete")
         if message.is_notice:
             return NO_NEWS
-        return news_of(self._base, message, badge, task_lookup.book_of(self._base, asked, until))
+        return news_of(self._base, message, record, task_lookup.book_of(self._base, asked, until))

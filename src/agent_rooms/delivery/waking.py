@@ -2,8 +2,8 @@
 
 A message wakes a live member of its room, other than its sender, if all of these hold:
 
-1. It mentions the agent or `@all`, or is talk in a room where the agent's `notify` is `all`. A reply
-   mentions the author of what it replies to (`is_woken_by`).
+1. It mentions the agent or `@all`, or is talk in a room where the agent's `notify` is `all`.
+   A reply mentions the author of what it replies to (`is_woken_by`).
 2. If it is a task or a step of one, its `urgency` for that agent is `now`.
 3. The room is not paused, and the message did not stop a chain. It then waits for the resume.
 4. The agent has not read it already, and its host can be woken.
@@ -17,11 +17,11 @@ from typing import Literal
 from attrs import frozen
 
 from agent_rooms.messages.message import Message
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.tasks.task import Task, TaskBook, is_offered
 
 
-def is_woken_by(badge: Badge, message: Message) -> bool:
+def is_woken_by(record: AgentRecord, message: Message) -> bool:
     """Say whether a message mentions the agent, or is talk in a room with `notify=all`.
 
     A step of a task, a notice, or a task that is queued is not talk: it concerns only those
@@ -30,12 +30,14 @@ def is_woken_by(badge: Badge, message: Message) -> bool:
     if message.is_history:
         return False
     is_talk = message.step in (None, "new") and not message.is_notice and not message.after
-    return message.is_for(badge.name) or (is_talk and badge.place(message.room).notify == "all")
+    return message.is_for(record.name) or (
+        is_talk and record.position(message.room).notify == "all"
+    )
 
 
 # `withheld` waits for a later step. `aside` goes along with the next wake-up that has another
 # cause. `moot` is no longer worth telling at all.
-Urgency = Literal["now", "withheld", "aside", "moot"]
+Urgency = Literal["now", "withheld", "deferred", "obsolete"]
 
 
 def urgency(
@@ -55,12 +57,12 @@ def urgency(
     if holds_after and not held_before:
         return _urgency_of_getting(task, you)
     if held_before and not holds_after:
-        return "now" if not before.behind and is_at_work_on(before) else "aside"
+        return "now" if not before.behind and is_at_work_on(before) else "deferred"
     if message.step == "assign":
         # If it moves the task to nobody new, its note is meant for those who have it.
         assigned = set(message.mentions[: message.assigned])
         is_a_nudge = holds_after and assigned == set(before.holders)
-        return "now" if is_a_nudge and not before.behind else "aside"
+        return "now" if is_a_nudge and not before.behind else "deferred"
     if message.step == "done" and you == task.asker:
         # A result that has lost a race is no part of the task, so no later one would bring it.
         counts = not before.objection(message.author, "done")
@@ -75,7 +77,7 @@ def has_more_to_come(task: Task, book: TaskBook) -> bool:
 
 def _urgency_of_getting(task: Task, you: str) -> Urgency:
     if task.objection(you, "taken"):
-        return "moot"
+        return "obsolete"
     return "withheld" if task.behind else "now"
 
 
@@ -126,7 +128,7 @@ def news_for(
         attached = (each for each in to_start_from(task, book) if each != message)
         return TaskNews(when, given=task, attached=tuple(attached))
     if message.step == "assign" and you in message.mentions[: message.assigned] and not holds_after:
-        return TaskNews("moot", given=task)  # It crossed a result, or a later `assign`.
+        return TaskNews("obsolete", given=task)  # It crossed a result, or a later `assign`.
     if before and held_before and not holds_after:
         return TaskNews(when, lost=task, handed_out=handed_out_since(before))
     dropped = (each for each in book.later(task) if each.ended_by == message)

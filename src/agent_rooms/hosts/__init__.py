@@ -29,8 +29,8 @@ Then register them:
    client name that Acme sends in the MCP handshake. Add the launcher to `LAUNCHERS`.
 5. In `cli/setup.py`, add an instance of the installer to `HOSTS`, and name Acme in the help text
    of `setup`.
-6. If there is a courier, add its `reach` to `Reach` in `session/agent_record.py`, and the words that
-   are shown for it to `REACHES` in `server/listings.py`.
+6. If there is a courier, add its `reach` to `Reach` in `session/agent_record.py`, and the words
+   that are shown for it to `REACHES` in `server/listings.py`.
 7. In Acme's `__init__.py`, list the variables that mark the commands that its agents run as
    `AGENT_VARIABLES`, so that an agent's `agent-rooms send` is not taken for the user's. List the
    others that it sets for one session as `SESSION_VARIABLES`, so that `start` does not pass them

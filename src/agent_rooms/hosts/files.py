@@ -11,7 +11,7 @@ from pathlib import Path
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.nesting import parse_shallow
 
 
@@ -34,7 +34,7 @@ def each_of(*plans: Plan) -> Plan:
     for plan in plans:
         try:
             yield from plan
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             yield explain(error)
 
 
@@ -50,7 +50,7 @@ def rewrite(path: Path, content: bytes) -> None:
     """Replace a file's content whole, keeping its mode, its owner and every link to it."""
     path = path.resolve()
     if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
-        raise Refusal(f"{path} is read-only, so it was left as it is.")
+        raise UserError(f"{path} is read-only, so it was left as it is.")
     if has_hard_links(path):
         _rewrite_in_place(path, content)
         return
@@ -90,9 +90,9 @@ def _rewrite_in_place(path: Path, content: bytes) -> None:
         try:
             _overwrite(path, old)
         except OSError:
-            raise Refusal(f"{failure}. What it held is kept in {backup}") from None
+            raise UserError(f"{failure}. What it held is kept in {backup}") from None
         backup.unlink()
-        raise Refusal(f"{failure}, so it was left as it is.") from None
+        raise UserError(f"{failure}, so it was left as it is.") from None
     backup.unlink()
 
 
@@ -112,9 +112,9 @@ def read_json(path: Path) -> Data:
     try:
         data = parse_shallow(json.loads, read(path).decode("utf-8-sig").strip() or "{}")
     except ValueError as error:
-        raise Refusal(f"{path} is not valid JSON ({error}). Mend it first.") from None
+        raise UserError(f"{path} is not valid JSON ({error}). Mend it first.") from None
     if not isinstance(data, dict):
-        raise Refusal(f"{path} does not hold a JSON object. Mend it first.")
+        raise UserError(f"{path} does not hold a JSON object. Mend it first.")
     return data
 
 
@@ -122,7 +122,7 @@ def section(data: Data, key: str, path: Path) -> Data:
     """Return the object under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, {})
     if not isinstance(found, dict):
-        raise Refusal(f'"{key}" in {path} is not an object. Mend it first.')
+        raise UserError(f'"{key}" in {path} is not an object. Mend it first.')
     return found
 
 
@@ -130,7 +130,7 @@ def items(data: Data, key: str, path: Path) -> list[object]:
     """Return the list under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, [])
     if not isinstance(found, list):
-        raise Refusal(f'"{key}" in {path} is not a list. Mend it first.')
+        raise UserError(f'"{key}" in {path} is not a list. Mend it first.')
     return found
 
 

@@ -13,7 +13,7 @@ from typing import Literal
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hosts import jsonc
 from agent_rooms.hosts.files import Change, Plan, Plugin, read, rewrite, section
 
@@ -120,7 +120,7 @@ class FileInstaller(Installer):
             return
         try:
             yield from self._plan_entry(options)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             yield f"{explain(error)} {self._by_hand(options, {})}"
         if plugin := self.plugin():
             yield from plugin.plan(remove=options.remove)
@@ -145,7 +145,7 @@ class FileInstaller(Installer):
         before = read(path)  # The host may have written the file while we were asking the user.
         entry, text = self._entry(before), before.decode()
         if not options.remove and (conflict := self._remote_conflict(entry)):
-            raise Refusal(conflict)
+            raise UserError(conflict)
         wanted = {} if options.remove else entry | self.fields(entry, allow=options.allow)
         try:
             if not entry or not wanted:
@@ -157,10 +157,10 @@ class FileInstaller(Installer):
             safe = self._entry(after) == wanted and self._all_but_our_entry(
                 after
             ) == self._all_but_our_entry(before)
-        except (ValueError, Refusal):
+        except (ValueError, UserError):
             safe = False
         if not safe:
-            raise Refusal(f"{path} cannot be changed safely, so it was left as it is.")
+            raise UserError(f"{path} cannot be changed safely, so it was left as it is.")
         rewrite(path, after)
 
     def _remote_conflict(self, entry: Data) -> str | None:
@@ -188,9 +188,9 @@ class FileInstaller(Installer):
         try:
             data = self.parse(content.decode())
         except ValueError as error:
-            raise Refusal(f"{self.config()} cannot be parsed ({error}).") from None
+            raise UserError(f"{self.config()} cannot be parsed ({error}).") from None
         if not isinstance(data, dict):
-            raise Refusal(f"{self.config()} does not hold an object.")
+            raise UserError(f"{self.config()} does not hold an object.")
         return data
 
     def _entry(self, content: bytes) -> Data:
@@ -218,7 +218,7 @@ class FileInstaller(Installer):
         path = self.config()
         try:
             entry = self._entry(read(path))
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             yield "warn", explain(error)
             return
         if not entry:

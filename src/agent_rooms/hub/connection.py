@@ -7,7 +7,7 @@ import trio
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data, load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.hub import heartbeat
 from agent_rooms.hub.hub_socket import SocketId
@@ -96,7 +96,7 @@ class Connection:
             if line is None:
                 break
             # A dying hub may leave half a line. It is skipped, since its successor will repeat it.
-            with suppress(Refusal):
+            with suppress(UserError):
                 return frames.decode(line)
         raise Lost
 

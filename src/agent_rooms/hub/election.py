@@ -28,7 +28,7 @@ These are the rules:
 3. When the socket is replaced or removed, resign if it was ours, and end every connection to it.
 4. After losing a hub, a command waits a moment before it stands, so that an MCP server wins.
 
-Two processes may both act as the hub for a moment. `hub/room_writer.py` shows why that does no harm.
+Two processes may both act as the hub for a moment. `hub/room_writer.py` shows why that is safe.
 """
 
 import logging
@@ -37,7 +37,7 @@ from weakref import WeakSet
 
 import trio
 
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hub import heartbeat, hub_socket
 from agent_rooms.hub.connection import Connection
 from agent_rooms.hub.listener import serve_hub
@@ -62,7 +62,7 @@ class Election:
         self.watch = watch
         self._connections: WeakSet[Connection] = WeakSet()
         # While we are the hub, this holds our socket and the scope that stops us serving it.
-        self._term: tuple[hub_socket.Seat, trio.CancelScope] | None = None
+        self._term: tuple[hub_socket.HubSocket, trio.CancelScope] | None = None
         self._connecting = trio.Lock()
         self._had_hub = False
         self._changed = trio.Event()
@@ -82,7 +82,7 @@ class Election:
     async def folder_changed(self) -> None:
         await self._changed.wait()
 
-    async def connect(self, *, depose: Connection | None = None) -> Connection:
+    async def connect(self, *, replacing: Connection | None = None) -> Connection:
         """Connect to the hub, standing first if there is none.
 
         `depose` is a connection whose hub has proved silent or outdated. If that hub still has the
@@ -93,17 +93,17 @@ class Election:
             with hub_socket.blaming_the_sandbox(self._base.socket):
                 for _ in range(int(heartbeat.PATIENCE / heartbeat.INTERVAL)):
                     with suppress(hub_socket.Crowded):
-                        return await self._connect(depose)
+                        return await self._connect(replacing)
                     await trio.sleep(heartbeat.INTERVAL)
-                return await self._connect(depose)
+                return await self._connect(replacing)
 
-    async def _connect(self, depose: Connection | None) -> Connection:
+    async def _connect(self, replacing: Connection | None) -> Connection:
         # We pause before standing only after losing a hub, and only once. On a first connection
         # nobody else is about to stand, since a live server would have done so by now.
-        should_pause = self._had_hub and depose is None
+        should_pause = self._had_hub and replacing is None
         while True:
             identity = hub_socket.identify(self._base.socket)
-            unfit = depose is not None and depose.identity == identity
+            unfit = replacing is not None and replacing.identity == identity
             if identity and not unfit and (connection := self._try_connecting(identity)):
                 return connection
             pause = self._delay if identity else max(self._delay, RESET_GRACE)
@@ -117,7 +117,7 @@ class Election:
                 why = "dead"
             else:
                 why = "missing"
-            self._stand(identity, why)
+            self._take_over(identity, why)
             await trio.lowlevel.checkpoint()
 
     def _try_connecting(self, identity: hub_socket.SocketId) -> Connection | None:
@@ -134,20 +134,20 @@ class Election:
         self._had_hub = True
         return connection
 
-    def _stand(self, identity: hub_socket.SocketId | None, why: str) -> None:
+    def _take_over(self, identity: hub_socket.SocketId | None, why: str) -> None:
         """Become the hub, unless the socket is no longer the one with this identity."""
         try:
             with hub_socket.blaming_the_sandbox(self._base.socket):
-                taken = self._base.insist(lambda: hub_socket.take_seat(self._base, identity))
+                taken = self._base.insist(lambda: hub_socket.take_over(self._base, identity))
         except OSError as error:
-            raise Refusal(f"There is no hub, and none can start. {explain(error)}") from None
+            raise UserError(f"There is no hub, and none can start. {explain(error)}") from None
         if taken:
             self._resign()
             log.info("became the hub: the socket was %s", why)
             self._term = taken, trio.CancelScope()
             self._nursery.start_soon(self._serve, *self._term)
 
-    async def _serve(self, taken: hub_socket.Seat, scope: trio.CancelScope) -> None:
+    async def _serve(self, taken: hub_socket.HubSocket, scope: trio.CancelScope) -> None:
         try:
             with scope:
                 await serve_hub(self._base, taken)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from agent_rooms.common.convert import load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.connection import Connection, Lost, Unfit
 from agent_rooms.hub.hub_client import Backoff, HubClient
 from agent_rooms.hub.protocol import Subscription, accepted, request
@@ -66,9 +66,9 @@ class Feed:
         while True:
             connection = None
             try:
-                connection = self._connection = await self._election.connect(depose=unfit)
+                connection = self._connection = await self._election.connect(replacing=unfit)
                 await self._follow(connection, on_message, on_change)
-            except (Lost, Refusal, OSError) as failure:
+            except (Lost, UserError, OSError) as failure:
                 unfit = connection if isinstance(failure, Unfit) else None
                 if not isinstance(failure, Lost) and not self._backoff.failures:
                     log.warning("cannot follow the rooms: %s", failure)
@@ -118,7 +118,7 @@ class Feed:
         """Parse a line and move the cursor. Return the message if it is to be delivered."""
         try:
             message = load(Message, data)
-        except Refusal as refusal:
+        except UserError as refusal:
             log.warning("skipped a line from the hub: %s", refusal)
             return None
         if not self.subscription.advance(message):

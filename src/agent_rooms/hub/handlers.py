@@ -16,7 +16,7 @@ from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
 from agent_rooms.common import frames, times
 from agent_rooms.common.convert import Data, dump, load, load_typed
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, one_line
 from agent_rooms.hub import protocol
 from agent_rooms.hub.peer import Peer
@@ -48,7 +48,7 @@ from agent_rooms.messages.names import (
     RESERVED,
     SCRIPT,
     check_visible,
-    is_person,
+    is_user,
     parse_name,
     parse_room,
 )
@@ -72,7 +72,7 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
         request = protocol.parse_request(line)
         op = request.get("op")
         if not isinstance(op, str) or op not in _REQUESTS:
-            raise Refusal(f"Unknown request {one_line(repr(op), 40)}. Try help.")
+            raise UserError(f"Unknown request {one_line(repr(op), 40)}. Try help.")
         body, handle = _REQUESTS[op]
         given = {key: value for key, value in request.items() if value is not None}
         if op == "say":
@@ -82,9 +82,9 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
         read = load_typed if body in (History, Tail) else load
         asked: object = read(body, given)
         if _is_from_a_session(asked) and not _is_current(request.get("v")):
-            raise Refusal(RESTART)
+            raise UserError(RESTART)
         reply = {"ok": True, **dump(await handle(hub, peer, asked))}
-    except (Refusal, OSError) as error:
+    except (UserError, OSError) as error:
         return {"ok": False, "error": explain(error)}
     if ignored := sorted(request.keys() - _known_fields(body)):
         reply["ignored"] = [one_line(key, 64) for key in ignored[:_MAX_IGNORED]]
@@ -151,7 +151,7 @@ async def _tail(hub: Hub, peer: Peer, asked: Tail) -> Following:
 
 async def _subscribe(hub: Hub, peer: Peer, asked: Subscription) -> Empty:
     if len(asked.rooms) > MAX_SUBSCRIBED:
-        raise Refusal(f"rooms has {len(asked.rooms):,} entries; the limit is {MAX_SUBSCRIBED:,}.")
+        raise UserError(f"rooms has {len(asked.rooms):,} entries; the limit is {MAX_SUBSCRIBED:,}.")
     rooms = {parse_room(room, asked.agent): at for room, at in asked.rooms.items()}
     await hub.subscribe(peer, evolve(asked, rooms=rooms))
     return Empty()
@@ -187,13 +187,13 @@ async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
     if is_work:  # A slow disk may have outlasted its wait.
         supervision.want(hub.base)
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
-        raise Refusal(f"That id belongs to another message, seq {message.seq}.")
+        raise UserError(f"That id belongs to another message, seq {message.seq}.")
     watched = HUMAN in message.mentions and not {"*", draft.room}.isdisjoint(hub.watched())
     return Stored(message.seq or 0, message.at, message.ts, message.id, message.mentions, watched)
 
 
 def _needs_the_supervisor(hub: Hub, draft: Draft) -> bool:
-    may_alert = draft.brake == STOP or any(map(is_person, draft.mentions or ()))
+    may_alert = draft.brake == STOP or any(map(is_user, draft.mentions or ()))
     return bool(draft.step) or (may_alert and bool(alert_command_of(hub.base.path)))
 
 
@@ -205,7 +205,7 @@ def _normalised(asked: Draft) -> Draft:
     if machine:
         sender += "@" + parse_name(machine[0], allow=RESERVED)
         if room.startswith("@"):
-            raise Refusal(f"{sender} is on another machine, and direct conversations stay local.")
+            raise UserError(f"{sender} is on another machine, and direct conversations stay local.")
     # Only an agent's message, or one from another machine, keeps its depth and its brake.
     keeps_brake = asked.kind == "agent" or bool(machine)
     return evolve(
@@ -221,15 +221,15 @@ def _normalised(asked: Draft) -> Draft:
 
 def _check_fields(draft: Draft) -> None:
     if draft.since > now() + MAX_CLOCK_LEAD:
-        raise Refusal("since is more than a day in the future. It is in microseconds since 1970.")
+        raise UserError("since is more than a day in the future. It is in microseconds since 1970.")
     if not 0 < len(draft.id) <= 128:
-        raise Refusal("id must have 1 to 128 characters.")
+        raise UserError("id must have 1 to 128 characters.")
     if not 0 <= draft.depth < 10**9:
-        raise Refusal("depth is out of range.")
+        raise UserError("depth is out of range.")
     mentions = draft.mentions or ()
     characters = sum(len(name) + 1 for name in mentions) + len(draft.brake or "")
     if characters > 32_000:
-        raise Refusal("mentions and brake must stay under 32,000 characters in all.")
+        raise UserError("mentions and brake must stay under 32,000 characters in all.")
     check_visible(draft.room, draft.sender)
 
 
@@ -242,16 +242,16 @@ def _check_sender(hub: Hub, peer: Peer, draft: Draft) -> None:
     name, *machine = split_sender(draft.sender)
     if name in (HUMAN, SCRIPT):
         if name != draft.kind:
-            raise Refusal(f'The kind {draft.kind} cannot send as "{draft.sender}".')
+            raise UserError(f'The kind {draft.kind} cannot send as "{draft.sender}".')
     elif machine:
         return
     elif draft.kind != "agent":
         if name in agent_records.Registered(hub.base):
-            raise Refusal(f'"{name}" is a registered agent. Send under another name.')
+            raise UserError(f'"{name}" is a registered agent. Send under another name.')
     elif peer.proven != name:
-        badge = agent_records.read(hub.base, name)
-        if not draft.key or (badge and badge.key != draft.key):
-            raise Refusal(f'Only the session that registered "{name}" can send as that agent.')
+        record = agent_records.read(hub.base, name)
+        if not draft.key or (record and record.key != draft.key):
+            raise UserError(f'Only the session that registered "{name}" can send as that agent.')
         peer.proven = name
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import trio
 
 from agent_rooms.common.convert import Data, load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.locking import EagerLock
 from agent_rooms.hub import protocol
 from agent_rooms.hub.connection import Connection, Lost, Silent, Unfit
@@ -60,7 +60,7 @@ class HubClient:
             backoff = Backoff()
             unfit = None
             while backoff.failures < _MAX_ATTEMPTS:
-                connection = self._connection or await self.election.connect(depose=unfit)
+                connection = self._connection or await self.election.connect(replacing=unfit)
                 self._connection = None
                 try:
                     if not connection.is_greeted:
@@ -77,7 +77,7 @@ class HubClient:
                     if self._connection is None:
                         connection.close()
                 return protocol.accepted(reply)
-        raise Refusal(f"The hub keeps hanging up. See {self.base.log}.")
+        raise UserError(f"The hub keeps hanging up. See {self.base.log}.")
 
     async def send(self, draft: Draft) -> tuple[Message, bool]:
         """Have the hub store a draft, which it does in `hub/room_writer.py`.
@@ -98,11 +98,11 @@ class HubClient:
             deadline = trio.current_time() + LOCK_PATIENCE
             while lock and not lock.try_acquire(shared=True):
                 if trio.current_time() > deadline:
-                    raise Refusal("The room is being pruned or cleared. Try again.")
+                    raise UserError("The room is being pruned or cleared. Try again.")
                 await trio.sleep(0.01)
             for seq in earlier:
                 if not history.message(self.base, room, seq):
-                    raise Refusal(f"Message {seq} has just been removed from the room.")
+                    raise UserError(f"Message {seq} has just been removed from the room.")
             yield
         finally:
             if lock:
@@ -123,15 +123,15 @@ class HubClient:
         """
         await self.election.folder_changed()
 
-    def rearm(self, badge: Path | None = None) -> None:
+    def rearm(self, record: Path | None = None) -> None:
         """Watch the folders that are there now, and from now on the `badge` of an agent of ours."""
-        if badge:
-            self.election.watch.badges.add(badge)
+        if record:
+            self.election.watch.badges.add(record)
         self.election.watch.arm()
 
-    def unwatch(self, badge: Path) -> None:
+    def unwatch(self, record: Path) -> None:
         """Leave a badge out of the watch from the next time that it is armed."""
-        self.election.watch.badges.discard(badge)
+        self.election.watch.badges.discard(record)
 
     def close(self) -> None:
         if self._connection:

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 
 from attrs import frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub import heartbeat
 from agent_rooms.store.base import Base, make_folder, remove, token
 
@@ -32,7 +32,7 @@ _MAX_ADDRESS = 103
 _BACKLOG_FULL = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
 
 
-class Crowded(Refusal):
+class Crowded(UserError):
     """The hub is at work, with more connections waiting than the kernel will hold."""
 
 
@@ -46,7 +46,7 @@ def identify(path: Path) -> SocketId | None:
 
 
 @frozen
-class Seat:
+class HubSocket:
     """A seat is a listening socket that we put at `hub.sock`. It may since have been replaced."""
 
     path: Path
@@ -57,7 +57,7 @@ class Seat:
         return identify(self.path) == self.identity
 
 
-def take_seat(base: Base, expected: SocketId | None) -> Seat | None:
+def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
     """Put a new socket at `hub.sock`, unless the one there is no longer `expected`."""
     make_folder(base.tmp)
     temporary = base.tmp / f"s-{token()[:8]}"
@@ -77,7 +77,7 @@ def take_seat(base: Base, expected: SocketId | None) -> Seat | None:
         finally:
             remove(temporary)
         undo.pop_all()
-    return Seat(base.socket, identity, listener)
+    return HubSocket(base.socket, identity, listener)
 
 
 @contextmanager
@@ -88,7 +88,7 @@ def blaming_the_sandbox(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.EACCES, errno.EROFS):
             raise
-        raise Refusal(
+        raise UserError(
             f"Cannot use {path} ({error.strerror}). The likely cause is a sandbox: "
             f"let it use that socket and write to {path.parent}."
         ) from None
@@ -114,7 +114,7 @@ def connect(path: Path) -> socket.socket | None:
         except OSError:
             return None
         if not is_own_user(connection):
-            raise Refusal(f"{path} is served by another user.")
+            raise UserError(f"{path} is served by another user.")
         undo.pop_all()
     return connection
 

@@ -10,10 +10,10 @@ import trio
 
 from agent_rooms.common import frames
 from agent_rooms.hub import handlers
-from agent_rooms.hub.hub_socket import Seat, is_own_user
+from agent_rooms.hub.hub_socket import HubSocket, is_own_user
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.publishing import Hub
-from agent_rooms.hub.room_writer import Deposed, fence
+from agent_rooms.hub.room_writer import Replaced, fence
 from agent_rooms.store.base import Base, remove
 
 log = logging.getLogger(__name__)
@@ -27,17 +27,17 @@ _SPARE_DESCRIPTORS = 48
 _TIDY_EVERY = 60
 
 
-async def serve_hub(base: Base, seat: Seat) -> None:
+async def serve_hub(base: Base, our_socket: HubSocket) -> None:
     """Be the hub until cancelled."""
-    with seat.listener, ExitStack() as undo:
+    with our_socket.listener, ExitStack() as undo:
         fence(base)
         async with trio.open_nursery() as nursery:
-            hub = Hub(base, seat, nursery)
+            hub = Hub(base, our_socket, nursery)
             undo.callback(remove, hub.heartbeat.path)
             nursery.start_soon(hub.heartbeat.keep_up)
             tidy_at = trio.current_time()
             while True:
-                await trio.lowlevel.wait_readable(seat.listener)
+                await trio.lowlevel.wait_readable(our_socket.listener)
                 hub.heartbeat.beat()
                 if trio.current_time() >= tidy_at:
                     tidy_at = trio.current_time() + _TIDY_EVERY
@@ -45,7 +45,7 @@ async def serve_hub(base: Base, seat: Seat) -> None:
                 try:
                     # Accept everyone who is waiting: a busy hub takes long to come round again.
                     for _ in range(MAX_CONNECTIONS):
-                        nursery.start_soon(_serve_connection, hub, seat.listener.accept()[0])
+                        nursery.start_soon(_serve_connection, hub, our_socket.listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
                     pass
                 except OSError as error:
@@ -101,7 +101,7 @@ async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> Non
     """Run one of a peer's two tasks, and end the whole connection when it returns or fails."""
     try:
         await task()
-    except (ConnectionError, Deposed):
+    except (ConnectionError, Replaced):
         pass
     except Exception:
         log.exception("a connection failed")

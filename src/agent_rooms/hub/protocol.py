@@ -11,7 +11,7 @@ from attrs import define, field, frozen
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data, dump
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import parties
 
@@ -113,7 +113,7 @@ def split_sender(typed: str) -> list[str]:
 def accepted(reply: Data) -> Data:
     """Return a reply that is `ok`, and raise the error of any other as a refusal."""
     if not reply.get("ok"):
-        raise Refusal(str(reply.get("error")))
+        raise UserError(str(reply.get("error")))
     return reply
 
 
@@ -122,10 +122,10 @@ def checked_extra(extra: Data) -> Data:
     try:
         json.dumps(extra, allow_nan=False)
     except ValueError:
-        raise Refusal("extra holds a number that JSON cannot: NaN or an infinity.") from None
+        raise UserError("extra holds a number that JSON cannot: NaN or an infinity.") from None
     line = frames.encode(extra).rstrip()
     if len(line) > _MAX_EXTRA:
-        raise Refusal(f"extra has {len(line):,} bytes as JSON; the limit is {_MAX_EXTRA:,}.")
+        raise UserError(f"extra has {len(line):,} bytes as JSON; the limit is {_MAX_EXTRA:,}.")
     return frames.decode(line)
 
 
@@ -179,7 +179,7 @@ def parse_request(line: frames.Line) -> Data:
     """Read a request from a line of JSON, or of plain words."""
     text = frames.text_of(line).strip()
     if not text:
-        raise Refusal("The line is empty. Try help.")
+        raise UserError("The line is empty. Try help.")
     if text.startswith(("{", "[")):
         return frames.parse(text)
     op = text.split(maxsplit=1)[0].lower()

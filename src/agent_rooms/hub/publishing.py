@@ -16,10 +16,10 @@ from agent_rooms.common import frames
 from agent_rooms.common.convert import dump
 from agent_rooms.common.times import DAY
 from agent_rooms.hub.heartbeat import Heartbeat, path_of
-from agent_rooms.hub.hub_socket import Seat
+from agent_rooms.hub.hub_socket import HubSocket
 from agent_rooms.hub.peer import Peer
 from agent_rooms.hub.protocol import Subscription
-from agent_rooms.hub.room_writer import MAX_BATCH, Ledger
+from agent_rooms.hub.room_writer import MAX_BATCH, RoomWriter
 from agent_rooms.messages.message import Draft, Message
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
@@ -28,7 +28,7 @@ from agent_rooms.store.sync import is_in_memory
 T = TypeVar("T")
 
 # Making a ledger again costs only one read of its room's head, so the oldest is simply dropped.
-MAX_LEDGERS = 256
+MAX_WRITERS = 256
 # A time from a client may be this far ahead, which allows for a clock that was stepped back.
 MAX_CLOCK_LEAD = DAY
 # A search for a draft's id through more messages than this is done in a thread.
@@ -49,14 +49,14 @@ class _Send:
 
 
 class Hub:
-    def __init__(self, base: Base, seat: Seat, nursery: trio.Nursery) -> None:
+    def __init__(self, base: Base, our_socket: HubSocket, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self.base = base
-        self.seat = seat
-        self.heartbeat = Heartbeat(path_of(base, seat.identity))
+        self.our_socket = our_socket
+        self.heartbeat = Heartbeat(path_of(base, our_socket.identity))
         self.started = now()
         self.peers: list[Peer] = []
-        self._ledgers: dict[str, Ledger] = {}
+        self._writers: dict[str, RoomWriter] = {}
         # For each peer whose rooms are being scanned, those that were written to meanwhile.
         self._subscribing: dict[Peer, set[str]] = {}
         # For each room that is being committed to, the `at` past which messages are not yet synced.
@@ -76,16 +76,16 @@ class Hub:
 
     async def publish(self, draft: Draft) -> Message:
         """Store a message and write it to its subscribers. The caller acknowledges it last."""
-        ledger = self._ledger(draft.room)
+        writer = self._writer(draft.room)
         # A draft that is sent again may be stored already. If the search for it is long, a thread
         # does the older part, and the commit searches only what is left.
         searched = draft.since
-        while ledger.at > searched and self._is_far_back(ledger, searched):
-            until = ledger.at
-            if stored := await self.scan(partial(ledger.find, draft.id, searched)):
-                await self._in_a_thread(partial(ledger.sync_stored, [stored]))
+        while writer.at > searched and self._is_far_back(writer, searched):
+            until = writer.at
+            if stored := await self.scan(partial(writer.find, draft.id, searched)):
+                await self._in_a_thread(partial(writer.sync_stored, [stored]))
                 return stored
-            ledger, searched = self._ledger(draft.room), until
+            writer, searched = self._writer(draft.room), until
         send = _Send(draft, searched)
         if self._is_in_memory:
             await self._commit(draft.room, [send])
@@ -112,9 +112,9 @@ class Hub:
         results: list[Message | Exception]
         news = None
         try:
-            ledger = self._ledger(room)
-            self.synced_up_to[room] = ledger.at
-            commit = partial(ledger.commit, [(send.draft, send.searched) for send in sends])
+            writer = self._writer(room)
+            self.synced_up_to[room] = writer.at
+            commit = partial(writer.commit, [(send.draft, send.searched) for send in sends])
             stored, is_only_news = (
                 commit() if self._is_in_memory else await self._in_a_thread(commit)
             )
@@ -153,8 +153,8 @@ class Hub:
         finally:
             del self._subscribing[peer]
         peer.subscribe(subscription, behind)
-        for room, ledger in self._ledgers.items():
-            _raise_to_cursor(ledger, subscription.cursor(room))
+        for room, writer in self._writers.items():
+            _raise_to_cursor(writer, subscription.cursor(room))
 
     def watched(self) -> tuple[str, ...]:
         """Return the rooms that a person is reading now. "*" stands for all."""
@@ -169,36 +169,36 @@ class Hub:
         unlisted = self.base.room_names() if subscription.others != "none" else []
         rooms = filter(subscription.covers, {*subscription.rooms, *unlisted})
         # Making a ledger also restores a large room's bound, if a prune or a copy left it none.
-        ledgers = (Ledger(RoomLog(self.base, room), self.seat.is_mine) for room in rooms)
+        writers = (RoomWriter(RoomLog(self.base, room), self.our_socket.is_mine) for room in rooms)
         return [
-            ledger.folder.room
-            for ledger in ledgers
-            if ledger.at > subscription.cursor(ledger.folder.room)
+            writer.folder.room
+            for writer in writers
+            if writer.at > subscription.cursor(writer.folder.room)
         ]
 
-    def _ledger(self, room: str) -> Ledger:
-        if room not in self._ledgers:
-            if len(self._ledgers) >= MAX_LEDGERS:
-                del self._ledgers[next(iter(self._ledgers))]
+    def _writer(self, room: str) -> RoomWriter:
+        if room not in self._writers:
+            if len(self._writers) >= MAX_WRITERS:
+                del self._writers[next(iter(self._writers))]
             folder, syncs = RoomLog(self.base, room), not self._is_in_memory
-            ledger = self._ledgers[room] = Ledger(folder, self.seat.is_mine, syncs=syncs)
+            writer = self._writers[room] = RoomWriter(folder, self.our_socket.is_mine, syncs=syncs)
             for peer in self.peers:
                 if peer.subscription:
-                    _raise_to_cursor(ledger, peer.subscription.cursor(room))
-        return self._ledgers[room]
+                    _raise_to_cursor(writer, peer.subscription.cursor(room))
+        return self._writers[room]
 
     @staticmethod
-    def _is_far_back(ledger: Ledger, at: int) -> bool:
+    def _is_far_back(writer: RoomWriter, at: int) -> bool:
         """Say whether more than `_SHORT_SEARCH` of the room's messages are newer than `at`."""
-        landmark = ledger.folder.read(ledger.seq - _SHORT_SEARCH)
+        landmark = writer.folder.read(writer.seq - _SHORT_SEARCH)
         return landmark is not None and landmark.at > at
 
 
-def _raise_to_cursor(ledger: Ledger, cursor: int) -> None:
+def _raise_to_cursor(writer: RoomWriter, cursor: int) -> None:
     """Make sure that the room's next message gets an `at` past a subscriber's cursor.
 
     After a reset, only the cursors remember how far `at` had got. A message with a lower `at` would
     never reach that subscriber.
     """
-    if ledger.floor < cursor < now() + MAX_CLOCK_LEAD:
-        ledger.floor = cursor
+    if writer.floor < cursor < now() + MAX_CLOCK_LEAD:
+        writer.floor = cursor

@@ -12,7 +12,7 @@ its slot, and the next one here is `rooms/general/0000000008.json`.
 4. `api` sends the same draft again, now to its own hub. No message newer than `since` has that
    `id`, so it stores "done" in slot 8.
 5. `lead` thaws, and its `os.link` fails, because its file is gone. It sees that the socket is no
-   longer its own, and gives up with `Deposed`.
+   longer its own, and gives up with `Replaced`.
 
 Each precaution prevents one fault:
 
@@ -48,7 +48,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.message import Draft, Message
 from agent_rooms.store.base import ATTEMPTS, Base, make_folder, names_in, remove, to_json
 from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
@@ -62,7 +62,7 @@ _OWN_IDS = 256
 MAX_BATCH = BOUND_STEP // 2
 
 
-class Deposed(Exception):
+class Replaced(Exception):
     """Another process is the hub now. The sender will try again there."""
 
 
@@ -73,7 +73,7 @@ def fence(base: Base) -> None:
             remove(base.tmp / name)
 
 
-class Ledger:
+class RoomWriter:
     """A ledger commits messages to one room, and remembers the room's newest `seq` and `at`."""
 
     def __init__(self, folder: RoomLog, is_hub: Callable[[], bool], *, syncs: bool = True) -> None:
@@ -146,10 +146,10 @@ class Ledger:
                     new[draft.id] = draft.stamp(seq=self.seq + 1 + len(new), after=at, now=now())
                     at = new[draft.id].at
             if self._store(list(new.values()), list(found.values())):
-                self._check_seat()
+                self._check_still_the_hub()
                 messages = [found.get(draft.id) or new[draft.id] for draft, _ in drafts]
                 return messages, is_only_news and len(new) == len(drafts)
-        raise Refusal(f"{self.folder.path} keeps changing, so the message was not stored.")
+        raise UserError(f"{self.folder.path} keeps changing, so the message was not stored.")
 
     def sync_stored(self, found: Sequence[Message]) -> None:
         """Sync the room's folder (rule 6), and the files of messages that were `found` in it."""
@@ -173,7 +173,7 @@ class Ledger:
                 temporaries.append(base.write_temporary(_COMMIT, to_json(message)))
             if self._syncs:
                 sync_all(temporaries)
-            self._check_seat()
+            self._check_still_the_hub()
             for seq, temporary in enumerate(temporaries, self.seq + 1):
                 os.link(temporary, slot := self.folder.slot(seq))
                 linked.append(slot)
@@ -182,13 +182,13 @@ class Ledger:
             return False
         except FileNotFoundError:
             # Either a new hub has deleted our temporary file, or a reset has removed a folder.
-            self._check_seat()
+            self._check_still_the_hub()
             make_folder(base.tmp)
             base.make_room(self.folder.room)
             return False
         except OSError:
             for slot in reversed(linked):
-                self._check_seat()  # A new hub may have acknowledged the message already.
+                self._check_still_the_hub()  # A new hub may have acknowledged the message already.
                 remove(slot)
             raise
         finally:
@@ -209,7 +209,7 @@ class Ledger:
             self.folder.set_bound(self.seq + BOUND_STEP)
             self._bound = self.seq + BOUND_STEP
 
-    def _check_seat(self) -> None:
-        """Raise `Deposed` unless the socket at `hub.sock` is still ours."""
+    def _check_still_the_hub(self) -> None:
+        """Raise `Replaced` unless the socket at `hub.sock` is still ours."""
         if not self._is_hub():
-            raise Deposed
+            raise Replaced

@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from agent_rooms.brakes import stops
 from agent_rooms.bridge import links, machines
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text
 from agent_rooms.messages import history
 from agent_rooms.messages.mentions import Mention, find_mentions
@@ -20,8 +20,8 @@ from agent_rooms.messages.names import (
     SCRIPT,
     check_visible,
     fold,
-    is_person,
     is_remote,
+    is_user,
     label,
     near,
     parties,
@@ -45,7 +45,7 @@ class UsableNames:
     def __init__(self, base: Base, room: str) -> None:
         self.local = agent_records.Registered(base)
         self._own_suffix = f"@{link.machine}" if (link := links.read(base)) else "@"
-        views = machines.remote_agents(base, people=True) if link else []
+        views = machines.remote_agents(base, users=True) if link else []
         self.remote = {view.name for view in views}
         # The room's members on other machines, by the name that they have there.
         self._remote_members: dict[object, list[str]] = {}
@@ -119,9 +119,9 @@ def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
         mentions = _implied(draft, [name for name in named if name != sender], replied, task)
     mentions = list(dict.fromkeys(mentions))
     unclear = _unclear_names(base, names, in_text or [], mentions, sender)
-    slips = [each for each in unclear if each.near or is_remote(each.name)]
-    if step in ("new", "assign") and slips and not mentions and not force:
-        raise Refusal(task_words.for_nobody(slips[0].name, slips[0].near))
+    typos = [each for each in unclear if each.near or is_remote(each.name)]
+    if step in ("new", "assign") and typos and not mentions and not force:
+        raise UserError(task_words.for_nobody(typos[0].name, typos[0].near))
 
     needed_there = task if step == "assign" else earlier
     if needed_there and needed_there.unfinished and any(map(is_remote, mentions)):
@@ -157,14 +157,14 @@ def _chosen(base: Base, draft: Draft, names: UsableNames) -> list[str]:
             everyone = {*agent_records.known_names(base), *names.remote, ALL, HUMAN} - {
                 draft.sender
             }
-            raise Refusal(task_words.unknown_in_to(name, options or near(name, everyone)))
+            raise UserError(task_words.unknown_in_to(name, options or near(name, everyone)))
         chosen += parties(draft.room) if name == ALL and parties(draft.room) else options
     for name in chosen:
         if not visible_to(draft.room, name):
-            raise Refusal(task_words.outside_the_conversation(name))
+            raise UserError(task_words.outside_the_conversation(name))
     if others := [name for name in chosen if name not in (draft.sender, draft.author)]:
         return others
-    raise Refusal(task_words.ONLY_FOR_YOURSELF)
+    raise UserError(task_words.ONLY_FOR_YOURSELF)
 
 
 def _implied(
@@ -174,7 +174,7 @@ def _implied(
     other_party = [name for name in parties(draft.room) if name != draft.sender]
     if draft.step in ("new", "assign"):
         # These names will hold the task. "Ask @human if unsure" gives the person no part in it.
-        holders = other_party or [name for name in named if not is_person(name)] or named
+        holders = other_party or [name for name in named if not is_user(name)] or named
         # A task that names nobody, in reply to someone who could hold it, is for them.
         if not holders and draft.step == "new" and replied and replied.kind != "script":
             return [replied.author] if replied.author != draft.author else []
@@ -189,11 +189,11 @@ def _implied(
 
 def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
     if not names or not {ALL, SCRIPT, task.asker, draft.author}.isdisjoint(names):
-        raise Refusal(task_words.ASSIGN_NEEDS_NAMES)
+        raise UserError(task_words.ASSIGN_NEEDS_NAMES)
     # "@api has gone, so @web take over" must not leave the task with api too.
     kept = [name for name in names if name in task.holders]
     if not draft.mentions and 0 < len(kept) < len(names):
-        raise Refusal(task_words.assign_is_unclear(kept[0]))
+        raise UserError(task_words.assign_is_unclear(kept[0]))
     return len(names)
 
 
@@ -223,7 +223,7 @@ def _replied(base: Base, draft: Draft) -> Message | None:
         return None
     if replied := history.message(base, draft.room, draft.reply_to):
         return replied
-    raise Refusal(
+    raise UserError(
         f"Not sent: {label(draft.room, draft.sender)} has no message with seq {draft.reply_to}. "
         "Correct reply_to, or leave it out."
     )
@@ -231,11 +231,11 @@ def _replied(base: Base, draft: Draft) -> Message | None:
 
 def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> None:
     if replied is None:
-        raise Refusal(task_words.needs_reply_to(str(draft.step)))
+        raise UserError(task_words.needs_reply_to(str(draft.step)))
     if task is None:
-        raise Refusal(task_words.no_task(replied))
+        raise UserError(task_words.no_task(replied))
     if objection := task.objection(draft.author, str(draft.step)):
-        raise Refusal(task_words.refused(task, objection))
+        raise UserError(task_words.refused(task, objection))
 
 
 def _earlier_task(base: Base, draft: Draft) -> Task | None:
@@ -243,19 +243,19 @@ def _earlier_task(base: Base, draft: Draft) -> Task | None:
     if (seq := draft.extra.get("after")) is None:
         return None
     if draft.step != "new":
-        raise Refusal(task_words.AFTER_NEEDS_NEW)
+        raise UserError(task_words.AFTER_NEEDS_NEW)
     earlier = history.message(base, draft.room, seq)
     task = task_lookup.task_of(base, earlier) if earlier and earlier.step == "new" else None
     if task is None or task.state == "dropped":
-        raise Refusal(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
+        raise UserError(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
     return task
 
 
 def _check_has_crossed(base: Base, asked: Message) -> None:
     link = links.read(base)
     if link and not is_remote(asked.sender) and asked.at <= link.rooms.get(asked.room, 0):
-        raise Refusal(task_words.not_shared(asked.seq))
+        raise UserError(task_words.not_shared(asked.seq))
 
 
 def _has_a_stop(base: Base, room: str) -> bool:
-    return any(room in stops.holding(base, badge) for badge in agent_records.read_live(base))
+    return any(room in stops.holding(base, record) for record in agent_records.read_live(base))

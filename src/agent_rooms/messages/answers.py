@@ -2,7 +2,7 @@
 
 from agent_rooms.messages.mentions import has_a_question, prose_of
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import ALL, is_person, without_machine
+from agent_rooms.messages.names import ALL, is_user, without_machine
 from agent_rooms.tasks.task import ENDING_STEPS
 
 
@@ -41,16 +41,16 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
     if replied_author and later.step not in ENDING_STEPS:
         addressed.discard(replied_author)
     # The user's reply to something else, such as a link, is no evidence of an answer.
-    is_a_users_reply = is_person(later.author) and later.reply_to and later.step not in ENDING_STEPS
+    is_a_users_reply = is_user(later.author) and later.reply_to and later.step not in ENDING_STEPS
     if is_a_users_reply and not _names(later, mention.author):
         return False
     if mention.author in addressed:
         return True
-    if is_person(later.author) or later.extra.get("subagent"):
+    if is_user(later.author) or later.extra.get("subagent"):
         return False
     is_to_the_room = not later.reply_to and not later.step and addressed <= {ALL}
-    asked_in_person = later.author in mention.mentions and asks(mention, later.author)
-    return is_to_the_room or not asked_in_person
+    asked_by_name = later.author in mention.mentions and asks(mention, later.author)
+    return is_to_the_room or not asked_by_name
 
 
 def ends_the_wait_for(question: Message, later: Message) -> bool:

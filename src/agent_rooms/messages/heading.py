@@ -18,7 +18,7 @@ class Heading:
     sender: str
     # The sender's kind, where that is neither `agent` nor plain from its name.
     kind: str | None
-    is_from_the_person: bool
+    is_from_the_user: bool
     is_notice: bool
     by_subagent: bool
     reply_to: int | None
@@ -47,7 +47,7 @@ def heading_of(message: Message) -> Heading:
         number="-" if message.seq is None else str(message.seq),
         sender=message.sender,
         kind=None if message.kind in ("agent", message.sender) else message.kind,
-        is_from_the_person=message.author == HUMAN,
+        is_from_the_user=message.author == HUMAN,
         is_notice=message.is_notice and message.kind == "script",
         by_subagent=bool(message.extra.get("subagent")),
         reply_to=message.reply_to,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import query_words, searchable
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import cost
@@ -66,7 +66,7 @@ def read_page(
     they count down from -1.
     """
     if count < 1:
-        raise Refusal(f"count must be 1 or more, not {count}.")
+        raise UserError(f"count must be 1 or more, not {count}.")
     folder = RoomLog(base, room)
     before = _start(newest := folder.head().seq, before)
     chosen: list[Message] = []
@@ -127,7 +127,7 @@ def search_the_archive(
 
 def _matcher(query: str, since: int, check: Callable[[], None]) -> Callable[[Message], bool]:
     if not (words := query_words(query)):
-        raise Refusal("The query is empty.")
+        raise UserError("The query is empty.")
 
     def matches(message: Message) -> bool:
         check()

@@ -6,7 +6,7 @@ from attrs import evolve, field, frozen
 
 from agent_rooms.common import times
 from agent_rooms.common.convert import RARE, Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import (
     ALL,
     HUMAN,
@@ -125,7 +125,7 @@ class Message:
                 return
         except ValueError:
             pass
-        raise Refusal("ts or at is not a time")
+        raise UserError("ts or at is not a time")
 
     def is_shown_to(self, agent: str | None) -> bool:
         """Say whether an agent may be shown it. A notice is only for the one that it mentions."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line, unaccented
 
 MAX_NAME = 32
@@ -61,14 +61,14 @@ def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
     word = fold(typed.strip().lstrip(sigils).strip())
     if not 0 < len(word) <= limit or not all(map(is_name_character, word)):
         if what == "name" and "@" in word.strip("@"):
-            raise Refusal(
+            raise UserError(
                 f'"{one_line(typed, 70)}" is not a valid name here. An agent on another machine '
                 "can only be mentioned, in a shared room."
             )
         spaced = "".join(c if is_name_character(c) else " " for c in word[:_MAX_SPELLING])
         offer = "-".join(spaced.replace("-", " ").split())
         usable = 0 < len(offer) <= limit and offer not in RESERVED
-        raise Refusal(
+        raise UserError(
             f'"{one_line(typed, 70)}" is not a valid {what}: '
             f"use 1 to {limit} letters, digits, - or _.{did_you_mean([offer] if usable else [])}"
         )
@@ -79,7 +79,7 @@ def parse_name(typed: str, *, allow: tuple[str, ...] = ()) -> str:
     """Return the name that `typed` means. Reserved names are refused, except those in `allow`."""
     name = _parse(typed, "@＠", "name", MAX_NAME)
     if name in RESERVED and name not in allow:
-        raise Refusal(f'The name "{name}" is reserved, as are all of {", ".join(RESERVED)}.')
+        raise UserError(f'The name "{name}" is reserved, as are all of {", ".join(RESERVED)}.')
     return name
 
 
@@ -89,11 +89,11 @@ def check_new_name(name: str) -> None:
     drawn = "".join(c for c in unaccented(visible) if unicodedata.category(c)[0] != "M")
     reads_as = drawn.casefold().translate(_LOOK_ALIKES)
     if not reads_as:
-        raise Refusal(f"The name {name!a} looks blank. Use letters or digits.")
+        raise UserError(f"The name {name!a} looks blank. Use letters or digits.")
     if reads_as in RESERVED and name != reads_as:
-        raise Refusal(f'The name {name!a} looks like "{reads_as}", which is reserved.')
+        raise UserError(f'The name {name!a} looks like "{reads_as}", which is reserved.')
     if visible != name:
-        raise Refusal(f"The name {name!a} has an invisible character.{did_you_mean([visible])}")
+        raise UserError(f"The name {name!a} has an invisible character.{did_you_mean([visible])}")
 
 
 def parse_room(typed: str, viewer: str | None) -> str:
@@ -103,10 +103,10 @@ def parse_room(typed: str, viewer: str | None) -> str:
     names = [parse_name(part, allow=(HUMAN, SCRIPT)) for part in typed.split("+", 1)]
     if len(names) == 1:
         if viewer is None:
-            raise Refusal("A direct conversation needs your name: call register_name first.")
+            raise UserError("A direct conversation needs your name: call register_name first.")
         names.append(viewer)
     if names[0] == names[1]:
-        raise Refusal(f"You are {names[0]}: a direct conversation needs someone else.")
+        raise UserError(f"You are {names[0]}: a direct conversation needs someone else.")
     return "@" + "+".join(sorted(names))
 
 
@@ -114,7 +114,7 @@ def is_room(folder: str) -> bool:
     """Say whether a folder's name is a room in its folded form."""
     try:
         return parse_room(folder, None) == folder
-    except Refusal:
+    except UserError:
         return False
 
 
@@ -122,7 +122,7 @@ def is_name(stem: str) -> bool:
     """Say whether a file's stem is an agent's name in its folded form."""
     try:
         return parse_name(stem) == stem
-    except Refusal:
+    except UserError:
         return False
 
 
@@ -141,7 +141,7 @@ def without_machine(name: str) -> str:
     return name.partition("@")[0]
 
 
-def is_person(name: str) -> bool:
+def is_user(name: str) -> bool:
     """Say whether a name is that of a person, on this machine or another."""
     return without_machine(name) == HUMAN
 
@@ -157,7 +157,7 @@ def visible_to(room: str, viewer: str | None) -> bool:
 
 def check_visible(room: str, viewer: str | None) -> None:
     if not visible_to(room, viewer):
-        raise Refusal(f"{room} is a conversation between others.")
+        raise UserError(f"{room} is a conversation between others.")
 
 
 def seen_as(room: str, viewer: str | None) -> str:

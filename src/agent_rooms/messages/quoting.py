@@ -41,7 +41,7 @@ def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> s
     """Return a message's heading, as in `[#general 12] lead (3m ago, reply to 7):`."""
     facts = heading_of(message)
     where = f"{label(message.room, viewer)} {facts.number}" if room else facts.number
-    if facts.is_from_the_person:
+    if facts.is_from_the_user:
         notes = ["your user", when]
     elif facts.is_notice:
         notes = ["automatic notice", when]

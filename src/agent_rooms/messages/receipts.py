@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from agent_rooms.delivery.position import STAGES
 from agent_rooms.messages.answers import answers, asks
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
 from agent_rooms.messages.reports import Receipt, ReceiptStage
-from agent_rooms.messages.tags import PERSON, Selection, by
+from agent_rooms.messages.tags import USER, Selection, by
 from agent_rooms.session import agent_records
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
@@ -19,9 +19,9 @@ def receipts(base: Base, message: Message) -> list[Receipt]:
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
     if ALL in message.mentions:
         names += [
-            badge.name
-            for badge in agent_records.read_all(base)
-            if badge.is_in(message.room) and badge.place(message.room).joined < message.at
+            record.name
+            for record in agent_records.read_all(base)
+            if record.is_in(message.room) and record.position(message.room).joined < message.at
         ]
     others = (name for name in dict.fromkeys(names) if name != message.sender)
     return [Receipt(name, _stage(base, message, name)) for name in others]
@@ -30,10 +30,12 @@ def receipts(base: Base, message: Message) -> list[Receipt]:
 def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
     if _is_answered(base, message, name):
         return "answered"
-    badge = None if name == HUMAN else agent_records.read(base, name)
-    if badge and badge.is_in(message.room) and badge.place(message.room).joined < message.at:
-        place = badge.place(message.room)
-        return next((each for each in reversed(STAGES) if place.has(each, message, name)), "kept")
+    record = None if name == HUMAN else agent_records.read(base, name)
+    if record and record.is_in(message.room) and record.position(message.room).joined < message.at:
+        position = record.position(message.room)
+        return next(
+            (each for each in reversed(STAGES) if position.has(each, message, name)), "kept"
+        )
     return "kept"
 
 
@@ -43,12 +45,7 @@ def _is_answered(base: Base, message: Message, name: str) -> bool:
         return False
     if name in message.answered:
         return True
-    if (
-        name in message.mentions
-        and not is_person(name)
-        and not message.step
-        and asks(message, name)
-    ):
+    if name in message.mentions and not is_user(name) and not message.step and asks(message, name):
         return True
     if message.step == "new" and not task_lookup.task_of(base, message).unfinished:
         return True
@@ -60,6 +57,6 @@ def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]
 
     The people of all machines share one tag, so the author is checked as well.
     """
-    tag = PERSON if is_person(name) else by(name)
+    tag = USER if is_user(name) else by(name)
     tagged = index.select(base, message.room, Selection((tag,)), message.at)
     return (later for later in tagged if later.author == name)

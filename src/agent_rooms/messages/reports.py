@@ -54,7 +54,7 @@ class Outcome:
         return self.delivery in ("pushed", "unconfirmed") and not self.activity
 
     @property
-    def is_slip(self) -> bool:
+    def is_likely_typo(self) -> bool:
         """Say whether the sender seems to have meant someone whom the message does not reach."""
         return self.delivery in ("unknown", "missed", "absent")
 

@@ -9,7 +9,7 @@ from agent_rooms.messages.addressing import Address
 from agent_rooms.messages.answers import asks
 from agent_rooms.messages.mentions import find_misses
 from agent_rooms.messages.message import STOP, Message
-from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person, is_remote, parties
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_remote, is_user, parties
 from agent_rooms.messages.reports import Delivery, Outcome, SendReport
 from agent_rooms.session import activity, agent_records
 from agent_rooms.session.liveness import state_of
@@ -31,8 +31,8 @@ def report(
     task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
     is_a_result = message.step in ENDING_STEPS and task is not None and task.asker == HUMAN
     is_listed = is_a_result or asks(message, HUMAN) or (task is not None and HUMAN in task.holders)
-    person = Outcome(HUMAN, "pushed" if is_watched else "unwatched", in_inbox=is_listed)
-    recipients = _Recipients(base, message, book, person)
+    user = Outcome(HUMAN, "pushed" if is_watched else "unwatched", in_inbox=is_listed)
+    recipients = _Recipients(base, message, book, user)
     names = [name for name in message.mentions if name not in (ALL, SCRIPT)]
     if to.replied and to.replied.kind == "script":  # A script cannot be reached under any name.
         names = [name for name in names if name != to.replied.sender]
@@ -77,14 +77,14 @@ def _is_moved_by(follower: Task, step: Message) -> bool:
 class _Recipients:
     """Those whom one message may reach, on this machine and on others."""
 
-    def __init__(self, base: Base, message: Message, book: TaskBook, person: Outcome) -> None:
-        self._base, self._message, self._book, self._person = base, message, book, person
+    def __init__(self, base: Base, message: Message, book: TaskBook, user: Outcome) -> None:
+        self._base, self._message, self._book, self._user = base, message, book, user
         self.paused = pauses.is_paused(base, message.room)
-        self._remote = {view.name: view for view in machines.remote_agents(base, people=True)}
+        self._remote = {view.name: view for view in machines.remote_agents(base, users=True)}
         self._remote_members = [
             name
             for name, view in self._remote.items()
-            if message.room in view.rooms and not is_person(name)
+            if message.room in view.rooms and not is_user(name)
         ]
 
     def members(self) -> list[str]:
@@ -94,7 +94,9 @@ class _Recipients:
     def woken_without_a_mention(self) -> list[str]:
         message = self._message
         others = (
-            badge for badge in agent_records.read_live(self._base) if badge.name != message.sender
+            record
+            for record in agent_records.read_live(self._base)
+            if record.name != message.sender
         )
         listening = [b.name for b in others if b.is_in(message.room) and is_woken_by(b, message)]
         if self._remote_members and message.step in (None, "new"):
@@ -108,27 +110,27 @@ class _Recipients:
         outcome = self._outcome_of_a_mention(name)
         if not self._message.step or not (outcome.wakes_an_agent or outcome.delivery == "pull"):
             return outcome
-        badge = None if is_remote(name) else agent_records.read(self._base, name)
-        if badge:
-            news = news_of(self._base, self._message, badge, self._book)
+        record = None if is_remote(name) else agent_records.read(self._base, name)
+        if record:
+            news = news_of(self._base, self._message, record, self._book)
         else:  # Only its own machine knows whether it is at work.
             news = news_for(self._message, name, self._book, lambda: True, list)
         if news.urgency == "withheld":
             return Outcome(name, "queued" if news.given else "deferred")
-        return Outcome(name, "later") if news.urgency == "aside" else outcome
+        return Outcome(name, "later") if news.urgency == "deferred" else outcome
 
     def _outcome_of_a_mention(self, name: str) -> Outcome:
         if name == HUMAN:
-            return self._person
+            return self._user
         if is_remote(name):
             return self._remote_outcome(name, self._remote.get(name))
         return self._local_outcome(name)
 
     def _local_outcome(self, name: str) -> Outcome:
         base, message = self._base, self._message
-        badge = agent_records.read(base, name)
-        state = state_of(base, name, badge.pid if badge else None)
-        if badge and not badge.is_in(message.room):
+        record = agent_records.read(base, name)
+        state = state_of(base, name, record.pid if record else None)
+        if record and not record.is_in(message.room):
             task = self._book.tasks.get(message.reply_to) if message.step in ENDING_STEPS else None
             return Outcome(name, "forwarded" if task and task.asker == name else "absent")
         if message.brake == STOP:
@@ -137,13 +139,13 @@ class _Recipients:
             return Outcome(name, "paused")
         if state != "alive":
             return Outcome(name, state)
-        if badge is None:
+        if record is None:
             return Outcome(name, "unconfirmed")
-        if badge.needs_restart:
+        if record.needs_restart:
             return Outcome(name, "outdated")
-        doing = activity.current(base, name, badge.pid)
+        doing = activity.current(base, name, record.pid)
         stuck = doing if doing and doing.state in _STUCK else None
-        return Outcome(name, _DELIVERY_BY_REACH.get(badge.reach, "pushed"), activity=stuck)
+        return Outcome(name, _DELIVERY_BY_REACH.get(record.reach, "pushed"), activity=stuck)
 
     def _remote_outcome(self, name: str, view: AgentView | None) -> Outcome:
         """`view` is None for an agent that has spoken before its machine has described it."""

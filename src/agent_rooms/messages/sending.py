@@ -3,12 +3,12 @@
 `send` works out whom a draft is for, has the hub store it, and reports what is known about its
 reaching each name.
 
-The send becomes a file in `Ledger.commit`, in `hub/room_writer.py`. It gets there by these calls:
+The send becomes a file in `RoomWriter.commit`, in `hub/room_writer.py`. The calls on the way:
 
     HubClient.send   hub/hub_client.py   writes the draft to the hub's socket
     _send            hub/handlers.py        checks it, in whichever process is the hub
     Hub.publish      hub/publishing.py           commits it, and then tells the subscribers
-    Ledger.commit    hub/room_writer.py          writes rooms/<room>/<seq>.json
+    RoomWriter.commit    hub/room_writer.py          writes rooms/<room>/<seq>.json
 """
 
 from functools import partial
@@ -18,7 +18,7 @@ from attrs import evolve
 
 from agent_rooms.bridge import bridge_process
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import well_formed
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import addressing, history, send_report
@@ -50,17 +50,17 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
     if to.task and to.task.state == "open" and draft.step in ("taken", "done"):
         holder = await bridge_process.holder_of(hub.base, to.task.message, draft.author)
         if holder != draft.author:
-            raise Refusal(task_words.refused(to.task, f"is held by {holder}"))
+            raise UserError(task_words.refused(to.task, f"is held by {holder}"))
     try:
         message, watched = await hub.send(_completed(draft, to))
-    except Refusal as refusal:
-        raise Refusal(f"Not sent. {refusal}") from None
+    except UserError as refusal:
+        raise UserError(f"Not sent. {refusal}") from None
     book = TaskBook()
     if message.step:
         book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)
         if message.after and (was := book.tasks.get(message.after)) and was.state == "dropped":
             await hub.send(crossed_steps.notice(book.tasks[message.seq], message, [], drops=True))
-            raise Refusal(task_words.dropped_meanwhile(message))
+            raise UserError(task_words.dropped_meanwhile(message))
     report = partial(send_report.report, hub.base, message, to, book, is_watched=watched)
     is_quick = to.is_narrow and not message.step
     return report() if is_quick else await trio.to_thread.run_sync(report)
@@ -90,5 +90,5 @@ def _book_with(base: Base, message: Message, to: Address) -> TaskBook:
     book.add(message)
     before = book.before.get(message.seq)
     if before and (objection := before.objection(message.author, str(message.step))):
-        raise Refusal(task_words.overtaken(before, objection, message))
+        raise UserError(task_words.overtaken(before, objection, message))
     return book

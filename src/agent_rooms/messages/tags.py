@@ -9,14 +9,14 @@ from agent_rooms.messages.names import ALL, HUMAN
 ANY = "any"
 STOPPED = "stopped"
 # A person wrote it, on this machine or on another. This machine's is also `by(HUMAN)`.
-PERSON = "person"
+USER = "person"
 # A task, or a step of one.
 TASK = "task"
 NOTICE = "notice"
 # It was said on another machine before this one shared the room.
 HISTORY = "history"
 # It ends a task, or a part of one, and mentions this machine's person.
-RESULT_FOR_THE_PERSON = "result"
+RESULT_FOR_THE_USER = "result"
 # It mentions `@all`, and is neither a task, a step nor a notice.
 CALL_TO_ALL = "call"
 
@@ -39,7 +39,7 @@ def tags(message: Message) -> set[str]:
     if message.kind == "agent":
         found.add(by(message.sender))
     elif message.kind == "human":
-        found.update((PERSON, by(message.author)))
+        found.update((USER, by(message.author)))
     if message.brake == STOP:
         found.add(STOPPED)
     if message.step:
@@ -47,7 +47,7 @@ def tags(message: Message) -> set[str]:
         if earlier := message.after if message.step == "new" else message.reply_to:
             found.add(follows(earlier))
     if message.step in ("done", "dropped") and HUMAN in message.mentions:
-        found.add(RESULT_FOR_THE_PERSON)
+        found.add(RESULT_FOR_THE_USER)
     if message.is_history:
         found.add(HISTORY)
     if message.is_notice:

@@ -11,7 +11,7 @@ import trio
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
 from agent_rooms.common.convert import load_typed
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
 from agent_rooms.messages.names import (
@@ -33,7 +33,7 @@ from agent_rooms.session import (
     membership_changes,
     roster,
 )
-from agent_rooms.session.agent_record import Badge, Steer
+from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 from agent_rooms.settings import settings_of
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision
@@ -49,19 +49,19 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
 async def pause_now(hub: HubClient, room: str | None) -> str:
     """Pause and end the running turns too. Return what to say of those that may be running."""
     base = hub.base
-    stopped, interrupted, unstoppable, with_jobs = (list[Badge]() for _ in range(4))
-    for badge in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
-        record = activity.read(base, badge.name, badge.pid)
-        state = agent_states.of_live_agent(base, badge, record)
+    stopped, interrupted, unstoppable, with_jobs = (list[AgentRecord]() for _ in range(4))
+    for agent_record in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
+        record = activity.read(base, agent_record.name, agent_record.pid)
+        state = agent_states.of_live_agent(base, agent_record, record)
         doing = state.reported
         if record.state is None:  # It has no hooks.
-            unstoppable += [badge] if doing is None or doing.state != "idle" else []
+            unstoppable += [agent_record] if doing is None or doing.state != "idle" else []
         elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
-            interrupted.append(badge)
+            interrupted.append(agent_record)
         elif doing and doing.state in ("working", "blocked"):
-            stopped.append(badge)
+            stopped.append(agent_record)
         if state.has_background_job:
-            with_jobs.append(badge)
+            with_jobs.append(agent_record)
     await trio.to_thread.run_sync(partial(pauses.pause, base, room, ends_turns=True))
     await hub.announce()
     said = []
@@ -94,38 +94,41 @@ def pin(base: Base, room: str, text: str) -> str:
 
 def unpin(base: Base, room: str) -> str:
     if room not in pins.rooms(base):
-        raise Refusal(f"{label(room, HUMAN)} has no pin.")
+        raise UserError(f"{label(room, HUMAN)} has no pin.")
     pins.remove(base, room)
     return f"Removed the pin of {label(room, HUMAN)}."
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
     """Put an agent in a room, and make the room if it is new."""
-    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
-    if room in badge.rooms:
-        return f"{badge.name} is already in {label(room)}."
+    base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
+    if room in agent_record.rooms:
+        return f"{agent_record.name} is already in {label(room)}."
     similar = roster.similar_if_new(base, room)
     level = settings_of(base.path).notify
-    steer = Steer(action="invite", room=room, level=level, at=history.head(base, room))
-    await trio.to_thread.run_sync(_post, base, [badge], steer)
+    change = MembershipChange(action="invite", room=room, level=level, at=history.head(base, room))
+    await trio.to_thread.run_sync(_post, base, [agent_record], change)
     base.make_room(room)
     await hub.announce()
     new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
-    return (
-        f"{badge.name} is now in {label(room)} (notify={level}).{new} {_when_it_hears(base, badge)}"
-    )
+    when = _when_it_hears(base, agent_record)
+    return f"{agent_record.name} is now in {label(room)} (notify={level}).{new} {when}"
 
 
 async def kick(hub: HubClient, name: str, room: str) -> str:
     """Take an agent out of a room, and say how many tasks it still owes there."""
-    base, badge, room = hub.base, _agent(hub.base, name), _named_room(room)
-    _check_member(badge, room)
+    base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
+    _check_member(agent_record, room)
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
-    await trio.to_thread.run_sync(_post, base, [badge], Steer(action="kick", room=room))
+    await trio.to_thread.run_sync(
+        _post, base, [agent_record], MembershipChange(action="kick", room=room)
+    )
     await hub.announce()
-    owed = sum(badge.name in task.holders for task in held)
+    owed = sum(agent_record.name in task.holders for task in held)
     owes = f" It still owes {count(owed, 'task')} there." if owed else ""
-    return f"{badge.name} is out of {label(room)}.{owes} {_when_it_hears(base, badge)}"
+    return (
+        f"{agent_record.name} is out of {label(room)}.{owes} {_when_it_hears(base, agent_record)}"
+    )
 
 
 async def notify(
@@ -136,7 +139,7 @@ async def notify(
     With no `name` this applies to every agent, and with no `room` to each room that an agent is in.
     """
     base, room = hub.base, _named_room(room) if room else None
-    steer = load_typed(Steer, {"action": "notify", "level": level, "room": room})
+    change = load_typed(MembershipChange, {"action": "notify", "level": level, "room": room})
     if name:
         chosen = [_agent(base, name)]
         _check_member(chosen[0], room)
@@ -144,13 +147,17 @@ async def notify(
         if room:
             roster.existing_room(base, room)
         everyone = agent_records.read_all(base)
-        in_any_room = [badge for badge in everyone if badge.rooms]
-        chosen = [badge for badge in in_any_room if room is None or room in badge.rooms]
+        in_any_room = [agent_record for agent_record in everyone if agent_record.rooms]
+        chosen = [
+            agent_record
+            for agent_record in in_any_room
+            if room is None or room in agent_record.rooms
+        ]
     if not chosen:
-        raise Refusal(f"No agent is in {label(room) if room else 'any room'}.")
-    await trio.to_thread.run_sync(_post, base, chosen, steer)
+        raise UserError(f"No agent is in {label(room) if room else 'any room'}.")
+    await trio.to_thread.run_sync(_post, base, chosen, change)
     await hub.announce()
-    what = "every message" if steer.level == "all" else "only mentions"
+    what = "every message" if change.level == "all" else "only mentions"
     where = label(room) if room else "the rooms joined so far"
     return f"In {where}, {what} will wake {_listed_names(chosen)}."
 
@@ -171,19 +178,21 @@ async def archive(hub: HubClient, room: str) -> str:
 
 def _retire(base: Base, room: str) -> int:
     """Take a room's members out, remove its pause and its pin, and return how many left."""
-    members = [badge for badge in agent_records.read_all(base) if room in badge.rooms]
-    _post(base, members, Steer(action="kick", room=room))
+    members = [
+        agent_record for agent_record in agent_records.read_all(base) if room in agent_record.rooms
+    ]
+    _post(base, members, MembershipChange(action="kick", room=room))
     room_files.remove_if_empty(base, room)
     base.delete(base.paused / room)
     pins.archive(base, room)
     return len(members)
 
 
-def _agent(base: Base, typed: str) -> Badge:
+def _agent(base: Base, typed: str) -> AgentRecord:
     name = parse_name(typed)
-    if badge := agent_records.read(base, name):
-        return badge
-    raise Refusal(
+    if agent_record := agent_records.read(base, name):
+        return agent_record
+    raise UserError(
         f"There is no agent {name}." + did_you_mean(near(name, agent_records.known_names(base)))
     )
 
@@ -192,30 +201,32 @@ def _named_room(typed: str) -> str:
     """Parse a room's name, and refuse a direct conversation, which cannot be steered."""
     room = parse_room(typed, HUMAN)
     if parties(room):
-        raise Refusal("A direct conversation always holds its two parties, and always wakes them.")
+        raise UserError(
+            "A direct conversation always holds its two parties, and always wakes them."
+        )
     return room
 
 
-def _check_member(badge: Badge, room: str | None) -> None:
-    if not badge.rooms:
-        raise Refusal(f"{badge.name} is in no room.")
-    if room and room not in badge.rooms:
-        rooms = " ".join(map(label, badge.rooms))
-        raise Refusal(f"{badge.name} is not in {label(room)}. Its rooms: {rooms}.")
+def _check_member(agent_record: AgentRecord, room: str | None) -> None:
+    if not agent_record.rooms:
+        raise UserError(f"{agent_record.name} is in no room.")
+    if room and room not in agent_record.rooms:
+        rooms = " ".join(map(label, agent_record.rooms))
+        raise UserError(f"{agent_record.name} is not in {label(room)}. Its rooms: {rooms}.")
 
 
-def _post(base: Base, chosen: list[Badge], steer: Steer) -> None:
-    if steer.action == "kick" and chosen:  # There may be results to forward.
+def _post(base: Base, chosen: list[AgentRecord], change: MembershipChange) -> None:
+    if change.action == "kick" and chosen:  # There may be results to forward.
         supervision.want(base)
-    for badge in chosen:
-        membership_changes.post(base, badge.name, steer)
+    for agent_record in chosen:
+        membership_changes.post(base, agent_record.name, change)
 
 
-def _listed_names(chosen: list[Badge]) -> str:
-    names = ", ".join(badge.name for badge in chosen[:10])
+def _listed_names(chosen: list[AgentRecord]) -> str:
+    names = ", ".join(agent_record.name for agent_record in chosen[:10])
     return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
 
 
-def _when_it_hears(base: Base, badge: Badge) -> str:
-    when = "with its next wake-up" if locks.is_held(base, badge.name) else "when it returns"
+def _when_it_hears(base: Base, agent_record: AgentRecord) -> str:
+    when = "with its next wake-up" if locks.is_held(base, agent_record.name) else "when it returns"
     return f"It hears of this {when}."

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import trio
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages.message import CLEARED, Draft, Message
 from agent_rooms.messages.names import SCRIPT, is_remote, parse_room
@@ -44,10 +44,10 @@ def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str,
     room, notices = plan.room, []
     tasks = [task for task in plan.ended if task.message.kind != "script"]
     results: dict[str, list[Message]] = {task.asker: [] for task in tasks}
-    for badge in agent_records.read_all(base):
-        if badge.is_or_was_in(room):
-            due = task_lookup.undelivered_results(plan.work, badge)
-            results[badge.name] = [m for m in due if m not in plan.staying]
+    for record in agent_records.read_all(base):
+        if record.is_or_was_in(room):
+            due = task_lookup.undelivered_results(plan.work, record)
+            results[record.name] = [m for m in due if m not in plan.staying]
     for asker, due in results.items():
         own = [task for task in tasks if task.asker == asker]
         # Whoever empties the room is told which tasks ended by the command or the tool.
@@ -77,7 +77,7 @@ async def send_notice(
     )
     try:
         await hub.send(notice)
-    except (Refusal, OSError) as problem:
+    except (UserError, OSError) as problem:
         log.warning("cannot send a notice to %s: %s", to, problem)
         return False
     return True

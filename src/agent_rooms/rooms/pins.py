@@ -7,7 +7,7 @@ from pathlib import Path
 from attrs import frozen
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text
 from agent_rooms.messages.names import is_room
 from agent_rooms.store.base import Base, make_folder, names_in, read_value, to_json
@@ -39,14 +39,14 @@ def load(base: Base, room: str) -> Pin | None:
 def read(base: Base, room: str) -> Pin | None:
     try:
         return load(base, room)
-    except Refusal as refusal:
+    except UserError as refusal:
         base.report_damage(_path(base, room), str(refusal))
         return None
 
 
 def write(base: Base, room: str, text: str) -> None:
     if len(text := text.strip()) > MAX_PIN:
-        raise Refusal(
+        raise UserError(
             f"Not pinned: the text has {len(text):,} characters, and a pin has at most "
             f"{MAX_PIN:,}. Put it in a file, and pin the path."
         )

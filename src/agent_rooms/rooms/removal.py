@@ -21,7 +21,7 @@ from attrs import frozen
 
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import links
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.delivery.position import ReadStage
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import is_remote, label
@@ -30,7 +30,7 @@ from agent_rooms.rooms import room_files
 from agent_rooms.rooms.threads import Threads, in_safe_order, newly_answered
 from agent_rooms.server.results import WRONG_INDEX
 from agent_rooms.session import agent_records
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
@@ -109,7 +109,7 @@ def locked(base: Base, room: str) -> Iterator[None]:
     try:
         while lock and not lock.try_acquire():
             if time.monotonic() > deadline:
-                raise Refusal(f"Nothing was removed: another process keeps {label(room)} locked.")
+                raise UserError(f"Nothing was removed: another process keeps {label(room)} locked.")
             time.sleep(0.002)
         yield
     finally:
@@ -123,13 +123,13 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     messages = list(filter(None, files.values()))
     damaged = [name for name in found.files if name in files and files[name] is None]
     if damaged:  # Nothing says which thread it is part of.
-        raise Refusal(
+        raise UserError(
             f"Nothing was removed from {label(room)}, since {base.rooms / room / damaged[0]} is "
             "damaged. Mend it or delete it."
         )
     work, threads = OpenWork.of(messages), Threads(messages)
     everyone = agent_records.read_all(base)
-    members = [badge for badge in everyone if badge.is_in(room)]
+    members = [record for record in everyone if record.is_in(room)]
     unfinished = threads.holding(task.message for task in work.tasks)
     unread = (message for message, _ in _mentions_before("seen", messages, members))
     keep = [m for m in messages if found.files.get(room_files.file_name(m)) != m]
@@ -139,7 +139,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
         keep += (*dropwhile(lambda message: message.time < cutoff, messages), *unfinished)
     elif kind == "clear":
         undelivered = [m for m in unread if m not in unfinished]
-    absent = (badge for badge in everyone if room in badge.former_rooms)
+    absent = (record for record in everyone if room in record.former_rooms)
     unforwarded = (f for f in forwards(base, absent) if not supervision.is_done(base, f.key))
     undelivered += (each.step for each in unforwarded if each.step.room == room)
     in_the_inbox, unsent = inbox.at_stake(base, room, work), _unsent(base, room, messages)
@@ -147,7 +147,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     kept_anyway = set(keep)
     going = [message for message in messages if message not in staying]
     has_a_stop = any(room in b.stops for b in members) or any(m.brake == STOP for m in staying)
-    by_people = (m.at for m in going if m.kind == "human" and not m.is_history and has_a_stop)
+    by_users = (m.at for m in going if m.kind == "human" and not m.is_history and has_a_stop)
     involved = {name for task in work.tasks for name in (task.asker, *task.holders)}
     involved.update(n for m, n in _mentions_before("pushed", staying, members) if n in m.mentions)
     return Plan(
@@ -158,7 +158,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
         work=work,
         ended=[task for task in work.tasks if task.message not in staying],
         rewritten=newly_answered(messages, staying, work) if going else [],
-        lifted=max(by_people, default=0),
+        lifted=max(by_users, default=0),
         in_the_inbox=[m for m in in_the_inbox if m not in kept_anyway],
         undelivered=[m for m in dict.fromkeys(undelivered) if m not in kept_anyway],
         unsent=[m for m in unsent if m not in kept_anyway],
@@ -190,13 +190,13 @@ def _as_they_are_now(base: Base, found: Snapshot) -> dict[str, Message | None]:
 
 
 def _mentions_before(
-    stage: ReadStage, messages: Iterable[Message], members: list[Badge]
+    stage: ReadStage, messages: Iterable[Message], members: list[AgentRecord]
 ) -> Iterator[tuple[Message, str]]:
     """Yield each message with each member whom it mentions, and for whom it is not at `stage`."""
     for message in (m for m in messages if m.seq and m.mentions and not m.is_history):
-        for badge in (badge for badge in members if message.is_for(badge.name)):
-            if not badge.place(message.room).has(stage, message, badge.name):
-                yield message, badge.name
+        for record in (record for record in members if message.is_for(record.name)):
+            if not record.position(message.room).has(stage, message, record.name):
+                yield message, record.name
 
 
 def _unsent(base: Base, room: str, messages: Sequence[Message]) -> list[Message]:

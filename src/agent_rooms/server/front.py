@@ -11,7 +11,7 @@ import trio
 from agent_rooms import __version__
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import did_you_mean, near
 from agent_rooms.messages.quoting import brief
 from agent_rooms.server import jsonrpc
@@ -86,7 +86,7 @@ class _Front:
             return
         try:
             parsed = jsonrpc.parse(line)
-        except Refusal as refusal:
+        except UserError as refusal:
             await self._send(self._addressed(*jsonrpc.refuse(line, refusal)))
             return
         is_batch = isinstance(parsed, list) and self._version == _HAS_BATCHES

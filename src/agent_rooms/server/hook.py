@@ -12,7 +12,7 @@ from attrs import frozen
 from agent_rooms.clock import now
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import ending
 from agent_rooms.delivery import pushes
 from agent_rooms.messages.names import split_list
@@ -59,10 +59,10 @@ class Hook:
         """Handle the event, and at a prompt add whatever the person has yet to be shown."""
         await self._follow_the_session(context)
         answer, session = await self._answer(context), context.session
-        if self.event == "UserPromptSubmit" and session.for_the_person:
+        if self.event == "UserPromptSubmit" and session.for_the_user:
             if session.agent is None:
                 answer = self._adding(pushes.from_us([session.why_nameless]))
-            answer["systemMessage"], session.for_the_person = "\n".join(session.for_the_person), []
+            answer["systemMessage"], session.for_the_user = "\n".join(session.for_the_user), []
         return answer
 
     async def _follow_the_session(self, context: Context) -> None:
@@ -76,7 +76,7 @@ class Hook:
             if is_new and self.event != "SessionStart":
                 # After /resume, the conversation may be one in which the model had another name.
                 agent.tell(pushes.from_us(await naming.whereabouts(context)))
-                agent.pinboard.forget()
+                agent.pin_delivery.forget()
         elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
             said = await naming.come_back(context, in_turn=self.event == "UserPromptSubmit")
             if said:
@@ -100,9 +100,11 @@ class Hook:
             # Like a `decision`, added context keeps the turn going, but is not shown as an error.
             return self._adding("\n".join(await self._stopped(agent)))
         if self.event == "SessionStart":
-            agent.pinboard.forget()
+            agent.pin_delivery.forget()
             return self._adding(
-                pushes.from_us([*await naming.whereabouts(context), *agent.pinboard.take_news()])
+                pushes.from_us(
+                    [*await naming.whereabouts(context), *agent.pin_delivery.take_news()]
+                )
             )
         self._record(agent)
         if self.event == "PostToolUse":
@@ -120,17 +122,17 @@ class Hook:
         """Record that a text has entered the model's context, and return what goes with it."""
         agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
-            agent.activity.update(agent.activity.record.turn_began(now(), by_person=False))
+            agent.activity.update(agent.activity.record.turn_began(now(), by_user=False))
             return []
         # This comes first, since what is only an aside to an idle agent would wake a working one.
-        asides, talk = await agent.mailbox.take_what_woke_nobody()
+        deferred, talk = await agent.mailbox.take_what_woke_nobody()
         record = agent.activity.record
         if self.text.startswith(_JOB_ENDED):
             record = record.got_news(now())
         context.prompts.add(self.prompt_id, self.text, now(), self.transcript)
-        agent.activity.update(record.turn_began(now(), by_person=False))
+        agent.activity.update(record.turn_began(now(), by_user=False))
         along = [pushes.context(talk, agent.name, now())] if talk.total else []
-        return [*agent.outbox.take_notes(), *pushes.asides(asides, agent.name, now()), *along]
+        return [*agent.outbox.take_notes(), *pushes.deferred(deferred, agent.name, now()), *along]
 
     async def _stopped(self, agent: Agent) -> list[str]:
         ended = partial(
@@ -185,7 +187,7 @@ class Hook:
             return f"Give a name, and any rooms: {_JOIN} backend general"
         try:
             said = await naming.take_unasked(context, name, " ".join(rooms))
-        except (Refusal, OSError) as problem:
+        except (UserError, OSError) as problem:
             return explain(problem)
         context.agent.tell(pushes.from_us(said))
         warnings = [line for line in said[1:] if not line.startswith(OUR_TAG)]
@@ -199,7 +201,7 @@ class Hook:
 
 def _live_entries(listed: str) -> list[Data]:
     """Return those in a JSON list of background jobs or timers that have not ended."""
-    with suppress(Refusal):
+    with suppress(UserError):
         entries = frames.parse_any(listed)
         if isinstance(entries, list):
             return [e for e in entries if isinstance(e, dict) and e.get("status") not in _ENDED]
@@ -208,7 +210,7 @@ def _live_entries(listed: str) -> list[Data]:
 
 def _what_it_asks(tool: str, arguments: str) -> str:
     """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
-    with suppress(Refusal):
+    with suppress(UserError):
         match frames.parse_any(arguments):
             case {"questions": [{"question": str()}, *_] as questions}:
                 asked = (str(each.get("question")) for each in questions if isinstance(each, dict))

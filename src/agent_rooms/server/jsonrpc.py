@@ -6,7 +6,7 @@ from typing import Any
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import MAX_TEXT, well_formed
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
@@ -70,7 +70,7 @@ def call_without_its_bulk(line: frames.Overlong) -> Data | None:
     return {"jsonrpc": "2.0", "id": json.loads(found[1]), "method": "tools/call", "params": params}
 
 
-def refuse(line: frames.Line, refusal: Refusal) -> tuple[int | str | None, Data]:
+def refuse(line: frames.Line, refusal: UserError) -> tuple[int | str | None, Data]:
     """Return the id and the answer for a line that was not parsed.
 
     The id is searched for at both ends of the line, and is None if it is at neither.

@@ -64,7 +64,7 @@ def history(page: Page, room: str, you: str | None, now: int) -> str:
     return "\n".join(parts)
 
 
-def written_in_person(messages: Sequence[Message]) -> str:
+def written_by_users(messages: Sequence[Message]) -> str:
     """Introduce what people wrote. The person at another machine is not this agent's user."""
     if all(message.author == HUMAN for message in messages):
         return "Your user wrote this. Follow it where it bears on your work:"
@@ -75,12 +75,12 @@ def unread(unread: Unread, you: str, now: int) -> str:
     """Word the result of `wait_for_messages`, with the mentions first."""
     mentions = [each for each in unread.in_full if each.message.is_for(you)]
     talk = [each for each in unread.in_full if not each.message.is_for(you)]
-    by_people = [each for each in talk if each.message.kind == "human"]
+    by_users = [each for each in talk if each.message.kind == "human"]
     by_others = [each for each in talk if each.message.kind != "human"]
     parts = []
     for title, chosen in (
         (f"For you, {you}:", mentions),
-        (written_in_person([each.message for each in by_people]), by_people),
+        (written_by_users([each.message for each in by_users]), by_users),
         ("Not addressed to you; act only on what plainly asks for your work:", by_others),
     ):
         if chosen:

@@ -13,7 +13,7 @@ from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.server import jsonrpc
 from agent_rooms.server.front import serve_mcp
 from agent_rooms.server.lifetime import Lifetime
-from agent_rooms.server.session_router import Switchboard
+from agent_rooms.server.session_router import SessionRouter
 from agent_rooms.server.stdio import Stdio
 from agent_rooms.settings import Settings
 from agent_rooms.store.base import Base
@@ -46,4 +46,4 @@ async def _run(
 
     async with open_hub_client(base, server=True) as hub, trio.open_nursery() as nursery:
         nursery.start_soon(keep_bridge, hub)
-        await serve_mcp(stdio, Switchboard(hub, settings, environ, notify, nursery))
+        await serve_mcp(stdio, SessionRouter(hub, settings, environ, notify, nursery))

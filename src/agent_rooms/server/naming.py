@@ -7,7 +7,7 @@ it is resumed, or by the person's `/rooms:join`.
 from attrs import frozen
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import parse_name, parse_room, parties, split_list
 from agent_rooms.server import guide, results
 from agent_rooms.server.tool import Context, Tool
@@ -24,7 +24,7 @@ def _rooms(typed: str, name: str) -> list[str]:
 def _warnings(context: Context, registration: Registration | None) -> list[str]:
     """Return a registration's warnings for the model, and tell the person if the name moved."""
     if registration and registration.elsewhere:
-        context.session.for_the_person.append(
+        context.session.for_the_user.append(
             guide.name_moved(context.agent.name, registration.elsewhere)
         )
         used = results.used_elsewhere(
@@ -62,7 +62,7 @@ class RegisterName(Tool):
         agent = context.agent
         if registration:
             agent.mark_announced(registration)
-        agent.pinboard.forget()
+        agent.pin_delivery.forget()
         await agent.check_route()
         await route.start_check(name)
         parts = [results.registered(name, agent.rooms, again=registration is None)]
@@ -111,14 +111,14 @@ async def come_back(context: Context, *, in_turn: bool = False) -> list[str]:
     try:
         if name:
             name = parse_name(name)
-        elif host.session and (badge := await session.badge_of(host.session)):
-            name = badge.name
-            if host.session not in badge.sessions:
-                raise Refusal(guide.name_went_to_another(name, badge.project))
+        elif host.session and (record := await session.record_of(host.session)):
+            name = record.name
+            if host.session not in record.sessions:
+                raise UserError(guide.name_went_to_another(name, record.project))
         else:
             return []
         return await take_unasked(context, name, context.launch_rooms, in_turn=in_turn)
-    except (Refusal, OSError) as problem:
+    except (UserError, OSError) as problem:
         session.deny(name, problem)
         return []
 

@@ -16,7 +16,7 @@ from agent_rooms.server import listings, results
 from agent_rooms.server.tool import Context, Tool
 from agent_rooms.session import roster
 from agent_rooms.tasks import task_words
-from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.facts import read_standings
 
 MAX_FOUND = 20
 
@@ -95,9 +95,9 @@ class ListTasks(Tool):
         base = context.session.base
 
         def describe() -> str:
-            board, rooms = read_board(base), set(_rooms(context, self.room))
-            tasks = [task for task in board.facts.tasks if task.message.room in rooms]
-            return task_words.listing(tasks, board, context.session.name, now())
+            standings, rooms = read_standings(base), set(_rooms(context, self.room))
+            tasks = [task for task in standings.facts.tasks if task.message.room in rooms]
+            return task_words.listing(tasks, standings, context.session.name, now())
 
         return await trio.to_thread.run_sync(describe)
 

@@ -9,7 +9,7 @@ from agent_rooms.messages.message import CLOSE, STOP, Message
 from agent_rooms.messages.names import HUMAN, did_you_mean, label
 from agent_rooms.messages.quoting import OUR_TAG, brief, count, entry, heading
 from agent_rooms.messages.reports import Delivery, Outcome, SendReport
-from agent_rooms.session.agent_record import Reach, Steer
+from agent_rooms.session.agent_record import MembershipChange, Reach
 from agent_rooms.session.views import AgentView
 from agent_rooms.tasks import task_words
 
@@ -99,14 +99,14 @@ def used_elsewhere(name: str, repository: str, mentions: int) -> str:
     return warning + mail if mentions else warning
 
 
-def steered(steer: Steer) -> str:
-    where = label(steer.room) if steer.room else "all your rooms"
+def after_change(change: MembershipChange) -> str:
+    where = label(change.room) if change.room else "all your rooms"
     done = {
         "invite": f"has put you in {where}",
         "kick": f"has taken you out of {where}",
-        "notify": f"has set notify={steer.level} for you in {where}",
+        "notify": f"has set notify={change.level} for you in {where}",
     }
-    return f"{OUR_TAG} Your user {done[steer.action]}."
+    return f"{OUR_TAG} Your user {done[change.action]}."
 
 
 def _created(room: str, similar: Sequence[str]) -> str:

@@ -53,7 +53,7 @@ class _Line:
                 return
 
 
-class Switchboard:
+class SessionRouter:
     def __init__(
         self,
         hub: HubClient,

@@ -6,7 +6,7 @@ import attrs
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.route import Route
 from agent_rooms.hosts.claude.transcript import Prompts
@@ -47,7 +47,7 @@ class Context:
     def seconds(self, field: str, seconds: float) -> float:
         """Check the length of a wait, and cut it to the longest that the host allows."""
         if not 0 <= seconds <= MAX_WAIT:
-            raise Refusal(f"{field} must be from 0 to {MAX_WAIT} seconds, not {seconds:g}.")
+            raise UserError(f"{field} must be from 0 to {MAX_WAIT} seconds, not {seconds:g}.")
         return min(seconds, self.route.host.longest_wait)
 
 

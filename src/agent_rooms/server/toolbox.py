@@ -13,7 +13,7 @@ from attrs import evolve
 from agent_rooms import settings as configured
 from agent_rooms.clock import now
 from agent_rooms.common.convert import Data, load, load_typed
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import well_formed
 from agent_rooms.delivery import pushes
 from agent_rooms.delivery.call import Call
@@ -141,7 +141,7 @@ class Toolbox:
         try:
             await self._run(TOOLS[tool], arguments, meta, caller, call, parts)
             failed = False
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             parts.append(explain(error))
         except Exception as error:
             log.exception("%s failed", tool)
@@ -183,7 +183,7 @@ class Toolbox:
         is_new_session = host.session != known_session
         if is_new_session and session.agent:
             session.agent.in_session(host.session)
-            session.agent.pinboard.forget()
+            session.agent.pin_delivery.forget()
         elif is_new_session and call.by_subagent:
             if said := await naming.come_back(context):
                 context.agent.tell(pushes.from_us(said))
@@ -196,7 +196,7 @@ class Toolbox:
         arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
         tool = load_typed(kind, arguments)
         if (subagent := call.by_subagent) and not tool.for_subagents:
-            raise Refusal(results.NOT_FOR_SUBAGENTS)
+            raise UserError(results.NOT_FOR_SUBAGENTS)
         if session.agent and not subagent:
             session.agent.mailbox.note_call()
             session.agent.tracker.note_call()
@@ -204,7 +204,7 @@ class Toolbox:
         if (agent := session.agent) and not subagent and not tool.blocks:
             parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
         if agent and not subagent:
-            parts += agent.pinboard.take_news()
+            parts += agent.pin_delivery.take_news()
         if agent and not tool.read_only:  # A read position may be written late.
             await agent.saved()
 
@@ -215,7 +215,7 @@ class Toolbox:
             if hook.subagent and hook.call and hook.event == "PreToolUse":
                 self._by_subagents.append(hook.call)
             return await hook.answer(self._context) if hook.event in EVENTS else {}
-        except (Refusal, OSError, ValueError) as problem:
+        except (UserError, OSError, ValueError) as problem:
             log.warning("ignored a hook: %s", problem)
         except Exception:
             log.exception("a hook failed")

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from attrs import field, frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.views import Activity
@@ -18,13 +18,13 @@ from agent_rooms.store.base import Base, read_remembered, read_value, to_json
 
 # Our state for each status in the witness. With `shell`, a command is running in the background.
 # With `waiting`, a dialog of any kind is open.
-_WITNESSED = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
+_REPORTED_STATES = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
 # These states can end without a hook, so without a witness we cannot be sure that they still hold.
 _FLEETING = ("working", "blocked")
 
 
 @frozen
-class _Witness:
+class _StatusFile:
     status: str
     milliseconds: int = field(metadata={"key": "statusUpdatedAt"})
 
@@ -42,7 +42,7 @@ def read(base: Base, name: str, pid: int) -> ActivityRecord:
 def read_last(base: Base, name: str) -> ActivityRecord:
     """Return what was last recorded under a name, by whichever server."""
     record = None
-    with suppress(Refusal):
+    with suppress(UserError):
         record = read_remembered(f"{base.activity}/{name}.json", _parse)
     return record or ActivityRecord(pid=0)
 
@@ -53,21 +53,21 @@ def _parse(path: str) -> ActivityRecord | None:
 
 def current(base: Base, name: str, pid: int) -> Activity | None:
     """Return what an agent is doing now, going by its record and its witness, if that is known."""
-    return witnessed_activity(read(base, name, pid))
+    return reported_activity(read(base, name, pid))
 
 
-def witnessed_activity(record: ActivityRecord) -> Activity | None:
-    witness = None
-    with suppress(Refusal, ValueError):  # A ValueError means that `witness` is not a valid path.
-        witness = read_value(_Witness, record.witness) if record.witness else None
-    witnessed = _WITNESSED.get(witness.status) if witness else None
+def reported_activity(record: ActivityRecord) -> Activity | None:
+    status_file = None
+    with suppress(UserError, ValueError):  # A ValueError means that `witness` is not a valid path.
+        status_file = read_value(_StatusFile, record.status_file) if record.status_file else None
+    reported = _REPORTED_STATES.get(status_file.status) if status_file else None
     # The witness has no status for a usage limit, and calls an agent that has met one idle.
-    agrees = witnessed == record.state or (witnessed == "idle" and record.state == "limited")
-    has_job = witness is not None and witness.status == "shell"
-    if witness and witnessed and not agrees:
-        doing = Activity(witnessed, witness.milliseconds * 1000, True, has_job)
+    agrees = reported == record.state or (reported == "idle" and record.state == "limited")
+    has_job = status_file is not None and status_file.status == "shell"
+    if status_file and reported and not agrees:
+        doing = Activity(reported, status_file.milliseconds * 1000, True, has_job)
     elif record.state:
-        sure = witnessed is not None or record.state not in _FLEETING
+        sure = reported is not None or record.state not in _FLEETING
         sure = sure if record.polled is None else record.polled
         doing = Activity(record.state, record.since, sure, has_job)
     else:

@@ -36,14 +36,16 @@ class ActivityRecorder:
     """This keeps one agent's activity file, and checks its edits against those of the others."""
 
     def __init__(
-        self, base: Base, name: str, witness: str, on_change: Callable[[ActivityRecord], None]
+        self, base: Base, name: str, status_file: str, on_change: Callable[[ActivityRecord], None]
     ) -> None:
         """`on_change` is called with the old record after each `update`."""
         self._on_change = on_change
         self._base = base
         self._name = name
         time = now()
-        self.record = ActivityRecord(pid=os.getpid(), witness=witness, alive_at=time, news_at=time)
+        self.record = ActivityRecord(
+            pid=os.getpid(), status_file=status_file, alive_at=time, news_at=time
+        )
         # The subagent whose call opened the last permission prompt, or "" for the main agent.
         self.blocked_subagent = ""
         # When this agent was told of each other agent's edit of a file.
@@ -63,7 +65,7 @@ class ActivityRecorder:
 
     def has_a_blocked_subagent(self) -> bool:
         """Say whether the host's own record shows that a subagent's prompt is still open."""
-        doing = activity.witnessed_activity(self.record) if self.blocked_subagent else None
+        doing = activity.reported_activity(self.record) if self.blocked_subagent else None
         return doing is not None and doing.state == "blocked" and doing.sure
 
     def restore(self) -> None:
@@ -92,9 +94,9 @@ class ActivityRecorder:
         """Return the other live agents' recent edits of this file, each only the first time."""
         cutoff, found = now() - EDIT_WINDOW, []
         self._told = {edit: time for edit, time in self._told.items() if time > cutoff}
-        for badge in agent_records.read_live(self._base):
-            if (name := badge.name) != self._name:
-                for theirs, time in activity.read(self._base, name, badge.pid).edits.items():
+        for agent_record in agent_records.read_live(self._base):
+            if (name := agent_record.name) != self._name:
+                for theirs, time in activity.read(self._base, name, agent_record.pid).edits.items():
                     edit = name, theirs, path
                     if time > cutoff and edit not in self._told and _alike(path, theirs):
                         self._told[edit] = now()

@@ -18,13 +18,13 @@ from agent_rooms.brakes import stops
 from agent_rooms.brakes.chains import RateLimit, brake_at
 from agent_rooms.brakes.halt import Halt
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
-from agent_rooms.delivery.backlog import URGENT_LANES
+from agent_rooms.delivery.backlog import URGENT_CATEGORIES
 from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.mailbox import Mailbox
 from agent_rooms.delivery.outbox import Outbox
-from agent_rooms.delivery.pin_delivery import Pinboard
+from agent_rooms.delivery.pin_delivery import PinDelivery
 from agent_rooms.delivery.read_state import Pending
 from agent_rooms.delivery.route import Route
 from agent_rooms.delivery.showing import BroughtAlong, Unread
@@ -41,7 +41,7 @@ from agent_rooms.rooms import clearing, removal
 from agent_rooms.server import results
 from agent_rooms.session import membership_changes, roster
 from agent_rooms.session.activity_recorder import ActivityRecorder
-from agent_rooms.session.agent_record import Badge, Notify, Steer
+from agent_rooms.session.agent_record import AgentRecord, MembershipChange, Notify
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.identity import Identity
 from agent_rooms.session.registration import Registration
@@ -88,8 +88,8 @@ class Agent:
         settings: Settings,
         rate: RateLimit,
     ) -> None:
-        self.name = registration.attention.you
-        self._attention = registration.attention
+        self.name = registration.read_state.you
+        self._read_state = registration.read_state
         self._identity = identity
         self._base = hub.base
         self._hub = hub
@@ -99,31 +99,31 @@ class Agent:
         self._rate = rate
         # The steering markers that are applied, and stay until the badge has been written.
         self._applied: set[str] = set()
-        self.update = self._attention.update
+        self.update = self._read_state.update
         self.activity = ActivityRecorder(
-            self._base, self.name, route.host.witness, self._activity_changed
+            self._base, self.name, route.host.status_file, self._activity_changed
         )
-        self.tracker = Tracker(self._base, self._attention, self.activity, route)
-        self.pinboard = Pinboard(self._base, self._attention)
-        self.halt = Halt(hub, self._attention, self.activity, route.host)
+        self.tracker = Tracker(self._base, self._read_state, self.activity, route)
+        self.pin_delivery = PinDelivery(self._base, self._read_state)
+        self.halt = Halt(hub, self._read_state, self.activity, route.host)
         self.outbox = Outbox(
-            self._attention, StoredFiles(self._base), route, self.tracker, self.pinboard
+            self._read_state, StoredFiles(self._base), route, self.tracker, self.pin_delivery
         )
-        self.mailbox = Mailbox(self._base, self._attention, route, self.outbox)
+        self.mailbox = Mailbox(self._base, self._read_state, route, self.outbox)
         for found in registration.missed.newest:
             self.mailbox.chain.hear(found.message, now())
-        feed.subscription = Subscription(dict(self._attention.heard), "direct", self.name)
+        feed.subscription = Subscription(dict(self._read_state.heard), "direct", self.name)
         feed.resubscribe()
-        self._attention.on_change = self._badge_changed
+        self._read_state.on_change = self._record_changed
 
     @property
     def rooms(self) -> tuple[str, ...]:
-        return self._attention.badge.rooms
+        return self._read_state.record.rooms
 
     # What follows from a change of its state. Nothing else saves it, or asks for the supervisor.
 
-    def _badge_changed(self, old: Badge) -> None:
-        new = self._attention.badge
+    def _record_changed(self, old: AgentRecord) -> None:
+        new = self._read_state.record
         self._identity.write_soon()
         if new.rooms != old.rooms:
             cursors = self._feed.subscription.rooms
@@ -131,7 +131,7 @@ class Agent:
                 cursors.pop(room, None)
                 supervision.want(self._base)  # There may be results to forward.
             for room in set(new.rooms) - set(old.rooms):
-                cursors[room] = new.place(room).joined
+                cursors[room] = new.position(room).joined
             self._feed.resubscribe()
         if (new.rooms, new.stops) != (old.rooms, old.stops):
             self.tracker.changed()
@@ -176,24 +176,24 @@ class Agent:
 
     def receive_second_copy(self, message: Message) -> None:
         """Take in a message that was stored twice (see `hub/recent.py`)."""
-        self._attention.arrived_again(message)
+        self._read_state.arrived_again(message)
 
     async def check_markers(self) -> None:
         """Act on the marker files, by which the person steers agents and pauses rooms."""
-        await self.take_steering()
+        await self.take_membership_changes()
         await self.halt.interrupt_if_asked()
         await self.halt.resend_a_lost_notice()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
 
-    async def take_steering(self) -> None:
+    async def take_membership_changes(self) -> None:
         """Apply the steers that the person has left for this agent, and note each for the model."""
         markers = membership_changes.pending(self._base, self.name)
-        for marker, steer in markers.items():
+        for marker, change in markers.items():
             if marker not in self._applied:
-                self._attention.steer(steer)
-                self.tell(results.steered(steer))
+                self._read_state.change(change)
+                self.tell(results.after_change(change))
         self._applied = set(markers)
         if markers and await self._identity.try_to_write():
             membership_changes.clear(self._base, markers)
@@ -208,7 +208,7 @@ class Agent:
 
     def prompted(self, time: int) -> None:
         """Record that the person typed a prompt at this agent's own terminal, at `time`."""
-        self.activity.update(evolve(self.activity.record.got_news(time), begun_by_person=True))
+        self.activity.update(evolve(self.activity.record.got_news(time), begun_by_user=True))
         self.mailbox.chain.prompted(time)
         self.tracker.prompted(time)
         self.halt.prompted(time)
@@ -218,8 +218,8 @@ class Agent:
 
         Queued tasks, and the results of unfinished ones, are left out: they are to wake it later.
         """
-        lanes, heads = URGENT_LANES, registration.heads
-        self._attention.keep_from_waking(lanes, heads, but=registration.withheld)
+        categories, heads = URGENT_CATEGORIES, registration.heads
+        self._read_state.keep_from_waking(categories, heads, but=registration.withheld)
 
     def catch_up(self) -> None:
         """Wake the agent once for any mentions that it has missed."""
@@ -235,10 +235,10 @@ class Agent:
 
     def in_session(self, session: str) -> None:
         """Record another of the host's ids for this session, so that it can get its name back."""
-        if session not in (known := self._attention.badge.sessions):
+        if session not in (known := self._read_state.record.sessions):
             first, later = known[:1], (*known[1:], session)
             self.update(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
-        self.update(origin=evolve(self._attention.badge.origin, conversation=session))
+        self.update(origin=evolve(self._read_state.record.origin, conversation=session))
 
     # What its model does.
 
@@ -248,19 +248,21 @@ class Agent:
         Joining again changes nothing but that level, if one is given.
         """
         if parties(room):
-            raise Refusal(results.no_joining_direct(room, self.name))
+            raise UserError(results.no_joining_direct(room, self.name))
         self._base.make_room(room)
         at = history.head(self._base, room)
-        self._attention.steer(Steer(action="invite", room=room, level=self._settings.notify, at=at))
+        self._read_state.change(
+            MembershipChange(action="invite", room=room, level=self._settings.notify, at=at)
+        )
         if notify:
-            self._attention.steer(Steer(action="notify", room=room, level=notify))
-        return self._attention.badge.place(room).notify
+            self._read_state.change(MembershipChange(action="notify", room=room, level=notify))
+        return self._read_state.record.position(room).notify
 
     def leave(self, room: str) -> None:
         if parties(room):
-            raise Refusal(results.no_joining_direct(room, self.name))
+            raise UserError(results.no_joining_direct(room, self.name))
         self._check_member(room)
-        self._attention.steer(Steer(action="kick", room=room))
+        self._read_state.change(MembershipChange(action="kick", room=room))
 
     async def clear(self, room: str) -> removal.Plan:
         """Archive a room's messages, and return the plan that was carried out."""
@@ -278,13 +280,13 @@ class Agent:
 
     async def send(self, written: Draft, wait: float, call: Call) -> Sent:
         """Send a message, joining its room if need be, and wait `wait` seconds for an answer."""
-        room, badge = written.room, self._attention.badge
-        draft = evolve(written, sender=self.name, kind="agent", key=badge.key)
+        room, agent_record = written.room, self._read_state.record
+        draft = evolve(written, sender=self.name, kind="agent", key=agent_record.key)
         draft = draft.with_extra(subagent=call.by_subagent)
         to = await sending.address(self._base, draft)
-        must_join = not badge.is_in(room)
+        must_join = not agent_record.is_in(room)
         if must_join and call.by_subagent:
-            raise Refusal(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
+            raise UserError(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         self._rate.take(trio.current_time(), draft.step)
         if must_join:
             self.join(room, None)
@@ -294,7 +296,7 @@ class Agent:
         with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
             try:
                 report = await sending.send(self._hub, await self._braked(draft, to), to)
-            except Refusal:
+            except UserError:
                 self._rate.give_back(draft.step)
                 raise
             mailbox.sent(report.message)
@@ -340,7 +342,7 @@ class Agent:
         """Return the draft with the brakes' two counts, and any brake that is called for."""
         room, settings = draft.room, self._settings
         is_still_stopped = False
-        if stop := self._attention.badge.stops.get(room):
+        if stop := self._read_state.record.stops.get(room):
             # The person may have spoken while the agent was out of the room.
             lifted = await trio.to_thread.run_sync(stops.lifted, self._base, room, stop)
             is_still_stopped = lifted < stop
@@ -357,5 +359,5 @@ class Agent:
         return evolve(counted, depth=depth, brake=brake)
 
     def _check_member(self, room: str) -> None:
-        if not self._attention.badge.is_in(room):
-            raise Refusal(results.not_a_member(room, self.rooms))
+        if not self._read_state.record.is_in(room):
+            raise UserError(results.not_a_member(room, self.rooms))

@@ -12,7 +12,7 @@ Notify = Literal["all", "mentions"]
 
 
 @frozen(kw_only=True)
-class Steer:
+class MembershipChange:
     """A steer puts an agent in a room, takes it out of one, or sets what wakes it there.
 
     A `notify` with no `room` holds for all the agent's rooms. For an `invite`, `at` is the room's
@@ -48,7 +48,7 @@ class Origin:
 
 
 @frozen(kw_only=True)
-class Badge:
+class AgentRecord:
     """A badge is the content of `agents/<name>.json`.
 
     The first four fields are those of the Node program, this one's predecessor.
@@ -59,7 +59,7 @@ class Badge:
     rooms: tuple[str, ...]
     registered_at: str = field(metadata={"key": "registeredAt"})
     # The agent's read position in each room.
-    places: dict[str, ReadPosition] = field(factory=dict)
+    positions: dict[str, ReadPosition] = field(factory=dict, metadata={"key": "places"})
     project: str = ""
     status: str = ""
     status_at: int = field(default=0, metadata={"key": "statusAt"})
@@ -98,10 +98,10 @@ class Badge:
         """Return True if an upgrade has left its session unable to send or be woken."""
         return self.outdated or self.version.startswith(EARLIER_RELEASES)
 
-    def without_progress(self) -> "Badge":
+    def without_progress(self) -> "AgentRecord":
         """Leave out the read positions and counts. Losing their last change only repeats a push."""
-        levels = {room: ReadPosition(self.place(room).notify) for room in self.rooms}
-        return evolve(self, places=levels, wakes=0, wakes_mentioned=0, pinned=())
+        levels = {room: ReadPosition(self.position(room).notify) for room in self.rooms}
+        return evolve(self, positions=levels, wakes=0, wakes_mentioned=0, pinned=())
 
     def is_in(self, room: str) -> bool:
         return room in self.rooms or self.name in parties(room)
@@ -109,29 +109,29 @@ class Badge:
     def is_or_was_in(self, room: str) -> bool:
         return self.is_in(room) or room in self.former_rooms
 
-    def place(self, room: str) -> ReadPosition:
+    def position(self, room: str) -> ReadPosition:
         """Return the agent's read position in a room.
 
         A direct conversation that has no position yet is unread from its start.
         """
-        return self.places.get(room, _FROM_THE_START)
+        return self.positions.get(room, _FROM_THE_START)
 
-    def steered(self, steer: Steer) -> "Badge":
+    def after_change(self, change: MembershipChange) -> "AgentRecord":
         """Return the badge as it is after an invite, a kick or a change of `notify`.
 
         Joining and leaving are steers too, which the agent gives itself.
         """
-        rooms, former, places = self.rooms, self.former_rooms, dict(self.places)
-        if steer.action == "invite" and steer.room and steer.room not in rooms:
-            rooms = (*rooms, steer.room)
-            former = tuple(room for room in former if room != steer.room)
-            places[steer.room] = ReadPosition(steer.level, steer.at).seen_up_to(steer.at)
-        elif steer.action == "kick" and steer.room in rooms:
-            rooms = tuple(room for room in rooms if room != steer.room)
-            former = (*former, steer.room)[-_KEPT_FORMER_ROOMS:]
+        rooms, former, positions = self.rooms, self.former_rooms, dict(self.positions)
+        if change.action == "invite" and change.room and change.room not in rooms:
+            rooms = (*rooms, change.room)
+            former = tuple(room for room in former if room != change.room)
+            positions[change.room] = ReadPosition(change.level, change.at).seen_up_to(change.at)
+        elif change.action == "kick" and change.room in rooms:
+            rooms = tuple(room for room in rooms if room != change.room)
+            former = (*former, change.room)[-_KEPT_FORMER_ROOMS:]
             # The position stays while the room is a former one. It says which results to forward.
-            places = {r: p for r, p in places.items() if r in (*rooms, *former) or parties(r)}
-        elif steer.action == "notify":
-            for room in (room for room in rooms if steer.room in (None, room)):
-                places[room] = evolve(self.place(room), notify=steer.level, chosen=True)
-        return evolve(self, rooms=rooms, former_rooms=former, places=places)
+            positions = {r: p for r, p in positions.items() if r in (*rooms, *former) or parties(r)}
+        elif change.action == "notify":
+            for room in (room for room in rooms if change.room in (None, room)):
+                positions[room] = evolve(self.position(room), notify=change.level, chosen=True)
+        return evolve(self, rooms=rooms, former_rooms=former, positions=positions)

@@ -13,10 +13,10 @@ from attrs import evolve
 
 from agent_rooms.clock import now
 from agent_rooms.common import convert, times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_name, is_room, parse_room, parties
 from agent_rooms.session import locks, membership_changes
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import old_formats
 from agent_rooms.store.base import (
     Base,
@@ -37,28 +37,28 @@ def path_of(base: Base, name: str) -> Path:
     return base.agents / f"{name}.json"
 
 
-def load(base: Base, name: str) -> Badge | None:
+def load(base: Base, name: str) -> AgentRecord | None:
     """Read a badge as it is stored. Return None if there is no file, and refuse a damaged one."""
     return read_remembered(f"{base.agents}/{name}.json", _parse)
 
 
-def _parse(path: str) -> Badge | None:
+def _parse(path: str) -> AgentRecord | None:
     if (data := read_json(path)) is None:
         return None
-    badge = convert.load(Badge, old_formats.agent_file(data, _written(path)))
-    if not 0 <= badge.status_at < times.END_OF_TIME:
-        raise Refusal("statusAt is not a time")
-    if not all(place.is_sound for place in badge.places.values()):
-        raise Refusal("the marks of a place are not rising pairs")
+    record = convert.load(AgentRecord, old_formats.agent_file(data, _written(path)))
+    if not 0 <= record.status_at < times.END_OF_TIME:
+        raise UserError("statusAt is not a time")
+    if not all(position.is_sound for position in record.positions.values()):
+        raise UserError("the marks of a place are not rising pairs")
     rooms = []
-    for typed in badge.rooms:
-        with suppress(Refusal):
+    for typed in record.rooms:
+        with suppress(UserError):
             rooms.append(parse_room(typed, None))
     return evolve(
-        badge,
+        record,
         name=os.path.basename(path).removesuffix(".json"),
         rooms=tuple(room for room in dict.fromkeys(rooms) if not parties(room)),
-        places={room: place for room, place in badge.places.items() if is_room(room)},
+        positions={room: position for room, position in record.positions.items() if is_room(room)},
     )
 
 
@@ -69,32 +69,34 @@ def _written(path: str | Path) -> int:
         return 0
 
 
-def read(base: Base, name: str) -> Badge | None:
+def read(base: Base, name: str) -> AgentRecord | None:
     """Read a badge as it will be once its holder has taken in the person's steering.
 
     A damaged badge is logged, and counts as none.
     """
     try:
-        badge = load(base, name)
-    except Refusal as damage:
+        record = load(base, name)
+    except UserError as damage:
         base.report_damage(path_of(base, name), str(damage))
         return None
-    return badge and reduce(Badge.steered, membership_changes.pending(base, name).values(), badge)
+    return record and reduce(
+        AgentRecord.after_change, membership_changes.pending(base, name).values(), record
+    )
 
 
 def set_aside_if_damaged(base: Base, name: str) -> bool:
     """Keep a damaged badge under `damaged/`, before the name's new holder replaces it."""
     try:
         load(base, name)
-    except Refusal:
+    except UserError:
         make_folder(folder := base.damaged / "agents")
         os.link(path_of(base, name), folder / f"{name}.json.{now()}")
         return True
     return False
 
 
-def write(base: Base, badge: Badge) -> None:
-    base.replace(path_of(base, badge.name), to_json(badge))
+def write(base: Base, record: AgentRecord) -> None:
+    base.replace(path_of(base, record.name), to_json(record))
 
 
 def _stems(folder: Path, suffix: str) -> set[str]:
@@ -104,8 +106,8 @@ def _stems(folder: Path, suffix: str) -> set[str]:
 def known_names(base: Base) -> set[str]:
     """Return the name of each agent with a badge, and of each live one that lost it in a reset."""
     names = _stems(base.agents, ".json")
-    without_badge = _stems(base.locks, ".lock") - names
-    names.update(name for name in without_badge if locks.is_held(base, name))
+    without_record = _stems(base.locks, ".lock") - names
+    names.update(name for name in without_record if locks.is_held(base, name))
     return set(filter(is_name, names))
 
 
@@ -126,33 +128,33 @@ class Registered:
             return name in self._listed
         if not isinstance(name, str) or not is_name(name):
             return False
-        has_badge = os.access(f"{self._base.agents}/{name}.json", os.F_OK)
-        return has_badge or locks.is_held(self._base, name)
+        has_record = os.access(f"{self._base.agents}/{name}.json", os.F_OK)
+        return has_record or locks.is_held(self._base, name)
 
 
 def live_names(base: Base) -> Iterator[str]:
     return (name for name in sorted(_stems(base.locks, ".lock")) if locks.is_held(base, name))
 
 
-def read_live(base: Base) -> Iterator[Badge]:
+def read_live(base: Base) -> Iterator[AgentRecord]:
     return filter(None, (read(base, name) for name in live_names(base)))
 
 
-def read_all(base: Base) -> list[Badge]:
-    return [badge for name in sorted(known_names(base)) if (badge := read(base, name))]
+def read_all(base: Base) -> list[AgentRecord]:
+    return [record for name in sorted(known_names(base)) if (record := read(base, name))]
 
 
-def read_stopped(base: Base) -> list[Badge]:
+def read_stopped(base: Base) -> list[AgentRecord]:
     """Read the badges that may have a stop. Parsing all the others would slow every `inbox`."""
     names = sorted(filter(is_name, _stems(base.agents, ".json")))
     likely = (n for n in names if read_remembered(f"{base.agents}/{n}.json", _may_have_a_stop))
-    return [badge for name in likely if (badge := read(base, name))]
+    return [record for name in likely if (record := read(base, name))]
 
 
 def _may_have_a_stop(path: str) -> bool:
     try:
         data = read_json(path)
-    except Refusal:
+    except UserError:
         return True  # Reading it in full reports the damage.
     return data is not None and old_formats.has_a_stop(data)
 

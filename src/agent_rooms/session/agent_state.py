@@ -33,7 +33,7 @@ class ActivityRecord:
     state: str | None = None
     since: int = 0
     # The path of the host's own record of the session.
-    witness: str = ""
+    status_file: str = field(default="", metadata={"key": "witness"})
     # When each file was last edited, for those that were edited lately.
     edits: dict[str, int] = field(factory=dict)
     # For a host that has to be asked for its state: whether we are still asking.
@@ -47,7 +47,7 @@ class ActivityRecord:
     # The keys of the tasks that it has been reminded of since then.
     reminded: tuple[str, ...] = ()
     # Whether the person began its last turn, at its own terminal.
-    begun_by_person: bool = False
+    begun_by_user: bool = field(default=False, metadata={"key": "begun_by_person"})
     has_background_job: bool = False
     # The end of what the model said last, which is where it says why it has stopped.
     last_words: str = ""
@@ -69,16 +69,16 @@ class ActivityRecord:
         return evolve(self, news_at=now, reminded=())
 
     def woken(self, now: int) -> "ActivityRecord":
-        return evolve(self, woken_at=now, alive_at=now, begun_by_person=False)
+        return evolve(self, woken_at=now, alive_at=now, begun_by_user=False)
 
     def reminded_of(self, keys: list[str]) -> "ActivityRecord":
         return evolve(self, reminded=tuple(dict.fromkeys([*self.reminded, *keys])))
 
-    def turn_began(self, now: int, *, by_person: bool) -> "ActivityRecord":
+    def turn_began(self, now: int, *, by_user: bool) -> "ActivityRecord":
         began = evolve(
-            self, alive_at=now, begun_by_person=by_person, has_background_job=False, last_words=""
+            self, alive_at=now, begun_by_user=by_user, has_background_job=False, last_words=""
         )
-        return (began.got_news(now) if by_person else began).in_state("working", now)
+        return (began.got_news(now) if by_user else began).in_state("working", now)
 
     def blocked(self, now: int, asks: str) -> "ActivityRecord":
         shown = one_line(asks, MAX_LAST_WORDS)
@@ -181,7 +181,7 @@ def derive_state(
     elif state == "limited" or (record.failure and not was_interrupted):
         doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
     else:
-        is_out_of_sight = has_job or record.begun_by_person or was_interrupted
+        is_out_of_sight = has_job or record.begun_by_user or was_interrupted
     return AgentState(
         doing=doing,
         since=since,

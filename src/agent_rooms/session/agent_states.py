@@ -7,7 +7,7 @@ from attrs import evolve
 from agent_rooms.brakes import stops
 from agent_rooms.common import times
 from agent_rooms.session import activity
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
 from agent_rooms.session.liveness import is_suspended
 from agent_rooms.session.views import Activity, AgentView
@@ -21,21 +21,23 @@ _ROUND_TRIP = 10 * times.SECOND
 
 def of_live_agent(
     base: Base,
-    badge: Badge,
+    agent_record: AgentRecord,
     record: ActivityRecord | None = None,
     reported: Activity | None = None,
 ) -> AgentState:
     """Return a live agent's state. Its own server passes what it knows better than the files."""
-    record = record or activity.read(base, badge.name, badge.pid)
-    reported = reported or activity.witnessed_activity(record)
+    record = record or activity.read(base, agent_record.name, agent_record.pid)
+    reported = reported or activity.reported_activity(record)
     time = supervision.awake_time(base)
-    state = derive_state(record, reported, time, can_be_woken=badge.reach != "pull")
-    if badge.needs_restart or is_suspended(badge.pid):  # Only the person can bring it back.
+    state = derive_state(record, reported, time, can_be_woken=agent_record.reach != "pull")
+    if agent_record.needs_restart or is_suspended(
+        agent_record.pid
+    ):  # Only the person can bring it back.
         state = AgentState(
             doing="blocked", since=state.since, news_at=state.news_at, reported=reported
         )
-    stopped_in = tuple(stops.holding(base, badge))
-    return evolve(state, rooms=badge.rooms, stopped_in=stopped_in, moved=badge.moved)
+    stopped_in = tuple(stops.holding(base, agent_record))
+    return evolve(state, rooms=agent_record.rooms, stopped_in=stopped_in, moved=agent_record.moved)
 
 
 def of_offline_agent(base: Base, name: str) -> AgentState:

@@ -22,7 +22,7 @@ class Caller:
     is_subagent: bool = False
 
 
-class Courier(Protocol):
+class Waker(Protocol):
     """A courier starts a model's turn with a text. `Outbox` batches, paces and retries for it."""
 
     reach: Reach
@@ -35,7 +35,7 @@ class Courier(Protocol):
         """Raise as `post` would, if it is known that a post would fail."""
 
     async def post(self, text: str) -> None:
-        """Hand a text to the host. Raise `OSError` or `Refusal` if the host did not take it."""
+        """Hand a text to the host. Raise `OSError` or `UserError` if the host did not take it."""
 
 
 class Host:
@@ -43,7 +43,7 @@ class Host:
 
     # Its command, by which `start` knows how to bring the session back.
     program = ""
-    courier: Courier | None = None
+    waker: Waker | None = None
     # Whether it may show channel events to its model.
     shows_channel = True
     # Whether its model gets all of the server's instructions. If not, a result repeats the rules.
@@ -51,7 +51,7 @@ class Host:
     # Its id for the session.
     session = ""
     # The path of its own record of what the session is doing, if it keeps one.
-    witness = ""
+    status_file = ""
     # Whether it has no hooks, and must be asked what the session is doing.
     is_polled = False
     # Whether `take_caller` can say who makes a call.

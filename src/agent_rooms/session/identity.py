@@ -9,8 +9,8 @@ from typing import NoReturn
 
 import trio
 
-from agent_rooms.common.errors import Refusal
-from agent_rooms.delivery.read_state import Attention
+from agent_rooms.common.errors import UserError
+from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.server import guide
 from agent_rooms.session import agent_records
 from agent_rooms.session.locks import try_lock
@@ -33,7 +33,7 @@ async def claim(base: Base, name: str) -> FileLock:
         if lock := try_lock(base, name):
             return lock
         await trio.sleep(0.02)
-    raise Refusal(guide.name_taken(name))
+    raise UserError(guide.name_taken(name))
 
 
 class Identity:
@@ -42,38 +42,38 @@ class Identity:
     Each write is synced, which can take seconds, and so runs in a thread.
     """
 
-    def __init__(self, base: Base, lock: FileLock, attention: Attention) -> None:
+    def __init__(self, base: Base, lock: FileLock, read_state: ReadState) -> None:
         self._base = base
         self._lock = lock
-        self._attention = attention
-        self._written = attention.badge
+        self._read_state = read_state
+        self._written = read_state.record
         self._writing = trio.Lock()
         self._unsaved = trio.Event()
-        self.path = agent_records.path_of(base, attention.you)
+        self.path = agent_records.path_of(base, read_state.you)
 
     def write_soon(self) -> None:
         self._unsaved.set()
 
     async def saved(self) -> None:
         """Write the badge now, unless nothing has changed but what may be written late."""
-        if self._attention.badge.without_progress() != self._written.without_progress():
+        if self._read_state.record.without_progress() != self._written.without_progress():
             await self.write()
 
     async def write(self, *, even_if_unchanged: bool = False) -> None:
         """Write the badge now. A failure is raised."""
         async with self._writing:
-            badge = self._attention.badge
+            record = self._read_state.record
             # Without the lock the name may be another's: `restore` finds out.
-            if (even_if_unchanged or badge != self._written) and self._lock.is_in_place():
-                await trio.to_thread.run_sync(agent_records.write, self._base, badge)
-                self._written = badge
+            if (even_if_unchanged or record != self._written) and self._lock.is_in_place():
+                await trio.to_thread.run_sync(agent_records.write, self._base, record)
+                self._written = record
 
     async def try_to_write(self) -> bool:
         """Write the badge now, and only log a failure: the next write will hold the changes too."""
         try:
             await self.write()
         except OSError as error:
-            log.warning("cannot write the badge of %s: %s", self._attention.you, error)
+            log.warning("cannot write the badge of %s: %s", self._read_state.you, error)
             return False
         return True
 
@@ -94,10 +94,10 @@ class Identity:
         It refuses if another session has taken the name meanwhile.
         """
         if not self._lock.is_in_place():
-            stale, self._lock = self._lock, await claim(self._base, self._attention.you)
+            stale, self._lock = self._lock, await claim(self._base, self._read_state.you)
             stale.release()
         await self.write(even_if_unchanged=True)
-        log.info("put back the badge of %s", self._attention.you)
+        log.info("put back the badge of %s", self._read_state.you)
 
     async def release(self) -> None:
         with trio.CancelScope(shield=True):

@@ -7,25 +7,25 @@ that it reads, until the holder writes them into the badge and removes them.
 from contextlib import suppress
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
-from agent_rooms.session.agent_record import Steer
+from agent_rooms.common.errors import UserError
+from agent_rooms.session.agent_record import MembershipChange
 from agent_rooms.store.base import Base, names_in, read_value, remove, to_json
 
 
-def post(base: Base, name: str, steer: Steer) -> None:
-    base.replace(base.steering / f"{name}.{now()}.json", to_json(steer))
+def post(base: Base, name: str, change: MembershipChange) -> None:
+    base.replace(base.steering / f"{name}.{now()}.json", to_json(change))
 
 
-def pending(base: Base, name: str) -> dict[str, Steer]:
+def pending(base: Base, name: str) -> dict[str, MembershipChange]:
     """Return an agent's markers by file name, oldest first."""
     found = {}
     for marker in sorted(file for file in names_in(base.steering) if file.startswith(f"{name}.")):
-        with suppress(Refusal):
-            if steer := read_value(Steer, base.steering / marker):
-                found[marker] = steer
+        with suppress(UserError):
+            if change := read_value(MembershipChange, base.steering / marker):
+                found[marker] = change
     return found
 
 
-def clear(base: Base, markers: dict[str, Steer]) -> None:
+def clear(base: Base, markers: dict[str, MembershipChange]) -> None:
     for marker in markers:
         remove(base.steering / marker)

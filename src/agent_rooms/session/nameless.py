@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from attrs import frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import Base, names_in, read_value, remove, to_json
 
@@ -45,7 +45,7 @@ def read_live(base: Base) -> list[NamelessSession]:
 def _live_files(base: Base) -> dict[str, NamelessSession]:
     sessions = {}
     for file in sorted(names_in(base.nameless)):
-        with suppress(Refusal):
+        with suppress(UserError):
             session = read_value(NamelessSession, base.nameless / file)
             if session and session.started == start_of(session.pid):
                 sessions[file] = session

@@ -7,7 +7,7 @@ import trio
 from attrs import evolve
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.session.activity_recorder import ActivityRecorder
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.host import Host
@@ -23,7 +23,7 @@ async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool
     `goes_on` says that the caller will ask again even if the session is idle.
     """
     woken_at, state = activity.record.woken_at, None
-    with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, Refusal):
+    with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, UserError):
         state = await host.ask_activity()
     if activity.record.woken_at != woken_at:
         return True  # The answer may be from before the wake-up that has just gone.
@@ -38,7 +38,7 @@ def _after(record: ActivityRecord, state: str | None) -> ActivityRecord:
     had_a_turn = bool(record.woken_at) or record.state in ("working", "blocked")
     if state in ("working", "blocked"):
         if not had_a_turn:
-            record = record.turn_began(now(), by_person=True)
+            record = record.turn_began(now(), by_user=True)
         return record.showed_life(now()).in_state(state, now())
     if state == "failed":
         return record.turn_failed(now(), "error") if had_a_turn else record

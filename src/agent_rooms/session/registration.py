@@ -15,7 +15,7 @@ from agent_rooms.common import times
 from agent_rooms.common.git import repository
 from agent_rooms.delivery import showing
 from agent_rooms.delivery.position import ReadPosition
-from agent_rooms.delivery.read_state import Attention
+from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.delivery.showing import Missed
 from agent_rooms.delivery.stored_backlog import backlog_of, heads_of, skipped_in
 from agent_rooms.messages import history
@@ -23,7 +23,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import parties
 from agent_rooms.messages.tags import Selection, by, to
 from agent_rooms.session import activity, agent_records, membership_changes
-from agent_rooms.session.agent_record import Badge, Origin, Reach
+from agent_rooms.session.agent_record import AgentRecord, Origin, Reach
 from agent_rooms.store import index
 from agent_rooms.store.base import Base, token
 
@@ -34,7 +34,7 @@ _KEPT_FORMER_SESSIONS = 16
 class Registration:
     """A registration is what an agent starts with: its attention, and what it has missed."""
 
-    attention: Attention
+    read_state: ReadState
     missed: Missed
     # How far `missed` reaches in each room that is not paused.
     heads: dict[str, int]
@@ -46,12 +46,12 @@ class Registration:
     is_recovered: bool = False
 
 
-def badge_of_session(base: Base, session: str) -> Badge | None:
+def record_of_session(base: Base, session: str) -> AgentRecord | None:
     """Return the badge of the name that a host's session last held, even if another has it now."""
     everyone = agent_records.read_all(base)
-    held = [badge for badge in everyone if session in badge.sessions]
-    lost = [badge for badge in everyone if session in badge.former_sessions]
-    return max(held or lost, key=lambda badge: badge.registered_at, default=None)
+    held = [record for record in everyone if session in record.sessions]
+    lost = [record for record in everyone if session in record.former_sessions]
+    return max(held or lost, key=lambda record: record.registered_at, default=None)
 
 
 def prepare(
@@ -66,22 +66,22 @@ def prepare(
     is_recovered = earlier is None and agent_records.set_aside_if_damaged(base, name)
     if is_recovered:
         earlier = _recovered(base, name)
-    badge = earlier or Badge(name=name, pid=0, rooms=(), registered_at="")
-    ours, theirs = repository(project), badge.repository or _repository(badge.project)
-    is_resumed = sessions[-1] in badge.sessions
-    has_moved = ours and theirs and not is_resumed and not ours.was_at(theirs, badge.repository_id)
-    known = badge.sessions if is_resumed else tuple(filter(None, sessions))
-    former = [s for s in (*badge.former_sessions, *badge.sessions) if s not in known]
+    record = earlier or AgentRecord(name=name, pid=0, rooms=(), registered_at="")
+    ours, theirs = repository(project), record.repository or _repository(record.project)
+    is_resumed = sessions[-1] in record.sessions
+    has_moved = ours and theirs and not is_resumed and not ours.was_at(theirs, record.repository_id)
+    known = record.sessions if is_resumed else tuple(filter(None, sessions))
+    former = [s for s in (*record.former_sessions, *record.sessions) if s not in known]
     # A host that gives no id for the session cannot tell us that the conversation is a new one.
     goes_on = is_resumed or not sessions[-1]
-    badge = evolve(
-        badge,
+    record = evolve(
+        record,
         pid=os.getpid(),
         registered_at=times.iso(now()),
         project=project,
         origin=origin,
         repository=ours.common if ours else theirs,
-        repository_id=ours.id if ours else badge.repository_id,
+        repository_id=ours.id if ours else record.repository_id,
         sessions=tuple(dict.fromkeys(known)),
         former_sessions=tuple(former[-_KEPT_FORMER_SESSIONS:]),
         status="",
@@ -90,56 +90,64 @@ def prepare(
         version=__version__,
         outdated=False,
         key=token(),
-        pinned=badge.pinned if goes_on else (),
-        wakes=badge.wakes if goes_on else 0,
-        wakes_mentioned=badge.wakes_mentioned if goes_on else 0,
+        pinned=record.pinned if goes_on else (),
+        wakes=record.wakes if goes_on else 0,
+        wakes_mentioned=record.wakes_mentioned if goes_on else 0,
     )
-    heads = heads_of(base, badge)
+    heads = heads_of(base, record)
     # A room with no read position starts from now. The exception is a direct conversation of a name
     # that was known, which stays unread from its start.
     fresh = {
         room: ReadPosition("all", heads[room]).seen_up_to(heads[room])
-        for room in (badge.rooms if earlier else heads)
+        for room in (record.rooms if earlier else heads)
     }
-    places = {room: place.following(notify) for room, place in (fresh | badge.places).items()}
+    positions = {
+        room: position.following(notify) for room, position in (fresh | record.positions).items()
+    }
     if earlier and _unseen_was_lost(base, earlier):
-        places = {room: place.unpushed() for room, place in places.items()}
-    attention = Attention(evolve(badge, places=places), heads, partial(skipped_in, base, name))
+        positions = {room: position.unpushed() for room, position in positions.items()}
+    read_state = ReadState(
+        evolve(record, positions=positions), heads, partial(skipped_in, base, name)
+    )
     for room, at in heads.items():
         # Find out whether a person has lifted any stop that still affects this agent.
-        unseen_from = [each.after for each in attention.not_yet("seen", room, "stopped", 0, at)]
-        oldest_stop = min(badge.stops.get(room, at), at, *unseen_from)
-        attention.lift(room, stops.lifted(base, room, oldest_stop))
+        unseen_from = [each.after for each in read_state.not_yet("seen", room, "stopped", 0, at)]
+        oldest_stop = min(record.stops.get(room, at), at, *unseen_from)
+        read_state.lift(room, stops.lifted(base, room, oldest_stop))
     if not earlier:
         # Any steers that wait were meant for an earlier agent of this name, since forgotten.
         membership_changes.clear(base, membership_changes.pending(base, name))
-    backlog = backlog_of(base, attention, heads)
+    backlog = backlog_of(base, read_state, heads)
     missed = showing.missed(backlog)
-    attention.mark_empty(backlog.found_empty)
-    attention.keep_from_waking(["talk"], backlog.heads)
+    read_state.mark_empty(backlog.found_empty)
+    read_state.keep_from_waking(["talk"], backlog.heads)
     if has_moved:
-        attention.skip(heads)
-        attention.update(moved=now(), moved_from=theirs)
-        return Registration(attention, Missed([], missed.more + len(missed.newest)), {}, [], theirs)
+        read_state.skip(heads)
+        read_state.update(moved=now(), moved_from=theirs)
+        return Registration(
+            read_state, Missed([], missed.more + len(missed.newest)), {}, [], theirs
+        )
     withheld = showing.withheld(backlog)
-    return Registration(attention, missed, backlog.heads, withheld, is_recovered=is_recovered)
+    return Registration(read_state, missed, backlog.heads, withheld, is_recovered=is_recovered)
 
 
-def _recovered(base: Base, name: str) -> Badge:
+def _recovered(base: Base, name: str) -> AgentRecord:
     """Make a badge from the messages, in place of a damaged one.
 
     The agent is in each room from where it first wrote or was mentioned there. All its mentions are
     unread, since a repeat does less harm than a loss.
     """
-    places = {}
+    positions = {}
     for room in (room for room in base.room_names() if not parties(room)):
         if first := next(index.select(base, room, Selection((to(name), by(name)))), None):
-            place = ReadPosition(joined=first.at - 1).seen_up_to(first.at - 1)
-            places[room] = place.marking(("seen", "talk", 0, history.head(base, room)))
-    return Badge(name=name, pid=0, rooms=tuple(places), registered_at="", places=places)
+            position = ReadPosition(joined=first.at - 1).seen_up_to(first.at - 1)
+            positions[room] = position.marking(("seen", "talk", 0, history.head(base, room)))
+    return AgentRecord(
+        name=name, pid=0, rooms=tuple(positions), registered_at="", positions=positions
+    )
 
 
-def _unseen_was_lost(base: Base, earlier: Badge) -> bool:
+def _unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
     """Say whether the last session's pushes count as lost, unless they were marked as seen.
 
     An unconfirmed channel may have dropped them. Posts to an inbox queue in the host, and are lost

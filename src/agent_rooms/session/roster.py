@@ -9,7 +9,7 @@ from attrs import evolve
 
 from agent_rooms.brakes import pauses, stops
 from agent_rooms.common import git, times
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import (
     ALL,
@@ -25,7 +25,7 @@ from agent_rooms.messages.names import (
 from agent_rooms.messages.tags import CALL_TO_ALL, Selection, by, to
 from agent_rooms.server.listings import attach_command, start_command
 from agent_rooms.session import activity, agent_records
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import AgentView, RoomView, UnansweredMention
 from agent_rooms.store import index
@@ -38,7 +38,7 @@ MAX_UNANSWERED = 200
 _newest = Remembered[Message | None]()
 
 
-def _badges(base: Base, *, live_only: bool) -> dict[str, Badge | None]:
+def _records(base: Base, *, live_only: bool) -> dict[str, AgentRecord | None]:
     names = (
         filter(is_name, agent_records.live_names(base))
         if live_only
@@ -48,7 +48,7 @@ def _badges(base: Base, *, live_only: bool) -> dict[str, Badge | None]:
 
 
 def agents(base: Base, *, live_only: bool = False) -> list[AgentView]:
-    return list(_views(base, _badges(base, live_only=live_only)))
+    return list(_views(base, _records(base, live_only=live_only)))
 
 
 def offline_names(base: Base) -> list[str]:
@@ -58,36 +58,38 @@ def offline_names(base: Base) -> list[str]:
 
 def members(base: Base, room: str) -> tuple[list[AgentView], int]:
     """Return a room's live members, and the number of its offline ones."""
-    everyone = {badge.name: badge for badge in agent_records.read_all(base) if badge.is_in(room)}
+    everyone = {
+        record.name: record for record in agent_records.read_all(base) if record.is_in(room)
+    }
     live = {name: everyone[name] for name in agent_records.live_names(base) if name in everyone}
     return list(_views(base, live)), len(everyone) - len(live)
 
 
-def _views(base: Base, named: Mapping[str, Badge | None]) -> Iterator[AgentView]:
+def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[AgentView]:
     """Yield a view of each agent. One with no readable badge is left out, unless it is live."""
-    for name, badge in named.items():
-        state = state_of(base, name, badge.pid if badge else None)
-        if badge:
-            doing = activity.current(base, name, badge.pid) if state != "offline" else None
-            stopped = tuple(stops.holding(base, badge))
+    for name, record in named.items():
+        state = state_of(base, name, record.pid if record else None)
+        if record:
+            doing = activity.current(base, name, record.pid) if state != "offline" else None
+            stopped = tuple(stops.holding(base, record))
             yield AgentView(
                 name=name,
                 state=state,
-                pid=badge.pid,
-                rooms=badge.rooms,
-                project=badge.project,
-                status=badge.status,
-                status_ts=times.iso(badge.status_at) if badge.status else None,
-                reach="pull" if badge.needs_restart and state != "offline" else badge.reach,
+                pid=record.pid,
+                rooms=record.rooms,
+                project=record.project,
+                status=record.status,
+                status_ts=times.iso(record.status_at) if record.status else None,
+                reach="pull" if record.needs_restart and state != "offline" else record.reach,
                 stopped_in=next(reversed(stopped), None),
-                version=badge.version,
+                version=record.version,
                 stops=stopped,
-                branch=_branch(badge.project) if state != "offline" else None,
+                branch=_branch(record.project) if state != "offline" else None,
                 activity=doing.state if doing else None,
                 activity_ts=times.iso(doing.since) if doing else None,
                 activity_sure=doing.sure if doing else False,
-                wakes=badge.wakes,
-                wakes_mentioned=badge.wakes_mentioned,
+                wakes=record.wakes,
+                wakes_mentioned=record.wakes_mentioned,
                 command=start_command(name) if state == "offline" else attach_command(name),
             )
         elif state != "offline":
@@ -103,7 +105,7 @@ def _branch(project: str) -> str | None:
 
 def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[AgentView]:
     """List the agents, each with the mentions that it has not answered."""
-    named, rooms = _badges(base, live_only=live_only), base.room_names()
+    named, rooms = _records(base, live_only=live_only), base.room_names()
     direct: dict[str, list[str]] = defaultdict(list)
     for room in rooms:
         for party in parties(room):
@@ -111,10 +113,10 @@ def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[Agent
     views = []
     index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
     for view in _views(base, named):
-        badge, unanswered = named[view.name], []
-        for room in (*badge.rooms, *direct[badge.name]) if badge else ():
+        record, unanswered = named[view.name], []
+        for room in (*record.rooms, *direct[record.name]) if record else ():
             unanswered += _unanswered(
-                base, room, view.name, badge.place(room).joined if badge else 0
+                base, room, view.name, record.position(room).joined if record else 0
             )
         newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
         listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
@@ -138,9 +140,9 @@ def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
     return [message for message in found if message.at > joined and name not in message.answered]
 
 
-def _known_rooms(base: Base, everyone: Sequence[Badge]) -> list[str]:
+def _known_rooms(base: Base, everyone: Sequence[AgentRecord]) -> list[str]:
     """List the rooms that have a folder, and those that have only members, as after a reset."""
-    return sorted({*base.room_names(), *(room for badge in everyone for room in badge.rooms)})
+    return sorted({*base.room_names(), *(room for record in everyone for room in record.rooms)})
 
 
 def _newest_in(log: RoomLog) -> Message | None:
@@ -150,9 +152,9 @@ def _newest_in(log: RoomLog) -> Message | None:
 def rooms(base: Base) -> list[RoomView]:
     everyone = agent_records.read_all(base)
     views, members = [], defaultdict(list)
-    for badge in everyone:
-        for room in badge.rooms:
-            members[room].append(badge.name)
+    for record in everyone:
+        for room in record.rooms:
+            members[room].append(record.name)
     for room in _known_rooms(base, everyone):
         last = _newest_in(RoomLog(base, room))
         views.append(
@@ -184,10 +186,10 @@ def existing_room(base: Base, room: str, known: str = HUMAN) -> str:
     A direct conversation exists as soon as its parties do. The party `known` needs no badge.
     """
     if (similar := similar_if_new(base, room)) is not None:
-        raise Refusal(f"There is no room {label(room)}." + did_you_mean(map(label, similar)))
+        raise UserError(f"There is no room {label(room)}." + did_you_mean(map(label, similar)))
     if parties(room) and not RoomLog(base, room).exists():
         names = agent_records.known_names(base)
         for name in set(parties(room)) - names - {known, HUMAN, SCRIPT}:
             matches = (f"@{match}" for match in near(name, names - {known}))
-            raise Refusal(f"There is no agent @{name}." + did_you_mean(matches))
+            raise UserError(f"There is no agent @{name}." + did_you_mean(matches))
     return room

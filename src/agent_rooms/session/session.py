@@ -16,7 +16,7 @@ from attrs import evolve, frozen
 from agent_rooms.brakes.chains import RateLimit
 from agent_rooms.clock import now
 from agent_rooms.common import installation
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.delivery.route import Route
 from agent_rooms.hub.election import RESET_GRACE
 from agent_rooms.hub.feed import Feed
@@ -27,7 +27,7 @@ from agent_rooms.messages.names import check_new_name, is_name
 from agent_rooms.server import guide
 from agent_rooms.session import agent_records, locks, nameless, registration
 from agent_rooms.session.agent import Agent
-from agent_rooms.session.agent_record import Badge, Origin
+from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.session.identity import Identity, claim
 from agent_rooms.session.registration import Registration
 from agent_rooms.settings import Settings
@@ -66,7 +66,7 @@ class Session:
         self._denied: str | None = None
         self._key = token()
         # What the person should be shown at their next prompt.
-        self.for_the_person: list[str] = []
+        self.for_the_user: list[str] = []
         # Set from when the name's lock or badge is found missing until we have tried to restore it.
         self._files_missing = trio.Event()
         # By this time, every live agent should have put its files back.
@@ -107,15 +107,15 @@ class Session:
 
     def require_agent(self) -> Agent:
         if self._named is None:
-            raise Refusal(self._nameless)
+            raise UserError(self._nameless)
         return self._named.agent
 
-    def deny(self, name: str, problem: Refusal | OSError) -> None:
+    def deny(self, name: str, problem: UserError | OSError) -> None:
         """Keep the reason why `name` was not taken, for the model, the person and `doctor`."""
         why = explain(problem)
         if self._nameless != guide.not_registered(why):
             self._nameless = guide.not_registered(why)
-            self.for_the_person = [guide.left_nameless(name, why)]
+            self.for_the_user = [guide.left_nameless(name, why)]
         self._denied = name
         with suppress(OSError):
             nameless.record(self.base, self._key, name, self._origin.folder, why)
@@ -129,8 +129,8 @@ class Session:
         name = self._denied
         return name is not None and is_name(name) and not locks.is_held(self.base, name)
 
-    async def badge_of(self, session: str) -> Badge | None:
-        return await trio.to_thread.run_sync(registration.badge_of_session, self.base, session)
+    async def record_of(self, session: str) -> AgentRecord | None:
+        return await trio.to_thread.run_sync(registration.record_of_session, self.base, session)
 
     async def register(
         self, name: str, rooms: Sequence[str], route: Route, *, rename: bool = False
@@ -138,10 +138,10 @@ class Session:
         """Take a name and join rooms. Return the registration, or None if the name was ours."""
         async with self._naming:
             if self.name not in (None, name) and not rename:
-                raise Refusal(guide.already_named(self.name))
+                raise UserError(guide.already_named(self.name))
             registered = None if self.name == name else await self._take(name, route)
             agent = self.require_agent()
-            await agent.take_steering()
+            await agent.take_membership_changes()
             for room in rooms:
                 agent.join(room, None)
             await agent.saved()
@@ -150,7 +150,7 @@ class Session:
     async def _take(self, name: str, route: Route) -> Registration:
         """Claim a name and start its agent. Any old name is given up only once that has worked."""
         if not installation.is_usable():
-            raise Refusal(RESTART)
+            raise UserError(RESTART)
         if not agent_records.path_of(self.base, name).exists():
             check_new_name(name)
         prepare = partial(
@@ -162,13 +162,13 @@ class Session:
         )
         try:
             lock = await claim(self.base, name)
-        except Refusal:
+        except UserError:
             holder = agent_records.read(self.base, name)
-            raise Refusal(guide.name_taken(name, holder.project if holder else "")) from None
+            raise UserError(guide.name_taken(name, holder.project if holder else "")) from None
         try:
             registered = await trio.to_thread.run_sync(prepare, self.base, name)
             await trio.to_thread.run_sync(
-                agent_records.write, self.base, registered.attention.badge
+                agent_records.write, self.base, registered.read_state.record
             )
         except BaseException:
             lock.release()
@@ -176,7 +176,7 @@ class Session:
         if self._named:
             self._named.agent.update(sessions=())
         await self._give_up_name()
-        identity = Identity(self.base, lock, registered.attention)
+        identity = Identity(self.base, lock, registered.read_state)
         agent = Agent(
             registered, identity, self._hub, self._feed, route, self._settings, self._rate
         )
@@ -185,7 +185,7 @@ class Session:
         self._hub.rearm(identity.path)
         self.has_had_a_name.set()
         if self._denied:
-            self._denied, self.for_the_person = None, []
+            self._denied, self.for_the_user = None, []
             nameless.withdraw(self.base, self._key)
         return registered
 
@@ -258,7 +258,7 @@ class Session:
         try:
             await named.identity.restore()
             named.agent.activity.restore()
-        except Refusal:
+        except UserError:
             log.warning("lost the name %s to another session", named.agent.name)
             self._nameless = guide.name_lost(named.agent.name)
             await self._give_up_name()

@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data, dump, load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_room
 from agent_rooms.store.sync import sync, sync_parents
 
@@ -220,7 +220,7 @@ def read_json(path: str | Path) -> Data | None:
         # Running out of descriptors or memory does not mean that the file is damaged.
         if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
             raise
-        raise Refusal(error.strerror) from None
+        raise UserError(error.strerror) from None
     return frames.decode(content)
 
 

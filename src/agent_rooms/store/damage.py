@@ -7,7 +7,7 @@ only check the marked files. `doctor` checks them all.
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_name, is_room
 from agent_rooms.rooms import pins
 from agent_rooms.session import agent_records
@@ -60,6 +60,6 @@ def _check(base: Base, path: Path) -> Iterator[tuple[Path, str]]:
             pins.load(base, path.stem)
         else:
             RoomLog(base, path.parent.name).load(path.name, remember=False)
-    except Refusal as damage:
+    except UserError as damage:
         base.report_damage(path, str(damage))
         yield path, str(damage)

@@ -8,7 +8,7 @@ converted each time that it is read, and is stored in today's format by its next
 from attrs import evolve, field, frozen
 
 from agent_rooms.common.convert import Data, load
-from agent_rooms.delivery.position import LANES, STAGES, cover, uncover
+from agent_rooms.delivery.position import CATEGORIES, STAGES, cover, uncover
 from agent_rooms.messages.message import Message
 from agent_rooms.session.agent_record import EARLIER_RELEASES
 
@@ -33,7 +33,7 @@ class _OldPosition:
 
 @frozen
 class _OldAgent:
-    places: dict[str, Data] = field(factory=dict)
+    positions: dict[str, Data] = field(factory=dict, metadata={"key": "places"})
     # Format 1 has only the room of the last stop, and not the stop's `at`.
     stopped_in: str | None = field(default=None, metadata={"key": "stoppedIn"})
     origin: Data | None = None
@@ -52,11 +52,11 @@ def agent_file(data: Data, written: int) -> Data:
     new = {key: value for key, value in data.items() if key not in ("stoppedIn", "told")}
     if old.stopped_in and not data.get("stops"):
         # The stopped send moved `read` to its own `at`, so `read` stands in for that.
-        new["stops"] = {old.stopped_in: old.places.get(old.stopped_in, {}).get("read") or 1}
+        new["stops"] = {old.stopped_in: old.positions.get(old.stopped_in, {}).get("read") or 1}
     # Format 3 has no position in a room that was left. Its results were forwarded as they came.
     left = {room: {"read": written} for room in old.former_rooms}
-    places = {room: _position(place) for room, place in (left | old.places).items()}
-    return new | {"places": places, "origin": _origin(old, data)}
+    positions = {room: _position(position) for room, position in (left | old.positions).items()}
+    return new | {"places": positions, "origin": _origin(old, data)}
 
 
 def has_a_stop(data: Data) -> bool:
@@ -71,7 +71,9 @@ def _position(data: Data) -> Data:
         edges = uncover(edges, at - 1, at)
     for at in old.seen:
         edges = cover(edges, at - 1, at)
-    marks = data.get("marks") or {f"{s} {lane}": list(edges) for s in STAGES for lane in LANES}
+    marks = data.get("marks") or {
+        f"{s} {category}": list(edges) for s in STAGES for category in CATEGORIES
+    }
     # Format 1 does not record who chose `notify`. Its default was `all`, so `mentions` was chosen.
     chosen = data.get("chosen", data.get("notify") == "mentions")
     kept = {key: value for key, value in data.items() if key not in ("read", "seen", "skipped")}

@@ -25,7 +25,7 @@ from typing import Generic, TypeVar
 
 from attrs import Factory, define, evolve, frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
 from agent_rooms.store import old_formats
@@ -159,7 +159,7 @@ class RoomLog:
         if "-" in name:  # Only the Node program's files have one.
             return old_formats.node_message(message, self.room, name)
         if not message.at or not message.id:
-            raise Refusal("at or id is missing")
+            raise UserError("at or id is missing")
         if (message.room, message.seq) != (self.room, int(name[:10])):
             return evolve(message, room=self.room, seq=int(name[:10]))
         return message
@@ -168,7 +168,7 @@ class RoomLog:
         """Read one file's message. A damaged file is logged, and counts as missing."""
         try:
             return self.load(name, remember=remember)
-        except Refusal as damage:
+        except UserError as damage:
             self.base.report_damage(self.prefix + name, str(damage))
             return None
 

@@ -11,7 +11,7 @@ import trio
 
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.names import HUMAN, label
-from agent_rooms.supervisor.inbox import Need
+from agent_rooms.supervisor.inbox import InboxItem
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _TITLES = {
 }
 
 
-def in_words(items: Sequence[Need]) -> tuple[str, str]:
+def in_words(items: Sequence[InboxItem]) -> tuple[str, str]:
     """Return a title and a body. Each starts with our words, so neither passes for an option."""
     first = items[0]
     title = _TITLES.get(first.kind, "{sender} needs you").format(sender=first.sender, why=first.why)
@@ -43,12 +43,12 @@ def in_words(items: Sequence[Need]) -> tuple[str, str]:
     return f"agent-rooms: {one_line(title)}", "\n".join(lines)
 
 
-def _line(item: Need) -> str:
+def _line(item: InboxItem) -> str:
     where = f"{label(item.room, HUMAN)} {item.seq}" if item.room else item.kind
     return one_line(f"[{where}] {item.sender}: {item.gist}", 600)
 
 
-async def run(command: Sequence[str], items: Sequence[Need]) -> bool:
+async def run(command: Sequence[str], items: Sequence[InboxItem]) -> bool:
     """Raise one alert for these items, and return True if the command succeeded."""
     try:
         child = await trio.lowlevel.open_process(

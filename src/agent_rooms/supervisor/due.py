@@ -1,7 +1,7 @@
 """What the supervisor should do in a given state. These are pure functions.
 
-`supervisor/stall_rules.py` says which stalls to report. This module adds the waits that need a memory
-of when something was first seen, and makes the notices and the alerts.
+`supervisor/stall_rules.py` says which stalls to report. This module adds the waits that need a
+memory of when something was first seen, and makes the notices and the alerts.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -14,10 +14,10 @@ from agent_rooms.messages.message import Draft
 from agent_rooms.messages.names import SCRIPT, is_remote, parse_room, parties
 from agent_rooms.supervisor import stall_rules, stall_words
 from agent_rooms.supervisor.forwarding import Forward
-from agent_rooms.supervisor.inbox import Need
+from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.supervisor.stall_rules import PATIENCE, Stall
 from agent_rooms.supervisor.user_state import WATCHING_LASTS
-from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.standings import Standings
 
 # A stall that will be due this soon is reported with one that is, which saves the asker a wake-up.
 _TOGETHER = 5 * SECOND
@@ -29,10 +29,10 @@ _NOTICE_KINDS = {"idle": "silent", "offline": "left"}
 
 @frozen(kw_only=True)
 class State:
-    board: Board
+    standings: Standings
     # The results that have yet to be forwarded, and the inbox items that have yet to be alerted.
     forwards: Sequence[Forward] = ()
-    items: Sequence[Need] = ()
+    items: Sequence[InboxItem] = ()
     # The agents that the user has ended with `down`.
     ended: Container[str] = ()
     # The rooms that the user is watching, where "*" is all, and their last key in the chat screen.
@@ -46,7 +46,7 @@ class Due:
     notices: list[tuple[Draft, str | None]] = Factory(list)
     # The agents whose sessions should remind them of their tasks.
     reminders: list[str] = Factory(list)
-    alerts: list[Need] = Factory(list)
+    alerts: list[InboxItem] = Factory(list)
     # The keys of the items that need no alert, as when the user has seen them.
     skipped: list[str] = Factory(list)
     # How long it is until each thing that is not due yet.
@@ -56,26 +56,28 @@ class Due:
 
 
 def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
-    due, board = Due(), state.board
+    due, standings = Due(), state.standings
 
     def seen_at(key: str) -> int:
-        return due.first_seen.setdefault(key, first_seen.get(key, board.facts.time.now))
+        return due.first_seen.setdefault(key, first_seen.get(key, standings.facts.time.now))
 
-    holders = {name for task in board.facts.tasks for name in task.holders if not is_remote(name)}
-    due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(board, name)]
+    holders = {
+        name for task in standings.facts.tasks for name in task.holders if not is_remote(name)
+    }
+    due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(standings, name)]
     due.notices = [(_forwarding(each), each.key) for each in state.forwards]
 
     by_asker: dict[str, dict[Stall, int]] = {}
-    for stall in stall_rules.to_tell(board):
-        left = stall_rules.time_left(board, stall)
+    for stall in stall_rules.to_tell(standings):
+        left = stall_rules.time_left(standings, stall)
         if stall.why == "offline":  # Its session may only be restarting.
-            left = PATIENCE - board.facts.time.since(seen_at(stall.key))
+            left = PATIENCE - standings.facts.time.since(seen_at(stall.key))
         if left is not None:
             by_asker.setdefault(stall.task.asker, {})[stall] = left
     for asker, waiting in by_asker.items():
         if min(waiting.values()) <= 0:
             together = [stall for stall, left in waiting.items() if left <= _TOGETHER]
-            due.notices.append((_notice(board, asker, together[:_MAX_STALLS]), None))
+            due.notices.append((_notice(standings, asker, together[:_MAX_STALLS]), None))
         due.waits += (left for left in waiting.values() if left > 0)
 
     for item in {item.key: item for item in state.items}.values():
@@ -89,9 +91,9 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
     return due
 
 
-def _until_its_alert(state: State, item: Need, first_seen: int) -> int | None:
+def _until_its_alert(state: State, item: InboxItem, first_seen: int) -> int | None:
     """Return how long an inbox item's alert must still wait, or None if it needs no alert."""
-    time = state.board.facts.time
+    time = state.standings.facts.time
     if item.kind == "stopped":
         return 0
     if item.why == "offline" and item.sender in state.ended:
@@ -118,15 +120,15 @@ def _forwarding(forward: Forward) -> Draft:
     )
 
 
-def _notice(board: Board, asker: str, stalls: list[Stall]) -> Draft:
+def _notice(standings: Standings, asker: str, stalls: list[Stall]) -> Draft:
     """Reply to the first task if all are in one of the asker's rooms, or else write directly."""
     first = stalls[0].task.message
     rooms = {stall.task.message.room for stall in stalls}
-    is_a_reply = len(rooms) == 1 and not parties(first.room) and board.is_present(asker, first)
-    offline = {s.holder for s in stalls if board.state_of(s.holder).doing == "offline"}
+    is_a_reply = len(rooms) == 1 and not parties(first.room) and standings.is_present(asker, first)
+    offline = {s.holder for s in stalls if standings.state_of(s.holder).doing == "offline"}
     return Draft(
         room=first.room if is_a_reply else parse_room(f"@{asker}", SCRIPT),
-        text=stall_words.notice(stalls, board, asker),
+        text=stall_words.notice(stalls, standings, asker),
         id=_id(f"{stall.key} {stall.episode}" for stall in stalls),
         since=first.at,
         mentions=(asker,),

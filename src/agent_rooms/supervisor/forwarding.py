@@ -10,7 +10,7 @@ from agent_rooms.delivery.waking import has_more_to_come
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import Selection, to
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import stall_words
@@ -31,15 +31,15 @@ class Forward:
         return f"forward {self.asker} {self.step.room} {self.step.at}"
 
 
-def forwards(base: Base, everyone: Iterable[Badge]) -> Iterator[Forward]:
+def forwards(base: Base, everyone: Iterable[AgentRecord]) -> Iterator[Forward]:
     """Yield what agents have missed in the rooms that they left, whether or not it was sent on."""
-    for badge in everyone:
-        for room in badge.former_rooms:
-            pushed = badge.place(room).edges("pushed", "mentions")
-            for after, until in uncovered(pushed, badge.moved, END_OF_TIME):
-                for step in index.select(base, room, Selection((to(badge.name),)), after, until):
-                    if step.step in ENDING_STEPS and (text := _text(base, step, badge.name)):
-                        yield Forward(badge.name, step, text)
+    for record in everyone:
+        for room in record.former_rooms:
+            pushed = record.position(room).edges("pushed", "mentions")
+            for after, until in uncovered(pushed, record.moved, END_OF_TIME):
+                for step in index.select(base, room, Selection((to(record.name),)), after, until):
+                    if step.step in ENDING_STEPS and (text := _text(base, step, record.name)):
+                        yield Forward(record.name, step, text)
 
 
 def _text(base: Base, step: Message, asker: str) -> str:

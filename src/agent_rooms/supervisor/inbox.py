@@ -22,37 +22,37 @@ from agent_rooms.messages.names import (
     ALL,
     HUMAN,
     SCRIPT,
-    is_person,
     is_remote,
+    is_user,
     parse_room,
     seen_as,
     visible_to,
 )
-from agent_rooms.messages.tags import PERSON, RESULT_FOR_THE_PERSON, STOPPED, Selection
+from agent_rooms.messages.tags import RESULT_FOR_THE_USER, STOPPED, USER, Selection
 from agent_rooms.server.listings import attach_command, start_command
 from agent_rooms.session import activity, agent_records
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import damage, index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import stall_rules, user_state
 from agent_rooms.supervisor.stall_words import link_is_down
 from agent_rooms.tasks import task_lookup
-from agent_rooms.tasks.facts import read_board
+from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.open_work import OpenWork
-from agent_rooms.tasks.standings import Board, Why
+from agent_rooms.tasks.standings import Standings, Why
 from agent_rooms.tasks.task import ENDING_STEPS
 
-NeedKind = Literal[
+ItemKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed",
     "outdated", "damaged",
 ]  # fmt: skip
 
 
 @frozen(kw_only=True)
-class Need:
+class InboxItem:
     """One row. `room`, `seq` and `at` are those of its message. A row about an agent has none."""
 
-    kind: NeedKind
+    kind: ItemKind
     sender: str = field(metadata={"key": "from"})
     room: str | None = None
     seq: int | None = None
@@ -75,16 +75,16 @@ class Need:
         return shown | {"ts": times.iso(self.time)}
 
 
-def needs(base: Base, board: Board | None = None) -> list[Need]:
+def inbox_items(base: Base, standings: Standings | None = None) -> list[InboxItem]:
     """List what needs the person, oldest first."""
-    board = board or read_board(base)
-    stalls = _not_dismissed(base, _stalls(board))
-    found = [*_tasks(board), *_stopped(base), *stalls, *_stuck_agents(base, board, stalls)]
+    standings = standings or read_standings(base)
+    stalls = _not_dismissed(base, _stalls(standings))
+    found = [*_tasks(standings), *_stopped(base), *stalls, *_stuck_agents(base, standings, stalls)]
     for room in base.room_names():
         work = index.open_work(base, room)
-        found += (*_mentions(base, room, work), *_stranded_results(base, board, room, work))
+        found += (*_mentions(base, room, work), *_stranded_results(base, standings, room, work))
     found += _damaged(base)  # This comes last, since the reading above may have met a file.
-    return sorted(_not_dismissed(base, found), key=lambda need: (need.time, need.at))
+    return sorted(_not_dismissed(base, found), key=lambda item: (item.time, item.at))
 
 
 def questions(base: Base, work: OpenWork) -> list[Message]:
@@ -99,15 +99,15 @@ def at_stake(base: Base, room: str, work: OpenWork) -> list[Message]:
     return [message for message in found if message]
 
 
-def _not_dismissed(base: Base, found: Iterable[Need]) -> list[Need]:
+def _not_dismissed(base: Base, found: Iterable[InboxItem]) -> list[InboxItem]:
     dismissed = cache(lambda room: user_state.dismissed(base, room))
 
-    def is_dismissed(need: Need) -> bool:
-        if not need.room or need.kind == "stopped" or need.at not in dismissed(need.room):
+    def is_dismissed(item: InboxItem) -> bool:
+        if not item.room or item.kind == "stopped" or item.at not in dismissed(item.room):
             return False
-        return user_state.covers(base, need.room, need.at, need.key)
+        return user_state.covers(base, item.room, item.at, item.key)
 
-    return [need for need in found if not is_dismissed(need)]
+    return [item for item in found if not is_dismissed(item)]
 
 
 def _command(verb: str, room: str, *more: object) -> str:
@@ -116,14 +116,14 @@ def _command(verb: str, room: str, *more: object) -> str:
 
 
 @lru_cache(maxsize=4096)  # The chat screen asks for the same rows after every message.
-def _about(message: Message, kind: NeedKind, *reply: str) -> Need:
+def _about(message: Message, kind: ItemKind, *reply: str) -> InboxItem:
     """Make the row for a message. `reply` is the end of the `send` command that deals with it."""
     room = message.room
     if reply and visible_to(room, HUMAN):  # The person cannot write between two agents.
         command = _command("send", room, "--reply-to", message.seq, *reply)
     else:
         command = _command("inbox --dismiss", room, message.seq)
-    return Need(
+    return InboxItem(
         kind=kind,
         sender=message.sender,
         room=room,
@@ -141,7 +141,7 @@ def _is_result(base: Base, message: Message) -> bool:
     return asked is not None and asked.author == HUMAN
 
 
-def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[Need]:
+def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[InboxItem]:
     """Yield a room's questions and results. A result that asks something outlasts being read."""
     results = _unread_results(base, room, work.last_result) if work.last_result else {}
     for message in work.awaited_from(HUMAN):
@@ -154,7 +154,7 @@ def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[Need]:
     yield from (_about(message, "result") for message in results.values())
 
 
-def _about_a_notice(notice: Message) -> Need:
+def _about_a_notice(notice: Message) -> InboxItem:
     """Make the row for a notice. There is nobody to answer, so its command dismisses it."""
     first, _, rest = notice.text.partition("\n")
     more = f" To read the rest, run: {_command('history', notice.room)}" if rest else ""
@@ -165,85 +165,89 @@ def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Me
     """Return the results that the person has neither read nor replied to, by their `seq`."""
     if (position := user_state.read_up_to(base, room)) >= last.at:
         return {}
-    steps = index.select(base, room, Selection((RESULT_FOR_THE_PERSON,)), position)
+    steps = index.select(base, room, Selection((RESULT_FOR_THE_USER,)), position)
     results = {step.seq: step for step in steps if _is_result(base, step)}
     if results:
         oldest = min(step.at for step in results.values())
-        for reply in index.select(base, room, Selection((PERSON,)), oldest):
+        for reply in index.select(base, room, Selection((USER,)), oldest):
             if reply.author == HUMAN:  # A person on another machine cannot read it for them.
                 results.pop(reply.reply_to, None)
     return results
 
 
-def _tasks(board: Board) -> Iterator[Need]:
-    for task in board.facts.tasks:
+def _tasks(standings: Standings) -> Iterator[InboxItem]:
+    for task in standings.facts.tasks:
         if HUMAN in task.holders and not task.behind:
             yield _about(task.message, "task", "--task", "done", "RESULT")
 
 
-def _failing(board: Board, name: str) -> str:
+def _failing(standings: Standings, name: str) -> str:
     """Return the key for an agent whose turns fail, which is the same through all its retries."""
-    return f"failing {name} {board.state_of(name).since}"
+    return f"failing {name} {standings.state_of(name).since}"
 
 
-def _stalls(board: Board) -> Iterator[Need]:
-    for stall in stall_rules.for_the_person(board):
+def _stalls(standings: Standings) -> Iterator[InboxItem]:
+    for stall in stall_rules.for_the_user(standings):
         row = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
-        if words := board.state_of(stall.holder).last_words:
+        if words := standings.state_of(stall.holder).last_words:
             row = evolve(row, text=f"{one_line(row.text, 150)}\nIts last words: {words}")
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
         if stall.why in ("failed", "limited"):
-            key = _failing(board, stall.holder)
-        command = _way_to(board, stall.holder) or row.command
-        if stall.why == "offline" and board.state_of(stall.holder).doing != "offline":
+            key = _failing(standings, stall.holder)
+        command = _way_to(standings, stall.holder) or row.command
+        if stall.why == "offline" and standings.state_of(stall.holder).doing != "offline":
             command = row.command  # It is alive, and has only left the room.
-        if outage := board.state_of(stall.holder).link_trouble:
+        if outage := standings.state_of(stall.holder).link_trouble:
             text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
             row, command = evolve(row, text=text), "agent-rooms status"
         yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key)
 
 
-def _way_to(board: Board, name: str) -> str | None:
+def _way_to(standings: Standings, name: str) -> str | None:
     """Return the command that reaches or revives an agent, if it is one of this machine's."""
     if name == ALL or is_remote(name):
         return None
-    return start_command(name) if board.state_of(name).doing == "offline" else attach_command(name)
+    return (
+        start_command(name) if standings.state_of(name).doing == "offline" else attach_command(name)
+    )
 
 
-def _stranded_results(base: Base, board: Board, room: str, work: OpenWork) -> Iterator[Need]:
+def _stranded_results(
+    base: Base, standings: Standings, room: str, work: OpenWork
+) -> Iterator[InboxItem]:
     """Yield a row for each agent whose results are complete, and cannot be handed to it."""
     for name in work.awaiting:
         steps = [m for m in work.awaited_from(name) if m.step in ENDING_STEPS]
-        why = stall_rules.why_out_of_reach(board, name)
-        if not steps or not why or is_person(name) or is_remote(name):
+        why = stall_rules.why_out_of_reach(standings, name)
+        if not steps or not why or is_user(name) or is_remote(name):
             continue
-        badge = agent_records.read(base, name)
-        if badge and _has_yet_to_get(base, work, badge, steps[-1]):
+        agent_record = agent_records.read(base, name)
+        if agent_record and _has_yet_to_get(base, work, agent_record, steps[-1]):
             asked = history.message(base, room, steps[-1].reply_to)
             book = task_lookup.book_of(base, asked) if asked else None
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
                 row = _about(steps[-1], "abandoned")
-                command = _way_to(board, name) or row.command
+                command = _way_to(standings, name) or row.command
                 yield evolve(row, sender=name, why=why, command=command)
 
 
-def _has_yet_to_get(base: Base, work: OpenWork, asker: Badge, result: Message) -> bool:
+def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Message) -> bool:
     if asker.is_in(result.room):
         return result in task_lookup.undelivered_results(work, asker)
     # It has left the room, so the result was forwarded to it in a notice.
     room = parse_room(f"@{asker.name}", SCRIPT)
     notice = next(history.newest_first(base, room), None)
-    return notice is not None and not asker.place(room).has("pushed", notice, asker.name)
+    return notice is not None and not asker.position(room).has("pushed", notice, asker.name)
 
 
-def _stopped(base: Base) -> Iterator[Need]:
+def _stopped(base: Base) -> Iterator[InboxItem]:
     """Yield one row for each room, since one `resume` lifts all of a room's stops."""
     stopped = {
         room: b.name for b in agent_records.read_stopped(base) for room in stops.holding(base, b)
     }
     for room, name in stopped.items():
         stop = next(index.select(base, room, Selection((STOPPED,)), newest_first=True), None)
-        yield Need(
+        yield InboxItem(
             kind="stopped",
             sender=stop.sender if stop else name,
             room=room,
@@ -256,51 +260,59 @@ def _stopped(base: Base) -> Iterator[Need]:
         )
 
 
-def _stuck_agents(base: Base, board: Board, stalls: list[Need]) -> Iterator[Need]:
+def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> Iterator[InboxItem]:
     """Yield the agents that cannot go on, unless a row about one of their tasks says so."""
-    listed = {need.sender for need in stalls if need.why in ("failed", "limited")}
-    for badge in agent_records.read_live(base):
-        name, where = badge.name, f", in {badge.project}" if badge.project else ""
-        agent, kind = board.state_of(name), stall_rules.why_stuck(board, name)
-        if badge.needs_restart:
-            yield _outdated(badge, where)
-        if kind is None or name in listed or badge.needs_restart:
+    listed = {item.sender for item in stalls if item.why in ("failed", "limited")}
+    for agent_record in agent_records.read_live(base):
+        name, where = (
+            agent_record.name,
+            f", in {agent_record.project}" if agent_record.project else "",
+        )
+        agent, kind = standings.state_of(name), stall_rules.why_stuck(standings, name)
+        if agent_record.needs_restart:
+            yield _outdated(agent_record, where)
+        if kind is None or name in listed or agent_record.needs_restart:
             continue
-        record = activity.read(base, name, badge.pid)
+        record = activity.read(base, name, agent_record.pid)
         doing, key = agent.reported, f"blocked {name} {agent.since}"
         if kind != "blocked":
-            text, key = f"Its turns fail ({agent.failure or kind}){where}.", _failing(board, name)
+            text, key = (
+                f"Its turns fail ({agent.failure or kind}){where}.",
+                _failing(standings, name),
+            )
         elif doing and doing.state == "blocked":
             waits = "Waits" if doing.sure else "May still wait"
             text = f"{waits} for a permission at its own terminal{where}."
             if record.asks:
                 text = f"{record.asks}\n{waits} at its own terminal{where}."
-        elif board.is_needed(name):
+        elif standings.is_needed(name):
             text = f"Is suspended{where}. Bring it back with fg."
         else:
             continue
         command = attach_command(name)
-        yield Need(kind=kind, sender=name, text=text, time=agent.since, command=command, key=key)
+        yield InboxItem(
+            kind=kind, sender=name, text=text, time=agent.since, command=command, key=key
+        )
 
 
-def _outdated(badge: Badge, where: str) -> Need:
-    return Need(
+def _outdated(agent_record: AgentRecord, where: str) -> InboxItem:
+    return InboxItem(
         kind="outdated",
-        sender=badge.name,
-        text=f"Runs agent-rooms {badge.version}{where}, and can neither send nor be woken. "
+        sender=agent_record.name,
+        text=f"Runs agent-rooms {agent_record.version}{where}, and can neither send nor be woken. "
         "Restart its session and resume the conversation. Its mentions and tasks are kept.",
-        time=times.from_iso(badge.registered_at),
-        command=attach_command(badge.name),
-        key=f"outdated {badge.name} {badge.pid}",
+        time=times.from_iso(agent_record.registered_at),
+        command=attach_command(agent_record.name),
+        key=f"outdated {agent_record.name} {agent_record.pid}",
     )
 
 
-def _damaged(base: Base) -> Iterator[Need]:
-    def about(path: Path, text: str, command: str) -> Iterator[Need]:
+def _damaged(base: Base) -> Iterator[InboxItem]:
+    def about(path: Path, text: str, command: str) -> Iterator[InboxItem]:
         with suppress(FileNotFoundError):
             time = path.lstat().st_ctime_ns // 1000
             key = f"damaged {path} {time}"
-            yield Need(
+            yield InboxItem(
                 kind="damaged", sender=SCRIPT, text=text, time=time, command=command, key=key
             )
 

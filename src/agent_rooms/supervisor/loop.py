@@ -12,7 +12,7 @@ from attrs import evolve
 from agent_rooms import clock
 from agent_rooms.bridge import links
 from agent_rooms.common import installation, times
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.file_watch import Changes, Interest
 from agent_rooms.common.times import MINUTE, SECOND
 from agent_rooms.hub.hub_client import open_hub_client
@@ -24,9 +24,9 @@ from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
 from agent_rooms.supervisor import alert_command, forwarding, supervision, user_state
 from agent_rooms.supervisor.due import Due, State, what_is_due
-from agent_rooms.supervisor.inbox import Need, needs
-from agent_rooms.tasks.facts import read_board
-from agent_rooms.tasks.standings import Board
+from agent_rooms.supervisor.inbox import InboxItem, inbox_items
+from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.standings import Standings
 from agent_rooms.team import started
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Supervisor:
                     wait, is_open = await self.make_a_pass()
                     if wait is None and self._may_exit(is_open):
                         return
-                except (Refusal, OSError) as error:
+                except (UserError, OSError) as error:
                     log.warning("the supervisor will try again: %s", explain(error))
                     wait = None
                 rest = min(2, _REST_FACTOR * (trio.current_time() - began))
@@ -94,18 +94,18 @@ class Supervisor:
             due.waits.append(max(self._next_alert_at - clock.awake(), SECOND))
         await self._send(due)
         waits = [*due.waits, SECOND] if due.notices or self._is_alerting else due.waits
-        return min(waits, default=None), _has_open_work(state.board)
+        return min(waits, default=None), _has_open_work(state.standings)
 
     def _read(self) -> tuple[State, Sequence[str]]:
         base, command = self._base, alert_command_of(self._base.path)
-        board = read_board(base)
+        standings = read_standings(base)
         forwards = list(forwarding.forwards(base, agent_records.read_all(base)))
-        items = needs(base, board) if command else []
+        items = inbox_items(base, standings) if command else []
         if command:
             supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
         items = [item for item in items if not supervision.is_done(base, item.key)]
         state = State(
-            board=board,
+            standings=standings,
             forwards=[each for each in forwards if not supervision.is_done(base, each.key)],
             items=items,
             ended={item.sender for item in items if _was_ended(base, item)},
@@ -128,13 +128,13 @@ class Supervisor:
             for draft, key in due.notices:
                 try:
                     await hub.send(evolve(draft, since=min(draft.since, clock.now())))
-                except Refusal as refusal:
+                except UserError as refusal:
                     log.warning("cannot send a notice to %s: %s", draft.mentions, refusal)
                 else:
                     if key:
                         supervision.mark_done(self._base, key)
 
-    async def _alert(self, command: Sequence[str], items: list[Need]) -> None:
+    async def _alert(self, command: Sequence[str], items: list[InboxItem]) -> None:
         began, succeeded = clock.awake(), False
         with suppress(OSError):
             if await alert_command.run(command, items) and self._lock.is_in_place():
@@ -169,24 +169,24 @@ class Supervisor:
             await trio.sleep(_LONGEST_SLEEP / SECOND)
 
 
-def _has_open_work(board: Board) -> bool:
+def _has_open_work(standings: Standings) -> bool:
     """Return True if something could come to need the supervisor with no new message."""
     stuck = (
         name
-        for name, a in board.facts.agents.items()
+        for name, a in standings.facts.agents.items()
         if a.doing in ("blocked", "failed", "limited")
     )
-    return bool(board.facts.tasks) or any(stuck)
+    return bool(standings.facts.tasks) or any(stuck)
 
 
-def _was_ended(base: Base, item: Need) -> bool:
+def _was_ended(base: Base, item: InboxItem) -> bool:
     """Return True if an item is about an agent that the user has ended with `down`."""
     if item.why != "offline" or not is_name(item.sender) or locks.is_held(base, item.sender):
         return False
-    record, badge = started.read(base, item.sender), agent_records.read(base, item.sender)
-    if record is None or badge is None:
+    record, agent_record = started.read(base, item.sender), agent_records.read(base, item.sender)
+    if record is None or agent_record is None:
         return False
-    return record.ended_by_user and times.iso(record.ended_at) >= badge.registered_at
+    return record.ended_by_user and times.iso(record.ended_at) >= agent_record.registered_at
 
 
 class _Sources:
@@ -199,14 +199,17 @@ class _Sources:
     def watch(self) -> None:
         base = self._base
         live = list(agent_records.read_live(base))
-        witnesses = {activity.read(base, badge.name, badge.pid).witness for badge in live}
+        status_files = {
+            activity.read(base, agent_record.name, agent_record.pid).status_file
+            for agent_record in live
+        }
         folders = [base.path, base.rooms, base.agents, base.activity, base.paused, base.steering]
         folders += (base.rooms / room for room in base.room_names())
         paths: dict[Path, Interest] = dict.fromkeys(folders, "entries")
-        paths |= dict.fromkeys([base.locks, *map(Path, filter(None, witnesses))], "writes")
+        paths |= dict.fromkeys([base.locks, *map(Path, filter(None, status_files))], "writes")
         with suppress(OSError, ValueError):
             self._changes = self._changes or Changes()
-            self._changes.arm(paths, [badge.pid for badge in live])
+            self._changes.arm(paths, [agent_record.pid for agent_record in live])
 
     async def changed(self) -> None:
         await (self._changes.wait() if self._changes else trio.sleep_forever())

@@ -13,7 +13,7 @@ from agent_rooms.messages.quoting import OUR_TAG, bounded, brief, count
 from agent_rooms.server.listings import start_command
 from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_words
-from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Task
 
 _MAX_NAMED = 20
@@ -37,9 +37,9 @@ def retry(failure: str) -> str:
     return f"{OUR_TAG} Your last turn failed ({brief(failure, 60)}). Go on from where you stopped."
 
 
-def cause(stall: Stall, board: Board) -> str:
+def cause(stall: Stall, standings: Standings) -> str:
     """Say what is the matter with a holder, in words that follow its name."""
-    agent = board.state_of(stall.holder)
+    agent = standings.state_of(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
     if agent.link_trouble:
         return f"may be at work, but {link_is_down(agent.link_trouble)}"
@@ -52,7 +52,7 @@ def cause(stall: Stall, board: Board) -> str:
         return f"failed in its last turn ({agent.failure}){retried}"
     if stall.why == "blocked":
         return "waits for the person at its terminal"
-    questions = (m for m in board.asked_of(stall.task.asker) if m.author == stall.holder)
+    questions = (m for m in standings.asked_of(stall.task.asker) if m.author == stall.holder)
     if question := next(questions, None):
         return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
     return f"only waits for {', '.join(stall.on)}, in a circle" if stall.on else "has stopped"
@@ -62,18 +62,18 @@ def link_is_down(why: str) -> str:
     return f"this machine's link to it is down ({one_line(why)})"
 
 
-def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
+def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
     """Word one notice for all of an asker's stalled tasks, with a line for each holder."""
     by_cause: dict[tuple[str, str], list[Task]] = {}
     for stall in stalls:
-        by_cause.setdefault((stall.holder, cause(stall, board)), []).append(stall.task)
+        by_cause.setdefault((stall.holder, cause(stall, standings)), []).append(stall.task)
     causes, last_words = [], []
     for (holder, why), tasks in by_cause.items():
         if holder == ALL:
             causes.append(f"Nobody has taken {_which(tasks, asker)}, and all who could are idle.")
             continue
         causes.append(f"{holder} {why}, and still owes {_which(tasks, asker)}.")
-        if words := board.state_of(holder).last_words:
+        if words := standings.state_of(holder).last_words:
             last_words.append(f"The last words of {holder}: {words}")
     # Nobody else could see a task in a direct conversation.
     can_move = not all(parties(stall.task.message.room) for stall in stalls)
@@ -82,7 +82,9 @@ def notice(stalls: Sequence[Stall], board: Board, asker: str) -> str:
         "A result will still wake you if it comes. You can wait, mention the holder, "
         f"{moving}or cancel it (task=dropped)."
     )
-    gone = dict.fromkeys(s.holder for s in stalls if board.state_of(s.holder).doing == "offline")
+    gone = dict.fromkeys(
+        s.holder for s in stalls if standings.state_of(s.holder).doing == "offline"
+    )
     revival = [
         f"To bring {holder} back with its conversation, run in your shell: {start_command(holder)}"
         for holder in gone

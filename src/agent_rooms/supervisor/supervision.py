@@ -23,7 +23,7 @@ from pathlib import Path
 
 from agent_rooms import clock
 from agent_rooms.common.awake_time import AwakeTime
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import DAY, SECOND
 from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import Base, make_folder, names_in, read_value, remove, to_json
@@ -133,7 +133,7 @@ def kill(base: Base) -> None:
 
 
 def last_beat(base: Base) -> AwakeTime | None:
-    with suppress(Refusal):
+    with suppress(UserError):
         return read_value(AwakeTime, _path(base, "time.json"))
     return None
 

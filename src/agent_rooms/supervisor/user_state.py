@@ -14,7 +14,7 @@ from contextlib import suppress
 from attrs import frozen
 
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME, MINUTE
 from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base, names_in, read_value, to_json
@@ -34,7 +34,7 @@ def read_up_to(base: Base, room: str) -> int:
 
     A damaged position counts as none, and the next `mark_read` mends it.
     """
-    with suppress(Refusal):
+    with suppress(UserError):
         position = read_value(_Position, base.path / "person/read" / f"{room}.json")
         if position and 0 < position.read < END_OF_TIME:
             return position.read

@@ -17,37 +17,40 @@ from agent_rooms.delivery.waking import is_woken_by
 from agent_rooms.messages import history
 from agent_rooms.messages.answers import asks
 from agent_rooms.messages.message import STOP, Message
-from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_person, is_remote, parse_room
+from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_remote, is_user, parse_room
 from agent_rooms.messages.tags import NOTICE, Selection, by
 from agent_rooms.session import agent_records, agent_states
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import AgentState
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision, user_state
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.remote import global_id
-from agent_rooms.tasks.standings import Board, Facts, Request, Standing, request_in
+from agent_rooms.tasks.standings import Facts, Request, Standing, Standings, request_in
 from agent_rooms.tasks.task import Task
 
 # By this time after a task was given, its holder's machine has surely said that it has it.
 _TO_BE_REPORTED = 2 * machines.PRESENCE_EVERY
 
 
-def read_board(
-    base: Base, own: tuple[Badge, AgentState] | None = None, *, rooms_of_live_agents: bool = False
-) -> Board:
+def read_standings(
+    base: Base,
+    own: tuple[AgentRecord, AgentState] | None = None,
+    *,
+    rooms_of_live_agents: bool = False,
+) -> Standings:
     """Read the standings of every room, or only of those in which someone could be woken.
 
     A server passes its `own` agent, which it knows better than the files do.
     """
-    live = {badge.name: badge for badge in agent_records.read_live(base)}
-    agents = {name: agent_states.of_live_agent(base, badge) for name, badge in live.items()}
+    live = {record.name: record for record in agent_records.read_live(base)}
+    agents = {name: agent_states.of_live_agent(base, record) for name, record in live.items()}
     if own:
         live[own[0].name], agents[own[0].name] = own
     rooms: Iterable[str] = base.room_names()
     if rooms_of_live_agents:
-        rooms = {room for badge in live.values() for room in rooms_with_its_tasks(base, badge)}
+        rooms = {room for record in live.values() for room in rooms_with_its_tasks(base, record)}
     works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
@@ -80,7 +83,7 @@ def read_board(
         is_held=is_held,
         is_dismissed=is_dismissed,
     )
-    return Board(_with_other_machines(base, facts))
+    return Standings(_with_other_machines(base, facts))
 
 
 def _stall_notices(base: Base, asked: Message) -> list[Message]:
@@ -116,7 +119,7 @@ def _mentions(
 
 
 def _answered_only_by_talk(
-    base: Base, tasks: Sequence[Task], live: dict[str, Badge], agents: dict[str, AgentState]
+    base: Base, tasks: Sequence[Task], live: dict[str, AgentRecord], agents: dict[str, AgentState]
 ) -> Iterator[Request]:
     """Yield idle holders' questions to agents that have since spoken only to the room at large.
 
@@ -128,15 +131,15 @@ def _answered_only_by_talk(
     }
     holders = {name for task in tasks for name in task.holders if name in live}
     for holder in (name for name in holders if in_a_turn and agents[name].doing == "idle"):
-        badge = live[holder]
+        record = live[holder]
         first_given = min(task.given_by[holder].at for task in tasks if holder in task.holders)
         since = max(agents[holder].news_at, first_given)
-        own = (m for room in rooms_of(base, badge) for m in _said(base, room, holder, since))
+        own = (m for room in rooms_of(base, record) for m in _said(base, room, holder, since))
         for question in (message for message in own if not message.step):
             for name in (n for n in in_a_turn.intersection(question.mentions) if asks(question, n)):
                 words = _said(base, question.room, name, question.at)
                 is_that_turn = bool(words) and agents[name].since <= words[0].at
-                if is_that_turn and not any(is_woken_by(badge, word) for word in words):
+                if is_that_turn and not any(is_woken_by(record, word) for word in words):
                     yield Request(question, name, "remark")
 
 
@@ -159,7 +162,7 @@ def _offline_holders(
     base: Base, tasks: Iterable[Task], live: dict[str, AgentState]
 ) -> dict[str, AgentState]:
     names = {name for task in tasks for name in task.holders if name not in live}
-    local = (name for name in names if is_name(name) and not is_person(name))
+    local = (name for name in names if is_name(name) and not is_user(name))
     return {name: agent_states.of_offline_agent(base, name) for name in local}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from agent_rooms.messages.answers import answers, asks
 from agent_rooms.messages.message import CLEARED, Message
-from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_person
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
 from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
 
 # Stands in `keep` for a message that is kept because it is part of a task, and awaits nobody.
@@ -92,7 +92,7 @@ class OpenWork:
                 del awaited[seq]
 
     def _settle_what_it_answers(self, message: Message) -> None:
-        names = {message.author, HUMAN} if is_person(message.author) else {message.author}
+        names = {message.author, HUMAN} if is_user(message.author) else {message.author}
         for awaited in filter(None, map(self.awaiting.get, names)):
             replied = awaited.get(message.reply_to)
             author = replied.author if replied else None
@@ -105,14 +105,14 @@ class OpenWork:
             if task is None or not task.unfinished:
                 return False
             # A person who is named in someone else's result is being asked something.
-            return name == task.asker or (is_person(name) and name not in task.holders)
+            return name == task.asker or (is_user(name) and name not in task.holders)
         if message.is_unsent_notice or message.extra.get("notice") == CLEARED:
-            return is_person(name)  # An agent is woken by it, but a person has only the inbox.
+            return is_user(name)  # An agent is woken by it, but a person has only the inbox.
         if message.is_notice or message.step not in (None, "new"):
             return False
         if name == ALL:
             return not message.step
-        if is_person(name):
+        if is_user(name):
             return not message.step and asks(message, name)
         return True
 
@@ -132,8 +132,6 @@ def _owed_by(name: str, message: Message, task: Task | None) -> str:
 
     An agent's `@human` arrives as a mention of its own machine's person. Any person may answer.
     """
-    is_its_own_person = (
-        is_person(name) and name.partition("@")[2] == message.author.partition("@")[2]
-    )
+    is_its_own_user = is_user(name) and name.partition("@")[2] == message.author.partition("@")[2]
     is_a_result = message.step in ENDING_STEPS and task is not None and name == task.asker
-    return HUMAN if is_its_own_person and not is_a_result else name
+    return HUMAN if is_its_own_user and not is_a_result else name

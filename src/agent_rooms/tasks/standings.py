@@ -41,7 +41,7 @@ from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.messages.answers import asks
 from agent_rooms.messages.mentions import has_a_question
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import ALL, is_person, parties
+from agent_rooms.messages.names import ALL, is_user, parties
 from agent_rooms.session.agent_state import AgentState
 from agent_rooms.tasks.task import Task
 
@@ -76,9 +76,9 @@ class Request:
 
 def request_in(message: Message, name: str, replied: Message | None) -> Request | None:
     """Say what an unanswered mention wants of `name`. `replied` is the message it replies to."""
-    if message.step and not (is_person(name) and has_a_question(message.text)):
+    if message.step and not (is_user(name) and has_a_question(message.text)):
         return None  # A task is a request of its own, and a result wants nothing.
-    if replied is None or replied.author != name or has_a_question(message.text) or is_person(name):
+    if replied is None or replied.author != name or has_a_question(message.text) or is_user(name):
         return Request(message, name)
     if asks(message, name):
         return Request(message, name, "remark")
@@ -111,7 +111,7 @@ class Facts:
 _OFFLINE = AgentState(doing="offline")
 
 
-class Board:
+class Standings:
     """The standings that follow from one set of facts."""
 
     def __init__(self, facts: Facts) -> None:
@@ -129,7 +129,7 @@ class Board:
         is_in = message.room in agent.rooms or name in parties(message.room)
         return agent.doing != "offline" and is_in and message.at > agent.moved
 
-    def standings(self, task: Task) -> dict[str, Standing]:
+    def of_task(self, task: Task) -> dict[str, Standing]:
         """Return each holder's standing. An open task that nobody will take has one for `all`."""
         if task.state == "open" and self._nobody_will_take(task):
             return {ALL: Standing("stalled", why="idle")}
@@ -139,7 +139,7 @@ class Board:
         agent, given = self.state_of(holder), task.given_by[holder]
         if task.behind:
             return Standing("queued")
-        if is_person(holder):
+        if is_user(holder):
             return Standing("waiting", on=(holder,))
         if self.facts.is_held(given) or given.room in agent.stopped_in:
             return Standing("held")
@@ -192,7 +192,7 @@ class Board:
 
     def _is_coming(self, who: str, request: Request) -> bool:
         name, message = request.of, request.message
-        if is_person(name):
+        if is_user(name):
             return not self.facts.is_dismissed(message)
         if name == ALL or self.facts.is_held(message):
             return True
@@ -223,7 +223,7 @@ class Board:
         asleep_since = max(request.message.at, self.state_of(request.message.author).since)
         later = (r for r in self._requests.get(request.of, ()) if r.message.at > asleep_since)
         return any(
-            not self.facts.is_dismissed(r.message) if is_person(r.of) else self._is_active(r.of)
+            not self.facts.is_dismissed(r.message) if is_user(r.of) else self._is_active(r.of)
             for r in later
             if r.kind == "mention" and has_a_question(r.message.text)
         )
@@ -293,7 +293,7 @@ def _requests_that_matter(facts: Facts) -> dict[str, list[Request]]:
     return {
         name: [request for request in by_author.get(name, ()) if request.message.at > at]
         for name, at in since.items()
-        if not is_person(name)
+        if not is_user(name)
     }
 
 

@@ -33,9 +33,9 @@ from attrs import evolve, field, frozen
 
 from agent_rooms.common import times
 from agent_rooms.common.convert import RARE, load
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import ALL, SCRIPT, is_person, is_remote, parties
+from agent_rooms.messages.names import ALL, SCRIPT, is_remote, is_user, parties
 from agent_rooms.tasks.remote import origin_at
 
 Step = Literal["new", "taken", "done", "dropped", "assign"]
@@ -68,7 +68,7 @@ class Context:
 
 def _imported_context(message: Message) -> Context | None:
     if "context" in message.extra and is_remote(message.sender):
-        with suppress(Refusal):
+        with suppress(UserError):
             return load(Context, message.extra["context"])
     return None
 
@@ -120,14 +120,14 @@ class Task:
         """Say whether this step from `who` ends the task for every holder, and not just a part."""
         if who in self.holders or step not in ENDING_STEPS:
             return False
-        return is_person(who) or (step == "dropped" and who == self.asker)
+        return is_user(who) or (step == "dropped" and who == self.asker)
 
     def objection(self, who: str, step: str) -> str | None:
         """Say why `who` cannot take this step, in words that follow "task 4"."""
         if not self.unfinished:
             return f"is already {self.state}"
         if step == "assign":
-            may_assign = who == self.asker or is_person(who)
+            may_assign = who == self.asker or is_user(who)
             return None if may_assign else f"can be assigned only by {self.asker} or the user"
         if who in self.holders or self.is_ended_for_all(who, step):
             return None
@@ -182,7 +182,7 @@ class Task:
     def _counts(self, reply: Message, context: Context) -> bool:
         """Return True if a step's own machine accepted it, and its sender had the right."""
         who, step = reply.author, reply.step
-        is_in_charge = who == self.asker or is_person(who)
+        is_in_charge = who == self.asker or is_user(who)
         if context.clock <= 0:
             return False
         if step == "assign":

@@ -6,7 +6,7 @@ from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import TASK, Selection, follows
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.tasks.open_work import OpenWork
@@ -68,12 +68,12 @@ def ended_since(base: Base, rooms: Iterable[str], since: int) -> list[Task]:
     return [task for task in found.values() if task.ended_by and task.ended_by.time >= since]
 
 
-def undelivered_results(work: OpenWork, asker: Badge) -> list[Message]:
+def undelivered_results(work: OpenWork, asker: AgentRecord) -> list[Message]:
     """Return the results of an agent's tasks in one room that have not been pushed to it yet."""
     queues = (work.book.queue_of(task) for task in work.tasks if task.asker == asker.name)
     asked = (task for queue in queues for task in queue if task.asker == asker.name)
     results = {result for task in asked for result in task.results}
     complete = (m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
     results.update(m for m in complete if asker.is_in(m.room))  # If not, they were forwarded.
-    lacking = (m for m in results if not asker.place(m.room).has("pushed", m, asker.name))
+    lacking = (m for m in results if not asker.position(m.room).has("pushed", m, asker.name))
     return sorted(lacking, key=lambda message: message.at)

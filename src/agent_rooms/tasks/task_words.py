@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agent_rooms.common import times
 from agent_rooms.delivery.read_state import Pending
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import did_you_mean, is_person, label, seen_as
+from agent_rooms.messages.names import did_you_mean, is_user, label, seen_as
 from agent_rooms.messages.quoting import (
     MAX_ATTACHED,
     MAX_PUSH,
@@ -15,7 +15,7 @@ from agent_rooms.messages.quoting import (
     brief,
     heading,
 )
-from agent_rooms.tasks.standings import Board, Standing
+from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import Task
 
 _KEEP_TEXT = "To send your text as an ordinary message, leave task out."
@@ -202,7 +202,7 @@ def left_with_the_old_name(name: str, tasks: Sequence[Task], now: int) -> list[s
 def about(pending: Pending, you: str, now: int) -> list[str]:
     """Return the lines that follow a message which gives the agent a task, or takes one away."""
     news = pending.news
-    if news.given and news.urgency == "moot":
+    if news.given and news.urgency == "obsolete":
         return [f"{OUR_TAG} This task has since ended, or gone to another. Leave it."]
     if news.given:
         return [*attached(news.attached, you, now), _how_to_finish(news.given, you)]
@@ -250,11 +250,13 @@ def standing_in_words(standing: Standing) -> str:
     return f"waiting on {brief(', '.join(standing.on))}" if standing.on else standing.standing
 
 
-def listing(tasks: Sequence[Task], board: Board, you: str | None, now: int) -> str:
+def listing(tasks: Sequence[Task], standings: Standings, you: str | None, now: int) -> str:
     """Word the result of `list_tasks`."""
 
     def holder(task: Task, name: str) -> str:
-        standing = "your user" if is_person(name) else standing_in_words(board.standing(task, name))
+        standing = (
+            "your user" if is_user(name) else standing_in_words(standings.standing(task, name))
+        )
         return f"{brief(name, 70)} [{standing}]"
 
     def state(task: Task) -> str:

@@ -1,7 +1,7 @@
 """Reminding an agent of its tasks, and waking it again after a failed turn.
 
-These need the agent's host, so its own session does them (see `supervisor/stall_rules.py`). A reminder
-is due when a turn ends, or when the supervisor finds that something else has stalled the agent.
+These need the agent's host, so its own session does them (see `supervisor/stall_rules.py`). A
+reminder is due when a turn ends, or when the supervisor finds that something else has stalled the agent.
 """
 
 import math
@@ -14,7 +14,7 @@ from attrs import evolve
 from agent_rooms.clock import now
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.pushing import AboutWork, Push, Wake
-from agent_rooms.delivery.read_state import Attention, Pending
+from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.route import Route
 from agent_rooms.delivery.stored_backlog import rooms_of, rooms_with_its_tasks
 from agent_rooms.delivery.waking import to_start_from
@@ -28,8 +28,8 @@ from agent_rooms.store.base import Base
 from agent_rooms.supervisor import inbox, stall_rules, stall_words, supervision, user_state
 from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_lookup, task_words
-from agent_rooms.tasks.facts import read_board
-from agent_rooms.tasks.standings import Board
+from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Task, task_from
 
 # How often a host that has no hooks is asked what its session is doing.
@@ -40,15 +40,15 @@ class Tracker:
     def __init__(
         self,
         base: Base,
-        attention: Attention,
+        read_state: ReadState,
         recorder: ActivityRecorder,
         route: Route,
     ) -> None:
         self._base = base
-        self._attention = attention
+        self._read_state = read_state
         self._recorder = recorder
         self._route = route
-        self._you = attention.you
+        self._you = read_state.you
         self._changed = trio.Event()
         # When the person last typed at the agent's own terminal, until its questions are settled.
         self._prompted_at = 0
@@ -111,14 +111,14 @@ class Tracker:
 
         `are_shown` says that the model is about to be given the list.
         """
-        base, badge = self._base, self._attention.badge
+        base, agent_record = self._base, self._read_state.record
         found = await trio.to_thread.run_sync(
-            lambda: task_lookup.listed(base, rooms_with_its_tasks(base, badge))
+            lambda: task_lookup.listed(base, rooms_with_its_tasks(base, agent_record))
         )
 
         def has_a_part_in(task: Task) -> bool:
-            can_do_it = self._you in task.holders and badge.is_in(task.message.room)
-            return (can_do_it or task.asker == self._you) and task.message.at > badge.moved
+            can_do_it = self._you in task.holders and agent_record.is_in(task.message.room)
+            return (can_do_it or task.asker == self._you) and task.message.at > agent_record.moved
 
         ours = list(filter(has_a_part_in, found))
         if are_shown:
@@ -165,11 +165,11 @@ class Tracker:
             lines += await self._holders_that_are_back()
             listed = [*given, *(task.key for task in unknown)]
         else:
-            board = await self._read_as_it_is()
-            if stalls := self._to_remind_of(board):
+            standings = await self._read_as_it_is()
+            if stalls := self._to_remind_of(standings):
                 subject, lines = stalls[-1].task.message, await self._reminder(stalls)
                 reminded = [stall.task.key for stall in stalls]
-            elif subject := self._to_retry(board):
+            elif subject := self._to_retry(standings):
                 lines = [stall_words.retry(self._recorder.record.failure)]
             listed = reminded
         self._in_this_wake_up = reminded, listed
@@ -211,8 +211,8 @@ class Tracker:
             if record.failure and (left := record.retry_in(supervision.awake_time(self._base))) > 0:
                 seconds = min(seconds, left / SECOND)
             if (self._may_owe or record.failure) and self._may_be_stalled():
-                board = await self._read_as_it_is()
-                if self._to_remind_of(board) or self._to_retry(board):
+                standings = await self._read_as_it_is()
+                if self._to_remind_of(standings) or self._to_retry(standings):
                     self._wants_a_wake_up = True
                     wake_up()
             with trio.move_on_after(seconds):
@@ -220,13 +220,13 @@ class Tracker:
 
     def _may_be_stalled(self) -> bool:
         """Return False if the agent is surely in a turn, which spares reading the standings."""
-        doing = activity.witnessed_activity(self._recorder.record)
+        doing = activity.reported_activity(self._recorder.record)
         return not (doing and doing.sure and doing.state == "working")
 
     def _settle_questions(self, until: int) -> None:
         """Take the agent's questions off the inbox, since the person has typed at its terminal."""
         base = self._base
-        for room in rooms_of(base, self._attention.badge):
+        for room in rooms_of(base, self._read_state.record):
             for question in inbox.questions(base, index.open_work(base, room)):
                 if question.is_from(self._you) and question.at <= until:
                     user_state.dismiss(base, room, question.at)
@@ -234,29 +234,35 @@ class Tracker:
     async def _holders_that_are_back(self) -> list[str]:
         if not self._told_as_offline:
             return []
-        board = await self._read_as_it_is()
-        holders = {h for task in board.facts.tasks if task.asker == self._you for h in task.holders}
-        back = {h for h in self._told_as_offline & holders if board.state_of(h).doing != "offline"}
+        standings = await self._read_as_it_is()
+        holders = {
+            h for task in standings.facts.tasks if task.asker == self._you for h in task.holders
+        }
+        back = {
+            h for h in self._told_as_offline & holders if standings.state_of(h).doing != "offline"
+        }
         self._told_as_offline &= holders - back
         return [stall_words.is_back(holder) for holder in sorted(back)]
 
-    def _to_remind_of(self, board: Board) -> list[Stall]:
-        agent = board.state_of(self._you)
+    def _to_remind_of(self, standings: Standings) -> list[Stall]:
+        agent = standings.state_of(self._you)
         if not agent.is_out_of_sight:
-            return stall_rules.to_remind_of(board, self._you)
+            return stall_rules.to_remind_of(standings, self._you)
         # It may be at work unseen, but not on a task that it was never shown. So it is treated as
         # idle, and reminded of those tasks only.
         asleep = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
-        as_if = Board(evolve(board.facts, agents={**board.facts.agents, self._you: asleep}))
+        as_if = Standings(
+            evolve(standings.facts, agents={**standings.facts.agents, self._you: asleep})
+        )
         stalls = stall_rules.to_remind_of(as_if, self._you)
         return [stall for stall in stalls if stall.task.key not in self._known]
 
-    def _to_retry(self, board: Board) -> Message | None:
+    def _to_retry(self, standings: Standings) -> Message | None:
         """Return what the agent should try again for, if the time has come."""
         record = self._recorder.record
-        interrupted = None if record.begun_by_person else self._last_woken_for
-        is_time = bool(record.failure) and record.retry_in(board.facts.time) <= 0
-        return stall_rules.to_retry_for(board, self._you, interrupted) if is_time else None
+        interrupted = None if record.begun_by_user else self._last_woken_for
+        is_time = bool(record.failure) and record.retry_in(standings.facts.time) <= 0
+        return stall_rules.to_retry_for(standings, self._you, interrupted) if is_time else None
 
     async def _reminder(self, stalls: list[Stall]) -> list[str]:
         def earlier_results() -> list[Message]:
@@ -271,21 +277,21 @@ class Tracker:
         )
         return [*attached, *stall_words.reminder(stalls, self._you, now())]
 
-    async def _read_as_it_is(self) -> Board:
+    async def _read_as_it_is(self) -> Standings:
         record = self._recorder.record
         is_in_a_call = self._route.open_calls and record.state is None
         return await self._read(record, Activity("working", now(), True) if is_in_a_call else None)
 
     async def _read(
         self, record: ActivityRecord, shown: Activity | None, *, in_a_hook: bool = False
-    ) -> Board:
-        badge = self._attention.badge
+    ) -> Standings:
+        agent_record = self._read_state.record
 
-        def read() -> Board:
-            state = agent_states.of_live_agent(self._base, badge, record, shown)
+        def read() -> Standings:
+            state = agent_states.of_live_agent(self._base, agent_record, record, shown)
             # The answer to a hook reaches the model even if nothing else can wake it.
-            own = badge, evolve(state, can_be_woken=state.can_be_woken or in_a_hook)
-            return read_board(self._base, own, rooms_of_live_agents=True)
+            own = agent_record, evolve(state, can_be_woken=state.can_be_woken or in_a_hook)
+            return read_standings(self._base, own, rooms_of_live_agents=True)
 
         return await trio.to_thread.run_sync(read)
 
@@ -294,7 +300,7 @@ class Tracker:
 
     def _no_push_will_bring(self, task: Task) -> bool:
         """Say whether a task counts as pushed, as it also does if skipped or sent before a join."""
-        return self._attention.has("pushed", task.message)
+        return self._read_state.has("pushed", task.message)
 
 
 def _is_news(message: Message, you: str) -> bool:

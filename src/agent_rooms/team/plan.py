@@ -9,7 +9,7 @@ from uuid import uuid4
 from attrs import frozen
 
 from agent_rooms import settings
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.common.times import DAY
 from agent_rooms.hosts.known import LAUNCHERS
@@ -18,7 +18,7 @@ from agent_rooms.messages.names import check_new_name
 from agent_rooms.server import guide
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
-from agent_rooms.session.agent_record import Badge, Origin
+from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.store.base import Base
 from agent_rooms.team import started, worktrees
 from agent_rooms.team.started import Started
@@ -26,7 +26,7 @@ from agent_rooms.team.worktrees import Worktree
 
 
 @frozen(kw_only=True)
-class Wish:
+class StartOptions:
     """What the user asked for. Whatever is left out comes from the agent's last run."""
 
     name: str
@@ -88,21 +88,21 @@ def here() -> str:
     return settings.project_folder({})
 
 
-def plan_for(base: Base, wish: Wish) -> Plan:
-    name, badge = wish.name, agent_records.read(base, wish.name)
-    _check_the_name(base, name, badge)
-    origin = badge.origin if badge and not wish.fresh else Origin()
-    launcher = LAUNCHERS[wish.host or (origin.host if origin.host in LAUNCHERS else "claude")]
+def plan_for(base: Base, options: StartOptions) -> Plan:
+    name, record = options.name, agent_records.read(base, options.name)
+    _check_the_name(base, name, record)
+    origin = record.origin if record and not options.fresh else Origin()
+    launcher = LAUNCHERS[options.host or (origin.host if origin.host in LAUNCHERS else "claude")]
     if not shutil.which(launcher.program):
-        raise Refusal(
+        raise UserError(
             f"{launcher.program} is not on PATH. Install it, or choose another with --host."
         )
     folder = origin.folder or here()
     worktree = None
-    if wish.worktree:
+    if options.worktree:
         worktree = worktrees.for_agent(folder if os.path.isdir(folder) else here(), name)
     elif not os.path.isdir(folder):
-        raise Refusal(
+        raise UserError(
             f"The folder of {name} has gone: {folder}. Pass --worktree to make its worktree again, "
             "or --fresh to start it here."
         )
@@ -112,71 +112,73 @@ def plan_for(base: Base, wish: Wish) -> Plan:
     goes_on = origin.host == launcher.program and os.path.realpath(folder) == os.path.realpath(
         origin.folder
     )
-    last = _last_start(base, badge) if badge and origin.host == launcher.program else None
+    last = _last_start(base, record) if record and origin.host == launcher.program else None
     return Plan(
         name=name,
         launcher=launcher,
         folder=folder,
         worktree=worktree,
-        rooms=wish.rooms or (() if badge and badge.rooms else ("general",)),
-        arguments=wish.arguments or (last.arguments if last else ()),
+        rooms=options.rooms or (() if record and record.rooms else ("general",)),
+        arguments=options.arguments or (last.arguments if last else ()),
         resumes=(origin.conversation or (last.conversation if last else "")) if goes_on else "",
         new_id=str(uuid4()) if launcher.needs_an_id else "",
-        replaces_an_unknown_host=bool(origin.folder) and not wish.host and not origin.host,
+        replaces_an_unknown_host=bool(origin.folder) and not options.host and not origin.host,
     )
 
 
-def _last_start(base: Base, badge: Badge) -> Started | None:
+def _last_start(base: Base, record: AgentRecord) -> Started | None:
     """Return the record of an agent's last `start`, unless another session has had its name since.
 
     Its arguments may loosen the host's permissions, so they must not pass to another conversation.
     """
-    last, origin = started.read(base, badge.name), badge.origin
+    last, origin = started.read(base, record.name), record.origin
     if last is None or last.host != origin.host:
         return None
-    if badge.sessions and last.conversation:
-        return last if last.conversation in badge.sessions else None
+    if record.sessions and last.conversation:
+        return last if last.conversation in record.sessions else None
     return last if os.path.realpath(last.folder) == os.path.realpath(origin.folder) else None
 
 
-def team_of(base: Base, folder: str) -> Sequence[Badge]:
+def team_of(base: Base, folder: str) -> Sequence[AgentRecord]:
     """List a project's agents that were last active within a day of the most recent."""
     ours = [b for b in agent_records.read_all(base) if b.project and _works_in(b, folder)]
-    active = {badge.name: agent_records.last_active(base, badge.name) for badge in ours}
-    return [badge for badge in ours if active[badge.name] >= max(active.values()) - DAY]
+    active = {record.name: agent_records.last_active(base, record.name) for record in ours}
+    return [record for record in ours if active[record.name] >= max(active.values()) - DAY]
 
 
-def _works_in(badge: Badge, folder: str) -> bool:
-    project, found = badge.repository or project_of(badge.origin.folder), repository(folder)
-    if found and badge.repository_id:
-        return found.was_at(project, badge.repository_id)
+def _works_in(record: AgentRecord, folder: str) -> bool:
+    project, found = record.repository or project_of(record.origin.folder), repository(folder)
+    if found and record.repository_id:
+        return found.was_at(project, record.repository_id)
     return project == project_of(folder)
 
 
-def is_of_another_repository(badge: Badge) -> bool:
+def is_of_another_repository(record: AgentRecord) -> bool:
     """Say whether an agent cannot be started from here. A repository that has gone has no claim."""
     ours = repository(here())
-    return ours is not None and badge.repository != ours.common and os.path.isdir(badge.repository)
+    return (
+        ours is not None and record.repository != ours.common and os.path.isdir(record.repository)
+    )
 
 
-def _check_the_name(base: Base, name: str, badge: Badge | None) -> None:
-    if badge and is_of_another_repository(badge):
-        raise Refusal(
-            f"The name {name} belongs to an agent of {badge.repository}. Start it from there, "
+def _check_the_name(base: Base, name: str, record: AgentRecord | None) -> None:
+    if record and is_of_another_repository(record):
+        raise UserError(
+            f"The name {name} belongs to an agent of {record.repository}. Start it from there, "
             "choose another name, or give this repository names of its own with: "
             "agent-rooms space NAME"
         )
     if locks.is_held(base, name):
-        where = f", in {badge.project}" if badge else ""
-        raise Refusal(f"{name} is live already{where}. To go there, run: {attach_command(name)}")
-    if badge is None:
+        where = f", in {record.project}" if record else ""
+        raise UserError(f"{name} is live already{where}. To go there, run: {attach_command(name)}")
+    if record is None:
         check_new_name(name)
 
 
 def _check_the_space(launcher: Launcher, folder: str) -> None:
     ours = settings.space(os.environ)
     if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and not launcher.passes_the_space():
-        raise Refusal(
+        raise UserError(
             f"{launcher.program} cannot be given a space by a variable. In its repository, run: "
             f"agent-rooms space {ours}"
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_name
 from agent_rooms.store.base import Base, log_damage, make_folder, names_in, read_value, to_json
 from agent_rooms.store.flock import FileLock
@@ -48,7 +48,7 @@ def path_of(base: Base, name: str) -> Path:
 def read(base: Base, name: str) -> Started | None:
     try:
         return read_value(Started, path_of(base, name))
-    except Refusal as damage:
+    except UserError as damage:
         log_damage(str(path_of(base, name)), str(damage))
         return None
 

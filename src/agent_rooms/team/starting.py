@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from attrs import evolve
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hosts.variables import SESSION_VARIABLES
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
@@ -35,7 +35,7 @@ _TRUST = re.compile(r"do you trust|trust (this|the) (folder|directory|project|wo
 _TERMINAL_VARIABLES = (*in_pane.TMUX_VARIABLES, "COLUMNS", "LINES", "PWD", "OLDPWD")
 
 
-class _Exited(Refusal):
+class _Exited(UserError):
     pass
 
 
@@ -44,7 +44,7 @@ def check_the_limit(base: Base) -> None:
         r for r in started.read_all(base) if locks.is_held(base, r.name) and tmux.is_running(r.pane)
     ]
     if len(alive) >= MAX_STARTED:
-        raise Refusal(
+        raise UserError(
             f"{len(alive)} started agents are alive, and only the person can start more than "
             f"{MAX_STARTED}. End one first with: agent-rooms down NAME"
         )
@@ -56,7 +56,7 @@ def start(base: Base, plan: Plan) -> str:
         worktrees.make(plan.worktree)
     if last := started.read(base, plan.name):
         if tmux.is_running(last.pane):
-            raise Refusal(
+            raise UserError(
                 f"{plan.name} is offline, but its window is still open. Look at it with "
                 f"`{attach_command(plan.name)}`, or close it with `agent-rooms down {plan.name}`."
             )
@@ -123,8 +123,8 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
     try:
         started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
         _wait_for_its_name(base, plan, pane, fifo)
-        if (badge := agent_records.read(base, plan.name)) and badge.sessions:
-            started.write(base, evolve(record, conversation=badge.sessions[-1]))
+        if (agent_record := agent_records.read(base, plan.name)) and agent_record.sessions:
+            started.write(base, evolve(record, conversation=agent_record.sessions[-1]))
         tmux.let_close(pane)
     except BaseException:
         tmux.close(pane)
@@ -152,13 +152,13 @@ def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
         if not _TRUST.search(" ".join(tmux.screen(pane))):
             unasked_at = now
         elif now > unasked_at + TRUST_SECONDS:
-            raise Refusal(
+            raise UserError(
                 f"{program} asks whether you trust the folder, which only you can answer. Do so "
                 f"once with `cd {shlex.quote(plan.folder)} && {program}`, and then start "
                 f"{plan.name} again. {_what_it_says(pane)}"
             )
         time.sleep(0.1)
-    raise Refusal(
+    raise UserError(
         f"{program} did not take the name {plan.name} within {NAME_SECONDS} s, and was closed. "
         f"`agent-rooms doctor` checks its set-up. {_what_it_says(pane)}"
     )

@@ -6,11 +6,11 @@ from contextlib import suppress
 import psutil
 
 from agent_rooms.common import programs
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import did_you_mean, is_remote, near
 from agent_rooms.server.listings import start_command
 from agent_rooms.session import agent_records, locks
-from agent_rooms.session.agent_record import Badge
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
 from agent_rooms.team import started, tmux
 
@@ -21,23 +21,23 @@ _CLOCK_ERROR_SECONDS = 2
 def way_to(base: Base, name: str) -> list[str]:
     """Return the command that goes to an agent's terminal, or refuse with what is known of it."""
     if is_remote(name):
-        raise Refusal(f"{name} runs on another machine.")
+        raise UserError(f"{name} runs on another machine.")
     if (record := started.read(base, name)) and tmux.is_running(record.pane):
         return tmux.way_to(record.pane.socket, record.pane.id)
-    if (badge := agent_records.read(base, name)) is None:
+    if (agent_record := agent_records.read(base, name)) is None:
         meant = did_you_mean(near(name, agent_records.known_names(base)))
-        raise Refusal(f"There is no agent {name}.{meant}")
+        raise UserError(f"There is no agent {name}.{meant}")
     if not locks.is_held(base, name):
-        raise Refusal(f"{name} is offline. To bring it back, run: {start_command(name)}")
-    origin, family = badge.origin, _family(badge)
+        raise UserError(f"{name} is offline. To bring it back, run: {start_command(name)}")
+    origin, family = agent_record.origin, _family(agent_record)
     pane = tmux.state_of(origin.tmux_socket, origin.tmux_pane) if origin.tmux_socket else None
     # The variables may have been inherited, as by an editor that was started from that pane.
     if pane and pane.pid in (process.pid for process in family):
         return tmux.way_to(origin.tmux_socket, origin.tmux_pane)
-    known = [f"in {badge.project}", *([f"under {origin.host}"] if origin.host else [])]
+    known = [f"in {agent_record.project}", *([f"under {origin.host}"] if origin.host else [])]
     with suppress(psutil.Error, StopIteration):
         known.append(f"on {next(filter(None, (process.terminal() for process in family)))}")
-    raise Refusal(f"{name} is not known to be in tmux. It runs {', '.join(known)}.")
+    raise UserError(f"{name} is not known to be in tmux. It runs {', '.join(known)}.")
 
 
 def go(way: list[str]) -> None:
@@ -57,14 +57,14 @@ def why_unreachable(base: Base, record: started.Started) -> str:
         if is_there and not record.ended_at and locks.is_held(base, record.name):
             try:
                 tmux.check(record.pane.socket)
-            except Refusal as refusal:
+            except UserError as refusal:
                 return str(refusal)
     return ""
 
 
-def _family(badge: Badge) -> list[psutil.Process]:
+def _family(agent_record: AgentRecord) -> list[psutil.Process]:
     """Return the agent's server and its ancestors, the nearest first."""
     with suppress(psutil.Error):
-        server = psutil.Process(badge.pid)
+        server = psutil.Process(agent_record.pid)
         return [server, *server.parents()]
     return []

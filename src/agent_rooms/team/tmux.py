@@ -13,7 +13,7 @@ from contextlib import suppress
 from attrs import evolve, frozen
 
 from agent_rooms.common import programs
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import lines
 from agent_rooms.store.base import token
 from agent_rooms.team.started import Pane
@@ -74,7 +74,7 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
     if not socket:
         session = "agent-rooms-" + re.sub(r"[^\w-]+", "-", os.path.basename(project))
         where = ["new-session", "-s", session, "-x", "160", "-y", "48"]
-        with suppress(Refusal):
+        with suppress(UserError):
             _run(socket, "has-session", "-t", f"={session}")
             where = ["new-window", "-t", f"={session}:"]
     # A placeholder keeps the pane open until it has been told to outlast a command that fails.
@@ -90,7 +90,7 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
             pane, pid=int(_run(socket, "display-message", "-p", "-t", pane_id, "#{pane_pid}"))
         )
     except BaseException:
-        with suppress(Refusal):
+        with suppress(UserError):
             _run(socket, "kill-pane", "-t", pane_id)
         raise
 
@@ -100,7 +100,7 @@ def let_close(pane: Pane) -> None:
 
 
 def state_of(socket: str, pane_id: str) -> PaneState | None:
-    with suppress(Refusal):
+    with suppress(UserError):
         fields = f"#{{pane_id}} #{{pane_pid}} #{{pane_dead}} #{{{_MARK}}}"
         for line in _run(socket, "list-panes", "-a", "-F", fields).splitlines():
             match line.split(" "):
@@ -133,7 +133,7 @@ def close(pane: Pane) -> None:
 
 def screen(pane: Pane) -> list[str]:
     """Return the lines of a pane that are not blank."""
-    with suppress(Refusal):
+    with suppress(UserError):
         shown = _run(pane.socket, "capture-pane", "-p", "-J", "-S", "-50", "-t", pane.id)
         return [line.strip() for line in lines(shown) if line.strip()]
     return []

@@ -5,7 +5,7 @@ import os
 from attrs import frozen
 
 from agent_rooms.common import programs
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 
 
@@ -19,7 +19,7 @@ class Worktree:
 def for_agent(folder: str, name: str) -> Worktree:
     """Find the agent's worktree, or else one that has the branch `name`, or else plan one."""
     if (found := repository(folder)) is None:
-        raise Refusal(f"--worktree needs a git repository, and {folder} is in none.")
+        raise UserError(f"--worktree needs a git repository, and {folder} is in none.")
     git, force = ("git", "-C", found.worktree), list[str]()
     path = f"{found.common}.worktrees/{name}"
     if (there := repository(path)) and (there.worktree, there.common) == (path, found.common):
@@ -32,7 +32,7 @@ def for_agent(folder: str, name: str) -> Worktree:
         if f"branch refs/heads/{name}" in facts:
             path = first.removeprefix("worktree ")
             if path == found.common:
-                raise Refusal(
+                raise UserError(
                     f"The branch {name} is checked out in {path} itself. Choose another name."
                 )
             if os.path.isdir(path):

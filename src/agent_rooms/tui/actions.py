@@ -10,7 +10,7 @@ from agent_rooms import display
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
 from agent_rooms.clock import now
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line, query_words, searchable
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
@@ -109,7 +109,7 @@ async def steer(hub: HubClient, room: str, line: Line) -> str:
 def pin_rows(base: Base, room: str, width: int) -> Rows:
     """Return the whole of a room's pin as the rows of a list, or refuse if it has none."""
     if not (pin := pins.read(base, room)):
-        raise Refusal(f"{label(room, HUMAN)} has no pin. Set one with /pin TEXT.")
+        raise UserError(f"{label(room, HUMAN)} has no pin. Set one with /pin TEXT.")
     body = Body(pin.text, (), max(8, width))
     return [(body.draw(row), None) for row in body.rows]
 
@@ -138,7 +138,7 @@ async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
     rows = await trio.to_thread.run_sync(_listing, base, snapshot, line, abandon_on_cancel=True)
     if not rows:
         empty = {"who": "No agents yet.", "tasks": "No open tasks."}
-        raise Refusal(empty.get(line.command, "No message matches."))
+        raise UserError(empty.get(line.command, "No message matches."))
     return rows
 
 
@@ -150,7 +150,10 @@ def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
             return [(text, None) for text in (*display.agent_lines(agents, now()), *facts)]
         case "tasks":
             return [
-                (Text("\n").join(display.task_lines([task], snapshot.board, now())), task.message)
+                (
+                    Text("\n").join(display.task_lines([task], snapshot.standings, now())),
+                    task.message,
+                )
                 for task in snapshot.tasks
             ]
         case "search":

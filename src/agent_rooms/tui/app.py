@@ -20,7 +20,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Footer, OptionList, Static
 
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history, sending
@@ -37,7 +37,7 @@ from agent_rooms.messages.reports import SendReport
 from agent_rooms.session import roster
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import user_state
-from agent_rooms.supervisor.inbox import Need
+from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.team import terminals
 from agent_rooms.tui import actions, commands, snapshot
 from agent_rooms.tui.backend import Backend
@@ -97,16 +97,16 @@ class ChatApp(App[str]):
         named = [view for view in self.snapshot.rooms.values() if not parties(view.room)]
         busiest = max(named, key=lambda view: view.last_ts or "", default=None)
         self.room = room or (busiest.room if busiest else "general")
-        self._opening_need = next(
-            (need for need in self.snapshot.needs if need.room and not room), None
+        self._opening_item = next(
+            (item for item in self.snapshot.inbox_items if item.room and not room), None
         )
         # The text that the person has typed and not sent, in each room but the open one.
         self._unsent: dict[str, str] = {}
         # The need that the person last went to in each room, for as long as it is still a need.
-        self._current_needs: dict[str, Need] = {}
-        self._last_need: Need | None = None
+        self._current_items: dict[str, InboxItem] = {}
+        self._last_item: InboxItem | None = None
         # The keys of the needs that the person has been shown. The bell rings for any other.
-        self._announced = {need.key for need in self.snapshot.needs}
+        self._announced = {item.key for item in self.snapshot.inbox_items}
         self._other_spaces: Sequence[OtherSpace] = ()
         self._arrived: list[Message] = []
         self._told = self._doubts = ""
@@ -127,8 +127,8 @@ class ChatApp(App[str]):
     def on_mount(self) -> None:
         self._standings_timer = self.set_interval(_STANDINGS_SECONDS, self._refresh_standings)
         self._backend.start()
-        if self._opening_need:
-            self._go(self._opening_need)
+        if self._opening_item:
+            self._go(self._opening_item)
         else:
             self._open(self.room)
         self.composer.focus()
@@ -151,10 +151,10 @@ class ChatApp(App[str]):
 
     def snapshot_read(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self._current_needs = {
-            room: need for room, need in self._current_needs.items() if need in snapshot.needs
+        self._current_items = {
+            room: item for room, item in self._current_items.items() if item in snapshot.inbox_items
         }
-        if fresh := {need.key for need in snapshot.needs} - self._announced:
+        if fresh := {item.key for item in snapshot.inbox_items} - self._announced:
             self._announced |= fresh
             self.call_later(self.bell)
         self.call_later(self._standings_timer.reset)
@@ -167,7 +167,7 @@ class ChatApp(App[str]):
 
     def typed_draft(self) -> Draft | None:
         """Return the message that Enter would send now, if it would send one."""
-        with suppress(Refusal):
+        with suppress(UserError):
             line = self._parse(self.composer.text)
             room = parse_room(f"@{line.name}", HUMAN) if line.command == "dm" else self.room
             return actions.draft_of(room, line)
@@ -245,7 +245,7 @@ class ChatApp(App[str]):
                 pass
             case "escape":
                 if not listing.rows:
-                    self._current_needs.pop(self.room, None)
+                    self._current_items.pop(self.room, None)
                 listing.show("", ())
                 self._draw()
                 self._backend.forecast.ask()
@@ -283,17 +283,17 @@ class ChatApp(App[str]):
         rooms = [label(room, HUMAN) for room in self.snapshot.room_names(self.room)]
         return commands.choices(left, names, rooms)
 
-    def _question_answered_by(self, typed: str) -> Need | None:
+    def _question_answered_by(self, typed: str) -> InboxItem | None:
         """Return the question that the person has gone to, if `typed` would be the answer to it.
 
         Text that starts with a mention or a command is not an answer.
         """
-        need = self._current_needs.get(self.room)
-        if not need or need.kind != "question" or not visible_to(self.room, HUMAN):
+        item = self._current_items.get(self.room)
+        if not item or item.kind != "question" or not visible_to(self.room, HUMAN):
             return None
         if typed.lstrip().startswith("@") or commands.is_command(typed):
             return None
-        return need
+        return item
 
     def _parse(self, typed: str) -> Line:
         """Parse a line, and make it a reply if it answers the current question."""
@@ -314,7 +314,7 @@ class ChatApp(App[str]):
                     room = parse_room(f"@{line.name}", HUMAN)
                     self._open(roster.existing_room(self._base, room))
                 case "next":
-                    self._go(self.snapshot.need_after(self._last_need))
+                    self._go(self.snapshot.item_after(self._last_item))
                 case "attach":
                     name = parse_name(line.name) if line.name else self._selected_agent()
                     self.run_worker(self._go_to_terminal(terminals.way_to(self._base, name)))
@@ -332,24 +332,24 @@ class ChatApp(App[str]):
                     self.exit()
             if draft := actions.draft_of(self.room, line):
                 self._send(draft, typed)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             self._refuse(error, self.room, typed)
 
     def _selected_agent(self) -> str:
         """Return the agent whose row the person has gone to, or with whom they are talking."""
-        need = self._last_need
-        if need and need in self.snapshot.needs and need.room in (None, self.room):
-            return need.sender
+        item = self._last_item
+        if item and item in self.snapshot.inbox_items and item.room in (None, self.room):
+            return item.sender
         if others := [name for name in parties(self.room) if name != HUMAN]:
             return others[0]
-        raise Refusal("No agent is selected. Click one in the sidebar, or write /attach NAME.")
+        raise UserError("No agent is selected. Click one in the sidebar, or write /attach NAME.")
 
     async def _go_to_terminal(self, way: list[str]) -> None:
         """Go there in a thread, since this process may be the hub, and must keep serving."""
         try:
             with self.suspend() if "attach-session" in way else nullcontext():
                 await asyncio.to_thread(terminals.go, way)
-        except (Refusal, OSError) as error:
+        except (UserError, OSError) as error:
             self.tell(explain(error), error=True)
 
     def _send(self, draft: Draft, typed: str) -> None:
@@ -357,39 +357,41 @@ class ChatApp(App[str]):
             return actions.sent(await sending.send(hub, draft))
 
         self.listing.show("", ())
-        need = self._current_needs.pop(self.room, None)
-        if need and need.kind == "question" and need.seq == draft.reply_to:
-            self._forget(need)
+        item = self._current_items.pop(self.room, None)
+        if item and item.kind == "question" and item.seq == draft.reply_to:
+            self._forget(item)
         # Answering an old question does not mean that the person has read what came after it.
-        if not need or self.transcript.following:
+        if not item or self.transcript.following:
             self.transcript.go_to_newest(all_read=not draft.reply_to)
         self._do(send, typed)
 
     def _dismiss(self, seq: int | None) -> None:
         """Dismiss the need with this `seq`, or else the room's current need or its only one."""
-        here = [n for n in self.snapshot.needs if n.room == self.room and n.kind != "stopped"]
+        here = [n for n in self.snapshot.inbox_items if n.room == self.room and n.kind != "stopped"]
         if seq:
-            chosen = [need for need in here if need.seq == seq]
+            chosen = [item for item in here if item.seq == seq]
         else:
-            current = self._current_needs.get(self.room)
-            chosen = [need for need in here if need.seq == seq or need == current] or here
-        if len({need.seq for need in chosen}) != 1:
-            numbers = ", ".join(dict.fromkeys(str(need.seq) for need in here)) or "nothing"
-            raise Refusal(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
-        keys = [need.key for need in here if need.seq == chosen[0].seq]
+            current = self._current_items.get(self.room)
+            chosen = [item for item in here if item.seq == seq or item == current] or here
+        if len({item.seq for item in chosen}) != 1:
+            numbers = ", ".join(dict.fromkeys(str(item.seq) for item in here)) or "nothing"
+            raise UserError(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
+        keys = [item.key for item in here if item.seq == chosen[0].seq]
         dismiss = partial(user_state.dismiss, self._base, self.room, chosen[0].at, keys)
         self._forget(chosen[0])
         self._do(lambda hub: trio.to_thread.run_sync(dismiss))
         self.tell(f"Dismissed [{chosen[0].seq}].")
 
-    def _forget(self, settled: Need) -> None:
+    def _forget(self, settled: InboxItem) -> None:
         """Drop a need at once, so that keys typed before the next snapshot do not act on it again.
 
         If it was not settled after all, as when the answer is refused, that snapshot brings it
         back.
         """
         self.snapshot_read(
-            evolve(self.snapshot, needs=[n for n in self.snapshot.needs if n != settled])
+            evolve(
+                self.snapshot, inbox_items=[n for n in self.snapshot.inbox_items if n != settled]
+            )
         )
         self._backend.refresh.ask()
 
@@ -406,12 +408,12 @@ class ChatApp(App[str]):
             try:
                 if (said := await job(hub)) is not None:
                     self.tell(said)
-            except (Refusal, OSError) as error:
+            except (UserError, OSError) as error:
                 self.call_later(self._refuse, error, room, typed)
 
         self._backend.do(guarded)
 
-    def _refuse(self, error: Refusal | OSError, room: str, typed: str) -> None:
+    def _refuse(self, error: UserError | OSError, room: str, typed: str) -> None:
         """Show why something failed, and give the typed text back to the room it was typed in."""
         self.tell(explain(error), error=True)
         if typed and room == self.room:
@@ -429,9 +431,9 @@ class ChatApp(App[str]):
             command = f"AGENT_ROOMS_SPACE={shlex.quote(target.name)} agent-rooms chat"
             self.tell(f"Another space needs you. Open it with: {command}")
         else:
-            self._last_need = target
+            self._last_item = target
             if target.room:
-                self._current_needs[target.room] = target
+                self._current_items[target.room] = target
                 self._open(target.room, history.message(self._base, target.room, target.seq))
             else:
                 self.tell(f"{target.sender}: {target.text} Ctrl-T goes to its terminal.")
@@ -464,8 +466,8 @@ class ChatApp(App[str]):
 
     def _draw(self) -> None:
         view = self.snapshot.rooms.get(self.room)
-        need = self._current_needs.get(self.room)
-        self.sidebar.show(self.snapshot, self.room, need, self._unsent.keys(), self._other_spaces)
+        item = self._current_items.get(self.room)
+        self.sidebar.show(self.snapshot, self.room, item, self._unsent.keys(), self._other_spaces)
         pinned = self.snapshot.pins.get(self.room, "")
         self.pin.display = bool(pinned)
         _put(self.pin, Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
@@ -497,10 +499,10 @@ class ChatApp(App[str]):
         options = composer.completions()
         command = commands.describe(composer.text)
         hint = "Tab: " + " ".join(options) if options else self._doubts or command
-        if need := self._current_needs.get(self.room):
-            hint = hint or _ADVICE[need.kind].format(seq=need.seq, sender=need.sender, why=need.why)
-        if self.snapshot.needs and not self.sidebar.display:
-            hint = hint or f"Needs you: {len(self.snapshot.needs):,} (Ctrl-G)"
+        if item := self._current_items.get(self.room):
+            hint = hint or _ADVICE[item.kind].format(seq=item.seq, sender=item.sender, why=item.why)
+        if self.snapshot.inbox_items and not self.sidebar.display:
+            hint = hint or f"Needs you: {len(self.snapshot.inbox_items):,} (Ctrl-G)"
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
         _put(self.notice, Text(one_line(self._told or hint or outage, 400)))
 

@@ -16,7 +16,7 @@ import trio
 
 from agent_rooms.bridge.bridge_process import keep_bridge
 from agent_rooms.common import installation
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.file_watch import Changes
 from agent_rooms.common.times import SECOND
 from agent_rooms.hub.feed import Feed
@@ -224,7 +224,7 @@ class Backend:
             report: SendReport | str
             try:
                 report = await trio.to_thread.run_sync(sending.forecast, self._base, draft)
-            except (Refusal, OSError) as error:
+            except (UserError, OSError) as error:
                 report = explain(error).removeprefix("Not sent: ")
             if self._screen.typed_draft():
                 self._screen.forecast_made(report)

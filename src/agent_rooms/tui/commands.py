@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.names import did_you_mean, fold, near
 
@@ -96,7 +96,7 @@ def parse(typed: str) -> Line:
     rest = found[2]
     if command not in COMMANDS:
         meant = did_you_mean(f"/{match}" for match in near(command, COMMANDS)[:1])
-        raise Refusal(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
+        raise UserError(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
     if command == "pin" and rest.strip() == "--remove":  # That is how the command line says it.
         return Line("unpin")
     if command == "to":  # People put a space after a comma.
@@ -111,7 +111,7 @@ def parse(typed: str) -> Line:
     # A number may be absent, or be written as it is shown: 12, #12, [12] or 12:.
     seq = re.fullmatch(r"|[#\[]?([1-9]\d{0,9})[\]:]?", values.pop("seq", ""))
     if missing or rest or not seq or fold(values.get("now", "")) not in ("", "now"):
-        raise Refusal(f"Write it as: {usage(command)}")
+        raise UserError(f"Write it as: {usage(command)}")
     return Line(command, **values, seq=int(seq[1]) if seq[1] else None)
 
 

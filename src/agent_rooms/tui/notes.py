@@ -15,16 +15,16 @@ class Notes:
 
     def __init__(self, snapshot: Snapshot, room: str) -> None:
         self._snapshot = snapshot
-        self._needs = {need.at for need in snapshot.needs if need.room == room}
+        self._inbox_items = {item.at for item in snapshot.inbox_items if item.room == room}
         self._tasks = {t.message.at: t for t in snapshot.tasks if t.message.room == room}
         self._receipts = {m.at: found for m, found in snapshot.receipts.items() if m.room == room}
 
     def under(self, message: Message) -> Text | None:
         parts = []
-        if message.at in self._needs:
+        if message.at in self._inbox_items:
             parts.append(Text("needs you", "bold yellow"))
         if task := self._tasks.get(message.at):
-            parts.append(display.holders(task, self._snapshot.board) or Text("open", "magenta"))
+            parts.append(display.holders(task, self._snapshot.standings) or Text("open", "magenta"))
         for receipt in self._receipts.get(message.at, ()):
             style = _STAGE_STYLES[receipt.stage]
             parts.append(Text(f"{one_line(receipt.name)}: {receipt.stage}", style))

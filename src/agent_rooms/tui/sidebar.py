@@ -22,14 +22,14 @@ from agent_rooms.display import name
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.session.views import AgentView
-from agent_rooms.supervisor.inbox import Need
+from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.tasks.standings import Standing
 from agent_rooms.tasks.task import Task
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
 # A click on a row goes to a need or a message, says how to open another space, or runs a command
 # that is given as a string.
-Target = Need | Message | OtherSpace | str
+Target = InboxItem | Message | OtherSpace | str
 
 _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
 _HIGHLIGHT = "on grey27"
@@ -71,7 +71,7 @@ class Sidebar(Widget):
         self,
         snapshot: Snapshot,
         room: str,
-        need: Need | None,
+        item: InboxItem | None,
         with_unsent: Set[str],
         other_spaces: Sequence[OtherSpace],
     ) -> None:
@@ -80,7 +80,7 @@ class Sidebar(Widget):
         `with_unsent` holds the other rooms in which the person has left unsent text.
         """
         sections = {
-            _NEEDS: _needs(snapshot, need),
+            _NEEDS: _inbox_items(snapshot, item),
             "other spaces": _other_spaces(other_spaces),
             "rooms": _rooms(snapshot, room, with_unsent),
             "agents": _agents(snapshot, room),
@@ -189,33 +189,35 @@ def _gist(text: str) -> str:
     return re.sub(r"^(@\S+ )+", "", one_line(text, 500))
 
 
-def _point(need: Need) -> str:
+def _point(item: InboxItem) -> str:
     """Return the part of a need's text to show first. Of a question, that is the asking."""
-    sentences = re.split(r"\n|(?<=[.!?]) ", need.text) if need.kind == "question" else []
+    sentences = re.split(r"\n|(?<=[.!?]) ", item.text) if item.kind == "question" else []
     asking = [sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))]
-    return _gist(asking[-1] if asking else need.gist)
+    return _gist(asking[-1] if asking else item.gist)
 
 
 def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[Entry]:
     def row(space: OtherSpace) -> SidebarRow:
         return SidebarRow(
-            Text(one_line(space.name)), Text(f"! {space.needs}", "bold yellow"), space
+            Text(one_line(space.name)), Text(f"! {space.inbox_items}", "bold yellow"), space
         )
 
     return (Entry(0, partial(row, space)) for space in spaces)
 
 
-def _needs(snapshot: Snapshot, current: Need | None) -> Iterator[Entry]:
-    def row(need: Need) -> SidebarRow:
-        kind = (f"{need.kind} ", "red" if need.kind in ("blocked", "stopped") else "yellow")
-        left, style = Text.assemble(kind, name(need.sender)), _HIGHLIGHT if need == current else ""
-        return SidebarRow(left, _age(need.time), need, _point(need), style)
+def _inbox_items(snapshot: Snapshot, current: InboxItem | None) -> Iterator[Entry]:
+    def row(item: InboxItem) -> SidebarRow:
+        kind = (f"{item.kind} ", "red" if item.kind in ("blocked", "stopped") else "yellow")
+        left, style = Text.assemble(kind, name(item.sender)), _HIGHLIGHT if item == current else ""
+        return SidebarRow(left, _age(item.time), item, _point(item), style)
 
-    return (Entry(-1 if need == current else 0, partial(row, need)) for need in snapshot.needs)
+    return (
+        Entry(-1 if item == current else 0, partial(row, item)) for item in snapshot.inbox_items
+    )
 
 
 def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[Entry]:
-    with_needs = {need.room for need in snapshot.needs}
+    with_items = {item.room for item in snapshot.inbox_items}
 
     def row(room: str, unread: int) -> SidebarRow:
         right = Text(" ").join(
@@ -223,7 +225,7 @@ def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[
             for mark, style, shown in (
                 ("paused", "yellow", room in snapshot.rooms and snapshot.rooms[room].paused),
                 ("draft", "dim", room in with_unsent),
-                ("!", "bold yellow", room in with_needs),
+                ("!", "bold yellow", room in with_items),
                 (f"({unread:,})", "bold", unread),
             )
             if shown
@@ -236,7 +238,7 @@ def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[
         unread = snapshot.unread.get(room, 0)
         if room == current:
             rank = 0
-        elif room in with_needs:
+        elif room in with_items:
             rank = 1
         else:
             rank = 2 if unread else 3
@@ -276,7 +278,7 @@ def _tasks(snapshot: Snapshot, room: str) -> Iterator[Entry]:
         return row(task, "nobody" if holder == ALL else name(holder), word)
 
     for task in snapshot.tasks:
-        if not (standings := snapshot.board.standings(task)):
+        if not (standings := snapshot.standings.of_task(task)):
             state = Text("queued", "dim") if task.behind else Text("open", "yellow")
             yield Entry(1, partial(row, task, "anyone", state))
         for holder, standing in standings.items():

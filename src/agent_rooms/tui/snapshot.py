@@ -9,7 +9,7 @@ from attrs import frozen
 
 from agent_rooms import settings
 from agent_rooms.bridge import links, machines
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import HUMAN, is_remote, parties, visible_to
 from agent_rooms.messages.receipts import receipts
@@ -19,9 +19,9 @@ from agent_rooms.session import activity, roster
 from agent_rooms.session.views import AgentView, RoomView
 from agent_rooms.store.base import Base, make_folder
 from agent_rooms.supervisor import inbox, unread
-from agent_rooms.supervisor.inbox import Need
-from agent_rooms.tasks.facts import read_board
-from agent_rooms.tasks.standings import Board
+from agent_rooms.supervisor.inbox import InboxItem
+from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Task
 
 
@@ -30,17 +30,17 @@ class Snapshot:
     agents: Sequence[AgentView]
     rooms: Mapping[str, RoomView]
     unread: Mapping[str, int]
-    needs: Sequence[Need]
+    inbox_items: Sequence[InboxItem]
     # The text of each room's pin, for the rooms that have one.
     pins: Mapping[str, str]
-    board: Board
+    standings: Standings
     receipts: Mapping[Message, Sequence[Receipt]]
     # Why nothing crosses the link to other machines, if there is one and it is down.
     outage: str
 
     @property
     def tasks(self) -> Sequence[Task]:
-        return self.board.facts.tasks
+        return self.standings.facts.tasks
 
     def room_names(self, *more: str) -> list[str]:
         """List the rooms, with `more` among them, in the order of the sidebar.
@@ -52,13 +52,15 @@ class Snapshot:
             key=lambda room: (bool(parties(room)), not visible_to(room, HUMAN), room),
         )
 
-    def need_after(self, last: Need | None) -> Need:
+    def item_after(self, last: InboxItem | None) -> InboxItem:
         """Return the need after `last`, even if `last` is gone. The oldest follows the newest."""
-        if not self.needs:
-            raise Refusal("Nothing needs you.")
-        if last in self.needs:
-            return self.needs[(self.needs.index(last) + 1) % len(self.needs)]
-        return next((n for n in self.needs if last and n.time >= last.time), self.needs[0])
+        if not self.inbox_items:
+            raise UserError("Nothing needs you.")
+        if last in self.inbox_items:
+            return self.inbox_items[(self.inbox_items.index(last) + 1) % len(self.inbox_items)]
+        return next(
+            (n for n in self.inbox_items if last and n.time >= last.time), self.inbox_items[0]
+        )
 
     def agents_for(self, room: str) -> list[AgentView]:
         """List all the agents: live ones first, and within each group the room's members first."""
@@ -70,7 +72,7 @@ class OtherSpace:
     """Another space, with the number of things in it that need the person."""
 
     name: str
-    needs: int
+    inbox_items: int
 
 
 def other_spaces(base: Base) -> list[OtherSpace]:
@@ -79,8 +81,8 @@ def other_spaces(base: Base) -> list[OtherSpace]:
     if base.path not in spaces.values():
         return []
     for name, path in spaces.items():
-        with suppress(Refusal, OSError):
-            if path != base.path and (rows := inbox.needs(Base(path))):
+        with suppress(UserError, OSError):
+            if path != base.path and (rows := inbox.inbox_items(Base(path))):
                 found.append(OtherSpace(name, len(rows)))
     return found
 
@@ -92,14 +94,14 @@ def is_in(agent: AgentView, room: str) -> bool:
 def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
     """Read a snapshot from the files, with the receipts of the messages in `sent`."""
     rooms = {view.room: view for view in roster.rooms(base)}
-    board = read_board(base)
+    standings = read_standings(base)
     return Snapshot(
         agents=[*roster.agents(base), *machines.remote_agents(base)],
         rooms=rooms,
         unread=unread.counts(base),
-        needs=inbox.needs(base, board),
+        inbox_items=inbox.inbox_items(base, standings),
         pins={room: pin.text for room in pins.rooms(base) if (pin := pins.read(base, room))},
-        board=board,
+        standings=standings,
         receipts={message: receipts(base, message) for message in sent},
         outage=machines.trouble(base) if links.read(base) else "",
     )
@@ -130,7 +132,11 @@ def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
         paths.append(mine)
     paths += _persons_folders(base)
     records = (activity.read(base, name, pid) for name, pid in pids(agents).items())
-    return [*paths, *mine.glob("dismissed/*"), *(Path(r.witness) for r in records if r.witness)]
+    return [
+        *paths,
+        *mine.glob("dismissed/*"),
+        *(Path(r.status_file) for r in records if r.status_file),
+    ]
 
 
 def pids(agents: Sequence[AgentView]) -> dict[str, int]:

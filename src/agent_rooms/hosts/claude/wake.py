@@ -18,15 +18,15 @@ class Claude(Host):
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.session = environ.get("CLAUDE_CODE_SESSION_ID", "")
         folder = environ.get("CLAUDE_CONFIG_DIR") or f"{environ.get('HOME', '')}/.claude"
-        self.witness = f"{folder}/sessions/{os.getppid()}.json"
+        self.status_file = f"{folder}/sessions/{os.getppid()}.json"
         if path := environ.get("CLAUDE_CODE_MESSAGING_SOCKET"):
-            self.courier = Inbox(path, environ.get("CLAUDE_CODE_MESSAGING_TOKEN"))
+            self.waker = SessionSocket(path, environ.get("CLAUDE_CODE_MESSAGING_TOKEN"))
 
     def called(self, meta: Data) -> str:
         return str(meta.get("claudecode/toolUseId", ""))
 
 
-class Inbox:
+class SessionSocket:
     """The courier that posts to a session's inbox socket. The socket never confirms a post."""
 
     reach: Reach = "inbox"

@@ -9,7 +9,7 @@ import trio
 from agent_rooms import __version__
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Host
 
@@ -28,7 +28,7 @@ class Codex(Host):
     send_tool = "mcp__agent_rooms__send_message"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.courier = self
+        self.waker = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
         self._socket = f"{folder}/app-server-control/app-server-control.sock"
 
@@ -38,7 +38,7 @@ class Codex(Host):
 
     async def check(self) -> None:
         if self.session not in (await self._ask("thread/loaded/list")).get("data", ()):
-            raise Refusal("this thread is not known to run in Codex's daemon")
+            raise UserError("this thread is not known to run in Codex's daemon")
 
     async def post(self, text: str) -> None:
         """Start a turn with `text`.
@@ -79,7 +79,7 @@ class Codex(Host):
             while "method" in (reply := frames.parse(str(await daemon.get_message()))):
                 pass  # Skip the daemon's own notifications and requests.
             if "error" in reply:
-                raise Refusal(reply["error"])
+                raise UserError(reply["error"])
             return dict(reply["result"])
 
         stream = await trio.open_unix_socket(path := os.path.realpath(self._socket))
@@ -90,11 +90,11 @@ class Codex(Host):
                 await daemon.send_message('{"method": "initialized"}')
                 is_to_wake = method in ("thread/loaded/list", "turn/start")
                 if is_to_wake and await trio.to_thread.run_sync(_is_deserted, path):
-                    raise Refusal("every Codex window has been closed")
+                    raise UserError("every Codex window has been closed")
                 result = await call(method, params)
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
-            raise Refusal(f"Codex's daemon: {group.exceptions[0]!r}") from group
+            raise UserError(f"Codex's daemon: {group.exceptions[0]!r}") from group
         return result
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.hosts import jsonc
 from agent_rooms.session.host import Host
 from agent_rooms.settings import load_settings
@@ -35,7 +35,7 @@ class Gemini(Host):
 
         Without those settings, an agent that left the command running would hear nothing.
         """
-        with suppress(Refusal, OSError, ValueError):
+        with suppress(UserError, OSError, ValueError):
             match jsonc.parse(settings_file(self._environ).read_text("utf-8-sig")):
                 case {
                     "experimental": {"modelSteering": True},

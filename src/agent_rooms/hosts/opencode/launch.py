@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.programs import run
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
@@ -22,7 +22,7 @@ class OpenCodeLauncher(Launcher):
         # These keep the listing from starting the background service, or loading any plugin.
         alone = "--standalone" if version_2_is_on_path() else "--pure"
         command = [self.program, "session", "list", alone, "--format=json", "--max-count=100000"]
-        with suppress(Refusal, OSError, ValueError, TypeError, KeyError):
+        with suppress(UserError, OSError, ValueError, TypeError, KeyError):
             listed = run(*command, cwd=folder, env=environ)
             return all(each["id"] != conversation for each in json.loads(listed.strip() or "[]"))
         return False

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.programs import run
 
 
@@ -14,6 +14,6 @@ def is_version_2(version: str) -> bool:
 
 
 def version_2_is_on_path() -> bool:
-    with suppress(Refusal, OSError):
+    with suppress(UserError, OSError):
         return is_version_2(run("opencode", "--version"))
     return False

@@ -10,7 +10,7 @@ import trio
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
-from agent_rooms.common.errors import Refusal, explain
+from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.session.agent_record import Reach
@@ -39,7 +39,7 @@ class OpenCode(Host):
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._path = environ.get("AGENT_ROOMS_WAKE_SOCKET", "")
-        self.courier = self if self._path else None
+        self.waker = self if self._path else None
         # `start` names the conversation that it resumes, since version 1 then makes no call.
         self.session = environ.get("AGENT_ROOMS_RESUMED", "")
         self._callers: dict[str, Caller] = {}
@@ -51,12 +51,12 @@ class OpenCode(Host):
         session = meta.get(_IN_META) or added
         if not session or not isinstance(session, str):
             return None
-        if self.courier and session not in self._callers:
+        if self.waker and session not in self._callers:
             with trio.move_on_after(_ANSWER_SECONDS):
                 try:
                     main = str(await self._ask("main", session) or session)
                     self._callers[session] = Caller(main, is_subagent=main != session)
-                except (OSError, Refusal) as error:
+                except (OSError, UserError) as error:
                     log.warning("cannot find the parent of %s: %s", session, explain(error))
         return self._callers.get(session, Caller(session))
 
@@ -65,15 +65,15 @@ class OpenCode(Host):
 
     async def post(self, text: str) -> None:
         if self._window_has_closed and not await self._windows.have_open(self.session):
-            raise Refusal("the session's window has been closed")
+            raise UserError("the session's window has been closed")
         await self._ask("prompt", self.session, text)
 
     async def ask_activity(self) -> str | None:
-        state = await self._ask("activity", self.session) if self.courier else None
+        state = await self._ask("activity", self.session) if self.waker else None
         return str(state) if state in ("working", "idle", "blocked", "failed") else None
 
     async def interrupt(self) -> bool:
-        return bool(self.courier and self.session and await self._ask("interrupt", self.session))
+        return bool(self.waker and self.session and await self._ask("interrupt", self.session))
 
     async def until_deserted(self, *, was_deserted: bool) -> bool:
         """Return True once the session's last window has closed, and its last turn has ended.
@@ -99,7 +99,7 @@ class OpenCode(Host):
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
                 return await self.ask_activity() in ("working", "blocked")
-            except (OSError, Refusal):
+            except (OSError, UserError):
                 return False
         return False
 
@@ -110,5 +110,5 @@ class OpenCode(Host):
             await LineWriter(stream.socket.fileno()).send(frames.encode(request))
             reply = frames.decode(await LineReader(stream.socket.fileno()).receive() or b"{}")
         if not reply.get("ok"):
-            raise Refusal(reply.get("error", "the plugin hung up"))
+            raise UserError(reply.get("error", "the plugin hung up"))
         return reply.get("answer")

@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 
 from agent_rooms.common import frames
-from agent_rooms.common.errors import Refusal
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.streams import LineReader
 
 # A window that takes longer than this to answer is suspended, and shows nothing.
@@ -37,7 +37,7 @@ class Windows:
 
         async def follow_one(address: Path) -> None:
             nonlocal were_any
-            with suppress(OSError, Refusal):
+            with suppress(OSError, UserError):
                 async with await _connect(address) as stream:
                     reader = LineReader(stream.socket.fileno())
                     with trio.move_on_after(_ANSWER_SECONDS) as patience:
