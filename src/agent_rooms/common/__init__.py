@@ -1,1 +1,1 @@
-"""Helpers that belong to no feature: errors, text, times, JSON, streams, git and file watches."""
+"""Helpers that belong to no feature. Read `errors.py` and `convert.py` first."""

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from agent_rooms.common.times import SECOND
 
-# The supervisor looks at the clocks about this often, so it cannot place a smaller jump.
+# The supervisor reads the clocks about this often, so it cannot date a smaller jump.
 _SMALLEST_JUMP = 5 * SECOND
 _KEPT_JUMPS = 50
 
@@ -30,7 +30,7 @@ class AwakeTime:
     jumps: tuple[Jump, ...] = ()
 
     def later(self, now: int, awake: int) -> "AwakeTime":
-        """Return a new reading, with any jump that there has been since this one."""
+        """Return a new reading, recording any jump since this one."""
         if awake < self.awake:  # The machine has been restarted.
             return AwakeTime(now, awake)
         elapsed = awake - self.awake
@@ -39,7 +39,7 @@ class AwakeTime:
         return AwakeTime(now, awake, (*self.jumps, *new)[-_KEPT_JUMPS:])
 
     def since(self, time: int) -> int:
-        """Return for how long the machine has been awake since `time`."""
+        """Return how long the machine has been awake since `time`."""
         for jump in self.jumps:
             # A time in the future can only be from before the clock was set back.
             if time < jump.to or (jump.size < 0 and time > self.now):

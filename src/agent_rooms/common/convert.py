@@ -1,10 +1,9 @@
-"""This module converts between JSON data and our attrs classes, without silent coercion.
+"""Converting between JSON data and attrs classes, without silent coercion.
 
-`load` is for what programs wrote, and takes exact types only. `load_typed` is for what people
-and models typed, and also takes "20" for 20, "false" for false, and null for "left out".
+`load` is for what programs wrote, and takes exact types only. `load_typed` is for what users
+and models typed, and also takes "20" for 20, "false" for false, and null for "omitted".
 Both ignore unknown fields, unless the class has a field called `unknown`, which keeps them for
-`dump`. A field's name in JSON is its `key` metadata, if it has any, and one marked `RARE` is
-written only when it is set.
+`dump`. A field's `key` metadata is its name in JSON. A `RARE` field is written only when set.
 """
 
 import math
@@ -33,7 +32,6 @@ def _wrong(value: object, expected: str) -> UserError:
 
 
 def _exact(value: Any, kind: type) -> Any:
-    """Accept a scalar only if it already has the type `kind`."""
     if type(value) is not kind:
         raise _wrong(value, _EXPECTED[kind])
     return well_formed(value) if isinstance(value, str) else value
@@ -58,7 +56,6 @@ def _as_typed(value: Any, kind: type) -> Any:
 
 
 def _choice(value: Any, kind: Any) -> str:
-    """Accept one of the words of a `Literal`, in any case."""
     word = value.strip().lower() if isinstance(value, str) else ""
     if word not in get_args(kind):
         raise _wrong(value, " or ".join(get_args(kind)))
@@ -66,7 +63,6 @@ def _choice(value: Any, kind: Any) -> str:
 
 
 def _overrides(cls: type) -> Any:
-    """Turn the `key` and `RARE` metadata of a class's fields into options for cattrs."""
     return {
         f.name: override(rename=f.metadata.get("key"), omit_if_default=f.metadata.get("rare"))
         for f in attrs.fields(cls)
@@ -74,7 +70,6 @@ def _overrides(cls: type) -> Any:
 
 
 def _reader(cls: type, converter: cattrs.Converter) -> _Hook:
-    """Make the function that builds `cls` from data, keeping unknown fields if it can."""
     read: _Hook = make_dict_structure_fn(cls, converter, **_overrides(cls))
     if "unknown" not in attrs.fields_dict(cls):
         return read
@@ -85,7 +80,6 @@ def _reader(cls: type, converter: cattrs.Converter) -> _Hook:
 
 
 def _writer(cls: type, converter: cattrs.Converter) -> Callable[[Any], Data]:
-    """Make the function that turns a `cls` into data, with any unknown fields put back."""
     if "unknown" not in attrs.fields_dict(cls):
         return make_dict_unstructure_fn(cls, converter, **_overrides(cls))
     overrides = _overrides(cls) | {"unknown": override(omit=True)}
@@ -135,7 +129,7 @@ _LENIENT = _converter(_as_typed)
 
 
 def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:
-    """Build a `cls` from data, or refuse with one line that names every faulty field."""
+    """Build a `cls`, or raise a one-line `UserError` that names every invalid field."""
 
     def reason(error: BaseException, _: object) -> str:
         return "is missing" if isinstance(error, KeyError) else str(error)
@@ -150,15 +144,11 @@ def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:
 
 
 def load(cls: type[T], data: object) -> T:
-    """Build a `cls` from data that a program wrote, or refuse it."""
     return _structure(_STRICT, cls, data)
 
 
 def load_typed(cls: type[T], data: Mapping[str, Any]) -> T:
-    """Build a `cls` from arguments that a person or a model typed, or refuse them.
-
-    A null counts as left out, and so does an empty text in an optional field.
-    """
+    """A null counts as omitted, and so does an empty string in an optional field."""
     required = {f.name for f in attrs.fields(cls) if f.default is attrs.NOTHING}  # type: ignore[arg-type]
     given = {k: v for k, v in data.items() if v is not None and (v != "" or k in required)}
     return _structure(_LENIENT, cls, given)

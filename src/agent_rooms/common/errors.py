@@ -1,14 +1,14 @@
-"""This module defines the one error that people and models are meant to read."""
+"""The one exception whose text is meant for users and models."""
 
 import errno
 
 
 class UserError(Exception):
-    """Something cannot be done. The text is one line that names the cause or the next step."""
+    """The text is one line that names the cause or the next step."""
 
 
 def explain(error: UserError | OSError) -> str:
-    """Return the line to show for a refusal or for a failure of the operating system."""
+    """Return the one line to show for an error."""
     if isinstance(error, OSError) and error.strerror:
         said = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
         forbidden = error.errno in (errno.EPERM, errno.EROFS)

@@ -1,6 +1,6 @@
-"""`Changes` has the kernel wake us when files change, by kqueue on macOS and inotify on Linux.
+"""Waiting for file changes, with kqueue on macOS and inotify on Linux.
 
-It does not say what changed. Whoever is woken reads the files again.
+`Changes.wait` does not report what changed, so the caller must read the files again.
 """
 
 import os
@@ -70,7 +70,7 @@ else:
             """Add `paths` to what is watched.
 
             `pids` is not needed here. Only a holder opens its lock for writing, so CLOSE_WRITE on a
-            lock reports the holder's end.
+            lock reports the holder's exit.
             """
             gone = flags.DELETE | flags.MOVED_FROM | flags.DELETE_SELF | flags.MOVE_SELF
             entries = gone | flags.CREATE | flags.MOVED_TO | flags.ATTRIB

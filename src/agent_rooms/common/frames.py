@@ -1,4 +1,4 @@
-"""This module cuts a byte stream into lines, and reads and writes one JSON object per line."""
+"""Splitting a byte stream into lines, and reading and writing one JSON object per line."""
 
 import json
 import re
@@ -11,14 +11,14 @@ from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import well_formed
 
-# Holds the longest text even when every character takes a twelve-byte escape.
+# Fits the longest message even when every character takes a twelve-byte escape.
 MAX_LINE = 1 << 20
 # Far above what any request needs, and far below what overflows a parser's stack.
 MAX_NESTING = 100
 # How much of each end of an overlong line is kept: enough for a request's id and its short fields.
 _END = 1024
 
-# Some readers take these for line ends, and terminals obey C1 codes. JSON leaves them raw.
+# Some readers treat these as line ends, and terminals obey C1 codes. JSON leaves them raw.
 _UNSAFE = re.compile(r"[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # Everything in JSON but the brackets that nest: whole strings, and what lies between them.
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*+"?|[^\[\]{}"]+')
@@ -27,7 +27,7 @@ _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 @frozen
 class Overlong:
-    """This stands for a line that was longer than `MAX_LINE`, and keeps only its two ends."""
+    """The two ends of a line that was longer than `MAX_LINE`."""
 
     head: bytes
     tail: bytes
@@ -37,7 +37,7 @@ Line = bytes | Overlong
 
 
 class Splitter:
-    """This cuts a byte stream into lines, holding at most `MAX_LINE` bytes and dropping blanks."""
+    """Splits a stream into non-blank lines, buffering at most `MAX_LINE` bytes."""
 
     def __init__(self) -> None:
         self._held = bytearray()
@@ -77,14 +77,12 @@ def encode(data: Data) -> bytes:
 
 
 def text_of(line: Line) -> str:
-    """Decode a line, or refuse one that was too long."""
     if isinstance(line, Overlong):
         raise UserError(f"The line is longer than the limit of 1 MiB ({MAX_LINE:,} bytes).")
     return line.decode("utf-8", "replace").removeprefix("\ufeff")
 
 
 def parse_any(text: str) -> Any:
-    """Parse any JSON value, or refuse one that is invalid or nested too deeply."""
     if text.count("[") + text.count("{") > MAX_NESTING:
         steps = (1 if char in "[{" else -1 for char in _NOT_BRACKETS.sub("", text))
         if any(depth > MAX_NESTING for depth in accumulate(steps)):

@@ -1,7 +1,6 @@
-"""This module finds the git repository that holds a folder, and reads and writes its config.
+"""Finding the git repository that contains a folder, and using its config.
 
-The facts are read from git's files and not by running git, since every session's start and every
-command asks for them.
+Every session and command needs this, so it reads git's files instead of running git.
 """
 
 import os
@@ -24,8 +23,8 @@ class Repository:
     def id(self) -> int:
         """Return a number that stays the same when the repository's folder is renamed.
 
-        That is when `git init` wrote `description`. An inode is the second choice, because a new
-        repository often gets that of one just deleted.
+        It is the time at which `git init` wrote `description`. The inode is only a fallback,
+        because a new repository often reuses the inode of one just deleted.
         """
         try:
             return (self.config.parent / "description").stat().st_mtime_ns // 1000
@@ -41,10 +40,7 @@ class Repository:
         return id in (0, self.id) and not is_still_there
 
     def setting(self, key: str) -> str:
-        """Return a value from the repository's own config, or "" if it is not set.
-
-        Git is run only if the config has the key's section.
-        """
+        """Return a value from the repository's own config, or "" if it is not set."""
         section = re.escape(key.partition(".")[0])
         if not re.search(rf"\[{section}\]", _read(self.config), re.IGNORECASE):
             return ""
@@ -67,7 +63,6 @@ class Repository:
 
 
 def repository(folder: str) -> Repository | None:
-    """Find the repository that holds `folder`, or return None if it is in none."""
     start = Path(os.path.realpath(folder))
     for top in (start, *start.parents):
         own = top / ".git"

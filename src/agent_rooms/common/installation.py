@@ -1,8 +1,7 @@
 """Keeping a long-lived process working while an upgrade replaces its installed files.
 
-A module that is imported after the upgrade would be of the new release, and might not fit the rest.
-So a session imports everything that it will ever need as soon as it is used. If the upgrade came
-before that, it refuses to work, and asks for a restart.
+A module imported after the upgrade might not match those already loaded. So on first use a session
+imports everything that it will ever need. If the upgrade came first, it asks for a restart.
 """
 
 import os
@@ -10,7 +9,7 @@ from importlib import import_module
 
 import agent_rooms
 
-# What is otherwise imported at its first use, so that commands start sooner.
+# These are normally imported lazily, so that commands start faster.
 _IMPORTED_LATE = ("agent_rooms.store.database", "agent_rooms.supervisor.inbox", "psutil")
 
 
@@ -36,7 +35,7 @@ def is_usable() -> bool:
 
 
 def import_the_rest(*modules: str) -> bool:
-    """Import the late modules and `modules`. Return False if an upgrade has come first."""
+    """Import the lazy modules and `modules`. Return False if an upgrade came first."""
     global _is_complete
     try:
         for module in (*_IMPORTED_LATE, *modules) if is_usable() else ():

@@ -1,10 +1,10 @@
-"""A lock for the path of a message, where each turn of the event loop adds to the latency."""
+"""A lock for the send path, where each turn of the event loop adds latency."""
 
 import trio
 
 
 class EagerLock:
-    """A first-come, first-served lock. Unlike trio's, it yields only if it is held."""
+    """A FIFO lock. Unlike trio's, it yields only if it is held."""
 
     def __init__(self) -> None:
         self._lock = trio.StrictFIFOLock()

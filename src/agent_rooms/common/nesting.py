@@ -1,4 +1,4 @@
-"""A limit on how deeply a settings file may nest, so that no later step runs out of stack."""
+"""A limit on how deeply a settings file may nest, to prevent stack overflows."""
 
 from collections.abc import Callable, ValuesView
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Runs another program to its end, and turns its failure into a one-line error."""
+"""Running another program, and turning its failure into a one-line error."""
 
 import shlex
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def run(
             errors=errors,
         )
     except FileNotFoundError as error:
-        if error.filename != command[0]:  # It is `cwd` that is missing.
+        if error.filename != command[0]:  # `cwd` is missing.
             raise
         raise UserError(missing or f"{command[0]} is not on PATH.") from None
     except subprocess.TimeoutExpired:

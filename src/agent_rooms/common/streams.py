@@ -1,4 +1,4 @@
-"""These classes read and write lines over a non-blocking socket, pipe or terminal."""
+"""Reading and writing lines on a non-blocking socket, pipe or terminal."""
 
 import os
 from collections import deque
@@ -43,7 +43,7 @@ class LineReader:
 
 
 class LineWriter:
-    """A writer sends at once what the descriptor will take, and holds the rest for `flush`.
+    """Writes what the descriptor accepts at once, and buffers the rest for `flush`.
 
     Lines go out whole and in order even when a flush is cancelled.
     """

@@ -1,7 +1,4 @@
-"""This module keeps users' text as text: within limits, and unable to act on a terminal.
-
-It also finds fenced code blocks, and puts text into the form in which it is searched.
-"""
+"""Untrusted text: limits, terminal escaping, code fences and normalising for search."""
 
 import re
 import unicodedata
@@ -9,7 +6,7 @@ from itertools import filterfalse
 
 from agent_rooms.common.errors import UserError
 
-# This is about the most that a host lets one tool result carry, so any message can be read whole.
+# Roughly the largest tool result that hosts allow, so that any message can be read whole.
 MAX_TEXT = 32_000
 
 # Half of a UTF-16 pair, such as the U+D83D that is left when an emoji is cut in two.
@@ -19,9 +16,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ACTIVE = re.compile(
     r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\u202a-\u202e\u2066-\u2069]"
 )
-# Whatever some reader takes for the end of a line, such as LF, CRLF or U+2028.
+# Anything that a reader may treat as a line end, such as LF, CRLF or U+2028.
 _LINE_BREAK = re.compile(r"\r\n|[\n\x85\u2028\u2029]")
-# A code fence: three or more backticks or tildes.
 FENCE = re.compile("`{3,}+|~{3,}+")
 # A fence that starts a line, perhaps in a quotation or a list: "```python", "> ~~~" or "1. ```".
 FENCE_LINE = re.compile(
@@ -41,7 +37,7 @@ def well_formed(text: str) -> str:
 
 
 def check_text(text: str) -> str:
-    """Return a message's text as it will be stored, or refuse it."""
+    """Validate a message's text, and return it as it will be stored."""
     if len(text) > MAX_TEXT:
         raise UserError(
             f"The text has {len(text):,} characters; the limit is {MAX_TEXT:,}. "
@@ -53,12 +49,11 @@ def check_text(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    r"""Spell out whatever a terminal would obey, as in `\x1b[2J`."""
+    """Escape control characters, so that a terminal shows them instead of obeying them."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def lines(text: str) -> list[str]:
-    """Make a text inert, and split it into lines."""
     return _LINE_BREAK.split(inert(text))
 
 
@@ -72,14 +67,14 @@ def shorten(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
-    """Return the text as one inert line of at most `limit` characters."""
+    """Return the text as one escaped line of at most `limit` characters."""
     return shorten(inert(" ".join(well_formed(text).split())), limit)
 
 
 def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
     """Return, for each line, how many of its first characters are in a fenced block.
 
-    With `unclosed`, a block that is never closed runs to the end. Without it, that is no block.
+    A block that is never closed runs to the end if `unclosed`, and is otherwise prose.
     """
     # A fence after prose opens a block only if the text's fences come in pairs.
     paired = sum("`" in run for line in text_lines for run in FENCE.findall(line)) % 2 == 0
@@ -115,10 +110,7 @@ def fenced(text_lines: list[str]) -> list[bool]:
 
 
 def unaccented(text: str) -> str:
-    """Return the text in plain letters, without accents.
-
-    It is normalised in pieces, since sorting a long run of combining marks takes quadratic time.
-    """
+    """Strip accents, in chunks: normalising a long run of combining marks takes quadratic time."""
     pieces = (unicodedata.normalize("NFKD", text[at : at + 64]) for at in range(0, len(text), 64))
     return "".join(filterfalse(unicodedata.combining, "".join(pieces)))
 
@@ -134,6 +126,6 @@ def query_words(query: str) -> list[str]:
 
 
 def ending(text: str, limit: int) -> str:
-    """Return the end of a text, as one inert line of at most `limit` characters."""
+    """Like `one_line`, but keep the end of the text."""
     line = inert(" ".join(well_formed(text).split()))
     return line if len(line) <= limit else "…" + line[1 - limit :]

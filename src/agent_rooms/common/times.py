@@ -1,4 +1,4 @@
-"""This module reads and writes times, and spans (lengths of time), all in microseconds."""
+"""Parsing and formatting times and spans (durations), all in microseconds."""
 
 import re
 from contextlib import suppress
@@ -16,7 +16,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Later than any clock, and early enough for every date library.
 END_OF_TIME = 1_000_000 * DAY
 
-# A unit may be shortened to any prefix. The first that fits is the one meant, so `m` is minutes.
+# A unit may be shortened to any prefix. The first match wins, so `m` is minutes.
 _UNITS = {
     "seconds": SECOND,
     "minutes": MINUTE,
@@ -62,8 +62,8 @@ def ago(time: int, now: int) -> str:
 def parse_span(typed: str, *, bare: int | None = None) -> int:
     """Read a span such as `30d`, `2 hrs` or `1h30m`, whose units must go from large to small.
 
-    With `bare`, a plain number counts in that unit, and `ms` is allowed. Only the length of a wait
-    is read that way: in an age, `3Ms` would be meant as months.
+    With `bare`, a plain number counts in that unit, and `ms` is allowed. Only timeouts
+    are parsed that way: in an age, `3Ms` would be meant as months.
     """
     text = _plain(typed)
     if bare:
@@ -113,13 +113,13 @@ def _plain(typed: str) -> str:
 
 
 def _unit(word: str) -> int:
-    """Return the length of the unit that a word or its start names, or 0 if it names none."""
+    """Return the length of the unit that `word` names or abbreviates, or 0."""
     word = _SHORT.get(word, word)
     return next((unit for name, unit in _UNITS.items() if name.startswith(word)), 0)
 
 
 def _on_calendar(text: str, local_now: datetime) -> datetime:
-    """Read `today`, `yesterday`, a date or a time of day. A time still ahead is yesterday's."""
+    """Parse `today`, `yesterday`, a date or a time of day. A future time means yesterday."""
     if text.lower() in _DAYS_BACK:
         midnight = local_now.replace(hour=0, minute=0, second=0, microsecond=0)
         return midnight - timedelta(days=_DAYS_BACK[text.lower()])

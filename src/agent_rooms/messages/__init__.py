@@ -1,1 +1,4 @@
-"""Messages: their names and mentions, whom they are for, sending them, and reading history."""
+"""Messages: names, mentions, addressing, sending and history.
+
+Read `message.py` first, then `addressing.py` (whom a message is for) and `sending.py`.
+"""

@@ -1,8 +1,22 @@
-"""Working out whom a message is for, and refusing it if it cannot be sent.
+"""Deciding whom a message mentions, and rejecting one that cannot be sent.
 
-A sender may choose the names with `to`. If not, a message mentions those whom its text names, the
-other party of a direct conversation, and the author of the message that it replies to.
-A step of a task also mentions those whom it concerns.
+Mentions are computed once, before sending, and stored in `Message.mentions`. `delivery/waking.py`
+then decides whom the message wakes. A message never mentions its own sender.
+
+If the sender passes `to`, those names are the mentions, even in a reply. Otherwise:
+
+- An ordinary message mentions each known `@name` in its text (see `mentions.py`) and, in a direct
+  conversation, the other party.
+- A reply also mentions the author of the message that it replies to, but nobody else whom that
+  message mentioned. There is one exception: a holder's reply to its own task that names someone,
+  and is not a step, does not mention the asker.
+- A new task or an `assign` mentions the new holders: the other party of a direct conversation, or
+  else the names in the text, where a user counts only if no one else is named. A new task that
+  names nobody goes to the author that it replies to, unless that is a script.
+
+With or without `to`, `taken` mentions nobody, and every other step adds the task's asker.
+`TaskBook.concerned_by` also adds the holders, if the step reassigns the task or ends it for all of
+them, and the askers of queued tasks that are dropped with it.
 """
 
 from attrs import evolve, frozen
@@ -35,19 +49,19 @@ from agent_rooms.store.base import Base
 from agent_rooms.tasks import task_lookup, task_words
 from agent_rooms.tasks.task import Task
 
-# More unknown names than this are a pasted log, and not slips that are worth a search.
+# More unknown names than this suggest a pasted log, so stop looking for likely typos.
 _MAX_UNKNOWN = 10
 
 
 class UsableNames:
-    """The names that a text can use in one room: this machine's, and those of the others."""
+    """The names that can be mentioned in one room, on this machine and on linked ones."""
 
     def __init__(self, base: Base, room: str) -> None:
         self.local = agent_records.Registered(base)
         self._own_suffix = f"@{link.machine}" if (link := links.read(base)) else "@"
         views = machines.remote_agents(base, users=True) if link else []
         self.remote = {view.name for view in views}
-        # The room's members on other machines, by the name that they have there.
+        # The room's remote members, keyed by their name without `@machine`.
         self._remote_members: dict[object, list[str]] = {}
         for view in views:
             if room in view.rooms:
@@ -60,41 +74,41 @@ class UsableNames:
         return short == HUMAN or short in self.local
 
     def meant_by(self, name: str) -> list[str]:
-        """Return who has a name: the local agent, or else each remote member that is called so."""
+        """Resolve a name to the local agent, or else to every remote member with that name."""
         is_here = name not in self._remote_members or name == HUMAN or name in self.local
         return [name.removesuffix(self._own_suffix)] if is_here else self._remote_members[name]
 
 
 @frozen(kw_only=True)
 class Address:
-    """Whom a draft is for, and what was learnt on the way that its report will need."""
+    """A draft's mentions, plus the facts that its `SendReport` will need."""
 
     mentions: tuple[str, ...]
     names: UsableNames
     # The mentions in the text, or None if the sender chose the names with `to`.
     in_text: list[Mention] | None
-    # The names in the text that nobody has, or that several have.
+    # The names in the text that are unknown or ambiguous.
     unclear: tuple[Outcome, ...]
     replied: Message | None
-    # If the room is new, the rooms that its name may be a slip for. Otherwise None.
+    # If the room is new, the existing rooms with a similar name. Otherwise None.
     similar: list[str] | None
-    # The task that the draft replies to, if it replies to one.
+    # The task that the draft replies to.
     task: Task | None
     # For an `assign`, how many of the mentions are the new holders.
     assigned: int
-    # Whether it is a person's message that will lift a live agent's stop.
+    # True for a user's message that will lift a live agent's stop.
     lifts_a_stop: bool
 
     @property
     def is_narrow(self) -> bool:
-        """Say whether its report can be made without reading every agent's badge."""
+        """True if the report can be made without reading every agent record."""
         return 0 < len(self.mentions) < 4 and ALL not in self.mentions and self.similar is None
 
 
 def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
-    """Work out a draft's mentions. Whatever can be refused before it is stored is refused here.
+    """Compute a draft's mentions, or raise `UserError` if the draft is invalid.
 
-    With `force`, a new task whose only names are likely typos is not refused, and is open to all.
+    With `force`, a new task whose only names are likely typos is accepted, and is open to all.
     """
     sender, room, step = draft.sender, draft.room, draft.step
     check_text(draft.text)
@@ -170,12 +184,11 @@ def _chosen(base: Base, draft: Draft, names: UsableNames) -> list[str]:
 def _implied(
     draft: Draft, named: list[str], replied: Message | None, task: Task | None
 ) -> list[str]:
-    """Return whom a message mentions unless its sender chose. `named` are those in its text."""
+    """Return the mentions of a draft with no `to`. `named` are the names in its text."""
     other_party = [name for name in parties(draft.room) if name != draft.sender]
     if draft.step in ("new", "assign"):
-        # These names will hold the task. "Ask @human if unsure" gives the person no part in it.
+        # These names will hold the task. "Ask @human if unsure" must not make the user a holder.
         holders = other_party or [name for name in named if not is_user(name)] or named
-        # A task that names nobody, in reply to someone who could hold it, is for them.
         if not holders and draft.step == "new" and replied and replied.kind != "script":
             return [replied.author] if replied.author != draft.author else []
         return holders
@@ -198,7 +211,7 @@ def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
 
 
 def mentions_of(base: Base, draft: Draft) -> tuple[str, ...]:
-    """Work out the mentions of a draft that came on the socket, where `extra` is not checked."""
+    """Compute the mentions of a draft from the hub socket, whose `extra` is not validated."""
     return address(base, evolve(draft, extra={})).mentions
 
 
@@ -239,7 +252,6 @@ def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> Non
 
 
 def _earlier_task(base: Base, draft: Draft) -> Task | None:
-    """Return the task that a draft names in `after`, if it has one, or refuse."""
     if (seq := draft.extra.get("after")) is None:
         return None
     if draft.step != "new":

@@ -7,15 +7,15 @@ from agent_rooms.tasks.task import ENDING_STEPS
 
 
 def _names(message: Message, name: str) -> bool:
-    """Return True if a message's sender chose to mention `name`, and did not merely reply to it."""
+    """Return True if the sender mentioned `name` explicitly, and not only by replying."""
     is_in_text = f"@{without_machine(name)}" in prose_of(message.text).lower()
     return is_in_text or message.has_chosen_mentions
 
 
 def asks(message: Message, name: str) -> bool:
-    """Say whether a message that mentions `name` asks for something.
+    """Return True if a message that mentions `name` expects an answer.
 
-    A reply mentions the author of what it replies to, and as a rule only answers them.
+    Replies mention an author automatically, so one asks only if it names them or has a question.
     """
     if message.is_notice or message.step not in (None, "new"):
         return False
@@ -24,12 +24,12 @@ def asks(message: Message, name: str) -> bool:
 
 
 def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
-    """Say whether `later`, from someone whom `mention` mentions, answers it.
+    """Return True if `later`, from someone whom `mention` mentions, answers it.
 
-    A reply answers what it replies to, and leaves that author's other mentions open. Any other
-    word to an author answers all of theirs. So does an agent's message to nobody in particular,
-    though not a person's or a subagent's, who may not have read them. What asked nothing of an
-    agent in person is answered by whatever it says next.
+    A reply answers only the message that it replies to. Any other message to an author answers all
+    of that author's mentions. So does an agent's message to the room, but not a user's or a
+    subagent's, since they may not have read them. A mention that did not ask the agent by name is
+    answered by the agent's next message.
 
     `replied_author` is the author of the message that `later` replies to, if that one was open.
     """
@@ -54,10 +54,10 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
 
 
 def ends_the_wait_for(question: Message, later: Message) -> bool:
-    """Say whether a send that blocks for an answer should return `later`.
+    """Return True if a send that is waiting for an answer should return `later`.
 
-    That is more than what `answers` accepts. The next word of someone who was asked by name may be
-    a question in return, which the sender could not see while it was still blocked.
+    This accepts more than `answers`: the next message from someone who was asked by name may be a
+    question in return, which the sender could not see while blocked.
     """
     if later.room != question.room or later.at <= question.at or later.sender == question.sender:
         return False

@@ -1,7 +1,4 @@
-"""This module picks the facts for a message's heading.
-
-They are put into different words for a model, a terminal and an export.
-"""
+"""The facts in a message's heading, shared by the formats for models, terminals and exports."""
 
 from attrs import frozen
 
@@ -13,10 +10,10 @@ _STEPS = ("taken", "done", "dropped", "assign")
 
 @frozen(kw_only=True)
 class Heading:
-    # Its `seq`, or a dash for a message of the Node program, which has none.
+    # The `seq`, or a dash for a legacy message.
     number: str
     sender: str
-    # The sender's kind, where that is neither `agent` nor plain from its name.
+    # The sender's kind, unless that is `agent` or the same as its name.
     kind: str | None
     is_from_the_user: bool
     is_notice: bool
@@ -24,13 +21,13 @@ class Heading:
     reply_to: int | None
     opens_a_task: bool
     after: int | None
-    # What it does to the task that it replies to. A step that we do not know is just `step`.
+    # The task step, other than `new`. An unknown one is shown as `step`.
     step: str | None
     brake: str | None
 
     @property
     def relation(self) -> str:
-        """Say for a person what it is to a task or to an earlier message, as in `task 4 done`."""
+        """The link to a task or an earlier message, as in `task 4 done`."""
         if self.step:
             return f"task {self.reply_to} {self.step}"
         parts = ["task"] if self.opens_a_task else []

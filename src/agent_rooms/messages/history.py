@@ -1,4 +1,4 @@
-"""This module reads a room by its name, so that higher layers need not know how it is stored."""
+"""Reading and searching rooms by name, so that callers need not know how they are stored."""
 
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
@@ -17,7 +17,7 @@ MAX_COUNT = 200
 
 
 def head(base: Base, room: str) -> int:
-    """Return the room's newest `at`, which is a cursor from which only later messages follow."""
+    """Return the room's newest `at`: the cursor for following only new messages."""
     return RoomLog(base, room).head().at
 
 
@@ -34,7 +34,6 @@ def ever_damaged(base: Base, room: str) -> list[int]:
 
 
 def last_until(base: Base, room: str, at: int) -> Message | None:
-    """Return the room's last message at or before `at`, if there is one."""
     log = RoomLog(base, room)
     return log.read(log.last_slot_until(at, log.head().seq + 1))
 
@@ -62,8 +61,8 @@ def read_page(
 ) -> Page:
     """Return the last `count` messages before a `seq`, or as many as fit in `budget`.
 
-    The first is taken whatever its size. The Node program's messages have no `seq`, so for paging
-    they count down from -1.
+    The newest is included whatever its size. Legacy messages have no `seq`, so for paging they
+    count down from -1.
     """
     if count < 1:
         raise UserError(f"count must be 1 or more, not {count}.")
@@ -84,12 +83,11 @@ def read_page(
 
 
 def _start(newest: int, before: int | None) -> int:
-    """Return the position before which to read: `before`, but at most one past the newest."""
     return min(before or newest + 1, newest + 1)
 
 
 def _positions(folder: RoomLog, before: int) -> Iterator[tuple[int, Message]]:
-    """Yield each message before a position, newest first, with its own position for paging."""
+    """Yield (paging position, message) for each message before `before`, newest first."""
     for numbered in folder.down_from(before - 1):
         yield numbered.seq or 0, numbered
     for back, name in enumerate(reversed(folder.listing().legacy), 1):
@@ -104,9 +102,9 @@ def search(
     since: int = 0,
     check: Callable[[], None] = lambda: None,
 ) -> Iterator[Message]:
-    """Find the messages that hold every word of `query`, from `since` on, newest first.
+    """Find the messages that contain every word of `query`, from `since` on, newest first.
 
-    `check` is called every little while, and ends the search by raising.
+    `check` is called regularly, and can cancel the search by raising.
     """
     words, matches = query_words(query), _matcher(query, since, check)
     index.forget(base, thorough=False)
@@ -119,7 +117,6 @@ def search(
 def search_the_archive(
     base: Base, rooms: Iterable[str], query: str, since: int
 ) -> Iterator[Message]:
-    """Do the same as `search`, by reading every archived file."""
     matches = _matcher(query, since, lambda: None)
     found = (filter(matches, archived.newest_first(base, room)) for room in rooms)
     return merge(*found, key=lambda message: message.at, reverse=True)

@@ -1,10 +1,9 @@
-"""This module finds the mentions in a text, and the names that it only seems to address.
+"""Finding the mentions in a text, and the names that it only seems to address.
 
-A mention is `@` (the *sign*) and a whole name, outside code, URLs, addresses, files and packages.
-Only a mention wakes anyone. What merely seems to address a name is a *miss*, which the sender is
-told of.
+A mention is an at sign and a whole name, outside code, URLs, addresses, file and package names.
+A *miss*, such as "api, please review", wakes nobody, so the sender is warned about it.
 
-Both searches take time in proportion to the text, and ask `names` only about single words.
+Both searches take linear time, and look up only single words in `names`.
 """
 
 import re
@@ -17,8 +16,8 @@ from attrs import frozen
 from agent_rooms.common.text import code_widths
 from agent_rooms.messages.names import ALL, HUMAN, MAX_NAME, fold, is_name_character, is_remote
 
-# A character, such as "请", of a script in which a word may touch the next one: Thai, Lao, Myanmar,
-# Khmer, Hangul, kana and Han.
+# A character, such as "请", of a script written without spaces: Thai, Lao, Myanmar, Khmer, Hangul,
+# kana and Han.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3005-\u3007\u3040-\ud7ff"
     "\uf900-\ufaff\uff66-\uffdc\U00020000-\U0003ffff]"
@@ -47,8 +46,8 @@ _LOGIN = re.compile(r"(?:[/=]|\b(?:root|git|ssh \S+))\Z")
 
 # The rest are for finding misses.
 
-# The start of a sentence, up to where a name would stand. That takes in a bullet ("- "), a filler
-# ("ok, "), a greeting ("hey ", the group `hail`) and a sign in code ("`@", the group `quoted`).
+# The start of a sentence, up to where a name would be. It includes a bullet ("- "), a filler ("ok,
+# "), a greeting ("hey ") and an at sign in code ("`@").
 _SENTENCE = re.compile(
     r"(?:^|(?<=[.!?;] )|(?<=[。！？])|(?<=\\n))[-*•_ \t]*+(?:(?:\d+[.)]|ok,?|also,?|thanks,) +)?"
     r"(?:(?P<hail>hey|hi|hello|dear|cc|ping|attn)[:,]? +)?[*_]*+(?P<quoted>`@)?(?=\w)",
@@ -68,7 +67,7 @@ _LAST_WORD = re.compile(r"[,，] ?([-\w]{1,32}+)(?:[?？]|(?=[.!]?$))", re.MULTI
 
 @frozen
 class Mention:
-    """A mention stands at `text[start:end]`. It is `known` if somebody has that name."""
+    """A mention at `text[start:end]`. It is `known` if somebody has that name."""
 
     name: str
     known: bool
@@ -86,13 +85,10 @@ def prose_of(text: str) -> str:
 
 
 def has_a_question(text: str) -> bool:
-    """Return True if a text has a question mark outside code and URLs.
-
-    Every rule that depends on whether a message asks something goes by this.
-    """
+    """Return True if a text has a question mark outside code and URLs."""
     if "?" not in text and "？" not in text:
         return False
-    # The mark that ends "is it at https://x.org/a?" is the sentence's, and not the URL's.
+    # In "is it at https://x.org/a?" the question mark belongs to the sentence, not the URL.
     prose = _URL.sub(
         lambda url: "?" if _ENDS_ASKING.search(url[0]) else "", _blank_code(text, sure=True)
     )
@@ -155,12 +151,11 @@ def _blank_code(text: str, *, sure: bool) -> str:
 
 
 def _word(prose: str, start: int) -> str:
-    """Return the run of name characters that begins at `start`."""
     return "".join(takewhile(is_name_character, prose[start : start + 3 * MAX_NAME]))
 
 
 def _known_name(word: str, names: Container[str], shortest: int = 1) -> tuple[str | None, int]:
-    """Return the longest known name that `word` starts with, and how much of `word` that takes.
+    """Return the longest known name that `word` starts with, and its length in `word`.
 
     The name may be followed by punctuation (`_@api_`, `@api--see`), or run into unspaced words
     (`@api请看`). If there is no such name, return None and the whole length.
@@ -190,7 +185,7 @@ def _remote(prose: str, start: int, word: str, names: Container[str]) -> str | N
 
 
 def _is_address(prose: str, sign: int, end: int) -> bool:
-    """Say whether the `@` at `sign` is in an address, such as `ops@host` or `git@host:repo`."""
+    """Return True if the `@` at `sign` is in an address such as `ops@host` or `git@host:repo`."""
     # A combining mark belongs to the character before it, which may be a letter or an emoji.
     bases = [c for c in prose[max(0, sign - 12) : sign] if unicodedata.category(c)[0] != "M"]
     before = "".join(bases).rstrip("_")
@@ -231,26 +226,22 @@ def _signed(prose: str, names: Container[str], found: list[Mention]) -> Iterator
             continue
         if _LOGIN.search(before) or (not starts_a_word and _HOST.match(prose, end)):
             continue
-        # In `@api, web is down` the second name is only spoken of.
+        # In `@api, web is down` the second name is not being addressed.
         spoken_of = " " in prose[start + 1 : end] and not _follows_address(prose, end)
         yield from listed[:1] if spoken_of else listed
 
 
 def _follows_address(prose: str, end: int) -> bool:
-    """Say whether the text at `end` goes on as it would after addressing someone."""
     return bool(_PAUSE.match(prose, end) or _ASKS.match(prose, end))
 
 
 def _unsigned(prose: str, names: Container[str]) -> Iterator[str]:
-    """Yield the names that are addressed with no sign.
-
-    Examples are `api, please review`, `hey api` and `can you look, api?`.
-    """
+    """Yield names addressed with no `@`: `api, please review`, `hey api`, `can you look, api?`."""
     for lead in _SENTENCE.finditer(prose):
         listed, end = _listed(prose, lead.end(), names)
         if not listed or listed == [ALL]:
             continue
-        # Unless it opens the text, `api: 200 OK` is a line of a report, if it asks for nothing.
+        # `api: 200 OK` is a line of a report, unless it opens the text or asks for something.
         pause = _PAUSE.match(prose, end)
         opens_the_text = lead.start() == 0
         spoken_to = pause and (pause["comma"] or opens_the_text or _TO_YOU.match(prose, end))

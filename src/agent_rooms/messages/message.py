@@ -1,4 +1,4 @@
-"""This module defines a message: a `Draft` before it is stored, and a `Message` afterwards."""
+"""A message: a `Draft` before it is stored, and a `Message` afterwards."""
 
 from typing import Literal
 
@@ -16,21 +16,21 @@ from agent_rooms.messages.names import (
 
 SenderKind = Literal["agent", "human", "script"]
 
-# What the sender's brakes stamped on a message.
+# Values of `brake` (see `brakes/chains.py`).
 CLOSE = "close"
 STOP = "stop"
-# The kind of notice which says that a message could not be sent to the other machines.
+# The notice that a message could not be sent to the other machines.
 UNSENT = "unsent"
-# The kind of notice which says what someone has lost with a room's messages.
+# The notice that lists the tasks and results removed with a room's messages.
 CLEARED = "cleared"
 
 
 @frozen(kw_only=True)
 class Message:
-    """A stored message is one file in its room's folder.
+    """A stored message: one file in its room's folder.
 
-    `at` rises strictly within a room, and is what cursors hold. `seq` is only the file's slot and
-    the number that people quote. Messages left by the Node program have no `seq`. The hub stores
+    `at` strictly increases within a room, and cursors are `at` values. `seq` numbers the file, and
+    is what people quote. Legacy messages (see `store/old_formats.py`) have no `seq`. The hub stores
     and forwards `extra` untouched, so a new kind of message needs no new hub.
     """
 
@@ -47,79 +47,71 @@ class Message:
     reply_to: int | None = None
     brake: str | None = None
     extra: Data = field(factory=dict, hash=False, metadata=RARE)
-    # Those whose answers to it have been pruned or archived. `rooms/threads.py` explains.
+    # Names whose answers have been pruned or archived (see `rooms/threads.py`).
     answered: tuple[str, ...] = field(default=(), eq=False, metadata=RARE)
 
     def __attrs_post_init__(self) -> None:
-        """Date a message that crossed late from another machine by when it was sent there.
-
-        That time travels in `extra`, since the hub sets `ts` by its own clock.
-        """
+        """Date a delayed remote message by `extra["sent"]`, since the hub sets `ts` on arrival."""
         sent = self.extra.get("sent")
         if type(sent) is int and 0 < sent < times.END_OF_TIME and is_remote(self.sender):
             object.__setattr__(self, "ts", times.iso(sent))
 
     @property
     def time(self) -> int:
-        """Return when it was sent. Unlike `at`, this follows a clock that steps back."""
+        """When it was sent. Unlike `at`, this follows a clock that steps back."""
         return times.from_iso(self.ts)
 
     @property
     def author(self) -> str:
-        """Return the name by which its sender is mentioned.
-
-        This machine's person is `human`, whatever name they wrote under.
-        """
+        """The name that mentions the sender: `human` for the local user, whatever `sender` is."""
         return _author(self.sender, self.kind)
 
     @property
     def step(self) -> str | None:
-        """Return what it does to a task, such as `new` or `done`, if anything."""
+        """What it does to a task, such as `new` or `done`."""
         return _step(self.extra)
 
     @property
     def after(self) -> int | None:
-        """Return the `seq` of the earlier task that this task is to wait for, if there is one."""
+        """The `seq` of the task that this task is queued behind."""
         return _number(self.extra, "after") if self.step == "new" else None
 
     @property
     def assigned(self) -> int:
-        """Return how many of an `assign` step's mentions, from the first, are to hold the task.
+        """How many of an `assign` step's first mentions are the new holders.
 
-        A count, unlike a list of names, stays true on a machine that knows them by other names.
+        A count, unlike a list of names, stays valid on a machine that knows them by other names.
         """
         return _number(self.extra, "holders") or 0
 
     @property
     def has_chosen_mentions(self) -> bool:
-        """Say whether this is a reply whose sender chose its mentions with `to`."""
+        """True for a reply whose sender chose its mentions with `to`."""
         return self.extra.get("to") is True
 
     @property
     def chain_length(self) -> int:
-        """Return the brakes' second count. It is stored only where it differs from the depth."""
+        """The *length* of `brakes/chains.py`. It is stored only if it differs from `depth`."""
         return _number(self.extra, "chain") or self.depth
 
     @property
     def is_notice(self) -> bool:
-        """Say whether a server wrote it, to tell someone what became of a task or a message."""
+        """True for an automatic message about what happened to a task or a message."""
         return "notice" in self.extra
 
     @property
     def is_unsent_notice(self) -> bool:
-        """Say whether it reports that a message of this machine's did not reach the others."""
         return self.extra.get("notice") == UNSENT and not is_remote(self.sender)
 
     @property
     def is_history(self) -> bool:
-        """Say whether it was said on another machine before this one shared the room.
+        """True if it was sent on another machine before this one shared the room.
 
-        Such a message can be read, like what was said before an agent joined, and wakes nobody.
+        Such a message can be read, but wakes nobody.
         """
         return self.extra.get("history") is True and is_remote(self.sender)
 
     def check_times(self) -> None:
-        """Refuse a message whose `ts` or `at` is not a usable time."""
         try:
             if 0 <= self.time < times.END_OF_TIME and 0 <= self.at < times.END_OF_TIME:
                 return
@@ -128,24 +120,22 @@ class Message:
         raise UserError("ts or at is not a time")
 
     def is_shown_to(self, agent: str | None) -> bool:
-        """Say whether an agent may be shown it. A notice is only for the one that it mentions."""
         return not self.is_notice or agent in self.mentions
 
     def is_from(self, agent: str | None) -> bool:
         return self.sender == agent and self.kind == "agent"
 
     def is_for(self, name: str) -> bool:
-        """Say whether someone else wrote it, and mentioned `name` or `@all`."""
         return self.sender != name and (name in self.mentions or ALL in self.mentions)
 
 
 @frozen(kw_only=True)
 class Draft:
-    """A draft is a message on its way, from whoever writes it to the hub that stores it.
+    """A message that the hub has not stored yet.
 
-    The sender gives the room and the text. `messages/sending.py` adds the mentions, the `id` and
-    `since`, and sends the draft, unchanged, until a hub acknowledges it. It is also the body of the
-    socket's `send` request, where the hub fills in whichever of those three are left out.
+    `messages/sending.py` adds the mentions, `id` and `since`, and resends the same draft until a
+    hub acknowledges it. It is also the body of the socket's `send` request, where the hub fills in
+    whichever of those three are missing.
     """
 
     sender: str = field(default=SCRIPT, metadata={"key": "from"})
@@ -161,7 +151,7 @@ class Draft:
     depth: int = 0
     brake: str | None = None
     extra: Data = field(factory=dict, hash=False, metadata=RARE)
-    # The key in an agent's badge, which proves that its own session is sending. It is not stored.
+    # The key from the agent record, which proves that the sender owns the name. Not stored.
     key: str | None = field(default=None, repr=False)
 
     @property
@@ -177,7 +167,7 @@ class Draft:
         return self.with_extra(task=step, after=after)
 
     def with_extra(self, **fields: object) -> "Draft":
-        """Add those of `fields` that have a value."""
+        """Add the truthy `fields` to `extra`."""
         given = {key: value for key, value in fields.items() if value}
         return evolve(self, extra=self.extra | given) if given else self
 
@@ -186,7 +176,6 @@ class Draft:
         return self.stored(seq=seq, at=max(now, after + 1, self.since + 1), ts=times.iso(now))
 
     def stored(self, *, seq: int, at: int, ts: str) -> Message:
-        """Make the message that this draft is, once it has been given a place and a time."""
         return Message(
             sender=self.sender,
             room=self.room,

@@ -1,6 +1,6 @@
-"""This module reads, checks and shows the names of agents and rooms.
+"""Parsing, validating and displaying the names of agents and rooms.
 
-Everything past the edge of the program uses the folded form, which is also the name on disk.
+Input is normalised by `fold`, and that form is used everywhere else, including on disk.
 A direct conversation is the room `@a+b`, and each party sees it as `@other`.
 """
 
@@ -21,13 +21,13 @@ HUMAN = "human"
 SCRIPT = "script"
 RESERVED = (ALL, HUMAN, SCRIPT, "user", "system")
 
-# What other chat programs call `all`, and what models call the person.
+# What other chat programs call `all`, and what models call the user.
 _SYNONYMS = {
     **dict.fromkeys(("everyone", "everybody", "here", "channel", "room", "team", "agents"), ALL),
     **dict.fromkeys(("group", "anyone", "todos", "所有人", "全体成员", "大家", "全員"), ALL),
     **dict.fromkeys(("user", "person", "operator", "owner"), HUMAN),
 }
-# Letters and marks that are drawn as nothing: fillers, joiners and variation selectors.
+# Invisible letters and marks: fillers, joiners and variation selectors.
 _INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
@@ -57,7 +57,7 @@ def is_name_character(char: str) -> bool:
 
 @lru_cache(maxsize=2048)  # Every listing of rooms or of agents checks all their names again.
 def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
-    """Fold a typed name or room, without its leading `@` or `#`, or refuse it with a hint."""
+    """Fold a typed name or room without its leading `@` or `#`, and validate it."""
     word = fold(typed.strip().lstrip(sigils).strip())
     if not 0 < len(word) <= limit or not all(map(is_name_character, word)):
         if what == "name" and "@" in word.strip("@"):
@@ -76,7 +76,6 @@ def _parse(typed: str, sigils: str, what: str, limit: int) -> str:
 
 
 def parse_name(typed: str, *, allow: tuple[str, ...] = ()) -> str:
-    """Return the name that `typed` means. Reserved names are refused, except those in `allow`."""
     name = _parse(typed, "@＠", "name", MAX_NAME)
     if name in RESERVED and name not in allow:
         raise UserError(f'The name "{name}" is reserved, as are all of {", ".join(RESERVED)}.')
@@ -84,7 +83,7 @@ def parse_name(typed: str, *, allow: tuple[str, ...] = ()) -> str:
 
 
 def check_new_name(name: str) -> None:
-    """Refuse a parsed name that a reader would take for a reserved one, for another or for none."""
+    """Reject a name that looks blank or reserved, or has invisible characters."""
     visible = _INVISIBLE.sub("", name)
     drawn = "".join(c for c in unaccented(visible) if unicodedata.category(c)[0] != "M")
     reads_as = drawn.casefold().translate(_LOOK_ALIKES)
@@ -111,7 +110,6 @@ def parse_room(typed: str, viewer: str | None) -> str:
 
 
 def is_room(folder: str) -> bool:
-    """Say whether a folder's name is a room in its folded form."""
     try:
         return parse_room(folder, None) == folder
     except UserError:
@@ -119,7 +117,6 @@ def is_room(folder: str) -> bool:
 
 
 def is_name(stem: str) -> bool:
-    """Say whether a file's stem is an agent's name in its folded form."""
     try:
         return parse_name(stem) == stem
     except UserError:
@@ -132,17 +129,15 @@ def split_list(typed: str) -> list[str]:
 
 
 def is_remote(name: str) -> bool:
-    """Say whether a name is of someone on another machine, as `api@devbox` is."""
+    """Return True for a name on another machine, such as `api@devbox`."""
     return "@" in name
 
 
 def without_machine(name: str) -> str:
-    """Return `api` for both `api` and `api@devbox`."""
     return name.partition("@")[0]
 
 
 def is_user(name: str) -> bool:
-    """Say whether a name is that of a person, on this machine or another."""
     return without_machine(name) == HUMAN
 
 
@@ -181,6 +176,5 @@ def near(word: str, choices: Iterable[str]) -> list[str]:
 
 
 def did_you_mean(matches: Iterable[str]) -> str:
-    """Return a question to add after a sentence, or nothing if there are no matches."""
     options = " or ".join(matches)
     return f" Did you mean {options}?" if options else ""

@@ -1,4 +1,4 @@
-"""This module quotes messages for a model, so that none can pose as another, or as the host."""
+"""Quoting messages for a model, so that none can pose as another message or as the host."""
 
 import re
 
@@ -9,7 +9,7 @@ from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.message import CLOSE, STOP, Message
 from agent_rooms.messages.names import label
 
-# Starts whatever this server says in its own voice next to other people's text.
+# Marks this server's own text where it appears next to quoted messages.
 OUR_TAG = "[agent-rooms]"
 
 # Characters in one result or post. Hosts warn at about 10,000 tokens. One message may exceed it.
@@ -17,7 +17,7 @@ BUDGET = 24_000
 # Characters of one message in a push. A push costs tokens whether or not it is wanted, so the model
 # has to ask for the rest of a longer text.
 MAX_PUSH = 8_000
-# Characters of earlier messages that may go along with one that gives a task.
+# Characters of earlier messages that may be attached to a new task.
 MAX_ATTACHED = 12_000
 
 _TAG = r"(?:channel|system-reminder|cross-session-message)(?![\w-])"
@@ -28,7 +28,7 @@ _OUR_TAG_IN_TEXT = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
 
 
 def defuse(text: str) -> str:
-    """Make a text inert, and spoil any tag in it that is the host's or this server's."""
+    """Escape control characters, and any tag that imitates the host's or this server's."""
     return _OUR_TAG_IN_TEXT.sub(lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", inert(text)))
 
 
@@ -63,10 +63,7 @@ def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> s
 
 
 def within(shown: str, limit: int) -> str:
-    """Cut an escaped text that has grown to more than an eighth past `limit`.
-
-    Spelling out control codes can make a text several times as long.
-    """
+    """Truncate an escaped text to 9/8 of `limit`. Escaping can make it several times as long."""
     return shorten(shown, limit + limit // 8)
 
 
@@ -83,7 +80,6 @@ def body(text: str, limit: int = MAX_TEXT) -> str:
 def entry(
     message: Message, viewer: str | None, now: int, *, room: bool = True, repeat: bool = False
 ) -> str:
-    """Show a message in full, after its heading."""
     when = times.ago(message.time, now) + (", a possible repeat" if repeat else "")
     return f"{heading(message, viewer, when, room=room)} {body(message.text)}"
 
@@ -99,7 +95,7 @@ def cost(message: Message, limit: int = MAX_TEXT) -> int:
 
 
 def cost_of_news(news: TaskNews) -> int:
-    """Return about how many characters go along with a message that gives a task."""
+    """Estimate the characters attached to a message that gives an agent a task."""
     return min(MAX_ATTACHED, sum(cost(message, MAX_PUSH) for message in news.attached))
 
 

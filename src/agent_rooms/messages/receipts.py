@@ -1,4 +1,4 @@
-"""This module works out how far a stored message has got with each name that it mentions."""
+"""Receipts: whether a message is kept, pushed, seen or answered, for each name that it mentions."""
 
 from collections.abc import Iterator
 
@@ -40,7 +40,7 @@ def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
 
 
 def _is_answered(base: Base, message: Message, name: str) -> bool:
-    """Give the answer that `who` and `inbox` go by, for any mention that they would list."""
+    """This must agree with `who` and `inbox` for any mention that they would list."""
     if message in index.open_work(base, message.room).awaited_from(name):
         return False
     if name in message.answered:
@@ -53,10 +53,7 @@ def _is_answered(base: Base, message: Message, name: str) -> bool:
 
 
 def _written_after(base: Base, message: Message, name: str) -> Iterator[Message]:
-    """Yield what `name` has written in the room since `message`.
-
-    The people of all machines share one tag, so the author is checked as well.
-    """
+    """The users of all machines share one tag, so the author is checked as well."""
     tag = USER if is_user(name) else by(name)
     tagged = index.select(base, message.room, Selection((tag,)), message.at)
     return (later for later in tagged if later.author == name)

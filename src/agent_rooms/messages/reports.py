@@ -1,4 +1,4 @@
-"""These types report on messages: how a send went, how far one has got, a page of history."""
+"""Result types: the report of a send, a receipt, and a page of history."""
 
 from typing import Literal
 
@@ -34,14 +34,14 @@ ReceiptStage = Literal["kept", "pushed", "seen", "answered"]
 
 @frozen
 class Outcome:
-    """An outcome says whether a message reaches one name that it mentions, and if not, why."""
+    """Whether a message reaches one name that it mentions, and if not, why."""
 
     name: str
     delivery: Delivery = field(metadata={"key": "fate"})
     near: tuple[str, ...] = ()
     # What the agent is doing, if that keeps it from acting: `blocked` or `limited`.
     activity: Activity | None = field(default=None, metadata=RARE)
-    # For the person: whether it is now in their inbox.
+    # For the user: whether the message is in their inbox.
     in_inbox: bool = field(default=False, metadata=RARE)
 
     @property
@@ -50,12 +50,11 @@ class Outcome:
 
     @property
     def is_plain(self) -> bool:
-        """Say whether the name is simply reached, so that a person needs no remark on it."""
+        """True if the name is reached normally, so that the user needs no warning."""
         return self.delivery in ("pushed", "unconfirmed") and not self.activity
 
     @property
     def is_likely_typo(self) -> bool:
-        """Say whether the sender seems to have meant someone whom the message does not reach."""
         return self.delivery in ("unknown", "missed", "absent")
 
     @property
@@ -65,15 +64,13 @@ class Outcome:
 
 @frozen
 class Receipt:
-    """A receipt says how far a stored message has got with one name that it mentions."""
-
     name: str
     stage: ReceiptStage
 
 
 @frozen(kw_only=True)
 class SendReport:
-    """This is what a sender is told once the hub has stored its message."""
+    """What a sender is told once the hub has stored its message."""
 
     message: Message
     outcomes: tuple[Outcome, ...]
@@ -83,7 +80,7 @@ class SendReport:
     similar: tuple[str, ...] | None
     # The agents that it wakes. If a mention wakes any, those woken without one are left out.
     woken: tuple[str, ...] = ()
-    # The task that it opened or changed, as it stands afterwards.
+    # The task that it opened or changed, in its new state.
     task: Task | None = None
     # The queued tasks that it has started or dropped.
     followers: tuple[Task, ...] = ()
@@ -91,9 +88,9 @@ class SendReport:
     earlier: Task | None = None
     # The sender's own unfinished task, if this is a new task in reply to it.
     doubled: Task | None = None
-    # Whether a person wrote it, and so lifted a stop.
+    # True if a user wrote it and so lifted a stop.
     lifts: bool = False
-    # What is to be said about the link to other machines.
+    # A warning about the link to other machines.
     link: str = ""
 
     @property
@@ -106,13 +103,12 @@ class SendReport:
 
     @property
     def wakes_nobody(self) -> bool:
-        """Say whether it wakes nobody, although neither a pause nor a stop holds it back."""
         return not (self.woken or self.lifts or self.paused or self.message.brake == STOP)
 
 
 @frozen
 class Page:
-    """A page is some of a room's history, oldest first. `before` leads to older ones, if any."""
+    """Part of a room's history, oldest first. `before` is the cursor for the previous page."""
 
     messages: tuple[Message, ...]
     before: int | None

@@ -1,4 +1,4 @@
-"""What can honestly be said, just after a send, about the message reaching each name."""
+"""Building a `SendReport`: what is known, just after a send, about delivery to each name."""
 
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
@@ -24,10 +24,7 @@ _STUCK = ("blocked", "limited")
 def report(
     base: Base, message: Message, to: Address, book: TaskBook, *, is_watched: bool = False
 ) -> SendReport:
-    """Report on a message.
-
-    `book` has the tasks that it bears on. `is_watched` says that the person is reading its room.
-    """
+    """`book` has the related tasks. `is_watched` is True if the user is reading the room."""
     task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
     is_a_result = message.step in ENDING_STEPS and task is not None and task.asker == HUMAN
     is_listed = is_a_result or asks(message, HUMAN) or (task is not None and HUMAN in task.holders)
@@ -64,19 +61,17 @@ def report(
 
 
 def _doubles(message: Message, task: Task | None) -> bool:
-    """Say whether an asker seems to have meant `assign`, and has opened a second task instead."""
+    """Return True if an asker opened a second task, but probably meant `assign`."""
     is_own = task is not None and task.unfinished and task.asker == message.author
     return is_own and message.step == "new" and not message.after
 
 
 def _is_moved_by(follower: Task, step: Message) -> bool:
-    """Say whether a step has started or dropped a task that was queued behind its own."""
+    """Return True if a step has started or dropped a task that was queued behind its own."""
     return follower.ended_by == step or (follower.unfinished and not follower.behind)
 
 
 class _Recipients:
-    """Those whom one message may reach, on this machine and on others."""
-
     def __init__(self, base: Base, message: Message, book: TaskBook, user: Outcome) -> None:
         self._base, self._message, self._book, self._user = base, message, book, user
         self.paused = pauses.is_paused(base, message.room)
@@ -113,7 +108,7 @@ class _Recipients:
         record = None if is_remote(name) else agent_records.read(self._base, name)
         if record:
             news = news_of(self._base, self._message, record, self._book)
-        else:  # Only its own machine knows whether it is at work.
+        else:  # Only a remote agent's own machine knows whether it is working.
             news = news_for(self._message, name, self._book, lambda: True, list)
         if news.urgency == "withheld":
             return Outcome(name, "queued" if news.given else "deferred")
@@ -148,7 +143,7 @@ class _Recipients:
         return Outcome(name, _DELIVERY_BY_REACH.get(record.reach, "pushed"), activity=stuck)
 
     def _remote_outcome(self, name: str, view: AgentView | None) -> Outcome:
-        """`view` is None for an agent that has spoken before its machine has described it."""
+        """`view` is None if an agent's message arrived before its machine's list of agents."""
         room = self._message.room
         if not machines.is_shared(self._base, room) or (view and room not in view.rooms):
             return Outcome(name, "absent")

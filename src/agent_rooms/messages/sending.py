@@ -1,14 +1,12 @@
-"""This is the one way to send a message, for an agent, a person or a script.
+"""The one way to send a message, for an agent, the user or a script.
 
-`send` works out whom a draft is for, has the hub store it, and reports what is known about its
-reaching each name.
+`send` computes a draft's mentions, has the hub store it, and reports on delivery to each name.
+The draft passes through:
 
-The send becomes a file in `RoomWriter.commit`, in `hub/room_writer.py`. The calls on the way:
-
-    HubClient.send   hub/hub_client.py   writes the draft to the hub's socket
-    _send            hub/handlers.py        checks it, in whichever process is the hub
-    Hub.publish      hub/publishing.py           commits it, and then tells the subscribers
-    RoomWriter.commit    hub/room_writer.py          writes rooms/<room>/<seq>.json
+    HubClient.send      hub/hub_client.py    writes it to the hub socket
+    _send               hub/handlers.py      validates it, in whichever process is the hub
+    Hub.publish         hub/publishing.py    commits it, and then notifies subscribers
+    RoomWriter.commit   hub/room_writer.py   writes rooms/<room>/<seq>.json
 """
 
 from functools import partial
@@ -38,14 +36,14 @@ def forecast(base: Base, draft: Draft) -> SendReport:
 
 
 async def address(base: Base, draft: Draft) -> Address:
-    """Work out whom a draft is for. Finding a task's steps may take long, so that uses a thread."""
+    """Address a draft, in a thread if that means finding a task's steps, which can be slow."""
     if draft.reply_to or "after" in draft.extra:
         return await trio.to_thread.run_sync(addressing.address, base, draft)
     return addressing.address(base, draft)
 
 
 async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendReport:
-    """Send a draft. A caller that has already needed its address passes that as `to`."""
+    """Pass `to` if the draft has already been addressed."""
     to = to or await address(hub.base, draft)
     if to.task and to.task.state == "open" and draft.step in ("taken", "done"):
         holder = await bridge_process.holder_of(hub.base, to.task.message, draft.author)
@@ -79,9 +77,9 @@ def _completed(draft: Draft, to: Address) -> Draft:
 
 
 def _book_with(base: Base, message: Message, to: Address) -> TaskBook:
-    """Return the tasks that a message bears on, as it leaves them.
+    """Return the tasks related to a message, with the message applied.
 
-    A step that has lost a race is refused: two may both pass `address`, and their order decides.
+    Two conflicting steps may both pass `address`. The first stored wins, and the other raises here.
     """
     related = history.message(base, message.room, message.after)
     if to.task and message.step not in (None, "new"):

@@ -1,21 +1,20 @@
-"""Tags describe a message, so that a scan of the files and the index can pick the same ones."""
+"""Message tags, which let a scan of the files and the index select the same messages."""
 
 from attrs import frozen
 
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL, HUMAN
 
-# The index stores these tags, so its file's name changes with any change to them.
+# The index stores these tags, so change `store.database.FILE` whenever they change.
 ANY = "any"
 STOPPED = "stopped"
-# A person wrote it, on this machine or on another. This machine's is also `by(HUMAN)`.
+# A user wrote it, on any machine. The local user's messages are also `by(HUMAN)`.
 USER = "person"
 # A task, or a step of one.
 TASK = "task"
 NOTICE = "notice"
-# It was said on another machine before this one shared the room.
 HISTORY = "history"
-# It ends a task, or a part of one, and mentions this machine's person.
+# It ends a task, or one holder's part of it, and mentions the local user.
 RESULT_FOR_THE_USER = "result"
 # It mentions `@all`, and is neither a task, a step nor a notice.
 CALL_TO_ALL = "call"
@@ -59,7 +58,7 @@ def tags(message: Message) -> set[str]:
 
 @frozen
 class Selection:
-    """A selection picks the messages that have a tag in `any_of`, and no tag in `none_of`."""
+    """Selects the messages that have a tag in `any_of`, and no tag in `none_of`."""
 
     any_of: tuple[str, ...] = (ANY,)
     none_of: tuple[str, ...] = ()

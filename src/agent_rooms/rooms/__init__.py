@@ -1,1 +1,1 @@
-"""What the user does to a room: pins, membership, and removing its messages."""
+"""Managing rooms. Start with `admin.py` for the user's commands, or `removal.py` for `prune`."""

@@ -1,7 +1,6 @@
-"""These functions let the person pause and archive rooms, and steer agents, from outside.
+"""Pausing, pinning, membership changes and archiving, shared by the CLI and the TUI.
 
-The commands and the chat screen both use them. `invite`, `kick`, `notify` and `archive` take names
-as they were typed, and return the line to show.
+`invite`, `kick`, `notify` and `archive` take names as they were typed, and return the line to show.
 """
 
 from functools import partial
@@ -47,7 +46,7 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
 
 
 async def pause_now(hub: HubClient, room: str | None) -> str:
-    """Pause and end the running turns too. Return what to say of those that may be running."""
+    """Pause, and also end running turns. Return a summary of which agents can be stopped."""
     base = hub.base
     stopped, interrupted, unstoppable, with_jobs = (list[AgentRecord]() for _ in range(4))
     for agent_record in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
@@ -56,7 +55,7 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
         doing = state.reported
         if record.state is None:  # It has no hooks.
             unstoppable += [agent_record] if doing is None or doing.state != "idle" else []
-        elif record.polled is not None:  # Its host is seldom asked, so it may only seem idle.
+        elif record.polled is not None:  # Its host is rarely polled, so "idle" may be stale.
             interrupted.append(agent_record)
         elif doing and doing.state in ("working", "blocked"):
             stopped.append(agent_record)
@@ -82,7 +81,7 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
 
 
 def pin(base: Base, room: str, text: str) -> str:
-    """Set a room's pin, and make the room if it is new, so that a rule can come before the team."""
+    """Set a pin, creating the room if needed, so that rules can be set before agents join."""
     similar = roster.similar_if_new(base, room)
     pins.write(base, room, text)
     if similar is None:
@@ -100,7 +99,6 @@ def unpin(base: Base, room: str) -> str:
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
-    """Put an agent in a room, and make the room if it is new."""
     base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
     if room in agent_record.rooms:
         return f"{agent_record.name} is already in {label(room)}."
@@ -116,7 +114,6 @@ async def invite(hub: HubClient, name: str, room: str) -> str:
 
 
 async def kick(hub: HubClient, name: str, room: str) -> str:
-    """Take an agent out of a room, and say how many tasks it still owes there."""
     base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
     _check_member(agent_record, room)
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
@@ -163,7 +160,7 @@ async def notify(
 
 
 async def archive(hub: HubClient, room: str) -> str:
-    """Retire a room. If this is cut short, running it again finishes it."""
+    """Retire a room. If this is interrupted, running it again finishes the job."""
     room = roster.existing_room(hub.base, parse_room(room, HUMAN))
     plan = await clearing.empty_room(hub, room, HUMAN, "archive")
     members = await trio.to_thread.run_sync(_retire, hub.base, room)
@@ -198,7 +195,6 @@ def _agent(base: Base, typed: str) -> AgentRecord:
 
 
 def _named_room(typed: str) -> str:
-    """Parse a room's name, and refuse a direct conversation, which cannot be steered."""
     room = parse_room(typed, HUMAN)
     if parties(room):
         raise UserError(

@@ -1,4 +1,4 @@
-"""Emptying a room, and telling the askers of the tasks that end with it."""
+"""Emptying a room, and notifying the askers of the tasks that this ends."""
 
 import logging
 from contextlib import ExitStack
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> removal.Plan:
     """Move a room's messages to the archive, for `clear_room` or `archive`.
 
-    Askers are told before anything is moved. If the process is killed in between, they have had a
-    notice too many, and are not left waiting for a task that has gone.
+    Askers are notified first. If the process is then killed, they get a spurious notice, which is
+    better than waiting for a task that no longer exists.
     """
     base = hub.base
     found = await trio.to_thread.run_sync(removal.snapshot, base, room)
@@ -32,7 +32,7 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
         await trio.to_thread.run_sync(lock.enter_context, removal.locked(base, room))
         plan = await trio.to_thread.run_sync(removal.plan, base, found, kind)
         for asker, text in await trio.to_thread.run_sync(_removal_notices, base, plan, by):
-            # Nothing direct reaches another machine.
+            # Direct conversations are not shared with other machines.
             await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None)
         await trio.to_thread.run_sync(removal.carry_out, base, plan)
     await trio.to_thread.run_sync(index.forget, base)
@@ -40,7 +40,7 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
 
 
 def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str, str]]:
-    """Word a notice for each asker whose tasks end, or who could no longer get its results."""
+    """Return (asker, text) for each asker whose tasks end, or whose unread results are removed."""
     room, notices = plan.room, []
     tasks = [task for task in plan.ended if task.message.kind != "script"]
     results: dict[str, list[Message]] = {task.asker: [] for task in tasks}
@@ -50,7 +50,7 @@ def _removal_notices(base: Base, plan: removal.Plan, by: str) -> list[tuple[str,
             results[record.name] = [m for m in due if m not in plan.staying]
     for asker, due in results.items():
         own = [task for task in tasks if task.asker == asker]
-        # Whoever empties the room is told which tasks ended by the command or the tool.
+        # `by` already learns which tasks ended from the command's or the tool's result.
         if due or (own and asker != by):
             notices.append((asker, stall_words.removed(room, asker, by, own, due)))
     return notices
@@ -64,7 +64,7 @@ async def send_notice(
     room: str | None = None,
     reply_to: int | None = None,
 ) -> bool:
-    """Send a notice, directly unless a `room` is given, and say whether it was stored."""
+    """Send a notice, as a direct message unless `room` is given. Return True if it was stored."""
     notice = Draft(
         sender=SCRIPT,
         room=room or parse_room(f"@{to}", SCRIPT),

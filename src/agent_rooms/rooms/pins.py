@@ -1,4 +1,4 @@
-"""This module stores each room's pin: a standing note from the person, kept apart from messages."""
+"""Each room's pin: a permanent note from the user, stored apart from the messages."""
 
 import os
 from contextlib import suppress
@@ -26,13 +26,13 @@ def _path(base: Base, room: str) -> Path:
 
 
 def rooms(base: Base) -> list[str]:
-    if not os.access(base.pins, os.F_OK):  # Every push asks, and most folders have none.
+    if not os.access(base.pins, os.F_OK):  # A fast path: this runs on every push.
         return []
     return sorted(filter(is_room, (name.removesuffix(".json") for name in names_in(base.pins))))
 
 
 def load(base: Base, room: str) -> Pin | None:
-    """Read a pin. Return None if there is none, and refuse a damaged one."""
+    """Return None if there is no pin, and raise `UserError` if it is damaged."""
     return read_value(Pin, _path(base, room))
 
 

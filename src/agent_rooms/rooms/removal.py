@@ -1,14 +1,26 @@
-"""Planning and carrying out `prune`, `clear_room` and `archive` in one room.
+"""Removing a room's messages with `prune`, `clear_room` or `archive`, and what each one keeps.
 
-A plan is made from the files themselves, and never from the index. `rooms/threads.py` has the
-rules that keep what remains unchanged. A thread stays in the room if it holds any of these:
+`prune` deletes files. The other two move them to `archive/`. All three remove whole threads (see
+`threads.py`), so keeping one message keeps its thread. All three keep:
 
-- a message that arrived after the removal began;
-- a message that has yet to reach the other machines;
-- an open question to the user, or a result that the user has not read;
-- for `prune`: a recent message, an unfinished task, or a result that an agent has yet to read;
-- for `clear_room`: a mention that a member has yet to read. That does not save an unfinished task,
-  since clearing ends those, and their askers are sent the results so far.
+- messages that arrived after the removal began;
+- local messages that have not been sent to the other machines, if the room is shared;
+- the open questions and unread results in the user's inbox, unless they were dismissed;
+- results that have not been forwarded to an agent that left the room.
+
+`prune` also keeps:
+
+- the first message sent at or after the cutoff, and everything after it;
+- unfinished tasks;
+- results (`done` or `dropped`) and notices that a mentioned member has not read. Other unread
+  mentions are deleted.
+
+`clear_room` also keeps every mention that a member has not read, except in the thread of an
+unfinished task. It and `archive` end those tasks, and `clearing.py` notifies the askers.
+
+Nothing is removed from a room that has a damaged message file. The steps are `snapshot`, and then
+`plan` and `carry_out` inside `locked`. They read the files, never the index. `cli/prune.py` also
+removes unused agent records and empty rooms.
 """
 
 import time
@@ -40,7 +52,7 @@ from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.task import ENDING_STEPS, Task
 
 Kind = Literal["prune", "clear", "archive"]
-# Shows the progress of a long run over files, given a title and their number.
+# Wraps file names in a progress bar, given a title and their count.
 Progress = Callable[[Iterable[str], str, int], Iterable[str]]
 _LISTED = 10
 
@@ -51,7 +63,7 @@ def _quietly(names: Iterable[str], title: str, total: int) -> Iterable[str]:
 
 @frozen
 class Snapshot:
-    """A room's files as a removal found them at its start. A damaged one has no message."""
+    """A room's files at the start of a removal. A damaged file maps to None."""
 
     room: str
     files: dict[str, Message | None]
@@ -65,24 +77,24 @@ class Plan:
     # The files to remove, in order.
     files: list[str]
     staying: set[Message]
-    # What is open before the removal, and the unfinished tasks that go.
+    # What is open before the removal, and the unfinished tasks that it removes.
     work: OpenWork
     ended: list[Task]
-    # The messages to store again, and the `at` of a message that goes and had lifted a stop.
+    # Kept messages whose `answered` changes, and the `at` of a removed message that lifted a stop.
     rewritten: list[Message]
     lifted: int
-    # Why messages stay: the user's inbox lists them, or they have yet to reach an agent or to
-    # reach the other machines.
+    # Messages kept because they are in the user's inbox, or have not reached an agent or the other
+    # machines.
     in_the_inbox: list[Message]
     undelivered: list[Message]
     unsent: list[Message]
-    # The names of the agents that still have a part in what stays.
+    # Askers and holders of unfinished tasks, and agents with a kept mention that is not yet pushed.
     involved: set[str]
     index_was_wrong: bool
 
     @property
     def notes(self) -> list[str]:
-        """Return what to report besides the removal itself: what was kept, and why."""
+        """Lines for the user about what was kept, and why."""
         notes = [f"Kept {stall_words.in_the_inbox(m)}" for m in self.in_the_inbox[:_LISTED]]
         for number, why in (
             (len(self.in_the_inbox) - _LISTED, "that the user's inbox also lists"),
@@ -104,7 +116,7 @@ def snapshot(base: Base, room: str, progress: Progress = _quietly) -> Snapshot:
 
 @contextmanager
 def locked(base: Base, room: str) -> Iterator[None]:
-    """Keep replies out of a room, from the making of a plan until it has been carried out."""
+    """Block replies to a room, from the making of a plan until it has been carried out."""
     lock, deadline = room_files.room_lock(base, room), time.monotonic() + room_files.LOCK_PATIENCE
     try:
         while lock and not lock.try_acquire():
@@ -118,11 +130,11 @@ def locked(base: Base, room: str) -> Iterator[None]:
 
 
 def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
-    """Decide which of the files in a snapshot go. `prune` takes only those from before `cutoff`."""
+    """Decide which files in a snapshot to remove. `cutoff` applies only to `prune`."""
     room, files = found.room, _as_they_are_now(base, found)
     messages = list(filter(None, files.values()))
     damaged = [name for name in found.files if name in files and files[name] is None]
-    if damaged:  # Nothing says which thread it is part of.
+    if damaged:  # Its thread is unknown, so any removal could split that thread.
         raise UserError(
             f"Nothing was removed from {label(room)}, since {base.rooms / room / damaged[0]} is "
             "damaged. Mend it or delete it."
@@ -192,7 +204,7 @@ def _as_they_are_now(base: Base, found: Snapshot) -> dict[str, Message | None]:
 def _mentions_before(
     stage: ReadStage, messages: Iterable[Message], members: list[AgentRecord]
 ) -> Iterator[tuple[Message, str]]:
-    """Yield each message with each member whom it mentions, and for whom it is not at `stage`."""
+    """Yield (message, member) for each mention that has not reached `stage` for that member."""
     for message in (m for m in messages if m.seq and m.mentions and not m.is_history):
         for record in (record for record in members if message.is_for(record.name)):
             if not record.position(message.room).has(stage, message, record.name):

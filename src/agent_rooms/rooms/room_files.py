@@ -1,7 +1,7 @@
-"""Archiving and deleting a room's message files while the room is in use.
+"""Archiving and deleting message files while the room is in use. `removal.py` chooses which.
 
-`rooms/removal.py` decides which. Before the newest message is removed, a `.removed-<seq>-<at>`
-marker records the room's head. So no `seq` is used again, even if the removal is cut short.
+Before the newest message is removed, a `.removed-<seq>-<at>` marker records the room's head, so no
+`seq` is reused even if the removal is interrupted.
 """
 
 import os
@@ -17,7 +17,7 @@ from agent_rooms.store.flock import FileLock
 from agent_rooms.store.room import Head, RoomLog, slot_name
 from agent_rooms.store.sync import sync
 
-# Seconds for which a removal waits for replies that are being sent, and they for it.
+# Seconds that a removal or a reply waits for the room's lock.
 LOCK_PATIENCE = 60
 
 
@@ -34,7 +34,6 @@ def room_lock(base: Base, room: str) -> FileLock | None:
 
 
 def file_name(message: Message) -> str:
-    """Return the name of a message's file. The Node program's have no `seq`, and go by their id."""
     return slot_name(message.seq) if message.seq else f"{message.id}.json"
 
 

@@ -1,12 +1,14 @@
-"""Choosing what a removal takes from a room, so that nothing changes for what remains.
+"""Threads, and the two rules that stop a removal from changing the messages that remain.
 
-The state of a room follows from its messages, so removing one can change another. Without task 1,
-a task 2 that was dropped with it would be owed again. Two rules prevent that:
+Task states and open mentions are computed from a room's messages, so removing one can change
+the meaning of another. If task 2 was queued after task 1 and dropped with it, removing only task 1
+would reopen task 2. `removal.py` lists the messages that must stay, and then:
 
-1. A *thread* goes whole or not at all. That is a message with all that is tied to it by `reply_to`
-   or `after`, in either direction, and so it includes a task's steps and its queue.
-2. A mention can also be answered from outside its thread. If the answer goes and the mention stays,
-   the mention's file records who has answered it, in `answered`.
+1. A *thread* is removed whole or not at all. A thread is all the messages connected by `reply_to`
+   or `after`, in either direction, so it includes a task's steps and its queue. One recent reply
+   keeps the whole thread, however old the rest is.
+2. A mention can also be answered from outside its thread. If the answer is removed and the mention
+   stays, the mention's file is rewritten with the answer's author in `answered`.
 """
 
 from collections.abc import Iterable, Sequence
@@ -44,15 +46,12 @@ class Threads:
 def newly_answered(
     messages: Sequence[Message], staying: set[Message], work: OpenWork
 ) -> list[Message]:
-    """Return the messages that rule 2 changes, as they are to be stored.
-
-    `work` is what is open among all of the room's `messages`.
-    """
+    """Return the messages that rule 2 rewrites. `work` is what is open before the removal."""
     before = _awaited(work)
     names: dict[Message, set[str]] = {}
     for message, name in _awaited(OpenWork.of(m for m in messages if m in staying)) - before:
         names.setdefault(message, set()).add(name)
-    # Whatever an agent says answers an earlier `@all`, or a mention that asked for nothing.
+    # Any message from an agent answers an earlier `@all`, or a mention that asked for nothing.
     spoke_later: set[str] = set()
     replies = {(message.reply_to, message.author) for message in staying}
     for message in reversed(messages):
@@ -72,9 +71,9 @@ def newly_answered(
 
 
 def in_safe_order(going: Sequence[Message]) -> list[Message]:
-    """Order messages so that a removal which is cut short brings no task back to life.
+    """Order messages so that an interrupted removal reopens no task.
 
-    Queued tasks go first, the last of them first. Then every message goes before its replies.
+    Queued tasks go first, in reverse order. Then every message goes before its replies.
     """
     return [*(m for m in reversed(going) if m.after), *(m for m in going if not m.after)]
 

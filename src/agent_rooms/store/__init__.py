@@ -1,5 +1,5 @@
-"""This package reads and writes the files, which are the only record of rooms and agents.
+"""The files on disk, which are the only record of rooms and agents, and their disposable index.
 
-Nothing here knows of sockets or awaits anything. A new message's file is written by the hub, in
-`hub/room_writer.py`.
+Read `base.py` (paths and atomic writes) first, then `room.py`. All code here is synchronous.
+New messages are written by `hub/room_writer.py`, and removed by `rooms/removal.py`.
 """

@@ -1,4 +1,4 @@
-"""This module says where things are in the base folder, and how a file is read and written."""
+"""The layout of the base folder, and how its files are read and written."""
 
 import errno
 import json
@@ -20,18 +20,18 @@ from agent_rooms.store.sync import sync, sync_parents
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# How often a write starts again because a reset removed its folder meanwhile.
+# Attempts at a write whose folder is being removed by a reset.
 ATTEMPTS = 10
-# A temporary file is in use for an instant, so one of this many seconds was left by a kill.
+# Seconds after which a temporary file must have been left by a killed process.
 ABANDONED = 600
-# Spare files in `tmp/` hold space in reserve, which `Base.insist` gives up when the disk is full.
-# They have enough inodes and blocks for a socket, a few markers and an archive's folders.
+# Spare files in `tmp/` reserve disk space, which `Base.insist` frees when the disk is full. They
+# have enough inodes and blocks for a socket, a few markers and an archive's folders.
 _SPARES = [f"spare-{number}" for number in range(12)]
 _SPARE_BYTES = 8192
 # Spares are made only if the disk has space for this many. Otherwise they would use up what a
 # prune has just freed for messages.
 _AMPLE = 2 * len(_SPARES)
-# This many parsed files are remembered, of up to this size.
+# How many parsed files are cached, and the largest in bytes.
 _REMEMBERED, _SMALL_FILE = 4096, 4096
 # Two changes within this many microseconds may be given the same time by the kernel.
 TICK = 20_000
@@ -42,7 +42,7 @@ def token() -> str:
 
 
 class Base:
-    """A base is the folder of one space, with the path of each thing in it."""
+    """The folder of one space, and the paths in it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -88,7 +88,7 @@ class Base:
         return path
 
     def replace(self, path: Path, content: bytes, *, durable: bool = True) -> None:
-        """Make `path` hold `content`, whole or not at all.
+        """Write `content` to `path` atomically.
 
         A `durable` write survives a power cut, and may block for seconds (see `sync.py`).
         """
@@ -136,7 +136,7 @@ class Base:
                 self.insist(mark)
 
     def tidy(self) -> None:
-        """Remove what kills have left in `tmp/`, and set aside the spare files that are missing."""
+        """Remove abandoned files from `tmp/`, and create any missing spare files."""
         names = set(names_in(self.tmp))
         for name in names.difference(_SPARES):
             with suppress(OSError):
@@ -155,7 +155,7 @@ class Base:
     def insist(self, write: Callable[[], T]) -> T:
         """Do a small write even on a full disk, by deleting spare files until it succeeds.
 
-        This is for the writes that getting out of a full disk depends on, such as a hub's socket.
+        This is for writes that are needed to recover from a full disk, such as the hub socket.
         """
         for name in _SPARES:
             try:
@@ -202,7 +202,7 @@ def to_json(value: object) -> bytes:
 
 
 def read_value(cls: type[T], path: str | Path) -> T | None:
-    """Read a JSON file as a `cls`. Return None if there is no file, and refuse a damaged one."""
+    """Return None if the file is missing, and raise `UserError` if it is damaged."""
     data = read_json(path)
     return None if data is None else load(cls, data)
 
@@ -225,12 +225,12 @@ def read_json(path: str | Path) -> Data | None:
 
 
 def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool = True) -> T:
-    """Parse a file, or return what that gave last time, if it is small and has not changed."""
+    """Parse a file, or return the cached result if the file is small and unchanged."""
     try:
         status = os.stat(path)
     except OSError:
-        return parse(path)  # That says whether the file is missing or damaged.
-    # A file's time moves in the kernel's ticks, and a replaced file may get its inode back.
+        return parse(path)  # `parse` tells a missing file from a damaged one.
+    # Timestamps advance only once per kernel tick, and a replaced file may reuse its inode.
     is_fresh = is_rewritten and abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
     if status.st_size > _SMALL_FILE or is_fresh:
         return parse(path)
@@ -243,10 +243,7 @@ def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool 
 
 
 class _Memory:
-    """This holds the version of a file that was last parsed, and what that gave.
-
-    They are one attribute, so that no thread finds a version with the value of another.
-    """
+    """A file's version and parsed value, in one attribute so that no thread sees a mixed pair."""
 
     __slots__ = ("last",)
 

@@ -1,7 +1,7 @@
 """Finding the damaged and misnamed files that readers skip.
 
-A reader that meets a damaged file leaves a marker for it (`Base.report_damage`), so the inbox need
-only check the marked files. `doctor` checks them all.
+Readers mark each damaged file that they find (`Base.report_damage`), so the inbox checks only the
+marked files. `doctor` checks them all.
 """
 
 from collections.abc import Iterator
@@ -37,14 +37,14 @@ def find_damage(base: Base) -> Iterator[tuple[Path, str]]:
 
 
 def reported(base: Base) -> Iterator[tuple[Path, str]]:
-    """Yield the files that some reader has found damaged, and that still are."""
+    """Yield the marked files that are still damaged."""
     for pattern in ("agents/*.json", "pins/*.json", "rooms/*/*.json"):
         for marker in sorted(base.damaged.glob(pattern)):
             yield from _check(base, base.path / marker.relative_to(base.damaged))
 
 
 def set_aside(base: Base) -> list[Path]:
-    """List the damaged badges that were kept when their names were taken again."""
+    """List the damaged agent records that were kept when their names were registered again."""
     return sorted(base.damaged.glob("agents/*.json.*"))
 
 

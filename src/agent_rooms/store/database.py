@@ -1,11 +1,11 @@
-"""The index's SQLite file, and how a room in it is kept in step with the room's folder.
+"""The index's SQLite file, and how it is kept in sync with each room's folder.
 
-There is a row for each message, with its folded text and its tags, and a list of the messages that
-are still open. A room's rows are believed only while its folder agrees with them: the folder has
-not changed at all, or it has as many files up to the newest row as there are rows, and that row's
-file is still the same message. Newer files are then added. In any doubt the room is built again.
+It stores each message's searchable text and tags, and which messages are still open. A room's rows
+are trusted only if its folder is unchanged, or if it has the expected number of files up to the
+newest row and that row's file is still the same message. Newer files are then added. Otherwise the
+room's rows are rebuilt.
 
-No lock is held between calls, and whatever goes wrong here, the caller still has the files.
+No lock is held between calls. On any failure, the caller falls back to reading the files.
 """
 
 import sqlite3
@@ -25,7 +25,7 @@ from agent_rooms.tasks.open_work import OpenWork
 
 T = TypeVar("T")
 
-# The name changes with the tables, the tags, the folding of text, or the rules for what is open.
+# Change this name with the tables, the tags, `searchable`, or the rules for what is open.
 FILE = "rooms-4.sqlite"
 _PAGE = 4096
 _SCHEMA = f"""
@@ -40,7 +40,7 @@ CREATE TABLE IF NOT EXISTS open (room, seq, awaits, PRIMARY KEY (room, seq, awai
 PRAGMA user_version = 1;
 COMMIT;
 """
-# Seconds in which another process ends a commit or a read, unless it is frozen.
+# Seconds to wait for a lock: enough for another process's commit or read, unless it is frozen.
 _PATIENCE = 0.05
 # Messages in one transaction: what a build holds in memory, and what an interruption loses.
 _BATCH = 1000
@@ -58,7 +58,7 @@ class Room(NamedTuple):
     files: int = 0
     # The folder's stamp when the rows last covered all of it.
     stamp: int | None = None
-    # Whether the folder also has messages of the Node program, which are never indexed.
+    # Whether the folder also has legacy messages, which are never indexed.
     has_legacy: bool = True
 
 
@@ -67,7 +67,7 @@ def path_of(base: Base) -> Path:
 
 
 def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -> T | None:
-    """Run `work`, or return None if the index cannot be used now. A damaged one is thrown away."""
+    """Run `work`, or return None if the index is unavailable. A damaged index is deleted."""
     path = path_of(base)
     try:
         make_folder(path.parent)
@@ -79,7 +79,7 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
         if _is_damage(error):
             discard(base)
     except (TypeError, ValueError, OverflowError):
-        discard(base)  # Damage that SQLite cannot see gives values of the wrong type or size.
+        discard(base)  # Corruption that SQLite misses gives values of the wrong type or size.
     except OSError:
         pass
     return None
@@ -87,7 +87,7 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
 
 def discard(base: Base) -> None:
     with suppress(OSError):
-        remove(path_of(base))  # This goes first, so that nobody finds it without its journal.
+        remove(path_of(base))  # First, so that nobody opens it without its journal.
         remove(f"{path_of(base)}-journal")
 
 
@@ -107,7 +107,7 @@ def _prepare(db: Connection, path: Path) -> None:
 
 @contextmanager
 def _writing(db: Connection) -> Iterator[None]:
-    """Open a transaction that gives way at once to another writer."""
+    """Open a write transaction, failing at once if there is another writer."""
     db.executescript(
         "PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; "
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
@@ -132,7 +132,7 @@ def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
 
 
 def _has_a_mended_file(db: Connection, room: Room, log: RoomLog) -> bool:
-    """Say whether a file that was damaged can now be read. Mending one changes no folder's time."""
+    """Return True if a damaged file is readable again. A repair leaves the folder's stamp as is."""
     rows = db.execute("SELECT seq FROM tags WHERE room = ? AND tag = ?", (room.id, _DAMAGED))
     return any(log.read(seq) for (seq,) in rows.fetchall())
 
@@ -145,10 +145,10 @@ def open_room(
     may_write: bool = True,
     progress: Callable[[int], None] = lambda added: None,
 ) -> Room:
-    """Bring a room up to date as far as can be done now, and return what may be believed.
+    """Update a room's rows as far as possible, and return the extent that can be trusted.
 
-    Its rows then stay as they are until `db` is closed. Messages past `newest` are not in them.
-    A query for the `wanted` slots does not pay for indexing many more files than it would read.
+    The rows then stay fixed until `db` is closed, and cover nothing past `newest`. Indexing is
+    skipped if it would read many more files than the `wanted` slots.
     """
     room, stamp = _stored(db, log.room), log.stamp()
     is_mended = _has_a_mended_file(db, room, log)
@@ -168,7 +168,7 @@ def open_room(
                         progress(believed.files)
         room = believed._replace(has_legacy=has_legacy)
     db.execute("BEGIN")
-    # Another process may have added to the room meanwhile, or have begun it again.
+    # Another process may have extended or rebuilt the room's rows meanwhile.
     latest = _stored(db, log.room)
     if latest.id != room.id or latest.newest < room.newest or not room.id:
         return Room(has_legacy=room.has_legacy)
@@ -177,7 +177,7 @@ def open_room(
 
 @contextmanager
 def _unless_it_cannot_be_written() -> Iterator[None]:
-    """Go on with what there is, if the index is locked, read-only or on a full disk."""
+    """Continue with the existing rows if the index is locked, read-only or on a full disk."""
     try:
         yield
     except BlockingIOError:
@@ -257,7 +257,7 @@ def _delete(db: Connection, name: str) -> None:
 
 def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) -> bool:
     """Delete each room that has lost messages, so that their text does not stay in the file."""
-    if wait_for_writers:  # One of them could be about to commit what it read before the removal.
+    if wait_for_writers:  # A writer could be about to commit what it read before the removal.
         with _writing(db):
             pass
     for name, stamp in db.execute("SELECT name, stamp FROM rooms").fetchall():
@@ -269,11 +269,11 @@ def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) 
 
 
 def matches_the_files(db: Connection, log: RoomLog, messages: Sequence[Message]) -> bool:
-    """Return True if every row that queries would believe is what the room's `messages` give."""
+    """Return True if every row that queries would trust agrees with the room's `messages`."""
     room = open_room(db, log, range(0), may_write=False)
     covered = [message for message in messages if 0 < (message.seq or 0) <= room.newest]
     if not covered or covered[-1].seq != room.newest:
-        return True  # None is believed, or another process has indexed newer messages meanwhile.
+        return True  # No row is trusted, or another process has indexed newer messages meanwhile.
     texts = db.execute("SELECT seq, text FROM messages WHERE room = ? ORDER BY seq", (room.id,))
     tagged = db.execute(
         "SELECT seq, tag FROM tags WHERE room = ? AND tag != ?", (room.id, _DAMAGED)
@@ -301,7 +301,6 @@ def stamps(db: Connection) -> dict[str, int | None]:
 def open_work_if_unchanged(
     db: Connection, logs: Sequence[RoomLog]
 ) -> list[tuple[RoomLog, int, OpenWork]]:
-    """Return what is open in each of these rooms whose folder is as its rows describe it."""
     db.execute("BEGIN")
     found = []
     for log in logs:
@@ -334,7 +333,7 @@ def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
 
 
 def holding(db: Connection, room: Room, words: list[str], slots: range) -> list[int]:
-    """Return the `seq` of each message whose folded text holds all the `words`."""
+    """Return the `seq` of each message whose searchable text contains all the `words`."""
     has_each = " AND ".join(["instr(text, ?)"] * len(words))
     query = f"SELECT seq FROM messages WHERE room = ? AND seq >= ? AND seq < ? AND {has_each}"
     encoded = [word.encode(errors="surrogatepass") for word in words]

@@ -1,4 +1,4 @@
-"""This module locks files and folders. The kernel frees a lock however its last holder dies."""
+"""Locks on files and folders. The kernel frees a lock even if its holder is killed."""
 
 import fcntl
 import os
@@ -8,10 +8,10 @@ from agent_rooms.store.base import open_private, remove
 
 
 class FileLock:
-    """This is an open file that can be locked. A child that inherits `fd` shares the lock."""
+    """An open file that can be locked. A child that inherits `fd` shares the lock."""
 
     def __init__(self, path: Path, fd: int | None = None) -> None:
-        """Open the file at `path`, creating it if need be, unless it is open already as `fd`."""
+        """Open or create the file at `path`, unless it is already open as `fd`."""
         self._path = path
         self.fd = open_private(str(path), os.O_CREAT | os.O_RDWR) if fd is None else fd
         self._status = os.fstat(self.fd)
@@ -24,7 +24,6 @@ class FileLock:
         return True
 
     def acquire(self) -> None:
-        """Block until the lock is ours."""
         fcntl.flock(self.fd, fcntl.LOCK_EX)
 
     def unlock(self) -> None:
@@ -32,7 +31,7 @@ class FileLock:
         fcntl.flock(self.fd, fcntl.LOCK_UN)
 
     def is_in_place(self) -> bool:
-        """Say whether others would still open this file, which they do not once it is deleted."""
+        """Return False if the file was deleted or replaced, so that the lock excludes nobody."""
         try:
             return self.fd >= 0 and os.path.samestat(self._status, os.stat(self._path))
         except OSError:
@@ -49,7 +48,7 @@ class FileLock:
 
 
 def is_locked(path: Path) -> bool:
-    """Say whether anyone holds the lock. Finding out holds it for an instant."""
+    """Return True if the lock is held. The check itself takes a shared lock for an instant."""
     try:
         probe = FileLock(path, os.open(path, os.O_RDONLY))
     except (FileNotFoundError, NotADirectoryError):

@@ -1,9 +1,8 @@
 """Selecting, counting and searching a room's messages, and finding what is still open there.
 
-A disposable index (`database.py`) says which files are worth reading, and the files that it does
-not cover yet are all read. Every message that is returned comes from its file. So an index that is
-missing, stale or locked changes only the time taken. A short run of slots never opens it, and so
-most commands and sends do not even import SQLite.
+A disposable index (`database.py`) picks the files to read, and files that it does not cover yet are
+all read. Messages always come from their files, so a missing, stale or locked index only costs
+time. Queries over `FEW` slots or fewer skip the index, so most commands never import SQLite.
 """
 
 import os
@@ -28,7 +27,7 @@ T = TypeVar("T")
 
 # Up to this many files are read in about the time that the index takes to answer.
 FEW = 64
-# The index narrows a search by this many of its words. The files settle the rest.
+# The index filters by this many words of a query. The rest are checked against the files.
 _MAX_WORDS = 20
 _FEW_ROOMS = 3
 
@@ -45,9 +44,9 @@ def select(
     newest_first: bool = False,
     sending: bool = False,
 ) -> Iterator[Message]:
-    """Yield the numbered messages with `after < at <= until`, reading each as it is asked for.
+    """Lazily yield the messages that have a `seq` and `after < at <= until`.
 
-    While `sending`, the index is neither written nor waited for.
+    With `sending`, the index is neither written nor waited for.
     """
     log = RoomLog(base, room)
 
@@ -83,7 +82,7 @@ def count(
 def candidates(
     log: RoomLog, words: list[str], after: int, check: Callable[[], None]
 ) -> Iterator[Message]:
-    """Yield every message that may hold all the `words`, newest first, the Node program's last."""
+    """Yield every message that may contain all the `words`, newest first, legacy ones last."""
 
     def ask(db: "Connection", indexed: "Room", slots: range) -> tuple[list[int], bool]:
         from agent_rooms.store import database
@@ -144,7 +143,7 @@ def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool
     if matches or (matches is None and path.exists()):  # It is right, or only busy.
         return False
     database.discard(base)
-    for name in base.room_names():  # A new stamp ends what other processes remember of a room.
+    for name in base.room_names():  # A new stamp invalidates other processes' caches.
         with suppress(OSError):
             os.utime(base.rooms / name)
     catch_up(base, base.room_names(), lambda done, total: None)
@@ -152,7 +151,7 @@ def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool
 
 
 def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], None]) -> None:
-    """Index `rooms` now. `progress` is told how many messages are done, and of how many."""
+    """Index `rooms` now, calling `progress(done, total)` with counts of messages."""
     logs = [RoomLog(base, room) for room in rooms]
     if len(logs) > _FEW_ROOMS and names_in(base.path / "index"):
         from agent_rooms.store import database
@@ -171,10 +170,10 @@ def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], No
 
 
 def forget(base: Base, *, thorough: bool = True) -> None:
-    """Take removed messages out of the index's file.
+    """Delete removed messages from the index's file.
 
-    After removing some, be `thorough`: if they cannot be taken out now, the whole file goes, and so
-    does any index that an earlier release has left.
+    Use `thorough` after a removal: it deletes the whole file if the rows cannot be deleted now, and
+    any index left by an earlier release.
     """
     folder = base.path / "index"
     if not (files := names_in(folder)):

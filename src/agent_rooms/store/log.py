@@ -1,4 +1,4 @@
-"""All processes share one log of elections, skipped files and faults. It holds no message text."""
+"""One log for all processes, of elections, skipped files and faults, but no message text."""
 
 import logging
 import os
@@ -14,10 +14,7 @@ _MAX_RECORD = 4_000
 
 
 class SharedLog(logging.Handler):
-    """This handler appends to the shared log, and rotates it when it is full.
-
-    It opens the file for each record, since other processes rotate it and users delete it.
-    """
+    """Reopens the file for each record, since other processes rotate it and users delete it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
-"""Reading what earlier releases stored. Nothing else in the program knows an earlier format.
+"""Reading what earlier releases stored. All conversion from earlier formats is here.
 
-Formats 2 and 3 only added files and fields, which have defaults. So what needs converting is the
-agent files, and the messages of the Node program that came before format 1. An agent file is
-converted each time that it is read, and is stored in today's format by its next session.
+Formats 2 and 3 only added files and fields, which have defaults. So two things need converting:
+agent files, and the *legacy* messages of the Node program that came before format 1. An agent file
+is converted on every read, until its next session saves it in the current format.
 """
 
 from attrs import evolve, field, frozen
@@ -24,7 +24,7 @@ def node_message(message: Message, room: str, file: str) -> Message:
 
 @frozen
 class _OldPosition:
-    """Everything up to `read` had been seen, except `skipped`, and so had those in `seen`."""
+    """The messages seen are those up to `read`, except `skipped`, plus those in `seen`."""
 
     read: int = 0
     seen: tuple[int, ...] = ()
@@ -42,10 +42,7 @@ class _OldAgent:
 
 
 def agent_file(data: Data, written: int) -> Data:
-    """Convert the content of an agent file to today's format, if it is in an earlier one.
-
-    `written` is when the file was last written.
-    """
+    """Convert an agent file to the current format. `written` is its modification time."""
     if (version := str(data.get("version", ""))) and not version.startswith(EARLIER_RELEASES):
         return data
     old = load(_OldAgent, data)

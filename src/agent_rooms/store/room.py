@@ -1,16 +1,16 @@
-"""This module reads the messages in one room's folder. `hub/room_writer.py` writes them.
+"""Reading the messages in one room's folder. `hub/room_writer.py` writes them.
 
 Each message is a file named `<seq>.json`, which is called its slot. The folder may also hold:
 
-- `<epoch ms>-<hex>.json`, a message of the earlier Node program, which has no `seq`;
-- `.removed-<seq>-<at>`, which keeps the room's head when its messages are cleared or pruned;
+- `<epoch ms>-<hex>.json`, a legacy message (see `old_formats.py`), which has no `seq`;
+- `.removed-<seq>-<at>`, which records the room's head when its messages are cleared or pruned;
 - `.bound`, in a large room: a `seq` that the room has not reached. Searching down from it finds the
-  head without listing the folder, and unlike searching up it cannot be misled by a hole.
+  head without listing the folder, and unlike searching up it cannot be misled by a gap.
 
 The folder of an empty room may be pruned. Its marker is then in `rooms/.pruned/<room>/`.
 
-Any slot may be missing or damaged. Neighbouring slots are read by number, and the folder is listed
-only where they run out, so the cost of a read follows what it returns.
+Any slot may be missing or damaged. Slots are read by number, and the folder is listed only at a
+gap, so the cost of a read is proportional to what it returns.
 """
 
 import os
@@ -35,7 +35,7 @@ from agent_rooms.store.base import TICK, Base, log_damage, names_in, read_rememb
 LARGE = 1024
 # How far above the head a bound is set, and so how far down a reader looks.
 BOUND_STEP = 64
-# The messages of a longer scan are not remembered. They would only push out those that are reread.
+# Longer scans bypass the cache, since they would evict the messages that are reread.
 _LONG_SCAN = 256
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ _NOT_A_SLOT = re.compile(r"/(?![0-9]{10}\.json/)([^/]+)")
 
 @frozen(order=True)
 class Head:
-    """A head is the highest slot that a room has used, and its newest `at`."""
+    """The highest slot that a room has used, and its newest `at`."""
 
     seq: int = 0
     at: int = 0
@@ -59,8 +59,6 @@ class Head:
 
 @define
 class Listing:
-    """A listing holds a room's slots, the Node program's files, and the heads that markers keep."""
-
     slots: Sequence[int] = ()
     legacy: list[str] = Factory(list)
     removed: list[Head] = Factory(list)
@@ -86,7 +84,7 @@ def _parse(path: str) -> Message | None:
 
 
 class Remembered(Generic[T]):
-    """Answers about rooms, each of which holds until a file comes into its room or leaves it."""
+    """A cache of one value per room, valid until a file is added to the room or removed."""
 
     def __init__(self) -> None:
         self._answers: dict[str, tuple[int, object, T]] = {}
@@ -95,7 +93,7 @@ class Remembered(Generic[T]):
         return log.prefix in self._answers
 
     def get(self, log: "RoomLog", work_out: Callable[[], T], given: object = None) -> T:
-        """Return the last answer, if the room and whatever else was `given` are unchanged."""
+        """Return the cached value if the room and `given` are unchanged, or else recompute it."""
         stamp, known = log.stamp(), self._answers.get(log.prefix)
         if known and known[:2] == (stamp, given) and not log.ever_damaged():
             return known[2]
@@ -103,7 +101,7 @@ class Remembered(Generic[T]):
         return answer
 
     def put(self, log: "RoomLog", stamp: int | None, answer: T, given: object = None) -> None:
-        # Mending a file does not change its folder's stamp.
+        # Repairing a file does not change its folder's stamp.
         if stamp and not log.ever_damaged():
             self._answers[log.prefix] = stamp, given, answer
         else:
@@ -131,9 +129,9 @@ class RoomLog:
         return os.access(self.prefix, os.F_OK)
 
     def stamp(self) -> int | None:
-        """Return a number that changes whenever a file comes or goes, or None if it is too fresh.
+        """Return a number that changes whenever a file is added or removed.
 
-        A folder's time moves in the kernel's ticks, so a very recent one may hide a further change.
+        Return None within `TICK` of a change, since a further change could get the same timestamp.
         """
         try:
             changed = os.stat(self.prefix).st_ctime_ns // 1000
@@ -148,15 +146,15 @@ class RoomLog:
         return os.access(self.slot(seq), os.F_OK, follow_symlinks=False)
 
     def load(self, name: str, *, remember: bool = True) -> Message | None:
-        """Read one file's message. Return None if there is no file, and refuse a damaged one.
+        """Return None if the file is missing, and raise `UserError` if it is damaged.
 
-        Where the content and the path disagree about the room or the `seq`, the path is right.
+        If the content and the path disagree about the room or the `seq`, the path wins.
         """
         path = self.prefix + name
         message = read_remembered(path, _parse, is_rewritten=False) if remember else _parse(path)
         if message is None:
             return None
-        if "-" in name:  # Only the Node program's files have one.
+        if "-" in name:  # Only legacy file names have a hyphen.
             return old_formats.node_message(message, self.room, name)
         if not message.at or not message.id:
             raise UserError("at or id is missing")
@@ -165,7 +163,7 @@ class RoomLog:
         return message
 
     def read_file(self, name: str, *, remember: bool = True) -> Message | None:
-        """Read one file's message. A damaged file is logged, and counts as missing."""
+        """Like `load`, but a damaged file is reported and treated as missing."""
         try:
             return self.load(name, remember=remember)
         except UserError as damage:
@@ -176,9 +174,9 @@ class RoomLog:
         return self.read_file(slot_name(seq), remember=remember) if 0 < seq < 10**10 else None
 
     def ever_damaged(self) -> list[int]:
-        """List the slots that some reader has had to skip. They may have been mended since."""
+        """List the slots that were reported as damaged. They may have been repaired since."""
         markers = f"{self.base.damaged}/rooms/{self.room}"
-        if not os.access(markers, os.F_OK):  # Every delivery asks, and few rooms have any.
+        if not os.access(markers, os.F_OK):  # A fast path: this runs on every delivery.
             return []
         slots = (int(name[:10]) for name in names_in(markers) if name[:10].isdecimal())
         return sorted(filter(self.has, slots))
@@ -191,7 +189,8 @@ class RoomLog:
 
     def listing(self) -> Listing:
         listing, names = Listing(), self._names()
-        # Nearly all names are slots, and one search of them all is far quicker than one for each.
+        # Nearly all names are slots, and one regex search over them all is far faster than one
+        # each.
         others = set(_NOT_A_SLOT.findall(f"/{'/'.join(names)}/"))
         numbered = list(filterfalse(others.__contains__, names))
         for found in filter(None, map(_FILE.fullmatch, others)):
@@ -220,7 +219,6 @@ class RoomLog:
             return []
 
     def bound(self) -> int:
-        """Return the `seq` in `.bound`, or 0 if there is none."""
         try:
             with open(self.prefix + ".bound", "rb", buffering=0) as file:
                 return int(file.read(20))
@@ -231,7 +229,6 @@ class RoomLog:
         self.base.replace(self.path / ".bound", b"%d\n" % bound, durable=False)
 
     def head(self) -> Head:
-        """Find the room's head, from its bound if possible, and otherwise by listing the folder."""
         bound = self.bound()
         if bound and not self.has(bound):
             below_bound = range(bound - 1, bound - BOUND_STEP - 1, -1)
@@ -258,7 +255,6 @@ class RoomLog:
             seq -= 1
 
     def newest_first(self) -> Iterator[Message]:
-        """Yield the whole history backwards, ending with the Node program's messages."""
         yield from self.down_from(self.head().seq)
         yield from filter(None, map(self.read_file, reversed(self.listing().legacy)))
 

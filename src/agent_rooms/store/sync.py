@@ -47,7 +47,7 @@ def sync_parents(path: Path) -> None:
     """Flush the folders above `path`, any of which may be as new as `path` itself."""
     device = path.stat().st_dev
     for parent in path.parents:
-        with suppress(PermissionError):  # We did not create a folder that we cannot read.
+        with suppress(PermissionError):  # An unreadable folder was not created by this program.
             if parent.stat().st_dev == device:
                 sync(parent)
 
