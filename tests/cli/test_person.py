@@ -84,7 +84,7 @@ def desk(shell, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(shell.home)
     monkeypatch.setattr("agent_rooms.cli.common.log_to", lambda path: None)
-    monkeypatch.setattr("agent_rooms.cli.common.speaker", lambda *terminal: "human")
+    monkeypatch.setattr("agent_rooms.cli.common.sender_kind", lambda *terminal: "human")
     desk = Desk(shell.base)
     yield desk
     for lock in desk.locks.values():

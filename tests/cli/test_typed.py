@@ -27,7 +27,7 @@ from tests.support.rig import fill_room
 def invoke(shell, monkeypatch):
     """Run a command in this process, and return what it printed."""
     monkeypatch.setattr(common, "open_base", lambda: shell.base)
-    monkeypatch.setattr(common, "speaker", lambda terminal: "script")
+    monkeypatch.setattr(common, "sender_kind", lambda terminal: "script")
 
     def invoke(*arguments):
         how = {"catch_exceptions": False, "standalone_mode": False}
@@ -190,7 +190,7 @@ def test_who_is_at_a_terminal(monkeypatch, variables, kind):
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", dict.fromkeys(variables.split(), "1"))
         patch.setattr(os, "isatty", lambda descriptor: True)
-        seen = common.speaker(0), talk._may_be_read()
+        seen = common.sender_kind(0), talk._user_may_be_reading()
     assert seen == (kind, kind == "human")
 
 

@@ -575,7 +575,7 @@ def test_keys_typed_ahead_do_not_answer_a_question_just_settled(
 
     async def scene(app, pilot):
         await app.shows(r"reply to backend \[1\]")
-        app._backend.refresh.ask = lambda: None  # In a busy folder, a snapshot takes seconds.
+        app._backend.refresh.request = lambda: None  # In a busy folder, a snapshot takes seconds.
         app.keys(settling, "<enter>", "<ctrl+g>", "unrelated", "<enter>")
         await app.shows(rf"Sent as \[{1 + len(replies)}\]")
 

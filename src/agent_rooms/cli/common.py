@@ -1,6 +1,7 @@
 """This module holds what the commands share: option types, room arguments, and output."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
@@ -31,8 +32,8 @@ def span(typed: str) -> int:
     """Parse a length of time, such as `5m`, into microseconds. A plain number means seconds."""
     try:
         return times.parse_span(typed, bare=times.SECOND)
-    except UserError as refusal:
-        raise click.BadParameter(str(refusal)) from None
+    except UserError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def when(typed: str) -> int:
@@ -62,7 +63,7 @@ def run_by_agent() -> bool:
     return any(os.environ.get(name) for name in AGENT_VARIABLES)
 
 
-def speaker(terminal: int) -> SenderKind:
+def sender_kind(terminal: int) -> SenderKind:
     """Say whether a person or a script is running this command.
 
     It is a person if the file descriptor `terminal` is a terminal, and no agent ran the command.
@@ -132,8 +133,9 @@ def styled(text: "Text") -> str:
     return capture.get()
 
 
-def write_styled(text: "Text", *, flush: bool = False) -> None:
-    write(styled(text), flush=flush)
+def write_lines(lines: Iterable["Text"]) -> None:
+    for line in lines:
+        write(styled(line))
 
 
 def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = False) -> None:
@@ -143,4 +145,4 @@ def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = 
     else:
         from agent_rooms import display
 
-        write_styled(display.entry(message, room=room), flush=flush)
+        write(styled(display.entry(message, room=room)), flush=flush)

@@ -75,8 +75,8 @@ def _folder(base: Base) -> Findings:
         yield "ok", f"{base.path} will be created when it is first needed"
     elif status.st_uid != os.geteuid():
         yield "fail", f"{base.path} is another user's. Set AGENT_ROOMS_DIR to a folder of yours."
-    elif shut := [f for f in folders if f.exists() and not os.access(f, os.R_OK | os.W_OK)]:
-        yield "fail", f"{shut[0]} cannot be written. Run: chmod -R u+rwX {quoted}"
+    elif unwritable := [f for f in folders if f.exists() and not os.access(f, os.R_OK | os.W_OK)]:
+        yield "fail", f"{unwritable[0]} cannot be written. Run: chmod -R u+rwX {quoted}"
     elif status.st_mode & 0o077:
         yield "fail", f"other users can open {base.path}. Run: chmod 700 {quoted}"
     else:
@@ -133,14 +133,14 @@ def _names(base: Base) -> Findings:
 
     Both happen when two repositories use one name, and take it from each other.
     """
-    apart = "To keep two repositories apart, run in one of them: agent-rooms space NAME"
+    remedy = "To keep two repositories apart, run in one of them: agent-rooms space NAME"
     problems = [
-        f"a session in {session.project} is not {session.name}. {session.why} {apart}"
+        f"a session in {session.project} is not {session.name}. {session.why} {remedy}"
         for session in nameless.read_live(base)
     ]
     problems += [
         f"{record.name} came to {record.repository} from {record.moved_from}, "
-        f"{times.ago(record.moved, now())}, without its tasks. {apart}"
+        f"{times.ago(record.moved, now())}, without its tasks. {remedy}"
         for record in agent_records.read_live(base)
         if record.moved_from and now() - record.moved < times.DAY
     ]

@@ -41,7 +41,7 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
     if count:
         common.write(str(sum(len(_items_in(each)) for each in _spaces().values())))
         return
-    found = _everywhere(base)
+    found = _items_in_all_spaces(base)
     if as_json:
         for space, item in found:
             common.write_json(item.as_data() | {"space": space})
@@ -51,8 +51,7 @@ def inbox(count: bool, dismiss: tuple[str, int] | None, as_json: bool) -> None:
         for _, item in found:
             *about, command = display.item_lines(item, now())
             # The command is not wrapped, so that it can be copied.
-            for line in (*display.fitted(about), command):
-                common.write_styled(line)
+            common.write_lines([*display.fitted(about), command])
     else:
         common.write("Nothing needs you.")
 
@@ -66,7 +65,7 @@ def _items_in(base: Base) -> list[InboxItem]:
     return inbox_items(base)
 
 
-def _everywhere(here: Base) -> list[tuple[str, InboxItem]]:
+def _items_in_all_spaces(here: Base) -> list[tuple[str, InboxItem]]:
     """Return what needs the person in every space, oldest first, each with its space's name.
 
     If there are other spaces, each suggested command names its own, so that it works in any folder.
@@ -77,20 +76,18 @@ def _everywhere(here: Base) -> list[tuple[str, InboxItem]]:
     for space, base in spaces.items():
         prefix = "" if is_the_only_space else f"AGENT_ROOMS_SPACE={shlex.quote(space)} "
         for item in _items_in(base):
-            command = _way_to_its_repository(base, item) + prefix + item.command
+            command = _cd_prefix(base, item) + prefix + item.command
             found.append((space, evolve(item, command=command)))
-    return sorted(found, key=lambda row: row[1].time)
+    return sorted(found, key=lambda pair: pair[1].time)
 
 
-def _way_to_its_repository(base: Base, item: InboxItem) -> str:
+def _cd_prefix(base: Base, item: InboxItem) -> str:
     """Return the `cd` that a row's `start` needs first, if its agent is of another repository."""
     from agent_rooms.team.plan import is_of_another_repository
 
-    record = (
-        agent_records.read(base, item.sender)
-        if item.command == start_command(item.sender)
-        else None
-    )
+    if item.command != start_command(item.sender):
+        return ""
+    record = agent_records.read(base, item.sender)
     if record and is_of_another_repository(record):
         return f"cd {shlex.quote(record.repository)} && "
     return ""

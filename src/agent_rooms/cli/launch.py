@@ -35,7 +35,7 @@ def demo() -> None:
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
 def chat(room: str | None) -> None:
-    if common.speaker(0) != "human" or not os.isatty(1):
+    if common.sender_kind(0) != "human" or not os.isatty(1):
         raise UserError("chat needs a person at a terminal. Scripts and agents use send and tail.")
     from agent_rooms.tui.app import ChatApp
 

@@ -65,17 +65,17 @@ def _parse_urls(typed: tuple[str, ...]) -> list[str]:
 
 
 @contextmanager
-def _naming_the_server(link: Link) -> Iterator[None]:
+def _server_errors(link: Link) -> Iterator[None]:
     need_extra()
     try:
         yield
-    except UserError as refusal:
-        raise UserError(f"Cannot use {link.where}: {refusal}.") from None
+    except UserError as error:
+        raise UserError(f"Cannot use {link.where}: {error}.") from None
 
 
 def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
     """Try a new link's server. Return any advice about it, and the nodes that it announced."""
-    with _naming_the_server(link):
+    with _server_errors(link):
         from agent_rooms.bridge.bridge import join
 
         return trio.run(join, base, link)
@@ -118,15 +118,15 @@ def findings(base: Base) -> Iterator[machines.Finding]:
     yield from machines.findings(base)
     if (link := links.read(base)) and not link.exposure and not links.has_bridge(base):
         try:
-            with _naming_the_server(link):
+            with _server_errors(link):
                 from agent_rooms.bridge.bridge import check
 
                 advice = trio.run(check, base, link)
             yield "ok", f"The server at {link.where} answers."
             if advice:
                 yield "warn", advice
-        except UserError as refusal:
-            yield "fail", str(refusal)
+        except UserError as error:
+            yield "fail", str(error)
 
 
 @click.command()
@@ -187,8 +187,8 @@ def connect(
         write()
     nodes.remember(base, link, discovered)
     shared = ", ".join(map(label, link.rooms))
-    following = f"Shared: {shared}." if shared else "Next: agent-rooms share ROOM"
-    common.write(f"Linked to {link.where} as {link.machine}.{left} {following}")
+    next_step = f"Shared: {shared}." if shared else "Next: agent-rooms share ROOM"
+    common.write(f"Linked to {link.where} as {link.machine}.{left} {next_step}")
 
 
 @click.command()

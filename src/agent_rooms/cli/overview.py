@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from collections.abc import Iterable
 
 import click
 import trio
@@ -22,11 +21,6 @@ from agent_rooms.session import roster
 from agent_rooms.session.views import RoomView
 
 
-def _write_lines(lines: Iterable[Text]) -> None:
-    for line in lines:
-        common.write_styled(line)
-
-
 @click.command()
 @common.json_option
 def who(as_json: bool) -> None:
@@ -41,7 +35,7 @@ def who(as_json: bool) -> None:
         widest = max(line.cell_len for line in lines)
         if sys.stdout.isatty() and widest > shutil.get_terminal_size().columns:
             lines = list(display.fitted(display.agent_lines(views, now())))
-        _write_lines(lines)
+        common.write_lines(lines)
     else:
         common.write('No agents yet. Tell a session: "you are backend, join #general".')
 
@@ -64,7 +58,7 @@ def rooms(as_json: bool) -> None:
             common.write_json(dump(view))
     elif views:
         titles = ("ROOM", "LAST SEQ", "LAST MESSAGE", "MEMBERS")
-        _write_lines(display.table(titles, map(_room_row, views)))
+        common.write_lines(display.table(titles, map(_room_row, views)))
     else:
         common.write("No rooms yet. The first join or send creates one.")
 

@@ -72,7 +72,7 @@ def compose(words: Sequence[str], *, tail: bool | None = None) -> Iterator[str]:
                 raise UserError(
                     f"The text has {size}; the limit is {MAX_TEXT:,} characters.{stopped}{hint}"
                 )
-            saved = _save(data, "log", with_the_rest=not is_whole)
+            saved = _save(data, "log", copy_rest=not is_whole)
             text = _tail_of(saved, before, after)
         yield text
     except (UserError, OSError) as error:
@@ -97,13 +97,13 @@ def _join(above: list[str], after: list[str]) -> str:
     return "\n".join(above + _fence_between(above, after, as_after=[]) + after)
 
 
-def _save(data: bytes, purpose: str, *, with_the_rest: bool = False) -> str:
+def _save(data: bytes, purpose: str, *, copy_rest: bool = False) -> str:
     """Write `data` to a file that only the user can read, and stream the rest of stdin if asked."""
     descriptor, path = tempfile.mkstemp(".txt", f"agent-rooms-{purpose}-")
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
-            if with_the_rest:
+            if copy_rest:
                 shutil.copyfileobj(sys.stdin.buffer, file)
     except OSError as error:
         cause = explain(error).rstrip(".")
@@ -121,12 +121,12 @@ def _tail_of(path: str, before: list[str], after: list[str]) -> str:
     first_line = shorten(log.lstrip().partition("\n")[0].rstrip(), _MAX_FIRST_LINE)
     heading = before + ([first_line] if any(find_mentions(first_line, ())) else [])
     heading.append(f"[Only the end follows. The whole text is in {path} ]")
-    room = MAX_TEXT - sum(len(line) + 1 for line in heading + after) - 2 * (_MAX_FENCE + 1)
-    if room <= 0:
+    available = MAX_TEXT - sum(len(line) + 1 for line in heading + after) - 2 * (_MAX_FENCE + 1)
+    if available <= 0:
         raise UserError(f"The words leave no room for the piped text; the limit is {MAX_TEXT:,}.")
     # Start at a whole line, unless the last line alone is too long.
-    end = log[-room - 1 :].partition("\n")[2]
-    end = end if end.strip() else log[-room:]
+    end = log[-available - 1 :].partition("\n")[2]
+    end = end if end.strip() else log[-available:]
     # If the cut falls inside a code block, that block's closing fence would open a new one.
     fence_lines = re.findall(rf"(?m)^.*?(?:{FENCE.pattern}).*", log.removesuffix(end))
     uncut = before + fence_lines[:_MAX_FENCE_LINES]

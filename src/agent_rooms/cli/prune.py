@@ -47,8 +47,8 @@ class _Pruned:
             *(f"the badge of {name}, which is offline" for name in self.agents),
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
-        said = [*(f"{verb} {line}." for line in lines), *self.notes]
-        return "\n".join(said) or "Nothing to remove."
+        sentences = [*(f"{verb} {line}." for line in lines), *self.notes]
+        return "\n".join(sentences) or "Nothing to remove."
 
 
 def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Pruned:
@@ -81,10 +81,9 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
             name for name in unused if name not in involved and agent_records.read(base, name)
         ]
         pruned.agents = [name for name in unused if dry_run or agent_records.forget(base, name)]
-        staying = [
-            record for record in agent_records.read_all(base) if record.name not in pruned.agents
-        ]
-        empty = [room for room in pruned.rooms if not any(b.is_in(room) for b in staying)]
+        records = agent_records.read_all(base)
+        kept = [record for record in records if record.name not in pruned.agents]
+        empty = [room for room in pruned.rooms if not any(record.is_in(room) for record in kept)]
         pruned.rooms = [room for room in empty if dry_run or remove_if_empty(base, room)]
     return pruned
 
@@ -105,11 +104,10 @@ def prune(room: str | None, cutoff: int, dry_run: bool, yes: bool) -> None:
     base = common.open_base()
     only = common.find_room(base, room) if room else None
     if not dry_run and not yes and os.isatty(0) and os.isatty(2):
-        would = _prune(base, only, cutoff, dry_run=True)
-        question = f"{would.describe('This will remove')}\nGo on?"
-        if (would.messages or would.agents or would.rooms) and not click.confirm(
-            question, err=True
-        ):
+        preview = _prune(base, only, cutoff, dry_run=True)
+        question = f"{preview.describe('This will remove')}\nGo on?"
+        removes_something = preview.messages or preview.agents or preview.rooms
+        if removes_something and not click.confirm(question, err=True):
             raise UserError("Nothing was removed.")
     pruned = _prune(base, only, cutoff, dry_run=dry_run)
     if not dry_run:

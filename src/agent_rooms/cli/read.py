@@ -26,21 +26,19 @@ from agent_rooms.supervisor import unread, user_state
 _since_option = click.option(
     "--since", type=common.MOMENT, help="Only from then on, as in 2h, 14:30 or 2026-01-31."
 )
-
-
 _archived_option = click.option(
     "--archived", is_flag=True, help="Read the archive. An archived ROOM needs no such flag."
 )
 
 
-def _archived_rooms(base: Base, typed: str | None, is_asked_for: bool) -> list[str] | None:
+def _archived_rooms(base: Base, typed: str | None, has_flag: bool) -> list[str] | None:
     """Return the rooms whose archive is to be read, or None to read the rooms themselves."""
     if not typed:
-        return archive.rooms(base) if is_asked_for else None
+        return archive.rooms(base) if has_flag else None
     room = parse_room(typed, HUMAN)
     if room in archive.rooms(base):
-        return [room] if is_asked_for or room not in base.room_names() else None
-    if is_asked_for:
+        return [room] if has_flag or room not in base.room_names() else None
+    if has_flag:
         raise UserError(f"Nothing of {label(room, HUMAN)} has been archived.")
     return None
 
@@ -91,8 +89,8 @@ def history(
     base = common.open_base()
     if unread and archived:
         raise click.UsageError("--archived does not go with --unread.")
-    retired = None if unread else _archived_rooms(base, room, archived)
-    rooms = common.find_rooms(base, room) if retired is None else retired
+    archives = None if unread else _archived_rooms(base, room, archived)
+    rooms = common.find_rooms(base, room) if archives is None else archives
     if count is not None and not 0 < count <= sys.maxsize:
         raise UserError(f"count must be from 1 to 10^18, not {one_line(str(count), 40)}.")
     if before is not None and (unread or not room):
@@ -101,7 +99,7 @@ def history(
         messages = list(islice(_unread(base, rooms, since), count))
     else:
         count = count or (stored.DEFAULT_COUNT if since is None else None)
-        each = (_newest_first(base, r, before, since, archived=retired is not None) for r in rooms)
+        each = (_newest_first(base, r, before, since, archived=archives is not None) for r in rooms)
         messages = list(islice(merge(*each, key=lambda m: m.time, reverse=True), count))[::-1]
     for message in messages:
         common.write_message(message, as_json=as_json, room=not room, flush=unread)
@@ -136,8 +134,8 @@ def search(
 ) -> None:
     """A match holds every word of QUERY, ignoring case and accents."""
     base, query = common.open_base(), " ".join(words)
-    if (retired := _archived_rooms(base, room, archived)) is not None:
-        matches = stored.search_the_archive(base, retired, query, since or 0)
+    if (archives := _archived_rooms(base, room, archived)) is not None:
+        matches = stored.search_the_archive(base, archives, query, since or 0)
     else:
         progress.catch_up(base, rooms := common.find_rooms(base, room))
         matches = stored.search(base, rooms, query, since or 0)
@@ -146,7 +144,7 @@ def search(
         common.write_message(message, as_json=as_json, room=True)
         found = True
     if not found:
-        has_more = retired is None and archive.rooms(base)
+        has_more = archives is None and archive.rooms(base)
         raise UserError(
             f"No message matches.{' --archived searches the archive.' if has_more else ''}"
         )
@@ -165,11 +163,11 @@ def search(
 @_archived_option
 @common.json_option
 def export(room: str, form: str, since: int | None, archived: bool, as_json: bool) -> None:
-    retired = _archived_rooms(base := common.open_base(), room, archived)
-    room = retired[0] if retired else common.find_room(base, room)
-    if since or retired:
+    archives = _archived_rooms(base := common.open_base(), room, archived)
+    room = archives[0] if archives else common.find_room(base, room)
+    if since or archives:
         messages: Iterator[Message] = reversed(
-            [*_newest_first(base, room, None, since, archived=bool(retired))]
+            [*_newest_first(base, room, None, since, archived=bool(archives))]
         )
     else:
         messages = stored.oldest_first(base, room)
@@ -181,20 +179,20 @@ def export(room: str, form: str, since: int | None, archived: bool, as_json: boo
         for message in messages:
             common.write(_as_markdown(message))
     skipped = [path for path, _ in damage.reported(base) if path.parent == base.rooms / room]
-    if skipped and not retired:
+    if skipped and not archives:
         raise UserError(
             f"The export lacks {quoting.count(len(skipped), 'damaged message')}, such as "
             f"{skipped[0]}. Run: agent-rooms doctor"
         )
 
 
-def _ticks(text: str, least: int) -> str:
+def _backticks(text: str, least: int) -> str:
     """Return a run of at least `least` backticks that is longer than any run in `text`."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code_span(text: str) -> str:
-    ticks = _ticks(text, 1)
+    ticks = _backticks(text, 1)
     return f"`{text}`" if ticks == "`" else f"{ticks} {text} {ticks}"
 
 
@@ -212,6 +210,6 @@ def _as_markdown(message: Message) -> str:
     if facts.relation:
         notes.append(facts.relation)
     number = "" if message.seq is None else f"{message.seq} · "
-    fence = _ticks(message.text, 3)
+    fence = _backticks(message.text, 3)
     heading = f"\n## {number}{' · '.join(notes)}\n"
     return "\n".join([heading, f"{fence}text", *lines(message.text), fence])

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import sys
 from contextlib import suppress
 from importlib.metadata import distribution
@@ -11,13 +12,12 @@ from pathlib import Path
 import click
 
 from agent_rooms.cli.common import report
-from agent_rooms.cli.setup_alerts import offer_alerts
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
-from agent_rooms.hosts.files import Change, Plan, each_of
+from agent_rooms.hosts.files import Change, Plan, each_of, read, rewrite
 from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
@@ -32,6 +32,15 @@ from agent_rooms.settings import (
 from agent_rooms.store.base import Base, names_in
 
 HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini())}
+_APPLE_SCRIPT = (
+    "on run argv",
+    "display notification (item 2 of argv) with title (item 1 of argv)",
+    "end run",
+)
+_ALERT_COMMANDS = (
+    ["notify-send", "--"],
+    ["osascript", *(word for line in _APPLE_SCRIPT for word in ("-e", line))],
+)
 
 
 def found_hosts() -> list[Installer]:
@@ -77,9 +86,9 @@ def setup(
     required = required or [host for host in HOSTS.values() if remove or host.is_found()]
     try:
         hosts = required or found_hosts()
-        is_complete = _carry_out(hosts, options, may_ask=not yes, dry_run=dry_run)
+        is_complete = _plan_and_apply(hosts, options, may_ask=not yes, dry_run=dry_run)
     finally:
-        _name_sessions_to_restart()
+        _list_sessions_to_restart()
     if dry_run:
         return
     if remove and not is_complete:
@@ -88,7 +97,9 @@ def setup(
         raise UserError(f"The server is not registered in {' or '.join(missing)}.")
 
 
-def _carry_out(hosts: list[Installer], options: Options, *, may_ask: bool, dry_run: bool) -> bool:
+def _plan_and_apply(
+    hosts: list[Installer], options: Options, *, may_ask: bool, dry_run: bool
+) -> bool:
     """Make every change that can be made, and return True if nothing is left for the user."""
     top, remove, plans = Base(top_folder(os.environ)), options.remove, {}
     if not remove:
@@ -125,7 +136,7 @@ def _carry_out(hosts: list[Installer], options: Options, *, may_ask: bool, dry_r
         rooms = f"your rooms and settings, in {top.path}, and " if top.path.exists() else ""
         report(f"This leaves {rooms}the program itself, in {sys.prefix}.")
     else:
-        offer_alerts(may_ask=may_ask and not dry_run)
+        _offer_alerts(may_ask=may_ask and not dry_run)
     return not notes
 
 
@@ -141,7 +152,7 @@ def _apply(changes: list[Change]) -> list[str]:
     return left
 
 
-def _name_sessions_to_restart() -> None:
+def _list_sessions_to_restart() -> None:
     """Name the live sessions, in every space, that an earlier release started."""
     lines: list[str] = []
     for space, path in spaces(os.environ).items():
@@ -208,3 +219,31 @@ def _refuse_a_cached_copy() -> None:
             "This copy is in a cache, which may be emptied. Install it for good, "
             f"and run setup again: uv tool install {shlex.quote(source)}"
         )
+
+
+def _offer_alerts(*, may_ask: bool) -> None:
+    """Ask whether to add the setting. Where no question may be asked, only name it."""
+    try:
+        _offer_alert_command(may_ask=may_ask)
+    except click.Abort:
+        report("\nalert_command was not added.")
+    except (UserError, OSError) as error:
+        report(f"alert_command was not added. {explain(error)}")
+
+
+def _offer_alert_command(*, may_ask: bool) -> None:
+    command = next((words for words in _ALERT_COMMANDS if shutil.which(words[0])), None)
+    path = top_folder(os.environ) / "config.toml"
+    # A line that sets it to nothing, or is commented out, is a choice already made.
+    if (
+        command is None
+        or b"alert" in read(path).lower()
+        or "AGENT_ROOMS_ALERT_COMMAND" in os.environ
+    ):
+        return
+    line = f"alert_command = {json.dumps(command)}"
+    if not may_ask or not os.isatty(0):
+        report(f"To be notified when something needs you, add this to {path}:\n  {line}")
+    elif click.confirm(f"Notify you with {command[0]} when something needs you?", default=True):
+        rewrite(path, b"\n".join(filter(None, [read(path).rstrip(), line.encode()])) + b"\n")
+        report(f"Added alert_command to {path}.")

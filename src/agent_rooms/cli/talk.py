@@ -56,12 +56,12 @@ def _typos(report: SendReport) -> str:
         typos.append(f"{room} is a new room.{report.room_suggestion}")
     for outcome in (each for each in report.outcomes if each.is_likely_typo):
         name = outcome.name
-        said = {
+        sentences = {
             "unknown": f"Nobody is called @{name}.{outcome.suggestion}",
             "missed": f"{name} is not mentioned: write @{name} as a word of its own, outside code.",
             "absent": f"{name} is not in {room}.",
         }
-        typos.append(said[outcome.delivery])
+        typos.append(sentences[outcome.delivery])
     return " ".join(typos)
 
 
@@ -72,13 +72,13 @@ def _has_a_likely_typo(draft: Draft, to: Address) -> bool:
     if to.similar and (is_an_open_task or set(to.mentions) - {HUMAN, SCRIPT}):
         return True
     for unknown in to.unclear:
-        meant = [name for name in unknown.near if not _is_buried(name, unknown.name)]
+        meant = [name for name in unknown.near if not _is_accidental_substring(name, unknown.name)]
         if meant and set(meant).isdisjoint(to.mentions):
             return True
     return False
 
 
-def _is_buried(name: str, word: str) -> bool:
+def _is_accidental_substring(name: str, word: str) -> bool:
     """Return True if a longer word holds a name by chance, as a log's `@callback` holds `all`."""
     is_inside = name in word and len(word) > len(name) + 1
     return is_inside and not re.search(rf"(^|[-_]){re.escape(name)}", word)
@@ -140,7 +140,7 @@ def send(
     if strict and force:
         raise click.UsageError("Give --strict or --force, and not both.")
 
-    async def talk(draft: Draft) -> None:
+    async def deliver(draft: Draft) -> None:
         base = common.open_base()
         if strict and (typos := _typos(sending.forecast(base, draft))):
             raise UserError(f"Not sent. {typos}")
@@ -165,7 +165,7 @@ def send(
 
     with piped.compose(words, tail=send_end) as text:
         # When stdin carries the text, stderr shows whether the user is at a terminal.
-        kind = common.speaker(2 if piped.reads_stdin(words, tail=send_end) else 0)
+        kind = common.sender_kind(2 if piped.reads_stdin(words, tail=send_end) else 0)
         sender = parse_name(name, allow=(kind,)) if name else kind
         check_new_name(sender)
         room = parse_room(room, sender)
@@ -177,7 +177,7 @@ def send(
             reply_to=reply_to,
             mentions=to or None,
         ).as_step(task, after)
-        trio.run(talk, draft)
+        trio.run(deliver, draft)
 
 
 async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Message:
@@ -197,20 +197,20 @@ async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Messa
     return answers[0]
 
 
-def _may_be_read() -> bool:
+def _user_may_be_reading() -> bool:
     """Say whether a person may be reading the output as it comes, unlike a file or /dev/null."""
     mode = os.fstat(1).st_mode
     is_piped = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
     return (is_piped or os.isatty(1)) and not common.run_by_agent()
 
 
-async def _stop_counting_as_watching(feed: Feed) -> None:
+async def _expire_watching(feed: Feed) -> None:
     """A `tail` reads no keys, so after a while nothing shows that anybody is still there."""
     await trio.sleep(user_state.WATCHING_LASTS / SECOND)
     feed.set_watching(False)
 
 
-def _end_with_reader() -> None:
+def _exit_when_stdout_closes() -> None:
     """Block until the reader of stdout has gone, and then end the process.
 
     A closed pipe would otherwise go unnoticed until the next message.
@@ -235,7 +235,7 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
     base = common.open_base()
     rooms = common.find_rooms(base, room)
     cursors = history.heads(base, rooms)
-    subscription = Subscription(cursors, "none" if room else "all", watching=_may_be_read())
+    subscription = Subscription(cursors, "none" if room else "all", watching=_user_may_be_reading())
     show = partial(common.write_message, as_json=as_json, room=not room, flush=True)
     if count is None:
         count = 10 if sys.stdout.isatty() else 0
@@ -251,11 +251,11 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
             await hub.status()  # This fails now if there can be no hub. The feed would retry.
             feed = Feed(hub, subscription)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_stop_counting_as_watching, feed)
+                nursery.start_soon(_expire_watching, feed)
                 # Print in a thread: this process may be the hub, which a full pipe must not block.
                 await feed.run(
                     lambda message: trio.to_thread.run_sync(show, message, abandon_on_cancel=True)
                 )
 
-    threading.Thread(target=_end_with_reader, daemon=True).start()
+    threading.Thread(target=_exit_when_stdout_closes, daemon=True).start()
     trio.run(follow)

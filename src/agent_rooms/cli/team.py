@@ -42,12 +42,12 @@ _NO_TMUX = (
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Only print the shell lines.")
 
 
-def _say(text: str) -> None:
+def _report(text: str) -> None:
     common.report(one_line(text, 2000))
 
 
 @contextmanager
-def _one_at_a_time(base: Base) -> Iterator[None]:
+def _team_lock(base: Base) -> Iterator[None]:
     """Wait for any other command that starts or ends agents. A signal then leaves no mess."""
     lock = started.lock(base)
     if not lock.try_acquire():
@@ -63,18 +63,18 @@ def _one_at_a_time(base: Base) -> Iterator[None]:
         lock.release()
 
 
-def _carry_out(base: Base, plan: Plan, *, only_print: bool) -> None:
+def _start_or_print(base: Base, plan: Plan, *, only_print: bool) -> None:
     if only_print:
         common.report("\n".join(map(inert, plan.shell_lines())))
         return
-    if common.speaker(0) != "human":
+    if common.sender_kind(0) != "human":
         starting.check_the_limit(base)
-    _say(starting.start(base, plan))
+    _report(starting.start(base, plan))
 
 
-def _say_how_to_get_there(name: str) -> None:
+def _suggest_attach(name: str) -> None:
     if not tmux.current_socket():
-        _say(f"It runs in a detached tmux session. To go there, run: {attach_command(name)}")
+        _report(f"It runs in a detached tmux session. To go there, run: {attach_command(name)}")
 
 
 @click.command()
@@ -126,24 +126,24 @@ def start(
         name=name, host=host or "", rooms=rooms, arguments=arguments, worktree=worktree, fresh=fresh
     )
     only_print = dry_run or not tmux.is_installed()
-    with nullcontext() if only_print else _one_at_a_time(base):
+    with nullcontext() if only_print else _team_lock(base):
         plan = planning.plan_for(base, options)
-        _carry_out(base, plan, only_print=only_print)
+        _start_or_print(base, plan, only_print=only_print)
     agent_record = agent_records.read(base, name)
     room = next(iter([*plan.rooms, *(agent_record.rooms if agent_record else ())]), "general")
     if task is not None and only_print:
         words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
         common.report(inert(shlex.join(words)))
     elif task is not None:
-        _say(trio.run(_give_task, base, name, room, task))
+        _report(trio.run(_give_task, base, name, room, task))
     if only_print and not dry_run:
         raise UserError(_NO_TMUX)
     if not only_print:
-        _say_how_to_get_there(name)
+        _suggest_attach(name)
 
 
 async def _give_task(base: Base, name: str, room: str, text: str) -> str:
-    kind = common.speaker(0)
+    kind = common.sender_kind(0)
     draft = Draft(sender=kind, kind=kind, room=room, text=text, mentions=(name,)).as_step("new")
     async with open_hub_client(base) as hub:
         return results.sent(await sending.send(hub, draft))
@@ -155,34 +155,28 @@ def up(dry_run: bool) -> None:
     """Those are all that were last active within a day of the most recent."""
     base = common.open_base()
     only_print = dry_run or not tmux.is_installed()
-    begun, failed = [], []
-    with nullcontext() if only_print else _one_at_a_time(base):
+    succeeded, failed = [], []
+    with nullcontext() if only_print else _team_lock(base):
         if not (team := planning.team_of(base, planning.here())):
             click.echo(
                 "No agent has worked here yet. Start one with: agent-rooms start NAME", err=True
             )
-        for agent_record in team:
-            if locks.is_held(base, agent_record.name):
-                say = partial(click.echo, err=True) if only_print else _say
-                say(f"{agent_record.name} is live already.")
+        for name in (record.name for record in team):
+            if locks.is_held(base, name):
+                say = partial(click.echo, err=True) if only_print else _report
+                say(f"{name} is live already.")
                 continue
             try:
-                _carry_out(
-                    base,
-                    planning.plan_for(base, StartOptions(name=agent_record.name)),
-                    only_print=only_print,
-                )
-                begun.append(agent_record.name)
-            except (UserError, OSError) as problem:
-                click.echo(
-                    f"agent-rooms: {agent_record.name}: {one_line(explain(problem), 1500)}",
-                    err=True,
-                )
-                failed.append(agent_record.name)
-    if begun and only_print and not dry_run:
+                plan = planning.plan_for(base, StartOptions(name=name))
+                _start_or_print(base, plan, only_print=only_print)
+                succeeded.append(name)
+            except (UserError, OSError) as error:
+                click.echo(f"agent-rooms: {name}: {one_line(explain(error), 1500)}", err=True)
+                failed.append(name)
+    if succeeded and only_print and not dry_run:
         raise UserError(_NO_TMUX)
-    if begun and not only_print:
-        _say_how_to_get_there(begun[0])
+    if succeeded and not only_print:
+        _suggest_attach(succeeded[0])
     if failed:
         raise UserError(f"Not started: {', '.join(failed)}.")
 
@@ -192,16 +186,15 @@ def up(dry_run: bool) -> None:
 @_dry_run_option
 def attach(name: str, dry_run: bool) -> None:
     """It must run in tmux, whoever started it. If not, this says what is known."""
-    way = terminals.way_to(
-        common.open_base(), name.lower() if "@" in name[1:] else parse_name(name)
-    )
+    base = common.open_base()
+    command = terminals.way_to(base, name.lower() if "@" in name[1:] else parse_name(name))
     if dry_run:
-        _say(shlex.join(way))
-    elif "attach-session" in way and not os.isatty(0):
-        _say(shlex.join(way))
+        _report(shlex.join(command))
+    elif "attach-session" in command and not os.isatty(0):
+        _report(shlex.join(command))
         raise UserError("There is no terminal to attach. Run the line above in one.")
     else:
-        terminals.go(way)
+        terminals.go(command)
 
 
 @click.command()
@@ -211,21 +204,19 @@ def attach(name: str, dry_run: bool) -> None:
 def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     """With no NAME, it ends those of this repository. Their conversations and tasks are kept."""
     base = common.open_base()
-    with _one_at_a_time(base):
-        chosen, problems = _to_end(base, [parse_name(w) for w in split_list(" ".join(names))])
+    with _team_lock(base):
+        chosen, problems = _agents_to_end(
+            base, [parse_name(w) for w in split_list(" ".join(names))]
+        )
         if dry_run:
             for record in chosen:
-                _say(
-                    shlex.join(
-                        ["tmux", "-S", record.pane.socket, "kill-pane", "-t", record.pane.id]
-                    )
-                )
+                command = ["tmux", "-S", record.pane.socket, "kill-pane", "-t", record.pane.id]
+                _report(shlex.join(command))
             return
         working = [record.name for record in chosen if _is_working(base, record.name)]
-        is_asked = working and not yes and os.isatty(0) and os.isatty(2)
-        if is_asked and not click.confirm(
-            f"In a turn now: {', '.join(working)}. End anyway?", err=True
-        ):
+        must_ask = working and not yes and os.isatty(0) and os.isatty(2)
+        question = f"In a turn now: {', '.join(working)}. End anyway?"
+        if must_ask and not click.confirm(question, err=True):
             raise UserError("Nothing was ended.")
         # If an agent runs this, closing its own pane may end this process, so that comes last.
         own = [record for record in chosen if tmux.is_current(record.pane)]
@@ -236,7 +227,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     if problems:
         raise UserError(" ".join(problems))
     if not chosen:
-        _say("It is not running." if names else "No agent that was started here is running.")
+        _report("It is not running." if names else "No agent that was started here is running.")
 
 
 def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
@@ -250,11 +241,10 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             problems.append(_not_ended(record.name, explain(error)))
     # The record and the announcement are only for a server that outlives its window, which then
     # gives its name up. If they fail, as on a full disk, all other agents have still ended.
+    by_user = common.sender_kind(0) == "human"
     for record in closed:
         try:
-            started.write(
-                base, evolve(record, ended_at=now(), ended_by_user=common.speaker(0) == "human")
-            )
+            started.write(base, evolve(record, ended_at=now(), ended_by_user=by_user))
         except OSError as error:
             cause = explain(error)
     names = [record.name for record in closed]
@@ -265,7 +255,7 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             cause = explain(error)
     for name in names:
         if starting.wait_until_free(base, name):
-            _say(f"Ended {name}.")
+            _report(f"Ended {name}.")
         else:
             problems.append(
                 _not_ended(name, f"Its window is closed, but its server lives on. {cause}")
@@ -277,7 +267,7 @@ def _not_ended(name: str, cause: str) -> str:
     return f"{name} was not ended. {cause.rstrip('. ')}."
 
 
-def _to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], list[str]]:
+def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], list[str]]:
     """Return the running agents to end, and a sentence for each whose tmux cannot be reached."""
     records = {record.name: record for record in started.read_all(base)}
     if names:
@@ -301,11 +291,9 @@ def _to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], li
 
 def _is_working(base: Base, name: str) -> bool:
     agent_record = agent_records.read(base, name)
-    doing = (
-        activity.current(base, name, agent_record.pid)
-        if agent_record and locks.is_held(base, name)
-        else None
-    )
+    if not agent_record or not locks.is_held(base, name):
+        return False
+    doing = activity.current(base, name, agent_record.pid)
     return doing is not None and (doing.state in ("working", "blocked") or doing.has_background_job)
 
 

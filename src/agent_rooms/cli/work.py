@@ -53,8 +53,7 @@ def tasks(room: str | None, finished: bool, since: int | None, as_json: bool) ->
         for task in found:
             common.write_json(_as_data(task, standings))
     elif found:
-        for line in display.fitted(display.task_lines(found, standings, now())):
-            common.write_styled(line)
+        common.write_lines(display.fitted(display.task_lines(found, standings, now())))
     else:
         common.write("No tasks." if finished or since is not None else "No unfinished tasks.")
 
@@ -75,7 +74,6 @@ def receipts(room: str, seq: int, as_json: bool) -> None:
             common.write_json(dump(receipt))
     elif found:
         rows = [(display.name(receipt.name), receipt.stage) for receipt in found]
-        for line in display.table(("NAME", "STAGE"), rows):
-            common.write_styled(line)
+        common.write_lines(display.table(("NAME", "STAGE"), rows))
     else:
         common.write("It mentions no agent.")

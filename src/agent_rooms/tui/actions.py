@@ -48,8 +48,8 @@ _STEPS: dict[str, Step | None] = {
 def draft_of(room: str, line: Line) -> Draft | None:
     """Return the message that a line would send, or None if it sends nothing."""
     names = split_list(line.names)
-    unsaid = {"drop": "Dropped.", "assign": f"Assigned to {', '.join(names)}."}
-    text = line.text or unsaid.get(line.command, "")
+    default_text = {"drop": "Dropped.", "assign": f"Assigned to {', '.join(names)}."}
+    text = line.text or default_text.get(line.command, "")
     if line.command not in _STEPS or not text.strip():
         return None
     reply_to, after = (None, line.seq) if line.command == "after" else (line.seq, None)
@@ -63,7 +63,7 @@ def draft_of(room: str, line: Line) -> Draft | None:
     ).as_step(_STEPS[line.command], after)
 
 
-def wakes(report: SendReport) -> Text:
+def describe_wakes(report: SendReport) -> Text:
     """Describe whom a message would wake, for the border of the composer."""
     names = Text(", ").join(map(display.name, report.woken))
     if report.lifts:
@@ -71,7 +71,7 @@ def wakes(report: SendReport) -> Text:
     return Text.assemble("wakes ", names) if names else Text("wakes nobody", "yellow")
 
 
-def doubts(report: SendReport) -> str:
+def describe_warnings(report: SendReport) -> str:
     """Return the warnings about a message: a new room, names it may not reach, and the link."""
     warnings = []
     if report.created_the_room:
@@ -83,12 +83,12 @@ def doubts(report: SendReport) -> str:
     return " ".join(filter(None, [*warnings, report.link]))
 
 
-def sent(report: SendReport) -> str:
+def describe_sent(report: SendReport) -> str:
     woken = ", ".join(report.woken) or "nobody"
-    return f"Sent as [{report.message.seq}], waking {woken}. {doubts(report)}"
+    return f"Sent as [{report.message.seq}], waking {woken}. {describe_warnings(report)}"
 
 
-async def steer(hub: HubClient, room: str, line: Line) -> str:
+async def run_admin_command(hub: HubClient, room: str, line: Line) -> str:
     """Carry out a command that steers a room or its agents, and return what to say."""
     match line.command:
         case "invite":

@@ -44,24 +44,23 @@ from agent_rooms.tui.backend import Backend
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.composer import Composer
 from agent_rooms.tui.listing import Listing
-from agent_rooms.tui.notes import Notes
 from agent_rooms.tui.sidebar import Sidebar, Target
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot
-from agent_rooms.tui.transcript import Transcript
+from agent_rooms.tui.transcript import Notes, Transcript
 
 # Arrivals within this time are drawn together.
 _FRAME_SECONDS = 0.03
 # How many of the person's newest messages show how far they have got.
 _RECEIPTS = 10
 _STANDINGS_SECONDS = 15
-_SIGNS_OF_PRESENCE = (
+_INPUT_EVENTS = (
     events.Key,
     events.Paste,
     events.MouseDown,
     events.MouseScrollDown,
     events.MouseScrollUp,
 )
-_ADVICE = {
+_HINTS = {
     "question": "A question for you: answer it, or /dismiss.",
     "task": "Your task: /done {seq} RESULT, or /drop {seq}.",
     "result": "A result of your task. /dismiss when you have read it.",
@@ -109,11 +108,11 @@ class ChatApp(App[str]):
         self._announced = {item.key for item in self.snapshot.inbox_items}
         self._other_spaces: Sequence[OtherSpace] = ()
         self._arrived: list[Message] = []
-        self._told = self._doubts = ""
+        self._notice_text = self._warnings = ""
         self._footer_offers_resume = actions.is_all_paused(base)
         self.transcript = Transcript(base, self.room)
         self.composer = Composer(self._intercept, self._choices)
-        self.sidebar = Sidebar(self._go)
+        self.sidebar = Sidebar(self._go_to)
         self.listing = Listing()
         self.pin = Static(id="pin")
         self.notice = Static(id="notice")
@@ -128,7 +127,7 @@ class ChatApp(App[str]):
         self._standings_timer = self.set_interval(_STANDINGS_SECONDS, self._refresh_standings)
         self._backend.start()
         if self._opening_item:
-            self._go(self._opening_item)
+            self._go_to(self._opening_item)
         else:
             self._open(self.room)
         self.composer.focus()
@@ -176,15 +175,15 @@ class ChatApp(App[str]):
     def forecast_made(self, report: SendReport | str) -> None:
         """Show whom the typed message would wake or, given a string, why it would be refused."""
         if isinstance(report, str):
-            self.composer.border_subtitle, self._doubts = "cannot be sent", report
+            self.composer.border_subtitle, self._warnings = "cannot be sent", report
         else:
-            self.composer.border_subtitle = actions.wakes(report)
-            self._doubts = actions.doubts(report)
+            self.composer.border_subtitle = actions.describe_wakes(report)
+            self._warnings = actions.describe_warnings(report)
         self.call_later(self._draw_composer)
 
-    def tell(self, text: str, *, error: bool = False) -> None:
+    def show_notice(self, text: str, *, error: bool = False) -> None:
         """Show a notice above the composer, until the next key is pressed."""
-        self._told = text
+        self._notice_text = text
         self.notice.set_class(error, "error")
         self.call_later(self._draw_composer)
 
@@ -194,7 +193,7 @@ class ChatApp(App[str]):
     # What the person does.
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, _SIGNS_OF_PRESENCE):
+        if isinstance(event, _INPUT_EVENTS):
             self._backend.note_key()
             self.transcript.touched = time.monotonic()
             self.transcript.mark_read()
@@ -202,20 +201,20 @@ class ChatApp(App[str]):
 
     def on_app_focus(self) -> None:
         # No watch reports that an agent has been suspended, so check when the person comes back.
-        self._backend.refresh.ask()
+        self._backend.refresh.request()
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw_composer)  # The sidebar may have come or gone.
 
     def on_text_area_changed(self) -> None:
         if not self.typed_draft():
-            self.composer.border_subtitle = self._doubts = ""
-        self._backend.forecast.ask()
+            self.composer.border_subtitle = self._warnings = ""
+        self._backend.forecast.request()
         self._draw_composer()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if message := self.listing.rows[event.option_index][1]:
-            self._go(message)
+            self._go_to(message)
 
     def action_key(self, key: str) -> None:
         self._intercept(key)
@@ -234,13 +233,13 @@ class ChatApp(App[str]):
     def _intercept(self, key: str) -> bool:
         """Act on a key that belongs to the screen and not the composer, and say if it was one."""
         composer, transcript, listing = self.composer, self.transcript, self.listing
-        if self._told:
-            self.tell("")
-        if not composer.text and listing.takes(key):
+        if self._notice_text:
+            self.show_notice("")
+        if not composer.text and listing.act_on_key(key):
             return True
         match key:
             case "enter" if composer.text.strip():
-                self._carry_out(composer.text, composer.take())
+                self._run_line(composer.text, composer.take())
             case "enter":
                 pass
             case "escape":
@@ -248,11 +247,11 @@ class ChatApp(App[str]):
                     self._current_items.pop(self.room, None)
                 listing.show("", ())
                 self._draw()
-                self._backend.forecast.ask()
+                self._backend.forecast.request()
             case "ctrl+g":
-                self._carry_out("/next", "")
+                self._run_line("/next", "")
             case "ctrl+t":
-                self._carry_out("/attach", "")
+                self._run_line("/attach", "")
             case "ctrl+n" | "ctrl+p":
                 rooms = self.snapshot.room_names(self.room, *self._unsent)
                 step = 1 if key == "ctrl+n" else -1
@@ -266,17 +265,17 @@ class ChatApp(App[str]):
             case "ctrl+o":
                 transcript.fold_or_unfold(transcript.in_view())
             case "ctrl+s":
-                self._do(self._pause_or_resume_all)
+                self._queue_job(self._pause_or_resume_all)
             case "f1":
-                self._carry_out("/help", "")
+                self._run_line("/help", "")
             case _:
                 return False
         return True
 
     async def _pause_or_resume_all(self, hub: HubClient) -> str:
-        said = await actions.pause_or_resume_all(hub)
+        notice = await actions.pause_or_resume_all(hub)
         self.call_later(self._draw_footer)  # The next snapshot may be seconds away.
-        return said
+        return notice
 
     def _choices(self, left: str) -> tuple[str, Sequence[str]]:
         names = [agent.name for agent in self.snapshot.agents_for(self.room)]
@@ -300,7 +299,7 @@ class ChatApp(App[str]):
         line, question = commands.parse(typed), self._question_answered_by(typed)
         return evolve(line, seq=question.seq) if question else line
 
-    def _carry_out(self, text: str, typed: str) -> None:
+    def _run_line(self, text: str, typed: str) -> None:
         """Run the command, or send the message, that `text` holds.
 
         If it is refused, `typed` goes back into the composer. That is empty for a key or a click.
@@ -314,26 +313,26 @@ class ChatApp(App[str]):
                     room = parse_room(f"@{line.name}", HUMAN)
                     self._open(roster.existing_room(self._base, room))
                 case "next":
-                    self._go(self.snapshot.item_after(self._last_item))
+                    self._go_to(self.snapshot.item_after(self._last_item))
                 case "attach":
                     name = parse_name(line.name) if line.name else self._selected_agent()
                     self.run_worker(self._go_to_terminal(terminals.way_to(self._base, name)))
                 case "dismiss":
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":
-                    self._do(lambda hub: self._show_listing(line), typed)
+                    self._queue_job(lambda hub: self._show_listing(line), typed)
                 case "pin" if not line.text.strip():
                     width = self.composer.size.width - 1
                     self.listing.show("/pin", actions.pin_rows(self._base, self.room, width))
                 case "invite" | "kick" | "notify" | "pause" | "resume" | "pin" | "unpin":
                     room = self.room
-                    self._do(lambda hub: actions.steer(hub, room, line), typed)
+                    self._queue_job(lambda hub: actions.run_admin_command(hub, room, line), typed)
                 case "quit":
                     self.exit()
             if draft := actions.draft_of(self.room, line):
                 self._send(draft, typed)
         except (UserError, OSError) as error:
-            self._refuse(error, self.room, typed)
+            self._show_failure(error, self.room, typed)
 
     def _selected_agent(self) -> str:
         """Return the agent whose row the person has gone to, or with whom they are talking."""
@@ -344,30 +343,31 @@ class ChatApp(App[str]):
             return others[0]
         raise UserError("No agent is selected. Click one in the sidebar, or write /attach NAME.")
 
-    async def _go_to_terminal(self, way: list[str]) -> None:
+    async def _go_to_terminal(self, command: list[str]) -> None:
         """Go there in a thread, since this process may be the hub, and must keep serving."""
         try:
-            with self.suspend() if "attach-session" in way else nullcontext():
-                await asyncio.to_thread(terminals.go, way)
+            with self.suspend() if "attach-session" in command else nullcontext():
+                await asyncio.to_thread(terminals.go, command)
         except (UserError, OSError) as error:
-            self.tell(explain(error), error=True)
+            self.show_notice(explain(error), error=True)
 
     def _send(self, draft: Draft, typed: str) -> None:
         async def send(hub: HubClient) -> str:
-            return actions.sent(await sending.send(hub, draft))
+            return actions.describe_sent(await sending.send(hub, draft))
 
         self.listing.show("", ())
         item = self._current_items.pop(self.room, None)
         if item and item.kind == "question" and item.seq == draft.reply_to:
-            self._forget(item)
+            self._drop_item(item)
         # Answering an old question does not mean that the person has read what came after it.
         if not item or self.transcript.following:
             self.transcript.go_to_newest(all_read=not draft.reply_to)
-        self._do(send, typed)
+        self._queue_job(send, typed)
 
     def _dismiss(self, seq: int | None) -> None:
         """Dismiss the need with this `seq`, or else the room's current need or its only one."""
-        here = [n for n in self.snapshot.inbox_items if n.room == self.room and n.kind != "stopped"]
+        items = self.snapshot.inbox_items
+        here = [item for item in items if item.room == self.room and item.kind != "stopped"]
         if seq:
             chosen = [item for item in here if item.seq == seq]
         else:
@@ -378,65 +378,64 @@ class ChatApp(App[str]):
             raise UserError(f"Write it as: /dismiss SEQ. What can be dismissed here: {numbers}.")
         keys = [item.key for item in here if item.seq == chosen[0].seq]
         dismiss = partial(user_state.dismiss, self._base, self.room, chosen[0].at, keys)
-        self._forget(chosen[0])
-        self._do(lambda hub: trio.to_thread.run_sync(dismiss))
-        self.tell(f"Dismissed [{chosen[0].seq}].")
+        self._drop_item(chosen[0])
+        self._queue_job(lambda hub: trio.to_thread.run_sync(dismiss))
+        self.show_notice(f"Dismissed [{chosen[0].seq}].")
 
-    def _forget(self, settled: InboxItem) -> None:
+    def _drop_item(self, handled: InboxItem) -> None:
         """Drop a need at once, so that keys typed before the next snapshot do not act on it again.
 
         If it was not settled after all, as when the answer is refused, that snapshot brings it
         back.
         """
-        self.snapshot_read(
-            evolve(
-                self.snapshot, inbox_items=[n for n in self.snapshot.inbox_items if n != settled]
-            )
-        )
-        self._backend.refresh.ask()
+        remaining = [item for item in self.snapshot.inbox_items if item != handled]
+        self.snapshot_read(evolve(self.snapshot, inbox_items=remaining))
+        self._backend.refresh.request()
 
     async def _show_listing(self, line: Line) -> str:
         rows = await actions.listing(self._base, self.snapshot, line)
         self.call_later(self.listing.show, f"/{line.command} {line.text}", rows)
         return ""
 
-    def _do(self, job: Callable[[HubClient], Awaitable[str | None]], typed: str = "") -> None:
+    def _queue_job(
+        self, job: Callable[[HubClient], Awaitable[str | None]], typed: str = ""
+    ) -> None:
         """Have the backend run a job, and show what it returns. If it fails, give `typed` back."""
         room = self.room
 
         async def guarded(hub: HubClient) -> None:
             try:
-                if (said := await job(hub)) is not None:
-                    self.tell(said)
+                if (notice := await job(hub)) is not None:
+                    self.show_notice(notice)
             except (UserError, OSError) as error:
-                self.call_later(self._refuse, error, room, typed)
+                self.call_later(self._show_failure, error, room, typed)
 
         self._backend.do(guarded)
 
-    def _refuse(self, error: UserError | OSError, room: str, typed: str) -> None:
+    def _show_failure(self, error: UserError | OSError, room: str, typed: str) -> None:
         """Show why something failed, and give the typed text back to the room it was typed in."""
-        self.tell(explain(error), error=True)
+        self.show_notice(explain(error), error=True)
         if typed and room == self.room:
             self.composer.swap(f"{typed}\n{self.composer.text}".removesuffix("\n"))
         elif typed:
             self._unsent[room] = f"{typed}\n{self._unsent.get(room, '')}".removesuffix("\n")
 
-    def _go(self, target: Target) -> None:
+    def _go_to(self, target: Target) -> None:
         """Go to a need or a message, or run a command."""
         if isinstance(target, str):
-            self._carry_out(target, "")
+            self._run_line(target, "")
         elif isinstance(target, Message):
             self._open(target.room, target)
         elif isinstance(target, OtherSpace):
             command = f"AGENT_ROOMS_SPACE={shlex.quote(target.name)} agent-rooms chat"
-            self.tell(f"Another space needs you. Open it with: {command}")
+            self.show_notice(f"Another space needs you. Open it with: {command}")
         else:
             self._last_item = target
             if target.room:
                 self._current_items[target.room] = target
                 self._open(target.room, history.message(self._base, target.room, target.seq))
             else:
-                self.tell(f"{target.sender}: {target.text} Ctrl-T goes to its terminal.")
+                self.show_notice(f"{target.sender}: {target.text} Ctrl-T goes to its terminal.")
 
     def _open(self, room: str, target: Message | None = None) -> None:
         """Show a room, at `target` if there is one. Each room keeps its own unsent text."""
@@ -447,7 +446,7 @@ class ChatApp(App[str]):
         self.listing.show("", ())
         self.transcript.open(room, target)
         self._draw_snapshot()
-        self._backend.refresh.ask()
+        self._backend.refresh.request()
 
     # Drawing.
 
@@ -456,13 +455,13 @@ class ChatApp(App[str]):
         if self.snapshot.tasks or any(
             agent.activity in ("blocked", "limited") for agent in self.snapshot.agents
         ):
-            self._backend.refresh.ask()
+            self._backend.refresh.request()
 
     def _draw_arrivals(self) -> None:
         arrived, self._arrived = self._arrived, []
         if here := [message for message in arrived if message.room == self.room]:
             self.transcript.add(here)
-            self._backend.refresh.ask()
+            self._backend.refresh.request()
 
     def _draw(self) -> None:
         view = self.snapshot.rooms.get(self.room)
@@ -470,9 +469,9 @@ class ChatApp(App[str]):
         self.sidebar.show(self.snapshot, self.room, item, self._unsent.keys(), self._other_spaces)
         pinned = self.snapshot.pins.get(self.room, "")
         self.pin.display = bool(pinned)
-        _put(self.pin, Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
+        _set_text(self.pin, Text.assemble(("pin ", "bold yellow"), one_line(pinned, 400)))
         paused = " (paused)" if view and view.paused else ""
-        _put_title(self.transcript, label(self.room, HUMAN) + paused)
+        _set_title(self.transcript, label(self.room, HUMAN) + paused)
         self._draw_composer()
 
     def _draw_snapshot(self) -> None:
@@ -495,25 +494,25 @@ class ChatApp(App[str]):
         composer = self.composer
         question = self._question_answered_by(composer.text)
         title = f"reply to {question.sender} [{question.seq}] · Esc cancels" if question else ""
-        _put_title(composer, one_line(title))
+        _set_title(composer, one_line(title))
         options = composer.completions()
         command = commands.describe(composer.text)
-        hint = "Tab: " + " ".join(options) if options else self._doubts or command
+        hint = "Tab: " + " ".join(options) if options else self._warnings or command
         if item := self._current_items.get(self.room):
-            hint = hint or _ADVICE[item.kind].format(seq=item.seq, sender=item.sender, why=item.why)
+            hint = hint or _HINTS[item.kind].format(seq=item.seq, sender=item.sender, why=item.why)
         if self.snapshot.inbox_items and not self.sidebar.display:
             hint = hint or f"Needs you: {len(self.snapshot.inbox_items):,} (Ctrl-G)"
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."
-        _put(self.notice, Text(one_line(self._told or hint or outage, 400)))
+        _set_text(self.notice, Text(one_line(self._notice_text or hint or outage, 400)))
 
 
-def _put(line: Static, text: Text) -> None:
+def _set_text(line: Static, text: Text) -> None:
     """Change a line only if it differs, since Textual lays the whole screen out again."""
     if line.content != text:
         line.update(text)
 
 
-def _put_title(widget: Widget, title: str) -> None:
+def _set_title(widget: Widget, title: str) -> None:
     """Change a border's title only if it differs, since Textual draws the whole widget again."""
     if widget.border_title != (content := Content(title)).markup:
         widget.border_title = content

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # This short delay lets one snapshot cover a burst of changes. It is also needed because the kernel
 # reports that a lock's file was closed just before it frees the lock.
-_SETTLE_SECONDS = 0.05
+_DEBOUNCE_SECONDS = 0.05
 # However busy the agents are, a chore rests after each run, for this many times as long as the run
 # took, up to a limit.
 _REST_FACTOR = 4
@@ -63,27 +63,27 @@ class Screen(Protocol):
 
     def forecast_made(self, report: SendReport | str) -> None: ...
 
-    def tell(self, text: str, *, error: bool = False) -> None: ...
+    def show_notice(self, text: str, *, error: bool = False) -> None: ...
 
     def backend_failed(self, reason: str) -> None: ...
 
 
-class Chore:
+class Debouncer:
     """Work that is repeated on request. Requests that come before it can start count as one."""
 
     def __init__(self) -> None:
-        self._asks, self._asked = trio.open_memory_channel[None](1)
+        self._send_request, self._requests = trio.open_memory_channel[None](1)
 
-    def ask(self) -> None:
-        if not self._asks.statistics().current_buffer_used:
-            self._asks.send_nowait(None)
+    def request(self) -> None:
+        if not self._send_request.statistics().current_buffer_used:
+            self._send_request.send_nowait(None)
 
     async def serve(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` whenever it has been asked for, until cancelled."""
-        async for _ in self._asked:
-            await trio.sleep(_SETTLE_SECONDS)
+        async for _ in self._requests:
+            await trio.sleep(_DEBOUNCE_SECONDS)
             with suppress(trio.WouldBlock):
-                self._asked.receive_nowait()  # This run covers what was asked meanwhile.
+                self._requests.receive_nowait()  # This run covers what was asked meanwhile.
             began = trio.current_time()
             await work()
             await trio.sleep(min(_MAX_REST_SECONDS, _REST_FACTOR * (trio.current_time() - began)))
@@ -100,8 +100,8 @@ class Backend:
         self._ended = asyncio.Event()
         self._changes: Changes | None = None
         self._agents: Sequence[AgentView] = ()
-        self.refresh = Chore()
-        self.forecast = Chore()
+        self.refresh = Debouncer()
+        self.forecast = Debouncer()
         self._key_pressed = trio.Event()
 
     def start(self) -> None:
@@ -143,10 +143,10 @@ class Backend:
 
     async def _receive(self, message: Message) -> None:
         self._screen.message_arrived(message)
-        self.refresh.ask()
+        self.refresh.request()
 
     async def _changed(self) -> None:
-        self.refresh.ask()
+        self.refresh.request()
 
     async def _report_presence(self, feed: Feed) -> None:
         """Count the person as watching from the start and from each key, until that lapses.
@@ -155,12 +155,12 @@ class Backend:
         """
         while True:
             self._key_pressed = trio.Event()
-            lapses = trio.current_time() + user_state.WATCHING_LASTS / SECOND
+            deadline = trio.current_time() + user_state.WATCHING_LASTS / SECOND
             with suppress(OSError):  # At worst, they get an alert for what they have seen.
                 user_state.mark_present(self._base)
             feed.set_watching(True)
             await trio.sleep(_PRESENCE_SECONDS)
-            with trio.move_on_at(lapses):
+            with trio.move_on_at(deadline):
                 await self._key_pressed.wait()
             if not self._key_pressed.is_set():
                 feed.set_watching(False)
@@ -181,16 +181,16 @@ class Backend:
         try:
             with closing(Changes()) as self._changes:
                 while True:
-                    self.refresh.ask()
+                    self.refresh.request()
                     await self._changes.wait()
-                    await trio.sleep(_SETTLE_SECONDS)
+                    await trio.sleep(_DEBOUNCE_SECONDS)
         except OSError as error:
             self._warn_of_lag(error)
         finally:
             self._changes = None
 
     def _warn_of_lag(self, error: OSError) -> None:
-        self._screen.tell(f"The sidebar may lag behind: {explain(error)}", error=True)
+        self._screen.show_notice(f"The sidebar may lag behind: {explain(error)}", error=True)
 
     async def _take_snapshot(self) -> None:
         """Read a new snapshot, and hand it to the screen.
@@ -213,10 +213,10 @@ class Backend:
             self._warn_of_lag(error)
             return
         if snapshot.pids(taken.agents) != watched_pids:
-            self.refresh.ask()  # Go round again, so that agents who have just come are watched too.
+            self.refresh.request()  # Run again, so that new agents are watched too.
         self._agents = taken.agents
         self._screen.snapshot_read(taken)
-        self.forecast.ask()
+        self.forecast.request()
 
     async def _forecast(self) -> None:
         """Tell the screen what sending the typed text would do, or why it would be refused."""

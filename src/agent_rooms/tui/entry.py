@@ -38,7 +38,7 @@ class Entry:
         self._opening = Body(message.text[:_OPENING_CHARACTERS], message.mentions, self._text_width)
 
     def can_fold(self, height: int) -> bool:
-        return self._is_notice or self._is_huge or len(self._opening.rows) > _most_rows(height)
+        return self._is_notice or self._is_huge or len(self._opening.rows) > _max_rows(height)
 
     def rows(self, height: int, *, unfolded: bool) -> list[LazyRow]:
         """Return the rows for a view of `height` rows. A folded notice is a single one."""
@@ -46,16 +46,16 @@ class Entry:
             return [*self._heading, *_rows_of(self._whole, len(self._whole.rows))]
         if self._is_notice:
             return [self._notice]
-        shown = _rows_of(self._opening, _most_rows(height) - 4)
+        shown = _rows_of(self._opening, _max_rows(height) - 4)
         more = f"{len(self._opening.rows) - len(shown):,} more lines"
         if self._is_huge:
             more = f"{len(self._message.text):,} characters in all"
-        return [*self._heading, *shown, *self.remark("▸ ", Text(f"{more} (Ctrl-O)", "dim"))]
+        return [*self._heading, *shown, *self.annotation("▸ ", Text(f"{more} (Ctrl-O)", "dim"))]
 
-    def remark(self, sign: str, line: Text) -> list[LazyRow]:
+    def annotation(self, sign: str, line: Text) -> list[LazyRow]:
         """Wrap a line of the screen's own, with `sign` in the margin of its first row."""
         rows = line.wrap(self._console, self._text_width)
-        return [_behind("  " if number else sign, row).copy for number, row in enumerate(rows)]
+        return [_with_margin("  " if number else sign, row).copy for number, row in enumerate(rows)]
 
     @cached_property
     def _whole(self) -> Body:
@@ -72,29 +72,29 @@ class Entry:
     def _quotation(self) -> Text:
         parent = history.message(self._base, self._message.room, self._message.reply_to)
         quoted = f"{parent.sender}: {_first_line(parent)}" if parent else "It is no longer here."
-        return self._cut(_behind("╭ ", Text(one_line(quoted, 400), "dim italic")))
+        return self._truncate(_with_margin("╭ ", Text(one_line(quoted, 400), "dim italic")))
 
     def _notice(self) -> Text:
         when = display.local_time(self._message.time)
-        return self._cut(Text.assemble((f"{when} · {_first_line(self._message)}", "dim")))
+        return self._truncate(Text.assemble((f"{when} · {_first_line(self._message)}", "dim")))
 
-    def _cut(self, line: Text) -> Text:
+    def _truncate(self, line: Text) -> Text:
         line.truncate(self._width, overflow="ellipsis")
         return line
 
 
 def _rows_of(body: Body, count: int) -> list[LazyRow]:
     def draw(row: Row) -> Text:
-        return _behind("↪ " if row.continues_code else "  ", body.draw(row))
+        return _with_margin("↪ " if row.continues_code else "  ", body.draw(row))
 
     return [partial(draw, row) for row in body.rows[:count]]
 
 
-def _most_rows(height: int) -> int:
+def _max_rows(height: int) -> int:
     return max(_FOLD_ABOVE_ROWS, (height - 2) * 2 // 3)
 
 
-def _behind(sign: str, line: Text) -> Text:
+def _with_margin(sign: str, line: Text) -> Text:
     return Text.assemble((sign, "dim"), line)
 
 

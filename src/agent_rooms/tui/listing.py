@@ -28,7 +28,7 @@ class Listing(OptionList, can_focus=False):
         self.highlighted = 0 if choosable else None
         self.screen.set_class(bool(rows), "listing")
 
-    def takes(self, key: str) -> bool:
+    def act_on_key(self, key: str) -> bool:
         """Act on a key if the list is open and has a use for it, and say whether it did."""
         if not self.rows or key not in _KEYS:
             return False

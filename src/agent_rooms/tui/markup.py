@@ -44,7 +44,7 @@ LANGUAGES = {
 _LEXER_NAMES = {alias: name for name, more in LANGUAGES.items() for alias in (name, *more.split())}
 # A lexer is given this many characters at a time, and no line longer than this. What it has not
 # reached when a message's time is up stays plain.
-_LEXED_AT_ONCE = 2_000
+_CHUNK_CHARACTERS = 2_000
 _LONGEST_LEXED_LINE = 200
 _LEXING_SECONDS = 0.2
 # A token takes the style of the first name here that its type starts with.
@@ -69,7 +69,7 @@ _TOKEN_STYLES = {
 _ACCENT = "color(37)"
 
 # A line that only a diff has, such as "@@ -1,2 +1,3 @@".
-_OF_A_DIFF = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
+_DIFF_LINE = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
 _HEADING = re.compile(r" {0,3}(#{1,6}) ")
 # What starts a quotation or an item of a list, such as "> ", "  - ", "1. " or "- [x] ".
 LEAD = re.compile(r" *+(?:> ?)*+(?:(?:[-*+]|\d{1,4}[.)]) ++(?:\[[ xX]\] )?)?")
@@ -124,8 +124,8 @@ def styled(lines: Sequence[str]) -> Text:
             if kind == "fence":
                 spans.append(Span(start, start + len(line), "dim"))
             elif kind == "table":
-                is_titles = number == 0 and len(block) > 1 and bool(_RULE.fullmatch(block[1]))
-                spans += (span.move(start) for span in _table_row(line, is_titles))
+                is_header = number == 0 and len(block) > 1 and bool(_RULE.fullmatch(block[1]))
+                spans += (span.move(start) for span in _table_row(line, is_header))
             elif kind == "prose":
                 spans += (span.move(start) for span in _prose(line))
             start += len(line) + 1
@@ -146,11 +146,11 @@ def _prose(line: str) -> Iterator[Span]:
     yield from _inline(line, 0, len(line))
 
 
-def _table_row(line: str, is_titles: bool) -> Iterator[Span]:
+def _table_row(line: str, is_header: bool) -> Iterator[Span]:
     if _RULE.fullmatch(line):
         yield Span(0, len(line), "dim")
         return
-    if is_titles:
+    if is_header:
         yield Span(0, len(line), "bold")
     yield from (Span(*bar.span(), "dim not bold") for bar in BAR.finditer(line))
     yield from _inline(line, 0, len(line))
@@ -172,33 +172,33 @@ def _code(block: Sequence[str], fence: str, deadline: float) -> Iterator[Span]:
     """Highlight a block in the language that its fence names, or as a diff if it looks like one."""
     named = FENCE_LINE.search(fence[-80:])
     language = _LEXER_NAMES.get(named["language"].lower()) if named else None
-    if not language and any(map(_OF_A_DIFF.match, block)):
+    if not language and any(map(_DIFF_LINE.match, block)):
         language = "diff"
     if not language:
         return
-    for start, piece in _pieces(block):
+    for start, chunk in _chunks(block):
         if time.thread_time() > deadline:
             return
         at = 0  # The lexer for shell sessions reports wrong positions, so they are counted here.
-        for _, token, value in _lexer(language).get_tokens_unprocessed(piece):
+        for _, token, value in _lexer(language).get_tokens_unprocessed(chunk):
             if time.thread_time() > deadline:
                 return
             if style := _token_style(token):
-                yield Span(at, min(at + len(value), len(piece) - 1), style).move(start)
+                yield Span(at, min(at + len(value), len(chunk) - 1), style).move(start)
             at += len(value)
 
 
-def _pieces(block: Sequence[str]) -> Iterator[tuple[int, str]]:
+def _chunks(block: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Cut code into pieces of whole lines, each with its start. A very long line is cut short."""
-    start, size, piece = 0, 0, ""
+    start, size, chunk = 0, 0, ""
     for line in block:
-        piece += line[:_LONGEST_LEXED_LINE] + "\n"
+        chunk += line[:_LONGEST_LEXED_LINE] + "\n"
         size += len(line) + 1
-        if size >= _LEXED_AT_ONCE or len(line) > _LONGEST_LEXED_LINE:
-            yield start, piece
-            start, size, piece = start + size, 0, ""
-    if piece:
-        yield start, piece
+        if size >= _CHUNK_CHARACTERS or len(line) > _LONGEST_LEXED_LINE:
+            yield start, chunk
+            start, size, chunk = start + size, 0, ""
+    if chunk:
+        yield start, chunk
 
 
 @cache

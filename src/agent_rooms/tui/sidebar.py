@@ -33,7 +33,7 @@ Target = InboxItem | Message | OtherSpace | str
 
 _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
 _HIGHLIGHT = "on grey27"
-_NEEDS = "needs you"
+_INBOX = "needs you"
 _HEADING_COMMANDS = {"agents": "/who", "tasks": "/tasks"}
 
 
@@ -62,9 +62,9 @@ class Entry(NamedTuple):
 class Sidebar(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, go: Callable[[Target], None]) -> None:
+    def __init__(self, go_to: Callable[[Target], None]) -> None:
         super().__init__()
-        self._go = go
+        self._go_to = go_to
         self._sections: dict[str, list[Entry]] = {}
 
     def show(
@@ -80,7 +80,7 @@ class Sidebar(Widget):
         `with_unsent` holds the other rooms in which the person has left unsent text.
         """
         sections = {
-            _NEEDS: _inbox_items(snapshot, item),
+            _INBOX: _inbox_items(snapshot, item),
             "other spaces": _other_spaces(other_spaces),
             "rooms": _rooms(snapshot, room, with_unsent),
             "agents": _agents(snapshot, room),
@@ -96,7 +96,7 @@ class Sidebar(Widget):
     def on_click(self, event: events.Click) -> None:
         for _, target in self._rows()[event.y : event.y + 1]:
             if target:
-                self._go(target)
+                self._go_to(target)
 
     def _rows(self) -> list[tuple[Text, Target | None]]:
         """Return each line that fits the height, with where a click on it leads.
@@ -106,11 +106,11 @@ class Sidebar(Widget):
         """
         sections, width = self._sections, self.size.width
         spare = self.size.height - len(sections)
-        shares = _share_out(spare, sections)
-        spare -= sum(count * _least_lines(title) for title, count in shares.items())
+        shares = _allocate_lines(spare, sections)
+        spare -= sum(count * _min_lines(title) for title, count in shares.items())
         kept = {title: _lowest_ranked(sections[title], shares[title]) for title in sections}
-        detail_lines = {title: _least_lines(title) - 1 for title in sections}
-        for title in (_NEEDS, "agents", "tasks"):
+        detail_lines = {title: _min_lines(title) - 1 for title in sections}
+        for title in (_INBOX, "agents", "tasks"):
             wanted = sum(1 for entry in kept.get(title, ()) if entry.detail)
             if title in sections and wanted <= spare:
                 detail_lines[title] += 1
@@ -124,35 +124,35 @@ class Sidebar(Widget):
             heading = _heading(title, len(entries) - len(kept[title]), width)
             rows.append((heading, _HEADING_COMMANDS.get(title)))
             for entry in kept[title]:
-                rows.append((_spread(entry.left, entry.right, width, entry.style), entry.target))
-                for part in _in_lines(entry.detail, detail_lines[title], width - 2):
-                    detail = Text(f"  {part}", "" if title == _NEEDS else "dim")
-                    rows.append((_spread(detail, Text(), width, ""), entry.target))
+                rows.append((_justify(entry.left, entry.right, width, entry.style), entry.target))
+                for part in _wrap(entry.detail, detail_lines[title], width - 2):
+                    detail = Text(f"  {part}", "" if title == _INBOX else "dim")
+                    rows.append((_justify(detail, Text(), width, ""), entry.target))
         return rows
 
 
-def _least_lines(title: str) -> int:
+def _min_lines(title: str) -> int:
     """Say how many lines an entry of a section takes, however short the window is."""
-    return 2 if title == _NEEDS else 1
+    return 2 if title == _INBOX else 1
 
 
-def _in_lines(text: str, count: int, width: int) -> list[str]:
+def _wrap(text: str, count: int, width: int) -> list[str]:
     """Break a text into at most `count` lines. The last holds all that is left, and may be long."""
     wrapped = textwrap.wrap(one_line(text, 300), max(1, width), break_on_hyphens=False)
     if not count or not wrapped:
         return []
     rest = one_line(text, 300).removeprefix(wrapped[0]).lstrip()
-    return [one_line(text, 300)] if count == 1 else [wrapped[0], *_in_lines(rest, count - 1, width)]
+    return [one_line(text, 300)] if count == 1 else [wrapped[0], *_wrap(rest, count - 1, width)]
 
 
-def _share_out(lines: int, sections: dict[str, list[Entry]]) -> dict[str, int]:
+def _allocate_lines(lines: int, sections: dict[str, list[Entry]]) -> dict[str, int]:
     """Say how many entries each section may show. They take turns, while any lines are left."""
     shares = dict.fromkeys(sections, 0)
     for turn in range(lines):
         for title, entries in sections.items():
-            if turn < len(entries) and _least_lines(title) <= lines:
+            if turn < len(entries) and _min_lines(title) <= lines:
                 shares[title] += 1
-                lines -= _least_lines(title)
+                lines -= _min_lines(title)
     return shares
 
 
@@ -169,7 +169,7 @@ def _heading(title: str, left_out: int, width: int) -> Text:
     return heading + Text(more, "dim")
 
 
-def _spread(left: Text, right: Text, width: int, style: str) -> Text:
+def _justify(left: Text, right: Text, width: int, style: str) -> Text:
     """Put two parts at the two edges of a line.
 
     If they do not fit, the left one is cut, so that a long name hides no count.
@@ -189,18 +189,19 @@ def _gist(text: str) -> str:
     return re.sub(r"^(@\S+ )+", "", one_line(text, 500))
 
 
-def _point(item: InboxItem) -> str:
+def _preview(item: InboxItem) -> str:
     """Return the part of a need's text to show first. Of a question, that is the asking."""
     sentences = re.split(r"\n|(?<=[.!?]) ", item.text) if item.kind == "question" else []
-    asking = [sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))]
-    return _gist(asking[-1] if asking else item.gist)
+    questions = [
+        sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))
+    ]
+    return _gist(questions[-1] if questions else item.gist)
 
 
 def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[Entry]:
     def row(space: OtherSpace) -> SidebarRow:
-        return SidebarRow(
-            Text(one_line(space.name)), Text(f"! {space.inbox_items}", "bold yellow"), space
-        )
+        count = Text(f"! {space.item_count}", "bold yellow")
+        return SidebarRow(Text(one_line(space.name)), count, space)
 
     return (Entry(0, partial(row, space)) for space in spaces)
 
@@ -209,11 +210,10 @@ def _inbox_items(snapshot: Snapshot, current: InboxItem | None) -> Iterator[Entr
     def row(item: InboxItem) -> SidebarRow:
         kind = (f"{item.kind} ", "red" if item.kind in ("blocked", "stopped") else "yellow")
         left, style = Text.assemble(kind, name(item.sender)), _HIGHLIGHT if item == current else ""
-        return SidebarRow(left, _age(item.time), item, _point(item), style)
+        return SidebarRow(left, _age(item.time), item, _preview(item), style)
 
-    return (
-        Entry(-1 if item == current else 0, partial(row, item)) for item in snapshot.inbox_items
-    )
+    for item in snapshot.inbox_items:
+        yield Entry(-1 if item == current else 0, partial(row, item))
 
 
 def _rooms(snapshot: Snapshot, current: str, with_unsent: Set[str]) -> Iterator[Entry]:

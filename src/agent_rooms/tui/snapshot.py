@@ -54,13 +54,11 @@ class Snapshot:
 
     def item_after(self, last: InboxItem | None) -> InboxItem:
         """Return the need after `last`, even if `last` is gone. The oldest follows the newest."""
-        if not self.inbox_items:
+        if not (items := self.inbox_items):
             raise UserError("Nothing needs you.")
-        if last in self.inbox_items:
-            return self.inbox_items[(self.inbox_items.index(last) + 1) % len(self.inbox_items)]
-        return next(
-            (n for n in self.inbox_items if last and n.time >= last.time), self.inbox_items[0]
-        )
+        if last in items:
+            return items[(items.index(last) + 1) % len(items)]
+        return next((item for item in items if last and item.time >= last.time), items[0])
 
     def agents_for(self, room: str) -> list[AgentView]:
         """List all the agents: live ones first, and within each group the room's members first."""
@@ -72,7 +70,7 @@ class OtherSpace:
     """Another space, with the number of things in it that need the person."""
 
     name: str
-    inbox_items: int
+    item_count: int
 
 
 def other_spaces(base: Base) -> list[OtherSpace]:
@@ -82,8 +80,8 @@ def other_spaces(base: Base) -> list[OtherSpace]:
         return []
     for name, path in spaces.items():
         with suppress(UserError, OSError):
-            if path != base.path and (rows := inbox.inbox_items(Base(path))):
-                found.append(OtherSpace(name, len(rows)))
+            if path != base.path and (items := inbox.inbox_items(Base(path))):
+                found.append(OtherSpace(name, len(items)))
     return found
 
 
@@ -112,11 +110,11 @@ def prepare_sources(base: Base) -> None:
 
     Every key is noted in that parent, and must not set off a snapshot.
     """
-    for folder in _persons_folders(base):
+    for folder in _user_folders(base):
         make_folder(folder)
 
 
-def _persons_folders(base: Base) -> list[Path]:
+def _user_folders(base: Base) -> list[Path]:
     return [base.path / "person/read", base.path / "person/dismissed"]
 
 
@@ -125,18 +123,15 @@ def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
 
     A folder comes after its parent, whose watch reports it if it is created in the meantime.
     """
-    mine = base.path / "person"
+    user_folder = base.path / "person"
     paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]
     paths += [base.resumed, base.rooms, base.pins, links.folder(base)]
-    if not all(folder.is_dir() for folder in _persons_folders(base)):
-        paths.append(mine)
-    paths += _persons_folders(base)
+    if not all(folder.is_dir() for folder in _user_folders(base)):
+        paths.append(user_folder)
+    paths += _user_folders(base)
     records = (activity.read(base, name, pid) for name, pid in pids(agents).items())
-    return [
-        *paths,
-        *mine.glob("dismissed/*"),
-        *(Path(r.status_file) for r in records if r.status_file),
-    ]
+    status_files = (Path(record.status_file) for record in records if record.status_file)
+    return [*paths, *user_folder.glob("dismissed/*"), *status_files]
 
 
 def pids(agents: Sequence[AgentView]) -> dict[str, int]:

@@ -20,18 +20,42 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from agent_rooms import display
+from agent_rooms.common.text import one_line
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import unread, user_state
 from agent_rooms.tui.entry import Entry, LazyRow
-from agent_rooms.tui.notes import Notes
+from agent_rooms.tui.snapshot import Snapshot
 
 PAGE = 100
 # While following the newest, older messages than these are dropped. Scrolling up reads them back.
 KEPT = 500
 # The person counts as present for this long after a key or a click.
 PRESENT_SECONDS = 10
+_STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}
+
+
+class Notes:
+    """One room's notes. Each is worded only when it is asked for, since most are out of view."""
+
+    def __init__(self, snapshot: Snapshot, room: str) -> None:
+        self._snapshot = snapshot
+        self._inbox_items = {item.at for item in snapshot.inbox_items if item.room == room}
+        self._tasks = {t.message.at: t for t in snapshot.tasks if t.message.room == room}
+        self._receipts = {m.at: found for m, found in snapshot.receipts.items() if m.room == room}
+
+    def under(self, message: Message) -> Text | None:
+        parts = []
+        if message.at in self._inbox_items:
+            parts.append(Text("needs you", "bold yellow"))
+        if task := self._tasks.get(message.at):
+            parts.append(display.holders(task, self._snapshot.standings) or Text("open", "magenta"))
+        for receipt in self._receipts.get(message.at, ()):
+            style = _STAGE_STYLES[receipt.stage]
+            parts.append(Text(f"{one_line(receipt.name)}: {receipt.stage}", style))
+        return Text(" · ").join(parts) if parts else None
 
 
 class Transcript(ScrollView, can_focus=False):
@@ -247,5 +271,5 @@ class Transcript(ScrollView, can_focus=False):
         if self._first_new and message.at == self._first_new.at:
             rows.insert(0, Text.assemble((" new ".center(self._area.width, "─"), "red")).copy)
         if note:
-            rows += entry.remark("↳ ", note)
+            rows += entry.annotation("↳ ", note)
         return rows

@@ -30,10 +30,10 @@ def _with_hub(action: Callable[[HubClient], Awaitable[T]]) -> T:
     return trio.run(run)
 
 
-def _room_among(typed: str | None, marked: Callable[[Base], list[str]]) -> str | None:
+def _find_room(typed: str | None, also_in: Callable[[Base], list[str]]) -> str | None:
     """Find a room that exists or is `marked`, since a pause or a pin can outlast its room."""
     base = common.open_base()
-    if typed and parse_room(typed, HUMAN) in marked(base):
+    if typed and parse_room(typed, HUMAN) in also_in(base):
         return parse_room(typed, HUMAN)
     return common.find_room(base, typed) if typed else None
 
@@ -42,7 +42,7 @@ def _room_among(typed: str | None, marked: Callable[[Base], list[str]]) -> str |
 @click.argument("room", required=False, shell_complete=common.complete_room)
 @click.option("--now", is_flag=True, help="Also end running turns, after their current tool call.")
 def pause(room: str | None, now: bool) -> None:
-    room = _room_among(room, pauses.paused)
+    room = _find_room(room, pauses.paused)
     about_turns = _with_hub(lambda hub: admin.pause_now(hub, room)) if now else ""
     if not now:
         _with_hub(lambda hub: admin.set_paused(hub, room, True))
@@ -55,7 +55,7 @@ def pause(room: str | None, now: bool) -> None:
 @click.command()
 @click.argument("room", required=False, shell_complete=common.complete_room)
 def resume(room: str | None) -> None:
-    room = _room_among(room, pauses.paused)
+    room = _find_room(room, pauses.paused)
     _with_hub(lambda hub: admin.set_paused(hub, room, False))
     common.write(f"Resumed {label(room) if room else 'all rooms'}.")
 
@@ -71,14 +71,14 @@ def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
     """
     base, room = common.open_base(), parse_room(typed, HUMAN)
     if parties(room) or not words:  # Only setting a pin can make a room, and only a named one.
-        _room_among(typed, pins.rooms)
+        _find_room(typed, pins.rooms)
     if words and remove:
         raise click.UsageError("Give TEXT or --remove, and not both.")
     if not words and not remove:
         found = pins.read(base, room)
         common.write("\n".join(lines(found.text)) if found else f"{label(room, HUMAN)} has no pin.")
         return
-    if common.speaker(2 if piped.reads_stdin(words) else 0) != "human":
+    if common.sender_kind(2 if piped.reads_stdin(words) else 0) != "human":
         raise UserError(
             "Agents take a pin as your own words, so only you can change one, at a terminal."
         )
