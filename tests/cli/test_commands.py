@@ -198,7 +198,7 @@ async def test_pruning_during_a_conversation(world):
     plan = await world.command("prune", "--older-than", "30 days", "--dry-run")
     assert plan.stdout.splitlines() == [
         "Would remove 300 messages from #general.",
-        "Would remove the badge of gone, which is offline.",
+        "Would remove the record of gone, which is offline.",
     ]
     assert len(world.stored()) == 300
     sent = []

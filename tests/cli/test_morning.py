@@ -101,9 +101,7 @@ def test_the_archive_of_a_room_in_use_is_read_only_when_asked_for(shell):
         assert said(shell, command, "shop") == ["new word"]
         assert said(shell, command, "shop", "--archived") == ["first word", "second word"]
     assert said(shell, "search", "word", "--archived") == ["second word", "first word"]
-    assert (
-        "Nothing of #other has been archived" in shell.run("export", "other", "--archived").stderr
-    )
+    assert "#other has no archived messages" in shell.run("export", "other", "--archived").stderr
 
 
 def test_a_rule_can_be_pinned_from_a_pipe_before_its_room_has_anyone(shell, terminal):

@@ -1,4 +1,4 @@
-"""This module holds what the commands share: option types, room arguments, and output."""
+"""Option types, room arguments and output helpers that the commands share."""
 
 import os
 from collections.abc import Iterable
@@ -48,12 +48,12 @@ def count(typed: str) -> int:
     raise click.BadParameter(f"{shorten(str(typed), 70)} is not a whole number from 0 to 10^18.")
 
 
-# These are types for options. `--help` shows each function's name, so renaming one changes it.
+# `--help` shows these functions' names as the options' metavars.
 SPAN, MOMENT, COUNT = map(click.types.FuncParamType, (span, when, count))
 
 
 def open_base() -> Base:
-    """Return the folder that holds the rooms, and send this process's log there."""
+    """Return the rooms folder, and direct this process's log there."""
     base = Base(base_folder(os.environ))
     log_to(base.log)
     return base
@@ -64,20 +64,15 @@ def run_by_agent() -> bool:
 
 
 def sender_kind(terminal: int) -> SenderKind:
-    """Say whether a person or a script is running this command.
-
-    It is a person if the file descriptor `terminal` is a terminal, and no agent ran the command.
-    """
+    """Return "human" if file descriptor `terminal` is a TTY and no agent ran the command."""
     return "human" if os.isatty(terminal) and not run_by_agent() else "script"
 
 
 def find_room(base: Base, typed: str) -> str:
-    """Return the room that the person means by `typed`, or refuse if there is no such room."""
     return roster.existing_room(base, parse_room(typed, HUMAN))
 
 
 def find_rooms(base: Base, typed: str | None) -> list[str]:
-    """Return the room that was named, or every room if none was."""
     return [find_room(base, typed)] if typed else base.room_names()
 
 
@@ -94,7 +89,7 @@ def complete_agent(context: click.Context, parameter: click.Parameter, typed: st
 
 
 def write(text: str, *, flush: bool = False) -> None:
-    """Print a line, or end the command quietly if its reader has gone, as `head` does."""
+    """Print a line. Exit quietly if the pipe is closed, as after `| head`."""
     try:
         print(text, flush=flush)
     except BrokenPipeError:
@@ -102,7 +97,7 @@ def write(text: str, *, flush: bool = False) -> None:
 
 
 def report(text: str) -> None:
-    """Print a line for a command that has more to do, which goes on if its reader has gone."""
+    """Print a line, but ignore a closed pipe, so that the command can finish its work."""
     try:
         print(text, flush=True)
     except BrokenPipeError:
@@ -125,7 +120,7 @@ def _console() -> "Console":
 
 
 def styled(text: "Text") -> str:
-    """Render a text with colours if stdout is a terminal that takes them."""
+    """Render text with colours, if stdout supports them."""
     if _console().color_system is None:
         return text.plain
     with _console().capture() as capture:
@@ -139,7 +134,7 @@ def write_lines(lines: Iterable["Text"]) -> None:
 
 
 def write_message(message: Message, *, as_json: bool, room: bool, flush: bool = False) -> None:
-    """Print a message as JSON or for a person. With `room`, the heading names its room."""
+    """Print a message. If `room` is set, its heading includes the room."""
     if as_json:
         write_json(dump(message), flush=flush)
     else:

@@ -1,4 +1,4 @@
-"""These commands let the person steer agents and rooms, as `pause`, `invite` and `kick` do."""
+"""The commands that control agents and rooms, such as `pause`, `invite` and `kick`."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
@@ -21,7 +21,6 @@ T = TypeVar("T")
 
 
 def _with_hub(action: Callable[[HubClient], Awaitable[T]]) -> T:
-    """Connect to the hub, run `action` with the client, and return its result."""
 
     async def run() -> T:
         async with open_hub_client(common.open_base()) as hub:
@@ -31,7 +30,7 @@ def _with_hub(action: Callable[[HubClient], Awaitable[T]]) -> T:
 
 
 def _find_room(typed: str | None, also_in: Callable[[Base], list[str]]) -> str | None:
-    """Find a room that exists or is `marked`, since a pause or a pin can outlast its room."""
+    """Find a room that exists or is in `also_in`, since a pause or a pin can outlast its room."""
     base = common.open_base()
     if typed and parse_room(typed, HUMAN) in also_in(base):
         return parse_room(typed, HUMAN)
@@ -70,7 +69,7 @@ def pin(typed: str, words: tuple[str, ...], remove: bool) -> None:
     A - at either end of TEXT reads stdin. Put -- before a TEXT that starts with a dash.
     """
     base, room = common.open_base(), parse_room(typed, HUMAN)
-    if parties(room) or not words:  # Only setting a pin can make a room, and only a named one.
+    if parties(room) or not words:  # Only setting a pin on a named room can create a room.
         _find_room(typed, pins.rooms)
     if words and remove:
         raise click.UsageError("Give TEXT or --remove, and not both.")
@@ -115,7 +114,7 @@ def notify(level: str, agent: str | None, room: str | None) -> None:
 
 @click.command()
 @click.argument("room", shell_complete=common.complete_room)
-@click.option("--dry-run", is_flag=True, help="Only say what would end with it.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be archived.")
 def archive(room: str, dry_run: bool) -> None:
     """Its messages go to the archive, its members leave, and its tasks end."""
     if not dry_run:

@@ -1,7 +1,4 @@
-"""The `doctor` command runs checks, and prints each finding with its remedy.
-
-The only thing that it repairs is the index.
-"""
+"""The `doctor` command. It reports problems with their fixes, and repairs only the index."""
 
 import os
 import shlex
@@ -38,17 +35,14 @@ from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
 
 _MAX_DAMAGED = 20
-# A send takes one inode for its message, and a registration a handful.
+# A message needs one inode, and a registration needs several.
 _FEW_INODES = 16
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
 
 def _settings() -> Findings:
-    """Show the settings in force, and check that the alert command can be run.
-
-    That command's arguments are left out, because they may hold a token and reports get shared.
-    """
     settings = load_settings(os.environ)
+    # The alert command's arguments may contain a token, and users share this report.
     shown = evolve(settings, alert_command=settings.alert_command[:1])
     yield "ok", repr(shown).removeprefix("Settings(").removesuffix(")")
     if settings.alert_command and not shutil.which(settings.alert_command[0]):
@@ -56,7 +50,6 @@ def _settings() -> Findings:
 
 
 def _folder(base: Base) -> Findings:
-    """Check that the rooms' folder is private and can be written, or that it can be created."""
     if warning := relative_folder_warning(os.environ):
         yield "warn", warning
     nearest = next(filter(os.path.lexists, (base.path, *base.path.parents)))
@@ -93,7 +86,6 @@ def _hub(base: Base) -> Findings:
 
 
 def _watch(base: Base) -> Findings:
-    """Check that the kernel can report changes to the folder, so that nobody has to poll it."""
     watch = Watch(base)
     watch.arm()
     watch.close()
@@ -105,7 +97,7 @@ def _watch(base: Base) -> Findings:
 
 
 def _agent(view: AgentView) -> tuple[Level, str]:
-    """Return the most important finding about a live agent, in words that follow its name."""
+    """Return the most important finding about a live agent, worded to follow its name."""
     if view.state == "suspended":
         return "warn", "is suspended, and its messages wait. Bring its session back with fg."
     if view.version != __version__:
@@ -129,9 +121,9 @@ def _agents(base: Base) -> Findings:
 
 
 def _names(base: Base) -> Findings:
-    """Report sessions that lack their name, and names that have just changed repository.
+    """Report sessions that lost their name, and names that moved repository in the last day.
 
-    Both happen when two repositories use one name, and take it from each other.
+    Both happen when two repositories use the same agent name.
     """
     remedy = "To keep two repositories apart, run in one of them: agent-rooms space NAME"
     problems = [
@@ -146,7 +138,7 @@ def _names(base: Base) -> Findings:
     ]
     yield from (("warn", problem) for problem in problems)
     if not problems:
-        yield "ok", "no session lacks its name"
+        yield "ok", "every session has its name"
 
 
 def _pauses(base: Base) -> Findings:

@@ -1,7 +1,7 @@
-"""The `inbox` command lists what needs the person, and dismisses entries from that list.
+"""The `inbox` command.
 
-A status line may run `inbox --count` every few seconds, so `display`, which is slow to import, is
-imported only when there are rows to show.
+A status line may run `inbox --count` every few seconds, so the slow `display` module is imported
+only when there are items to show.
 """
 
 import os
@@ -66,9 +66,9 @@ def _items_in(base: Base) -> list[InboxItem]:
 
 
 def _items_in_all_spaces(here: Base) -> list[tuple[str, InboxItem]]:
-    """Return what needs the person in every space, oldest first, each with its space's name.
+    """Return (space, item) pairs, oldest first.
 
-    If there are other spaces, each suggested command names its own, so that it works in any folder.
+    If other spaces exist, each item's command sets its space, so that it works from any folder.
     """
     spaces = _spaces()
     is_the_only_space = [base.path for base in spaces.values()] == [here.path]
@@ -82,7 +82,7 @@ def _items_in_all_spaces(here: Base) -> list[tuple[str, InboxItem]]:
 
 
 def _cd_prefix(base: Base, item: InboxItem) -> str:
-    """Return the `cd` that a row's `start` needs first, if its agent is of another repository."""
+    """Return the `cd` that an item's `start` command needs for an agent of another repository."""
     from agent_rooms.team.plan import is_of_another_repository
 
     if item.command != start_command(item.sender):
@@ -94,7 +94,6 @@ def _cd_prefix(base: Base, item: InboxItem) -> str:
 
 
 def _dismiss(base: Base, typed: str, seq: int) -> str:
-    """Take a message off the list, and return what to tell the person."""
     room = common.find_room(base, typed)
     where = f"{label(room, HUMAN)} {seq}"
     listed = [item for item in inbox_items(base) if (item.room, item.seq) == (room, seq)]

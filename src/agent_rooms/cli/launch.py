@@ -1,4 +1,4 @@
-"""The `serve`, `demo` and `chat` commands each import a front end and hand over to it."""
+"""The `serve`, `demo` and `chat` commands, each of which starts a front end."""
 
 import os
 import signal
@@ -22,7 +22,7 @@ def demo() -> None:
     """It uses a scratch folder, and leaves your rooms alone."""
     from agent_rooms.demo import run_demo
 
-    # Ctrl-C must raise an exception here, so that the scratch folder is removed on the way out.
+    # Ctrl-C must raise an exception here, so that the scratch folder is removed.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         succeeded = run_demo(lambda line: common.write(line, flush=True))

@@ -1,4 +1,4 @@
-"""These commands link this machine to others through NATS, and choose the rooms to share."""
+"""The commands that link this machine to others through NATS and choose the shared rooms."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
@@ -33,12 +33,11 @@ from agent_rooms.messages.quoting import count
 from agent_rooms.session import roster
 from agent_rooms.store.base import Base
 
-# The seconds for which a command that ends sharing lets a working bridge catch up first.
+# Seconds that a healthy bridge gets to publish pending messages before sharing ends.
 _CATCH_UP = 3.0
 
 
 def _read_token(file: str | None) -> str:
-    """Read the token from a file, from stdin if the file is `-`, or else from the environment."""
     if file is None:
         return os.environ.get("AGENT_ROOMS_TOKEN", "").strip()
     if file == "-" and os.isatty(0):
@@ -59,7 +58,6 @@ def _absolute(path: str | None) -> str:
 
 
 def _parse_urls(typed: tuple[str, ...]) -> list[str]:
-    """Return the distinct URLs in the arguments, each of which may be a comma-separated list."""
     words = [word for each in typed for word in each.split(",") if word.strip()]
     return list(dict.fromkeys(map(links.parse_url, words or [""])))
 
@@ -74,7 +72,7 @@ def _server_errors(link: Link) -> Iterator[None]:
 
 
 def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
-    """Try a new link's server. Return any advice about it, and the nodes that it announced."""
+    """Connect to a new link's server. Return a warning, if any, and the nodes it announced."""
     with _server_errors(link):
         from agent_rooms.bridge.bridge import join
 
@@ -84,9 +82,9 @@ def _join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
 def _stop_sending(
     base: Base, link: Link, rooms: Collection[str], change_link: Callable[[], None], why: str
 ) -> str:
-    """Run `change_link`, after which the messages that wait in `rooms` will never be published.
+    """Call `change_link`, which ends publishing in `rooms`, and notify the affected senders.
 
-    Their senders are told. Returns a sentence that says how many there were, or "" for none.
+    Return a sentence with the number of unsent messages, or "" if there were none.
     """
 
     def waiting(room: str) -> Iterator[Message]:
@@ -111,9 +109,9 @@ def _stop_sending(
 
 
 def findings(base: Base) -> Iterator[machines.Finding]:
-    """Yield what `doctor` should say about the link.
+    """Yield `doctor`'s findings about the link.
 
-    A running bridge records its health in the files. With no bridge, the server is tried here.
+    A running bridge records its health on disk. If none is running, this connects to the server.
     """
     yield from machines.findings(base)
     if (link := links.read(base)) and not link.exposure and not links.has_bridge(base):
@@ -175,8 +173,8 @@ def connect(
     if advice:
         click.echo(f"agent-rooms: warning: {advice}", err=True)
     if old := links.read(base):
-        # The shared rooms are kept. If the label has changed, each starts again from its newest
-        # message, because all that was sent under the old label would otherwise be sent again.
+        # Keep the shared rooms. If the label changed, restart each from its newest message,
+        # or everything sent under the old label would be sent again.
         heads = history.heads(base, old.rooms)
         rooms = old.rooms if old.machine == link.machine else heads
         link = evolve(link, rooms=rooms, shared_at=old.shared_at)
@@ -256,7 +254,9 @@ def bridge() -> None:
 
     async def run() -> None:
         while (lock := await wait_for_lock(base)) is not None:
-            common.write(f"Carrying the shared rooms to {link.where}. Ctrl-C stops it.", flush=True)
+            common.write(
+                f"Syncing the shared rooms with {link.where}. Ctrl-C stops it.", flush=True
+            )
             await carry(base, lock)
             lock.release()
 

@@ -1,4 +1,4 @@
-"""This module lists the commands, runs the chosen one, and turns errors into exit statuses."""
+"""Lists the commands, runs the chosen one, and turns errors into exit statuses."""
 
 import gc
 import io
@@ -17,8 +17,7 @@ from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.names import did_you_mean, near
 
-# Under each heading of `--help`, this gives every command's module and summary. The summaries are
-# kept here so that `--help` need not import the modules.
+# Heading -> command -> (module, summary). With the summaries here, `--help` imports no command.
 _GROUPS = {
     "Start here": {
         "setup": ("setup", "Connect the coding agents on this machine."),
@@ -31,18 +30,18 @@ _GROUPS = {
         "start": ("team", "Start an agent in a tmux window, or bring one back."),
         "up": ("team", "Bring back this repository's offline agents."),
         "attach": ("team", "Go to an agent's terminal."),
-        "down": ("team", "End the agents that start or up began."),
+        "down": ("team", "End the agents launched by start or up."),
     },
     "Read": {
         "history": ("read", "Show the last messages."),
         "tail": ("talk", "Follow one room, or all of them."),
         "search": ("read", "Find messages, newest first."),
-        "tasks": ("work", "List the tasks, and who owes them."),
-        "receipts": ("work", "Show how far a message has got with each agent."),
+        "tasks": ("work", "List the tasks, and their holders."),
+        "receipts": ("work", "Show a message's delivery stage for each agent."),
         "rooms": ("overview", "List the rooms."),
         "export": ("read", "Write a whole room as Markdown or JSON Lines."),
     },
-    "Steer": {
+    "Control": {
         "pause": ("control", "Hold wake-ups, and with --now end running turns."),
         "resume": ("control", "Deliver what was held, and lift stopped chains."),
         "pin": ("control", "Give a room a standing note."),
@@ -51,21 +50,21 @@ _GROUPS = {
         "notify": ("control", "Choose what wakes agents: all, or mentions."),
         "space": ("space", "Give this repository rooms and names of its own."),
     },
-    "Look after": {
+    "Maintenance": {
         "status": ("overview", "Show the hub, pauses and stopped chains."),
-        "doctor": ("doctor", "Find out why something is silent."),
+        "doctor": ("doctor", "Diagnose setup and delivery problems."),
         "archive": ("control", "Retire a room."),
-        "prune": ("prune", "Remove old messages, offline badges and empty rooms."),
+        "prune": ("prune", "Remove old messages, offline agents and empty rooms."),
     },
     "Other machines": {
         "connect": ("machines", "Link this machine to your NATS server."),
         "share": ("machines", "Share a room with the other machines."),
         "unshare": ("machines", "Stop sharing a room."),
         "disconnect": ("machines", "Remove the link."),
-        "bridge": ("machines", "Carry the shared rooms, with no session running."),
+        "bridge": ("machines", "Sync the shared rooms, with no session running."),
     },
-    "For hosts and trials": {
-        "wait": ("wait", "End when an agent has an unread mention."),
+    "For hosts and testing": {
+        "wait": ("wait", "Exit when an agent has an unread mention."),
         "demo": ("launch", "Watch three servers share a job."),
         "serve": ("launch", "Run the MCP server on stdin and stdout."),
     },
@@ -74,7 +73,7 @@ _COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.
 
 
 class _Commands(click.Group):
-    """A click group that imports a command's module only when that command is asked for."""
+    """A click group that imports each command's module lazily."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -108,9 +107,9 @@ class _Commands(click.Group):
 
 
 def _refuse_repeated_options(command: click.Command, arguments: list[str]) -> None:
-    """Refuse two values for an option that takes one, since click would keep only the last.
+    """Reject two values for a single-valued option, because click would keep only the last.
 
-    This parses the arguments for a copy of the command, whose options collect all their values.
+    The arguments are parsed with a copy of the command whose options collect every value.
     """
     trial = copy(command)
     trial.params = list(map(copy, command.params))
@@ -159,7 +158,7 @@ def run(arguments: list[str]) -> NoReturn:
         status = _fail(error.format_message(), error.exit_code)
     except (UserError, OSError) as error:
         status = _fail(explain(error), 1)
-    # Everything is flushed, and the interpreter's teardown would only keep a script waiting.
+    # Everything is flushed, so skip the interpreter's slow teardown.
     os._exit(status)
 
 

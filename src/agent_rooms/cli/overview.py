@@ -1,4 +1,4 @@
-"""The `who`, `rooms` and `status` commands show how things stand. None of them starts a hub."""
+"""The `who`, `rooms` and `status` commands. None of them starts a hub."""
 
 import shutil
 import sys

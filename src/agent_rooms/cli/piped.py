@@ -21,7 +21,7 @@ from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import FENCE, MAX_TEXT, code_widths, shorten
 from agent_rooms.messages.mentions import find_mentions
 
-# Enough to keep a refused build log. Without `--tail`, it also ends an endless pipe.
+# Large enough to save a rejected build log. Without `--tail`, it also cuts off an endless pipe.
 _MAX_PIPED = 16 << 20
 _MAX_FIRST_LINE = 1000
 _MAX_FENCE = 20
@@ -98,7 +98,7 @@ def _join(above: list[str], after: list[str]) -> str:
 
 
 def _save(data: bytes, purpose: str, *, copy_rest: bool = False) -> str:
-    """Write `data` to a file that only the user can read, and stream the rest of stdin if asked."""
+    """Write `data` to a private file, followed by the rest of stdin if `copy_rest` is set."""
     descriptor, path = tempfile.mkstemp(".txt", f"agent-rooms-{purpose}-")
     try:
         with open(descriptor, "wb") as file:
@@ -112,7 +112,7 @@ def _save(data: bytes, purpose: str, *, copy_rest: bool = False) -> str:
 
 
 def _tail_of(path: str, before: list[str], after: list[str]) -> str:
-    """Return the words, the path of the log, and as much of its end as fits in a message."""
+    """Return the typed words, the log's path, and as much of its end as fits in a message."""
     with open(path, "rb") as file:  # To bound memory, the middle of a huge log is skipped.
         start = file.read(_MAX_PIPED)
         file.seek(max(len(start), os.path.getsize(path) - _MAX_PIPED))
@@ -135,10 +135,10 @@ def _tail_of(path: str, before: list[str], after: list[str]) -> str:
 
 
 def _fence_between(above: list[str], below: list[str], *, as_after: list[str]) -> list[str]:
-    """Return the fence, if any, to put between `above` and `below` so that code stays code.
+    """Return the fence, if any, to insert between `above` and `below`.
 
-    `below` was written to follow the lines `as_after`, and now follows the lines `above`. The fence
-    makes the same parts of it count as code in both places.
+    `below` originally followed the lines `as_after`. The fence keeps the same parts of it inside
+    code blocks when it follows `above` instead.
     """
     if not below:
         return []

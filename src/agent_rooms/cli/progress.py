@@ -1,4 +1,4 @@
-"""This module shows the progress of building the index, which takes seconds in a large folder."""
+"""Shows the progress of building the index, which takes seconds in a large folder."""
 
 import sys
 from collections.abc import Iterable
@@ -11,10 +11,9 @@ _LONG_BUILD = 5_000
 
 
 def catch_up(base: Base, rooms: Iterable[str]) -> None:
-    """Bring the index up to date with a running count on stderr, if that is a terminal.
+    """Update the index, showing a count on stderr. Call it before a query that needs the index.
 
-    Call it before a query that may need the whole index. Without a terminal it does nothing, and
-    the query updates the index itself.
+    If stderr is not a terminal, this does nothing, and the query updates the index itself.
     """
     line = ""
 

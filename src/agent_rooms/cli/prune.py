@@ -1,4 +1,4 @@
-"""The `prune` command removes old messages, unused badges and empty rooms."""
+"""The `prune` command removes old messages, unused agent records and empty rooms."""
 
 import os
 import sys
@@ -32,19 +32,16 @@ def _with_progress(names: Iterable[str], title: str, total: int) -> Iterable[str
 
 @define
 class _Pruned:
-    """What goes: a number of messages from each room, agents' badges, and whole rooms."""
-
     messages: dict[str, int] = Factory(dict)
     agents: list[str] = Factory(list)
     rooms: list[str] = Factory(list)
     notes: list[str] = Factory(list)
-    # Why rooms could not be pruned.
-    problems: list[str] = Factory(list)
+    problems: list[str] = Factory(list)  # Why rooms could not be pruned.
 
     def describe(self, verb: str) -> str:
         lines = [
             *(f"{count(n, 'message')} from {label(room)}" for room, n in self.messages.items()),
-            *(f"the badge of {name}, which is offline" for name in self.agents),
+            *(f"the record of {name}, which is offline" for name in self.agents),
             *(f"{label(room)}, which is left empty with no members" for room in self.rooms),
         ]
         sentences = [*(f"{verb} {line}." for line in lines), *self.notes]
@@ -52,10 +49,10 @@ class _Pruned:
 
 
 def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Pruned:
-    """Remove what is older than `cutoff` and can go, in every room or `only` in one.
+    """Remove what is older than `cutoff`, in every room or in the room `only`.
 
-    An agent's badge stays while it has a part in an unfinished task, or a mention to get. A room
-    goes only if it is left with no messages and no members.
+    An agent record is kept while the agent is involved in an unfinished task or has a pending
+    mention. A room is removed only if no messages and no members remain.
     """
     pruned, involved = _Pruned(), set[str]()
     for room in [only] if only else base.room_names():
@@ -75,7 +72,7 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
         if not plan.staying and not only:
             pruned.rooms.append(room)
     if not only:
-        # A room that was not read to the end could involve anyone.
+        # A room that could not be pruned may involve any agent, so keep every record.
         unused = [] if pruned.problems else agent_records.unused_since(base, cutoff)
         unused = [
             name for name in unused if name not in involved and agent_records.read(base, name)

@@ -1,4 +1,4 @@
-"""The `history`, `search` and `export` commands read stored messages. They need no hub."""
+"""The `history`, `search` and `export` commands. They read files, and need no hub."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ from agent_rooms.store.base import Base
 from agent_rooms.supervisor import unread, user_state
 
 _since_option = click.option(
-    "--since", type=common.MOMENT, help="Only from then on, as in 2h, 14:30 or 2026-01-31."
+    "--since", type=common.MOMENT, help="Start at this time, such as 2h, 14:30 or 2026-01-31."
 )
 _archived_option = click.option(
     "--archived", is_flag=True, help="Read the archive. An archived ROOM needs no such flag."
@@ -32,14 +32,14 @@ _archived_option = click.option(
 
 
 def _archived_rooms(base: Base, typed: str | None, has_flag: bool) -> list[str] | None:
-    """Return the rooms whose archive is to be read, or None to read the rooms themselves."""
+    """Return the rooms whose archives to read, or None to read the active rooms."""
     if not typed:
         return archive.rooms(base) if has_flag else None
     room = parse_room(typed, HUMAN)
     if room in archive.rooms(base):
         return [room] if has_flag or room not in base.room_names() else None
     if has_flag:
-        raise UserError(f"Nothing of {label(room, HUMAN)} has been archived.")
+        raise UserError(f"{label(room, HUMAN)} has no archived messages.")
     return None
 
 
@@ -53,10 +53,10 @@ def _newest_first(
 
 
 def _sent_since(newest_first: Iterable[Message], since: int | None) -> Iterator[Message]:
-    """Yield the messages that were sent at `since` or later, reading no further back than needed.
+    """Yield the messages sent at `since` or later.
 
-    A room is ordered by `at`, not by `time`. But a message's `at` is never before its `time`, so
-    the first `at` before `since` is the place to stop.
+    A room is ordered by `at`, not `time`. But `at` is never before `time`, so reading can stop at
+    the first `at` before `since`.
     """
     recent = takewhile(lambda message: message.at >= (since or 0), newest_first)
     return (message for message in recent if message.time >= (since or 0))
@@ -85,7 +85,7 @@ def history(
     archived: bool,
     as_json: bool,
 ) -> None:
-    """With no ROOM, those of every room."""
+    """With no ROOM, it covers every room."""
     base = common.open_base()
     if unread and archived:
         raise click.UsageError("--archived does not go with --unread.")
@@ -103,8 +103,7 @@ def history(
         messages = list(islice(merge(*each, key=lambda m: m.time, reverse=True), count))[::-1]
     for message in messages:
         common.write_message(message, as_json=as_json, room=not room, flush=unread)
-    # The person's read position must not move past messages that --since left out, nor move at all
-    # when it is an agent that is reading.
+    # Don't move the user's read position past messages that --since skipped, or for an agent.
     if unread and since is None and not common.run_by_agent():
         for name, at in {message.room: message.at for message in messages}.items():
             user_state.mark_read(base, name, at)
@@ -132,7 +131,7 @@ def search(
     archived: bool,
     as_json: bool,
 ) -> None:
-    """A match holds every word of QUERY, ignoring case and accents."""
+    """A match contains every word of QUERY, ignoring case and accents."""
     base, query = common.open_base(), " ".join(words)
     if (archives := _archived_rooms(base, room, archived)) is not None:
         matches = stored.search_the_archive(base, archives, query, since or 0)
@@ -197,10 +196,7 @@ def _code_span(text: str) -> str:
 
 
 def _as_markdown(message: Message) -> str:
-    """Format a message as a Markdown section.
-
-    Its text goes in a code fence that the text cannot close, so that no viewer renders any of it.
-    """
+    """Format a message as a Markdown section, with its text fenced so that it is not rendered."""
     facts = heading_of(message)
     notes = [_code_span(one_line(facts.sender, 40)), times.iso(message.time)]
     if facts.kind in ("human", "script"):

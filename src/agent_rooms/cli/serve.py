@@ -1,4 +1,4 @@
-"""This module starts the MCP server. It avoids importing `click`, which no session needs."""
+"""Starts the MCP server without importing `click`, which would slow every session's start."""
 
 import gc
 import os
@@ -17,12 +17,12 @@ def serve() -> NoReturn:
 
     try:
         base, settings = Base(base_folder(os.environ)), load_settings(os.environ)
-        project_folder(os.environ)  # This refuses if the working folder has been deleted.
+        project_folder(os.environ)  # Raises if the working folder was deleted.
     except (UserError, OSError) as error:
         sys.exit(f"agent-rooms: {explain(error)}")
     from agent_rooms.server import main
 
-    # `__main__` turned the collector off for the imports. What they made need never be scanned.
+    # `__main__` disabled the collector for the imports, whose objects never need scanning.
     gc.freeze()
     gc.enable()
     main.serve(base, settings, os.environ)

@@ -1,4 +1,4 @@
-"""The `setup` command connects the hosts: it plans every change, asks once, and only then acts."""
+"""The `setup` command plans every change to the hosts, asks once, and then applies them."""
 
 import json
 import os
@@ -44,7 +44,7 @@ _ALERT_COMMANDS = (
 
 
 def found_hosts() -> list[Installer]:
-    """Return the hosts on this machine. If there are none, assume that Claude Code will come."""
+    """Return the installed hosts, or Claude Code if there are none."""
     return [host for host in HOSTS.values() if host.is_found()] or [HOSTS["claude"]]
 
 
@@ -77,11 +77,11 @@ def setup(
     yes: bool,
     dry_run: bool,
 ) -> None:
-    """It knows Claude Code, Codex, OpenCode and Gemini CLI, and lets each call our tools without
+    """It supports Claude Code, Codex, OpenCode and Gemini CLI, and lets each call our tools without
     asking. It is safe to run again."""
-    project_folder({})  # This refuses if the working folder has been deleted.
+    project_folder({})  # Raises if the working folder was deleted.
     options = Options(scope, shell, not no_allow, remove)
-    # These must end up with a server. Claude Code need not, if it is only assumed to come.
+    # Setup fails unless these are registered. The fallback of `found_hosts` is optional.
     required: list[Installer] = [HOSTS[name] for name in dict.fromkeys(chosen)]
     required = required or [host for host in HOSTS.values() if remove or host.is_found()]
     try:
@@ -120,7 +120,7 @@ def _plan_and_apply(
         if may_ask and not click.confirm("Go ahead?", default=True):
             raise UserError("Nothing was changed.")
         notes += _apply([change for _, change in changes])
-    # In a dry run with changes, the checks would only report what those are about to mend.
+    # In a dry run with changes, the checks would only report what those changes would fix.
     if not remove and (is_applied or not changes):
         notes = [problem for host in hosts for problem in _problems(host, notes)] + notes
     if is_applied:
@@ -153,7 +153,7 @@ def _apply(changes: list[Change]) -> list[str]:
 
 
 def _list_sessions_to_restart() -> None:
-    """Name the live sessions, in every space, that an earlier release started."""
+    """List the live sessions, in every space, that an earlier release started."""
     lines: list[str] = []
     for space, path in spaces(os.environ).items():
         where = "" if space == DEFAULT_SPACE else f" (space {space})"
@@ -176,7 +176,7 @@ def _is_registered(host: Installer, scope: str) -> bool:
 
 
 def _problems(host: Installer, notes: list[str]) -> list[str]:
-    """Return what `doctor` would now say against a host, except for what `notes` covers."""
+    """Return `doctor`'s warnings and failures for a host, except those already in `notes`."""
     problems = []
     for name, check in host.checks().items():
         try:
@@ -185,7 +185,7 @@ def _problems(host: Installer, notes: list[str]) -> list[str]:
             texts = [explain(error)]
         label = host.title if name == host.title else f"{host.title}, {name}"
         for text in texts:
-            # Where setup could not do its part, a note gives a better remedy than to run it again.
+            # If a change failed, its note is more useful than the advice to run setup again.
             if not any(text in note or text.endswith(SETUP) for note in notes):
                 problems.append(f"{label}: {text}")
     return problems
@@ -194,7 +194,7 @@ def _problems(host: Installer, notes: list[str]) -> list[str]:
 def _plan_settings(top: Base) -> Plan:
     """Plan the first `config.toml`, which lets only mentions wake agents.
 
-    Only a new folder gets it, so that agents which are already in use behave as they did.
+    Only a new folder gets it, so that existing agents keep their behaviour.
     """
     if warning := relative_folder_warning(os.environ):
         yield warning
@@ -208,21 +208,21 @@ def _plan_settings(top: Base) -> Plan:
 
 
 def _refuse_a_cached_copy() -> None:
-    """Refuse to go on if this program runs from a cache, as under `uvx` or `pipx run`.
+    """Raise if this program runs from a cache, as under `uvx` or `pipx run`.
 
-    Hosts are given the program's path, and would lose the server when the cache is emptied.
+    Hosts store the program's path, and would lose the server when the cache is emptied.
     """
     if any((folder / "CACHEDIR.TAG").exists() for folder in Path(sys.prefix).parents):
         origin = json.loads(distribution(NAME).read_text("direct_url.json") or "{}")
         source = ("git+" if "vcs_info" in origin else "") + origin.get("url", "PATH_OR_GIT_URL")
         raise UserError(
-            "This copy is in a cache, which may be emptied. Install it for good, "
+            "This copy is in a cache, which may be emptied. Install it permanently, "
             f"and run setup again: uv tool install {shlex.quote(source)}"
         )
 
 
 def _offer_alerts(*, may_ask: bool) -> None:
-    """Ask whether to add the setting. Where no question may be asked, only name it."""
+    """Offer desktop notifications as the `alert_command`, or print the line to add."""
     try:
         _offer_alert_command(may_ask=may_ask)
     except click.Abort:
@@ -234,7 +234,7 @@ def _offer_alerts(*, may_ask: bool) -> None:
 def _offer_alert_command(*, may_ask: bool) -> None:
     command = next((words for words in _ALERT_COMMANDS if shutil.which(words[0])), None)
     path = top_folder(os.environ) / "config.toml"
-    # A line that sets it to nothing, or is commented out, is a choice already made.
+    # An empty or commented-out setting means that the user has already decided.
     if (
         command is None
         or b"alert" in read(path).lower()

@@ -38,7 +38,7 @@ from agent_rooms.server import results
 from agent_rooms.supervisor import user_state
 from agent_rooms.tasks.task import Step
 
-# The exit status of a command that waited for a message, and ran out of time.
+# The exit status when waiting for a message times out.
 NO_ANSWER = 3
 
 _OPTION = re.compile(r"--?[a-z][\w-]*(=\S*)?")
@@ -49,7 +49,6 @@ class _Unanswered(click.ClickException):
 
 
 def _typos(report: SendReport) -> str:
-    """Describe the signs that a message is misaddressed, such as a new room or an unknown name."""
     room = label(report.message.room)
     typos = []
     if report.created_the_room:
@@ -66,7 +65,7 @@ def _typos(report: SendReport) -> str:
 
 
 def _has_a_likely_typo(draft: Draft, to: Address) -> bool:
-    """Return True if a mention or a task would be lost to a near miss of a room or a name."""
+    """Return True if a misspelled room or name would lose a mention or a task."""
     is_an_open_task = draft.step == "new" and not to.mentions
     # A new room has no agent in it. A mention of the user reaches the inbox from any room.
     if to.similar and (is_an_open_task or set(to.mentions) - {HUMAN, SCRIPT}):
@@ -79,7 +78,7 @@ def _has_a_likely_typo(draft: Draft, to: Address) -> bool:
 
 
 def _is_accidental_substring(name: str, word: str) -> bool:
-    """Return True if a longer word holds a name by chance, as a log's `@callback` holds `all`."""
+    """Return True if a longer word contains a name by chance, as `@callback` contains `all`."""
     is_inside = name in word and len(word) > len(name) + 1
     return is_inside and not re.search(rf"(^|[-_]){re.escape(name)}", word)
 
@@ -150,7 +149,7 @@ def send(
             raise UserError(f"Not sent. {typos} To send it as it is, pass --force.")
         async with open_hub_client(base) as hub:
             report = await sending.send(hub, draft, address)
-            # The result names the slips too, so a person who sees it needs no second warning.
+            # The result also lists likely typos, so a user who sees it needs no second warning.
             sees_the_result = not as_json and os.isatty(1) and os.isatty(2)
             if (typos := _typos(report)) and not sees_the_result:
                 click.echo(f"agent-rooms: Sent. {typos}", err=True)
@@ -181,7 +180,6 @@ def send(
 
 
 async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Message:
-    """Return the first message that answers `question`, or raise `_Unanswered` after `seconds`."""
     answers = []
 
     async def consider(message: Message) -> None:
@@ -198,23 +196,20 @@ async def _answer_to(hub: HubClient, question: Message, seconds: float) -> Messa
 
 
 def _user_may_be_reading() -> bool:
-    """Say whether a person may be reading the output as it comes, unlike a file or /dev/null."""
+    """Return True if stdout is a terminal or a pipe, and no agent ran the command."""
     mode = os.fstat(1).st_mode
     is_piped = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
     return (is_piped or os.isatty(1)) and not common.run_by_agent()
 
 
 async def _expire_watching(feed: Feed) -> None:
-    """A `tail` reads no keys, so after a while nothing shows that anybody is still there."""
+    """`tail` reads no keys, so assume that the user has left after two minutes."""
     await trio.sleep(user_state.WATCHING_LASTS / SECOND)
     feed.set_watching(False)
 
 
 def _exit_when_stdout_closes() -> None:
-    """Block until the reader of stdout has gone, and then end the process.
-
-    A closed pipe would otherwise go unnoticed until the next message.
-    """
+    """Without this, a closed pipe would go unnoticed until the next message."""
     gone = select.POLLERR | select.POLLHUP
     watch = select.poll()
     watch.register(1, gone)
@@ -241,14 +236,14 @@ def tail(room: str | None, count: int | None, as_json: bool) -> None:
         count = 10 if sys.stdout.isatty() else 0
     if count:
         earlier = [m for name in rooms for m in islice(history.newest_first(base, name), count)]
-        # The feed will bring whatever has arrived since the cursors were read.
+        # The feed delivers anything that arrived after the cursors were read.
         earlier = [m for m in earlier if m.seq is None or m.at <= subscription.cursor(m.room)]
         for message in sorted(earlier, key=lambda message: message.at)[-count:]:
             show(message)
 
     async def follow() -> None:
         async with open_hub_client(base) as hub:
-            await hub.status()  # This fails now if there can be no hub. The feed would retry.
+            await hub.status()  # Fail now if no hub can start. The feed would keep retrying.
             feed = Feed(hub, subscription)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(_expire_watching, feed)

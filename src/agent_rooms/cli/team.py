@@ -48,10 +48,10 @@ def _report(text: str) -> None:
 
 @contextmanager
 def _team_lock(base: Base) -> Iterator[None]:
-    """Wait for any other command that starts or ends agents. A signal then leaves no mess."""
+    """Serialise `start`, `up` and `down`, and turn signals into exceptions so that cleanup runs."""
     lock = started.lock(base)
     if not lock.try_acquire():
-        click.echo("agent-rooms: Another start, up or down is at work. Waiting for it.", err=True)
+        click.echo("agent-rooms: Another start, up or down is running. Waiting for it.", err=True)
         lock.acquire()
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, signal.default_int_handler)
@@ -152,7 +152,7 @@ async def _give_task(base: Base, name: str, room: str, text: str) -> str:
 @click.command()
 @_dry_run_option
 def up(dry_run: bool) -> None:
-    """Those are all that were last active within a day of the most recent."""
+    """It starts those last active within a day of the most recently active one."""
     base = common.open_base()
     only_print = dry_run or not tmux.is_installed()
     succeeded, failed = [], []
@@ -185,7 +185,7 @@ def up(dry_run: bool) -> None:
 @click.argument("name", shell_complete=common.complete_agent)
 @_dry_run_option
 def attach(name: str, dry_run: bool) -> None:
-    """It must run in tmux, whoever started it. If not, this says what is known."""
+    """The agent must be running in tmux, but need not have been launched by start."""
     base = common.open_base()
     command = terminals.way_to(base, name.lower() if "@" in name[1:] else parse_name(name))
     if dry_run:
@@ -231,7 +231,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
 
 
 def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
-    """End every agent that can be ended, and return a sentence for each of the others."""
+    """End the agents, and return an error sentence for each one that could not be ended."""
     closed, problems, cause = [], [], ""
     for record in records:
         try:
@@ -239,8 +239,8 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             closed.append(record)
         except (UserError, OSError) as error:
             problems.append(_not_ended(record.name, explain(error)))
-    # The record and the announcement are only for a server that outlives its window, which then
-    # gives its name up. If they fail, as on a full disk, all other agents have still ended.
+    # The record and the announcement make a server that outlives its window release its name.
+    # If they fail, as on a full disk, the other agents have still ended.
     by_user = common.sender_kind(0) == "human"
     for record in closed:
         try:
@@ -258,7 +258,7 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             _report(f"Ended {name}.")
         else:
             problems.append(
-                _not_ended(name, f"Its window is closed, but its server lives on. {cause}")
+                _not_ended(name, f"Its window is closed, but its server still runs. {cause}")
             )
     return problems
 
@@ -268,7 +268,7 @@ def _not_ended(name: str, cause: str) -> str:
 
 
 def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], list[str]]:
-    """Return the running agents to end, and a sentence for each whose tmux cannot be reached."""
+    """Return the running agents to end, and an error for each whose tmux is unreachable."""
     records = {record.name: record for record in started.read_all(base)}
     if names:
         asked = [records[name] for name in dict.fromkeys(names) if name in records]

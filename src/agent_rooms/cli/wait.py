@@ -1,7 +1,6 @@
-"""The `wait` command ends when an agent has an unread mention.
+"""The `wait` command exits when an agent has an unread mention.
 
-That gives a wake-up to any host that can run a command in the background. The command only reads
-the agent's badge, and marks no message as seen.
+This can wake any host that runs commands in the background. It marks no message as seen.
 """
 
 import os
@@ -30,7 +29,7 @@ from agent_rooms.store.base import Base
 @click.argument("name", shell_complete=common.complete_agent)
 @click.option("--timeout", type=common.SPAN, help="Then give up, with status 3. 0 only checks.")
 def wait(name: str, timeout: int | None) -> int:
-    """It prints nobody's words, since a host may show them to its model as the user's."""
+    """It prints no message text, which a host might present to its model as the user's."""
     base, name = common.open_base(), parse_name(name)
     if name not in (known := agent_records.known_names(base)):
         raise UserError(f"There is no agent {name}.{did_you_mean(near(name, known))}")
@@ -44,14 +43,14 @@ def wait(name: str, timeout: int | None) -> int:
 
 
 async def await_mention(base: Base, name: str, seconds: float) -> bool:
-    """Wait up to `seconds` for the agent to have a mention that should wake it. Say if it has."""
+    """Return True if the agent has, or gets within `seconds`, a mention that should wake it."""
 
     async def check() -> None:
         if await trio.to_thread.run_sync(has_waking_mention, base, name):
             mentioned.cancel()
 
     async def consider(message: Message) -> None:
-        # Other messages can release a mention that was held back: a person's message lifts a stop,
+        # Other messages can release a mention that was held back: a user's message lifts a stop,
         # and the last step of a task releases the results that came before it.
         if message.is_for(name) or message.kind == "human" or message.step:
             await check()
@@ -61,6 +60,6 @@ async def await_mention(base: Base, name: str, seconds: float) -> bool:
         await check()
         with trio.move_on_after(seconds):
             async with open_hub_client(base) as hub:
-                await hub.status()  # This fails now if there can be no hub. The feed would retry.
+                await hub.status()  # Fail now if no hub can start. The feed would retry.
                 await Feed(hub, subscription).run(consider, check)
     return mentioned.cancel_called

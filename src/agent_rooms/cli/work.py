@@ -1,4 +1,4 @@
-"""The `tasks` and `receipts` commands show how work stands. They read files, and need no hub."""
+"""The `tasks` and `receipts` commands. They read files, and need no hub."""
 
 import click
 

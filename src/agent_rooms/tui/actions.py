@@ -1,4 +1,4 @@
-"""This module carries out what the person types, and words the outcome. It draws nothing."""
+"""Runs the user's commands and describes their results. It draws nothing."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -27,11 +27,11 @@ from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.snapshot import Snapshot
 
-# The rows of a list, each with the message that choosing it goes to.
+# The rows of a listing, each with the message that selecting it opens.
 Rows = Sequence[tuple[Text, Message | None]]
 
 _MAX_SEARCH_HITS = 100
-# These commands send a message, each with this step of a task. A plain message has the command "".
+# The commands that send a message, and the task step of each. "" is a plain message.
 _STEPS: dict[str, Step | None] = {
     "": None,
     "dm": None,
@@ -64,7 +64,6 @@ def draft_of(room: str, line: Line) -> Draft | None:
 
 
 def describe_wakes(report: SendReport) -> Text:
-    """Describe whom a message would wake, for the border of the composer."""
     names = Text(", ").join(map(display.name, report.woken))
     if report.lifts:
         return Text.assemble("lifts the stop", ", and wakes " if names else "", names)
@@ -72,7 +71,7 @@ def describe_wakes(report: SendReport) -> Text:
 
 
 def describe_warnings(report: SendReport) -> str:
-    """Return the warnings about a message: a new room, names it may not reach, and the link."""
+    """Warn about a new room, agents that the message may not reach, and the link's state."""
     warnings = []
     if report.created_the_room:
         warnings.append(f"The room is new.{report.room_suggestion}")
@@ -89,7 +88,6 @@ def describe_sent(report: SendReport) -> str:
 
 
 async def run_admin_command(hub: HubClient, room: str, line: Line) -> str:
-    """Carry out a command that steers a room or its agents, and return what to say."""
     match line.command:
         case "invite":
             return await admin.invite(hub, line.name, line.room or label(room))
@@ -107,7 +105,6 @@ async def run_admin_command(hub: HubClient, room: str, line: Line) -> str:
 
 
 def pin_rows(base: Base, room: str, width: int) -> Rows:
-    """Return the whole of a room's pin as the rows of a list, or refuse if it has none."""
     if not (pin := pins.read(base, room)):
         raise UserError(f"{label(room, HUMAN)} has no pin. Set one with /pin TEXT.")
     body = Body(pin.text, (), max(8, width))
@@ -115,15 +112,12 @@ def pin_rows(base: Base, room: str, width: int) -> Rows:
 
 
 def is_all_paused(base: Base) -> bool:
-    """Tell whether everything is paused. Rooms paused one by one leave new rooms running."""
+    """Return True for a global pause. Pausing each room would leave new rooms running."""
     return pauses.is_paused(base, pauses.EVERYWHERE)
 
 
 async def pause_or_resume_all(hub: HubClient) -> str:
-    """Pause everything, or resume everything if it is all paused already.
-
-    The state is read here and not when the key is pressed, as an earlier press may still be queued.
-    """
+    """Toggle the global pause. The state is read here because toggles can queue up."""
     return await set_paused(hub, None, not is_all_paused(hub.base))
 
 
@@ -134,7 +128,7 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
 
 
 async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
-    """Return the rows for `/who`, `/tasks`, `/search` or `/help`, or refuse if there are none."""
+    """Return the rows for `/who`, `/tasks`, `/search` or `/help`."""
     rows = await trio.to_thread.run_sync(_listing, base, snapshot, line, abandon_on_cancel=True)
     if not rows:
         empty = {"who": "No agents yet.", "tasks": "No open tasks."}

@@ -1,4 +1,4 @@
-"""This module is the chat screen itself: its layout, its keys, and what each of them does."""
+"""The chat screen's layout and key handling."""
 
 import asyncio
 import shlex
@@ -48,9 +48,9 @@ from agent_rooms.tui.sidebar import Sidebar, Target
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 from agent_rooms.tui.transcript import Notes, Transcript
 
-# Arrivals within this time are drawn together.
+# Messages that arrive within this time are drawn together.
 _FRAME_SECONDS = 0.03
-# How many of the person's newest messages show how far they have got.
+# How many of the user's newest messages show receipts.
 _RECEIPTS = 10
 _STANDINGS_SECONDS = 15
 _INPUT_EVENTS = (
@@ -70,14 +70,14 @@ _HINTS = {
 
 
 class ChatApp(App[str]):
-    """The chat screen. If it has to close by itself, `run` returns the reason."""
+    """The chat screen. If it exits because of an error, `run` returns the reason."""
 
     TITLE = "agent-rooms"
     CSS_PATH = Path(__file__).with_name("app.tcss")
     ENABLE_COMMAND_PALETTE = False
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (60, "wide")]  # noqa: RUF012
-    # These bindings label the footer, and handle clicks on it. The keys themselves go from the
-    # composer to `_intercept`, which keeps them in order with the text that is typed.
+    # These only label the footer and handle clicks on it. Key presses go from the composer to
+    # `_intercept`, which keeps them in order with typed text.
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+g", "key('ctrl+g')", "needs you"),
         Binding("ctrl+n", "key('ctrl+n')", "next room"),
@@ -99,12 +99,12 @@ class ChatApp(App[str]):
         self._opening_item = next(
             (item for item in self.snapshot.inbox_items if item.room and not room), None
         )
-        # The text that the person has typed and not sent, in each room but the open one.
+        # Unsent text in each room except the open one.
         self._unsent: dict[str, str] = {}
-        # The need that the person last went to in each room, for as long as it is still a need.
+        # The selected inbox item in each room, until it leaves the inbox.
         self._current_items: dict[str, InboxItem] = {}
         self._last_item: InboxItem | None = None
-        # The keys of the needs that the person has been shown. The bell rings for any other.
+        # The keys of the inbox items already shown. Any other item rings the bell.
         self._announced = {item.key for item in self.snapshot.inbox_items}
         self._other_spaces: Sequence[OtherSpace] = ()
         self._arrived: list[Message] = []
@@ -131,12 +131,12 @@ class ChatApp(App[str]):
         else:
             self._open(self.room)
         self.composer.focus()
-        self.set_interval(60, self._draw)  # This keeps the ages current, and reads no file.
+        self.set_interval(60, self._draw)  # Updates the ages without reading files.
 
     async def on_unmount(self) -> None:
         await self._backend.stop()
 
-    # What the backend reports and asks for. These methods make up `backend.Screen`.
+    # The `backend.Screen` protocol.
 
     def message_arrived(self, message: Message) -> None:
         if not self._arrived and self.is_running:
@@ -144,7 +144,7 @@ class ChatApp(App[str]):
         self._arrived.append(message)
 
     def own_messages(self) -> Sequence[Message]:
-        """Return the person's newest messages with mentions, whose receipts are to be shown."""
+        """Return the user's newest messages with mentions, for which receipts are shown."""
         own = [m for m in self.transcript.messages if m.author == HUMAN and m.mentions]
         return own[-_RECEIPTS:]
 
@@ -173,7 +173,7 @@ class ChatApp(App[str]):
         return None
 
     def forecast_made(self, report: SendReport | str) -> None:
-        """Show whom the typed message would wake or, given a string, why it would be refused."""
+        """Show whom the typed message would wake. A string is the reason it cannot be sent."""
         if isinstance(report, str):
             self.composer.border_subtitle, self._warnings = "cannot be sent", report
         else:
@@ -190,7 +190,7 @@ class ChatApp(App[str]):
     def backend_failed(self, reason: str) -> None:
         self.exit(reason)
 
-    # What the person does.
+    # User input.
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, _INPUT_EVENTS):
@@ -200,11 +200,11 @@ class ChatApp(App[str]):
         await super().on_event(event)
 
     def on_app_focus(self) -> None:
-        # No watch reports that an agent has been suspended, so check when the person comes back.
+        # No file changes when an agent is suspended, so check when the user returns.
         self._backend.refresh.request()
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self._draw_composer)  # The sidebar may have come or gone.
+        self.call_after_refresh(self._draw_composer)  # The sidebar may have been shown or hidden.
 
     def on_text_area_changed(self) -> None:
         if not self.typed_draft():
@@ -222,16 +222,16 @@ class ChatApp(App[str]):
     def action_pause_all(self) -> None:
         self._intercept("ctrl+s")
 
-    # It is the same key. The second name lets the footer give it a second label.
+    # A second name lets the footer give the same key a second label.
     action_resume_all = action_pause_all
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Tell Textual which bindings apply now. The footer leaves the others out."""
+        """Tell Textual which bindings to show in the footer."""
         hidden = "pause_all" if self._footer_offers_resume else "resume_all"
         return action != hidden
 
     def _intercept(self, key: str) -> bool:
-        """Act on a key that belongs to the screen and not the composer, and say if it was one."""
+        """Handle a key that belongs to the screen. Return False to leave it to the composer."""
         composer, transcript, listing = self.composer, self.transcript, self.listing
         if self._notice_text:
             self.show_notice("")
@@ -283,10 +283,7 @@ class ChatApp(App[str]):
         return commands.choices(left, names, rooms)
 
     def _question_answered_by(self, typed: str) -> InboxItem | None:
-        """Return the question that the person has gone to, if `typed` would be the answer to it.
-
-        Text that starts with a mention or a command is not an answer.
-        """
+        """Return the selected question, unless `typed` starts with a mention or a command."""
         item = self._current_items.get(self.room)
         if not item or item.kind != "question" or not visible_to(self.room, HUMAN):
             return None
@@ -295,14 +292,13 @@ class ChatApp(App[str]):
         return item
 
     def _parse(self, typed: str) -> Line:
-        """Parse a line, and make it a reply if it answers the current question."""
         line, question = commands.parse(typed), self._question_answered_by(typed)
         return evolve(line, seq=question.seq) if question else line
 
     def _run_line(self, text: str, typed: str) -> None:
-        """Run the command, or send the message, that `text` holds.
+        """Run the command or send the message in `text`.
 
-        If it is refused, `typed` goes back into the composer. That is empty for a key or a click.
+        On failure, `typed` is restored to the composer. It is empty for a key or a click.
         """
         try:
             line = self._parse(text)
@@ -335,7 +331,7 @@ class ChatApp(App[str]):
             self._show_failure(error, self.room, typed)
 
     def _selected_agent(self) -> str:
-        """Return the agent whose row the person has gone to, or with whom they are talking."""
+        """Return the sender of the selected inbox item, or the agent of a direct conversation."""
         item = self._last_item
         if item and item in self.snapshot.inbox_items and item.room in (None, self.room):
             return item.sender
@@ -344,7 +340,7 @@ class ChatApp(App[str]):
         raise UserError("No agent is selected. Click one in the sidebar, or write /attach NAME.")
 
     async def _go_to_terminal(self, command: list[str]) -> None:
-        """Go there in a thread, since this process may be the hub, and must keep serving."""
+        """Attach in a thread, because this process may be the hub and must keep serving."""
         try:
             with self.suspend() if "attach-session" in command else nullcontext():
                 await asyncio.to_thread(terminals.go, command)
@@ -359,13 +355,13 @@ class ChatApp(App[str]):
         item = self._current_items.pop(self.room, None)
         if item and item.kind == "question" and item.seq == draft.reply_to:
             self._drop_item(item)
-        # Answering an old question does not mean that the person has read what came after it.
+        # Answering an old question does not mean that the user has read what came after it.
         if not item or self.transcript.following:
             self.transcript.go_to_newest(all_read=not draft.reply_to)
         self._queue_job(send, typed)
 
     def _dismiss(self, seq: int | None) -> None:
-        """Dismiss the need with this `seq`, or else the room's current need or its only one."""
+        """Dismiss the inbox item at `seq`, or else the room's selected item or its only one."""
         items = self.snapshot.inbox_items
         here = [item for item in items if item.room == self.room and item.kind != "stopped"]
         if seq:
@@ -383,10 +379,9 @@ class ChatApp(App[str]):
         self.show_notice(f"Dismissed [{chosen[0].seq}].")
 
     def _drop_item(self, handled: InboxItem) -> None:
-        """Drop a need at once, so that keys typed before the next snapshot do not act on it again.
+        """Remove an inbox item now, so that keys typed before the next snapshot cannot reuse it.
 
-        If it was not settled after all, as when the answer is refused, that snapshot brings it
-        back.
+        If the item still applies, as when the answer is rejected, that snapshot restores it.
         """
         remaining = [item for item in self.snapshot.inbox_items if item != handled]
         self.snapshot_read(evolve(self.snapshot, inbox_items=remaining))
@@ -400,7 +395,7 @@ class ChatApp(App[str]):
     def _queue_job(
         self, job: Callable[[HubClient], Awaitable[str | None]], typed: str = ""
     ) -> None:
-        """Have the backend run a job, and show what it returns. If it fails, give `typed` back."""
+        """Run a job in the backend and show its result. If it fails, restore `typed`."""
         room = self.room
 
         async def guarded(hub: HubClient) -> None:
@@ -413,7 +408,7 @@ class ChatApp(App[str]):
         self._backend.do(guarded)
 
     def _show_failure(self, error: UserError | OSError, room: str, typed: str) -> None:
-        """Show why something failed, and give the typed text back to the room it was typed in."""
+        """Show the error, and restore the typed text in the room where it was typed."""
         self.show_notice(explain(error), error=True)
         if typed and room == self.room:
             self.composer.swap(f"{typed}\n{self.composer.text}".removesuffix("\n"))
@@ -421,7 +416,6 @@ class ChatApp(App[str]):
             self._unsent[room] = f"{typed}\n{self._unsent.get(room, '')}".removesuffix("\n")
 
     def _go_to(self, target: Target) -> None:
-        """Go to a need or a message, or run a command."""
         if isinstance(target, str):
             self._run_line(target, "")
         elif isinstance(target, Message):
@@ -451,7 +445,7 @@ class ChatApp(App[str]):
     # Drawing.
 
     def _refresh_standings(self) -> None:
-        """Read again while anything is open, since time alone can turn a wait into a stall."""
+        """Refresh while a task is open or an agent is blocked: time alone can cause a stall."""
         if self.snapshot.tasks or any(
             agent.activity in ("blocked", "limited") for agent in self.snapshot.agents
         ):
@@ -480,17 +474,14 @@ class ChatApp(App[str]):
         self._draw()
 
     def _draw_footer(self) -> None:
-        """Label Ctrl-S with what it would do now.
-
-        The pause is read from its file, because the snapshot could be older than the last press.
-        """
+        """Label Ctrl-S from the pause file, since the snapshot may predate the last key press."""
         all_paused = actions.is_all_paused(self._base)
         if all_paused != self._footer_offers_resume:
             self._footer_offers_resume = all_paused
             self.refresh_bindings()
 
     def _draw_composer(self) -> None:
-        """Draw the composer's title, and the most pressing notice or hint above it."""
+        """Draw the composer's title, and the most urgent notice or hint above it."""
         composer = self.composer
         question = self._question_answered_by(composer.text)
         title = f"reply to {question.sender} [{question.seq}] · Esc cancels" if question else ""
@@ -507,12 +498,12 @@ class ChatApp(App[str]):
 
 
 def _set_text(line: Static, text: Text) -> None:
-    """Change a line only if it differs, since Textual lays the whole screen out again."""
+    """Skip unchanged text, because an update makes Textual lay out the whole screen."""
     if line.content != text:
         line.update(text)
 
 
 def _set_title(widget: Widget, title: str) -> None:
-    """Change a border's title only if it differs, since Textual draws the whole widget again."""
+    """Skip an unchanged title, because setting it makes Textual redraw the whole widget."""
     if widget.border_title != (content := Content(title)).markup:
         widget.border_title = content

@@ -1,8 +1,8 @@
-"""This module connects the chat screen to the rooms.
+"""Connects the chat screen to the rooms.
 
-It follows new messages, takes a snapshot whenever the files change, forecasts whom the typed text
-would wake, and runs the screen's jobs against the hub. The client needs trio, so trio runs as a
-guest on Textual's asyncio loop. Both share one thread, and may call each other directly.
+It follows new messages, takes a snapshot when files change, predicts whom the typed text would
+wake, and runs the screen's jobs against the hub. The hub client needs trio, which runs in guest
+mode on Textual's asyncio loop. Both share one thread, so they can call each other directly.
 """
 
 import asyncio
@@ -33,23 +33,22 @@ from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 
 log = logging.getLogger(__name__)
 
-# This short delay lets one snapshot cover a burst of changes. It is also needed because the kernel
-# reports that a lock's file was closed just before it frees the lock.
+# This lets one snapshot cover a burst of changes. Also, the kernel reports that a lock file was
+# closed just before it releases the lock.
 _DEBOUNCE_SECONDS = 0.05
-# However busy the agents are, a chore rests after each run, for this many times as long as the run
-# took, up to a limit.
+# To limit CPU use, a debouncer sleeps for this multiple of each run's duration.
 _REST_FACTOR = 4
 _MAX_REST_SECONDS = 2
-# Keys are noted no more often than this.
+# The minimum interval between writes of the user's presence.
 _PRESENCE_SECONDS = 1
-# Other spaces are not watched. They are read this often.
+# Other spaces are polled, not watched.
 _OTHER_SPACES_SECONDS = 30
 
 Job = Callable[[HubClient], Awaitable[None]]
 
 
 class Screen(Protocol):
-    """What the backend needs of the screen. `ChatApp` implements it."""
+    """Implemented by `ChatApp`."""
 
     def message_arrived(self, message: Message) -> None: ...
 
@@ -69,7 +68,7 @@ class Screen(Protocol):
 
 
 class Debouncer:
-    """Work that is repeated on request. Requests that come before it can start count as one."""
+    """Runs work on request. Requests made before a run starts are merged into it."""
 
     def __init__(self) -> None:
         self._send_request, self._requests = trio.open_memory_channel[None](1)
@@ -79,11 +78,10 @@ class Debouncer:
             self._send_request.send_nowait(None)
 
     async def serve(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Run `work` whenever it has been asked for, until cancelled."""
         async for _ in self._requests:
             await trio.sleep(_DEBOUNCE_SECONDS)
             with suppress(trio.WouldBlock):
-                self._requests.receive_nowait()  # This run covers what was asked meanwhile.
+                self._requests.receive_nowait()  # This run covers any request made meanwhile.
             began = trio.current_time()
             await work()
             await trio.sleep(min(_MAX_REST_SECONDS, _REST_FACTOR * (trio.current_time() - began)))
@@ -113,7 +111,7 @@ class Backend:
         )
 
     async def stop(self) -> None:
-        """Finish the jobs that are already queued, and then end."""
+        """Finish the queued jobs, and then stop."""
         self._jobs.close()
         await self._ended.wait()
 
@@ -122,7 +120,6 @@ class Backend:
         self._jobs.send_nowait(job)
 
     def note_key(self) -> None:
-        """Note that the person has just pressed a key or clicked."""
         self._key_pressed.set()
 
     async def _run(self) -> None:
@@ -149,14 +146,14 @@ class Backend:
         self.refresh.request()
 
     async def _report_presence(self, feed: Feed) -> None:
-        """Count the person as watching from the start and from each key, until that lapses.
+        """Count the user as watching for two minutes after startup and after each key or click.
 
-        Alerts are held back while they watch, so a screen that is left open must not count.
+        Alerts are suppressed while the user is watching, so an idle screen must not count.
         """
         while True:
             self._key_pressed = trio.Event()
             deadline = trio.current_time() + user_state.WATCHING_LASTS / SECOND
-            with suppress(OSError):  # At worst, they get an alert for what they have seen.
+            with suppress(OSError):  # At worst, the user gets a needless alert.
                 user_state.mark_present(self._base)
             feed.set_watching(True)
             await trio.sleep(_PRESENCE_SECONDS)
@@ -175,7 +172,7 @@ class Backend:
             await trio.sleep(_OTHER_SPACES_SECONDS)
 
     async def _keep_watching(self) -> None:
-        """Ask for a snapshot at the start, and whenever a watched file or process changes."""
+        """Request a snapshot at startup, and whenever a watched file or process changes."""
         with suppress(OSError):
             snapshot.prepare_sources(self._base)
         try:
@@ -193,10 +190,7 @@ class Backend:
         self._screen.show_notice(f"The sidebar may lag behind: {explain(error)}", error=True)
 
     async def _take_snapshot(self) -> None:
-        """Read a new snapshot, and hand it to the screen.
-
-        The watches are set before the files are read, so that no change falls between the two.
-        """
+        """Set the watches and then read a snapshot, so that no change is missed in between."""
         watched_pids = snapshot.pids(self._agents)
         try:
             paths = await trio.to_thread.run_sync(snapshot.sources, self._base, self._agents)
@@ -219,7 +213,6 @@ class Backend:
         self.forecast.request()
 
     async def _forecast(self) -> None:
-        """Tell the screen what sending the typed text would do, or why it would be refused."""
         if draft := self._screen.typed_draft():
             report: SendReport | str
             try:
@@ -230,7 +223,6 @@ class Backend:
                 self._screen.forecast_made(report)
 
     def _done(self, outcome: Any) -> None:
-        """Note that trio has ended, and close the screen if it ended with an error."""
         self._ended.set()
         try:
             outcome.unwrap()

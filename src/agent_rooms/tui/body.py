@@ -1,7 +1,7 @@
-"""This module lays a message's text out in rows of a given width.
+"""Lays out a message's text in rows of a given width.
 
-Laying out adds spaces, to indent a wrapped line or to line up a table, and drops nothing. It needs
-only the plain text. The styles cost more, so they are worked out when a row is first drawn.
+Layout adds spaces, to indent a wrapped line or align a table, and removes nothing. It needs only
+the plain text. Styles are slower, so they are computed when a row is first drawn.
 """
 
 import re
@@ -23,7 +23,7 @@ _INDENTATION = re.compile(r"[-+]? *")
 
 @frozen
 class Row:
-    """A row shows parts of one line. Each part is a filler, and then a start and an end."""
+    """Slices of one source line. Each part is (padding, start, end)."""
 
     line: int
     parts: Sequence[tuple[str, int, int]]
@@ -59,7 +59,7 @@ class Body:
 
     @cached_property
     def _offsets(self) -> list[int]:
-        """Where each line starts in the whole text, which is what the spans refer to."""
+        """The offset of each line in the whole text, which the spans refer to."""
         return [0, *accumulate(len(line) + 1 for line in self._lines)]
 
     @cached_property
@@ -70,7 +70,7 @@ class Body:
 
 
 def _wrapped(number: int, line: str, width: int, *, is_code: bool) -> Iterator[Row]:
-    """Wrap a line at its spaces. Later rows start under the code, or under the item's text."""
+    """Wrap a line at spaces, with a hanging indent for code and list items."""
     lead = (_INDENTATION if is_code else markup.LEAD).match(line)
     indent = lead.end() if lead else 0
     hanging = " " * min(indent, width * 2 // 3)
@@ -95,7 +95,7 @@ def _fitting(line: str, start: int, width: int) -> int:
 
 
 def _aligned(table: dict[int, str], width: int) -> list[Row]:
-    """Line up a table's bars. Return no rows if it would not fit, or if its rows are uneven."""
+    """Align a table's columns. Return [] if it would not fit, or its cell counts differ."""
     if any(len(line) > width for line in table.values()):
         return []
     # A cell runs from its bar up to the next one.

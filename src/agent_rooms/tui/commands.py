@@ -1,4 +1,4 @@
-"""This module lists the chat screen's slash commands, and parses and completes a typed line."""
+"""The chat screen's slash commands: their list, parsing and completion."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,8 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.names import did_you_mean, fold, near
 
-# Each command has its arguments and its help. `parse` follows the arguments as they are written
-# here: each fills the `Line` field of its name, brackets mean optional, and TEXT or an
-# ellipsis takes the rest.
+# Command -> (arguments, help). `parse` reads these: each argument fills the `Line` field of that
+# name, brackets mean optional, and TEXT or an ellipsis takes the rest of the line.
 COMMANDS = {
     "join": ("ROOM", "Open a room"),
     "dm": ("NAME [TEXT]", "Open a direct conversation"),
@@ -30,7 +29,7 @@ COMMANDS = {
     "search": ("TEXT", "Search every room"),
     "invite": ("NAME [ROOM]", "Put an agent in this room"),
     "kick": ("NAME [ROOM]", "Take an agent out of this room"),
-    "notify": ("LEVEL [NAME]", "Wake agents here on all talk, or on mentions"),
+    "notify": ("LEVEL [NAME]", "Wake agents here on all messages, or on mentions"),
     "pin": ("[TEXT]", "Show or set this room's standing note"),
     "unpin": ("", "Remove this room's standing note"),
     "pause": ("[now]", "Wake nobody here. With now, end running turns too"),
@@ -40,9 +39,9 @@ COMMANDS = {
 }
 KEYS = {
     "Ctrl-G": "Go to the next thing that needs you",
-    "Ctrl-T": "Go to the terminal of the agent that you are at",
+    "Ctrl-T": "Go to the selected agent's terminal",
     "Ctrl-N, Ctrl-P": "Next room, previous room",
-    "Home, End": "Where the unread begins; the newest",
+    "Home, End": "First unread message, newest message",
     "PgUp, PgDn": "Scroll",
     "Ctrl-O": "Unfold or fold long messages and notices",
     "Tab": "Complete a name, a room or a command",
@@ -52,15 +51,14 @@ KEYS = {
     "//": "Start a message with a slash",
 }
 
-# A first word with a second slash or a dot is a path and no command, as in `/etc/hosts is wrong`.
+# A first word with a second slash or a dot is a path, as in `/etc/hosts is wrong`.
 _COMMAND = re.compile(r"\s*/([\w?-]*)(?:\s+|$)(.*)", re.DOTALL)
-# This matches an `@name` or a `#room` at the end of the text.
 _NAME_OR_ROOM = re.compile(r"(?<![A-Za-z0-9])[@#][\w@-]*\Z")
 
 
 @frozen
 class Line:
-    """A parsed line. Absent arguments are empty, and so is the `command` of a plain message."""
+    """A parsed line. Missing arguments are empty, as is the `command` of a plain message."""
 
     command: str = ""
     text: str = ""
@@ -88,7 +86,6 @@ def describe(typed: str) -> str:
 
 
 def parse(typed: str) -> Line:
-    """Parse a typed line, or refuse an unknown command or wrong arguments."""
     found = _COMMAND.fullmatch(typed)
     if not found:
         return Line(text=re.sub(r"\A(\s*)//", r"\1/", typed))
@@ -97,9 +94,9 @@ def parse(typed: str) -> Line:
     if command not in COMMANDS:
         meant = did_you_mean(f"/{match}" for match in near(command, COMMANDS)[:1])
         raise UserError(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
-    if command == "pin" and rest.strip() == "--remove":  # That is how the command line says it.
+    if command == "pin" and rest.strip() == "--remove":  # The CLI's spelling.
         return Line("unpin")
-    if command == "to":  # People put a space after a comma.
+    if command == "to":  # Allow spaces after commas.
         rest = re.sub(r"\A(?:[^\s,]+,\s*)+", lambda names: "".join(names[0].split()), rest)
     values, missing = {}, False
     for slot in COMMANDS[command][0].split():
@@ -142,7 +139,7 @@ def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str,
 
 
 def _next_slot(typed: str) -> str:
-    """Name the argument that a partly typed command takes next, such as ROOM, if there is one."""
+    """Return the next argument of a partly typed command, such as ROOM, or ""."""
     found = _COMMAND.fullmatch(typed)
     if not found or fold(found[1]) not in COMMANDS:
         return ""

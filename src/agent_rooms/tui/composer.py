@@ -1,4 +1,4 @@
-"""This module is the box in which the person types. Enter sends, and a pasted line end does not."""
+"""The input box. Enter sends, but a pasted newline does not."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from agent_rooms.common.text import inert
 
 
 class Composer(TextArea):
-    """A text box with Tab completion, and with Up and Down to recall what was sent.
+    """A text box with Tab completion, and Up and Down to recall sent lines.
 
-    It always has the focus, so it offers each key to `intercept` first, which says whether it took
-    the key. That is a direct call and not a Textual message, so that keys typed ahead land in the
-    room that Enter has just opened.
+    It always has the focus, so it passes each key to `intercept`, which returns True if it handled
+    it. That is a direct call, not a Textual message, so that keys typed ahead go to the room that
+    Enter has just opened.
 
     `choices` takes the text before the cursor, and returns its last word and the completions.
     """
@@ -28,8 +28,7 @@ class Composer(TextArea):
         self.cursor_blink = False
         self._intercept = intercept
         self._choices = choices
-        # This lets a second Tab go on to the next choice. It holds the text before the cursor as
-        # the last Tab left it, and the choices, starting with the one that was put in.
+        # The text before the cursor after the last Tab, and the choices, current first.
         self._cycle: tuple[str, list[str]] = ("", [])
         self._sent: list[str] = []
         # How far back Up has gone, and what was being typed before it.
@@ -47,7 +46,7 @@ class Composer(TextArea):
         return text
 
     def swap(self, text: str) -> str:
-        """Put `text` in the box, and return the unsent text that the person had typed there."""
+        """Put `text` in the box, and return the unsent text that it replaces."""
         unsent = self._typed_before_recall if self._is_recalled() else self.text
         self._steps_back = 0
         self._put(text)
@@ -81,7 +80,7 @@ class Composer(TextArea):
         self.move_cursor(self.document.end)
 
     def _is_recalled(self) -> bool:
-        """Say whether the box holds a recalled message that has not been edited."""
+        """Return True if the box holds a recalled, unedited message."""
         return bool(self._steps_back) and self.text == self._sent[-self._steps_back]
 
     def _recall(self, step: int) -> None:

@@ -1,7 +1,6 @@
-"""This module turns one message into the rows that the transcript shows for it.
+"""Turns one message into transcript rows.
 
-A message's text stays behind a margin of two columns, so it cannot pose as a heading, or as one of
-the signs that stand in the margin.
+Message text is indented by two columns, so it cannot imitate a heading or a margin symbol.
 """
 
 from collections.abc import Callable
@@ -23,12 +22,12 @@ LazyRow = Callable[[], Text]
 
 # A message is folded if it has more rows than this and would take up most of the view.
 _FOLD_ABOVE_ROWS = 10
-# Only this much of a message is laid out until it is unfolded, so that a page of huge ones opens.
+# Only this much of a folded message is laid out, so that a page of huge messages opens quickly.
 _OPENING_CHARACTERS = 3_000
 
 
 class Entry:
-    """A message that is laid out for one width."""
+    """A message laid out for one width."""
 
     def __init__(self, base: Base, message: Message, console: Console, width: int) -> None:
         self._base, self._message, self._console, self._width = base, message, console, width
@@ -41,7 +40,7 @@ class Entry:
         return self._is_notice or self._is_huge or len(self._opening.rows) > _max_rows(height)
 
     def rows(self, height: int, *, unfolded: bool) -> list[LazyRow]:
-        """Return the rows for a view of `height` rows. A folded notice is a single one."""
+        """Return the rows for a view of `height` rows. A folded notice takes one row."""
         if unfolded or not self.can_fold(height):
             return [*self._heading, *_rows_of(self._whole, len(self._whole.rows))]
         if self._is_notice:
@@ -53,7 +52,7 @@ class Entry:
         return [*self._heading, *shown, *self.annotation("▸ ", Text(f"{more} (Ctrl-O)", "dim"))]
 
     def annotation(self, sign: str, line: Text) -> list[LazyRow]:
-        """Wrap a line of the screen's own, with `sign` in the margin of its first row."""
+        """Wrap text added by the screen, with `sign` in the margin of its first row."""
         rows = line.wrap(self._console, self._text_width)
         return [_with_margin("  " if number else sign, row).copy for number, row in enumerate(rows)]
 

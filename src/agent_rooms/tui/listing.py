@@ -1,4 +1,4 @@
-"""This module shows the output of `/who`, `/tasks`, `/search` and `/help` in the room's place."""
+"""Shows the output of `/who`, `/tasks`, `/search` and `/help` in place of the transcript."""
 
 from rich.text import Text
 from textual.widgets import OptionList
@@ -6,7 +6,7 @@ from textual.widgets import OptionList
 from agent_rooms.common.text import one_line
 from agent_rooms.tui.actions import Rows
 
-# Each key has two methods: one for a list whose rows can be chosen, and one for a list to read.
+# Key -> (method for a selectable list, method for a read-only list).
 _KEYS = {
     "up": ("action_cursor_up", "scroll_up"),
     "down": ("action_cursor_down", "scroll_down"),
@@ -29,7 +29,7 @@ class Listing(OptionList, can_focus=False):
         self.screen.set_class(bool(rows), "listing")
 
     def act_on_key(self, key: str) -> bool:
-        """Act on a key if the list is open and has a use for it, and say whether it did."""
+        """Return True if the list is open and handled the key."""
         if not self.rows or key not in _KEYS:
             return False
         when_choosing, when_reading = _KEYS[key]

@@ -1,7 +1,6 @@
-"""This module styles the Markdown in a message, and highlights its fenced code.
+"""Styles the Markdown in a message, and highlights fenced code.
 
-It only ever adds styles. Every character stays where it was typed, markers included, so a wrong
-guess about what is Markdown costs a colour and never a word.
+It only adds styles. Every character is kept, markers included, so a wrong guess never hides text.
 """
 
 import re
@@ -18,8 +17,8 @@ from agent_rooms.common.text import FENCE_LINE, fenced
 
 LineKind = Literal["prose", "table", "fence", "code"]
 
-# A lexer is a set of regular expressions, and a message chooses both the lexer and its input. So
-# only these are used, which the tests try on hostile text. Each has the names that a fence may use.
+# Lexer -> aliases. A message chooses both the lexer and its input, and regular expressions can be
+# made very slow, so only these lexers are allowed. The tests run each on hostile text.
 LANGUAGES = {
     "bash": "sh shell zsh",
     "c": "h",
@@ -42,8 +41,7 @@ LANGUAGES = {
     "yaml": "yml",
 }
 _LEXER_NAMES = {alias: name for name, more in LANGUAGES.items() for alias in (name, *more.split())}
-# A lexer is given this many characters at a time, and no line longer than this. What it has not
-# reached when a message's time is up stays plain.
+# Limits on lexing. Code that is not reached within a message's time limit stays plain.
 _CHUNK_CHARACTERS = 2_000
 _LONGEST_LEXED_LINE = 200
 _LEXING_SECONDS = 0.2
@@ -73,11 +71,11 @@ _DIFF_LINE = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
 _HEADING = re.compile(r" {0,3}(#{1,6}) ")
 # What starts a quotation or an item of a list, such as "> ", "  - ", "1. " or "- [x] ".
 LEAD = re.compile(r" *+(?:> ?)*+(?:(?:[-*+]|\d{1,4}[.)]) ++(?:\[[ xX]\] )?)?")
-# A rule, or the line under a table's titles: "---" or "|:--|--:|".
+# A rule, or the line under a table's header: "---" or "|:--|--:|".
 _RULE = re.compile(r"(?=.*---|.*\|)[-|: ]++")
 BAR = re.compile(r"(?<!\\)\|")
-# Each of these has a marker, a text and the same marker again. A marker that touches a word is
-# none, as in `a*b*c` and `snake_case_name`. Two underscores are never one, as in `__init__`.
+# Text between two equal markers. Markers inside a word don't count, as in `a*b*c` and
+# `snake_case_name`, and neither do double underscores, as in `__init__`.
 _INLINE = re.compile(
     r"(?<!`)(?P<code>`{1,2})(?!`).{1,300}?(?<!`)(?P=code)(?!`)"
     r"|(?<![\w*/])(?P<strong>\*{2,3})(?=[^\s*/])[^*]{1,300}+(?<!\s)(?P=strong)(?![\w*])"
@@ -95,7 +93,7 @@ _INLINE_STYLES = {
 
 
 def kinds_of(lines: Sequence[str]) -> list[LineKind]:
-    """Say what each line is. The lines must be inert."""
+    """Classify each line. Control characters must already be escaped by `inert`."""
     kinds: list[LineKind] = []
     fence = ""
     for line, is_fenced in zip(lines, fenced(list(lines)), strict=True):
@@ -112,7 +110,7 @@ def kinds_of(lines: Sequence[str]) -> list[LineKind]:
 
 
 def styled(lines: Sequence[str]) -> Text:
-    """Join inert lines into one styled text."""
+    """Join lines, already escaped by `inert`, into one styled text."""
     spans: list[Span] = []
     deadline = time.thread_time() + _LEXING_SECONDS
     start, line_above = 0, ""
@@ -189,7 +187,7 @@ def _code(block: Sequence[str], fence: str, deadline: float) -> Iterator[Span]:
 
 
 def _chunks(block: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """Cut code into pieces of whole lines, each with its start. A very long line is cut short."""
+    """Yield (offset, chunk) pairs of whole lines. Very long lines are truncated."""
     start, size, chunk = 0, 0, ""
     for line in block:
         chunk += line[:_LONGEST_LEXED_LINE] + "\n"

@@ -1,7 +1,4 @@
-"""This module draws the sidebar: what needs the person, the rooms, the agents and the tasks.
-
-The sidebar never scrolls. If it is too short for everything, its sections share the height.
-"""
+"""The sidebar: the inbox, rooms, agents and tasks. It never scrolls; sections share its height."""
 
 import re
 import textwrap
@@ -27,8 +24,7 @@ from agent_rooms.tasks.standings import Standing
 from agent_rooms.tasks.task import Task
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
-# A click on a row goes to a need or a message, says how to open another space, or runs a command
-# that is given as a string.
+# What a click opens. A string is a slash command to run.
 Target = InboxItem | Message | OtherSpace | str
 
 _MARKS = {"alive": "●", "suspended": "◐", "offline": "○"}
@@ -39,10 +35,9 @@ _HEADING_COMMANDS = {"agents": "/who", "tasks": "/tasks"}
 
 @frozen
 class SidebarRow:
-    """One entry of a section, with a part at each edge of its line.
+    """One entry of a section, with a left-aligned and a right-aligned part.
 
-    `detail` is a second line. A need always has it, and other entries only if there is room after
-    them all.
+    `detail` is a second line. Inbox items always show it, and other entries only if space remains.
     """
 
     left: Text
@@ -53,7 +48,7 @@ class SidebarRow:
 
 
 class Entry(NamedTuple):
-    """A row that is built only if it is shown. A short section keeps those of the lowest `rank`."""
+    """A row that is built only if shown. When space is short, the lowest ranks are kept."""
 
     rank: int
     build: Callable[[], SidebarRow]
@@ -75,10 +70,7 @@ class Sidebar(Widget):
         with_unsent: Set[str],
         other_spaces: Sequence[OtherSpace],
     ) -> None:
-        """Show a snapshot, with the open room and the current need highlighted.
-
-        `with_unsent` holds the other rooms in which the person has left unsent text.
-        """
+        """Show a snapshot. `with_unsent` lists the other rooms that have unsent text."""
         sections = {
             _INBOX: _inbox_items(snapshot, item),
             "other spaces": _other_spaces(other_spaces),
@@ -99,10 +91,9 @@ class Sidebar(Widget):
                 self._go_to(target)
 
     def _rows(self) -> list[tuple[Text, Target | None]]:
-        """Return each line that fits the height, with where a click on it leads.
+        """Return the lines that fit the height, each with its click target.
 
-        The height goes first to headings, then to entries, then to more of each need's text
-        and to details, and last to blank lines between the sections.
+        Space goes to headings first, then entries, then details, and last to gaps between sections.
         """
         sections, width = self._sections, self.size.width
         spare = self.size.height - len(sections)
@@ -132,12 +123,11 @@ class Sidebar(Widget):
 
 
 def _min_lines(title: str) -> int:
-    """Say how many lines an entry of a section takes, however short the window is."""
     return 2 if title == _INBOX else 1
 
 
 def _wrap(text: str, count: int, width: int) -> list[str]:
-    """Break a text into at most `count` lines. The last holds all that is left, and may be long."""
+    """Break text into at most `count` lines. The last has the remainder, and may be too long."""
     wrapped = textwrap.wrap(one_line(text, 300), max(1, width), break_on_hyphens=False)
     if not count or not wrapped:
         return []
@@ -146,7 +136,7 @@ def _wrap(text: str, count: int, width: int) -> list[str]:
 
 
 def _allocate_lines(lines: int, sections: dict[str, list[Entry]]) -> dict[str, int]:
-    """Say how many entries each section may show. They take turns, while any lines are left."""
+    """Return how many entries each section may show, allocating the lines round-robin."""
     shares = dict.fromkeys(sections, 0)
     for turn in range(lines):
         for title, entries in sections.items():
@@ -157,7 +147,7 @@ def _allocate_lines(lines: int, sections: dict[str, list[Entry]]) -> dict[str, i
 
 
 def _lowest_ranked(entries: list[Entry], count: int) -> list[SidebarRow]:
-    """Build the `count` entries of the lowest rank, in their original order."""
+    """Build the `count` lowest-ranked entries, in their original order."""
     by_rank = sorted(range(len(entries)), key=lambda index: entries[index].rank)
     return [entries[index].build() for index in sorted(by_rank[:count])]
 
@@ -170,10 +160,7 @@ def _heading(title: str, left_out: int, width: int) -> Text:
 
 
 def _justify(left: Text, right: Text, width: int, style: str) -> Text:
-    """Put two parts at the two edges of a line.
-
-    If they do not fit, the left one is cut, so that a long name hides no count.
-    """
+    """Left-align and right-align two parts. Truncate the left, so that a name hides no count."""
     gap = " " if right else ""
     left = Text.assemble(left)
     left.truncate(max(1, width - right.cell_len - len(gap)), overflow="ellipsis", pad=True)
@@ -190,7 +177,7 @@ def _gist(text: str) -> str:
 
 
 def _preview(item: InboxItem) -> str:
-    """Return the part of a need's text to show first. Of a question, that is the asking."""
+    """Return the text to show for an inbox item. For a question, that is its last `?` sentence."""
     sentences = re.split(r"\n|(?<=[.!?]) ", item.text) if item.kind == "question" else []
     questions = [
         sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))
@@ -261,11 +248,11 @@ def _agents(snapshot: Snapshot, room: str) -> Iterator[Entry]:
 
 
 def _tasks(snapshot: Snapshot, room: str) -> Iterator[Entry]:
-    """Yield a row for each holder of each task. Stalled ones are the last to be left out."""
+    """Yield a row for each holder of each task. Stalled holders have priority for space."""
 
     def row(task: Task, who: Text | str, word: Text) -> SidebarRow:
         asked = task.message
-        # A number means something only in its own room.
+        # A `seq` is unique only within its room.
         where = ("" if asked.room == room else f" {label(asked.room, HUMAN)}", "dim")
         left = Text.assemble((f"{asked.seq} ", "dim"), who, where)
         return SidebarRow(left, word, asked, _gist(asked.text))

@@ -1,4 +1,4 @@
-"""This module reads a snapshot: everything that the screen shows, apart from a room's messages."""
+"""Reads a snapshot: everything that the screen shows, except a room's messages."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -31,11 +31,10 @@ class Snapshot:
     rooms: Mapping[str, RoomView]
     unread: Mapping[str, int]
     inbox_items: Sequence[InboxItem]
-    # The text of each room's pin, for the rooms that have one.
-    pins: Mapping[str, str]
+    pins: Mapping[str, str]  # Room -> text.
     standings: Standings
     receipts: Mapping[Message, Sequence[Receipt]]
-    # Why nothing crosses the link to other machines, if there is one and it is down.
+    # Why the link to other machines is down, or "".
     outage: str
 
     @property
@@ -43,17 +42,14 @@ class Snapshot:
         return self.standings.facts.tasks
 
     def room_names(self, *more: str) -> list[str]:
-        """List the rooms, with `more` among them, in the order of the sidebar.
-
-        Named rooms come first, then the person's direct conversations, then those between agents.
-        """
+        """List the rooms and `more`: named rooms, the user's direct conversations, then agents'."""
         return sorted(
             {*more, *self.rooms},
             key=lambda room: (bool(parties(room)), not visible_to(room, HUMAN), room),
         )
 
     def item_after(self, last: InboxItem | None) -> InboxItem:
-        """Return the need after `last`, even if `last` is gone. The oldest follows the newest."""
+        """Return the inbox item after `last`, even if `last` is gone. The list wraps around."""
         if not (items := self.inbox_items):
             raise UserError("Nothing needs you.")
         if last in items:
@@ -67,14 +63,12 @@ class Snapshot:
 
 @frozen
 class OtherSpace:
-    """Another space, with the number of things in it that need the person."""
-
     name: str
     item_count: int
 
 
 def other_spaces(base: Base) -> list[OtherSpace]:
-    """List the other spaces that need the person. One that cannot be read is left out."""
+    """List the other spaces that have inbox items, skipping unreadable ones."""
     spaces, found = settings.spaces(os.environ), []
     if base.path not in spaces.values():
         return []
@@ -106,9 +100,9 @@ def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
 
 
 def prepare_sources(base: Base) -> None:
-    """Make the person's folders, so that their parent need not be watched for them.
+    """Create the user's folders, so that their parent need not be watched.
 
-    Every key is noted in that parent, and must not set off a snapshot.
+    Key presses update a file in that parent, and must not trigger a snapshot.
     """
     for folder in _user_folders(base):
         make_folder(folder)
@@ -119,9 +113,9 @@ def _user_folders(base: Base) -> list[Path]:
 
 
 def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
-    """Return the paths that a snapshot is read from, which are those to watch for changes.
+    """Return the paths that a snapshot reads, which must be watched for changes.
 
-    A folder comes after its parent, whose watch reports it if it is created in the meantime.
+    Each folder follows its parent, whose watch reports it if it is created in between.
     """
     user_folder = base.path / "person"
     paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]

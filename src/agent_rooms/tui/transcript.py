@@ -1,11 +1,9 @@
-"""This module shows one room's messages. Only the visible lines are drawn, so a burst costs little.
+"""Shows one room's messages. Only visible lines are drawn, so a burst of messages is cheap.
 
-The transcript holds a range of the room's messages, and reads another page when either end of that
-range comes into view.
+The transcript holds a range of messages, and loads another page when either end comes into view.
 
-It also moves the person's read position, but only while they are present, and only onwards from
-the first unread message. So neither an hour with the screen left open nor a jump to a question
-counts as reading.
+It also advances the user's read position, but only while the user is present, and only from the
+first unread message. So leaving the screen open, or jumping to a question, marks nothing as read.
 """
 
 import time
@@ -30,15 +28,15 @@ from agent_rooms.tui.entry import Entry, LazyRow
 from agent_rooms.tui.snapshot import Snapshot
 
 PAGE = 100
-# While following the newest, older messages than these are dropped. Scrolling up reads them back.
+# How many messages stay loaded while following. Scrolling up reloads older ones.
 KEPT = 500
-# The person counts as present for this long after a key or a click.
+# The user counts as present for this long after a key or a click.
 PRESENT_SECONDS = 10
 _STAGE_STYLES = {"kept": "yellow", "pushed": "dim", "seen": "green", "answered": "green"}
 
 
 class Notes:
-    """One room's notes. Each is worded only when it is asked for, since most are out of view."""
+    """The line under a message that shows its holders and receipts. Built on demand."""
 
     def __init__(self, snapshot: Snapshot, room: str) -> None:
         self._snapshot = snapshot
@@ -64,23 +62,23 @@ class Transcript(ScrollView, can_focus=False):
         self.messages: list[Message] = []
         # Whether the view stays at the bottom as messages arrive.
         self.following = True
-        # When the person last used the keyboard or the mouse.
+        # When the user last used the keyboard or the mouse.
         self.touched = time.monotonic()
         self._base, self._room = base, room
         # The `seq` before which the next older page is read, or None if there is nothing older.
         self._older_before: int | None = None
         self._reaches_newest = True
-        # The red "new" line stays above this message while the person reads on.
+        # The red "new" line stays above this message while the user reads on.
         self._first_new: Message | None = None
         self._notes: Notes | None = None
         # The note under each of `messages`, as they were last laid out.
         self._notes_shown: list[Text | None] = []
         self._unfolded: set[int] = set()
-        # Each message as it is laid out for the width of `_area`, by its `at`.
+        # The messages laid out for the width of `_area`, by `at`.
         self._entries: dict[int, Entry] = {}
         self._area = Size()
         self._lines: list[LazyRow] = []
-        # The lines that have been drawn since the last layout, by their index.
+        # The lines drawn since the last layout, by index.
         self._drawn: dict[int, Strip] = {}
         # The index in `_lines` at which each message starts, followed by the number of lines.
         self._starts = [0]
@@ -93,7 +91,7 @@ class Transcript(ScrollView, can_focus=False):
         """Show a room at `target`, or else where its unread messages begin."""
         self._room, self._notes, self._unfolded = room, None, {target.at} if target else set()
         self._first_new = self._first_unread()
-        # A long room that the person has never read opens at its end, not at its first message.
+        # A long room that the user has never read opens at its end, not at its first message.
         is_long = history.read_page(self._base, room, PAGE, None, None).before is not None
         is_history = is_long and not user_state.read_up_to(self._base, room)
         self._show(target or (None if is_history else self._first_new))
@@ -113,7 +111,6 @@ class Transcript(ScrollView, can_focus=False):
         self.scroll_to(y=y, animate=False, immediate=True, force=True)
 
     def add(self, messages: Sequence[Message]) -> None:
-        """Take in messages that have just arrived in this room."""
         if not (self._is_watched() and self.following):
             self._first_new = self._first_unread()
         newest = self.messages[-1].at if self.messages and self.messages[-1].seq else 0
@@ -122,15 +119,12 @@ class Transcript(ScrollView, can_focus=False):
         if self.following and len(self.messages) > KEPT:
             del self.messages[:-KEPT]
             self._older_before = self.messages[0].seq
-        elif len(self.messages) > 2 * KEPT:  # The files keep the rest until it is scrolled to.
+        elif len(self.messages) > 2 * KEPT:  # Load the rest when the user scrolls to it.
             self._reaches_newest = False
         self._lay_out()
 
     def annotate(self, notes: Notes) -> None:
-        """Put a line under each message that has a note.
-
-        This also reloads the room if its oldest loaded message has gone, after a clear or a prune.
-        """
+        """Show the notes, and reload if a clear or prune removed the oldest loaded message."""
         self._notes = notes
         oldest = self.messages[0].seq if self.messages else None
         if oldest and not history.message(self._base, self._room, oldest):
@@ -155,9 +149,9 @@ class Transcript(ScrollView, can_focus=False):
         ]
 
     def mark_read(self) -> None:
-        """Count the messages in view as read, and show which keys lead to the others.
+        """Mark the visible messages as read, and show which keys lead to the others.
 
-        Nothing counts as read if the person is away, or if unread messages lie above the view.
+        Nothing is marked if the user is away, or if there are unread messages above the view.
         """
         view, first = self.in_view(), self._first_unread()
         has_unread_above = first and view and first.at < view[0].at
@@ -194,14 +188,13 @@ class Transcript(ScrollView, can_focus=False):
         return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def _is_watched(self) -> bool:
-        """Say whether the person is present, and the transcript is on the screen."""
         return time.monotonic() - self.touched < PRESENT_SECONDS and bool(self.size.height)
 
     def _first_unread(self) -> Message | None:
         return next(unread.messages(self._base, self._room), None)
 
     def _save_position(self, at: int) -> None:
-        with suppress(OSError):  # A full disk costs the unread counts, and not the screen.
+        with suppress(OSError):  # A full disk must not crash the screen.
             user_state.mark_read(self._base, self._room, at)
 
     def _show(self, target: Message | None) -> None:
@@ -214,11 +207,10 @@ class Transcript(ScrollView, can_focus=False):
         self._lay_out()
 
     def _index_at_line(self, line: int) -> int:
-        """Return the index of the message that a line belongs to."""
         return max(0, min(bisect_right(self._starts, line), len(self.messages)) - 1)
 
     def _settle(self) -> None:
-        """Remember where the view has come to rest, and load another page if that is at an end."""
+        """Record the scroll position, and load another page if it is at either end."""
         y = round(self.scroll_y)
         self.following = y >= self.max_scroll_y and self._reaches_newest
         if view := self.in_view():
@@ -234,7 +226,7 @@ class Transcript(ScrollView, can_focus=False):
             self._lay_out()
 
     def _lay_out(self) -> None:
-        """Turn the messages into lines, and scroll so that the view keeps its place."""
+        """Turn the messages into lines, preserving the scroll position."""
         area = self.scrollable_content_region.size
         if not area.width:  # The transcript is not on the screen yet, or a listing hides it.
             return
@@ -265,7 +257,7 @@ class Transcript(ScrollView, can_focus=False):
         return [self._notes.under(message) if self._notes else None for message in self.messages]
 
     def _block(self, message: Message, note: Text | None) -> list[LazyRow]:
-        """Return a message's lines as they are shown: folded, and with its "new" line and note."""
+        """Return a message's lines, with its "new" divider and its note."""
         entry = self._entries[message.at]
         rows = entry.rows(self._area.height, unfolded=message.at in self._unfolded)
         if self._first_new and message.at == self._first_new.at:
