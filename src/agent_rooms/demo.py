@@ -25,7 +25,7 @@ _RESULTS = ("It takes 840 ms without the index.", "The index is in migration 004
 _REPORT = "@human the index is in, and the slow query is timed."
 
 
-class Story:
+class _Script:
     """The demo's script, which plays the models of all three agents and narrates with `say`."""
 
     def __init__(self, home: Path, say: Callable[[str], None], stack: AsyncExitStack) -> None:
@@ -35,28 +35,28 @@ class Story:
         self._stack = stack
         self._drivers: dict[str, Driver] = {}
 
-    async def act(self) -> None:
+    async def run(self) -> None:
         for name in ("backend", "lead", "qa"):
             await self._start(name, AGENT_ROOMS_NAME=name, AGENT_ROOMS_JOIN=ROOM)
-        await self._talk("lead", _JOB, task="new")
+        await self._send("lead", _JOB, task="new")
         for holder in ("backend", "qa"):
-            await self._woken(holder, _JOB)
-        await self._talk("qa", _RESULTS[0], task="done", reply_to=1)
+            await self._show_wake_up(holder, _JOB)
+        await self._send("qa", _RESULTS[0], task="done", reply_to=1)
 
-        doomed = self._drivers["backend"].process
-        is_hub = (await probe(self._base)).pid == doomed.pid
-        aside = ", which is also the hub" if is_hub else ""
-        self._say(f"\nkill -9 on backend's server{aside}.")
-        doomed.kill()
-        await doomed.wait()
+        process = self._drivers["backend"].process
+        is_hub = (await probe(self._base)).pid == process.pid
+        note = ", which is also the hub" if is_hub else ""
+        self._say(f"\nkill -9 on backend's server{note}.")
+        process.kill()
+        await process.wait()
         self._show("lead lists the tasks:", await self._drivers["lead"].call("list_tasks"))
 
         self._say("\nbackend's session is resumed. Nobody tells it its name.")
         await self._start("backend")
-        await self._woken("backend", _JOB)
-        await self._talk("backend", _RESULTS[1], task="done", reply_to=1)
-        await self._woken("lead", _RESULTS[1])
-        await self._talk("lead", _REPORT)
+        await self._show_wake_up("backend", _JOB)
+        await self._send("backend", _RESULTS[1], task="done", reply_to=1)
+        await self._show_wake_up("lead", _RESULTS[1])
+        await self._send("lead", _REPORT)
 
     def verdict(self) -> bool:
         """Report and return whether every message was stored, and the lead was woken just once."""
@@ -76,12 +76,12 @@ class Story:
         self._drivers[name] = driver
         self._say(f"{name} is in #{ROOM} (pid {driver.process.pid}).")
 
-    async def _talk(self, sender: str, text: str, **more: object) -> None:
+    async def _send(self, sender: str, text: str, **more: object) -> None:
         result = await self._drivers[sender].call("send_message", room=ROOM, text=text, **more)
         sent = next(line for line in result.splitlines() if line.startswith("Sent"))
         self._show(f"\n{sender}> {text}", sent)
 
-    async def _woken(self, name: str, by: str) -> None:
+    async def _show_wake_up(self, name: str, by: str) -> None:
         """Wait until an agent gets a push that holds the text `by`, and show that push."""
         self._show(f"{name} is woken:", (await self._drivers[name].push_with(by)).content)
 
@@ -89,17 +89,17 @@ class Story:
         self._say(f"{title}\n" + indent(text.replace("\n\n", "\n"), "    "))
 
 
-async def _play(home: Path, say: Callable[[str], None]) -> bool:
+async def _run(home: Path, say: Callable[[str], None]) -> bool:
     async with AsyncExitStack() as stack:
-        story = Story(home, say, stack)
-        # The drivers that `act` opens keep their nurseries open after it returns, and trio's scopes
-        # must nest. So the time limit goes on the same stack, and not in a `with` around `act`.
+        script = _Script(home, say, stack)
+        # The drivers that `run` opens keep their nurseries open after it returns, and trio's scopes
+        # must nest. So the time limit goes on the same stack, and not in a `with` around `run`.
         stack.enter_context(trio.move_on_after(TIME_LIMIT))
         try:
-            await story.act()
+            await script.run()
         except (ServerGone, RuntimeError) as error:
-            say(f"The story broke off: {error!r}")
-    return story.verdict()
+            say(f"The demo failed: {error!r}")
+    return script.verdict()
 
 
 def run_demo(say: Callable[[str], None]) -> bool:
@@ -107,6 +107,6 @@ def run_demo(say: Callable[[str], None]) -> bool:
     with TemporaryDirectory(prefix="agent-rooms-demo-") as home:
         say("Three MCP servers start in a scratch folder. A script plays their models.\n")
         try:
-            return trio.run(_play, Path(home), say)
+            return trio.run(_run, Path(home), say)
         finally:
             supervision.kill(Base(Path(home, "base")))

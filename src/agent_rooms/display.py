@@ -42,9 +42,9 @@ _STANDING_STYLES = {
 _TASK_STYLES = {"open": "yellow", "taken": "cyan", "done": "green", "dropped": "dim"}
 
 
-def name_style(whose: str) -> str:
+def name_style(who: str) -> str:
     """Return the style for a name. A name has the same colour in every process."""
-    return f"bold color({_COLOURS[crc32(whose.encode()) % len(_COLOURS)]})"
+    return f"bold color({_COLOURS[crc32(who.encode()) % len(_COLOURS)]})"
 
 
 def local_time(time: int) -> str:
@@ -116,8 +116,8 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> list[T
     return shown
 
 
-def name(whose: str) -> Text:
-    return Text.assemble((one_line(whose, 70), name_style(whose)))
+def name(who: str) -> Text:
+    return Text.assemble((one_line(who, 70), name_style(who)))
 
 
 def activity(view: AgentView, now: int) -> Text:
@@ -189,8 +189,8 @@ def _where(room: str | None, seq: int | None) -> str:
     return f"{one_line(label(room, HUMAN))} [{seq or '-'}] " if room else ""
 
 
-def standing(of_a_holder: Standing) -> Text:
-    return Text(standing_in_words(of_a_holder), _STANDING_STYLES[of_a_holder.standing])
+def standing(holder: Standing) -> Text:
+    return Text(standing_in_words(holder), _STANDING_STYLES[holder.standing])
 
 
 def holders(task: Task, standings: Standings) -> Text:

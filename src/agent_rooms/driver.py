@@ -71,7 +71,7 @@ class Driver:
         self.gone = False
         self._writer = LineWriter(stdin.fileno())
         self._ids = itertools.count(1)
-        self._news = trio.Event()
+        self._changed = trio.Event()
         self._reading = trio.Event()
         self._reading.set()
 
@@ -127,7 +127,7 @@ class Driver:
         while not (found := find()):
             if self.gone:
                 raise ServerGone
-            await self._news.wait()
+            await self._changed.wait()
         return found
 
     async def push_with(self, text: str) -> Push:
@@ -152,15 +152,15 @@ class Driver:
             with suppress(json.JSONDecodeError):  # A kill can cut the last line short.
                 self._record(json.loads(line), arrived)
         self.gone = True
-        self._news.set()
+        self._changed.set()
 
     def _record(self, data: Data, arrived: float) -> None:
         if data.get("method") == "notifications/claude/channel":
             self.pushes.append(Push(data["params"]["content"], data["params"]["meta"], arrived))
         elif "method" not in data:
             self.replies[data.get("id")] = data
-        self._news.set()
-        self._news = trio.Event()
+        self._changed.set()
+        self._changed = trio.Event()
 
 
 @asynccontextmanager

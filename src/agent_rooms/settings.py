@@ -61,8 +61,8 @@ def space(environ: Mapping[str, str]) -> str:
         where, typed = f"{SPACE_KEY} in {found.config}", found.setting(SPACE_KEY)
     try:
         return parse_space(typed or DEFAULT_SPACE)
-    except UserError as refusal:
-        raise UserError(f"{where}: {refusal}") from None
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from None
 
 
 def parse_space(typed: str) -> str:
@@ -143,8 +143,8 @@ def _checked(key: str, value: object, where: str) -> Any:
         checked = getattr(load_typed(Settings, {key: value}), key)
     except ValueError as error:
         raise UserError(f"{where}: {key} cannot be split into words: {error}.") from None
-    except UserError as refusal:
-        raise UserError(f"{where}: {refusal}.") from None
+    except UserError as error:
+        raise UserError(f"{where}: {error}.") from None
     if isinstance(checked, int) and checked < 0:
         raise UserError(f"{where}: {key} must be 0 or more, not {checked}.")
     if key == "alert_command" and checked:

@@ -15,7 +15,7 @@ from attrs import frozen
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hosts import jsonc
-from agent_rooms.hosts.files import Change, Plan, Plugin, read, rewrite, section
+from agent_rooms.hosts.files import Change, Plan, read, rewrite, section
 
 NAME = "agent-rooms"
 SETUP = "Run: agent-rooms setup"
@@ -89,9 +89,9 @@ class FileInstaller(Installer):
         Its other fields are kept. `allow` says whether to let the tools run without a prompt.
         """
 
+    @abstractmethod
     def remarks(self, entry: Data) -> Findings:
         """Yield anything else that `doctor` should say of a host that has a working entry."""
-        yield from ()
 
     @abstractmethod
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
@@ -100,10 +100,6 @@ class FileInstaller(Installer):
     def settings(self) -> Data:
         """Return all that `config()` holds."""
         return self._load(read(self.config()))
-
-    def plugin(self) -> Plugin | None:
-        """Return the files that must be copied into the host, if there are any."""
-        return None
 
     def parse(self, text: str) -> object:
         """Parse the text of the settings file, or raise `ValueError`."""
@@ -122,8 +118,6 @@ class FileInstaller(Installer):
             yield from self._plan_entry(options)
         except (UserError, OSError) as error:
             yield f"{explain(error)} {self._by_hand(options, {})}"
-        if plugin := self.plugin():
-            yield from plugin.plan(remove=options.remove)
 
     def _plan_entry(self, options: Options) -> Plan:
         entry = self._entry(read(self.config()))
@@ -154,9 +148,9 @@ class FileInstaller(Installer):
                 for key in (key for key in wanted if wanted[key] != entry.get(key)):
                     text = self.put(text, [self.table, NAME, key], wanted[key])
             after = text.encode()
-            safe = self._entry(after) == wanted and self._all_but_our_entry(
+            safe = self._entry(after) == wanted and self._other_settings(
                 after
-            ) == self._all_but_our_entry(before)
+            ) == self._other_settings(before)
         except (ValueError, UserError):
             safe = False
         if not safe:
@@ -196,7 +190,7 @@ class FileInstaller(Installer):
     def _entry(self, content: bytes) -> Data:
         return section(section(self._load(content), self.table, self.config()), NAME, self.config())
 
-    def _all_but_our_entry(self, content: bytes) -> tuple[Data, Data]:
+    def _other_settings(self, content: bytes) -> tuple[Data, Data]:
         """Return the file's other settings, and its other servers."""
         data = self._load(content)
         servers = data.pop(self.table, {})

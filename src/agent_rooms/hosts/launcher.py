@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 class Launcher(ABC):
     """Builds the arguments that start a host, or bring one of its conversations back.
 
-    `theirs` are the user's own arguments. `prompt` tells the model its name, and is for a host
+    `extra` are the user's own arguments. `prompt` tells the model its name, and is for a host
     whose server cannot take that from the environment, or wake a session that has never spoken.
     """
 
@@ -28,8 +28,8 @@ class Launcher(ABC):
         return False
 
     @abstractmethod
-    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+    def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         """`conversation` is empty unless the host `needs_an_id`."""
 
     @abstractmethod
-    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]: ...
+    def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]: ...

@@ -42,7 +42,7 @@ class Calls:
         self._ended = trio.lowlevel.ParkingLot()
         self._sdk: Callable[[Data], Awaitable[Data]] | None = None
         self._loading: trio.Event | None = None
-        self._turn = trio.StrictFIFOLock()
+        self._lock = trio.StrictFIFOLock()
 
     async def begin(self, request: Data, hello: Data, reply: Reply) -> None:
         """Start a call, or refuse it if too many are open. `hello` is the SDK's handshake."""
@@ -57,14 +57,14 @@ class Calls:
             await reply(jsonrpc.tool_result(text, True))
             return
         if by_model:
-            self.load_the_sdk(hello)
+            self.load_sdk(hello)
         scope = trio.CancelScope()
         self._open[scope] = str(request["id"])
         self._last_change = trio.current_time()
-        run = self._by_sdk if by_model else self._by_service
+        run = self._call_sdk if by_model else self._call_service
         self._nursery.start_soon(self._serve, run, request["params"], scope, reply)
 
-    def load_the_sdk(self, hello: Data) -> None:
+    def load_sdk(self, hello: Data) -> None:
         if self._loading is None:
             self._loading = trio.Event()
             self._nursery.start_soon(self._load, hello, self._loading)
@@ -114,13 +114,13 @@ class Calls:
                 params = {"progressToken": token, "progress": count}
                 await self._stdio.write(jsonrpc.notification("notifications/progress", params))
 
-    async def _by_service(self, params: Data) -> Data:
+    async def _call_service(self, params: Data) -> Data:
         arguments, meta = params.get("arguments") or {}, params.get("_meta") or {}
         return jsonrpc.tool_result(*await self._service.call(params["name"], arguments, meta))
 
-    async def _by_sdk(self, params: Data) -> Data:
-        if self._sdk is None or self._turn.locked():
-            async with self._turn:  # The calls that came during the import start in their order.
+    async def _call_sdk(self, params: Data) -> Data:
+        if self._sdk is None or self._lock.locked():
+            async with self._lock:  # The calls that came during the import start in their order.
                 await self._loaded()
         return await self._sdk(params) if self._sdk else jsonrpc.tool_result(RESTART, True)
 

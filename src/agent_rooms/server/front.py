@@ -28,9 +28,9 @@ _HAS_BATCHES = "2025-03-26"
 # In this version, an answer leaves out an id that could not be read. Earlier ones give null.
 _HAS_NO_NULL_ID = "2025-11-25"
 # After stdin ends, how long calls that were already piped in have to finish.
-LAST_CALLS = 0.5
+_GRACE_PERIOD = 0.5
 # Seconds in which a host ends its own start, and `claude mcp list` its whole run.
-_START_TAKES = 1.0
+_PRELOAD_DELAY = 1.0
 
 _CAPABILITIES = {"experimental": {"claude/channel": {}}, "tools": {"listChanged": False}}
 _BAD_PARAMS = error(INVALID_PARAMS, "Invalid request parameters", data="")
@@ -40,33 +40,33 @@ _TOO_EARLY = error(INVALID_PARAMS, "Received request before initialization was c
 async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
     """Serve until the host closes stdin or stdout, and then end the process."""
 
-    async def leave_with_stdout() -> None:
+    async def exit_when_stdout_closes() -> None:
         await wait_for_hangup(stdio.stdout, reading=False)
-        stdio.leave()
+        stdio.exit()
 
-    async def leave_with_stdin() -> None:
+    async def exit_when_stdin_closes() -> None:
         """Exit when stdin closes, even if the loop below is stuck on a write to the host."""
         await wait_for_hangup(stdio.stdin, reading=True)
-        await trio.sleep(2 * LAST_CALLS)
-        await calls.finish(LAST_CALLS)
-        stdio.leave()
+        await trio.sleep(2 * _GRACE_PERIOD)
+        await calls.finish(_GRACE_PERIOD)
+        stdio.exit()
 
-    async def load_the_sdk_once_named() -> None:
+    async def preload_sdk() -> None:
         """A session with a name is going to call a tool, and should not wait for the import."""
         await service.named()
-        await trio.sleep(_START_TAKES)
-        calls.load_the_sdk(front.hello())
+        await trio.sleep(_PRELOAD_DELAY)
+        calls.load_sdk(front.hello())
 
     async with trio.open_nursery() as nursery:
         calls = Calls(nursery, stdio, service)
         front = _Front(stdio, service, calls)
-        nursery.start_soon(leave_with_stdout)
-        nursery.start_soon(leave_with_stdin)
-        nursery.start_soon(load_the_sdk_once_named)
+        nursery.start_soon(exit_when_stdout_closes)
+        nursery.start_soon(exit_when_stdin_closes)
+        nursery.start_soon(preload_sdk)
         while (line := await stdio.receive()) is not None:
-            await front.take_line(line)
-        await calls.finish(LAST_CALLS)
-        stdio.leave()
+            await front.handle_line(line)
+        await calls.finish(_GRACE_PERIOD)
+        stdio.exit()
 
 
 class _Front:
@@ -77,21 +77,21 @@ class _Front:
         self._instructions: str | None = None
         self._ready = False
 
-    async def take_line(self, line: frames.Line) -> None:
+    async def handle_line(self, line: frames.Line) -> None:
         """Handle one line from the host: a message, a batch of them, or something unreadable."""
         # A hook carries the user's prompt, which may be of any size. It must never fail a turn.
-        call = jsonrpc.call_without_its_bulk(line) if isinstance(line, frames.Overlong) else None
+        call = jsonrpc.call_from_overlong(line) if isinstance(line, frames.Overlong) else None
         if call and self._service.caller(call["params"]["name"]) == "hook":
-            await self._take(call, self._send)
+            await self._handle(call, self._send)
             return
         try:
             parsed = jsonrpc.parse(line)
-        except UserError as refusal:
-            await self._send(self._addressed(*jsonrpc.refuse(line, refusal)))
+        except UserError as problem:
+            await self._send(self._response(*jsonrpc.parse_failure(line, problem)))
             return
         is_batch = isinstance(parsed, list) and self._version == _HAS_BATCHES
         if not is_batch or not 0 < len(parsed) <= MAX_OPEN:
-            await self._take(parsed, self._send)
+            await self._handle(parsed, self._send)
             return
         answers: list[Data | None] = []
 
@@ -102,21 +102,21 @@ class _Front:
                 await self._stdio.write(b"[%b]\n" % b",".join(members))
 
         for message in parsed:
-            await self._take(message, gather)
+            await self._handle(message, gather)
             await trio.lowlevel.checkpoint()
 
-    async def _take(self, message: Any, send: Callable[[Data | None], Awaitable[None]]) -> None:
+    async def _handle(self, message: Any, send: Callable[[Data | None], Awaitable[None]]) -> None:
         """Handle one message, and call `send` exactly once: now, or when its tool call ends."""
 
         async def reply(answer: Data | None) -> None:
-            await send(answer and self._addressed(jsonrpc.id_in(message), answer))
+            await send(answer and self._response(jsonrpc.id_in(message), answer))
 
         if not jsonrpc.is_valid(message):
             await reply(error(INVALID_REQUEST, "Not a JSON-RPC 2.0 message."))
             return
         method, params = message.get("method"), message.get("params") or {}
         if method is None or "id" not in message:
-            await self._notice(method, params)
+            await self._handle_notification(method, params)
             await reply(None)
         elif answer := await self._answer(method, params):
             await reply(answer)
@@ -129,7 +129,7 @@ class _Front:
         version = self._version or VERSIONS[-1]
         return {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
 
-    async def _notice(self, method: str | None, params: Data) -> None:
+    async def _handle_notification(self, method: str | None, params: Data) -> None:
         """Handle a message that gets no answer."""
         if method == "notifications/cancelled":
             self._calls.cancel(params.get("requestId"))
@@ -177,7 +177,7 @@ class _Front:
             self._client, self._instructions = client, await self._service.greet(client, version)
         return self._instructions
 
-    def _addressed(self, request_id: int | str | None, answer: Data) -> Data:
+    def _response(self, request_id: int | str | None, answer: Data) -> Data:
         """Make an answer into a JSON-RPC response to the request with this id."""
         if request_id is None and self._version == _HAS_NO_NULL_ID:
             return {"jsonrpc": "2.0", **answer}

@@ -53,12 +53,12 @@ TOOLS = {
 REGISTER_FIRST = "You have no name yet. Call register_name with the name your user gave you."
 
 
-def instructions(whereabouts: Sequence[str] = ()) -> str:
+def instructions(introduction: Sequence[str] = ()) -> str:
     """Return the server's instructions, which the host gets in the handshake.
 
-    If the session has its name from the start, `whereabouts` says who and where it is.
+    If the session has its name from the start, `introduction` says who and where it is.
     """
-    first, *rest = whereabouts or [_NAMELESS]
+    first, *rest = introduction or [_NAMELESS]
     return "\n".join([f"{_OPENING} {first}", RULES, _FOR_CLAUDE, *rest])
 
 

@@ -57,15 +57,15 @@ class Hook:
 
     async def answer(self, context: Context) -> Data:
         """Handle the event, and at a prompt add whatever the person has yet to be shown."""
-        await self._follow_the_session(context)
+        await self._track_session(context)
         answer, session = await self._answer(context), context.session
         if self.event == "UserPromptSubmit" and session.for_the_user:
             if session.agent is None:
-                answer = self._adding(pushes.from_us([session.why_nameless]))
+                answer = self._add_context(pushes.from_us([session.why_nameless]))
             answer["systemMessage"], session.for_the_user = "\n".join(session.for_the_user), []
         return answer
 
-    async def _follow_the_session(self, context: Context) -> None:
+    async def _track_session(self, context: Context) -> None:
         """Notice a new session id or folder, and take back a name that is this session's."""
         host, session = context.route.host, context.session
         is_new = bool(self.session) and self.session != host.session
@@ -75,10 +75,10 @@ class Hook:
                 agent.in_session(self.session)
             if is_new and self.event != "SessionStart":
                 # After /resume, the conversation may be one in which the model had another name.
-                agent.tell(pushes.from_us(await naming.whereabouts(context)))
+                agent.tell(pushes.from_us(await naming.introduction(context)))
                 agent.pin_delivery.forget()
         elif is_new or (self.event == "UserPromptSubmit" and session.may_ask_again()):
-            said = await naming.come_back(context, in_turn=self.event == "UserPromptSubmit")
+            said = await naming.restore_name(context, in_turn=self.event == "UserPromptSubmit")
             if said:
                 context.agent.tell(pushes.from_us(said))
         # A subagent's folder is not recorded, since it may have a worktree of its own.
@@ -95,17 +95,14 @@ class Hook:
         for time in await context.prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
             agent.prompted(time)
         if self.event == "UserPromptSubmit":
-            return self._adding("\n".join(await self._prompted(agent, context)))
+            return self._add_context("\n".join(await self._prompted(agent, context)))
         if self.event == "Stop" and not self.subagent:
             # Like a `decision`, added context keeps the turn going, but is not shown as an error.
-            return self._adding("\n".join(await self._stopped(agent)))
+            return self._add_context("\n".join(await self._stopped(agent)))
         if self.event == "SessionStart":
             agent.pin_delivery.forget()
-            return self._adding(
-                pushes.from_us(
-                    [*await naming.whereabouts(context), *agent.pin_delivery.take_news()]
-                )
-            )
+            lines = [*await naming.introduction(context), *agent.pin_delivery.take_news()]
+            return self._add_context(pushes.from_us(lines))
         self._record(agent)
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
@@ -113,8 +110,8 @@ class Hook:
         can_end = self.event in ("PreToolUse", "PostToolUse")
         if can_end and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
             why = pushes.from_us([stall_words.CUT_SHORT])
-            refusal = self._refusing(why) if self.event == "PreToolUse" else {}
-            return {"continue": False, "stopReason": why} | refusal
+            denial = self._deny(why) if self.event == "PreToolUse" else {}
+            return {"continue": False, "stopReason": why} | denial
         path = self.file or self.notebook
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
@@ -139,7 +136,7 @@ class Hook:
             ActivityRecord.turn_ended,
             now=now(),
             last_words=self.said,
-            has_background_job=bool(_live_entries(self.crons) or _live_entries(self.jobs)),
+            has_background_job=bool(_unfinished(self.crons) or _unfinished(self.jobs)),
             wake_up_waits=agent.outbox.has_waiting_post(),
         )
         return await agent.tracker.turn_ended(ended)
@@ -148,7 +145,7 @@ class Hook:
         """Record what an event in the middle of a turn, or its failure, says of the agent."""
         activity = agent.activity
         if self.event == "PermissionRequest":
-            activity.update(activity.record.blocked(now(), _what_it_asks(self.tool, self.input)))
+            activity.update(activity.record.blocked(now(), _permission_text(self.tool, self.input)))
             activity.blocked_subagent = self.subagent
         elif self.subagent:  # It may be at work in the background, while the main agent is idle.
             if self.subagent == activity.blocked_subagent:
@@ -172,13 +169,13 @@ class Hook:
             for each in collisions
         )
         if not any(collision.same_file for collision in collisions):
-            return self._adding(said)
-        return self._refusing(said)
+            return self._add_context(said)
+        return self._deny(said)
 
-    def _refusing(self, why: str) -> Data:
+    def _deny(self, why: str) -> Data:
         """Return the answer that keeps the tool call from being made."""
-        refusal = {"permissionDecision": "deny", "permissionDecisionReason": why}
-        return {"hookSpecificOutput": {"hookEventName": self.event} | refusal}
+        denial = {"permissionDecision": "deny", "permissionDecisionReason": why}
+        return {"hookSpecificOutput": {"hookEventName": self.event} | denial}
 
     async def _join(self, context: Context) -> str:
         """Carry out `/rooms:join NAME [ROOM...]`, and return what the person is shown."""
@@ -186,20 +183,20 @@ class Hook:
         if not name:
             return f"Give a name, and any rooms: {_JOIN} backend general"
         try:
-            said = await naming.take_unasked(context, name, " ".join(rooms))
+            said = await naming.auto_register(context, name, " ".join(rooms))
         except (UserError, OSError) as problem:
             return explain(problem)
         context.agent.tell(pushes.from_us(said))
         warnings = [line for line in said[1:] if not line.startswith(OUR_TAG)]
         return " ".join([results.now_named(context.agent.name, context.agent.rooms), *warnings])
 
-    def _adding(self, text: str) -> Data:
+    def _add_context(self, text: str) -> Data:
         """Return the answer that adds `text`, if there is any, to the model's context."""
         added = {"hookEventName": self.event, "additionalContext": text}
         return {"hookSpecificOutput": added} if text else {}
 
 
-def _live_entries(listed: str) -> list[Data]:
+def _unfinished(listed: str) -> list[Data]:
     """Return those in a JSON list of background jobs or timers that have not ended."""
     with suppress(UserError):
         entries = frames.parse_any(listed)
@@ -208,7 +205,7 @@ def _live_entries(listed: str) -> list[Data]:
     return []
 
 
-def _what_it_asks(tool: str, arguments: str) -> str:
+def _permission_text(tool: str, arguments: str) -> str:
     """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
     with suppress(UserError):
         match frames.parse_any(arguments):

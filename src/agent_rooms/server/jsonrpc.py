@@ -59,7 +59,7 @@ def is_valid(message: Any) -> bool:
     return False
 
 
-def call_without_its_bulk(line: frames.Overlong) -> Data | None:
+def call_from_overlong(line: frames.Overlong) -> Data | None:
     """Rebuild a `tools/call` from the short fields at the two ends of a line that was too long."""
     head, tail = (end.decode("utf-8", "replace") for end in (line.head, line.tail))
     fields = dict(_SHORT_TEXT_FIELD.findall(f"{tail}\n{head}"))
@@ -70,7 +70,7 @@ def call_without_its_bulk(line: frames.Overlong) -> Data | None:
     return {"jsonrpc": "2.0", "id": json.loads(found[1]), "method": "tools/call", "params": params}
 
 
-def refuse(line: frames.Line, refusal: UserError) -> tuple[int | str | None, Data]:
+def parse_failure(line: frames.Line, problem: UserError) -> tuple[int | str | None, Data]:
     """Return the id and the answer for a line that was not parsed.
 
     The id is searched for at both ends of the line, and is None if it is at neither.
@@ -80,7 +80,7 @@ def refuse(line: frames.Line, refusal: UserError) -> tuple[int | str | None, Dat
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     request_id = json.loads(found[1]) if found else None
     if isinstance(line, frames.Overlong) and found and "tools/call" in head + tail:
-        text = f"{refusal} The limit for a message's text is {MAX_TEXT:,} characters."
+        text = f"{problem} The limit for a message's text is {MAX_TEXT:,} characters."
         return request_id, tool_result(text, True)
-    past_a_limit = found and not str(refusal).startswith("Not valid JSON")
-    return request_id, error(INVALID_REQUEST if past_a_limit else PARSE_ERROR, str(refusal))
+    past_a_limit = found and not str(problem).startswith("Not valid JSON")
+    return request_id, error(INVALID_REQUEST if past_a_limit else PARSE_ERROR, str(problem))

@@ -15,11 +15,11 @@ class Lifetime:
     def __init__(self, stdin: int, stdout: int) -> None:
         self._was_blocking = {fd: os.get_blocking(fd) for fd in (stdin, stdout)}
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, lambda *_: self.leave())
+            signal.signal(number, lambda *_: self.exit())
         for fd in self._was_blocking:
             os.set_blocking(fd, False)
 
-    def leave(self, status: int = 0) -> NoReturn:
+    def exit(self, status: int = 0) -> NoReturn:
         try:
             for fd, blocking in self._was_blocking.items():  # A terminal shares the flag.
                 os.set_blocking(fd, blocking)

@@ -7,13 +7,7 @@ from agent_rooms.common import times
 from agent_rooms.common.text import query_words, searchable
 from agent_rooms.delivery.showing import Unread
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import (
-    HUMAN,
-    is_remote,
-    label,
-    seen_as,
-    visible_to,
-)
+from agent_rooms.messages.names import HUMAN, is_remote, label, seen_as, visible_to
 from agent_rooms.messages.quoting import bounded, brief, count, entry, heading
 from agent_rooms.messages.reports import Page
 from agent_rooms.server import results

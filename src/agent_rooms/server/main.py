@@ -33,13 +33,13 @@ def serve(base: Base, settings: Settings, environ: Mapping[str, str]) -> NoRetur
     except Exception:
         log.exception("the server crashed")
         print(f"agent-rooms: the server crashed. See {base.log}.", flush=True)
-    lifetime.leave(1)
+    lifetime.exit(1)
 
 
 async def _run(
     base: Base, settings: Settings, environ: Mapping[str, str], lifetime: Lifetime
 ) -> None:
-    stdio = Stdio(_STDIN, _STDOUT, lifetime.leave)
+    stdio = Stdio(_STDIN, _STDOUT, lifetime.exit)
 
     async def notify(method: str, params: Data) -> None:
         await stdio.write(jsonrpc.notification(method, params))

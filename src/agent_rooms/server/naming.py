@@ -36,7 +36,7 @@ def _warnings(context: Context, registration: Registration | None) -> list[str]:
     return list(context.warnings)
 
 
-async def _left_behind(context: Context, new_name: str) -> list[str]:
+async def _tasks_left_behind(context: Context, new_name: str) -> list[str]:
     """Say which tasks would stay with the session's present name."""
     agent = context.session.agent
     if agent is None or agent.name == new_name:
@@ -57,7 +57,7 @@ class RegisterName(Tool):
         route, name = context.route, parse_name(self.name)
         rooms = _rooms(" ".join(self.join), name)
         confirmed = self.code is not None and route.finish_check(self.code)
-        left_behind = await _left_behind(context, name)
+        left_behind = await _tasks_left_behind(context, name)
         registration = await context.session.register(name, rooms, route, rename=self.rename)
         agent = context.agent
         if registration:
@@ -78,7 +78,7 @@ class RegisterName(Tool):
         return "\n".join([*parts, *left_behind])
 
 
-async def take_unasked(
+async def auto_register(
     context: Context, typed: str, join: str = "", *, in_turn: bool = False
 ) -> list[str]:
     """Register without the model's asking, and return what the model should know.
@@ -87,7 +87,7 @@ async def take_unasked(
     into a turn that is under way, so the tasks that they list need no wake-up.
     """
     name = parse_name(typed)
-    left_behind = await _left_behind(context, name)
+    left_behind = await _tasks_left_behind(context, name)
     registration = await context.session.register(
         name, _rooms(join, name), context.route, rename=True
     )
@@ -95,13 +95,13 @@ async def take_unasked(
         context.agent.catch_up()
     await context.agent.check_route()
     return [
-        *await whereabouts(context, in_turn=in_turn),
+        *await introduction(context, in_turn=in_turn),
         *_warnings(context, registration),
         *left_behind,
     ]
 
 
-async def come_back(context: Context, *, in_turn: bool = False) -> list[str]:
+async def restore_name(context: Context, *, in_turn: bool = False) -> list[str]:
     """Take the name given at launch, or else the one that the host's session last had.
 
     Return what the model should know, or nothing if no name was taken.
@@ -117,13 +117,13 @@ async def come_back(context: Context, *, in_turn: bool = False) -> list[str]:
                 raise UserError(guide.name_went_to_another(name, record.project))
         else:
             return []
-        return await take_unasked(context, name, context.launch_rooms, in_turn=in_turn)
+        return await auto_register(context, name, context.launch_rooms, in_turn=in_turn)
     except (UserError, OSError) as problem:
         session.deny(name, problem)
         return []
 
 
-async def whereabouts(context: Context, *, in_turn: bool = False) -> list[str]:
+async def introduction(context: Context, *, in_turn: bool = False) -> list[str]:
     """Return the lines that tell a model its name, its rooms, how it is reached and its tasks."""
     agent, route = context.agent, context.route
     how = results.how_reached(route.reach, route.host.advice(agent.name))

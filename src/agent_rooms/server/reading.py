@@ -78,9 +78,8 @@ class ListAgents(Tool):
         def describe() -> str:
             offline = roster.offline_names(base)
             many = len(offline) > listings.OFFLINE_LISTED
-            views = roster.agents_with_unanswered(base, live_only=many) + machines.remote_agents(
-                base
-            )
+            views = roster.agents_with_unanswered(base, live_only=many)
+            views += machines.remote_agents(base)
             return listings.agents(views, offline if many else [], context.session.name, now())
 
         return await trio.to_thread.run_sync(describe)
@@ -112,10 +111,8 @@ class SearchMessages(Tool):
         def describe() -> str:
             rooms, check = _rooms(context, self.room), trio.from_thread.check_cancelled
             matches = history.search(context.session.base, rooms, self.query, check=check)
-            found, you = (
-                list(islice(filter(_is_shown(context), matches), MAX_FOUND + 1)),
-                context.session.name,
-            )
+            found = list(islice(filter(_is_shown(context), matches), MAX_FOUND + 1))
+            you = context.session.name
             return listings.found(found[:MAX_FOUND], len(found) > MAX_FOUND, self.query, you, now())
 
         return await trio.to_thread.run_sync(describe)

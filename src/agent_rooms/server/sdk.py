@@ -34,8 +34,8 @@ async def start_sdk(
     async def answer(params: Data) -> Data:
         try:
             return {"result": await ours.send_raw_request("tools/call", params)}
-        except MCPError as refusal:
-            return {"error": refusal.error.model_dump(exclude_none=True)}
+        except MCPError as error:
+            return {"error": error.error.model_dump(exclude_none=True)}
 
     server: Server[None] = Server("agent-rooms", on_call_tool=call_tool)
     server.middleware.clear()  # The default traces each request.

@@ -7,7 +7,7 @@ subagent's calls go to the toolbox of its main session.
 """
 
 from collections.abc import Mapping
-from contextvars import ContextVar
+from functools import partial
 from typing import Literal
 
 import trio
@@ -18,29 +18,28 @@ from agent_rooms.delivery.route import Notifier
 from agent_rooms.hosts.known import recognise, shares_a_server
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.server import guide
-from agent_rooms.server.toolbox import Toolbox
-from agent_rooms.session.host import Caller, Host
+from agent_rooms.server.tool import describe
+from agent_rooms.server.toolbox import HOOK, TOOLS, Toolbox
+from agent_rooms.session.host import Host
 from agent_rooms.settings import Settings
 
 # A shared server has these from the first window, so they say nothing about any one session.
-_OF_ONE_WINDOW = (
+_WINDOW_VARIABLES = (
     *("AGENT_ROOMS_NAME", "AGENT_ROOMS_JOIN", "AGENT_ROOMS_RESUMED"),
     *("TMUX", "TMUX_PANE", "CLAUDE_PROJECT_DIR"),
 )
 
-_toolbox_of_this_task: ContextVar[Toolbox] = ContextVar("toolbox")
-
 
 @define
-class _Line:
-    """A line is one session's toolbox in a shared server."""
+class _Entry:
+    """A entry is one session's toolbox in a shared server."""
 
     toolbox: Toolbox
     open_calls: int = 0
     # Set when a call begins or ends.
     called: trio.Event = Factory(trio.Event)
 
-    async def until_deserted(self, *, was_deserted: bool) -> None:
+    async def until_closed(self, *, was_closed: bool) -> None:
         """Return once the user has left the session, and it has no call open.
 
         If the host knows of no window, it is asked again at the next call.
@@ -48,8 +47,8 @@ class _Line:
         while True:
             await self.called.wait()
             self.called = trio.Event()
-            is_deserted = await self.toolbox.host.until_deserted(was_deserted=was_deserted)
-            if is_deserted and not self.open_calls:
+            is_closed = await self.toolbox.host.until_deserted(was_deserted=was_closed)
+            if is_closed and not self.open_calls:
                 return
 
 
@@ -62,28 +61,26 @@ class SessionRouter:
         notify: Notifier,
         nursery: trio.Nursery,
     ) -> None:
-        self._hub = hub
-        self._settings = settings
+        self._new_toolbox = partial(Toolbox, hub, settings, notify=notify)
         self._environ = environ
-        self._notify = notify
         self._nursery = nursery
         # In a shared server this one never gets a call. It only follows the hub.
-        self._first = Toolbox(hub, settings, environ, notify, nursery)
+        self._first = self._new_toolbox(environ, nursery=nursery)
         self._client = ""
         # The host that is asked who makes each call.
         self._host = Host()
         self._is_shared = False
-        self._lines: dict[str, _Line] = {}
+        self._entries: dict[str, _Entry] = {}
         # The sessions whose windows have closed. A subagent of one may still make a call.
-        self._deserted: set[str] = set()
-        self._turn = trio.StrictFIFOLock()
+        self._closed: set[str] = set()
+        self._lock = trio.StrictFIFOLock()
 
-    async def greet(self, client: str, version: str = "") -> str:
+    async def greet(self, client: str, version: str) -> str:
         self._client, self._is_shared = client, shares_a_server(client, version)
         if self._is_shared:
-            self._environ = {k: v for k, v in self._environ.items() if k not in _OF_ONE_WINDOW}
+            self._environ = {k: v for k, v in self._environ.items() if k not in _WINDOW_VARIABLES}
             self._host = recognise(client, self._environ)
-            return guide.instructions([])
+            return guide.instructions()
         instructions = await self._first.greet(client)
         self._host = self._first.host
         return instructions
@@ -98,55 +95,44 @@ class SessionRouter:
         await self._first.named()
 
     def listing(self) -> list[Data]:
-        return self._first.listing()
+        return [describe(name, tool) for name, tool in TOOLS.items()]
 
     def caller(self, tool: str) -> Literal["model", "hook"] | None:
-        return self._first.caller(tool)
+        return "model" if tool in TOOLS else "hook" if tool == HOOK else None
 
     async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
         if not self._host.names_callers:
-            return await self._put_through(self._first, tool, arguments, meta, None)
+            return await self._first.call(tool, arguments, meta)
         arguments = dict(arguments)
-        async with self._turn:  # Calls keep their order, and two make only one line.
+        async with self._lock:  # Calls keep their order, and two make only one entry.
             caller = await self._host.take_caller(arguments, meta)
-            line = await self._line_of(caller.session if caller else "")
-        if line is None:
-            return await self._put_through(self._first, tool, arguments, meta, caller)
-        line.open_calls += 1
-        line.called.set()
+            session = caller.session if caller else ""
+            if self._is_shared and session not in self._entries:
+                await self._nursery.start(self._run_toolbox, session)
+            entry = self._entries.get(session)
+        if entry is None:
+            return await self._first.call(tool, arguments, meta, caller)
+        entry.open_calls += 1
+        entry.called.set()
         try:
-            return await self._put_through(line.toolbox, tool, arguments, meta, caller)
+            return await entry.toolbox.call(tool, arguments, meta, caller)
         finally:
-            line.open_calls -= 1
-            line.called.set()
+            entry.open_calls -= 1
+            entry.called.set()
 
     def call_cancelled(self) -> None:
-        if toolbox := _toolbox_of_this_task.get(None):
-            toolbox.call_cancelled()
+        Toolbox.call_cancelled()
 
-    @staticmethod
-    async def _put_through(
-        toolbox: Toolbox, tool: str, arguments: Data, meta: Data, caller: Caller | None
-    ) -> tuple[str, bool]:
-        _toolbox_of_this_task.set(toolbox)
-        return await toolbox.call(tool, arguments, meta, caller)
-
-    async def _line_of(self, session: str) -> _Line | None:
-        """Return a session's line, opened if need be, or None if the server is not shared."""
-        if self._is_shared and session not in self._lines:
-            await self._nursery.start(self._keep_line, session)
-        return self._lines.get(session)
-
-    async def _keep_line(self, session: str, task_status: trio.TaskStatus[None]) -> None:
+    async def _run_toolbox(self, session: str, task_status: trio.TaskStatus[None]) -> None:
         """Run a session's toolbox until the session is deserted. Its end frees the name."""
         async with trio.open_nursery() as nursery:
-            toolbox = Toolbox(self._hub, self._settings, self._environ, self._notify, nursery)
+            toolbox = self._new_toolbox(self._environ, nursery=nursery)
             await toolbox.greet(self._client)
-            line = self._lines[session] = _Line(toolbox)
+            entry = self._entries[session] = _Entry(toolbox)
             try:
                 task_status.started()
-                await line.until_deserted(was_deserted=session in self._deserted)
+                await entry.until_closed(was_closed=session in self._closed)
             finally:
-                del self._lines[session]
-            self._deserted.add(session)
+                del self._entries[session]
+            self._closed.add(session)
             nursery.cancel_scope.cancel()

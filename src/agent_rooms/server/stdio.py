@@ -16,10 +16,10 @@ from agent_rooms.common.streams import LineReader, LineWriter
 
 
 class Stdio:
-    """This is the connection to the host. A failed write calls `leave`, which ends the process."""
+    """This is the connection to the host. A failed write calls `exit`, which ends the process."""
 
-    def __init__(self, stdin: int, stdout: int, leave: Callable[[], NoReturn]) -> None:
-        self.stdin, self.stdout, self.leave = stdin, stdout, leave
+    def __init__(self, stdin: int, stdout: int, exit: Callable[[], NoReturn]) -> None:
+        self.stdin, self.stdout, self.exit = stdin, stdout, exit
         self.receive = LineReader(stdin).receive
         self._writer = LineWriter(stdout)
 
@@ -27,7 +27,7 @@ class Stdio:
         try:
             await self._writer.send(line)
         except OSError:
-            self.leave()
+            self.exit()
 
 
 async def wait_for_hangup(fd: int, *, reading: bool) -> None:

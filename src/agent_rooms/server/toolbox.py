@@ -5,7 +5,6 @@ import logging
 from collections import deque
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Literal
 
 import trio
 from attrs import evolve
@@ -22,7 +21,7 @@ from agent_rooms.hosts.known import recognise
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.server import acting, guide, naming, reading, results
 from agent_rooms.server.hook import EVENTS, Hook
-from agent_rooms.server.tool import Context, Tool, describe, fields_of
+from agent_rooms.server.tool import Context, Tool, fields_of
 from agent_rooms.session.agent_record import Origin
 from agent_rooms.session.host import Caller, Host
 from agent_rooms.session.session import Session
@@ -46,9 +45,9 @@ TOOLS: dict[str, type[Tool]] = {
 }
 HOOK = "hook"
 # Gemini CLI adds this to every call.
-_HOSTS_OWN = {"wait_for_previous"}
+_HOST_ARGUMENTS = {"wait_for_previous"}
 
-_call_of_this_task: ContextVar[Call] = ContextVar("call")
+_call_of_this_task: ContextVar[tuple[Session, Call]] = ContextVar("call")
 
 
 class Toolbox:
@@ -84,9 +83,9 @@ class Toolbox:
             launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
         )
         # A subagent's call looks like its parent's. Only the hook just before it says whose it is.
-        self._by_subagents: deque[str] = deque(maxlen=256)
+        self._subagent_calls: deque[str] = deque(maxlen=256)
         # What a host that drops the instructions gets with its first result.
-        self._unsaid: list[str] = []
+        self._first_result_lines: list[str] = []
         nursery.start_soon(session.run)
 
     @property
@@ -97,18 +96,18 @@ class Toolbox:
         """Recognise the host, take any name that is this session's, and return the instructions."""
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
         self._context = evolve(self._context, route=route)
-        said = await naming.come_back(self._context)
-        if said and route.host.session:
+        lines = await naming.restore_name(self._context)
+        if lines and route.host.session:
             # A resumed conversation keeps the instructions that it began with, so what may have
             # changed is also left as a note.
             agent = self._context.agent
             if self._context.launch_name:
                 agent.tell(pushes.you_are(agent.name))
-            if warnings := [line for line in said if line.startswith(results.WARNING)]:
+            if warnings := [line for line in lines if line.startswith(results.WARNING)]:
                 agent.tell(pushes.from_us(warnings))
-        if said and not route.host.reads_instructions and not route.host.shows_channel:
-            self._unsaid = [*said, guide.RULES]
-        return guide.instructions(said)
+        if lines and not route.host.reads_instructions and not route.host.shows_channel:
+            self._first_result_lines = [*lines, guide.RULES]
+        return guide.instructions(lines)
 
     def outdated(self) -> None:
         if agent := self._context.session.agent:
@@ -120,12 +119,6 @@ class Toolbox:
     async def named(self) -> None:
         await self._context.session.has_had_a_name.wait()
 
-    def listing(self) -> list[Data]:
-        return [describe(name, tool) for name, tool in TOOLS.items()]
-
-    def caller(self, tool: str) -> Literal["model", "hook"] | None:
-        return "model" if tool in TOOLS else "hook" if tool == HOOK else None
-
     async def call(
         self, tool: str, arguments: Data, meta: Data, caller: Caller | None = None
     ) -> tuple[str, bool]:
@@ -134,8 +127,8 @@ class Toolbox:
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
         call, failed = Call(by_subagent=caller is not None and caller.is_subagent), True
-        parts = [] if call.by_subagent else list(self._unsaid)
-        _call_of_this_task.set(call)
+        parts = [] if call.by_subagent else list(self._first_result_lines)
+        _call_of_this_task.set((self._context.session, call))
         route = self._context.route
         route.open_calls += 1
         try:
@@ -151,14 +144,16 @@ class Toolbox:
             route.open_calls -= 1
             self.ready()
         if not call.by_subagent:
-            self._unsaid = []
-        if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOSTS_OWN):
+            self._first_result_lines = []
+        if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOST_ARGUMENTS):
             parts.append(results.ignored(unknown))
         return well_formed("\n".join(parts)), failed
 
-    def call_cancelled(self) -> None:
-        if (call := _call_of_this_task.get(None)) and (agent := self._context.session.agent):
-            agent.mailbox.cancelled(call)
+    @staticmethod
+    def call_cancelled() -> None:
+        session, call = _call_of_this_task.get((None, None))
+        if session and call and session.agent:
+            session.agent.mailbox.cancelled(call)
 
     async def _run(
         self,
@@ -173,7 +168,7 @@ class Toolbox:
         session, host = self._context.session, self._context.route.host
         known_session = host.session
         call.id = host.called(meta)  # On some hosts this also changes `host.session`.
-        call.by_subagent |= call.id in self._by_subagents
+        call.by_subagent |= call.id in self._subagent_calls
         # One window may hold several sessions. Wake-ups move to another only if that registers.
         registers = kind is naming.RegisterName and not call.by_subagent
         if caller and (registers or not host.session or not session.agent):
@@ -185,12 +180,12 @@ class Toolbox:
             session.agent.in_session(host.session)
             session.agent.pin_delivery.forget()
         elif is_new_session and call.by_subagent:
-            if said := await naming.come_back(context):
-                context.agent.tell(pushes.from_us(said))
+            if lines := await naming.restore_name(context):
+                context.agent.tell(pushes.from_us(lines))
         elif (is_new_session or session.may_ask_again()) and not registers and not call.by_subagent:
             # Hold pushes back until this call ends, since its result may show the same messages.
             context.route.open = trio.Event()
-            parts += await naming.come_back(context, in_turn=True)
+            parts += await naming.restore_name(context, in_turn=True)
         # Models often give one name, or several in a string, where a list is asked for.
         lists = {key: arguments.get(key) for key in ("join", "to")}
         arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
@@ -213,7 +208,7 @@ class Toolbox:
         try:
             hook = load(Hook, arguments)
             if hook.subagent and hook.call and hook.event == "PreToolUse":
-                self._by_subagents.append(hook.call)
+                self._subagent_calls.append(hook.call)
             return await hook.answer(self._context) if hook.event in EVENTS else {}
         except (UserError, OSError, ValueError) as problem:
             log.warning("ignored a hook: %s", problem)

@@ -8,9 +8,9 @@ from agent_rooms.hosts.launcher import Launcher
 class ClaudeLauncher(Launcher):
     program = "claude"
 
-    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return [*theirs]
+    def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*extra]
 
-    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+    def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # `--continue` would take the folder's newest conversation, which may be another agent's.
-        return ["--resume", conversation, *theirs]
+        return ["--resume", conversation, *extra]

@@ -15,7 +15,7 @@ import trio
 from attrs import define
 
 # The longest that one hook waits for a prompt's row, in seconds.
-_PATIENCE = 0.5
+_MAX_WAIT = 0.5
 
 
 @define
@@ -73,7 +73,7 @@ class Prompts:
         With `wait`, give the host a moment to write the rows, once for each prompt.
         """
         typed = []
-        deadline = trio.current_time() + _PATIENCE
+        deadline = trio.current_time() + _MAX_WAIT
         while True:
             for prompt in list(self._unknown):
                 if (was_typed := prompt.was_typed()) is not None:

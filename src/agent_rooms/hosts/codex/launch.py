@@ -11,8 +11,8 @@ class CodexLauncher(Launcher):
     def passes_the_space(self) -> bool:
         return False
 
-    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return [*theirs, prompt]
+    def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*extra, prompt]
 
-    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return ["resume", conversation, *theirs, prompt]
+    def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return ["resume", conversation, *extra, prompt]

@@ -37,7 +37,7 @@ class Codex(Host):
         return ""
 
     async def check(self) -> None:
-        if self.session not in (await self._ask("thread/loaded/list")).get("data", ()):
+        if self.session not in (await self._request("thread/loaded/list")).get("data", ()):
             raise UserError("this thread is not known to run in Codex's daemon")
 
     async def post(self, text: str) -> None:
@@ -46,10 +46,10 @@ class Codex(Host):
         It goes as a tool's output, so that the model does not take it for its user's words.
         """
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
-        await self._ask("turn/start", threadId=self.session, input=[], toolOutput=output)
+        await self._request("turn/start", threadId=self.session, input=[], toolOutput=output)
 
     async def ask_activity(self) -> str | None:
-        match await self._ask("thread/read", threadId=self.session):
+        match await self._request("thread/read", threadId=self.session):
             case {"thread": {"status": {"type": "active", "activeFlags": [_, *_]}}}:
                 return "blocked"  # Each flag says that it waits for an approval or for an answer.
             case {"thread": {"status": {"type": "active"}}}:
@@ -63,13 +63,13 @@ class Codex(Host):
     async def interrupt(self) -> bool:
         if not self.session or await self.ask_activity() not in ("working", "blocked"):
             return False
-        turns = (await self._ask("thread/turns/list", threadId=self.session)).get("data", ())
+        turns = (await self._request("thread/turns/list", threadId=self.session)).get("data", ())
         running = [turn["id"] for turn in turns if turn.get("status") == "inProgress"]
         for turn in running:
-            await self._ask("turn/interrupt", threadId=self.session, turnId=turn)
+            await self._request("turn/interrupt", threadId=self.session, turnId=turn)
         return bool(running)
 
-    async def _ask(self, method: str, **params: object) -> Data:
+    async def _request(self, method: str, **params: object) -> Data:
         """Connect to the daemon, make one request, and return its result."""
         import trio_websocket  # It is slow to import, and an unused session never needs it.
 
@@ -89,7 +89,7 @@ class Codex(Host):
                 await call("initialize", _HELLO)
                 await daemon.send_message('{"method": "initialized"}')
                 is_to_wake = method in ("thread/loaded/list", "turn/start")
-                if is_to_wake and await trio.to_thread.run_sync(_is_deserted, path):
+                if is_to_wake and await trio.to_thread.run_sync(_all_windows_closed, path):
                     raise UserError("every Codex window has been closed")
                 result = await call(method, params)
                 nursery.cancel_scope.cancel()
@@ -98,7 +98,7 @@ class Codex(Host):
         return result
 
 
-def _is_deserted(path: str) -> bool:
+def _all_windows_closed(path: str) -> bool:
     """Say whether every Codex window has been closed.
 
     A thread lives on in the daemon after its window quits, and the daemon does not say who has it

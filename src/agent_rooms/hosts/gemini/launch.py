@@ -10,9 +10,9 @@ class GeminiLauncher(Launcher):
     needs_an_id = True
     after_resuming = "It hears no mention until you give it a prompt."
 
-    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return [*theirs, "--session-id", conversation, "-i", prompt]
+    def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*extra, "--session-id", conversation, "-i", prompt]
 
-    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+    def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # With `-i` as well, its first request would lack the history.
-        return [*theirs, "--resume", conversation]
+        return [*extra, "--resume", conversation]

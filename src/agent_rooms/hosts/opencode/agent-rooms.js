@@ -108,12 +108,12 @@ async function server({ client }) {
   const call = async (method, id, more) =>
     (await client.session[method]({ path: { id }, throwOnError: true, ...more })).data
   // How each session last spoke. A prompt that names no agent would turn Plan into Build.
-  const manners = new Map()
+  const modes = new Map()
   // The session to wake for a server that has yet to learn of any.
   let usual
 
-  async function mannerOf(session) {
-    if (manners.has(session)) return manners.get(session)
+  async function modeOf(session) {
+    if (modes.has(session)) return modes.get(session)
     const last = (await call("messages", session)).findLast(({ info }) => info.role === "user")?.info
     return { agent: last?.agent, model: last?.model, variant: last?.variant ?? last?.model?.variant }
   }
@@ -123,7 +123,7 @@ async function server({ client }) {
     get: (session) => call("get", session),
     interrupt: (session) => call("abort", session),
     async prompt(session, text) {
-      const body = { ...(await mannerOf(session)), parts: [{ type: "text", text }] }
+      const body = { ...(await modeOf(session)), parts: [{ type: "text", text }] }
       await call("promptAsync", session, { body })
     },
   })
@@ -137,7 +137,7 @@ async function server({ client }) {
       }
     },
     async "chat.message"(input, { message: { agent, model } }) {
-      manners.set(input.sessionID, { agent, model, variant: input.variant })
+      modes.set(input.sessionID, { agent, model, variant: input.variant })
       usual ??= input.sessionID
     },
     async "tool.execute.before"({ tool, sessionID }, { args }) {

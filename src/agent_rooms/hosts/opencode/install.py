@@ -44,17 +44,14 @@ class OpenCode(FileInstaller):
     def fields(self, entry: Data, *, allow: bool) -> Data:
         return {"type": "local", "command": server_command()}
 
-    def plugin(self) -> Plugin:
-        copy = _folder() / "plugins" / f"{NAME}.js"
-        return Plugin(copy, {copy: Path(__file__).with_name(copy.name)})
-
     def plan(self, options: Options) -> Plan:
         yield from super().plan(options)
         if options.scope == "user":
+            yield from _plugin().plan(remove=options.remove)
             yield from _window_plugin().plan(remove=options.remove)
 
     def remarks(self, entry: Data) -> Findings:
-        plugin = self.plugin()
+        plugin = _plugin()
         if not plugin.is_present():
             yield "warn", f"the plugin is missing, so its agents cannot be woken. {SETUP}"
         elif not plugin.is_current():
@@ -91,6 +88,11 @@ class OpenCode(FileInstaller):
         permission = settings.get("permission", {})
         rules = permission if isinstance(permission, dict) else {"*": permission}
         yield f'"permission" in {path}', _tools_set_to("deny", rules)
+
+
+def _plugin() -> Plugin:
+    copy = _folder() / "plugins" / f"{NAME}.js"
+    return Plugin(copy, {copy: Path(__file__).with_name(copy.name)})
 
 
 def _window_plugin() -> Plugin:

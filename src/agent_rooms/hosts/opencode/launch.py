@@ -27,9 +27,9 @@ class OpenCodeLauncher(Launcher):
             return all(each["id"] != conversation for each in json.loads(listed.strip() or "[]"))
         return False
 
-    def new(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return [*theirs, "--prompt", prompt]
+    def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
+        return [*extra, "--prompt", prompt]
 
-    def resume(self, theirs: Sequence[str], prompt: str, conversation: str) -> list[str]:
+    def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # Version 1 drops the prompt here, and takes the name from the environment.
-        return [*theirs, "--session", conversation, "--prompt", prompt]
+        return [*extra, "--session", conversation, "--prompt", prompt]

@@ -33,22 +33,22 @@ class Windows:
 
         Call `found` for each of them first, and return whether there was any.
         """
-        were_any = False
+        found_any = False
 
         async def follow_one(address: Path) -> None:
-            nonlocal were_any
+            nonlocal found_any
             with suppress(OSError, UserError):
                 async with await _connect(address) as stream:
                     reader = LineReader(stream.socket.fileno())
-                    with trio.move_on_after(_ANSWER_SECONDS) as patience:
+                    with trio.move_on_after(_ANSWER_SECONDS) as timeout:
                         while session in await _next_sessions(reader):
-                            patience.deadline, were_any = float("inf"), True
+                            timeout.deadline, found_any = float("inf"), True
                             found()
 
         async with trio.open_nursery() as nursery:
             for address in self._folder.glob("*.sock"):
                 nursery.start_soon(follow_one, address)
-        return were_any
+        return found_any
 
 
 async def _connect(address: Path) -> trio.SocketStream:
