@@ -1,1 +1,1 @@
-"""What stops agents: the rate limit, stopped chains and pauses."""
+"""What stops agents: the rate limit, stopped chains and pauses. Read `chains.py` first."""

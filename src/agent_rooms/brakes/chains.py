@@ -1,20 +1,19 @@
 """The rate limit, and the two counts that stop agents from answering each other for ever.
 
-Every message of an agent's has a *parent*, the message that it is taken to answer:
+Each message from an agent has a *parent*, the message that it is assumed to answer:
 
-- For a send that mentions someone, that is the newest message addressed to this agent, in any
-  room. The next words of someone whom the agent has just mentioned count as addressed to it;
-  otherwise a loop in which only one side writes `@` would never be counted.
+- If the send mentions someone, the parent is the newest message addressed to this agent, in any
+  room. The next message from someone whom the agent has just mentioned counts as addressed to it.
+  Otherwise a loop in which only one side writes `@` would never be counted.
 - For any other send, it is the newest message received in that room.
 - The message being replied to may raise the counts, and never lowers them.
-- Sending does not forget the parent, so two sends in one turn cannot reset a chain.
+- Sending does not clear the parent, so two sends in one turn cannot reset a chain.
 
-*Depth* catches quick chatter. It is the parent's plus one, and starts again from 0 whenever there
-is a sign of real work: a parent more than three minutes old, or a finished task.
+*Depth* catches fast loops. It is the parent's plus one, and resets to 0 on a sign of real work: a
+parent more than three minutes old, or a finished task.
 
-*Length* catches what looks like work and still never ends, such as a task that is handed out again
-and again. It is the parent's plus one, however old that is, and only the person resets it. It stops
-a chain at ten times the depth that would.
+*Length* catches slow loops, such as a task that is assigned again and again. It is the parent's
+plus one, however old the parent is, and only the user resets it. Its limit is 10 times the depth's.
 """
 
 import math
@@ -31,14 +30,14 @@ from agent_rooms.tasks.task import ENDING_STEPS
 # An answer that took longer than this was work, not a loop.
 PARENT_WINDOW = 3 * MINUTE
 LENGTH_FACTOR = 10
-# Handing out work takes many sends at once, so it has this many times the allowance of talk.
+# Assigning tasks takes many sends at once, so their rate limit is this many times higher.
 WORK_FACTOR = 6
 
 
 class RateLimit:
-    """At most `limit` messages in any minute, where 0 is off. Times are seconds on a steady clock.
+    """At most `limit` messages in any minute, where 0 is off. Times are monotonic seconds.
 
-    Tasks and their steps are counted apart, and a step that ends a task is never refused.
+    Tasks and their steps are counted separately, and a step that ends a task is never refused.
     """
 
     def __init__(self, limit: int) -> None:
@@ -89,7 +88,7 @@ def _is_recent(parent: _Parent, now: int) -> bool:
 
 
 class Chain:
-    """What one agent has heard lately, from which the counts of its next send follow."""
+    """One agent's candidate parents, which determine the counts of its next send."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -117,12 +116,12 @@ class Chain:
             self._asked[message.room] = message
 
     def lift(self, room: str, at: int) -> None:
-        """Forget every parent, since a person has written in `room`, or resumed it, at `at`."""
+        """Clear every parent, because the user wrote in `room`, or resumed it, at `at`."""
         self._forget()
         self._lifted[room] = at
 
     def prompted(self, now: int) -> None:
-        """Forget every parent, since the person has typed at this agent's own terminal."""
+        """Clear every parent, because the user typed in this agent's terminal."""
         self._forget()
         self._prompted_at = now
 
@@ -143,7 +142,7 @@ class Chain:
         self._heard.clear()
 
     def _following(self, earlier: _Parent | None, message: Message, now: int) -> _Parent:
-        """Make a message the parent. A script is not the person, so it keeps the length."""
+        """Make a message the parent. Unlike the user's, a script's does not reset the length."""
         parent = _as_parent(message, now)
         if message.kind != "script" or self._came_before_the_user(message):
             return parent
@@ -161,10 +160,10 @@ class Chain:
         )
 
     def _took_part(self, stopped: Message, now: int) -> bool:
-        """Say whether this agent has lately sent in the later half of a chain that was stopped.
+        """Return True if this agent recently sent in the second half of a stopped chain.
 
-        Depths do not say which chain a message is of. But the members of a loop take turns, so
-        each has sent in its later half, while a bystander's own messages are shallower.
+        Depth does not identify a chain. But the agents in a loop take turns, so each has sent in
+        its second half, while a bystander's messages have a lower depth.
         """
         sent = self._sent
         return sent is not None and _is_recent(sent, now) and 2 * sent.depth + 2 >= stopped.depth

@@ -1,8 +1,8 @@
-"""Ending an agent's running turn for `pause --now`, and having it go on after the resume.
+"""Ends an agent's running turn for `pause --now`, and restarts the agent after the resume.
 
-Claude Code's turn is ended by the answer to a hook. A host that can be told to end one is told so.
-Either way, the server then leaves its own agent a notice in a paused room. The pause holds that
-like any other mention, so the resume delivers it once, even to a session that has been restarted.
+A hook's response ends Claude Code's turn, and other hosts are interrupted if they support it. The
+server then sends its own agent a notice in a paused room. The pause holds that like any mention, so
+the resume delivers it once, even to a session that has been restarted.
 """
 
 import logging
@@ -27,11 +27,9 @@ _ANSWER_SECONDS = 5
 
 @frozen
 class _Notice:
-    """A notice that waits for a resume."""
-
     # The room that holds it, or None if it was sent to the agent directly.
     room: str | None
-    # The pause that it waits out, and the stamp that the resume will change.
+    # The pause that holds it, and that pause's `resumed` time, which the next resume changes.
     pause: str
     resumed: int
 
@@ -44,9 +42,9 @@ class Halt:
         self._read_state = read_state
         self._activity = activity
         self._host = host
-        # A pause from before this time does not apply, since a turn has been asked for since.
+        # Earlier pauses do not apply, because a turn was requested after them.
         self._exempt_until = now()
-        # The time of the newest pause that `interrupt_if_asked` has dealt with.
+        # The time of the newest pause that `interrupt_if_asked` has handled.
         self._dealt_with = 0
         self._notice: _Notice | None = None
 
@@ -54,7 +52,7 @@ class Halt:
         self._exempt_until = max(self._exempt_until, time)
 
     def turn_begins(self) -> None:
-        """Let a turn go on if its wake-up was sent after the pause, and so from another room."""
+        """Exempt a turn whose wake-up was sent after the pause, and so came from another room."""
         record = self._activity.record
         if record.state == "idle" and record.woken_at > record.since:
             self._exempt_until = max(self._exempt_until, record.woken_at)
@@ -70,7 +68,7 @@ class Halt:
         return max(ours, key=asked.__getitem__, default=None)
 
     async def ends_this_turn(self, *, of_a_subagent: bool) -> bool:
-        """Say whether a hook should end the turn now, and if so record that it has ended."""
+        """Return True if a hook should end the turn now, and if so record that it has ended."""
         paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
         if paused is None:
             return False
@@ -92,7 +90,7 @@ class Halt:
             await self._leave_a_notice(paused)
 
     async def interrupt(self) -> bool:
-        """Have the host end the running turn if it can, and say whether it did."""
+        """Ask the host to end the running turn, and return True if it did."""
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
                 return await self._host.interrupt()
@@ -115,12 +113,12 @@ class Halt:
                 await self._send_notice(None)
 
     async def _leave_a_notice(self, paused: str) -> None:
-        """Leave the notice that the resume will deliver, unless one is waiting already."""
+        """Send the notice that the resume will deliver, unless one is already waiting."""
         base = self._hub.base
         if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:
             return
         rooms = self._read_state.record.rooms if paused == pauses.EVERYWHERE else [paused]
-        # This is recorded first, since the hooks of parallel tool calls arrive together.
+        # Set this before the await, because the hooks of parallel tool calls arrive together.
         self._notice = _Notice(next(iter(rooms), None), paused, pauses.resumed(base, paused))
         if not await self._send_notice(self._notice.room):
             self._notice = None

@@ -1,8 +1,8 @@
-"""This module stores which rooms are paused, and when each was last resumed.
+"""Stores which rooms are paused, and when each was last resumed.
 
-A pause is a marker in `paused/`. It is empty, unless it is to end running turns too: it then holds
-the time at which that was asked. A resume removes it, and records an `at` in `resumed/`. That
-record is what lifts stopped chains.
+A pause is a file in `paused/`. It holds the time of the request if it also ends running turns, and
+is empty otherwise. A resume deletes it, and writes an `at` to `resumed/`, which lifts stopped
+chains.
 """
 
 import os
@@ -14,7 +14,7 @@ from agent_rooms.messages.names import is_room
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.store.room import RoomLog
 
-# This marker's name stands for every room. No room can have it as its own name.
+# The name of the pause that covers every room. It is not a valid room name.
 EVERYWHERE = "@all"
 
 

@@ -1,7 +1,7 @@
-"""This module finds out which stopped chains still hold.
+"""Finds the chains that are still stopped.
 
-A stop is lifted when a person writes in its room or resumes it. Which came first is decided by
-`at`, which is comparable only within one room.
+A stop is lifted when the user writes in its room or resumes it. The order is decided by `at`, which
+is comparable only within one room.
 """
 
 from agent_rooms.brakes import pauses
@@ -12,7 +12,7 @@ from agent_rooms.store.base import Base
 
 
 def lifted(base: Base, room: str, after: int) -> int:
-    """Return the `at` up to which a room's stops are lifted, by a resume or a person's message.
+    """Return the `at` up to which a room's stops are lifted, by a resume or the user's message.
 
     Only messages later than `after` are searched, since an earlier one cannot lift a later stop.
     This also runs on event loops, so it never writes the index.

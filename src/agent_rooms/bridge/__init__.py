@@ -1,6 +1,7 @@
 """The bridge shares rooms with other machines through a NATS JetStream server.
 
-The NATS client is an optional extra, so call `need_extra` before importing the other modules.
+Read `bridge.py` first, then `room.py`. The NATS client is an optional extra, so call `need_extra`
+before importing a module that uses it.
 """
 
 import shlex
@@ -11,7 +12,6 @@ from agent_rooms.common.errors import UserError
 
 
 def need_extra() -> None:
-    """Refuse, and say how to install it, if the NATS client is missing."""
     if not find_spec("nats"):
         raise UserError(
             "The NATS client is not installed. In the clone, run scripts/install --nats, or "

@@ -1,8 +1,7 @@
-"""This is the bridge process: the program that `bridge/bridge_process.py` runs.
+"""The bridge process, which `bridge_process.py` starts.
 
-With the arguments `FOLDER carry LOCK`, it carries the shared rooms until its stdin closes. `LOCK`
-is the descriptor of the bridge's lock. With `FOLDER claim ROOM SEQ NAME`, it claims an open task
-for `NAME`, and prints who holds the task.
+`FOLDER carry LOCK` syncs the shared rooms until stdin closes. `LOCK` is the descriptor of the
+bridge's lock. `FOLDER claim ROOM SEQ NAME` claims an open task for `NAME`, and prints its holder.
 """
 
 import logging
@@ -31,7 +30,7 @@ async def _main(base: Base, job: str, arguments: list[str]) -> str:
 
         async def end_with_the_session() -> None:
             await trio.lowlevel.wait_readable(0)
-            # Leave time to publish the session's last messages, and the news that it has left.
+            # Leave time to publish the session's last messages, and a presence without it.
             await trio.sleep(1.5 * bridge.TICK)
             nursery.cancel_scope.cancel()
 

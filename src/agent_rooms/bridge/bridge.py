@@ -1,10 +1,9 @@
-"""This module keeps the bridge connected to the NATS server, and exchanges presence over it.
+"""Keeps the bridge connected to the NATS server, and exchanges presence over it.
 
-A machine's presence says which rooms it shares and who is in them. `room.py` carries the messages.
+A machine's presence lists the rooms that it shares and their members. `room.py` syncs the messages.
 
-Any fault ends the whole connection, and so does a change to the link. Nothing is carried over: the
-next connection starts from what the stream and the files hold. Only a record of a newer format
-stops just its own room.
+Any error, or a change to the link, ends the whole connection. The next one starts from the stream
+and the files. A damaged file or a record in a newer format stops only its own room.
 """
 
 import logging
@@ -35,13 +34,13 @@ from agent_rooms.tasks.remote import global_id
 
 log = logging.getLogger(__name__)
 
-# Joins and activity are announced to nobody, so the bridge checks for them this often, in seconds.
+# Seconds between polls for joins and activity, for which there are no events.
 TICK = 1.0
-# The seconds between writes of the health file, which show that the bridge is not frozen.
+# Seconds between writes of the health file, which show that the bridge is not frozen.
 _HEALTH_EVERY = 5.0
-# The seconds to wait before connecting again, at first and after many failures.
+# The range of the reconnect backoff, in seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-# A connection that lasted this many seconds was a good one.
+# A connection that lasts this many seconds resets the backoff.
 _LASTING = 15.0
 
 
@@ -51,10 +50,7 @@ def _presence_key(link: Link) -> str:
 
 @asynccontextmanager
 async def _as_ourselves(link: Link, known: Sequence[Node]) -> AsyncIterator[Server]:
-    """Connect to the server, and refuse if another machine is using our label.
-
-    A machine claims its label by storing its presence under it.
-    """
+    """Connect, and claim our label by storing a presence. Raise if another machine has it."""
     async with open_server(link, known) as server:
         if last := await server.get(subject=f"{SUBJECTS}.*.{in_hex(link.machine)}"):
             check_ours(link, last.data)
@@ -65,7 +61,6 @@ async def _as_ourselves(link: Link, known: Sequence[Node]) -> AsyncIterator[Serv
 
 
 def _advice(link: Link, server: Server) -> str:
-    """Return a warning if the server keeps fewer copies than it could or should, or else ""."""
     wanted = max(link.replicas, 3 if len(server.discovered) >= 3 else 1)
     if server.replicas >= wanted:
         return ""
@@ -76,13 +71,13 @@ def _advice(link: Link, server: Server) -> str:
 
 
 async def check(base: Base, link: Link) -> str:
-    """Refuse unless the server can be reached and our label is ours to use. Return any advice."""
+    """Raise unless the server is reachable and our label is available. Return any advice."""
     async with _as_ourselves(link, nodes.known(base, link)) as server:
         return _advice(link, server)
 
 
 async def join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
-    """Check a new link, and give the server its replicas. Return any advice, and the nodes."""
+    """Check a new link, and set the server's replicas. Return any advice, and the nodes."""
     async with _as_ourselves(link, nodes.known(base, link)) as server:
         await server.replicate(link.replicas)
         return _advice(link, server), server.discovered
@@ -106,7 +101,7 @@ async def claim(base: Base, link: Link, room: str, seq: int, who: str) -> str:
 
 
 async def carry(base: Base, lock: FileLock) -> None:
-    """Be the folder's bridge, until it has no link or `lock` is no longer its lock."""
+    """Run the bridge until the link is removed, or the lock file is replaced or deleted."""
     async with open_hub_client(base) as hub:
         while (link := links.read(base)) and lock.is_in_place():
             async with trio.open_nursery() as nursery:
@@ -130,9 +125,8 @@ class _Bridge:
         self._health = evolve(
             links.read_health(hub.base), pid=os.getpid(), problem=Health().problem
         )
-        # The rooms that this connection carries.
         self._rooms: dict[str, SharedRoom] = {}
-        # For each room, the `at` past which the next connection is to publish again.
+        # For each room, the `at` after which the next connection must republish.
         self._again_after: dict[str, int] = {}
 
     async def run(self) -> None:
@@ -146,7 +140,7 @@ class _Bridge:
             log.info("the link is %s", f"down: {problem}" if problem else "up")
             self._health = evolve(self._health, problem=problem)
         try:
-            if self._base.link.exists():  # A folder that is being deleted stays deleted.
+            if self._base.link.exists():  # Do not recreate a deleted folder.
                 links.write_health(self._base, evolve(self._health, at=now()))
         except OSError as error:
             log.warning("cannot record the bridge's health: %s", explain(error))
@@ -157,7 +151,6 @@ class _Bridge:
             await trio.sleep(_HEALTH_EVERY)
 
     async def _keep_connecting(self) -> NoReturn:
-        """Connect again after each fault, pausing longer while connections keep failing soon."""
         pause, failures = _FIRST_PAUSE, 0
         while True:
             began = trio.current_time()
@@ -171,10 +164,10 @@ class _Bridge:
             await trio.sleep(pause)
 
     async def _connect(self, failures: int) -> None:
-        """Carry presence and every shared room over one connection, until it has to end.
+        """Sync presence and every shared room over one connection.
 
-        Each failure puts another node first, since one that is cut off from its cluster still lets
-        clients in.
+        Each failure puts another node first, because a node that is cut off from its cluster still
+        accepts clients.
         """
         known = nodes.known(self._base, self._link)
         first = failures % len(known)
@@ -197,7 +190,7 @@ class _Bridge:
     async def _carry_room(
         self, server: Server, room: str, task_status: trio.TaskStatus[None]
     ) -> None:
-        """Carry one room, and stop it alone if it meets a damaged file or a newer format."""
+        """Sync one room. A damaged file or a newer format stops only this room."""
         met_damage = False
         try:
             async with trio.open_nursery() as nursery:
@@ -216,15 +209,11 @@ class _Bridge:
         if met_damage:
             while has_damage(self._base, room):
                 await trio.sleep(TICK)
-            raise UserError(
-                f"a file of {label(room)} has been mended"
-            )  # The next connection goes on.
+            # Force a reconnect, which restarts the room.
+            raise UserError(f"a file of {label(room)} has been repaired")
 
     async def _remember_nodes(self, server: Server) -> NoReturn:
-        """Store each node that the cluster announces on this connection.
-
-        A node that it stops announcing is kept, because it may be the first to come back.
-        """
+        """Store announced nodes. Keep those that drop out: one may be the first to come back."""
         seen: dict[Node, None] = {}
         while True:
             if any(node not in seen for node in server.discovered):
@@ -233,9 +222,9 @@ class _Bridge:
             await trio.sleep(TICK)
 
     async def _tell_presence(self, server: Server) -> NoReturn:
-        """Publish our presence when it changes, and now and then to show that we are here.
+        """Publish our presence when it changes, and at least every `PRESENCE_EVERY`.
 
-        Of the receipts, only a new gap counts as a change. The rest changes with every import.
+        Receipts change with every import, so only a new gap in one counts as a change.
         """
         told, told_at = None, 0
         while True:
@@ -248,7 +237,6 @@ class _Bridge:
             await trio.sleep(TICK)
 
     async def _put_presence(self, server: Server, presence: Presence) -> None:
-        """Store our presence, without its agents if it is too large for the server with them."""
         try:
             await server.put(_presence_key(self._link), records.encode(presence))
         except TooLarge as refusal:
@@ -256,9 +244,9 @@ class _Bridge:
             await server.put(_presence_key(self._link), records.encode(evolve(presence, agents=())))
 
     async def _hear_presence(self, reader: Reader) -> None:
-        """Keep what the other machines say of themselves in the health file, and act on receipts.
+        """Copy the other machines' presence to the health file, and act on their receipts.
 
-        Returns if a room has to be published again, which takes a new connection.
+        Return if a room must be republished, which needs a new connection.
         """
         machines: dict[str, Machine] = {}
         while True:

@@ -1,7 +1,4 @@
-"""This module starts the bridge process, and asks it to claim open tasks.
-
-A session or the chat screen runs `agent_rooms.bridge` as a program, and never imports it.
-"""
+"""Runs `agent_rooms.bridge` as a subprocess, so that sessions and the TUI never import NATS."""
 
 import logging
 import os
@@ -24,13 +21,13 @@ log = logging.getLogger(__name__)
 
 # `-P` keeps a project's own modules, in the working folder, out of the bridge.
 _PROGRAM = (sys.executable, "-P", "-m", "agent_rooms.bridge")
-# The seconds to wait before replacing a bridge that failed. A bridge survives every fault of the
-# network, so whatever ended this one would probably end the next one too.
+# Seconds before restarting a failed bridge. A bridge survives network errors, so whatever ended
+# this one would probably end the next one too.
 _AFTER_FAILURE = 30
 
 
 async def wait_for_lock(base: Base) -> FileLock | None:
-    """Wait for the lock that makes its holder the bridge. Return None once there is no link."""
+    """Wait for the bridge's lock, blocking one thread. Return None once there is no link."""
     while links.read(base):
         lock = links.bridge_lock(base)
         try:
@@ -47,10 +44,7 @@ async def wait_for_lock(base: Base) -> FileLock | None:
 
 
 async def keep_bridge(hub: HubClient) -> NoReturn:
-    """Run the bridge process whenever the folder has a link and nobody else is running it.
-
-    Waiting for the bridge's lock costs one sleeping thread.
-    """
+    """Run the bridge process whenever the folder has a link and no other process is running it."""
     while True:
         try:
             while not links.read(hub.base):
@@ -64,9 +58,9 @@ async def keep_bridge(hub: HubClient) -> NoReturn:
 
 
 async def _run_bridge(base: Base) -> int:
-    """Wait for the lock, run the bridge process until it ends, and return its exit status.
+    """Run the bridge process, which inherits the lock, and return its exit status.
 
-    The child inherits the lock. It ends when its stdin closes, so it ends with us, however we end.
+    It exits when its stdin closes, so it cannot outlive this process, even after a kill.
     """
     if (lock := await wait_for_lock(base)) is None:
         return 0
@@ -87,10 +81,10 @@ async def _run_bridge(base: Base) -> int:
 
 
 async def holder_of(base: Base, task: Message, who: str) -> str:
-    """Claim an open task for `who`, and return the name of whoever gets it.
+    """Claim an open task for `who`, and return the name of its holder.
 
-    That is `who`, unless other machines have the task too. Then the NATS server decides. If its
-    answer is lost, `bridge/takes.py` completes the take later.
+    The NATS server decides if other machines have the task too. If its reply is lost, `takes.py`
+    completes the take later.
     """
     link = links.read(base)
     shared_since = link.rooms.get(task.room) if link else None

@@ -1,10 +1,9 @@
-"""A `Connection` is the library's client, mended where the bridge needs more of it.
+"""The nats-py client, with the fixes that the bridge needs.
 
-This is the only module that touches the library's private parts. They are the reason why
-`pyproject.toml` allows one minor version of it.
+Only this module uses the library's private API, which is why `pyproject.toml` pins a minor version.
 
-A call has a few seconds for its answer. On a slow network one large record can take far longer,
-and everything else queues behind it. So the seconds do not count while a record is on its way.
+On a slow network, one large record can take far longer than a call's timeout, and everything else
+queues behind it. So timeouts do not count the time in which a record is in transit.
 """
 
 import asyncio
@@ -20,13 +19,13 @@ from agent_rooms.bridge.loop import NoAnswer
 
 T = TypeVar("T")
 
-# The slowest network that we allow for, in bytes a second.
+# The slowest supported network, in bytes a second.
 SLOWEST = 4000
-# A record that has begun to arrive counts as stuck after this many seconds without another byte.
+# A partly received record counts as stuck after this many seconds without a byte.
 _STUCK_AFTER = 5
-# A waiting call looks this often, in seconds, at what the connection is doing.
+# Seconds between a waiting call's checks of the connection.
 _LOOK_EVERY = 0.25
-# A request that is safe to repeat is sent again after this many seconds of idle waiting.
+# An idempotent request is sent again after this many seconds of idle waiting.
 _REPEAT_EVERY = 1
 
 
@@ -49,28 +48,19 @@ class Connection(Client):
     async def _process_msg(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
     ) -> None:
-        """Mend a record's subject and drop its headers before the library parses them.
-
-        A bad subject or bad headers in a stored record would otherwise end the library's read loop.
-        """
+        """Fix a record's subject and drop its headers: bad ones end the library's read loop."""
         subject = subject.decode(errors="replace").encode()
         await super()._process_msg(sid, subject, reply, data, b"" if reply else headers)
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
-        """Take the size limit and the nodes from every greeting of the server.
-
-        An account's own limit comes in a second greeting, from which the library does not take it.
-        """
+        """Read every INFO. The library ignores the second, which has an account's size limit."""
         await super()._process_info(info, initial_connection)
         self._max_payload = info.get("max_payload", self._max_payload)
         self.announced = info.get("connect_urls") or self.announced
 
     @contextmanager
     def uploading(self, size: int) -> Iterator[None]:
-        """Allow time for `size` bytes to reach the server, until the block ends.
-
-        The time has to be estimated, since buffers along the way hide how far the bytes have got.
-        """
+        """Allow time for `size` bytes to upload. It is an estimate: buffers hide the progress."""
         if size < SLOWEST:
             yield
             return
@@ -82,7 +72,6 @@ class Connection(Client):
             self._uploads.remove(due)
 
     def _is_busy(self) -> bool:
-        """Say whether a record is on its way, in either direction."""
         is_sending = monotonic() < max(self._uploads, default=0)
         is_receiving = bool(self._ps.buf) and monotonic() - self._last_heard < _STUCK_AFTER
         return is_sending or is_receiving
@@ -90,10 +79,10 @@ class Connection(Client):
     async def call(
         self, request: Callable[[], Awaitable[T]], seconds: float, *, repeat: bool = False
     ) -> T:
-        """Return a request's answer, or raise `NoAnswer` after `seconds` of idle waiting.
+        """Return a request's reply, or raise `NoAnswer` after `seconds` of idle waiting.
 
-        A cluster that is electing a leader drops requests in silence. With `repeat`, the request is
-        sent again and again, and the first answer counts, so we go on as soon as the cluster does.
+        A cluster silently drops requests while it elects a leader. With `repeat`, the request is
+        resent every second, and the first reply wins.
         """
         tries, idle = [asyncio.ensure_future(request())], 0.0
         try:
@@ -111,5 +100,5 @@ class Connection(Client):
         finally:
             for each in tries:
                 each.cancel()
-                # Asyncio logs a failure that nobody has looked at.
+                # Retrieve the exception, or asyncio logs it.
                 each.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

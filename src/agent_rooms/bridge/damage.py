@@ -1,7 +1,7 @@
-"""Stopping a shared room while one of its files is damaged.
+"""Stops a shared room while one of its files is damaged.
 
-Readers skip such a file. Its message would then never be published, and a step of its task would
-cross as a plain message, so that the machines would disagree for good.
+Readers skip such a file. Its message would then never be published, and a step of its task would be
+sent as a plain message, so the machines would disagree permanently.
 """
 
 from agent_rooms.common.errors import UserError

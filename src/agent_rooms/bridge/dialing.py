@@ -1,6 +1,6 @@
-"""This module opens a connection to one of a link's nodes, with its secrets and with TLS.
+"""Connects to one of a link's nodes, with its secrets and TLS.
 
-The library is never left to choose a node or to reconnect: doing so in silence can skip records.
+The library must never choose a node or reconnect by itself: a silent reconnect can skip records.
 """
 
 import asyncio
@@ -21,9 +21,9 @@ from agent_rooms.bridge.loop import NO_SERVER, NoAnswer, on_loop
 from agent_rooms.bridge.nodes import Node
 from agent_rooms.common.errors import UserError
 
-# The seconds that a node has to itself, before the next one is tried as well.
+# Seconds before the next node is tried in parallel.
 _HEAD_START = 0.5
-# All three options are needed to keep the library from connecting again by itself.
+# All three options are needed to stop the library from reconnecting.
 _NO_RETRIES: dict[str, Any] = {
     "allow_reconnect": False,
     "max_reconnect_attempts": 1,
@@ -33,7 +33,7 @@ _NO_RETRIES: dict[str, Any] = {
 _CREDENTIALS = re.compile(
     r"(?s)BEGIN NATS USER JWT-*\n\S+\n.*BEGIN USER NKEY SEED-*\nSU[A-Z2-7]{56}\n"
 )
-# These are OpenSSL's codes for why a certificate was refused.
+# OpenSSL's certificate verification codes.
 _OUT_OF_DATE = (9, 10)
 _UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)
 _WRONG_NAME = (62, 64)
@@ -42,10 +42,7 @@ _CA_WITHOUT_KEY_USAGE = 92
 
 
 def _secrets(link: Link) -> dict[str, Any]:
-    """Return the options for connecting with the link's token, CA file and credentials.
-
-    The files are read here, since the library blames the server for a missing one.
-    """
+    """Return the connect options. Read files here: the library blames the server if one is gone."""
     options: dict[str, Any] = {"token": link.token or None}
     try:
         what, path = "CA file", link.ca
@@ -63,7 +60,6 @@ def _secrets(link: Link) -> dict[str, Any]:
 
 
 def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> UserError:
-    """Say why the server's certificate was refused, and what to do about it."""
     code, remedy = error.verify_code, "see TLS in docs/reference/nats.md"
     if code == _CA_WITHOUT_KEY_USAGE:
         remedy = (
@@ -83,7 +79,7 @@ def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> UserError:
 
 async def _attempt(link: Link, node: Node, seconds: float, *, handshake_first: bool) -> Connection:
     async def ignore(error: Exception) -> None:
-        """Ignore an error that the library reports. Any that matters also fails a call."""
+        """Any error that matters also fails a call."""
 
     connection, options = Connection(), _NO_RETRIES | _secrets(link)
     options |= {"tls_hostname": node.tls_name or None, "tls_handshake_first": handshake_first}
@@ -104,10 +100,9 @@ async def _attempt(link: Link, node: Node, seconds: float, *, handshake_first: b
 
 @on_loop
 async def _connect(link: Link, node: Node, seconds: float) -> Connection:
-    """Connect to one node.
+    """Connect to one node, retrying with TLS first if it sends no INFO.
 
-    A node usually greets us before TLS begins. One with `handshake_first` waits for us in silence,
-    or hangs up, so a node that does not greet us is tried that way too.
+    A node usually sends INFO before TLS. One with `handshake_first` stays silent, or disconnects.
     """
     try:
         return await _attempt(link, node, seconds, handshake_first=False)
@@ -130,10 +125,9 @@ async def hang_up(connection: Connection) -> None:
 
 
 async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node, Connection]:
-    """Return the first of `nodes` to let us in, and the connection to it.
+    """Return the first of `nodes` that accepts a login, and the connection to it.
 
-    They are tried in order, but one that is silent does not hold up the rest. Each attempt has
-    `seconds` to log in.
+    They are tried in order, each for `seconds`, but a silent one does not block the rest.
     """
     if link.exposure:
         raise UserError(link.exposure)
@@ -159,5 +153,5 @@ async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node,
     finally:
         for _, spare in reached:
             await hang_up(spare)
-    # A node that answered has more to tell than one that is down.
+    # Prefer the error of a node that answered: it is more specific.
     raise min((refusals[node] for node in nodes), key=lambda refusal: str(refusal) == NO_SERVER)

@@ -1,4 +1,4 @@
-"""The words that the bridge writes into a shared room, when the link has let someone down."""
+"""The text of the notices that the bridge writes into a shared room."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,6 @@ from agent_rooms.common.text import one_line
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import count
 
-# A notice quotes this many of the messages that did not cross.
 _MAX_QUOTED = 10
 
 
@@ -24,13 +23,12 @@ def would_be_refused(fault: str) -> str:
 
 
 def unsent(message: Message, why: str) -> str:
-    """Tell a sender that the other machines did not get a message."""
     start = one_line(message.text, 60)
     return f"The text of message {message.seq} ({start}) did not reach the other machines: {why}."
 
 
 def undelivered(messages: Sequence[Message], where: str, why: str) -> str:
-    """Tell a sender which of its messages did not cross. Tasks and steps are quoted first."""
+    """List a sender's undelivered messages, with tasks and steps first."""
     quoted = sorted(messages, key=lambda message: not message.step)[:_MAX_QUOTED]
     lines = [
         f"seq {m.seq}{f' (task={one_line(m.step, 10)})' if m.step else ''}: {one_line(m.text, 60)}"
@@ -46,7 +44,6 @@ EXPIRED = "it was away, and the NATS server no longer had them. Repeat whatever 
 
 
 def stand_in(text: str) -> str:
-    """Return what the other machines get in place of a text that the server will not take."""
     return (
         f"[This message of {len(text):,} characters was too large to cross between machines. "
         "Its sender has been told.]"
@@ -57,7 +54,6 @@ TAKEN_LATE = "[Taken. The bridge has recorded this, because the take itself was 
 
 
 def holds_after_all(task: Message) -> str:
-    """Tell a taker, whose take seemed to fail, that the task is theirs."""
     return (
         f"You hold task {task.seq} after all: the NATS server gave it to you, though your message "
         f"was not sent. Finish it or drop it. The task: {one_line(task.text, 300)}"

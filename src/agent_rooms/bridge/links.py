@@ -1,7 +1,7 @@
-"""This module stores the link to other machines: what the person chose, and what the bridge found.
+"""Stores the link to other machines: the user's settings, and the bridge's state.
 
-`link.json` lies in the base folder itself, which every session watches. What the bridge rewrites
-all day is in `bridge/`, which nobody watches.
+`link.json` is in the base folder, which every session watches. Files that the bridge rewrites often
+are in `bridge/`, which no process watches.
 """
 
 import os
@@ -21,10 +21,7 @@ from agent_rooms.tasks.remote import RemoteWork
 
 
 def parse_url(typed: str) -> str:
-    """Check a server's URL, and return it with its scheme and port filled in.
-
-    A refusal never repeats what was typed, because that may hold a secret.
-    """
+    """Validate a URL, and add its scheme and port. Errors never quote it: it may hold a secret."""
     if "@" in typed:
         raise UserError("Other users can see a secret in the URL. Use --token-file or --creds.")
     with suppress(ValueError):
@@ -40,7 +37,7 @@ def parse_url(typed: str) -> str:
 
 @frozen(kw_only=True)
 class Link:
-    """A link names a NATS server, and the rooms that this folder shares through it.
+    """A NATS server, and the rooms that this folder shares through it.
 
     `rooms` maps each shared room to its newest `at` when sharing began. `shared_at` says when that
     was on this machine's clock. A link of format 2 lacks it.
@@ -67,7 +64,6 @@ class Link:
 
     @property
     def where(self) -> str:
-        """Return the URLs as they are shown to the person."""
         return ", ".join(self.urls)
 
     def may_dial(self, url: str) -> bool:
@@ -87,7 +83,7 @@ class Link:
 
 
 def _is_private(url: str) -> bool:
-    """Return True if a URL insists on TLS, or stays on this host."""
+    """Return True if a URL requires TLS, or stays on this host."""
     parts = urlsplit(url)
     local = parts.hostname == "localhost"
     with suppress(ValueError):
@@ -97,23 +93,22 @@ def _is_private(url: str) -> bool:
 
 @frozen
 class Machine:
-    """This is another machine, as it last described itself. `heard` is on our clock."""
+    """Another machine, from its latest presence. `heard` is on our clock."""
 
     heard: int
     rooms: tuple[str, ...]
     agents: tuple[AgentView, ...]
-    # For each room, the agents whom any message there wakes, even one that does not mention them.
+    # For each room, the agents that every message wakes, even without a mention.
     listeners: dict[str, tuple[str, ...]] = field(factory=dict)
-    # How each agent's work stands.
     work: dict[str, RemoteWork] = field(factory=dict)
 
 
 @frozen(kw_only=True)
 class Health:
-    """This is the content of `bridge/health.json`, which a running bridge writes every few seconds.
+    """The content of `bridge/health.json`, which a running bridge writes every 5 seconds.
 
-    `at` is the time of that write. `problem` is empty while the link is up. `advice` says what is
-    unwise about a server that works. `stopped` says why each stopped room is not being carried.
+    `at` is the time of that write. `problem` is empty while the link is up. `advice` is a warning
+    about the server's setup. `stopped` maps each stopped room to the reason.
     """
 
     pid: int = 0
@@ -126,10 +121,7 @@ class Health:
 
 @frozen
 class _Sent:
-    """The content of `bridge/sent/<room>.json`.
-
-    `since` is the room's entry in `Link.rooms`. The file is void once the room is shared anew.
-    """
+    """`bridge/sent/<room>.json`. It is valid only while `since` equals `Link.rooms[room]`."""
 
     since: int
     at: int
@@ -140,10 +132,7 @@ def folder(base: Base) -> Path:
 
 
 def load(base: Base) -> Link | None:
-    """Read the link. Return None if there is none, and refuse a damaged one.
-
-    The refusal quotes nothing from the file, which may hold a token.
-    """
+    """Return the link, or None. The error for a damaged file never quotes it: it has a token."""
     try:
         return read_value(Link, base.link)
     except UserError:
@@ -151,8 +140,8 @@ def load(base: Base) -> Link | None:
 
 
 def read(base: Base) -> Link | None:
-    """Read the link, and count a damaged one as none."""
-    if os.access(base.link, os.F_OK):  # Every send asks, and most folders have none.
+    """Read the link, treating a damaged one as none."""
+    if os.access(base.link, os.F_OK):  # A fast path: every send calls this.
         with suppress(UserError):
             return load(base)
     return None
@@ -165,9 +154,9 @@ def require(base: Base) -> Link:
 
 
 def machine_id(base: Base) -> str:
-    """Return the id that tells this folder from another with the same label, making it if need be.
+    """Return the id that tells this folder from another with the same label, creating it once.
 
-    The id outlasts a link, because the records on the server do.
+    It is kept when the link is removed, because the records on the server remain.
     """
     file = folder(base) / "id"
     if not file.exists():
@@ -191,7 +180,6 @@ def sent_up_to(base: Base, room: str) -> int | None:
 
 
 def recorded_as_sent(base: Base, link: Link, room: str) -> int | None:
-    """Return what `record_sent` last stored for a shared room, or None if there is no record."""
     with suppress(UserError):
         sent = read_value(_Sent, folder(base) / "sent" / f"{room}.json")
         if sent and sent.since == link.rooms[room]:
@@ -200,7 +188,7 @@ def recorded_as_sent(base: Base, link: Link, room: str) -> int | None:
 
 
 def record_sent(base: Base, link: Link, room: str, at: int) -> None:
-    if base.link.exists():  # A deleted folder stays deleted.
+    if base.link.exists():  # Do not recreate a deleted folder.
         base.replace(folder(base) / "sent" / f"{room}.json", to_json(_Sent(link.rooms[room], at)))
 
 
@@ -215,7 +203,7 @@ def write_health(base: Base, health: Health) -> None:
 
 
 def bridge_lock(base: Base, fd: int | None = None) -> FileLock:
-    """Open the lock that a folder's one bridge holds, or take over `fd` from the parent process."""
+    """Open the lock that a folder's one bridge holds, or adopt `fd` from the parent process."""
     return FileLock(base.path / "bridge.lock", fd)
 
 

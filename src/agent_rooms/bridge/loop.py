@@ -1,7 +1,4 @@
-"""This module lets trio code call the NATS client, which needs asyncio.
-
-The asyncio loop runs in a thread. Every failure comes back as a `UserError` that names its cause.
-"""
+"""Lets trio code call the NATS client, which needs asyncio, by running its loop in a thread."""
 
 import asyncio
 import threading
@@ -36,7 +33,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Make an asyncio coroutine callable from trio, by running it on the loop in the thread."""
+    """Make an asyncio coroutine callable from trio. Network errors become `UserError`."""
 
     @wraps(work)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -47,10 +44,7 @@ def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[
                 token.run_sync_soon(done.set)
 
         async def attempt() -> T | UserError:
-            """Do the work, and return any failure as a `UserError`.
-
-            It is not raised, because asyncio logs a failure that comes after the caller has left.
-            """
+            """Return errors: asyncio would log one that is raised after the caller is cancelled."""
             try:
                 return await work(*args, **kwargs)
             except UserError as refusal:
@@ -72,7 +66,7 @@ def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[
 
 
 def cause(error: BaseException) -> str:
-    """Put a failure into words for the person, with the remedy if one is known."""
+    """Describe an error for the user, with the fix if one is known."""
     if isinstance(error, errors.SecureConnWantedError):
         return "the server does not offer TLS"
     if isinstance(error, TimeoutError) and not isinstance(error, NoAnswer):

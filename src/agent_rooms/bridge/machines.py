@@ -1,4 +1,4 @@
-"""This module reports on the other machines and the link to them, from the bridge's files."""
+"""Reports on the other machines and the link to them, from the bridge's files."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -18,10 +18,10 @@ from agent_rooms.tasks.remote import RemoteWork
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
 
-# A machine describes itself this often, and counts as gone after failing to three times in a row.
+# A machine publishes its presence this often, and counts as offline after missing three.
 PRESENCE_EVERY = 30 * times.SECOND
 _EXPIRY = 3 * PRESENCE_EVERY
-# A bridge that has not written its health for this long is frozen. It writes far more often.
+# A bridge writes its health every 5 seconds, and counts as frozen after this long without.
 _FROZEN_AFTER = 30 * times.SECOND
 
 NO_BRIDGE = "no bridge is running; a session starts one, and so does `agent-rooms bridge`"
@@ -36,10 +36,7 @@ def _is_gone(machine: Machine) -> bool:
 
 
 def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
-    """List the agents on other machines that are in a room which we share.
-
-    With `people`, each machine's person is added, as `human@machine`.
-    """
+    """List the remote agents in rooms that we share. `users` adds each `human@machine`."""
     link, views = links.read(base), []
     for name, machine in _machines(base, link).items():
         user = AgentView(name=f"{HUMAN}@{name}", state="alive", rooms=machine.rooms)
@@ -52,19 +49,18 @@ def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
 
 
 def remote_work(base: Base) -> dict[str, RemoteWork]:
-    """Return what the machines that are online say of their agents' work."""
     online = (each for each in _machines(base, links.read(base)).values() if not _is_gone(each))
     return {name: work for machine in online for name, work in machine.work.items()}
 
 
 def listeners(base: Base, room: str) -> list[str]:
-    """List the agents on other machines that are woken by talk in `room`, with no mention."""
+    """List the remote agents that any message in `room` wakes, even without a mention."""
     machines = _machines(base, links.read(base)).values()
     return [name for machine in machines for name in machine.listeners.get(room, ())]
 
 
 def trouble(base: Base) -> str:
-    """Say why nothing crosses the link just now, or return "" if all is well."""
+    """Return why the link is down, or "" if it is up."""
     if (link := links.read(base)) and link.exposure:
         return link.exposure
     if not links.has_bridge(base):
@@ -81,7 +77,7 @@ def is_shared(base: Base, room: str) -> bool:
 
 
 def outage(base: Base, room: str) -> str:
-    """Return a warning for a sender in `room` if it is shared and nothing crosses, or else ""."""
+    """Return a warning for a sender if `room` is shared but not syncing, or else ""."""
     if not is_shared(base, room):
         return ""
     if why := trouble(base):
@@ -105,7 +101,6 @@ def _link_line(link: Link, why: str) -> str:
 
 
 def _others(base: Base, link: Link) -> Iterator[str]:
-    """Yield a line on the shared rooms, and one on each other machine."""
     yield f"Shared rooms: {', '.join(map(label, sorted(link.rooms))) or 'none'}."
     for name, machine in _machines(base, link).items():
         state = "offline" if _is_gone(machine) else "online"
@@ -114,7 +109,6 @@ def _others(base: Base, link: Link) -> Iterator[str]:
 
 
 def summary(base: Base) -> list[str]:
-    """Describe the link and the other machines, if there is a link."""
     link = links.read(base)
     if link is None:
         return []
@@ -122,7 +116,7 @@ def summary(base: Base) -> list[str]:
 
 
 def findings(base: Base) -> Iterator[Finding]:
-    """Yield what `doctor` says about the link and the other machines."""
+    """Yield the lines of `doctor` about the link and the other machines."""
     try:
         link = links.load(base)
     except UserError as damage:

@@ -1,7 +1,7 @@
-"""This module lists the nodes that a link may connect to, and stores the discovered ones.
+"""Lists the nodes that a link may connect to, and stores the discovered ones.
 
 A cluster announces its nodes to each client. They are kept in `bridge/nodes.json`, so that a
-process which starts while the link's own node is down can still find the others.
+process that starts while the link's own node is down can still find the others.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from agent_rooms.store.base import Base, read_value, to_json
 
 @frozen
 class Node:
-    """A node is one server. `tls_name` is the name on its certificate, if not the URL's host."""
+    """One server. `tls_name` is the name on its certificate, if that is not the URL's host."""
 
     url: str
     tls_name: str = ""
@@ -27,7 +27,7 @@ class Node:
 
 @frozen
 class _Discovered:
-    """These are the nodes that were found through `urls`. No other link's secret goes to them."""
+    """The nodes found through `urls`. A link with other URLs must not send them its secret."""
 
     urls: tuple[str, ...] = ()
     nodes: tuple[Node, ...] = ()
@@ -41,10 +41,10 @@ def _is_address(url: str) -> bool:
 
 
 def announced_by(source: Node, addresses: Iterable[str]) -> tuple[Node, ...]:
-    """Return the nodes at the `HOST:PORT` addresses that `source` announced, but for bad ones.
+    """Return a node for each valid `HOST:PORT` address that `source` announced.
 
-    Clusters announce IP addresses and certificates hold names, so such a node has to show the name
-    that `source` did.
+    Clusters announce IP addresses but certificates hold names, so such a node must present the same
+    name as `source`.
     """
     parts, found = urlsplit(source.url), []
     name = source.tls_name or ("" if _is_address(source.url) else parts.hostname or "")
@@ -66,17 +66,13 @@ def _read(base: Base) -> _Discovered:
 
 
 def known(base: Base, link: Link) -> list[Node]:
-    """List the link's own nodes, and then those that were discovered through them.
-
-    A discovered node is left out if the link's secret would go to it in the clear.
-    """
+    """List the link's nodes, then the discovered ones that would not expose its secret."""
     stored = _read(base)
     found = stored.nodes if stored.urls == link.urls else ()
     return given(link) + [n for n in found if n.url not in link.urls and link.may_dial(n.url)]
 
 
 def remember(base: Base, link: Link, nodes: tuple[Node, ...]) -> None:
-    """Store the nodes that the link's cluster has announced, if they have changed."""
     discovered = _Discovered(link.urls, nodes) if nodes else _Discovered()
-    if discovered != _read(base) and base.link.exists():  # A deleted folder stays deleted.
+    if discovered != _read(base) and base.link.exists():  # Do not recreate a deleted folder.
         base.replace(links.folder(base) / "nodes.json", to_json(discovered), durable=False)

@@ -1,15 +1,14 @@
 """A `Publisher` sends one room's local messages to the server, in order, over one connection.
 
-The server takes a record only if we are right about which one is last on our subject. Imported
-messages are never published.
+The server accepts a record only if it names the previous record on our subject. Imported messages
+are never published.
 
-A message that the server will never take must not hold up the room. Its sender gets a notice, and
-a stand-in crosses in its place: the same record with a short text of ours. So the other machines
-see that something was said, replies find their parent, and a task has the same state everywhere.
-The notice stays on this machine, and is also how a later connection knows not to try again.
+A message that the server will never accept must not block the room. Its sender gets a notice, and
+the same record is published with a placeholder text. So replies still find their parent, and a task
+has the same state everywhere. The notice stays local, and stops later connections from retrying.
 
-How far we have got is also stored locally. Removal keeps the messages past that point, and the next
-connection starts there if the server's records have expired.
+Progress is also stored locally. Removal keeps the messages past that point, and the next connection
+starts there if the server's records have expired.
 """
 
 import logging
@@ -57,16 +56,13 @@ class Publisher:
         self._advanced = trio.Event()
 
     async def find_start(self, again_after: int | None) -> None:
-        """Work out where publishing goes on, and store that.
-
-        `again_after` is an `at` past which another machine lacks our expired records.
-        """
+        """Set and store `sent`. Another machine lacks our expired records after `again_after`."""
         if last := await self._server.get(subject=self._subject):
             records.check_ours(self._link, last.data)
             self._seq, self._last_at = last.seq, records.read_record(last.data, now()).at
             start = self._last_at
         else:
-            # Publish what never was, and refill what the stream has lost before its time.
+            # Publish the unsent messages, and any that the stream lost before they expired.
             recorded = links.recorded_as_sent(self._base, self._link, self._room) or 0
             expired = now() - self._server.max_age if self._server.max_age else 0
             start = min(recorded, expired, recorded if again_after is None else again_after)
@@ -109,7 +105,7 @@ class Publisher:
             await trio.to_thread.run_sync(links.record_sent, *arguments, self.sent)
 
     async def _publish(self, record: Record) -> str:
-        """Publish a record and return "", or else return why it can never cross."""
+        """Publish a record and return "", or return why it can never be published."""
         # The message may have been sent after `unshare`, and must then stay on this machine.
         if links.read(self._base) != self._link:
             raise UserError("the link has changed")
@@ -125,7 +121,7 @@ class Publisher:
         return ""
 
     async def _publish_stand_in(self, record: Record) -> None:
-        """Publish a record without its text. If even that fails, the others are told of a gap."""
+        """Publish a record without its text. If that fails too, other machines report a gap."""
         if why := await self._publish(evolve(record, text=link_words.stand_in(record.text))):
             log.warning("nothing stands in for a message of %s: %s", label(self._room), why)
 
@@ -141,7 +137,7 @@ class Publisher:
         await unsent.tell(self._hub, unsent.whom_to_tell(self._base, message), notice)
 
     def unreported(self, after: int, until: int) -> list[Message]:
-        """Return our messages with `after < at <= until`, but for those reported as too large."""
+        """Return our messages with `after < at <= until`, except those reported as too large."""
         reported = self._notice_ids_after(after)
         ours = unsent.outgoing(self._base, self._room, after, until)
         return [message for message in ours if _notice_id(message) not in reported]

@@ -1,8 +1,7 @@
-"""This module defines the records that cross between machines, and checks those that arrive.
+"""The records that machines exchange, and the validation of incoming ones.
 
-Names in a record are as its origin (the machine that sent it) writes them, so a bare name is always
-the origin's. Its room and its origin are in its NATS subject alone. A message's global id is
-`<machine>:<its at there>`.
+A record's *origin* is the machine that sent it, and a name without `@machine` is the origin's. The
+room and the origin are only in the NATS subject. A global id is `<origin>:<at on the origin>`.
 """
 
 from collections import defaultdict
@@ -42,13 +41,13 @@ from agent_rooms.tasks.task import Context
 
 # The format of the records that we write. One without `v` is of format 1.
 FORMAT = 2
-# How far a record's `at` may be ahead of both our clock and its origin's. We import only what is
-# past the highest `at` from an origin, so an absurd one would shut out all its later messages. The
-# margin is wide because a room's `at` stays ahead after a fast clock has been put right.
+# How far a record's `at` may be ahead of both our clock and its origin's. Only records past an
+# origin's highest `at` are imported, so an absurd one would block all its later messages. The
+# margin is wide because a room's `at` stays ahead after a fast clock has been corrected.
 _MAX_LEAD = 365 * times.DAY
 # This many mentions stay within the hub's limit, even with the longest names and labels.
 _MAX_MENTIONS = 400
-# A presence is kept small, because every send reads what the machines have said of themselves.
+# A presence is kept small, because every send reads the presence of every machine.
 _MAX_AGENTS = 200
 _MAX_TASKS = 100
 _REPORTED: dict[str, Literal["waiting", "held"]] = {"waiting": "waiting", "held": "held"}
@@ -56,32 +55,28 @@ _MAX_PRESENCE = 256 * 1024
 
 
 class NewerFormat(UserError):
-    """A record is of a format that we cannot read. It must not be skipped."""
+    """A record is in a format that this release cannot read. It must not be skipped."""
 
 
 @frozen(kw_only=True)
 class Record:
-    """A record is a message as it is stored on the server.
-
-    `after` is the `at` of its origin's previous message, so that a reader can tell if one is
-    missing.
-    """
+    """A message on the server. `after` is its origin's previous `at`, which reveals gaps."""
 
     v: int = 1
     machine: str
     at: int
     after: int = 0
-    # The time of publishing. It makes the bytes differ each time that a message is published, and
-    # a cursor recognises its record by a digest of the bytes.
+    # The time of publishing. It makes the bytes differ each time that a message is published, which
+    # matters because a cursor identifies its record by a digest.
     published: int = 0
-    # When it was sent, on the same clock. The oldest records have only `at`.
+    # When it was sent, on the origin's clock. The oldest records have only `at`.
     sent: int = 0
     sender: str = field(metadata={"key": "from"})
     kind: SenderKind
     text: str
     mentions: tuple[str, ...] = ()
     parent: str | None = None
-    # The global id of the task that this one is queued behind, whose `seq` is not the same here.
+    # The global id of the task that this one is queued behind. Its `seq` differs by machine.
     follows: str | None = None
     depth: int = 0
     brake: str | None = None
@@ -90,10 +85,9 @@ class Record:
     context: Context | None = field(default=None, metadata=RARE)
 
     def sent_by_our_clock(self, stored: int) -> int:
-        """Return when the message was sent, given when the server `stored` it by our clock.
+        """Return when the message was sent, given when the server `stored` it, both on our clock.
 
-        Only the time that it waited at its origin is taken from there, so that the two machines'
-        clocks need not agree.
+        Only a duration is taken from the origin, so the two clocks need not agree.
         """
         waited = max(0, self.published - (self.sent or self.at))
         return max(1, stored - waited)
@@ -101,7 +95,7 @@ class Record:
 
 @frozen(kw_only=True)
 class Member:
-    """A member is an agent in a shared room, as other machines are told of it."""
+    """An agent in a shared room, as published in a presence."""
 
     name: str
     state: State
@@ -116,11 +110,11 @@ class Member:
 
 @frozen(kw_only=True)
 class Receipt:
-    """What a machine has of one room, from which each origin can tell what did not reach it."""
+    """What a machine has imported of one room, so that each origin can tell what it missed."""
 
     # For each origin, the highest `at` imported.
     highest: dict[str, int] = field(factory=dict)
-    # For each origin, the gaps in its messages: pairs of `at`, the first of them excluded.
+    # For each origin, the missing ranges, as `(after, until)` with `after < at <= until`.
     gaps: dict[str, tuple[tuple[int, ...], ...]] = field(factory=dict)
     # How long the room has been shared. Unlike a time, this means the same on every clock.
     shared_for: int = 0
@@ -128,7 +122,7 @@ class Receipt:
 
 @frozen
 class Presence:
-    """A presence is what a machine says of itself: its id, its shared rooms and their members."""
+    """A machine's id, its shared rooms and their members."""
 
     machine: str
     rooms: tuple[str, ...] = ()
@@ -141,15 +135,12 @@ def encode(value: object) -> bytes:
 
 
 def in_hex(*names: str) -> str:
-    """Encode names as part of a subject or a key.
-
-    A key allows only a few characters, while a name may be in any script.
-    """
+    """Encode names for a subject or a key, which allow only a few ASCII characters."""
     return ".".join(name.encode().hex() for name in names)
 
 
 def origin_of(subject: str) -> str:
-    """Return the machine's label that a subject or a key ends in."""
+    """Return the machine label at the end of a subject or a key."""
     part = subject.rpartition(".")[2]
     with suppress(ValueError):
         if in_hex(name := parse_name(bytes.fromhex(part).decode(), allow=RESERVED)) == part:
@@ -158,14 +149,13 @@ def origin_of(subject: str) -> str:
 
 
 def owner(data: bytes) -> object:
-    """Return the id of the machine that a record or a presence says it is from."""
+    """Return the machine id in a record or a presence."""
     with suppress(UserError):
         return frames.decode(data).get("machine")
     return None
 
 
 def check_ours(link: Link, data: bytes) -> None:
-    """Refuse if something stored under our label was put there by another machine."""
     if owner(data) != link.id:
         raise UserError(f"the label {link.machine} is in use by another machine; choose another")
 
@@ -175,20 +165,20 @@ def is_imported(message: Message) -> bool:
 
 
 def without_local_fields(extra: Data) -> Data:
-    """Leave out of `extra` what each machine works out for itself."""
+    """Drop the fields of `extra` that each machine computes for itself."""
     local = ("after", "sent", "history", "context")
     return {key: value for key, value in extra.items() if key not in local}
 
 
 def rename(name: str, origin: str, here: str) -> str:
-    """Return what this machine calls someone whom `origin` calls `name`."""
+    """Translate a name from the form that `origin` uses to the form used `here`."""
     short, _, machine = name.partition("@")
     short, machine = (parse_name(part, allow=RESERVED) for part in (short, machine or origin))
     return short if machine == here or short in (ALL, SCRIPT) else f"{short}@{machine}"
 
 
 def renamed(names: Iterable[str], origin: str, here: str) -> tuple[str, ...]:
-    """Rename a record's mentions for this machine, dropping repeats and what is not a name."""
+    """Apply `rename` to each name, dropping duplicates and invalid names."""
     found = []
     for name in names:
         with suppress(UserError):  # A script may put any word in `mentions`.
@@ -197,10 +187,7 @@ def renamed(names: Iterable[str], origin: str, here: str) -> tuple[str, ...]:
 
 
 def read_record(data: bytes, now: int) -> Record:
-    """Parse a record, and refuse any that the hub would refuse.
-
-    So if the hub refuses an import later, the record is not the cause, and the bridge tries again.
-    """
+    """Parse a record, with the hub's checks, so that an import that fails later can be retried."""
     fields = frames.decode(data)
     if type(version := fields.get("v")) is int and version > FORMAT:
         raise NewerFormat(
@@ -226,10 +213,7 @@ def read_record(data: bytes, now: int) -> Record:
 
 
 def describe(base: Base, link: Link) -> Presence:
-    """Build this machine's presence: the shared rooms and their members, the live ones first.
-
-    It gives away no other rooms, no paths and no statuses.
-    """
+    """Build our presence, live agents first. It omits other rooms, paths and statuses."""
     members, standings = [], read_standings(base, rooms_of_live_agents=True)
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
@@ -246,7 +230,7 @@ def describe(base: Base, link: Link) -> Presence:
 
 
 def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
-    """Say how an agent's work stands. Its last words cross only while it stalls a shared task."""
+    """Report an agent's work. Its last words are included only while it stalls a shared task."""
     agent, tasks, is_stalled = standings.state_of(name), [], False
     for task in standings.facts.tasks:
         if name in task.holders and task.message.room in link.rooms:
@@ -277,7 +261,6 @@ def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
 
 
 def _as_known_here(work: RemoteWork, origin: str, here: str) -> RemoteWork:
-    """Give the names in another machine's report their form here, and shorten its text."""
     return evolve(
         work,
         since=min(max(work.since, 0), now()),
@@ -295,7 +278,7 @@ def read_presence(data: bytes) -> Presence:
 
 
 def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machine:
-    """Check another machine's presence, giving its agents the names that they have here."""
+    """Validate another machine's presence, and translate its names."""
     agents, work, listeners = [], {}, defaultdict[str, tuple[str, ...]](tuple)
     for member in presence.agents[:_MAX_AGENTS]:
         try:

@@ -1,17 +1,17 @@
-"""A `SharedRoom` carries one room in both directions, for as long as one connection lasts.
+"""A `SharedRoom` syncs one room in both directions, for the life of one connection.
 
-Outward, we carry on from the last record on our own subject, so the files refill whatever the
-stream has lost. `publishing.py` does the sending.
+Publishing (`publishing.py`) continues from the last record on our own subject, so the files restore
+whatever the stream has lost.
 
-Inward, a record counts only if it is past the highest `at` from its origin. So reading again from
-the start is always safe, and is what happens when our cursor's record is no longer there.
+A record is imported only if it is past the highest `at` from its origin. So it is always safe to
+reread from the start, which happens when the cursor's record is gone.
 
 An import is dated by when it was sent. One from before this machine shared the room is *history*,
-and wakes nobody, unless it is a task or a step that names someone here.
+and wakes nobody, unless it is a task or a step that mentions someone here.
 
-A machine that has been away finds that records have expired. Its presence has a `Receipt` for each
-room. From that, an origin publishes its messages again if none of its records are left, and
-otherwise tells the senders of those that the machine has had to pass over.
+Records can expire while a machine is offline, so its presence has a `Receipt` for each room. From
+that, an origin republishes its messages if none of its records are left. Otherwise it notifies the
+senders of the messages that the machine missed.
 """
 
 import hashlib
@@ -49,10 +49,10 @@ from agent_rooms.tasks.remote import global_id, split_id
 
 log = logging.getLogger(__name__)
 
-# A message that crosses faster than this is dated by its arrival.
+# A message that arrives faster than this is dated by its arrival.
 _LATE = times.SECOND
-# The seconds that a record waits for its parent from a third machine. Machines that refill a stream
-# do so in any order, so a result can come before its task.
+# Seconds that a record waits for its parent from a third machine. Machines republish in any order,
+# so a result can arrive before its task.
 PARENT_WAIT = 10.0
 # A receipt reports this many gaps in one origin's messages. Older ones are merged.
 _MAX_GAPS = 8
@@ -60,12 +60,11 @@ _MAX_GAPS = 8
 
 @define
 class Cursor:
-    """A cursor says how far a room has been imported. It is kept in `bridge/rooms/<room>.json`.
+    """How far a room has been imported. It is stored in `bridge/rooms/<room>.json`.
 
-    `seq` and `digest` identify the last record that was read from the stream. `highest` maps each
-    origin to the highest `at` imported from it, and counts the imports up to the local `at` in
-    `since`. `gaps` is as in a `Receipt`. `told` maps each other machine to the end of the last gap
-    of its own that our senders have been told of.
+    `seq` and `digest` identify the last record read from the stream. `highest` maps each origin to
+    its highest imported `at`, and covers the imports up to the local `at` in `since`. `gaps` is as
+    in `Receipt`. `told` maps each machine to the end of its last gap that was reported to senders.
     """
 
     seq: int = 0
@@ -101,7 +100,7 @@ def _digest(entry: StreamRecord | None) -> str:
 
 
 def _with_room_for(draft: Draft, **fields: object) -> Draft:
-    """Add to a draft's `extra`, unless its sender has left too little room for the hub to agree."""
+    """Add fields to a draft's `extra`, unless that would exceed the hub's size limit."""
     fuller = draft.with_extra(**fields)
     try:
         checked_extra(fuller.extra)
@@ -112,13 +111,12 @@ def _with_room_for(draft: Draft, **fields: object) -> Draft:
 
 
 def _is_work_for_someone_here(draft: Draft) -> bool:
-    """Return True if an import gives someone on this machine a task, or news of one of theirs."""
     here = (name for name in draft.mentions or () if not is_remote(name))
     return bool(draft.step) and any(name not in (ALL, SCRIPT) for name in here)
 
 
 async def _pass_on(reader: Reader, channel: trio.MemorySendChannel[StreamRecord]) -> NoReturn:
-    """Feed a channel, since waiting for a channel can be cancelled without losing a record."""
+    """Feed a channel: unlike `reader.next`, a receive can be cancelled without losing a record."""
     while True:
         await channel.send(await reader.next())
 
@@ -140,25 +138,22 @@ class SharedRoom:
     async def run(
         self, again_after: int | None, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        """Find where each direction left off, and then publish and import until a fault.
-
-        A record of a newer format raises `NewerFormat`, with the cursor still before that record.
-        """
+        """Publish and import until an error. `NewerFormat` leaves the cursor before its record."""
         publisher = self._publisher
         await publisher.find_start(again_after)
         self._check_clock(publisher.sent)
         self._cursor, unsaved = await trio.to_thread.run_sync(self._recover)
         for step in unsaved:  # We may have been killed between an import and its notices.
             await crossed_steps.tell_of(self._hub, step)
-        # Start the reader first, and then check that the cursor's record is still there. The other
-        # way round, the stream could be replaced between a check that passed and the reader.
+        # Start the reader before checking that the cursor's record still exists. Otherwise the
+        # stream could be replaced between the check and the start.
         everyone, cursor = f"{SUBJECTS}.{in_hex(self._room)}.*", self._cursor
         reader = await self._server.follow(everyone, cursor.seq)
         if cursor.seq and _digest(await self._server.get(seq=cursor.seq)) != cursor.digest:
             reader = await self._server.follow(everyone)
         claims = await self._server.watch(takes.keys_of(self._room))
-        # Publishing has a task of its own, so that a fault ends the connection. Inside the feed's
-        # callback, the feed would survive the fault and pass over the message that met it.
+        # Publish in a separate task, so that an error ends the connection. In the feed's callback,
+        # the feed would catch the error and skip the message.
         to_publisher, outgoing = trio.open_memory_channel[Message](0)
         to_importer, incoming = trio.open_memory_channel[StreamRecord](0)
         feed = Feed(self._hub, Subscription({self._room: publisher.sent}))
@@ -178,13 +173,12 @@ class SharedRoom:
         return Receipt(highest=highest, gaps=gaps, shared_for=shared_for)
 
     async def check_receipt(self, machine: str, receipt: Receipt, heard: int) -> int | None:
-        """Tell our senders of the gaps in another machine's receipt, which it gave at `heard`.
+        """Notify our senders of the gaps in a receipt that `machine` published at `heard`.
 
-        Returns the `at` past which to publish again, if that machine lacks records of ours and all
-        of them have expired.
+        Return the `at` after which to republish, if it lacks records of ours and all have expired.
         """
         here, told = self._link.machine, self._cursor.told
-        # It is owed nothing from before both machines shared the room.
+        # Ignore messages from before both machines shared the room.
         owed_after = max(self._link.rooms[self._room], heard - receipt.shared_for)
         for gap in receipt.gaps.get(here, ()):
             if len(gap) == 2 and gap[1] > told.get(machine, 0):
@@ -200,10 +194,9 @@ class SharedRoom:
         return after if await trio.to_thread.run_sync(any, lacking) else None
 
     def _check_clock(self, sent: int) -> None:
-        """Refuse if new messages would get an `at` below `sent`, and so never be published.
+        """Raise if new messages would get an `at` below `sent`, and so never be published.
 
-        That takes a room that has been reset, and a clock that has gone back further than the hub
-        will make up for.
+        That happens if the room was reset and the clock went back by more than `MAX_CLOCK_LEAD`.
         """
         if sent >= now() + MAX_CLOCK_LEAD and history.head(self._base, self._room) < sent:
             raise UserError(
@@ -212,7 +205,7 @@ class SharedRoom:
             )
 
     def _recover(self) -> tuple[Cursor, list[Message]]:
-        """Read the saved cursor, and count in the later imports. Also return those with a step."""
+        """Load the cursor, and advance it past later imports. Also return those that are steps."""
         cursor, steps = Cursor(), []
         with suppress(UserError):
             cursor = read_value(Cursor, self._path) or cursor
@@ -222,7 +215,7 @@ class SharedRoom:
                 cursor.count(message)
                 steps += [message] if message.step else []
             cursor.since = message.at
-        # The room may have been cleared since, and what it lost must not be imported again.
+        # The room may have been cleared since, and the cleared messages must not be imported again.
         cleared = takewhile(lambda m: m.at > since, archived.newest_first(self._base, self._room))
         for message in filter(is_imported, cleared):
             cursor.count(message)
@@ -234,8 +227,8 @@ class SharedRoom:
             await trio.to_thread.run_sync(self._base.replace, self._path, to_json(self._cursor))
 
     async def _import(self, incoming: trio.MemoryReceiveChannel[StreamRecord]) -> NoReturn:
-        """Store the other machines' records here, saving the cursor when no more are at hand."""
-        # For each origin, the records from the first that waits for its parent.
+        """Import the other machines' records, saving the cursor whenever none are buffered."""
+        # For each origin, the records queued behind one that waits for its parent.
         waiting: dict[str, deque[_Arrival]] = {}
         entry, deadline = await incoming.receive(), math.inf
         is_due = False
@@ -276,7 +269,7 @@ class SharedRoom:
         try:
             for draft in await self._drafts(*arrival):
                 await self._store(draft)
-        except UserError:  # Its parent may just have been removed. A second refusal is a fault.
+        except UserError:  # Its parent may just have been removed. Retry once.
             for draft in await self._drafts(*arrival):
                 await self._store(draft)
 
@@ -304,15 +297,12 @@ class SharedRoom:
         return _Arrival(origin, record, entry.time)
 
     async def _drafts(self, origin: str, record: Record, stored: int) -> list[Draft]:
-        """Return the drafts to store for a record, which are none if it is a repeat.
-
-        If earlier messages from its origin are missing, a notice that says so comes before it.
-        """
+        """Return a record's draft, after a notice if there is a gap. A duplicate has none."""
         cursor = self._cursor
         highest, drafts = cursor.highest.get(origin, 0), []
         if record.at <= highest:
             return []
-        # The hub refuses a `since` in its future, where ours lies if the clock has gone back.
+        # The hub refuses a `since` in the future, which ours is if the clock has gone back.
         since = min(cursor.since, now())
         if record.after > highest:
             log.warning("%s has a gap in the messages from %s", label(self._room), origin)
@@ -359,12 +349,12 @@ class SharedRoom:
         return [self._dated(each, record.sent_by_our_clock(stored)) for each in drafts]
 
     def _dated(self, draft: Draft, sent: int) -> Draft:
-        """Note when a late import was sent, and whether that makes it history."""
+        """Record when a late import was sent, and whether that makes it history."""
         shared_at = self._link.shared_at.get(self._room, 0)
-        # If sharing seems to lie ahead, the clock has gone back, and nothing can be compared.
+        # If `shared_at` is in the future, the clock has gone back, and times cannot be compared.
         is_history = sent < shared_at <= now() and not _is_work_for_someone_here(draft)
         if is_history and not draft.step:
-            draft = evolve(draft, mentions=())  # It asks nothing of anyone now.
+            draft = evolve(draft, mentions=())  # History must not wake anyone.
         is_late = now() - sent > _LATE
         return _with_room_for(draft, history=is_history, sent=sent if is_late else None)
 

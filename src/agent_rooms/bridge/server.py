@@ -1,7 +1,7 @@
-"""A `Server` is the NATS server as trio code uses it: a stream of records, and a bucket of keys.
+"""The NATS server as trio code uses it: a stream of records, and a bucket of keys.
 
-Every failure is a `UserError` with its cause. The library is never left to replace a consumer,
-since doing so in silence can skip records.
+Every failure is a `UserError`. The library must never recreate a consumer by itself, because doing
+so silently can skip records.
 """
 
 import json
@@ -29,13 +29,13 @@ from agent_rooms.common.errors import UserError
 
 T = TypeVar("T")
 
-# Seconds that the server has for an answer, not counting those in which a record is on its way.
+# Seconds to wait for a reply, not counting the time in which a record is in transit.
 TIMEOUT = 5
-# The library's own timeout, which is out of the way because `Connection.call` keeps the time.
+# Disables the library's timeout, because `Connection.call` has its own.
 _NEVER = 24 * 3600
 # Seconds for which the server keeps an unused reader. A pull may queue behind the largest record.
 _READER_KEPT = 120
-# Records asked for at once, and so the most that a reader holds.
+# Records per pull, and so the most that a reader buffers.
 _BATCH = 64
 # The bytes allowed for a record's header, which counts towards the server's limits.
 _HEADER = 128
@@ -44,10 +44,7 @@ _OVER_MAX_MSG_SIZE = 10054
 
 
 class TooLarge(UserError):
-    """The server will never take this record. `limit` is the most bytes that it takes, if known.
-
-    The connection is still good, and nothing was stored.
-    """
+    """The record exceeds the server's `limit` in bytes. The connection is still usable."""
 
     def __init__(self, limit: int | None = None) -> None:
         known = f", which takes {limit:,} bytes" if limit else ""
@@ -57,10 +54,7 @@ class TooLarge(UserError):
 
 @frozen
 class StreamRecord:
-    """This is one record as the server has stored it.
-
-    `time` is on our clock. `last` says that no further record is waiting to be read.
-    """
+    """A stored record. `time` is on our clock. `last` means that no more are buffered."""
 
     subject: str
     seq: int
@@ -70,10 +64,7 @@ class StreamRecord:
 
 
 class Reader:
-    """A reader takes a stream's records in order, and fails if one is missed.
-
-    Its consumer on the server is ours alone, and acknowledges nothing.
-    """
+    """Reads a stream in order, through a private consumer with no acks. Fails on a gap."""
 
     def __init__(self, client: Connection, inbox: Subscription, info: api.ConsumerInfo) -> None:
         self._client = client
@@ -84,10 +75,7 @@ class Reader:
 
     @on_loop
     async def next(self) -> StreamRecord:
-        """Wait for the next record, and return it.
-
-        The server also answers a pull that finds nothing, so silence means that the link is down.
-        """
+        """Wait for a record. The server answers even an empty pull, so silence is a failure."""
         while True:
             if not self._left_in_pull:
                 pull = json.dumps({"batch": _BATCH, "expires": int(TIMEOUT * 10**9)}).encode()
@@ -105,7 +93,7 @@ class Reader:
         if about.sequence.consumer != self._received:
             raise UserError("a record was dropped on its way here")
         time = times.from_iso(about.timestamp.isoformat()) + self._clock_ahead
-        # We go by our own inbox, because the server's count of what is left can be wrong.
+        # Use the local buffer, because the server's pending count can be wrong.
         last = not self._inbox.pending_msgs
         return StreamRecord(got.subject, about.sequence.stream, got.data, time, last)
 
@@ -121,7 +109,6 @@ class Server:
 
     @property
     def discovered(self) -> tuple[Node, ...]:
-        """Return the nodes that the cluster has announced, which are none for a lone server."""
         return nodes.announced_by(self._node, self._client.announced)
 
     @property
@@ -130,12 +117,11 @@ class Server:
         return min(config.num_replicas or 1 for config in self._configs.values())
 
     async def _ask(self, question: Callable[[], Awaitable[T]]) -> T:
-        """Return the answer to a request that is safe to repeat, waiting out an election."""
+        """Send an idempotent request, repeating it in case the cluster is electing a leader."""
         return await self._client.call(question, 2 * TIMEOUT, repeat=True)
 
     @on_loop
     async def _prepare(self, replicas: int) -> None:
-        """Find the stream and the bucket, and make them with `replicas` if they are missing."""
         for name in (STREAM, BUCKET_STREAM):
             find = partial(storage.find_or_make, self._js, name, replicas)
             self._configs[name] = await self._ask(find)
@@ -144,7 +130,6 @@ class Server:
 
     @on_loop
     async def replicate(self, replicas: int) -> None:
-        """Raise the replicas of the stream and of the bucket to `replicas`, if they have fewer."""
         for name, config in self._configs.items():
             if (config.num_replicas or 1) < replicas:
                 await storage.replicate(self._client, name, replicas, 2 * TIMEOUT)
@@ -155,7 +140,7 @@ class Server:
     ) -> T:
         """Run `send`, which stores `data` in `stream`, and raise `TooLarge` if it cannot fit.
 
-        The server hangs up on a client that exceeds `max_payload`, so that is checked beforehand.
+        The server disconnects a client that exceeds `max_payload`, so that is checked first.
         """
         limits = (self._client.max_payload, self._configs[stream].max_msg_size or 0)
         limit = min(limit for limit in limits if limit > 0)
@@ -184,10 +169,7 @@ class Server:
 
     @on_loop
     async def publish(self, subject: str, data: bytes, previous: int) -> int:
-        """Store a record and return its `seq`, or raise `TooLarge`.
-
-        The server refuses it unless `previous` is the `seq` of the last record on its subject.
-        """
+        """Store a record and return its `seq`. `previous` must be the last `seq` on `subject`."""
         expected = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(previous)}
         send = partial(self._js.publish, subject, data, headers=expected)
         return (await self._store(STREAM, data, send)).seq
@@ -214,7 +196,7 @@ class Server:
 
     @on_loop
     async def create(self, key: str, value: bytes) -> bytes:
-        """Set a key unless it is set, and return what it holds then."""
+        """Set a key unless it is already set, and return its value."""
         try:
             send = partial(self._bucket.create, key, value)
             await self._store(BUCKET_STREAM, value, send, repeat=True)
@@ -233,10 +215,7 @@ class Server:
 
 @asynccontextmanager
 async def open_server(link: Link, known: Sequence[Node] = ()) -> AsyncIterator[Server]:
-    """Connect, and make the stream and the bucket if they are missing.
-
-    `known` has the nodes to try, in order. By default they are those of the link's URLs.
-    """
+    """Connect to one of `known`, or of the link's URLs. Create the stream and bucket if needed."""
     node, client = await dial(link, known or nodes.given(link), TIMEOUT)
     try:
         server = Server(node, client)

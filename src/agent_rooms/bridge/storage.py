@@ -1,6 +1,6 @@
-"""This module makes the stream and the bucket on the server, and gives them more replicas.
+"""Creates the stream and the bucket on the server, and raises their replica count.
 
-One that exists keeps its other settings, so whoever runs the server can choose them.
+Existing ones keep their other settings, so that the server's operator can choose them.
 """
 
 import json
@@ -18,19 +18,18 @@ STREAM = "AGENT_ROOMS"
 SUBJECTS = "agent-rooms"
 BUCKET = "agent-rooms"
 BUCKET_STREAM = f"KV_{BUCKET}"
-# How long a stream or a bucket that we make keeps its records.
+# The retention of a stream or a bucket that the bridge creates.
 MAX_AGE = 7 * times.DAY
 
-# Their sizes in MiB, in an account that allows no stream without a size.
+# Sizes in MiB, for an account that requires every stream to have one.
 _MIB = {STREAM: 64, BUCKET_STREAM: 4}
-# These are JetStream's error codes.
+# JetStream's error codes.
 _SIZE_REQUIRED = 10113
 _NO_SPACE = (10002, 10047, 10122)
 _TOO_FEW_NODES = (10005, 10023, 10074)
 
 
 async def find_or_make(js: JetStreamContext, name: str, replicas: int) -> api.StreamConfig:
-    """Return the settings of `STREAM` or `BUCKET_STREAM`, after making it if it is missing."""
     try:
         return (await js.stream_info(name)).config
     except NotFoundError:
@@ -67,10 +66,7 @@ async def _make(js: JetStreamContext, name: str, replicas: int, size: int | None
 
 
 async def replicate(client: Client, name: str, replicas: int, timeout: float) -> None:
-    """Give a stream `replicas` replicas, unless it has that many or more.
-
-    The settings go back as the server gave them. The library would drop those it does not know.
-    """
+    """Raise a stream's replicas through the raw API: the library would drop unknown settings."""
 
     async def ask(verb: str, body: bytes = b"") -> dict[str, Any]:
         reply = await client.request(f"$JS.API.STREAM.{verb}.{name}", body, timeout)
@@ -82,7 +78,7 @@ async def replicate(client: Client, name: str, replicas: int, timeout: float) ->
     info = await ask("INFO")
     if info["config"]["num_replicas"] >= replicas:
         return
-    # Some servers that stand alone accept the change, and go on keeping one copy.
+    # Some standalone servers accept the change, but still keep one copy.
     if not info.get("cluster", {}).get("name"):
         raise UserError(f"{name} cannot have {replicas} replicas: the server is not in a cluster")
     await ask("UPDATE", json.dumps(info["config"] | {"num_replicas": replicas}).encode())

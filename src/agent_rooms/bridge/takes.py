@@ -1,11 +1,11 @@
-"""This module completes a take that the server has granted, but that never became a message.
+"""Completes a take that the server granted, but that never became a message.
 
 Taking an open task in a shared room has two steps: the server stores the taker's name under the
-task's key, and then the taker sends its `taken`. If the link drops or the taker dies in between,
-the task looks open on every machine, while the server refuses it to everyone else.
+task's key, and then the taker sends `taken`. If the link drops or the taker dies in between, the
+task looks open on every machine, while the server refuses it to everyone else.
 
-So each bridge reads the keys. For one that names someone on its own machine, and whose task is
-still open a little later, it sends the `taken` in the taker's name, and tells the taker.
+So each bridge watches the keys. If one names a local taker, and the task is still open 5 seconds
+later, the bridge sends `taken` in the taker's name, and notifies the taker.
 """
 
 import logging
@@ -31,17 +31,16 @@ from agent_rooms.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-# The seconds that a taker has to send its own message. It usually needs a fraction of one.
+# Seconds for a taker to send its own message. It usually needs less than one.
 GRACE = 5.0
 
 
 def keys_of(room: str) -> str:
-    """Return the pattern that matches the keys of a room's tasks."""
     return f"task.{in_hex(room)}.*"
 
 
 async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) -> NoReturn:
-    """Complete the takes of machine `here`, as `reader` brings the keys of the room's tasks."""
+    """Complete the takes of machine `here`. `reader` watches the keys of the room's tasks."""
     ours: dict[str, StreamRecord] = {}
     while True:
         entry = await reader.next()
@@ -57,13 +56,12 @@ async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) 
                 taker = claim.data.decode(errors="replace").partition("@")[0]
                 try:
                     await _complete(hub, task, taker)
-                except UserError as fault:  # A key that names nobody must not end the connection.
+                except UserError as fault:  # A key with a bad name must not end the connection.
                     log.warning("cannot complete the take of task %s: %s", task.message.seq, fault)
         ours.clear()
 
 
 async def _complete(hub: HubClient, task: Task, taker: str) -> None:
-    """Send `taken` in the taker's name, and tell it that it holds the task."""
     asked, agent_record = (
         task.message,
         agent_records.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT))),
@@ -82,4 +80,4 @@ async def _complete(hub: HubClient, task: Task, taker: str) -> None:
     await hub.send(step.as_step("taken"))
     text = link_words.holds_after_all(asked)
     await clearing.send_notice(hub, taker, text, "taken", asked.room, asked.seq)
-    await hub.announce()  # No feed brings an agent its own step, so have it read its tasks again.
+    await hub.announce()  # Feeds skip an agent's own messages, so make it reread its tasks.

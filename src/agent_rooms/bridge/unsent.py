@@ -1,4 +1,4 @@
-"""Telling senders that their messages did not reach other machines."""
+"""Notifies senders that their messages did not reach other machines."""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -34,7 +34,6 @@ def whom_to_tell(base: Base, message: Message) -> str:
 
 
 async def tell(hub: HubClient, name: str, draft: Draft) -> None:
-    """Send a draft to `name` as an unsent notice."""
     await hub.send(evolve(draft, mentions=(name,), extra={"notice": UNSENT}))
 
 

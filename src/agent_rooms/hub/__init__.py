@@ -1,7 +1,7 @@
-"""The hub accepts connections, stores each message as a file, and passes it to subscribers.
+"""The hub, which stores each message and passes it to subscribers, and the hub's clients.
 
-Any process can be the hub (see `hub/election.py`). It keeps nothing that a successor needs.
+Any process can be the hub, and a successor needs only the files. Read `election.py` first.
 
-A send comes in through `listener.py`, is checked in `requests.py`, and goes to `Hub.publish` in
-`state.py`. There `ledger.py` makes it a file, and `peer.py` writes it to each subscriber.
+A send goes from `hub_client.py` through `listener.py` and `handlers.py` to `publishing.py`. Then
+`room_writer.py` stores it, and `peer.py` writes it to each subscriber's `feed.py`.
 """

@@ -1,4 +1,4 @@
-"""A `Connection` is a client's socket to one particular hub, and notices if it goes silent."""
+"""A client's connection to one hub, with a timeout for a hub that stops answering."""
 
 import socket
 from contextlib import suppress
@@ -14,7 +14,6 @@ from agent_rooms.hub.hub_socket import SocketId
 from agent_rooms.hub.protocol import PROTOCOL, Status, accepted, request
 from agent_rooms.store.base import Base
 
-# A deadline is waited out in this many steps. `Connection.receive` says why.
 _STEPS = 4
 
 
@@ -23,15 +22,15 @@ class Lost(Exception):
 
 
 class Unfit(Lost):
-    """The hub is there, and must be deposed."""
+    """The hub is running, but must be replaced."""
 
 
 class Silent(Unfit):
-    """The hub owes a reply, and has said nothing for too long."""
+    """The hub missed the deadline for a reply."""
 
 
 class Outdated(Unfit):
-    """The hub speaks an older protocol than we need."""
+    """The hub's protocol is older than ours."""
 
 
 class Connection:
@@ -41,7 +40,7 @@ class Connection:
         self._socket = connected
         self.reader = LineReader(connected.fileno())
         self._writer = LineWriter(connected.fileno())
-        # A connection has one hub for life, so what it has said of itself stays true.
+        # A connection never changes hub, so its protocol is checked only once.
         self.is_greeted = False
 
     @property
@@ -49,7 +48,6 @@ class Connection:
         return self._socket.fileno() < 0
 
     async def greet(self, deadline: float) -> None:
-        """Raise `Outdated` if the hub's protocol is lower than ours."""
         if (await self.status(deadline)).protocol < PROTOCOL:
             raise Outdated
         self.is_greeted = True
@@ -59,7 +57,7 @@ class Connection:
         return load(Status, accepted(await self.receive(deadline)))
 
     def post(self, request: Data) -> None:
-        """Start sending a request. `receive` finishes the job, and reports any failure."""
+        """Start sending a request. `receive` flushes the rest, and reports any failure."""
         if not self.closed:
             with suppress(OSError):
                 self._writer.write(frames.encode({**request, "v": PROTOCOL}))
@@ -67,11 +65,9 @@ class Connection:
     async def receive(self, deadline: float | None) -> Data:
         """Return the next line from the hub, or raise `Silent` after `deadline` seconds.
 
-        The deadline is None when the hub owes us nothing. It starts again whenever the hub's
-        heartbeat has moved, up to `heartbeat.PATIENCE` in all.
-
-        The time runs in steps, in case this process is the one that freezes. Only one step then
-        ends as it thaws, and the hub still has the others in which to answer.
+        Pass None if no reply is due. Each heartbeat restarts the deadline, up to
+        `heartbeat.PATIENCE` in all. The wait has 4 steps: a single timer would expire as soon as a
+        suspended client resumed, and it would replace a healthy hub.
         """
         if deadline is None:
             return await self._receive()
@@ -88,20 +84,20 @@ class Connection:
     async def _receive(self) -> Data:
         while not self.closed:
             try:
-                with suppress(ConnectionError):  # The hub may have said why before it hung up.
+                with suppress(ConnectionError):  # The hub may have sent an error before closing.
                     await self._writer.flush()
                 line = await self.reader.receive()
             except (OSError, trio.ClosedResourceError):
                 break
             if line is None:
                 break
-            # A dying hub may leave half a line. It is skipped, since its successor will repeat it.
+            # A dying hub may leave half a line. Skip it: the next hub sends it again.
             with suppress(UserError):
                 return frames.decode(line)
         raise Lost
 
     def interrupt(self) -> None:
-        """Make the connection end, without closing a descriptor that a task may be using."""
+        """Shut the socket down, without closing a descriptor that a task may be using."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 

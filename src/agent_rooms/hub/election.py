@@ -1,32 +1,31 @@
 """The election is how a process finds the hub, or becomes the hub if there is none.
 
-The hub is whichever process has its socket at `hub.sock`. To *stand* is to put our own socket
-there, and to *depose* a hub is to stand while it still runs. Say that three sessions, `lead`, `api`
-and `web`, share a folder, and that `lead` is the hub:
+The hub is whichever process has its socket at `hub.sock`. To *take over* is to put our own
+socket there, whether or not the old hub still runs. Suppose that three sessions, `lead`, `api` and
+`web`, share a folder, and that `lead` is the hub:
 
 1. `lead` is killed. Its socket file stays, but the connections of `api` and `web` end.
 2. Both note which file is at `hub.sock` (its *identity*), and try to connect. Nobody answers.
-3. Both stand. Each listens on a new socket under `tmp/`, checks that `hub.sock` is still the dead
-   file, and renames its own socket over it.
+3. Both take over. Each listens on a new socket under `tmp/`, checks that `hub.sock` is still the
+   dead file, and renames its own socket over it.
 4. Usually one is first, say `api`. The check of `web` then fails, and it connects to `api`. Without
-   that check, every latecomer would throw out a hub that works.
+   that check, every latecomer would replace a hub that works.
 5. But both may pass the check before either renames. Then the later rename wins: say that of `web`.
    Now `api` serves a socket that nobody new can reach.
 6. Every process watches the folder, so `api` is woken, and sees a socket that is not its own. It
    resigns, and everyone who was connected to it connects to `web`. Without the watch, an idle
    client would stay with `api`, and never hear what is sent through `web`.
 
-Now say that `web` freezes, and `api` sends a message. After a second with no reply and no
-heartbeat, `api` deposes `web` by the same rename, and sends again. When `web` thaws, it resigns as
+Now suppose that `web` freezes, and `api` sends a message. After a second with no reply and no
+heartbeat, `api` takes over by the same rename, and sends again. When `web` resumes, it resigns as
 in step 6. An election lock would fail here, because a frozen holder would keep it for ever.
 
 These are the rules:
 
 1. Arm the watch, then identify the socket, then connect. In that order, no replacement is missed.
-2. Stand if nobody answers, or if the hub is silent or outdated, and only over the very socket that
-   was found so.
+2. Take over if nobody answers, or the hub is silent or outdated, but only from that same socket.
 3. When the socket is replaced or removed, resign if it was ours, and end every connection to it.
-4. After losing a hub, a command waits a moment before it stands, so that an MCP server wins.
+4. After losing a hub, a command waits 250 ms before it takes over, so that an MCP server wins.
 
 Two processes may both act as the hub for a moment. `hub/room_writer.py` shows why that is safe.
 """
@@ -46,14 +45,14 @@ from agent_rooms.store.base import Base
 
 log = logging.getLogger(__name__)
 
-# The seconds to wait after the socket has vanished, so that an `rm -rf` of the folder can finish.
+# Seconds to wait after the socket has vanished, so that an `rm -rf` of the folder can finish.
 RESET_GRACE = 0.1
-# The seconds that a command waits, so that MCP servers, which live longer, can stand first.
+# Seconds that a command waits, so that an MCP server, which lives longer, takes over first.
 COMMAND_DELAY = 0.25
 
 
 class Election:
-    """An election gives one process its connections to the hub, and runs the hub if it wins."""
+    """Gives one process its connections to the hub, and runs the hub if the process wins."""
 
     def __init__(self, base: Base, watch: Watch, nursery: trio.Nursery, *, server: bool) -> None:
         self._base = base
@@ -61,14 +60,14 @@ class Election:
         self._delay = 0 if server else COMMAND_DELAY
         self.watch = watch
         self._connections: WeakSet[Connection] = WeakSet()
-        # While we are the hub, this holds our socket and the scope that stops us serving it.
+        # Set while this process is the hub.
         self._term: tuple[hub_socket.HubSocket, trio.CancelScope] | None = None
         self._connecting = trio.Lock()
         self._had_hub = False
         self._changed = trio.Event()
 
     async def keep_watching(self, task_status: trio.TaskStatus[None]) -> None:
-        """Apply rule 3 whenever the folder changes, and wake those in `folder_changed`."""
+        """Apply rule 3 whenever the folder changes, and wake the callers of `folder_changed`."""
         self.watch.arm()
         task_status.started()
         while True:
@@ -83,11 +82,10 @@ class Election:
         await self._changed.wait()
 
     async def connect(self, *, replacing: Connection | None = None) -> Connection:
-        """Connect to the hub, standing first if there is none.
+        """Connect to the hub, taking over first if there is none.
 
-        `depose` is a connection whose hub has proved silent or outdated. If that hub still has the
-        seat, we replace it. A hub that is only too busy to accept us is tried again, for up to
-        `heartbeat.PATIENCE` seconds.
+        `replacing` is a connection to a silent or outdated hub, which is replaced if it still has
+        `hub.sock`. A hub with a full backlog is retried for `heartbeat.PATIENCE` seconds.
         """
         async with self._connecting:
             with hub_socket.blaming_the_sandbox(self._base.socket):
@@ -98,8 +96,8 @@ class Election:
                 return await self._connect(replacing)
 
     async def _connect(self, replacing: Connection | None) -> Connection:
-        # We pause before standing only after losing a hub, and only once. On a first connection
-        # nobody else is about to stand, since a live server would have done so by now.
+        # Pause before taking over only after losing a hub, and only once. On a first connection
+        # there is no server to wait for: a live one would already have taken over.
         should_pause = self._had_hub and replacing is None
         while True:
             identity = hub_socket.identify(self._base.socket)
@@ -155,7 +153,6 @@ class Election:
             log.exception("the hub failed")
 
     def _let_go_of_the_replaced(self) -> None:
-        """Resign if our socket was replaced, and end each connection to a former hub."""
         identity = hub_socket.identify(self._base.socket)
         if self._term and self._term[0].identity != identity:
             self._resign()

@@ -1,7 +1,6 @@
-"""A feed follows rooms through any change of hub, and neither misses nor repeats a message.
+"""A feed follows rooms across changes of hub, without missing or repeating a message.
 
-The feed has a connection of its own. A consumer that stalls simply stops reading it, which holds up
-neither the hub nor this process's requests.
+It has its own connection, so a stalled consumer blocks neither the hub nor this process's requests.
 """
 
 import logging
@@ -18,8 +17,8 @@ from agent_rooms.messages.message import Message
 
 log = logging.getLogger(__name__)
 
-# A read of this many bytes may have emptied a full socket, in which case the hub holds more for
-# us. The feed then sends another `sync`, so that the hub's silence is timed again.
+# A read of this many bytes may have drained a full socket, so the hub may have more to send. The
+# feed then sends another `sync`, so that a frozen hub times out.
 _BACKLOG = 4096
 
 
@@ -42,13 +41,13 @@ class Feed:
         self._backoff = Backoff()
 
     def resubscribe(self) -> None:
-        """Make the feed connect and subscribe again. Call this after changing `subscription`."""
+        """Reconnect and subscribe again. Call this after changing `subscription`."""
         if self._connection:
             self._connection.interrupt()
             self._connection = None
 
     def set_watching(self, is_watching: bool) -> None:
-        """Tell the hub whether a person is reading what this feed brings."""
+        """Tell the hub whether the user is reading this feed."""
         if is_watching != self.subscription.watching:
             self.subscription.watching = is_watching
             self.resubscribe()
@@ -58,10 +57,7 @@ class Feed:
         on_message: Callable[[Message], Awaitable[None]],
         on_change: Callable[[], Awaitable[None]] = _nothing,
     ) -> NoReturn:
-        """Pass each message to `on_message`, for ever, connecting again whenever the hub is lost.
-
-        `on_change` is called whenever a pause or a resume may have happened.
-        """
+        """Pass each message to `on_message`. Call `on_change` after a possible pause or resume."""
         unfit = None
         while True:
             connection = None
@@ -85,10 +81,9 @@ class Feed:
         on_message: Callable[[Message], Awaitable[None]],
         on_change: Callable[[], Awaitable[None]],
     ) -> NoReturn:
-        """Subscribe on one connection, and hand over what it brings until it is lost."""
         await connection.greet(self._backoff.deadline)
-        # The hub answers `sync` once we have everything. Until then its silence is timed, so a
-        # hub that freezes while it holds messages for us is deposed without waiting for a send.
+        # The hub answers `sync` once it has sent everything. The deadline applies until then, so a
+        # hub that freezes with messages pending is replaced without waiting for a send.
         connection.post(request("subscribe", self.subscription))
         connection.post(request("sync"))
         replies_owed, subscribed = 2, False

@@ -1,8 +1,4 @@
-"""This module answers each request that comes over the hub's socket.
-
-`_REQUESTS`, at the end, maps each `op` to its handler. A field that we do not know is ignored and
-named in the reply.
-"""
+"""Answers the requests on the hub's socket. `_REQUESTS`, at the end, maps ops to handlers."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -59,15 +55,14 @@ from agent_rooms.supervisor import supervision
 
 # The most characters of text in a `history` reply. Even at six bytes each, they fit in one line.
 _HISTORY_BUDGET = 150_000
-# The most rooms in a subscription. Whoever follows every room lists them all, so the limit is far
-# above the number that anyone has.
+# A client that follows every room lists them all, so this is far above any real room count.
 MAX_SUBSCRIBED = 10_000
-# A reply names at most this many unknown fields, so that it stays short.
+# Unknown fields are ignored, and the reply names at most this many of them.
 _MAX_IGNORED = 20
 
 
 async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
-    """Carry out the request in one line, and return the reply. A refusal is a reply too."""
+    """Run the request in one line, and return the reply, which may report an error."""
     try:
         request = protocol.parse_request(line)
         op = request.get("op")
@@ -92,7 +87,6 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
 
 
 def _is_from_a_session(asked: object) -> bool:
-    """Return True for a send or a subscription of one of this machine's agents."""
     if isinstance(asked, Draft):
         return asked.kind == "agent" and len(split_sender(asked.sender)) == 1
     return isinstance(asked, Subscription) and asked.agent is not None
@@ -139,7 +133,7 @@ async def _history(hub: Hub, peer: Peer, asked: History) -> Messages:
 
 
 async def _tail(hub: Hub, peer: Peer, asked: Tail) -> Following:
-    """Add one room, or every room, to what the peer follows, starting from its newest message."""
+    """Add one room, or all, to the peer's subscription, starting after the newest message."""
     named = [parse_room(asked.room, SCRIPT)] if asked.room else []
     heads = await hub.scan(lambda: history.heads(hub.base, named or hub.base.room_names()))
     before = peer.subscription or Subscription()
@@ -158,7 +152,6 @@ async def _subscribe(hub: Hub, peer: Peer, asked: Subscription) -> Empty:
 
 
 async def _sync(hub: Hub, peer: Peer, asked: Empty) -> Empty:
-    """Reply once the peer has been sent everything that it subscribed to."""
     await peer.wait_caught_up()
     return Empty()
 
@@ -172,19 +165,18 @@ async def _announce(hub: Hub, peer: Peer, asked: Announce) -> Empty:
 
 
 async def _send(hub: Hub, peer: Peer, asked: Draft) -> Stored:
-    """Check a draft, have `Hub.publish` store and deliver it, and return the acknowledgement."""
     draft = _normalised(asked)
     _check_fields(draft)
     _check_sender(hub, peer, draft)
-    # Our own clients work out the mentions. A script that writes to the socket may give none.
+    # Our clients resolve mentions themselves. A script that writes to the socket may not.
     if asked.mentions is None and (draft.reply_to or has_sign(draft.room + draft.text)):
         find = partial(mentions_of, hub.base, draft)
         draft = evolve(draft, mentions=await hub.scan(find))
-    # The supervisor must run before the work is stored, or a kill here would leave it unwatched.
+    # Start the supervisor first, or a kill here would leave the stored task unwatched.
     if is_work := _needs_the_supervisor(hub, draft):
         supervision.want(hub.base)
     message = await hub.publish(draft)
-    if is_work:  # A slow disk may have outlasted its wait.
+    if is_work:  # After a slow commit, the supervisor may have exited for lack of work.
         supervision.want(hub.base)
     if (message.sender, message.text, message.extra) != (draft.sender, draft.text, draft.extra):
         raise UserError(f"That id belongs to another message, seq {message.seq}.")
@@ -198,7 +190,6 @@ def _needs_the_supervisor(hub: Hub, draft: Draft) -> bool:
 
 
 def _normalised(asked: Draft) -> Draft:
-    """Return the draft with its names, text and `extra` checked, in the form that is stored."""
     name, *machine = split_sender(asked.sender)
     sender = parse_name(name, allow=(HUMAN, SCRIPT))
     room = parse_room(asked.room, sender)
@@ -236,8 +227,8 @@ def _check_fields(draft: Draft) -> None:
 def _check_sender(hub: Hub, peer: Peer, draft: Draft) -> None:
     """Refuse a draft whose sender may not use the name that it gives.
 
-    Only an agent's own session, which knows the key in its badge, sends under the agent's name. A
-    name on another machine has no badge here: whoever imports its messages vouches for it.
+    Sending as an agent requires the key in its agent record, which only its session knows. A remote
+    name has no record here, so the process that imports its messages is trusted.
     """
     name, *machine = split_sender(draft.sender)
     if name in (HUMAN, SCRIPT):

@@ -1,8 +1,7 @@
 """The heartbeat lets clients tell a busy hub from a frozen one: a working hub touches a file.
 
-The file is under `tmp/`, which nobody watches, so a beat wakes nobody. It is named after the hub's
-socket, so that a deposed hub cannot vouch for its successor. An idle hub touches nothing, and has
-no timer.
+The file is under `tmp/`, which no process watches. It is named after the hub's socket, so that a
+replaced hub's beats do not count for its successor. An idle hub does not beat, and has no timer.
 """
 
 import os
@@ -15,17 +14,15 @@ import trio
 
 from agent_rooms.store.base import Base, open_private
 
-# The seconds for which a hub may owe a reply, with no beat, before it is deposed.
+# Seconds without a reply or a beat, after which a client replaces the hub.
 DEADLINE = 1.0
-# The seconds for which a hub that beats may keep one client waiting. Past this it counts as stuck.
+# Seconds without a reply, after which a client replaces even a hub that beats.
 PATIENCE = 30.0
-# The least number of seconds between beats. Several fit in a client's deadline, and they cost
-# nothing beside the commits between them.
+# Minimum seconds between beats. Several must fit in `DEADLINE`.
 INTERVAL = 0.2
 
 
 def path_of(base: Base, identity: tuple[int, int] | None) -> Path:
-    """Return the heartbeat file of the hub whose socket has this identity."""
     return base.tmp / "-".join(map(str, ("pulse", *(identity or ()))))
 
 
@@ -45,7 +42,6 @@ class Heartbeat:
         self._thread_started = trio.Event()
 
     def beat(self) -> None:
-        """Touch the file, unless the last beat was less than `INTERVAL` ago."""
         if (moment := time.monotonic()) >= self._next_beat:
             self._next_beat = moment + INTERVAL
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The hub client sends requests to the hub, and sends each again until some hub answers."""
+"""Sends requests to the hub, and retries each until some hub answers."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, nullcontext
@@ -23,10 +23,9 @@ _MAX_ATTEMPTS = 50
 
 
 class Backoff:
-    """A backoff holds the deadline and the pauses for one run of failed attempts.
+    """The deadline and the delay for a series of failed attempts.
 
-    The deadline doubles each time that deposing a hub does not help, so that a slow machine ends up
-    with a hub that is given enough time.
+    The deadline doubles after each timeout, so that a slow machine stops replacing healthy hubs.
     """
 
     def __init__(self) -> None:
@@ -34,12 +33,11 @@ class Backoff:
         self.failures = 0
 
     async def after(self, failure: Exception) -> None:
-        """Count a failure, and lengthen the deadline or pause before the next attempt."""
         self.failures += 1
         if isinstance(failure, Silent):
             self.deadline *= 2
         elif self.failures > 4:
-            # A contested election causes a few failures. More mean a fault, so we slow down.
+            # A contested election causes a few failures. More than 4 mean a fault, so slow down.
             await trio.sleep(min(2.0, 0.002 * 2 ** min(self.failures - 4, 10)))
 
 
@@ -51,11 +49,7 @@ class HubClient:
         self._turn = EagerLock()
 
     async def request(self, request: Data) -> Data:
-        """Send a request, and return the hub's reply or raise its refusal.
-
-        One request is in flight at a time. If the hub is lost, the request goes unchanged to the
-        next.
-        """
+        """Return the reply, or raise the hub's error. Only one request is in flight at a time."""
         async with self._turn:
             backoff = Backoff()
             unfit = None
@@ -73,17 +67,14 @@ class HubClient:
                     await backoff.after(failure)
                     continue
                 finally:
-                    # If no reply came, a late one must not pass for the next request's reply.
+                    # Close after a failure, or a late reply would be matched to the next request.
                     if self._connection is None:
                         connection.close()
                 return protocol.accepted(reply)
         raise UserError(f"The hub keeps hanging up. See {self.base.log}.")
 
     async def send(self, draft: Draft) -> tuple[Message, bool]:
-        """Have the hub store a draft, which it does in `hub/room_writer.py`.
-
-        Returns the message as stored, and whether a person is watching its room.
-        """
+        """Store a draft. Return the message, and whether the user is watching its room."""
         request = protocol.request("send", draft)
         earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
         async with self._keeping(draft.room, earlier) if earlier else nullcontext():
@@ -92,7 +83,7 @@ class HubClient:
 
     @asynccontextmanager
     async def _keeping(self, room: str, earlier: list[int]) -> AsyncIterator[None]:
-        """Keep a removal from taking what a draft replies to or is queued after, as it is sent."""
+        """Block removals during a send, so that the messages which it refers to stay."""
         lock = room_lock(self.base, room)
         try:
             deadline = trio.current_time() + LOCK_PATIENCE
@@ -116,21 +107,17 @@ class HubClient:
         return load(protocol.Status, await self.request(protocol.request("status")))
 
     async def folder_changed(self) -> None:
-        """Wait until the folder may have changed.
-
-        Read the folder just before calling this, with no await in between, or a change can be
-        missed.
-        """
+        """Wait for a change. Do not await between reading the folder and this, or one is missed."""
         await self.election.folder_changed()
 
     def rearm(self, record: Path | None = None) -> None:
-        """Watch the folders that are there now, and from now on the `badge` of an agent of ours."""
+        """Watch the folders that exist now, and add one agent's `record` file to the watch."""
         if record:
             self.election.watch.badges.add(record)
         self.election.watch.arm()
 
     def unwatch(self, record: Path) -> None:
-        """Leave a badge out of the watch from the next time that it is armed."""
+        """Stop watching an agent record, from the next time that the watch is armed."""
         self.election.watch.badges.discard(record)
 
     def close(self) -> None:
@@ -142,7 +129,7 @@ class HubClient:
 async def open_hub_client(base: Base, *, server: bool = False) -> AsyncIterator[HubClient]:
     """Open a hub client. While it is open, this process may become the hub.
 
-    An MCP server passes `server`, which lets it stand for election before commands do.
+    An MCP server passes `server`, so that it takes over before commands do.
     """
     failure = None
     with closing(Watch(base)) as watch:

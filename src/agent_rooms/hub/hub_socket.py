@@ -1,8 +1,6 @@
-"""This module identifies the socket at `hub.sock`, connects to it, and replaces it.
+"""Identifies, connects to and replaces the socket at `hub.sock`. `election.py` decides when.
 
-That path is the seat: the hub is whoever's socket is there. Nobody unlinks it, and a successor
-renames its own over it. There is no election lock, since a frozen holder would keep it.
-`hub/election.py` decides when to take the seat.
+The socket is never unlinked: a successor renames its own over it.
 """
 
 import errno
@@ -22,7 +20,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.hub import heartbeat
 from agent_rooms.store.base import Base, make_folder, remove, token
 
-# A socket's inode and `mtime_ns`. Inodes alone are used again too soon.
+# A socket's inode and `mtime_ns`. The inode alone is reused too soon.
 SocketId = tuple[int, int]
 
 # The longest socket address on macOS. Linux allows four bytes more.
@@ -33,11 +31,10 @@ _BACKLOG_FULL = ConnectionRefusedError if sys.platform == "darwin" else Blocking
 
 
 class Crowded(UserError):
-    """The hub is at work, with more connections waiting than the kernel will hold."""
+    """The hub is working, but its listen backlog is full."""
 
 
 def identify(path: Path) -> SocketId | None:
-    """Return what tells the socket at `path` from any other, or None if there is none."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +44,7 @@ def identify(path: Path) -> SocketId | None:
 
 @frozen
 class HubSocket:
-    """A seat is a listening socket that we put at `hub.sock`. It may since have been replaced."""
+    """A listening socket that this process put at `hub.sock`. It may since have been replaced."""
 
     path: Path
     identity: SocketId | None
@@ -73,7 +70,7 @@ def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
                 return None
             os.rename(temporary, base.socket)
         except FileNotFoundError:
-            return None  # The folder is being deleted under us.
+            return None  # The folder is being deleted.
         finally:
             remove(temporary)
         undo.pop_all()
@@ -82,7 +79,6 @@ def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
 
 @contextmanager
 def blaming_the_sandbox(path: Path) -> Iterator[None]:
-    """Turn a permission error into a refusal that names a sandbox as the likely cause."""
     try:
         yield
     except OSError as error:
@@ -95,10 +91,7 @@ def blaming_the_sandbox(path: Path) -> Iterator[None]:
 
 
 def connect(path: Path) -> socket.socket | None:
-    """Connect to whoever listens at `path`, or return None if nobody does.
-
-    Raises `Crowded` if the hub's backlog is full and its heartbeat shows that it is at work.
-    """
+    """Return a connection, or None if no hub listens. Raise `Crowded` if a live hub is full."""
     with blaming_the_sandbox(path), ExitStack() as undo:
         connection = undo.enter_context(_new_socket())
         try:
@@ -120,7 +113,6 @@ def connect(path: Path) -> socket.socket | None:
 
 
 def is_own_user(connection: socket.socket) -> bool:
-    """Say whether the process at the other end runs as the same user as we do."""
     if sys.platform == "darwin":
         # SOL_LOCAL and LOCAL_PEERCRED give a 76-byte xucred: a version, then the uid.
         credentials = connection.getsockopt(0, 1, 76)
@@ -139,7 +131,7 @@ def _new_socket() -> socket.socket:
 
 @contextmanager
 def _short_address(path: Path) -> Iterator[str]:
-    """Yield an address for `path` that a socket accepts, through a symlink if it is too long."""
+    """Yield `path`, or a symlinked path to it if it is too long for a socket address."""
     if len(os.fsencode(path)) <= _MAX_ADDRESS:
         yield str(path)
         return

@@ -1,4 +1,4 @@
-"""The hub's main loop accepts connections, and runs each so that its failure ends no other."""
+"""The hub's accept loop. A failure in one connection does not end the others."""
 
 import logging
 import resource
@@ -18,17 +18,16 @@ from agent_rooms.store.base import Base, remove
 
 log = logging.getLogger(__name__)
 
-# A session uses two connections. Each may hold one line, so this limit bounds the hub's memory.
+# A session uses two connections. Each buffers up to one line, so this bounds the hub's memory.
 MAX_CONNECTIONS = 512
-# Descriptors that connections may not take, because commits and the hub's own session need them.
+# Reserved for commits and for the session that hosts the hub.
 _SPARE_DESCRIPTORS = 48
-# The least number of seconds between two tidyings of `tmp/`. Any process that may leave a file
-# there connects first, so the hub tidies when a connection comes, and needs no timer.
+# Minimum seconds between cleanups of `tmp/`. Every process that may leave a file there connects
+# first, so the hub cleans up on a new connection, and needs no timer.
 _TIDY_EVERY = 60
 
 
 async def serve_hub(base: Base, our_socket: HubSocket) -> None:
-    """Be the hub until cancelled."""
     with our_socket.listener, ExitStack() as undo:
         fence(base)
         async with trio.open_nursery() as nursery:
@@ -43,7 +42,7 @@ async def serve_hub(base: Base, our_socket: HubSocket) -> None:
                     tidy_at = trio.current_time() + _TIDY_EVERY
                     base.tidy()
                 try:
-                    # Accept everyone who is waiting: a busy hub takes long to come round again.
+                    # Drain the backlog: a busy hub may take long to get back to this loop.
                     for _ in range(MAX_CONNECTIONS):
                         nursery.start_soon(_serve_connection, hub, our_socket.listener.accept()[0])
                 except (BlockingIOError, ConnectionError):
@@ -63,10 +62,7 @@ def _connection_limit() -> tuple[int, str]:
 
 
 def _objection(hub: Hub, connection: socket.socket) -> str | None:
-    """Return the reason to refuse a new connection, if there is one.
-
-    Peers that have gone are dropped first, so that they do not count towards the limit.
-    """
+    """Return the reason to reject a new connection, if any. Closed peers do not count."""
     if not is_own_user(connection):
         return "This hub serves only the user who runs it."
     for peer in hub.peers:
@@ -79,7 +75,6 @@ def _objection(hub: Hub, connection: socket.socket) -> str | None:
 
 
 async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
-    """Answer one connection's requests and feed it messages, until either job ends."""
     with connection, suppress(OSError):
         connection.setblocking(False)
         if objection := _objection(hub, connection):
@@ -98,7 +93,6 @@ async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
 
 
 async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> None:
-    """Run one of a peer's two tasks, and end the whole connection when it returns or fails."""
     try:
         await task()
     except (ConnectionError, Replaced):
@@ -112,7 +106,7 @@ async def _answer_requests(hub: Hub, peer: Peer) -> None:
     while (line := await peer.reader.receive()) is not None:
         hub.heartbeat.beat()
         await peer.writer.send(frames.encode(await handlers.answer(hub, peer, line)))
-    # A subscriber that has only finished writing, as a script's pipe does, is still sent messages.
+    # A subscriber that has closed only its write side, as a script's pipe does, gets messages.
     peer.half_closed = True
     if peer.subscription and not peer.is_gone():
         await trio.sleep_forever()

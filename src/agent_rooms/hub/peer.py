@@ -1,7 +1,7 @@
 """A peer is the hub's side of one connection, through which a subscriber gets its messages.
 
-There is no queue. A peer that keeps up is written to directly. For one that does not, the hub holds
-only its cursors and one unsent batch, and feeds it from the files whenever it reads.
+There is no queue. A peer that keeps up is written to directly. For a slow one, the hub keeps only
+its cursors and one unsent batch, and sends the rest from the files as the peer reads.
 """
 
 import socket
@@ -21,7 +21,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 
-# The limits of one batch for a peer that is catching up. The hub does nothing else meanwhile.
+# Limits on one catch-up batch, because reading it blocks the hub's event loop.
 _BATCH_MESSAGES = 50
 _BATCH_ROOMS = 50
 _BATCH_BYTES = 64 * 1024
@@ -45,13 +45,13 @@ class Peer:
         self.writer = LineWriter(connection.fileno())
         self.scope = trio.CancelScope()
         self.subscription: Subscription | None = None
-        # Whether the other end has finished writing. It may still be reading.
+        # The client has finished writing, but may still be reading.
         self.half_closed = False
-        # The agent whose key this connection has shown.
+        # The agent whose key has been checked on this connection.
         self.proven: str | None = None
         # The rooms whose files may hold messages that this peer has not been sent.
         self._behind: set[str] = set()
-        # Whether a `changed` event is waiting to go out with the next batch.
+        # A `changed` event must go out with the next batch.
         self._owes_change = False
         self._work = trio.Event()
         self._caught_up = trio.Event()
@@ -68,27 +68,25 @@ class Peer:
             self._wake_feeder()
 
     def offer(self, message: Message, line: bytes) -> None:
-        """Hand over the newest message of a room that this peer follows."""
+        """Send a room's newest message now, or from the files later if the peer is behind."""
         if self._behind or self.writer.blocked:
             self.fall_behind(message.room)
         elif self.subscription and self.subscription.advance(message):
             self._write(line)
 
     def fall_behind(self, room: str) -> None:
-        """Note that this peer must get a room's next messages from the files."""
         self._behind.add(room)
         self._wake_feeder()
 
     def feed_now(self) -> None:
-        """Send what the peer lacks without waiting for its turn, as far as it will take it."""
+        """Send one batch without waiting for `keep_feeding`, unless the socket is full."""
         if not self.writer.blocked:
             try:
                 self._write(self._next_batch())
-            except OSError:  # Its cursors have moved past what it got, so it must subscribe anew.
+            except OSError:  # The cursors are past what it received, so it must resubscribe.
                 self.scope.cancel()
 
     def announce_change(self) -> None:
-        """Send the `changed` event, or leave it for the next batch if the peer is behind."""
         if self._behind or self.writer.blocked:
             self._owes_change = True
             self._wake_feeder()
@@ -99,10 +97,7 @@ class Peer:
         await self._caught_up.wait()
 
     def is_gone(self) -> bool:
-        """Say whether a half-closed peer has since closed fully.
-
-        No event reports that, so this finds out by writing zero bytes.
-        """
+        """Return True if a half-closed peer has closed fully. Only an empty write detects that."""
         if self.half_closed:
             try:
                 self._connection.send(b"")
@@ -141,7 +136,7 @@ class Peer:
         return bytes(batch)
 
     def _synced_after(self, room: str, cursor: int) -> Iterator[Message]:
-        """Leave out the messages of a commit that is under way. The hub offers those afterwards."""
+        """Leave out the messages of an unfinished commit. The hub offers those afterwards."""
         until = self._synced_up_to.get(room, END_OF_TIME)
         later = RoomLog(self._base, room).after(cursor)
         return takewhile(lambda message: message.at <= until, later)

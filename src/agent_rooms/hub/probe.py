@@ -1,4 +1,4 @@
-"""The probe asks the hub how it is, without standing for election or deposing it."""
+"""Asks the hub for its status, without starting or replacing a hub."""
 
 import time
 from typing import Literal

@@ -1,7 +1,7 @@
-"""This module defines what is asked on the hub's socket, and what is answered.
+"""The requests and replies on the hub's socket.
 
-A request is its `op` and the fields of its body. A reply is `ok` and the fields of its own.
-The body of `subscribe` is a `Subscription`, and that of `send` is a `Draft`.
+A request is `op` plus the fields of its body, and a reply is `ok` plus its own fields. The body of
+`subscribe` is a `Subscription`, and that of `send` is a `Draft`.
 """
 
 import json
@@ -16,7 +16,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import parties
 
 PROTOCOL = 3
-# What a session is told once an upgrade has left it unable to work.
+# The error for a session whose protocol is older than the hub's.
 RESTART = (
     "agent-rooms has been upgraded since this session began. Tell your user to restart the "
     "session and resume its conversation. Its name, mentions and tasks are kept."
@@ -26,14 +26,13 @@ Op = Literal[
     "help", "status", "who", "rooms", "history", "tail", "say", "send", "subscribe", "sync",
     "announce",
 ]  # fmt: skip
-# The limit on `extra`, in bytes of JSON. It is meant for small labels on a message, and every
-# subscriber and every search has to read it.
+# In bytes of JSON. `extra` is for small labels: every subscriber and every search reads it.
 _MAX_EXTRA = 4096
 
 
 @frozen
 class Empty:
-    """This is the body of a request or a reply that has no fields."""
+    """A request or a reply with no fields."""
 
 
 @frozen
@@ -111,14 +110,13 @@ def split_sender(typed: str) -> list[str]:
 
 
 def accepted(reply: Data) -> Data:
-    """Return a reply that is `ok`, and raise the error of any other as a refusal."""
     if not reply.get("ok"):
         raise UserError(str(reply.get("error")))
     return reply
 
 
 def checked_extra(extra: Data) -> Data:
-    """Return `extra` as it will be read back from its file, or refuse it if it cannot be stored."""
+    """Return `extra` as it will be read back from its file. Raise if it cannot be stored."""
     try:
         json.dumps(extra, allow_nan=False)
     except ValueError:
@@ -131,11 +129,11 @@ def checked_extra(extra: Data) -> Data:
 
 @define
 class Subscription:
-    """This is the body of a `subscribe` request. Both ends move its cursors as messages pass.
+    """The body of `subscribe`. Both ends advance its cursors as messages pass.
 
-    `rooms` maps each room to the last `at` received. `others` adds rooms that are not listed,
-    from their start: every one, or the direct conversations of `agent`. An agent is not sent its
-    own messages. `watching` says that a person is reading.
+    `rooms` maps each room to the last `at` received. `others` adds unlisted rooms, from their
+    start: all of them, or the direct conversations of `agent`. An agent is not sent its own
+    messages. `watching` means that the user is reading.
     """
 
     rooms: dict[str, int] = field(factory=dict)
@@ -154,14 +152,14 @@ class Subscription:
         return self.rooms.get(room, 0)
 
     def advance(self, message: Message) -> bool:
-        """Move the cursor past a message, and say whether the message is to be delivered."""
+        """Move the cursor past a message, and return True if the message should be delivered."""
         if not self.covers(message.room) or message.at <= self.cursor(message.room):
             return False
         self.rooms[message.room] = message.at
         return not message.is_from(self.agent)
 
 
-# The fields that follow each word. The last one takes the rest of the line.
+# The arguments of each plain-text command. The last one takes the rest of the line.
 _FIELDS = {"history": ("room", "count"), "tail": ("room",), "say": ("room", "text")}
 
 USAGE = (
@@ -176,7 +174,7 @@ USAGE = (
 
 
 def parse_request(line: frames.Line) -> Data:
-    """Read a request from a line of JSON, or of plain words."""
+    """Parse a line of JSON, or a plain-text command."""
     text = frames.text_of(line).strip()
     if not text:
         raise UserError("The line is empty. Try help.")

@@ -1,6 +1,5 @@
-"""The `Hub` holds one hub's ledgers and peers, and carries each message from one to the other.
+"""The `Hub` stores each message through its room's `RoomWriter`, then sends it to subscribers.
 
-`Hub.publish` has the room's ledger write the file (`ledger.py`), and then tells the subscribers.
 Commits run in threads, one at a time in each room. Sends that arrive during one share the next.
 """
 
@@ -27,7 +26,7 @@ from agent_rooms.store.sync import is_in_memory
 
 T = TypeVar("T")
 
-# Making a ledger again costs only one read of its room's head, so the oldest is simply dropped.
+# Recreating a room writer costs one read of the room's head, so the oldest is simply evicted.
 MAX_WRITERS = 256
 # A time from a client may be this far ahead, which allows for a clock that was stepped back.
 MAX_CLOCK_LEAD = DAY
@@ -39,8 +38,6 @@ _ROOMS_AT_ONCE = 16
 
 @define
 class _Send:
-    """A draft that waits for a commit, and then the result of that commit."""
-
     draft: Draft
     # The `at` up to which the room has been searched for the draft's id.
     searched: int
@@ -63,11 +60,11 @@ class Hub:
         self.synced_up_to: dict[str, int] = {}
         self._waiting: dict[str, list[_Send]] = {}
         self._committing = trio.CapacityLimiter(_ROOMS_AT_ONCE)
-        # With no disk to wait for, the syncs and the thread would only slow each send.
+        # On an in-memory file system, syncs and threads would only slow each send.
         self._is_in_memory = is_in_memory(base.path)
 
     async def scan(self, read: Callable[[], T]) -> T:
-        """Do work that grows with the folder in a thread, so that commits go on meanwhile."""
+        """Run a read that grows with the folder in a thread, so that it does not block commits."""
         return await self._in_a_thread(read)
 
     async def _in_a_thread(self, work: Callable[[], T]) -> T:
@@ -77,8 +74,8 @@ class Hub:
     async def publish(self, draft: Draft) -> Message:
         """Store a message and write it to its subscribers. The caller acknowledges it last."""
         writer = self._writer(draft.room)
-        # A draft that is sent again may be stored already. If the search for it is long, a thread
-        # does the older part, and the commit searches only what is left.
+        # A retried draft may be stored already. If the search for it is long, a thread does the
+        # older part, and the commit searches only the rest.
         searched = draft.since
         while writer.at > searched and self._is_far_back(writer, searched):
             until = writer.at
@@ -108,7 +105,6 @@ class Hub:
         del self._waiting[room]
 
     async def _commit(self, room: str, sends: list[_Send]) -> None:
-        """Store one room's sends, deliver them, and give each send its result."""
         results: list[Message | Exception]
         news = None
         try:
@@ -130,7 +126,7 @@ class Hub:
             send.done.set()
 
     def _deliver(self, room: str, news: list[Message] | None) -> None:
-        """Hand a room's subscribers its `news`, or with None have them catch up from the files."""
+        """Send `news` to a room's subscribers. If it is None, they catch up from the files."""
         for missed in self._subscribing.values():
             missed.add(room)
         followers = [peer for peer in self.peers if peer.follows(room)]
@@ -144,7 +140,6 @@ class Hub:
                 peer.offer(message, line)
 
     async def subscribe(self, peer: Peer, subscription: Subscription) -> None:
-        """Give a peer a new subscription, and have it catch up on the rooms where it is behind."""
         peer.subscribe(None)
         behind = self._subscribing[peer] = set()
         try:
@@ -157,7 +152,7 @@ class Hub:
             _raise_to_cursor(writer, subscription.cursor(room))
 
     def watched(self) -> tuple[str, ...]:
-        """Return the rooms that a person is reading now. "*" stands for all."""
+        """Return the rooms that the user is reading. "*" means all."""
         rooms: set[str] = set()
         for peer in self.peers:
             if (following := peer.subscription) and following.watching and not peer.is_gone():
@@ -168,7 +163,7 @@ class Hub:
         """List the subscribed rooms that hold messages past the subscription's cursor."""
         unlisted = self.base.room_names() if subscription.others != "none" else []
         rooms = filter(subscription.covers, {*subscription.rooms, *unlisted})
-        # Making a ledger also restores a large room's bound, if a prune or a copy left it none.
+        # Creating a writer also restores a large room's `.bound`, if a prune or a copy lost it.
         writers = (RoomWriter(RoomLog(self.base, room), self.our_socket.is_mine) for room in rooms)
         return [
             writer.folder.room
@@ -189,16 +184,15 @@ class Hub:
 
     @staticmethod
     def _is_far_back(writer: RoomWriter, at: int) -> bool:
-        """Say whether more than `_SHORT_SEARCH` of the room's messages are newer than `at`."""
+        """Return True if more than `_SHORT_SEARCH` of the room's messages are newer than `at`."""
         landmark = writer.folder.read(writer.seq - _SHORT_SEARCH)
         return landmark is not None and landmark.at > at
 
 
 def _raise_to_cursor(writer: RoomWriter, cursor: int) -> None:
-    """Make sure that the room's next message gets an `at` past a subscriber's cursor.
+    """Give the room's next message an `at` past a subscriber's cursor, or it is never delivered.
 
-    After a reset, only the cursors remember how far `at` had got. A message with a lower `at` would
-    never reach that subscriber.
+    This matters after a reset, when only the cursors record how far `at` had advanced.
     """
     if writer.floor < cursor < now() + MAX_CLOCK_LEAD:
         writer.floor = cursor

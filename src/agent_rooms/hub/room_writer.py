@@ -1,24 +1,24 @@
-"""This is where a send becomes a file: the commit, which stores a message exactly once.
+"""The commit, which turns a send into a file and stores each message exactly once.
 
-That must hold even while a deposed hub is still running. Say that `api` sends "done" to #general,
+That must hold even while a replaced hub still runs. Suppose that `api` sends "done" to #general,
 whose newest message is number 7, and that the process `lead` is the hub. A message's file is called
 its slot, and the next one here is `rooms/general/0000000008.json`.
 
 1. `api` gives its draft a random `id`, notes the time as `since`, and sends it to `lead`.
 2. `lead` writes the message to `tmp/commit-...`, and checks that `hub.sock` is still its own
    socket. It is about to hard-link the file to slot 8 when it freezes.
-3. `api` hears nothing for a second, so it becomes the hub itself (see `hub/election.py`). Its
+3. `api` gets no reply for a second, so it becomes the hub itself (see `hub/election.py`). Its
    first act is `fence`, which deletes the temporary file of `lead`.
 4. `api` sends the same draft again, now to its own hub. No message newer than `since` has that
    `id`, so it stores "done" in slot 8.
-5. `lead` thaws, and its `os.link` fails, because its file is gone. It sees that the socket is no
+5. `lead` resumes, and its `os.link` fails, because its file is gone. It sees that the socket is no
    longer its own, and gives up with `Replaced`.
 
 Each precaution prevents one fault:
 
-- Without the fence, `lead` could thaw during step 4, and store a message behind the back of the new
-  hub, which has the subscribers now. If `api` had given up its send, they would not hear of that
-  message until someone next wrote to the room.
+- Without the fence, `lead` could resume during step 4, and store a message unknown to the new hub,
+  which has the subscribers now. If `api` had given up its send, they would not receive that message
+  until someone next wrote to the room.
 - Without the search for the `id`, a freeze just after the `os.link` would store "done" twice: in
   slot 8 by `lead`, and in slot 9 by `api`. With it, `api` finds slot 8 and acknowledges that.
 - With a rename in place of the hard link, a late writer could replace a message that was already
@@ -55,8 +55,8 @@ from agent_rooms.store.room import BOUND_STEP, LARGE, RoomLog
 from agent_rooms.store.sync import sync, sync_all, sync_parents
 
 _COMMIT = "commit"
-# How many ids of its own commits a ledger remembers. That is more than can be committed while one
-# send waits its turn, so the search for that send's id reads at most one file.
+# A writer remembers this many ids of its own commits. That is more than can be committed while one
+# send is queued, so the search for that send's id reads at most one file.
 _OWN_IDS = 256
 # The most drafts in one commit. They must all fit below the room's bound.
 MAX_BATCH = BOUND_STEP // 2
@@ -74,7 +74,7 @@ def fence(base: Base) -> None:
 
 
 class RoomWriter:
-    """A ledger commits messages to one room, and remembers the room's newest `seq` and `at`."""
+    """Commits messages to one room, and caches the room's newest `seq` and `at`."""
 
     def __init__(self, folder: RoomLog, is_hub: Callable[[], bool], *, syncs: bool = True) -> None:
         self._syncs = syncs
@@ -85,7 +85,7 @@ class RoomWriter:
         # The next message's `at` must also be past this. The hub raises it to subscribers' cursors.
         self.floor = 0
         self._are_parents_synced = False
-        # Until our first commit, the folder may hold messages that no subscriber was told of.
+        # Before our first commit, the folder may hold messages that no subscriber has been sent.
         self._has_tried_commit = False
         # The ids of the newest messages, up to `seq`, as far back as we stored them all ourselves.
         self._own_ids: deque[str] = deque(maxlen=_OWN_IDS)
@@ -94,7 +94,7 @@ class RoomWriter:
             self._keep_bound(1)
 
     def refresh(self) -> bool:
-        """Catch up with the folder, and return whether it had messages that we did not know of."""
+        """Catch up with the folder, and return True if it had new messages."""
         known = self.at
         if not self.folder.has(self.seq):
             self._own_ids.clear()
@@ -125,11 +125,11 @@ class RoomWriter:
     def commit(self, drafts: Sequence[tuple[Draft, int]]) -> tuple[list[Message], bool]:
         """Store drafts as the room's next messages, except those that are stored already.
 
-        With each draft comes the `at` up to which the caller has already searched for its id.
+        Each draft comes with the `at` up to which the caller has already searched for its id.
 
-        Returns a message for each draft, and whether exactly these are new to us. If so,
-        subscribers who were up to date can simply be handed them. That is not so on this ledger's
-        first commit, for a repeated draft, or if another process has stored messages.
+        Return a message for each draft, and True if exactly these are new, so that they can go
+        straight to up-to-date subscribers. It is False on this writer's first commit, for a
+        repeated draft, and if another process has stored messages.
         """
         is_only_news = self._has_tried_commit
         self._has_tried_commit = True
@@ -210,6 +210,5 @@ class RoomWriter:
             self._bound = self.seq + BOUND_STEP
 
     def _check_still_the_hub(self) -> None:
-        """Raise `Replaced` unless the socket at `hub.sock` is still ours."""
         if not self._is_hub():
             raise Replaced

@@ -1,4 +1,4 @@
-"""The watch wakes a process when the hub's socket is replaced, or a badge or lock is deleted."""
+"""Wakes a process when the hub's socket is replaced, or an agent record or lock is deleted."""
 
 import logging
 import sys
@@ -14,23 +14,20 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    """A watch waits for changes in the base folder.
-
-    If the kernel will not watch for us, `problem` says why, and `wait` returns once a second.
-    """
+    """If the kernel refuses the watch, `problem` says why, and `wait` returns once a second."""
 
     def __init__(self, base: Base) -> None:
         self._base = base
         self._changes: Changes | None = None
-        # The badges of this process's agents.
+        # The records of this process's agents.
         self.badges: set[Path] = set()
         self.problem: str | None = None
 
     def arm(self) -> None:
-        """Watch the folders that are there now. Call this before reading them, to miss nothing."""
+        """Watch the folders that exist now. Call this before reading them, to miss nothing."""
         base = self._base
-        # Badges are rewritten all day, so only a removal may wake anyone. kqueue cannot tell that
-        # from a rewrite in their folder, so there each process watches its own.
+        # Agent records are rewritten often, so only a deletion should wake a process. On a folder,
+        # kqueue cannot tell the two apart, so on macOS each process watches its own records.
         paths: dict[Path, Interest] = {base.agents: "gone", base.locks: "gone"}
         if sys.platform == "darwin":
             paths = dict.fromkeys(self.badges or [base.agents], "gone")
