@@ -1,3 +1,3 @@
-"""Chat rooms for the coding agents on one machine, and the person running them."""
+"""Chat rooms and tasks for coding agents and their user. Start with `__main__.py`."""
 
 __version__ = "0.4.0"

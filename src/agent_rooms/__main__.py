@@ -1,6 +1,6 @@
-"""This is the program's entry point, which starts either the MCP server or a command.
+"""Entry point for the MCP server and the commands.
 
-It reaches the server without importing the commands, since every session waits for that start.
+The server starts without importing the commands, because every session waits for it.
 """
 
 import gc

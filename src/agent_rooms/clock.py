@@ -1,7 +1,7 @@
-"""The process's one clock. Everything asks it for the time, so a test can replace it with `use`.
+"""The process's only clock. Tests replace it with `use`.
 
-Times are microseconds. `now` is the wall clock, which messages and records are stamped with. It
-jumps when the machine sleeps or its clock is set. `awake` does neither, so deadlines count that.
+Times are in microseconds. `now` is wall-clock time since 1970, for timestamps. It jumps when the
+machine sleeps or its clock is set, so deadlines use `awake`, the time awake since boot.
 """
 
 import time
@@ -25,10 +25,8 @@ def use(clock: Clock) -> None:
 
 
 def now() -> int:
-    """Return the time since 1970, which is the unit of every `at`."""
     return _clock.now()
 
 
 def awake() -> int:
-    """Return for how long the machine has been awake since it booted."""
     return _clock.awake()

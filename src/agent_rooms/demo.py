@@ -1,7 +1,7 @@
-"""This module plays `agent-rooms demo`, in which three real servers share a job.
+"""`agent-rooms demo`: three real servers share a job.
 
-A lead gives a task to two agents. One of them is killed and comes back, and the lead is woken just
-once, with both results.
+A lead gives a task to two agents. One is killed and resumed, and the lead is woken once, with both
+results.
 """
 
 from collections.abc import Callable
@@ -26,8 +26,6 @@ _REPORT = "@human the index is in, and the slow query is timed."
 
 
 class _Script:
-    """The demo's script, which plays the models of all three agents and narrates with `say`."""
-
     def __init__(self, home: Path, say: Callable[[str], None], stack: AsyncExitStack) -> None:
         self._environment = scratch_environment(home, delivery="channel", notify="mentions")
         self._base = Base(Path(self._environment["AGENT_ROOMS_DIR"]))
@@ -59,7 +57,7 @@ class _Script:
         await self._send("lead", _REPORT)
 
     def verdict(self) -> bool:
-        """Report and return whether every message was stored, and the lead was woken just once."""
+        """Print and return whether every message was stored and the lead was woken once."""
         stored = [message.text for message in history.oldest_first(self._base, ROOM)]
         wakes = self._drivers["lead"].pushes if "lead" in self._drivers else []
         once = len(wakes) == 1 and all(result in wakes[0].content for result in _RESULTS)
@@ -82,7 +80,6 @@ class _Script:
         self._show(f"\n{sender}> {text}", sent)
 
     async def _show_wake_up(self, name: str, by: str) -> None:
-        """Wait until an agent gets a push that holds the text `by`, and show that push."""
         self._show(f"{name} is woken:", (await self._drivers[name].push_with(by)).content)
 
     def _show(self, title: str, text: str) -> None:
@@ -103,7 +100,7 @@ async def _run(home: Path, say: Callable[[str], None]) -> bool:
 
 
 def run_demo(say: Callable[[str], None]) -> bool:
-    """Play the demo in a scratch folder, and say whether it went as it should."""
+    """Run the demo in a scratch folder, and return True if it succeeded."""
     with TemporaryDirectory(prefix="agent-rooms-demo-") as home:
         say("Three MCP servers start in a scratch folder. A script plays their models.\n")
         try:

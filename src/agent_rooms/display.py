@@ -1,7 +1,6 @@
-"""This module formats messages, agents and tasks for a person at a terminal.
+"""Terminal formatting of messages, agents and tasks, for the commands and the chat screen.
 
-The commands and the chat screen both use it. What users and agents wrote is always shown as it is:
-no character of it is dropped or obeyed.
+Text from users and agents is shown literally, never interpreted as markup or escape codes.
 """
 
 import shutil
@@ -43,7 +42,7 @@ _TASK_STYLES = {"open": "yellow", "taken": "cyan", "done": "green", "dropped": "
 
 
 def name_style(who: str) -> str:
-    """Return the style for a name. A name has the same colour in every process."""
+    """A name has the same colour in every process."""
     return f"bold color({_COLOURS[crc32(who.encode()) % len(_COLOURS)]})"
 
 
@@ -53,7 +52,6 @@ def local_time(time: int) -> str:
 
 
 def heading(message: Message, *, room: bool) -> Text:
-    """Format a message's time, number, sender and notes, and its room too if `room` is set."""
     facts = heading_of(message)
     text = Text.assemble((f"{local_time(message.time)} ", "dim"))
     if room:
@@ -81,7 +79,6 @@ def highlight_mentions(text: Text, mentioned: Sequence[str]) -> None:
 
 
 def _body(message: Message) -> list[Text]:
-    """Return the message's lines, with mentions and fenced code highlighted."""
     plain = lines(message.text)
     text = Text("\n".join(plain))
     highlight_mentions(text, message.mentions)
@@ -93,10 +90,7 @@ def _body(message: Message) -> list[Text]:
 
 
 def entry(message: Message, *, room: bool) -> Text:
-    """Format a whole message for a scrolling terminal.
-
-    Every line after the first gets a margin, so that none can pose as another message.
-    """
+    """Format a message. Later lines get a margin, so none can pose as another message."""
     margin = Text.assemble("\n", (_QUOTE, "dim"))
     return Text.assemble(heading(message, room=room), ": ", margin.join(_body(message)))
 
@@ -121,7 +115,6 @@ def name(who: str) -> Text:
 
 
 def activity(view: AgentView, now: int) -> Text:
-    """Describe what an agent is doing, in red if it cannot go on by itself."""
     stuck = view.state == "alive" and view.activity in _STUCK
     return Text.assemble((doing(view, now), "bold red" if stuck else STATE_STYLES[view.state]))
 
@@ -136,12 +129,11 @@ def _reach(view: AgentView) -> str:
 
 
 def _command_if_needed(view: AgentView) -> str:
-    """Return the command that reaches or revives an agent, if it cannot go on by itself."""
+    """Return the command to attach to or restart an agent that is stuck or not running."""
     return one_line(view.command or "") if view.state != "alive" or view.activity in _STUCK else ""
 
 
 def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
-    """Lay out the agents as a table with one row each, however wide that makes it."""
     titles = ("NAME", "STATE", "REACHED BY", "ROOMS", "UNANSWERED", "PROJECT", "STATUS")
     rows: list[list[Text | str]] = [
         [
@@ -164,7 +156,7 @@ def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
 
 
 def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
-    """Describe each agent in a few short lines, for a narrow screen. Live agents come first."""
+    """Like `agent_table`, for a narrow screen."""
     shown = []
     for view in sorted(views, key=lambda view: view.state == "offline"):
         rooms = " ".join(map(label, view.rooms))
@@ -194,7 +186,6 @@ def standing(holder: Standing) -> Text:
 
 
 def holders(task: Task, standings: Standings) -> Text:
-    """Say who owes a task, and how each stands."""
     by_holder = standings.of_task(task)
     if ALL in by_holder:
         return Text("nobody is taking it", _STANDING_STYLES["stalled"])
@@ -206,7 +197,6 @@ def holders(task: Task, standings: Standings) -> Text:
 
 
 def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Text]:
-    """Describe each task: its state with its holders' standings, its text, and any results."""
     shown = []
     for task in tasks:
         asked, owed = task.message, holders(task, standings)
@@ -226,7 +216,7 @@ def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Te
 
 def _first_line(step: Message) -> Text:
     text_lines = lines(step.text.strip())
-    # The fence of a block of code says nothing of the result.
+    # Skip code fences, which say nothing about the result.
     worded = (
         line for line in map(str.strip, text_lines) if line and not FENCE_LINE.fullmatch(line)
     )
@@ -236,7 +226,6 @@ def _first_line(step: Message) -> Text:
 
 
 def item_lines(item: InboxItem, now: int) -> list[Text]:
-    """Describe a need: what it is, its text, and the command that deals with it."""
     kind = (f"{item.kind} ", "bold red" if item.kind in ("blocked", "stopped") else "bold")
     age = (f", {times.ago(item.time, now)}", "dim")
     why = f" ({item.why})" if item.why else ""

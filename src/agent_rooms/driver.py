@@ -1,7 +1,4 @@
-"""This module is a minimal MCP host, which the demo, the tests and the scripts all use.
-
-It starts a real server, calls its tools, and records its pushes in order.
-"""
+"""A minimal MCP host that runs a real server, for the demo, the tests and the scripts."""
 
 import itertools
 import json
@@ -24,8 +21,8 @@ from agent_rooms.common.streams import LineReader, LineWriter
 T = TypeVar("T")
 
 PROGRAM = (sys.executable, "-m", "agent_rooms")
-# A scratch environment inherits only these. `PYTHONWARNINGS` lets a test run turn warnings into
-# errors in the processes that it starts, where pytest's own filter does not reach.
+# Scratch environments inherit only these. `PYTHONWARNINGS` carries a test run's warnings-as-errors
+# into subprocesses, which pytest's filter does not reach.
 _INHERITED = ("PATH", "PYTHONPATH", "PYTHONWARNINGS")
 
 
@@ -87,7 +84,7 @@ class Driver:
         )
 
     async def begin(self, method: str, params: Data) -> int:
-        """Send a request without waiting for its reply, and return its id for `reply_to`."""
+        """Send a request without waiting, and return its id for `reply_to`."""
         request_id = next(self._ids)
         request = {"method": method, "params": params, "jsonrpc": "2.0", "id": request_id}
         await self.write(json.dumps(request).encode())
@@ -108,7 +105,6 @@ class Driver:
         return reply
 
     async def attempt(self, tool: str, /, **arguments: Any) -> Result:
-        """Call a tool and return its result, even if that is an error."""
         reply = await self.request("tools/call", name=tool, arguments=arguments)
         if "error" in reply:
             return Result(reply["error"]["message"], True)
@@ -116,7 +112,6 @@ class Driver:
         return Result(result["content"][0]["text"], bool(result.get("isError")))
 
     async def call(self, tool: str, /, **arguments: Any) -> str:
-        """Call a tool and return its text, or raise `RuntimeError` if it is refused."""
         result = await self.attempt(tool, **arguments)
         if result.is_error:
             raise RuntimeError(f"{tool} was refused: {result.text}")
@@ -131,7 +126,6 @@ class Driver:
         return found
 
     async def push_with(self, text: str) -> Push:
-        """Return the first push that holds `text`, waiting for it if need be."""
         return await self.until(lambda: next((p for p in self.pushes if text in p.content), None))
 
     def stall(self) -> None:
@@ -143,7 +137,6 @@ class Driver:
         self._reading.set()
 
     async def keep_reading(self) -> None:
-        """Record the server's replies and pushes until its stdout ends."""
         reader = LineReader(self.stdout.fileno())
         while isinstance(line := await reader.receive(), bytes):
             if not self._reading.is_set():

@@ -1,4 +1,4 @@
-"""This module reads the settings from the environment and `config.toml`, and finds the folders."""
+"""Settings, from the environment and `config.toml`, and the folders that hold the data."""
 
 import logging
 import os
@@ -36,10 +36,7 @@ class Settings:
 
 
 def top_folder(environ: Mapping[str, str]) -> Path:
-    """Return the folder that `AGENT_ROOMS_DIR` names.
-
-    It holds the settings and the other spaces, and is also the default space's base folder.
-    """
+    """Return `AGENT_ROOMS_DIR`: the default space, which also holds settings and other spaces."""
     typed = _typed_folder(environ)
     return typed if typed.is_absolute() else Path(_working_folder(), typed)
 
@@ -87,10 +84,7 @@ def relative_folder_warning(environ: Mapping[str, str]) -> str | None:
 
 
 def _typed_folder(environ: Mapping[str, str]) -> Path:
-    """Return `AGENT_ROOMS_DIR`, or its default, with `~` and variables expanded.
-
-    A host's configuration is not read by a shell, so `~` and `${HOME}` reach us as typed.
-    """
+    """Expand `~` and `${HOME}`, since no shell reads a host's configuration."""
     typed = environ.get("AGENT_ROOMS_DIR", "").strip() or "~/.agent-rooms"
     return Path(os.path.expanduser(os.path.expandvars(typed)))
 
@@ -103,7 +97,7 @@ def _working_folder() -> str:
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
-    """Read the settings. A variable in the environment overrides a line of `config.toml`."""
+    """Environment variables override `config.toml`."""
     path = top_folder(environ) / "config.toml"
     given = {key: (value, str(path)) for key, value in _read_config(path).items()}
     for key in attrs.fields_dict(Settings):
@@ -121,7 +115,7 @@ def settings_of(base_folder: Path) -> Settings:
 
 
 def alert_command_of(base_folder: Path) -> tuple[str, ...]:
-    """Return `alert_command`. Settings that cannot be read are logged, and count as having none."""
+    """Unreadable settings are logged, and count as no command."""
     try:
         return settings_of(base_folder).alert_command
     except (UserError, OSError) as error:
@@ -130,7 +124,7 @@ def alert_command_of(base_folder: Path) -> tuple[str, ...]:
 
 
 def _checked(key: str, value: object, where: str) -> Any:
-    """Convert one setting's value, or refuse it with an error that says `where` it was given."""
+    """Convert and validate one setting. `where` names its source in errors."""
     keys = attrs.fields_dict(Settings)
     if key not in keys:
         hint = did_you_mean(near(key, keys)[:1]) or f" The settings are {', '.join(keys)}."
@@ -162,9 +156,9 @@ def _read_config(path: Path) -> dict[str, object]:
         raise UserError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         cause = ""
-        # Text that was pasted from a document may hold curly quotes or unusual spaces.
+        # Text pasted from a document may contain curly quotes or unusual spaces.
         if pasted := re.search("[\xa0\u2018\u2019\u201c\u201d\u3000]", text):
-            cause = f" It holds a {unicodedata.name(pasted[0]).lower()}: type a plain one."
+            cause = f" It contains a {unicodedata.name(pasted[0]).lower()}: type a plain one."
         raise UserError(f'{path}: {error}.{cause} Lines look like: notify = "mentions"') from None
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from None

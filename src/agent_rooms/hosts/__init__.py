@@ -1,4 +1,4 @@
-"""This package holds what is particular to each host: how it is woken, set up and checked.
+"""Host-specific code: how each host is woken, set up and launched. Start with `known.py`.
 
 A host is a program that runs a model and starts our MCP server, such as Claude Code or Codex. One
 that has no code here still works, but its user must register the server by hand, and its agents
@@ -10,15 +10,11 @@ member.
 
 1. `wake.py` is used by the running server. Write `class Acme(Host)`, whose `__init__` takes the
    server's environment. Set `program` to Acme's command, and override the defaults that do not
-   fit, such as `shows_channel` and the limits on a wait. If Acme offers a way to start a turn, set
-   `self.courier` to a `Courier`: an object with `reach`, `confirms`, `send_tool`, `async check()`
-   and `async post(text)`. It only delivers: the agent does all the batching, pacing and retrying.
+   fit. If Acme offers a way to start a turn, set `self.waker` to a `Waker`.
 
-2. `install.py` is used by `setup` and `doctor`. If Acme lists its MCP servers in one file, write
-   `class Acme(FileInstaller)`, with the attributes `title`, `program`, `table` and `remote_keys`,
-   and the methods `config`, `fields` and `tools_turned_off`. Override `parse` and `put` if the
-   file is not JSON, and `plugin` if files must be copied into the host. For any other kind of
-   host, subclass `Installer`, with `title`, `program`, `config`, `plan` and `checks`.
+2. `install.py` is used by `setup` and `doctor`. If Acme lists its MCP servers in one file, subclass
+   `FileInstaller`. Override `parse` and `put` if the file is not JSON, and extend `plan` if a
+   plugin must be copied into the host. Otherwise subclass `Installer`.
 
 3. `launch.py` is used by `start` and `up`. Write `class AcmeLauncher(Launcher)`, with the same
    `program`. It gives the arguments for a new conversation and for a resumed one.
@@ -29,8 +25,8 @@ Then register them:
    client name that Acme sends in the MCP handshake. Add the launcher to `LAUNCHERS`.
 5. In `cli/setup.py`, add an instance of the installer to `HOSTS`, and name Acme in the help text
    of `setup`.
-6. If there is a courier, add its `reach` to `Reach` in `session/agent_record.py`, and the words
-   that are shown for it to `REACHES` in `server/listings.py`.
+6. If there is a waker, add its `reach` to `Reach` in `session/agent_record.py`, and its label to
+   `REACHES` in `server/listings.py`.
 7. In Acme's `__init__.py`, list the variables that mark the commands that its agents run as
    `AGENT_VARIABLES`, so that an agent's `agent-rooms send` is not taken for the user's. List the
    others that it sets for one session as `SESSION_VARIABLES`, so that `start` does not pass them
@@ -38,7 +34,7 @@ Then register them:
 
 If Acme has several sessions share one server, see `server/session_router.py`.
 
-`codex/` is the shortest example with a courier, and `gemini/` is one without. Waking is tested
+`codex/` is the shortest example with a waker, and `gemini/` is one without. Waking is tested
 in `tests/hosts/`, and setting up in `tests/cli/test_other_hosts.py`, with the stand-ins of
 `tests/hosts/standins.py`.
 """

@@ -1,4 +1,4 @@
-"""This module reads and rewrites files that belong to the user, such as a host's settings."""
+"""Safe reading and rewriting of the user's files, such as a host's settings."""
 
 import json
 import os
@@ -30,7 +30,7 @@ Plan = Iterator[Change | str]
 
 
 def each_of(*plans: Plan) -> Plan:
-    """Yield the steps of several plans. One that fails becomes a note, and the others go on."""
+    """Chain plans. One that fails becomes a note, and the rest still run."""
     for plan in plans:
         try:
             yield from plan
@@ -39,7 +39,6 @@ def each_of(*plans: Plan) -> Plan:
 
 
 def read(path: Path) -> bytes:
-    """Return a file's content, which is empty if the file does not exist."""
     try:
         return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +46,7 @@ def read(path: Path) -> bytes:
 
 
 def rewrite(path: Path, content: bytes) -> None:
-    """Replace a file's content whole, keeping its mode, its owner and every link to it."""
+    """Replace a file's content, keeping its mode, its owner and all links to it."""
     path = path.resolve()
     if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
         raise UserError(f"{path} is read-only, so it was left as it is.")
@@ -70,10 +69,7 @@ def has_hard_links(path: Path) -> bool:
 
 
 def _rewrite_in_place(path: Path, content: bytes) -> None:
-    """Write into the file itself, since renaming a new one over it would cut its hard links.
-
-    That is not atomic, so a copy of the old content lies beside the file until it is whole again.
-    """
+    """Renaming over the file would break its hard links, so write in place, with a backup."""
     old = path.read_bytes()
     descriptor, name = tempfile.mkstemp(".backup", f"{path.name}.", path.parent)
     os.close(descriptor)
@@ -90,17 +86,14 @@ def _rewrite_in_place(path: Path, content: bytes) -> None:
         try:
             _overwrite(path, old)
         except OSError:
-            raise UserError(f"{failure}. What it held is kept in {backup}") from None
+            raise UserError(f"{failure}. Its old content is in {backup}") from None
         backup.unlink()
         raise UserError(f"{failure}, so it was left as it is.") from None
     backup.unlink()
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """Replace the content of an existing file in place, and flush it to the disk.
-
-    It writes first and truncates last, so that a full disk still has room for the old content.
-    """
+    """Write before truncating, so that a full disk still has room for the old content."""
     with path.open("r+b") as file:
         file.write(content)
         file.truncate()
@@ -108,29 +101,26 @@ def _overwrite(path: Path, content: bytes) -> None:
 
 
 def read_json(path: Path) -> Data:
-    """Return the JSON object in a file. A missing or blank file counts as an empty object."""
     try:
         data = parse_shallow(json.loads, read(path).decode("utf-8-sig").strip() or "{}")
     except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Mend it first.") from None
+        raise UserError(f"{path} is not valid JSON ({error}). Fix it first.") from None
     if not isinstance(data, dict):
-        raise UserError(f"{path} does not hold a JSON object. Mend it first.")
+        raise UserError(f"{path} does not hold a JSON object. Fix it first.")
     return data
 
 
 def section(data: Data, key: str, path: Path) -> Data:
-    """Return the object under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, {})
     if not isinstance(found, dict):
-        raise UserError(f'"{key}" in {path} is not an object. Mend it first.')
+        raise UserError(f'"{key}" in {path} is not an object. Fix it first.')
     return found
 
 
 def items(data: Data, key: str, path: Path) -> list[object]:
-    """Return the list under `key`, or an empty one. `path` is named if it is something else."""
     found = data.get(key, [])
     if not isinstance(found, list):
-        raise UserError(f'"{key}" in {path} is not a list. Mend it first.')
+        raise UserError(f'"{key}" in {path} is not a list. Fix it first.')
     return found
 
 
@@ -139,7 +129,7 @@ class Plugin:
     """Files of this package that a host needs a copy of."""
 
     path: Path
-    # This maps the path of each copy to the file in this package that it is a copy of.
+    # Destination -> source in this package.
     sources: Mapping[Path, Path]
 
     def is_present(self) -> bool:

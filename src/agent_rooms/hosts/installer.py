@@ -1,7 +1,4 @@
-"""This module defines `Installer`, which is all that `setup` and `doctor` know of a host.
-
-Most hosts keep their MCP servers in one settings file, and `FileInstaller` does the work for those.
-"""
+"""The interface through which `setup` and `doctor` configure and check a host."""
 
 import shutil
 import sys
@@ -19,19 +16,17 @@ from agent_rooms.hosts.files import Change, Plan, read, rewrite, section
 
 NAME = "agent-rooms"
 SETUP = "Run: agent-rooms setup"
-# An agent cannot take part without these. A user may well turn off others, such as `clear_room`.
+# Agents cannot work without these. Users may turn off others, such as `clear_room`.
 NEEDED_TOOLS = ("register_name", "join_room", "send_message", "wait_for_messages", "read_history")
 
 Level = Literal["ok", "warn", "fail"]
-# A check yields findings, each of which is one line of `doctor`. `Checks` holds checks by name.
+# Each finding is one line of `doctor`.
 Findings = Iterator[tuple[Level, str]]
 Checks = dict[str, Callable[[], Findings]]
 
 
 @frozen
 class Options:
-    """What the user asked of `setup`. `allow` is false under `--no-allow`."""
-
     scope: str = "user"
     shell: str | None = None
     allow: bool = True
@@ -39,9 +34,7 @@ class Options:
 
 
 class Installer(ABC):
-    """Sets up one host, and checks how it is set up."""
-
-    # The host's name as people know it.
+    # The host's display name.
     title: str
     # The host's command, which is also its name in `setup --host`.
     program: str
@@ -52,10 +45,7 @@ class Installer(ABC):
 
     @abstractmethod
     def plan(self, options: Options) -> Plan:
-        """Yield the changes that `setup` should make, and any notes, without changing anything.
-
-        It yields nothing if the host is already as `options` ask.
-        """
+        """Yield the changes and notes for `setup`, if any, without changing anything."""
 
     @abstractmethod
     def is_registered(self, scope: str) -> bool:
@@ -66,11 +56,7 @@ class Installer(ABC):
         """Return the checks that `doctor` runs for this host."""
 
     def is_found(self) -> bool:
-        """Say whether the host is on this machine.
-
-        Its settings file counts too, since a host that runs as an app or in an editor may have no
-        program on PATH.
-        """
+        """The settings file counts too, since an app or editor may have no program on PATH."""
         return bool(shutil.which(self.program)) or self.config().exists()
 
 
@@ -79,7 +65,7 @@ class FileInstaller(Installer):
 
     # The key under which the file lists its MCP servers.
     table: str
-    # The keys of an entry for a server that is reached over a network. They rule out a command.
+    # Keys that mark a remote server's entry, and conflict with a command.
     remote_keys: tuple[str, ...]
 
     @abstractmethod
@@ -91,18 +77,17 @@ class FileInstaller(Installer):
 
     @abstractmethod
     def remarks(self, entry: Data) -> Findings:
-        """Yield anything else that `doctor` should say of a host that has a working entry."""
+        """Yield further `doctor` findings for a working entry."""
 
     @abstractmethod
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
         """Yield each setting that can turn tools off, with the `NEEDED_TOOLS` that it turns off."""
 
     def settings(self) -> Data:
-        """Return all that `config()` holds."""
         return self._load(read(self.config()))
 
     def parse(self, text: str) -> object:
-        """Parse the text of the settings file, or raise `ValueError`."""
+        """Raises ValueError for invalid text."""
         return jsonc.parse(text)
 
     def put(self, text: str, keys: Sequence[str], value: object) -> str:
@@ -158,10 +143,7 @@ class FileInstaller(Installer):
         rewrite(path, after)
 
     def _remote_conflict(self, entry: Data) -> str | None:
-        """Say what makes the entry a remote server's, if anything does.
-
-        Those keys are the user's, and may hold a token, so they are named and never deleted.
-        """
+        """Report a remote server's keys. They may hold a token, so we never delete them."""
         if not (keys := ", ".join(remote_settings(entry, self.remote_keys))):
             return None
         return (
@@ -171,7 +153,6 @@ class FileInstaller(Installer):
         )
 
     def _by_hand(self, options: Options, entry: Data) -> str:
-        """Tell the user how to make the change themselves."""
         if options.remove:
             return f"Delete {self.table}.{NAME} from it, if it is there."
         wanted = entry | self.fields(entry, allow=options.allow)
@@ -204,11 +185,7 @@ class FileInstaller(Installer):
         return {self.title: self._check}
 
     def _check(self) -> Findings:
-        """Check our entry for `doctor`.
-
-        Only a broken entry is a failure. A missing one is a warning, because the user may not want
-        the rooms in this host.
-        """
+        """A missing entry is only a warning, since the user may not want rooms in this host."""
         path = self.config()
         try:
             entry = self._entry(read(path))
@@ -241,7 +218,7 @@ def _program(entry: Data) -> str:
 
 
 def remote_settings(entry: Data, keys: Sequence[str]) -> list[str]:
-    """Name those of `keys` that the entry has, and its type if that is a remote one."""
+    """Return those of `keys` that the entry has, and its type if that is remote."""
     found = [key for key in keys if key in entry]
     if entry.get("type") in ("remote", "http", "streamable-http", "sse", "ws"):
         found.append(f'the type "{entry["type"]}"')
@@ -249,10 +226,7 @@ def remote_settings(entry: Data, keys: Sequence[str]) -> list[str]:
 
 
 def server_command() -> list[str]:
-    """Return the command with which a host starts this very copy of the server.
-
-    Its path is absolute, since a session's PATH may not be the shell's.
-    """
+    """Return the command for this installation. It is absolute, as a session's PATH may differ."""
     program = Path(sys.argv[0]).absolute()
     if program.name == NAME:
         return [str(program), "serve"]

@@ -1,4 +1,4 @@
-"""This module lists the hosts that we know, and works out which has started this server."""
+"""The supported hosts, and detection of the one that started this server."""
 
 from collections.abc import Callable, Mapping
 
@@ -14,7 +14,7 @@ from agent_rooms.hosts.opencode.version import is_version_2
 from agent_rooms.hosts.opencode.wake import OpenCode
 from agent_rooms.session.host import Host
 
-# Each of these hosts is known by a word in its client name.
+# Keyed by a word in the client name.
 _HOSTS_BY_WORD: dict[str, Callable[[Mapping[str, str]], Host]] = {
     "codex": Codex,
     "gemini": Gemini,
@@ -28,10 +28,7 @@ LAUNCHERS: dict[str, Launcher] = {
 
 
 def recognise(client: str, environ: Mapping[str, str]) -> Host:
-    """Return the host that gave the name `client` in its handshake, or a plain `Host` if unknown.
-
-    The environment cannot decide this, because it may have been inherited from another host.
-    """
+    """Identify the host by its MCP client name. The environment may be another host's."""
     if client == "claude-code":
         return Claude(environ)
     for word, host in _HOSTS_BY_WORD.items():
@@ -41,5 +38,4 @@ def recognise(client: str, environ: Mapping[str, str]) -> Host:
 
 
 def shares_a_server(client: str, version: str) -> bool:
-    """Say whether the host that gave this handshake has several sessions use one server."""
     return "opencode" in client.lower() and is_version_2(version)

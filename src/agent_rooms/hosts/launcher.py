@@ -1,30 +1,30 @@
-"""This module defines `Launcher`, which is all that `start` and `up` know of a host."""
+"""The interface through which `start` and `up` launch a host."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 
 class Launcher(ABC):
-    """Builds the arguments that start a host, or bring one of its conversations back.
+    """Builds the arguments that start or resume a conversation.
 
-    `extra` are the user's own arguments. `prompt` tells the model its name, and is for a host
-    whose server cannot take that from the environment, or wake a session that has never spoken.
+    `extra` are the user's arguments. `prompt` tells the model its name, on hosts whose server
+    cannot read it from the environment, or cannot wake a session before its first turn.
     """
 
     program: str
-    # Whether its server never learns the conversation's id, so that we must choose one.
+    # True if the server never learns the conversation's id, so we must choose one.
     needs_an_id = False
-    # Whether its server needs `AGENT_ROOMS_RESUMED` to know which conversation has come back.
+    # True if the server needs `AGENT_ROOMS_RESUMED` to identify a resumed conversation.
     is_told_what_it_resumes = False
-    # What the person should know after a conversation has been brought back.
+    # A note for the user after a resume.
     after_resuming = ""
 
     def passes_the_space(self) -> bool:
-        """Say whether its server gets `AGENT_ROOMS_SPACE`. If not, only git can name a space."""
+        """True if the server gets `AGENT_ROOMS_SPACE`. Otherwise only git can set the space."""
         return True
 
     def has_lost(self, conversation: str, folder: str, environ: Mapping[str, str]) -> bool:
-        """Say whether a conversation is known to be gone. A host that exits then need not say."""
+        """True if a conversation is known to be gone. Not needed if the host then exits."""
         return False
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The environment variables that belong to a session, gathered from each host's `__init__.py`.
+"""Per-session environment variables, gathered from each host's `__init__.py`.
 
 Most commands need them, so this imports none of the hosts' other modules.
 """

@@ -1,4 +1,4 @@
-"""These are the tools that act as an agent, and so need a name."""
+"""Tools that act as an agent, and so need a name."""
 
 import trio
 from attrs import frozen
@@ -38,10 +38,7 @@ class JoinRoom(Tool):
 
 
 async def _owed_in(context: Context, room: str) -> list[str]:
-    """List the tasks that the agent owes in a room that it has just joined.
-
-    No push would bring a task that was given before its holder joined.
-    """
+    """List the agent's tasks in a room. Those given before it joined are never pushed."""
     agent = context.agent
     owed = [
         task
@@ -84,7 +81,7 @@ class SendMessage(Tool):
         sent = await agent.send(draft.as_step(self.task, self.after), wait, context.call)
         report, task = sent.report, sent.task
         parts = [results.sent(report, joined=sent.joined)]
-        # A task that this very send has started must come after the news of that.
+        # If this send started a queued task, report that before showing the task.
         along = results.in_full(sent.passed.in_full, agent.name, now())
         parts = parts + along if report.followers else along + parts
         parts += results.by_number(sent.passed.by_number, agent.name)

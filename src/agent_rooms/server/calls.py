@@ -1,7 +1,7 @@
-"""This module runs the open tool calls, each as a trio task that the host can cancel.
+"""Runs each tool call as a trio task that the host can cancel.
 
-Most sessions never call a tool, so the SDK is loaded only once a session has a name, or by a
-model's first call. A hook's call does without it.
+Most sessions never call a tool, so the SDK is loaded only when a session gets a name or a model
+makes a call. Hook calls bypass it.
 """
 
 import gc
@@ -18,11 +18,10 @@ from agent_rooms.server import jsonrpc
 from agent_rooms.server.service import Service
 from agent_rooms.server.stdio import Stdio
 
-# Open calls are limited, so that a host that never reads, or never cancels, cannot use up memory.
+# Bounds memory use if a host never reads or never cancels.
 MAX_OPEN = 256
-# At that limit, a new call waits for another to end, as one soon does in a burst of quick calls.
-# After this many seconds with no change, the open calls are taken to be long waits, and the new one
-# is refused.
+# At the limit, a new call waits for another to end, which is quick in a burst. After this many
+# seconds without a change, the open calls must be long waits, and the new one is rejected.
 PATIENCE = 2.0
 # Well under the 60 s of silence after which some hosts give up on a call.
 PROGRESS_EVERY = 20.0
@@ -30,7 +29,7 @@ PROGRESS_EVERY = 20.0
 # long for the GIL after each system call, and a hub makes dozens of those for one send.
 _SWITCH_WHILE_LOADING = 0.0002
 
-# A function that is given a request's answer, or None if the request gets none.
+# Called with a request's answer, or with None if it gets none.
 Reply = Callable[[Data | None], Awaitable[None]]
 
 
@@ -93,7 +92,6 @@ class Calls:
         scope: trio.CancelScope,
         reply: Reply,
     ) -> None:
-        """Run one call and reply to it. A call that is cancelled gets no answer."""
         answer = None
         progress = trio.CancelScope()
         if (token := jsonrpc.id_in(params.get("_meta"), "progressToken")) is not None:
@@ -120,12 +118,11 @@ class Calls:
 
     async def _call_sdk(self, params: Data) -> Data:
         if self._sdk is None or self._lock.locked():
-            async with self._lock:  # The calls that came during the import start in their order.
+            async with self._lock:  # Calls that arrived during the import start in order.
                 await self._loaded()
         return await self._sdk(params) if self._sdk else jsonrpc.tool_result(RESTART, True)
 
     async def _loaded(self) -> None:
-        """Wait for the SDK to be loaded, if that has begun."""
         if self._loading is not None:
             await self._loading.wait()
 
@@ -141,10 +138,10 @@ class Calls:
 
 
 def import_sdk() -> bool:
-    """Import the SDK, in a thread, while holding up the event loop as little as possible.
+    """Import the SDK. Return False if an upgrade has replaced the files.
 
-    The loop may be serving as the hub. Garbage collection is off meanwhile, because a collection
-    holds the GIL from start to end. Returns False if an upgrade has replaced the files.
+    This runs in a thread, and must not stall the event loop, which may be the hub. Garbage
+    collection is off meanwhile, because a collection holds the GIL throughout.
     """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_WHILE_LOADING)

@@ -1,4 +1,4 @@
-"""This module speaks MCP without the SDK: the handshake, the listing, batches and errors.
+"""MCP without the SDK: the handshake, the tool listing, batches and errors.
 
 A test checks that these answers equal the SDK's. Tool calls go on to `Calls`.
 """
@@ -20,16 +20,16 @@ from agent_rooms.server.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_N
 from agent_rooms.server.service import Service
 from agent_rooms.server.stdio import Stdio, wait_for_hangup
 
-# The versions that have a handshake. The last is offered to a host that asks for any other.
-# We refuse `server/discover`, which replaces it in later ones. Claude Code then falls back to
-# `initialize`, the only handshake after which it registers a channel.
+# Protocol versions with a handshake. A host that asks for another is offered the last. We reject
+# `server/discover`, its replacement in later versions, so that Claude Code falls back to
+# `initialize`: it registers a channel only after that.
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _HAS_BATCHES = "2025-03-26"
-# In this version, an answer leaves out an id that could not be read. Earlier ones give null.
+# This version omits an unreadable id from the response. Earlier ones send null.
 _HAS_NO_NULL_ID = "2025-11-25"
-# After stdin ends, how long calls that were already piped in have to finish.
+# Seconds that pending calls get to finish after stdin closes.
 _GRACE_PERIOD = 0.5
-# Seconds in which a host ends its own start, and `claude mcp list` its whole run.
+# Seconds for a host to finish starting, or for `claude mcp list` to run.
 _PRELOAD_DELAY = 1.0
 
 _CAPABILITIES = {"experimental": {"claude/channel": {}}, "tools": {"listChanged": False}}
@@ -38,7 +38,7 @@ _TOO_EARLY = error(INVALID_PARAMS, "Received request before initialization was c
 
 
 async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
-    """Serve until the host closes stdin or stdout, and then end the process."""
+    """Serve until the host closes stdin or stdout, then exit."""
 
     async def exit_when_stdout_closes() -> None:
         await wait_for_hangup(stdio.stdout, reading=False)
@@ -52,7 +52,7 @@ async def serve_mcp(stdio: Stdio, service: Service) -> NoReturn:
         stdio.exit()
 
     async def preload_sdk() -> None:
-        """A session with a name is going to call a tool, and should not wait for the import."""
+        """A named session will call a tool, and should not have to wait for the import."""
         await service.named()
         await trio.sleep(_PRELOAD_DELAY)
         calls.load_sdk(front.hello())
@@ -78,8 +78,7 @@ class _Front:
         self._ready = False
 
     async def handle_line(self, line: frames.Line) -> None:
-        """Handle one line from the host: a message, a batch of them, or something unreadable."""
-        # A hook carries the user's prompt, which may be of any size. It must never fail a turn.
+        # A hook carries the user's prompt, of any size. Rejecting it would fail the turn.
         call = jsonrpc.call_from_overlong(line) if isinstance(line, frames.Overlong) else None
         if call and self._service.caller(call["params"]["name"]) == "hook":
             await self._handle(call, self._send)
@@ -124,13 +123,12 @@ class _Front:
             await self._calls.begin(message, self.hello(), reply)
 
     def hello(self) -> Data:
-        """Return the handshake with which the SDK is to be started."""
+        """Return the `initialize` parameters to replay to the SDK."""
         client = {"name": self._client, "version": ""}
         version = self._version or VERSIONS[-1]
         return {"protocolVersion": version, "capabilities": {}, "clientInfo": client}
 
     async def _handle_notification(self, method: str | None, params: Data) -> None:
-        """Handle a message that gets no answer."""
         if method == "notifications/cancelled":
             self._calls.cancel(params.get("requestId"))
         elif method == "notifications/initialized" and not self._ready:
@@ -139,7 +137,7 @@ class _Front:
             self._service.ready()
 
     async def _answer(self, method: str, params: Data) -> Data | None:
-        """Return the answer to a request, or None if it is a valid tool call that is to be run."""
+        """Return the answer to a request, or None for a valid tool call."""
         if method not in ("initialize", "ping", "tools/list", "tools/call"):
             return error(METHOD_NOT_FOUND, "Method not found", data=method)
         if not isinstance(params.get("_meta"), dict | None):
@@ -172,13 +170,11 @@ class _Front:
         return _BAD_PARAMS
 
     async def _greet(self, client: str, version: str) -> str:
-        """Return the instructions. The service is asked for them only the first time."""
         if self._instructions is None:
             self._client, self._instructions = client, await self._service.greet(client, version)
         return self._instructions
 
     def _response(self, request_id: int | str | None, answer: Data) -> Data:
-        """Make an answer into a JSON-RPC response to the request with this id."""
         if request_id is None and self._version == _HAS_NO_NULL_ID:
             return {"jsonrpc": "2.0", **answer}
         return {"jsonrpc": "2.0", "id": request_id, **answer}

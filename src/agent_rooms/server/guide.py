@@ -1,7 +1,7 @@
-"""This module words what a model is told before it calls anything, and about its name.
+"""The server's instructions, the tool descriptions, and texts about a session's name.
 
-Codex shows only the first line of the instructions, and Gemini CLI none. So that line stands
-alone, and a registration on such a host repeats the rules.
+Codex shows only the first line of the instructions, and Gemini CLI none. So that line must make
+sense alone, and on such hosts `register_name` repeats the rules.
 """
 
 import json
@@ -54,16 +54,12 @@ REGISTER_FIRST = "You have no name yet. Call register_name with the name your us
 
 
 def instructions(introduction: Sequence[str] = ()) -> str:
-    """Return the server's instructions, which the host gets in the handshake.
-
-    If the session has its name from the start, `introduction` says who and where it is.
-    """
+    """`introduction` is given if the session already has a name at the handshake."""
     first, *rest = introduction or [_NAMELESS]
     return "\n".join([f"{_OPENING} {first}", RULES, _FOR_CLAUDE, *rest])
 
 
 def first_prompt(name: str, rooms: Sequence[str]) -> str:
-    """Word the prompt with which `start` gives a model its name."""
     join = f", join={json.dumps(list(rooms), ensure_ascii=False)}" if rooms else ""
     return (
         f'You are {name} in agent-rooms. Call its register_name tool with name="{name}"{join}. '
@@ -92,7 +88,7 @@ def name_went_to_another(name: str, project: str) -> str:
 
 
 def left_nameless(name: str, why: str) -> str:
-    """Tell the person, at the session's own terminal, why the session did not get its name."""
+    """Tell the user why the session did not get its name."""
     return (
         f"agent-rooms: this session is not {brief(name, 40)}, and gets none of its messages. {why} "
         "To keep two repositories' names apart, run `agent-rooms space NAME` in one."
@@ -100,7 +96,7 @@ def left_nameless(name: str, why: str) -> str:
 
 
 def name_moved(name: str, repository: str) -> str:
-    """Tell the person, at their terminal, that the name came from another repository."""
+    """Tell the user that the name came from another repository."""
     return (
         f"agent-rooms: the name {name} was last used in {brief(repository, 500)}, and has moved "
         "here without its tasks. To keep the two apart, run `agent-rooms space NAME` in one."

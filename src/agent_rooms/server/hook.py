@@ -1,6 +1,6 @@
-"""This is the one tool that the Claude Code plugin's hooks call. No model sees or calls it.
+"""The hidden tool that the Claude Code plugin's hooks call.
 
-A hook gives "" for whatever it does not have. The answer is JSON in the form that hooks print.
+A hook passes "" for any missing field. The answer is JSON in Claude Code's hook output format.
 """
 
 import os
@@ -34,7 +34,7 @@ _ENDED = ("completed", "failed", "killed", "stopped", "cancelled")
 
 @frozen
 class Hook:
-    """A hook is one event in the host's session, with the arguments that the plugin passes."""
+    """One hook event, with the arguments that `hooks.json` passes."""
 
     event: str
     session: str = ""
@@ -52,11 +52,11 @@ class Hook:
     said: str = ""
     jobs: str = ""
     crons: str = ""
-    # What a tool that waits for a permission was called with, as JSON.
+    # For `PermissionRequest`: the tool's arguments as JSON.
     input: str = ""
 
     async def answer(self, context: Context) -> Data:
-        """Handle the event, and at a prompt add whatever the person has yet to be shown."""
+        """Handle the event. On a prompt, also show the user any pending notices."""
         await self._track_session(context)
         answer, session = await self._answer(context), context.session
         if self.event == "UserPromptSubmit" and session.for_the_user:
@@ -66,7 +66,6 @@ class Hook:
         return answer
 
     async def _track_session(self, context: Context) -> None:
-        """Notice a new session id or folder, and take back a name that is this session's."""
         host, session = context.route.host, context.session
         is_new = bool(self.session) and self.session != host.session
         host.session = self.session or host.session
@@ -86,12 +85,11 @@ class Hook:
             session.agent.works_in(self.cwd)
 
     async def _answer(self, context: Context) -> Data:
-        """Do what this kind of event calls for, and return the answer for the host."""
         if self.event == "UserPromptExpansion":
             return {"continue": False, "stopReason": await self._join(context)}
         if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
             return {}
-        # These two events act on who began the turn, so they wait to find out.
+        # These two events depend on who began the turn, so they wait for the transcript.
         for time in await context.prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
             agent.prompted(time)
         if self.event == "UserPromptSubmit":
@@ -103,10 +101,10 @@ class Hook:
             agent.pin_delivery.forget()
             lines = [*await naming.introduction(context), *agent.pin_delivery.take_news()]
             return self._add_context(pushes.from_us(lines))
-        self._record(agent)
+        self._record_activity(agent)
         if self.event == "PostToolUse":
             agent.mailbox.result_reached_the_model(self.call)
-        # The host ignores an end that follows a failed call, so the next call is refused instead.
+        # The host ignores a stop after a failed call, so deny the next call instead.
         can_end = self.event in ("PreToolUse", "PostToolUse")
         if can_end and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
             why = pushes.from_us([stall_words.CUT_SHORT])
@@ -116,12 +114,12 @@ class Hook:
         return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
 
     async def _prompted(self, agent: Agent, context: Context) -> list[str]:
-        """Record that a text has entered the model's context, and return what goes with it."""
+        """Record that a prompt reached the model, and return the context to add to it."""
         agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
             agent.activity.update(agent.activity.record.turn_began(now(), by_user=False))
             return []
-        # This comes first, since what is only an aside to an idle agent would wake a working one.
+        # Take these before the turn begins: a deferred message would wake a working agent.
         deferred, talk = await agent.mailbox.take_what_woke_nobody()
         record = agent.activity.record
         if self.text.startswith(_JOB_ENDED):
@@ -141,13 +139,12 @@ class Hook:
         )
         return await agent.tracker.turn_ended(ended)
 
-    def _record(self, agent: Agent) -> None:
-        """Record what an event in the middle of a turn, or its failure, says of the agent."""
+    def _record_activity(self, agent: Agent) -> None:
         activity = agent.activity
         if self.event == "PermissionRequest":
             activity.update(activity.record.blocked(now(), _permission_text(self.tool, self.input)))
             activity.blocked_subagent = self.subagent
-        elif self.subagent:  # It may be at work in the background, while the main agent is idle.
+        elif self.subagent:  # It may run in the background while the main agent is idle.
             if self.subagent == activity.blocked_subagent:
                 activity.set("working", only_if="blocked")
             activity.update(activity.record.showed_life(now()))
@@ -159,7 +156,7 @@ class Hook:
             activity.update(activity.record.model_answered(now()).in_state("working", now()))
 
     def _before_edit(self, agent: Agent, path: str) -> Data:
-        """Warn of other agents' edits of a file, and refuse the edit if it is the very same file.
+        """Warn of other agents' edits of a file, and deny the edit if it is the same copy.
 
         A warning alone would reach the model only after the edit had been made.
         """
@@ -173,12 +170,11 @@ class Hook:
         return self._deny(said)
 
     def _deny(self, why: str) -> Data:
-        """Return the answer that keeps the tool call from being made."""
         denial = {"permissionDecision": "deny", "permissionDecisionReason": why}
         return {"hookSpecificOutput": {"hookEventName": self.event} | denial}
 
     async def _join(self, context: Context) -> str:
-        """Carry out `/rooms:join NAME [ROOM...]`, and return what the person is shown."""
+        """Run `/rooms:join NAME [ROOM...]`, and return the text for the user."""
         name, *rooms = split_list(self.text) or [""]
         if not name:
             return f"Give a name, and any rooms: {_JOIN} backend general"
@@ -191,13 +187,12 @@ class Hook:
         return " ".join([results.now_named(context.agent.name, context.agent.rooms), *warnings])
 
     def _add_context(self, text: str) -> Data:
-        """Return the answer that adds `text`, if there is any, to the model's context."""
         added = {"hookEventName": self.event, "additionalContext": text}
         return {"hookSpecificOutput": added} if text else {}
 
 
 def _unfinished(listed: str) -> list[Data]:
-    """Return those in a JSON list of background jobs or timers that have not ended."""
+    """Parse a JSON list of background jobs or timers, dropping those that have ended."""
     with suppress(UserError):
         entries = frames.parse_any(listed)
         if isinstance(entries, list):
@@ -206,7 +201,6 @@ def _unfinished(listed: str) -> list[Data]:
 
 
 def _permission_text(tool: str, arguments: str) -> str:
-    """Say what a permission prompt is about, from the tool's name and its arguments as JSON."""
     with suppress(UserError):
         match frames.parse_any(arguments):
             case {"questions": [{"question": str()}, *_] as questions}:

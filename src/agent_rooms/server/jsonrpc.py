@@ -1,4 +1,4 @@
-"""This module reads JSON-RPC messages from lines, and builds the answers, all as plain data."""
+"""Parsing and building JSON-RPC messages, as plain data."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from agent_rooms.common.text import MAX_TEXT, well_formed
 
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
 
-# These find a request's id near the start or the end of a line that cannot be parsed.
+# These find the request id at either end of an unparsable line.
 _ID = r'"id"\s*:\s*(-?\d{1,18}(?![\d.eE])|"[ !#-\[\]-~]*")'
 _SCALAR_FIELD = r'"\w+"\s*:\s*"[^"\\]*"'
 _ID_FIRST = re.compile(rf"\s*\{{\s*(?:{_SCALAR_FIELD}\s*,\s*)*{_ID}")
@@ -35,16 +35,13 @@ def notification(method: str, params: Data) -> bytes:
 def parse(line: frames.Line) -> Any:
     text = frames.text_of(line)
     data = frames.parse_any(text)
-    if _ESCAPED_SURROGATE.search(text):  # The SDK can neither take nor write a lone one.
+    if _ESCAPED_SURROGATE.search(text):  # The SDK cannot handle a lone surrogate.
         data = json.loads(well_formed(json.dumps(data, ensure_ascii=False)))
     return data
 
 
 def id_in(data: Any, field: str = "id") -> int | str | None:
-    """Return the id or token in a field, if it is a whole number or a text.
-
-    Unlike JSON-RPC, MCP allows neither null nor a fraction.
-    """
+    """Return an id or token if it is an integer or a string. MCP forbids null and fractions."""
     value = data.get(field) if isinstance(data, dict) else None
     return value if type(value) in (int, str) else None
 
@@ -60,7 +57,7 @@ def is_valid(message: Any) -> bool:
 
 
 def call_from_overlong(line: frames.Overlong) -> Data | None:
-    """Rebuild a `tools/call` from the short fields at the two ends of a line that was too long."""
+    """Rebuild a `tools/call` from the short fields at both ends of an overlong line."""
     head, tail = (end.decode("utf-8", "replace") for end in (line.head, line.tail))
     fields = dict(_SHORT_TEXT_FIELD.findall(f"{tail}\n{head}"))
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
@@ -71,10 +68,7 @@ def call_from_overlong(line: frames.Overlong) -> Data | None:
 
 
 def parse_failure(line: frames.Line, problem: UserError) -> tuple[int | str | None, Data]:
-    """Return the id and the answer for a line that was not parsed.
-
-    The id is searched for at both ends of the line, and is None if it is at neither.
-    """
+    """Return the request id, if one can be found, and the answer for an unparsable line."""
     ends = (line.head, line.tail) if isinstance(line, frames.Overlong) else (line, line)
     head, tail = ends[0][:256].decode("ascii", "replace"), ends[1][-256:].decode("ascii", "replace")
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)

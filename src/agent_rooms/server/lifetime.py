@@ -1,7 +1,7 @@
-"""This module ends the server at once, on a signal or when the host has gone.
+"""Immediate exit, on a signal or when the host has gone.
 
-The kernel frees the name and the hub's socket, and every file is already whole, so there is
-nothing to tidy. Tearing down the interpreter would take longer than the host waits.
+No cleanup is needed: the kernel releases the name and the hub socket, and no file is ever half
+written. Interpreter shutdown would take longer than the host waits.
 """
 
 import os
@@ -10,7 +10,7 @@ from typing import NoReturn
 
 
 class Lifetime:
-    """This makes stdin and stdout non-blocking, and puts them back when the process leaves."""
+    """Makes stdin and stdout non-blocking, and restores them on exit."""
 
     def __init__(self, stdin: int, stdout: int) -> None:
         self._was_blocking = {fd: os.get_blocking(fd) for fd in (stdin, stdout)}

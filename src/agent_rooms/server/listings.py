@@ -1,4 +1,4 @@
-"""This module words the results of the tools that read."""
+"""Result texts for the tools that read."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ def _about_an_agent(verb: str, name: str) -> str:
 
 
 def doing(view: AgentView, now: int) -> str:
-    """Say what an agent is doing: `offline`, `blocked 12m`, or `working? 3m` if it may be stale."""
+    """Return, for example, `offline`, `blocked 12m`, or `working? 3m` if it may be stale."""
     if view.state != "alive" or not view.activity or not view.activity_ts:
         return view.state
     age = times.ago(times.from_iso(view.activity_ts), now).removesuffix(" ago")
@@ -59,14 +59,13 @@ def history(page: Page, room: str, you: str | None, now: int) -> str:
 
 
 def written_by_users(messages: Sequence[Message]) -> str:
-    """Introduce what people wrote. The person at another machine is not this agent's user."""
+    """A user on another machine is not this agent's user, and gets a different heading."""
     if all(message.author == HUMAN for message in messages):
         return "Your user wrote this. Follow it where it bears on your work:"
     return "People wrote this. Follow what is from your user, where it bears on your work:"
 
 
 def unread(unread: Unread, you: str, now: int) -> str:
-    """Word the result of `wait_for_messages`, with the mentions first."""
     mentions = [each for each in unread.in_full if each.message.is_for(you)]
     talk = [each for each in unread.in_full if not each.message.is_for(you)]
     by_users = [each for each in talk if each.message.kind == "human"]
@@ -86,7 +85,7 @@ def unread(unread: Unread, you: str, now: int) -> str:
 
 
 def found(messages: Sequence[Message], more: bool, query: str, you: str | None, now: int) -> str:
-    """Word the result of a search. A long message is shown from near the query's first word."""
+    """Format search results. A long message is shown from near the query's first word."""
 
     def hit(message: Message) -> str:
         text = " ".join(message.text.split())
@@ -104,7 +103,7 @@ def found(messages: Sequence[Message], more: bool, query: str, you: str | None, 
 
 
 def rooms(views: Sequence[RoomView], mine: Mapping[str, int], you: str | None, now: int) -> str:
-    """Word the result of `list_rooms`. `mine` maps the caller's rooms to their unread counts."""
+    """`mine` maps the caller's rooms to their unread counts."""
 
     def line(view: RoomView) -> str:
         notes = [f"yours, {mine[view.room]:,} unread"] if view.room in mine else []
@@ -120,7 +119,7 @@ def rooms(views: Sequence[RoomView], mine: Mapping[str, int], you: str | None, n
 
 
 def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, now: int) -> str:
-    """Word the result of `list_agents`. The agents in `offline` are only summed up."""
+    """The agents in `offline` get one summary line."""
 
     def line(view: AgentView) -> str:
         notes = [*dict.fromkeys([view.state, doing(view, now)])]

@@ -1,4 +1,4 @@
-"""This module puts the MCP server together, and runs it on stdin and stdout."""
+"""The MCP server's entry point."""
 
 import logging
 import sys
@@ -26,7 +26,7 @@ _STDIN, _STDOUT = 0, 1
 
 def serve(base: Base, settings: Settings, environ: Mapping[str, str]) -> NoReturn:
     log_to(base.log)
-    sys.stdout = sys.stderr  # Nothing but protocol may reach the real stdout.
+    sys.stdout = sys.stderr  # A stray print would corrupt the protocol.
     lifetime = Lifetime(_STDIN, _STDOUT)
     try:
         trio.run(_run, base, settings, environ, lifetime)

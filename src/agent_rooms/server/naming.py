@@ -1,7 +1,7 @@
-"""This module gets a session its name.
+"""How a session gets its name.
 
-The model may ask for one with `register_name`. A session may also take one unasked: at launch, when
-it is resumed, or by the person's `/rooms:join`.
+The model calls `register_name`, or the server registers for it: at launch, on resume, or when the
+user types `/rooms:join`.
 """
 
 from attrs import frozen
@@ -16,13 +16,13 @@ from agent_rooms.tasks import task_words
 
 
 def _rooms(typed: str, name: str) -> list[str]:
-    """Return the rooms to join. Direct conversations are left out, since they need no joining."""
+    """Parse the rooms to join. Direct conversations need no joining."""
     rooms = [parse_room(word, name) for word in split_list(typed)]
     return [room for room in rooms if not parties(room)]
 
 
 def _warnings(context: Context, registration: Registration | None) -> list[str]:
-    """Return a registration's warnings for the model, and tell the person if the name moved."""
+    """Return warnings for the model, and tell the user if the name changed repository."""
     if registration and registration.elsewhere:
         context.session.for_the_user.append(
             guide.name_moved(context.agent.name, registration.elsewhere)
@@ -37,7 +37,6 @@ def _warnings(context: Context, registration: Registration | None) -> list[str]:
 
 
 async def _tasks_left_behind(context: Context, new_name: str) -> list[str]:
-    """Say which tasks would stay with the session's present name."""
     agent = context.session.agent
     if agent is None or agent.name == new_name:
         return []
@@ -81,10 +80,10 @@ class RegisterName(Tool):
 async def auto_register(
     context: Context, typed: str, join: str = "", *, in_turn: bool = False
 ) -> list[str]:
-    """Register without the model's asking, and return what the model should know.
+    """Register without a tool call, and return the lines to tell the model.
 
-    This costs no turn, unless mentions or tasks are waiting. With `in_turn`, the returned lines go
-    into a turn that is under way, so the tasks that they list need no wake-up.
+    This costs no turn, unless mentions or tasks are waiting. With `in_turn`, the lines go into a
+    running turn, so the tasks that they list need no wake-up.
     """
     name = parse_name(typed)
     left_behind = await _tasks_left_behind(context, name)
@@ -102,10 +101,7 @@ async def auto_register(
 
 
 async def restore_name(context: Context, *, in_turn: bool = False) -> list[str]:
-    """Take the name given at launch, or else the one that the host's session last had.
-
-    Return what the model should know, or nothing if no name was taken.
-    """
+    """Take the launch name, or else the session's last. Return [] if no name was taken."""
     session, host = context.session, context.route.host
     name = context.launch_name
     try:
@@ -124,7 +120,6 @@ async def restore_name(context: Context, *, in_turn: bool = False) -> list[str]:
 
 
 async def introduction(context: Context, *, in_turn: bool = False) -> list[str]:
-    """Return the lines that tell a model its name, its rooms, how it is reached and its tasks."""
     agent, route = context.agent, context.route
     how = results.how_reached(route.reach, route.host.advice(agent.name))
     who = f"{results.registered(agent.name, agent.rooms)} {how}"

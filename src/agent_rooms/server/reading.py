@@ -1,4 +1,4 @@
-"""These are the tools that only read, and need no name."""
+"""Read-only tools, which work without a name."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -22,7 +22,6 @@ MAX_FOUND = 20
 
 
 def _rooms(context: Context, typed: str | None) -> list[str]:
-    """Return the room that was typed or, if none was, all that the caller may see."""
     base = context.session.base
     if typed:
         return [roster.existing_room(base, context.room(typed))]

@@ -1,4 +1,4 @@
-"""This module words the results of the tools that act. Each is short, and says what to do next."""
+"""Result texts for the tools in `acting.py`. Each is short, and says what to do next."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from agent_rooms.session.agent_record import MembershipChange, Reach
 from agent_rooms.session.views import AgentView
 from agent_rooms.tasks import task_words
 
-# How many names a result gives before it only counts them.
+# Names beyond this many are only counted.
 _NAMED = 20
 
 _DELIVERIES: dict[Delivery, str] = {
@@ -65,7 +65,7 @@ def now_named(name: str, rooms: Sequence[str]) -> str:
 
 
 def how_reached(reach: Reach, advice: str) -> str:
-    """Tell an agent how messages reach it. The host's `advice` is used if nothing can wake it."""
+    """`advice` is the host's text for an agent that nothing can wake."""
     if reach == "unconfirmed":
         return (
             "Messages come as channel events, which this host may drop in silence. "
@@ -77,8 +77,6 @@ def how_reached(reach: Reach, advice: str) -> str:
 
 
 def missed(mentions: Missed, you: str, now: int) -> str:
-    """List the mentions that came while the name had no session."""
-
     def dated(message: Message) -> str:
         when = f"{times.moment(message.time):%Y-%m-%d %H:%M} UTC, {times.ago(message.time, now)}"
         return f"{heading(message, you, when, room=True)} {brief(message.text, 300)}"
@@ -90,7 +88,6 @@ def missed(mentions: Missed, you: str, now: int) -> str:
 
 
 def used_elsewhere(name: str, repository: str, mentions: int) -> str:
-    """Warn a model that its name was last used in another repository."""
     mail = f" Its {count(mentions, 'unread mention')} may not be for you: read_history has them."
     warning = (
         f"{WARNING} {name} was last used in another repository, {brief(repository, 500)}. Tell "
@@ -122,7 +119,7 @@ def joined(
     similar: list[str] | None,
     now: int,
 ) -> str:
-    """Word the result of `join_room`. `similar` is None unless joining created the room."""
+    """`similar` is None unless joining created the room."""
     parts = [] if similar is None else [_created(room, similar)]
     parts.append(f"Joined {label(room)} (notify={notify}).")
     names = [a.name if a.state == "alive" else f"{a.name} ({a.state})" for a in others[:_NAMED]]
@@ -160,7 +157,6 @@ def status_set(status: str) -> str:
 
 
 def outcome(outcome: Outcome) -> str:
-    """Say what became of one mention in a send."""
     if outcome.name == HUMAN and outcome.delivery == "pushed":
         return "@human: shown in an open chat or tail."
     if outcome.in_inbox:
@@ -174,10 +170,7 @@ def outcome(outcome: Outcome) -> str:
 
 
 def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
-    """Say what became of each mention.
-
-    If there are many, offline agents are only counted, so that they do not crowd out live ones.
-    """
+    """With many mentions, offline agents are only counted, so live ones stay visible."""
     offline = [each for each in outcomes if each.delivery == "offline"]
     if len(outcomes) <= _NAMED:
         return list(map(outcome, outcomes))
@@ -191,7 +184,6 @@ def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def sent(report: SendReport, *, joined: bool = False) -> str:
-    """Word the result of a send: where it went, whom it wakes, and what holds it back."""
     message = report.message
     parts = [f"Sent to {label(message.room, message.sender)} as seq {message.seq}."]
     if report.created_the_room:
@@ -239,14 +231,12 @@ def close_it(message: Message) -> str:
 
 
 def after_asking(reach: Reach) -> str:
-    """Tell an agent that has asked for something whether it must wait for the answer."""
     if reach in ("pull", "unconfirmed"):
         return "For an answer, call wait_for_messages."
     return "An answer will wake you, so you can end your turn."
 
 
 def entries(pending: Sequence[Pending], you: str, now: int) -> list[str]:
-    """Show messages in full, and after each task say how to finish it."""
     parts = []
     for each in pending:
         parts.append(entry(each.message, you, now, repeat=each.repeat))
@@ -263,12 +253,11 @@ def numbers(pending: Sequence[Pending], you: str) -> str:
 
 
 def in_full(mentions: Sequence[Pending], you: str, now: int) -> list[str]:
-    """Show unread mentions that come along with the result of another call."""
     return ["Also for you, and unread until now:", *entries(mentions, you, now)] if mentions else []
 
 
 def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
-    """Name the mentions that were surely pushed, which this result marks as seen."""
+    """List the mentions that were certainly pushed, and that this result marks as seen."""
     if not mentions:
         return []
     return [
@@ -278,7 +267,7 @@ def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
 
 
 def overdue(due: Overdue, you: str, now: int) -> list[str]:
-    """Word what the end of any result adds: possible repeats, and mentions that are unread."""
+    """Return the lines appended to any result: possible repeats, and unread mentions."""
     parts = in_full(due.repeats, you, now)
     names = [
         f"{label(message.room, you)} {message.seq} from {brief(message.sender, 70)}"
@@ -291,7 +280,6 @@ def overdue(due: Overdue, you: str, now: int) -> list[str]:
 
 
 def answer(messages: Sequence[Pending], seconds: float, you: str, now: int) -> str:
-    """Show the answer that a send waited for, or say that none came."""
     if not messages:
         return (
             f"No answer within {seconds:g} s. Your message was sent: do not send it again. "
@@ -305,7 +293,7 @@ def skipped(messages: int) -> str:
 
 
 def collision(agent: str, path: str, time: int, now: int, *, same_file: bool) -> str:
-    """Warn that another agent has lately edited this file, or its copy in another worktree."""
+    """Warn that another agent recently edited this file, or its copy in another worktree."""
     edited = f"{OUR_TAG} The agent {agent} was editing {brief(path, 500)} {times.ago(time, now)}"
     reach = f'send_message(room="@{agent}")'
     if same_file:

@@ -1,4 +1,4 @@
-"""This module runs the official SDK, which checks and serves every tool call by a model."""
+"""The official MCP SDK, which validates and serves a model's tool calls."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -18,7 +18,7 @@ from agent_rooms.server.service import Service
 async def start_sdk(
     nursery: trio.Nursery, service: Service, hello: Data
 ) -> Callable[[Data], Awaitable[Data]]:
-    """Replay the handshake, and give the function that answers a `tools/call`.
+    """Replay the handshake, and return the function that answers a `tools/call`.
 
     A call runs in its caller's task, so cancelling that task cancels the tool.
     """

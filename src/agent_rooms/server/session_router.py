@@ -1,9 +1,8 @@
-"""The switchboard is the `Service` that the MCP server offers. It hands each call to a toolbox.
+"""Routes each tool call to its session's toolbox.
 
-Nearly every host starts a server for each session, and then there is one toolbox, which gets every
-call. OpenCode 2 has all of a folder's sessions share a server. There, each session gets a toolbox
-of its own at its first call, and so its own name, and keeps it until its window is closed. A
-subagent's calls go to the toolbox of its main session.
+Most hosts start one server per session, so there is one toolbox. OpenCode 2 shares a server among a
+folder's sessions. There, each session gets its own toolbox, and so its own name, from its first
+call until its window closes. A subagent uses its main session's toolbox.
 """
 
 from collections.abc import Mapping
@@ -23,7 +22,7 @@ from agent_rooms.server.toolbox import HOOK, TOOLS, Toolbox
 from agent_rooms.session.host import Host
 from agent_rooms.settings import Settings
 
-# A shared server has these from the first window, so they say nothing about any one session.
+# A shared server inherits these from the first window, so they are wrong for other sessions.
 _WINDOW_VARIABLES = (
     *("AGENT_ROOMS_NAME", "AGENT_ROOMS_JOIN", "AGENT_ROOMS_RESUMED"),
     *("TMUX", "TMUX_PANE", "CLAUDE_PROJECT_DIR"),
@@ -32,7 +31,7 @@ _WINDOW_VARIABLES = (
 
 @define
 class _Entry:
-    """A entry is one session's toolbox in a shared server."""
+    """One session's toolbox in a shared server."""
 
     toolbox: Toolbox
     open_calls: int = 0
@@ -40,7 +39,7 @@ class _Entry:
     called: trio.Event = Factory(trio.Event)
 
     async def until_closed(self, *, was_closed: bool) -> None:
-        """Return once the user has left the session, and it has no call open.
+        """Return once the session's window has closed and it has no call open.
 
         If the host knows of no window, it is asked again at the next call.
         """
@@ -64,14 +63,13 @@ class SessionRouter:
         self._new_toolbox = partial(Toolbox, hub, settings, notify=notify)
         self._environ = environ
         self._nursery = nursery
-        # In a shared server this one never gets a call. It only follows the hub.
+        # In a shared server, this one gets no calls and only follows the hub.
         self._first = self._new_toolbox(environ, nursery=nursery)
         self._client = ""
-        # The host that is asked who makes each call.
         self._host = Host()
         self._is_shared = False
         self._entries: dict[str, _Entry] = {}
-        # The sessions whose windows have closed. A subagent of one may still make a call.
+        # Sessions whose windows have closed. Their subagents may still make calls.
         self._closed: set[str] = set()
         self._lock = trio.StrictFIFOLock()
 
@@ -104,7 +102,7 @@ class SessionRouter:
         if not self._host.names_callers:
             return await self._first.call(tool, arguments, meta)
         arguments = dict(arguments)
-        async with self._lock:  # Calls keep their order, and two make only one entry.
+        async with self._lock:  # Keeps calls in order, and prevents duplicate toolboxes.
             caller = await self._host.take_caller(arguments, meta)
             session = caller.session if caller else ""
             if self._is_shared and session not in self._entries:
@@ -124,7 +122,7 @@ class SessionRouter:
         Toolbox.call_cancelled()
 
     async def _run_toolbox(self, session: str, task_status: trio.TaskStatus[None]) -> None:
-        """Run a session's toolbox until the session is deserted. Its end frees the name."""
+        """Run a session's toolbox until its window closes, which releases its name."""
         async with trio.open_nursery() as nursery:
             toolbox = self._new_toolbox(self._environ, nursery=nursery)
             await toolbox.greet(self._client)

@@ -1,4 +1,4 @@
-"""A tool is a class whose fields are its arguments, and whose `run` gives its result."""
+"""Base class and context for tools."""
 
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
@@ -21,13 +21,11 @@ _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 @frozen
 class Context:
-    """A context is what a tool works with: the session, the route to its model, and the call."""
-
     session: Session
     route: Route
-    # What is wrong with this session's settings, for every registration to say.
+    # Problems with the settings, reported on every registration.
     warnings: tuple[str, ...] = ()
-    # The name and the rooms that the session was started with, as they were typed.
+    # AGENT_ROOMS_NAME and AGENT_ROOMS_JOIN, unparsed.
     launch_name: str = ""
     launch_rooms: str = ""
     call: Call = attrs.Factory(Call)
@@ -35,35 +33,35 @@ class Context:
 
     @property
     def agent(self) -> Agent:
-        """Return the session's agent, or refuse if the session has no name."""
+        """Raises UserError if the session has no name."""
         return self.session.require_agent()
 
     def room(self, typed: str) -> str:
-        """Return the room that was typed, or refuse if it is a conversation between others."""
+        """Parse a room name, rejecting other agents' direct conversations."""
         room = parse_room(typed, self.session.name)
         check_visible(room, self.session.name)
         return room
 
     def seconds(self, field: str, seconds: float) -> float:
-        """Check the length of a wait, and cut it to the longest that the host allows."""
+        """Validate a wait, and cap it at the host's limit."""
         if not 0 <= seconds <= MAX_WAIT:
             raise UserError(f"{field} must be from 0 to {MAX_WAIT} seconds, not {seconds:g}.")
         return min(seconds, self.route.host.longest_wait)
 
 
 class Tool:
-    """This is the base of all tools. Each is an attrs class, and is named in `toolbox.TOOLS`."""
+    """An attrs class whose fields are the tool's arguments. List each one in `toolbox.TOOLS`."""
 
     read_only: ClassVar[bool] = False
     destructive: ClassVar[bool] = False
-    # Whether an agent that has just been woken needs it without having to search for it.
+    # True if a woken agent needs it without a tool search.
     always_load: ClassVar[bool] = False
     # False if it would change the main agent's name, rooms, status or unread messages.
     for_subagents: ClassVar[bool] = True
 
     @property
     def blocks(self) -> bool:
-        """Say whether this call may wait, so that the host may have given up before it ends."""
+        """True if this call may wait, in which case the host may time out first."""
         return False
 
     async def run(self, context: Context) -> str:
@@ -75,7 +73,7 @@ def fields_of(tool: type[Tool]) -> dict[str, "attrs.Attribute[Any]"]:
 
 
 def describe(name: str, tool: type[Tool]) -> Data:
-    """Describe a tool for `tools/list`. Hints that only repeat MCP's defaults are left out."""
+    """Describe a tool for `tools/list`, omitting hints that equal MCP's defaults."""
     fields = fields_of(tool).values()
     schema: Data = {"type": "object", "properties": {f.name: _schema(f.type) for f in fields}}
     if required := [field.name for field in fields if field.default is attrs.NOTHING]:
@@ -90,7 +88,7 @@ def describe(name: str, tool: type[Tool]) -> Data:
 
 
 def _schema(kind: Any) -> Data:
-    """Return the JSON Schema for a field's type. That of `X | None` is that of `X`."""
+    """Return the JSON Schema for a field's type, treating `X | None` as `X`."""
     if get_origin(kind) is Literal:
         return {"type": "string", "enum": list(get_args(kind))}
     if get_origin(kind) is tuple:

@@ -1,4 +1,4 @@
-"""This module has the table of tools, and does what every call has in common."""
+"""The table of tools, and the steps common to every call."""
 
 import json
 import logging
@@ -51,10 +51,7 @@ _call_of_this_task: ContextVar[tuple[Session, Call]] = ContextVar("call")
 
 
 class Toolbox:
-    """A toolbox is one session's tools. `server/session_router.py` brings it its calls.
-
-    It starts the session in `nursery` at once, so that the session follows the hub from the start.
-    """
+    """One session's tools. The session starts at once, so it follows the hub before any call."""
 
     def __init__(
         self,
@@ -82,9 +79,9 @@ class Toolbox:
             launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
             launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
         )
-        # A subagent's call looks like its parent's. Only the hook just before it says whose it is.
+        # Call ids. Only the preceding hook distinguishes a subagent's call from its parent's.
         self._subagent_calls: deque[str] = deque(maxlen=256)
-        # What a host that drops the instructions gets with its first result.
+        # For hosts that drop the server's instructions.
         self._first_result_lines: list[str] = []
         nursery.start_soon(session.run)
 
@@ -93,13 +90,12 @@ class Toolbox:
         return self._context.route.host
 
     async def greet(self, client: str) -> str:
-        """Recognise the host, take any name that is this session's, and return the instructions."""
+        """Recognise the host, restore the session's name, and return the instructions."""
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
         self._context = evolve(self._context, route=route)
         lines = await naming.restore_name(self._context)
         if lines and route.host.session:
-            # A resumed conversation keeps the instructions that it began with, so what may have
-            # changed is also left as a note.
+            # A resumed conversation keeps its old instructions, so send changes as notes too.
             agent = self._context.agent
             if self._context.launch_name:
                 agent.tell(pushes.you_are(agent.name))
@@ -122,7 +118,6 @@ class Toolbox:
     async def call(
         self, tool: str, arguments: Data, meta: Data, caller: Caller | None = None
     ) -> tuple[str, bool]:
-        """Run a tool or a hook, and return the result's text and whether it is an error."""
         self.ready()
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
@@ -164,12 +159,12 @@ class Toolbox:
         call: Call,
         parts: list[str],
     ) -> None:
-        """Run one tool, adding the result's lines to `parts`, where they outlast a failure."""
+        """Run one tool. Result lines are appended to `parts`, so they survive an exception."""
         session, host = self._context.session, self._context.route.host
         known_session = host.session
         call.id = host.called(meta)  # On some hosts this also changes `host.session`.
         call.by_subagent |= call.id in self._subagent_calls
-        # One window may hold several sessions. Wake-ups move to another only if that registers.
+        # A window may hold several sessions. Wake-ups move to another only if it registers.
         registers = kind is naming.RegisterName and not call.by_subagent
         if caller and (registers or not host.session or not session.agent):
             host.session = caller.session
@@ -186,7 +181,7 @@ class Toolbox:
             # Hold pushes back until this call ends, since its result may show the same messages.
             context.route.open = trio.Event()
             parts += await naming.restore_name(context, in_turn=True)
-        # Models often give one name, or several in a string, where a list is asked for.
+        # Models often pass a string where the schema asks for a list.
         lists = {key: arguments.get(key) for key in ("join", "to")}
         arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
         tool = load_typed(kind, arguments)
@@ -204,7 +199,7 @@ class Toolbox:
             await agent.saved()
 
     async def _hook(self, arguments: Data) -> Data:
-        """Answer a hook. An unknown event or a failure gets an empty answer, so no turn fails."""
+        """Answer a hook. Unknown events and errors get `{}`, so that the turn never fails."""
         try:
             hook = load(Hook, arguments)
             if hook.subagent and hook.call and hook.event == "PreToolUse":

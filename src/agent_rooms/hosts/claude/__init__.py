@@ -1,4 +1,4 @@
-"""This package wakes, sets up and checks Claude Code."""
+"""Claude Code support. Start with `wake.py`."""
 
 # `CLAUDECODE` does not mark an agent, since an IDE sets it in the user's terminal too.
 # `CLAUDE_CODE_ENTRYPOINT` is for the versions that do not set `CLAUDE_CODE_CHILD_SESSION`.

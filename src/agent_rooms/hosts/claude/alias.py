@@ -1,6 +1,6 @@
-"""This module adds and removes the `crooms` alias, which starts Claude Code with our channel on.
+"""The `crooms` shell alias, which starts Claude Code with our channel enabled.
 
-The shell's start-up files are edited as bytes, so that everything else in them stays as it is.
+Start-up files are edited as bytes, so the rest of their content is unchanged.
 """
 
 import os
@@ -19,7 +19,7 @@ ALIAS = "alias crooms='claude --dangerously-load-development-channels server:age
 
 _MARK = "  # added by agent-rooms setup"
 _OUR_LINE = re.compile(rb"^alias crooms=.*" + _MARK.encode() + rb"\r?(?:\n|\Z)", re.MULTILINE)
-# This matches the user's own alias, abbreviation or function called `crooms` too.
+# Also matches the user's own alias, abbreviation or function named `crooms`.
 _ANY_DEFINITION = re.compile(
     rb"^[ \t]*(?:(?:alias|abbr(?: -\S+)*|function) +crooms[=\s(]|crooms *\()", re.M
 )
@@ -31,7 +31,6 @@ def login_shell() -> str | None:
 
 
 def startup_file(shell: str) -> Path:
-    """Return the file that `shell` reads when the user opens a terminal."""
     home = Path.home()
     if shell == "fish":
         return Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "fish", "config.fish")
@@ -55,7 +54,6 @@ def is_defined(shell: str) -> bool:
 
 
 def plan_adding(shell: str) -> Plan:
-    """Plan to add the alias, unless `crooms` is already defined, by us or by the user."""
     path = startup_file(shell)
 
     def apply() -> None:
@@ -68,8 +66,6 @@ def plan_adding(shell: str) -> Plan:
 
 
 def plan_removing(shell: str | None) -> Plan:
-    """Plan to remove our alias from every file that may once have been the start-up file."""
-
     def apply(path: Path) -> None:
         rewrite(path, _OUR_LINE.sub(b"", read(path)))
 
@@ -81,5 +77,6 @@ def plan_removing(shell: str | None) -> Plan:
 
 
 def _possible_files(shell: str) -> list[Path]:
+    """Return every file that may once have been the start-up file."""
     others = _login_files() if shell == "bash" else []
     return [startup_file(shell), Path.home() / f".{shell}rc", *others]

@@ -1,7 +1,4 @@
-"""This module adds, removes and checks the rule that lets Claude Code call our tools unasked.
-
-Without that rule, an agent that has been woken waits at a permission prompt.
-"""
+"""The Claude Code allow rule without which a woken agent waits at a permission prompt."""
 
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,9 +18,9 @@ def _rules(path: Path, kind: str) -> list[object]:
 
 
 def _covering(path: Path, kind: str) -> str | None:
-    """Return the first rule of a kind that covers `send_message`, which a woken agent answers with.
+    """Return the first rule of this kind that covers `send_message`.
 
-    A pattern that allows counts only if it names our server. One that denies or asks need not.
+    An allow pattern counts only if it names our server. Deny and ask patterns need not.
     """
     for rule in map(str, _rules(path, kind)):
         may_be_a_pattern = kind != "allow" or rule.startswith(f"{RULE}__")
@@ -33,11 +30,7 @@ def _covering(path: Path, kind: str) -> str | None:
 
 
 def plan(scope: str, *, remove: bool) -> Plan:
-    """Plan to add or remove the rule.
-
-    In a project it goes in the personal settings file, which is kept out of git, because a
-    permission is not ours to grant for a whole team.
-    """
+    """A project's rule goes in the personal settings, outside git, so it affects no teammate."""
     at_root, here, _, everywhere = settings_files()
     path = at_root if scope == "project" else everywhere
     if remove:
@@ -70,7 +63,7 @@ def _change(path: Path, *, remove: bool) -> Change:
 
 
 def check() -> Findings:
-    # Claude Code lets deny beat ask, and ask beat allow, whichever file each rule is in.
+    # Deny overrides ask, and ask overrides allow, whichever file each rule is in.
     for kind in ("deny", "ask", "allow"):
         for path in settings_files():
             if not (rule := _covering(path, kind)):

@@ -1,4 +1,4 @@
-"""This module sets up and checks Claude Code: the server, the allow rule, plugin and alias."""
+"""Setup and checks for Claude Code: the server entry, allow rule, plugin and alias."""
 
 import re
 import shutil
@@ -10,9 +10,9 @@ from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import Plan, Plugin, each_of, read, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options
 
-# These are the first versions of Claude Code with each way of waking an agent.
+# The first versions of Claude Code with each way of waking an agent.
 _CHANNELS_SINCE = (2, 1, 80)
-_INBOX_SINCE = (2, 1, 224)
+_SESSION_SOCKET_SINCE = (2, 1, 224)
 
 
 class Claude(Installer):
@@ -63,11 +63,7 @@ def _plan_alias(options: Options) -> Plan:
 
 
 def _plugin(scope: str) -> Plugin:
-    """Return the plugin's files for a scope.
-
-    The plugin goes in the same scope as the server, because each of its hooks would fail in a
-    session that has no server.
-    """
+    """The plugin shares the server's scope, since its hooks fail in a session with no server."""
     config = Path.cwd() / ".claude" if scope == "project" else registration.config_folder()
     source, copy = Path(__file__).with_name("plugin"), config / "skills" / "rooms"
     files = sorted(filter(Path.is_file, source.rglob("*")))
@@ -75,14 +71,12 @@ def _plugin(scope: str) -> Plugin:
 
 
 def _is_someone_elses(plugin: Plugin) -> bool:
-    """Say whether a plugin or skill that is not ours already has our plugin's folder."""
     if manifest := read(plugin.path / ".claude-plugin/plugin.json"):
         return NAME.encode() not in manifest
     return (plugin.path / "SKILL.md").exists()
 
 
 def _check_waking() -> Findings:
-    """Check that this version of Claude Code, with its settings, lets an agent be woken."""
     if not shutil.which("claude"):
         yield "warn", "claude is not on PATH. Install it, unless you use only other MCP hosts."
         return
@@ -90,7 +84,7 @@ def _check_waking() -> Findings:
     version = tuple(map(int, re.findall(r"\d+", printed)[:3]))
     if version < _CHANNELS_SINCE:
         yield "fail", f"{printed} has no way to wake an agent. Run: claude update"
-    elif version < _INBOX_SINCE:
+    elif version < _SESSION_SOCKET_SINCE:
         yield "warn", f"{printed} wakes agents only under crooms. Run: claude update"
     else:
         yield "ok", printed
@@ -119,10 +113,7 @@ def _check_plugin() -> Findings:
 
 
 def _set_in(files: dict[Path, dict[str, object]], key: str, value: bool) -> Path | None:
-    """Return the file whose setting of `key` is in force, if it sets it to `value`.
-
-    `files` must be in order of precedence.
-    """
+    """Return the first file, in order of precedence, that sets `key`, if it is to `value`."""
     path = next((path for path, data in files.items() if key in data), None)
     return path if path and files[path][key] is value else None
 

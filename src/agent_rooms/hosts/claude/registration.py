@@ -1,7 +1,4 @@
-"""This module adds, removes and checks our entry among Claude Code's MCP servers.
-
-It reads Claude Code's files directly, but changes them only by running `claude mcp`.
-"""
+"""Our entry among Claude Code's MCP servers: read from its files, changed with `claude mcp`."""
 
 import os
 import re
@@ -26,7 +23,7 @@ def state_file() -> Path:
 
 
 def project_root() -> Path:
-    """Return the folder to which Claude Code ties the local scope and the personal settings."""
+    """Return the folder to which Claude Code ties the local scope and `settings.local.json`."""
     found = repository(".")
     return Path(found.common) if found and Path(found.common, ".git").is_dir() else Path.cwd()
 
@@ -46,7 +43,7 @@ def _file(scope: str) -> Path:
 
 
 def _is_remote(entry: Data) -> bool:
-    """Say whether an entry is a remote server's. As in Claude Code, its type alone decides."""
+    """As in Claude Code, only the entry's type decides."""
     return bool(remote_settings(entry, keys=()))
 
 
@@ -57,10 +54,7 @@ def registered(scope: str) -> Data:
 
 
 def _commands(scope: str, *, remove: bool) -> list[list[str]]:
-    """Return the arguments of each run of `claude` that is needed to add or remove our entry.
-
-    An outdated entry is removed and added again, with the environment variables that it had.
-    """
+    """Return the `claude` commands to run. An outdated entry is re-added with its variables."""
     entry = registered(scope)
     removal = [["mcp", "remove", NAME, "--scope", scope]] if entry else []
     if remove:
@@ -89,7 +83,7 @@ def check() -> Findings:
     path = state_file()
     state = read_json(path)
     local = section(section(state, "projects", path), str(project_root()), path)
-    # The entries are collected in the order in which Claude Code prefers them.
+    # In Claude Code's order of precedence.
     entries = [("local", _entry(local, path))]
     choices = [(local, path), *((read_json(file), file) for file in settings_files())]
     if not any(NAME in items(data, "disabledMcpjsonServers", file) for data, file in choices):
@@ -122,6 +116,6 @@ def _program(entry: Data) -> str:
 
 
 def _expanded(variable: re.Match[str]) -> str:
-    """Expand a `${NAME}` or `${NAME:-default}`. One that has no value stays as it is written."""
+    """Expand `${NAME}` or `${NAME:-default}`, leaving it unchanged if it has no value."""
     name, default = variable.groups()
     return os.environ.get(name, variable[0] if default is None else default)

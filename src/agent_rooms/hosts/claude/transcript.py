@@ -1,4 +1,4 @@
-"""Reading Claude Code's transcript, to find out who wrote a prompt.
+"""Reads Claude Code's transcript to find out who wrote a prompt.
 
 `UserPromptSubmit` also fires for the host's own prompts, such as a timer or the continuation after
 a usage limit, and does not say which it is. The prompt's row in the transcript does, and the host
@@ -42,8 +42,7 @@ class _Prompt:
         return None
 
     def _origin_in(self, row: object) -> str | None:
-        # A prompt that comes in the middle of a turn has the id of that turn's first prompt, so
-        # only its text identifies it.
+        # A mid-turn prompt has the id of the turn's first prompt, so match it by text.
         match row:
             case (
                 {"type": "user", "promptId": self.id, "origin": {"kind": str(kind)}}

@@ -1,4 +1,4 @@
-"""This module describes a Claude Code session, and wakes it through its inbox socket."""
+"""Wakes a Claude Code session through its session socket, which never confirms a post."""
 
 import os
 from collections.abc import Mapping
@@ -27,8 +27,6 @@ class Claude(Host):
 
 
 class SessionSocket:
-    """The courier that posts to a session's inbox socket. The socket never confirms a post."""
-
     reach: Reach = "inbox"
     confirms = False
     send_tool = (
@@ -49,4 +47,4 @@ class SessionSocket:
             async with await trio.open_unix_socket(self._path) as stream:
                 await stream.send_all(self._hello + post)
         except trio.BrokenResourceError as error:
-            raise ConnectionError("the inbox hung up") from error
+            raise ConnectionError("the session socket closed") from error

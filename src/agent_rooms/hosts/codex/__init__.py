@@ -1,4 +1,4 @@
-"""This package wakes, sets up and checks Codex."""
+"""Codex support. Start with `wake.py`."""
 
 AGENT_VARIABLES = ("CODEX_THREAD_ID",)
 SESSION_VARIABLES = (

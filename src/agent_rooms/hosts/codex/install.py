@@ -1,5 +1,3 @@
-"""This module sets up and checks Codex, by editing our entry in its `config.toml`."""
-
 import os
 import re
 import tomllib
@@ -26,12 +24,11 @@ from agent_rooms.hosts.installer import (
 from agent_rooms.settings import Settings
 
 _APPROVAL = "default_tools_approval_mode"
-# Codex passes a server only a few standard variables, and those that its entry names. Its daemon
-# gives every session the values that the first session had. So the variables that choose an agent's
-# name, rooms or space must not be passed.
+# Codex passes a server only a few standard variables, plus those that its entry names. Its daemon
+# reuses the first session's values, so never pass an agent's name, rooms or space.
 _OURS = ("dir", *attrs.fields_dict(Settings))
 _VARIABLES = ("CODEX_HOME", *(f"AGENT_ROOMS_{name.upper()}" for name in _OURS))
-# This matches one of our tables, from the blank line above its header down to its last value.
+# One of our tables, from the blank line above its header to its last value.
 _OUR_TABLE = re.compile(
     rf"""(?:^\r?\n)?^[ \t]*\[mcp_servers\.["']?{NAME}["']?[.\]].*\n?"""
     r"(?:(?:[ \t]*(?:#.*|\r)?\n)*[ \t]*[^\s#\[].*\n?)*",
@@ -43,7 +40,7 @@ class Codex(FileInstaller):
     title = "Codex"
     program = "codex"
     table = "mcp_servers"
-    # Codex refuses its whole file if one of these stands beside `command`.
+    # Codex rejects the whole file if one of these appears with `command`.
     remote_keys = (
         "url",
         "bearer_token",
@@ -86,10 +83,10 @@ class Codex(FileInstaller):
         return parse_shallow(tomllib.loads, text.removeprefix("\ufeff"))
 
     def put(self, text: str, keys: Sequence[str], value: object) -> str:
-        """Return the TOML `text` with `value` set under a path of keys, or removed if it is None.
+        """Add and remove whole tables as text, and use tomlkit for single keys.
 
-        Whole tables are added and removed as text. tomlkit takes a comment above a table to be the
-        end of the table before it, and so would move or delete the user's comments.
+        tomlkit attaches a comment above a table to the previous table, so it would move or delete
+        the user's comments.
         """
         if text.startswith("\ufeff"):
             return text[0] + self.put(text[1:], keys, value)

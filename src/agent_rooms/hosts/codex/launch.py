@@ -1,5 +1,3 @@
-"""This module starts Codex. Its daemon gives every server the first one's variables."""
-
 from collections.abc import Sequence
 
 from agent_rooms.hosts.launcher import Launcher
@@ -9,7 +7,7 @@ class CodexLauncher(Launcher):
     program = "codex"
 
     def passes_the_space(self) -> bool:
-        return False
+        return False  # The daemon gives every server the first session's variables.
 
     def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         return [*extra, prompt]

@@ -1,4 +1,4 @@
-"""This module wakes a Codex thread through Codex's daemon, with JSON-RPC over a WebSocket."""
+"""Wakes a Codex thread through Codex's daemon, with JSON-RPC over a WebSocket."""
 
 import os
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 
 
 class Codex(Host):
-    """A Codex thread. It is its own courier, because it learns the thread's id from tool calls."""
+    """Acts as its own waker, because it learns the thread's id from tool calls."""
 
     program = "codex"
     shows_channel = False
@@ -41,17 +41,14 @@ class Codex(Host):
             raise UserError("this thread is not known to run in Codex's daemon")
 
     async def post(self, text: str) -> None:
-        """Start a turn with `text`.
-
-        It goes as a tool's output, so that the model does not take it for its user's words.
-        """
+        """Send `text` as tool output, so that the model does not mistake it for its user's."""
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
         await self._request("turn/start", threadId=self.session, input=[], toolOutput=output)
 
     async def ask_activity(self) -> str | None:
         match await self._request("thread/read", threadId=self.session):
             case {"thread": {"status": {"type": "active", "activeFlags": [_, *_]}}}:
-                return "blocked"  # Each flag says that it waits for an approval or for an answer.
+                return "blocked"  # Every flag means waiting for an approval or an answer.
             case {"thread": {"status": {"type": "active"}}}:
                 return "working"
             case {"thread": {"status": {"type": "idle"}}}:
@@ -70,7 +67,6 @@ class Codex(Host):
         return bool(running)
 
     async def _request(self, method: str, **params: object) -> Data:
-        """Connect to the daemon, make one request, and return its result."""
         import trio_websocket  # It is slow to import, and an unused session never needs it.
 
         async def call(method: str, params: Data) -> Data:
@@ -99,11 +95,10 @@ class Codex(Host):
 
 
 def _all_windows_closed(path: str) -> bool:
-    """Say whether every Codex window has been closed.
+    """Count the daemon's sockets, since it does not report which windows are connected.
 
-    A thread lives on in the daemon after its window quits, and the daemon does not say who has it
-    open. But the daemon is an ancestor of this process, so its sockets can be counted. If the only
-    two at `path` are its listener and our own connection, no window is connected.
+    A thread outlives its window. The daemon is an ancestor of this process: if its only two sockets
+    at `path` are its listener and our connection, no window is open.
     """
     import psutil
 

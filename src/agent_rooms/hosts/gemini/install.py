@@ -1,7 +1,4 @@
-"""This module sets up and checks Gemini CLI, by editing our entry in its `settings.json`.
-
-The experimental settings that let it be woken are left to the user.
-"""
+"""Setup for Gemini CLI. The experimental settings that let it be woken are left to the user."""
 
 import os
 from collections.abc import Iterator
@@ -37,7 +34,7 @@ class Gemini(FileInstaller):
             yield "warn", f"every call to the server waits at a permission prompt. {remedy}"
 
     def _check_server_lists(self) -> Findings:
-        """Report the lists that shut us out. They are the user's policy, so none is edited."""
+        """These lists are the user's policy, so report them and never edit them."""
         path = self.config()
         lists = section(self.settings(), "mcp", path)
         allowed = items(lists, "allowed", path)

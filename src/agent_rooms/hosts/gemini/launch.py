@@ -1,5 +1,3 @@
-"""This module starts Gemini CLI."""
-
 from collections.abc import Sequence
 
 from agent_rooms.hosts.launcher import Launcher

@@ -1,7 +1,7 @@
-"""This module tells an agent in Gemini CLI how to get its messages.
+"""Tells an agent in Gemini CLI how to get its messages.
 
-A server cannot start a turn there, so there is no courier. But the end of a background command can
-start one, if the user's settings allow it, and `agent-rooms wait` is such a command.
+A server cannot start a turn there, so there is no waker. But a background command such as
+`agent-rooms wait` starts one when it exits, if the user's settings allow that.
 """
 
 from collections.abc import Mapping
@@ -26,15 +26,12 @@ class Gemini(Host):
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._environ = environ
-        # This stays empty unless `advice` finds that a background command can wake the agent.
+        # Set by `advice`, if a background command can wake the agent.
         self._how_to_be_woken = ""
         self._waits = 0
 
     def advice(self, name: str) -> str:
-        """Advise the agent to run `agent-rooms wait`, if the user's settings let that wake it.
-
-        Without those settings, an agent that left the command running would hear nothing.
-        """
+        """Suggest `agent-rooms wait` only if the user's settings let it wake the agent."""
         with suppress(UserError, OSError, ValueError):
             match jsonc.parse(settings_file(self._environ).read_text("utf-8-sig")):
                 case {

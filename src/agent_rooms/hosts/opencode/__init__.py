@@ -1,4 +1,4 @@
-"""This package wakes, sets up and checks OpenCode."""
+"""OpenCode support. Start with `wake.py`."""
 
 AGENT_VARIABLES = ("OPENCODE",)
 SESSION_VARIABLES = ("AGENT", "OPENCODE_PID", "AGENT_ROOMS_WAKE_SOCKET")

@@ -4,9 +4,9 @@
 // The server connects to a socket, sends one line of JSON, {"ask": …, "session": …, "text": …}, and
 // gets {"ok": true, "answer": …} or {"ok": false, "error": …} back. It can ask for:
 //   prompt     Start a turn with the text. An empty text only checks.
-//   activity   Say whether the session is working, idle, blocked or failed.
-//   interrupt  End the running turn, and say whether there was one.
-//   main       Name the session that the user talks to: this one, unless it is a subagent's.
+//   activity   Return working, idle, blocked or failed.
+//   interrupt  End the running turn, and return true if there was one.
+//   main       Return a subagent's top-level session, or else this one.
 import { mkdtempSync, rmSync } from "node:fs"
 import net from "node:net"
 import { tmpdir } from "node:os"
@@ -14,7 +14,7 @@ import { join } from "node:path"
 
 const NAME = "agent-rooms"
 
-// What the sessions are doing, as far as events have said. `host` has what differs by version.
+// Session states, tracked from events. `host` holds the version-specific calls.
 class Sessions {
   states = new Map()
   // The session behind each permission prompt or question that is waiting for the user.
@@ -44,7 +44,7 @@ class Sessions {
   async prompt(session, text) {
     await this.host.get(session) // This fails if the session has been deleted.
     if (!text) return
-    // The turn's first event comes later than the server's next question.
+    // Set this now: the server may ask for the activity before the turn's first event.
     const before = this.states.get(session)
     this.states.set(session, "working")
     try {
@@ -107,9 +107,9 @@ function listen(sessions) {
 async function server({ client }) {
   const call = async (method, id, more) =>
     (await client.session[method]({ path: { id }, throwOnError: true, ...more })).data
-  // How each session last spoke. A prompt that names no agent would turn Plan into Build.
+  // Each session's last agent and model. A prompt with no agent would turn Plan into Build.
   const modes = new Map()
-  // The session to wake for a server that has yet to learn of any.
+  // The session to wake when the server does not name one.
   let usual
 
   async function modeOf(session) {
@@ -165,7 +165,7 @@ async function server({ client }) {
 }
 
 async function setup({ mcp, session, event }) {
-  if (!mcp) return // Version 1 calls this too, with less to offer.
+  if (!mcp) return // Version 1 calls this too, without `mcp`.
   const sessions = new Sessions({
     get: (sessionID) => session.get({ sessionID }),
     interrupt: (sessionID) => session.interrupt({ sessionID }),

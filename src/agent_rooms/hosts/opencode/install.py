@@ -1,5 +1,3 @@
-"""This module sets up and checks OpenCode: the server's entry, and the plugin that wakes it."""
-
 import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -18,7 +16,7 @@ from agent_rooms.hosts.installer import (
 )
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
 
-# OpenCode merges these, and where they differ the first wins. Version 2 ignores the last.
+# OpenCode merges these, and the first wins a conflict. Version 2 ignores the last.
 _FILES = ("opencode.jsonc", "opencode.json", "config.json")
 
 _UNLOADING = (
@@ -102,7 +100,7 @@ def _window_plugin() -> Plugin:
 
 
 def _tools_set_to(value: object, rules: Data) -> list[str]:
-    """Return the needed tools that get `value`. Of the patterns that match, the last one counts."""
+    """Return the needed tools whose last matching pattern has `value`."""
 
     def ruling(tool: str) -> object:
         matching = (key for key in reversed(rules) if fnmatchcase(f"{NAME}_{tool}", key))

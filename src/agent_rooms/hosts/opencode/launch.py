@@ -1,5 +1,3 @@
-"""This module starts OpenCode."""
-
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +16,7 @@ class OpenCodeLauncher(Launcher):
         return not version_2_is_on_path()
 
     def has_lost(self, conversation: str, folder: str, environ: Mapping[str, str]) -> bool:
-        """Look for the conversation, since OpenCode would not exit for want of it."""
+        """OpenCode does not exit when asked to resume a missing conversation, so list them."""
         # These keep the listing from starting the background service, or loading any plugin.
         alone = "--standalone" if version_2_is_on_path() else "--pure"
         command = [self.program, "session", "list", alone, "--format=json", "--max-count=100000"]

@@ -1,4 +1,4 @@
-"""This module tells OpenCode's two versions apart. Both have the command `opencode`."""
+"""Distinguishes OpenCode 1 from 2. Both use the command `opencode`."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ from agent_rooms.common.programs import run
 
 
 def is_version_2(version: str) -> bool:
-    """Say whether a version, such as `1.19.5` or `opencode v2.2.5`, is 2 or later."""
+    """Accepts forms such as `1.19.5` and `opencode v2.2.5`."""
     found = re.fullmatch(r"(?:opencode v)?(\d{1,9})\.\d+\.\S+", version.strip())
     return found is not None and int(found[1]) >= 2
 

@@ -1,6 +1,6 @@
-"""This module reaches an OpenCode session through the socket of our plugin, `agent-rooms.js`.
+"""Wakes an OpenCode session through the socket of our plugin, `agent-rooms.js`.
 
-In version 1 each window has a server of its own. In version 2 all of a folder's sessions share one.
+Version 1 runs one server per window, and version 2 one per folder.
 """
 
 import logging
@@ -21,13 +21,11 @@ log = logging.getLogger(__name__)
 # Version 2 names a call's session in `_meta`. In version 1, the plugin adds it as an argument.
 _IN_META, _IN_ARGUMENTS = "ai.opencode/sessionID", "_session"
 _ANSWER_SECONDS = 5
-# How often a session whose window has closed is asked whether its last turn has ended.
+# How often to check whether a closed session's last turn has ended.
 _ASK_EVERY_SECONDS = 0.5
 
 
 class OpenCode(Host):
-    """An OpenCode session. It is its own courier, if the plugin has given it a socket."""
-
     program = "opencode"
     shows_channel = False
     is_polled = True
@@ -78,7 +76,7 @@ class OpenCode(Host):
     async def until_deserted(self, *, was_deserted: bool) -> bool:
         """Return True once the session's last window has closed, and its last turn has ended.
 
-        Return False if it is not known ever to have had a window, as under `opencode run`.
+        Return False if it was never seen in a window, as under `opencode run`.
         """
 
         def found() -> None:
@@ -87,7 +85,7 @@ class OpenCode(Host):
         self._window_has_closed |= was_deserted
         while True:
             if await self._windows.follow(self.session, found):
-                self._window_has_closed = True  # Another may have opened it, so we look again.
+                self._window_has_closed = True  # Loop, since another window may have opened it.
             elif not self._window_has_closed:
                 return False
             elif await self._is_in_a_turn():
@@ -104,7 +102,6 @@ class OpenCode(Host):
         return False
 
     async def _ask(self, ask: str, session: str, text: str = "") -> object:
-        """Make one request of the plugin, and return its answer."""
         request = {"ask": ask, "session": session, "text": text}
         async with await trio.open_unix_socket(self._path) as stream:
             await LineWriter(stream.socket.fileno()).send(frames.encode(request))

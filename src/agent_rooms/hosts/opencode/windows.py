@@ -1,4 +1,4 @@
-"""This module finds out whether any window of OpenCode 2 has a session open.
+"""Finds out whether any OpenCode 2 window has a session open.
 
 Sessions run in a background service, which outlives their windows and is not told when one closes.
 So `tui.js` has each window listen on a socket, and list its sessions to whoever connects.
@@ -14,7 +14,7 @@ from agent_rooms.common import frames
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.streams import LineReader
 
-# A window that takes longer than this to answer is suspended, and shows nothing.
+# A window that takes longer to answer is assumed to be suspended.
 _ANSWER_SECONDS = 3
 
 
