@@ -1,4 +1,4 @@
-"""Wording an alert, and running the user's `alert_command` with it."""
+"""Formatting an alert, and running the user's `alert_command` with it."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from agent_rooms.supervisor.inbox import InboxItem
 
 log = logging.getLogger(__name__)
 
-# The seconds that a run may take: enough for a request to a phone service on a slow network.
+# Timeout in seconds: enough for a request to a push notification service on a slow network.
 DEADLINE = 20.0
 # How many items a merged alert quotes. It counts the rest.
 _QUOTED = 10
@@ -32,7 +32,7 @@ _TITLES = {
 
 
 def in_words(items: Sequence[InboxItem]) -> tuple[str, str]:
-    """Return a title and a body. Each starts with our words, so neither passes for an option."""
+    """Return a title and a body. Each has a fixed prefix, so neither is parsed as an option."""
     first = items[0]
     title = _TITLES.get(first.kind, "{sender} needs you").format(sender=first.sender, why=first.why)
     if len(items) > 1:

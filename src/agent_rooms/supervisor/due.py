@@ -1,7 +1,18 @@
 """What the supervisor should do in a given state. These are pure functions.
 
-`supervisor/stall_rules.py` says which stalls to report. This module adds the waits that need a
-memory of when something was first seen, and makes the notices and the alerts.
+`stall_rules.py` says which stalls are reported, to whom, and after how long. This module adds the
+delays that count from when the supervisor first saw something. They restart with the supervisor.
+
+Notices. An offline holder is reported to its asker 30 s after it was first seen offline. An asker
+gets one notice for all its stalls that are due, or will be within 5 s, up to 60 stalls.
+
+Alerts. Each inbox item is alerted once, as soon as it appears, except as follows:
+
+- An item about an offline or blocked agent waits 30 s, since it often clears by itself.
+- If the user is watching its room, it waits until 2 minutes after it was first seen.
+- It is skipped if the user presses a key in the chat screen after it appeared (and after those
+  30 s), or if it is about an agent that the user ended with `down`.
+- None of these applies to a stopped chain.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -19,11 +30,11 @@ from agent_rooms.supervisor.stall_rules import PATIENCE, Stall
 from agent_rooms.supervisor.user_state import WATCHING_LASTS
 from agent_rooms.tasks.standings import Standings
 
-# A stall that will be due this soon is reported with one that is, which saves the asker a wake-up.
+# Reporting stalls together saves the asker a wake-up.
 _TOGETHER = 5 * SECOND
 # A notice lists its stalls in `extra`, which holds 4 KiB. Any others go in the next notice.
 _MAX_STALLS = 60
-# What a notice's `extra` calls each cause.
+# The stored names of these causes in a notice's `extra`.
 _NOTICE_KINDS = {"idle": "silent", "offline": "left"}
 
 
@@ -35,23 +46,23 @@ class State:
     items: Sequence[InboxItem] = ()
     # The agents that the user has ended with `down`.
     ended: Container[str] = ()
-    # The rooms that the user is watching, where "*" is all, and their last key in the chat screen.
+    # The rooms that the user is watching ("*" is all), and the time of their last key press.
     watched: Container[str] = ()
     last_key: int = 0
 
 
 @define
 class Due:
-    # Each notice, with the key under which to record it. A stall's notice is its own record.
+    # Each notice, with the key to mark as done. A stall notice needs none: it is its own record.
     notices: list[tuple[Draft, str | None]] = Factory(list)
     # The agents whose sessions should remind them of their tasks.
     reminders: list[str] = Factory(list)
     alerts: list[InboxItem] = Factory(list)
-    # The keys of the items that need no alert, as when the user has seen them.
+    # The keys of the items that need no alert.
     skipped: list[str] = Factory(list)
-    # How long it is until each thing that is not due yet.
+    # The time until each future deadline.
     waits: list[int] = Factory(list)
-    # When each stall and item that waits was first seen. The next pass is given this.
+    # When each offline stall and inbox item was first seen. Input to the next pass.
     first_seen: dict[str, int] = Factory(dict)
 
 
@@ -92,13 +103,12 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
 
 
 def _until_its_alert(state: State, item: InboxItem, first_seen: int) -> int | None:
-    """Return how long an inbox item's alert must still wait, or None if it needs no alert."""
+    """Return the time until an inbox item's alert is due, or None if it needs no alert."""
     time = state.standings.facts.time
     if item.kind == "stopped":
         return 0
     if item.why == "offline" and item.sender in state.ended:
         return None
-    # These often go by themselves, as when a session restarts or a prompt is answered.
     delay = PATIENCE if item.kind == "blocked" or item.why in ("offline", "blocked") else 0
     age = time.since(item.time if item.kind == "blocked" else first_seen)
     if state.last_key > first_seen and time.since(state.last_key) < age - delay:

@@ -32,7 +32,7 @@ class Forward:
 
 
 def forwards(base: Base, everyone: Iterable[AgentRecord]) -> Iterator[Forward]:
-    """Yield what agents have missed in the rooms that they left, whether or not it was sent on."""
+    """Yield the results that agents missed in rooms that they left, forwarded already or not."""
     for record in everyone:
         for room in record.former_rooms:
             pushed = record.position(room).edges("pushed", "mentions")
@@ -43,7 +43,7 @@ def forwards(base: Base, everyone: Iterable[AgentRecord]) -> Iterator[Forward]:
 
 
 def _text(base: Base, step: Message, asker: str) -> str:
-    """Word what an asker is due along with a step, or return "" while more is to come."""
+    """Return the text to forward for a step, or "" if there is none or more results will come."""
     asked = history.message(base, step.room, step.reply_to)
     if asked is None or asked.step != "new":
         return ""

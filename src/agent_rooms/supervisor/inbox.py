@@ -1,4 +1,4 @@
-"""The rows of the person's inbox. They follow from the files, so none goes stale."""
+"""The user's inbox. Its items are recomputed from the files each time, so none goes stale."""
 
 import shlex
 from collections.abc import Iterable, Iterator
@@ -50,7 +50,7 @@ ItemKind = Literal[
 
 @frozen(kw_only=True)
 class InboxItem:
-    """One row. `room`, `seq` and `at` are those of its message. A row about an agent has none."""
+    """`room`, `seq` and `at` are those of the item's message. An item about an agent has none."""
 
     kind: ItemKind
     sender: str = field(metadata={"key": "from"})
@@ -61,13 +61,12 @@ class InboxItem:
     time: int
     command: str
     why: Why | None = field(default=None, metadata=RARE)
-    # Rows with the same key are the same news to the person, and so share one alert and one
-    # dismissal.
+    # Items with the same key share one alert and one dismissal.
     key: str = ""
 
     @property
     def gist(self) -> str:
-        """Its text in one line. A long question is shown by its end, where the asking is."""
+        """The text in one line. A long question keeps its end, where the question usually is."""
         return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
 
     def as_data(self) -> Data:
@@ -76,26 +75,31 @@ class InboxItem:
 
 
 def inbox_items(base: Base, standings: Standings | None = None) -> list[InboxItem]:
-    """List what needs the person, oldest first."""
+    """List what needs the user, oldest first."""
     standings = standings or read_standings(base)
     stalls = _not_dismissed(base, _stalls(standings))
     found = [*_tasks(standings), *_stopped(base), *stalls, *_stuck_agents(base, standings, stalls)]
     for room in base.room_names():
         work = index.open_work(base, room)
-        found += (*_mentions(base, room, work), *_stranded_results(base, standings, room, work))
-    found += _damaged(base)  # This comes last, since the reading above may have met a file.
+        found += (
+            *_mentions(base, room, work),
+            *_undeliverable_results(base, standings, room, work),
+        )
+    found += _damaged(base)  # Last, since the reads above may find damage.
     return sorted(_not_dismissed(base, found), key=lambda item: (item.time, item.at))
 
 
 def questions(base: Base, work: OpenWork) -> list[Message]:
-    """List what agents have asked the person in one room, apart from results of their tasks."""
+    """List agents' open questions to the user in one room, except results of the user's tasks."""
     return [m for m in work.awaited_from(HUMAN) if not _is_result(base, m)]
 
 
 def at_stake(base: Base, room: str, work: OpenWork) -> list[Message]:
-    """List a room's open questions and unread results that are in the person's inbox."""
-    rows = _not_dismissed(base, _mentions(base, room, work))
-    found = (history.message(base, room, row.seq) for row in sorted(rows, key=lambda row: row.at))
+    """List a room's open questions and unread results that are in the user's inbox."""
+    items = _not_dismissed(base, _mentions(base, room, work))
+    found = (
+        history.message(base, room, item.seq) for item in sorted(items, key=lambda item: item.at)
+    )
     return [message for message in found if message]
 
 
@@ -115,11 +119,11 @@ def _command(verb: str, room: str, *more: object) -> str:
     return f"agent-rooms {verb} {shlex.join([typed, *map(str, more)])}"
 
 
-@lru_cache(maxsize=4096)  # The chat screen asks for the same rows after every message.
+@lru_cache(maxsize=4096)  # The chat screen asks for the same items after every message.
 def _about(message: Message, kind: ItemKind, *reply: str) -> InboxItem:
-    """Make the row for a message. `reply` is the end of the `send` command that deals with it."""
+    """Make the item for a message. `reply` is the end of the `send` command that answers it."""
     room = message.room
-    if reply and visible_to(room, HUMAN):  # The person cannot write between two agents.
+    if reply and visible_to(room, HUMAN):  # The user cannot write between two agents.
         command = _command("send", room, "--reply-to", message.seq, *reply)
     else:
         command = _command("inbox --dismiss", room, message.seq)
@@ -142,7 +146,7 @@ def _is_result(base: Base, message: Message) -> bool:
 
 
 def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[InboxItem]:
-    """Yield a room's questions and results. A result that asks something outlasts being read."""
+    """Yield a room's questions and results. A result with a question stays after it is read."""
     results = _unread_results(base, room, work.last_result) if work.last_result else {}
     for message in work.awaited_from(HUMAN):
         if message.is_notice:
@@ -155,14 +159,14 @@ def _mentions(base: Base, room: str, work: OpenWork) -> Iterator[InboxItem]:
 
 
 def _about_a_notice(notice: Message) -> InboxItem:
-    """Make the row for a notice. There is nobody to answer, so its command dismisses it."""
+    """Make the item for a notice. There is nobody to answer, so its command dismisses it."""
     first, _, rest = notice.text.partition("\n")
     more = f" To read the rest, run: {_command('history', notice.room)}" if rest else ""
     return evolve(_about(notice, "question"), text=first + more)
 
 
 def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Message]:
-    """Return the results that the person has neither read nor replied to, by their `seq`."""
+    """Return the results that the user has neither read nor replied to, by `seq`."""
     if (position := user_state.read_up_to(base, room)) >= last.at:
         return {}
     steps = index.select(base, room, Selection((RESULT_FOR_THE_USER,)), position)
@@ -170,7 +174,7 @@ def _unread_results(base: Base, room: str, last: Message) -> dict[int | None, Me
     if results:
         oldest = min(step.at for step in results.values())
         for reply in index.select(base, room, Selection((USER,)), oldest):
-            if reply.author == HUMAN:  # A person on another machine cannot read it for them.
+            if reply.author == HUMAN:  # A user on another machine cannot read it for them.
                 results.pop(reply.reply_to, None)
     return results
 
@@ -188,23 +192,23 @@ def _failing(standings: Standings, name: str) -> str:
 
 def _stalls(standings: Standings) -> Iterator[InboxItem]:
     for stall in stall_rules.for_the_user(standings):
-        row = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
+        item = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
         if words := standings.state_of(stall.holder).last_words:
-            row = evolve(row, text=f"{one_line(row.text, 150)}\nIts last words: {words}")
+            item = evolve(item, text=f"{one_line(item.text, 150)}\nIts last words: {words}")
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
         if stall.why in ("failed", "limited"):
             key = _failing(standings, stall.holder)
-        command = _way_to(standings, stall.holder) or row.command
+        command = _command_to_reach(standings, stall.holder) or item.command
         if stall.why == "offline" and standings.state_of(stall.holder).doing != "offline":
-            command = row.command  # It is alive, and has only left the room.
+            command = item.command  # It is alive, and has only left the room.
         if outage := standings.state_of(stall.holder).link_trouble:
-            text = f"{one_line(row.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
-            row, command = evolve(row, text=text), "agent-rooms status"
-        yield evolve(row, sender=stall.holder, why=stall.why, command=command, key=key)
+            text = f"{one_line(item.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
+            item, command = evolve(item, text=text), "agent-rooms status"
+        yield evolve(item, sender=stall.holder, why=stall.why, command=command, key=key)
 
 
-def _way_to(standings: Standings, name: str) -> str | None:
-    """Return the command that reaches or revives an agent, if it is one of this machine's."""
+def _command_to_reach(standings: Standings, name: str) -> str | None:
+    """Return the command that attaches to or restarts an agent, if it is on this machine."""
     if name == ALL or is_remote(name):
         return None
     return (
@@ -212,10 +216,10 @@ def _way_to(standings: Standings, name: str) -> str | None:
     )
 
 
-def _stranded_results(
+def _undeliverable_results(
     base: Base, standings: Standings, room: str, work: OpenWork
 ) -> Iterator[InboxItem]:
-    """Yield a row for each agent whose results are complete, and cannot be handed to it."""
+    """Yield an item for each asker whose results are complete, but cannot be delivered."""
     for name in work.awaiting:
         steps = [m for m in work.awaited_from(name) if m.step in ENDING_STEPS]
         why = stall_rules.why_out_of_reach(standings, name)
@@ -226,9 +230,9 @@ def _stranded_results(
             asked = history.message(base, room, steps[-1].reply_to)
             book = task_lookup.book_of(base, asked) if asked else None
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
-                row = _about(steps[-1], "abandoned")
-                command = _way_to(standings, name) or row.command
-                yield evolve(row, sender=name, why=why, command=command)
+                item = _about(steps[-1], "abandoned")
+                command = _command_to_reach(standings, name) or item.command
+                yield evolve(item, sender=name, why=why, command=command)
 
 
 def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Message) -> bool:
@@ -241,7 +245,7 @@ def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Mess
 
 
 def _stopped(base: Base) -> Iterator[InboxItem]:
-    """Yield one row for each room, since one `resume` lifts all of a room's stops."""
+    """Yield one item per room, since one `resume` lifts all of a room's stops."""
     stopped = {
         room: b.name for b in agent_records.read_stopped(base) for room in stops.holding(base, b)
     }
@@ -261,7 +265,7 @@ def _stopped(base: Base) -> Iterator[InboxItem]:
 
 
 def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> Iterator[InboxItem]:
-    """Yield the agents that cannot go on, unless a row about one of their tasks says so."""
+    """Yield blocked, failing and outdated agents, unless a stall already reports the failure."""
     listed = {item.sender for item in stalls if item.why in ("failed", "limited")}
     for agent_record in agent_records.read_live(base):
         name, where = (

@@ -1,4 +1,4 @@
-"""A session's part in keeping the supervisor alive: replacing one that has died or is frozen."""
+"""Run by each session: replaces a supervisor that has died, or has been frozen for 40 s."""
 
 import logging
 from typing import NoReturn
@@ -11,12 +11,12 @@ from agent_rooms.supervisor import supervision
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 5
-# Count checks and not seconds, so that a session which was itself suspended blames nobody.
+# Count checks, not seconds, or a session resuming from suspension would kill a healthy supervisor.
 _FROZEN_AFTER_CHECKS = 8
 
 
 async def keep_supervisor(hub: HubClient) -> NoReturn:
-    """Check on the supervisor every 5 s while work is open. Otherwise there is no timer."""
+    """Check the supervisor every 5 s while work is open. Otherwise no timer runs."""
     base, last_seen, unchanged = hub.base, None, 0
     while True:
         while not supervision.is_open(base):

@@ -31,13 +31,13 @@ from agent_rooms.team import started
 
 log = logging.getLogger(__name__)
 
-# The longest sleep. No file changes when a host is suspended, or drops a wake-up.
+# Poll this often, because no file changes when a host is suspended or drops a wake-up.
 _LONGEST_SLEEP = 5 * SECOND
 # After a change, wait this many seconds for the rest of a burst, or for an `rm -rf` to finish.
 _SETTLE = 0.05
-# However busy the agents are, rest this many times as long as a pass took, for at most 2 s.
+# To limit CPU use, rest this many times as long as a pass took, for at most 2 s.
 _REST_FACTOR = 4
-# The least time between two alerts: about as long as a desktop shows one. Later ones are merged.
+# The minimum time between alerts, about as long as a desktop shows one. It doubles on each failure.
 _ALERT_GAP = 5 * SECOND
 _LONGEST_ALERT_GAP = 10 * MINUTE
 
@@ -47,7 +47,7 @@ class Supervisor:
         self._base = base
         self._lock = lock
         self._nursery = nursery
-        # All of this only sets when things happen, so a successor needs none of it.
+        # This state affects only timing, so a successor needs none of it.
         self._first_seen: dict[str, int] = {}
         self._reminded_at: dict[str, int] = {}
         self._is_alerting = False
@@ -114,13 +114,13 @@ class Supervisor:
         return state, command
 
     async def _send(self, due: Due) -> None:
-        """Send the notices, and ask each session for its reminder, at most every 5 s."""
+        """Send the notices. Ask a session for its reminder at most once every 5 s."""
         now = clock.awake()
         self._reminded_at = {n: t for n, t in self._reminded_at.items() if n in due.reminders}
         to_remind = [n for n in due.reminders if self._reminded_at.get(n, 0) < now - _LONGEST_SLEEP]
         if not due.notices and not to_remind:
             return
-        # The client is closed again, so that this process does not stay the hub if it becomes one.
+        # Close the client after each pass, so that this process does not remain the hub.
         async with open_hub_client(self._base) as hub:
             for name in to_remind:
                 await hub.announce(name)
@@ -128,8 +128,8 @@ class Supervisor:
             for draft, key in due.notices:
                 try:
                     await hub.send(evolve(draft, since=min(draft.since, clock.now())))
-                except UserError as refusal:
-                    log.warning("cannot send a notice to %s: %s", draft.mentions, refusal)
+                except UserError as error:
+                    log.warning("cannot send a notice to %s: %s", draft.mentions, error)
                 else:
                     if key:
                         supervision.mark_done(self._base, key)
@@ -147,14 +147,14 @@ class Supervisor:
         self._is_alerting = False
 
     def _may_exit(self, is_open: bool) -> bool:
-        """Give up the lock and return True, unless work may come that would then go unwatched."""
+        """Release the lock and return True, unless work could then go unsupervised."""
         base = self._base
         if clock.awake() < self._wanted_at + supervision.LINGER:
             return False
         if is_open and (any(agent_records.live_names(base)) or links.has_bridge(base)):
             return False
         supervision.set_open(base, is_open)
-        # Unlock before the check. Whoever wants a supervisor after it then finds the lock free.
+        # Unlock first, so that a `want` after the check finds the lock free and starts a successor.
         self._lock.unlock()
         if supervision.wanted_at(base) == self._wanted:
             return True
@@ -170,7 +170,7 @@ class Supervisor:
 
 
 def _has_open_work(standings: Standings) -> bool:
-    """Return True if something could come to need the supervisor with no new message."""
+    """Return True if something could become due without a new message."""
     stuck = (
         name
         for name, a in standings.facts.agents.items()
@@ -190,7 +190,7 @@ def _was_ended(base: Base, item: InboxItem) -> bool:
 
 
 class _Sources:
-    """The files whose changes call for another pass. Without a watch, the longest sleep serves."""
+    """Watches the files that trigger a pass. If watching fails, a pass still runs every 5 s."""
 
     def __init__(self, base: Base) -> None:
         self._base = base

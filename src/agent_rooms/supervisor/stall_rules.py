@@ -1,16 +1,26 @@
-"""What is done about a stalled holder.
+"""When a stalled holder is reported, and to whom. `tasks/standings.py` defines "stalled".
 
-    idle              Its own session reminds it. If it is still stalled after that turn, the
-                      supervisor tells the asker.
-    failed, limited   Its own session wakes it to try again. After 30 s the asker is told, and the
-                      person's inbox lists it.
-    blocked           Only the person can help, and their inbox has a row for the agent itself.
-    offline           The asker is told, once the supervisor has seen the holder gone for 30 s.
+    Cause            Its own session            Notice to the asker         Item in the user's inbox
+    idle             reminds it at once         if still stalled after      as a fallback
+                                                the reminder's turn
+    idle and         reminds it only of tasks   never                       at once (30 minutes
+    unobservable     that it was never shown                                after its last activity)
+    failed, limited  retries it after 10 s,     30 s after the first        at the same time
+                     then with backoff          failure
+    blocked          -                          never                       at once
+    offline          -                          after 30 s (`due.py`)       as a fallback
+    open, not taken  -                          30 s after it was sent      as a fallback
 
-The person gets a row when nobody else can be told, or when the asker has been told and has left it
-stalled. An agent that we cannot see into is only ever listed for the person, and wakes nobody.
+An idle holder that cannot be woken gets no reminder, and is reported at once. In a cycle, every
+member is reminded before any is reported.
 
-A notice lists the stalls that it reports, so the notices are the only record of who has been told.
+Only a live agent on this machine gets notices. The *fallback* applies if the asker is a user, a
+script or offline, or if it is not working and either has had the notice or cannot be woken. For an
+offline holder it does not wait 30 s, but its alert does: `due.py` says when an item is alerted.
+
+A stall gets one reminder and one notice. It counts as a new stall once the holder gets a message
+addressed to it (not a notice), is prompted by the user, or starts a new session. A notice lists its
+stalls in `extra`, and that is the only record that the asker was told.
 """
 
 from hashlib import sha256
@@ -24,7 +34,7 @@ from agent_rooms.messages.names import ALL, is_remote, is_user
 from agent_rooms.tasks.standings import Standings, Why
 from agent_rooms.tasks.task import Task
 
-# Long enough for a session to be restarted, or for a passing fault to pass.
+# Long enough for a session to be restarted, or for a transient fault to clear.
 PATIENCE = 30 * SECOND
 
 
@@ -34,7 +44,7 @@ class Stall:
     # `all`, for an open task that nobody takes.
     holder: str
     why: Why
-    # Those that it waits for in a circle.
+    # The agents that it waits for in a cycle.
     on: tuple[str, ...]
     # The holder's `news_at`. While that stays the same, this is the same stall.
     episode: int
@@ -45,7 +55,7 @@ class Stall:
 
     @property
     def digest(self) -> str:
-        """Return a short form of `key`, by which a notice lists it."""
+        """A short form of `key`, under which a notice lists the stall."""
         return sha256(self.key.encode()).hexdigest()[:12]
 
 
@@ -59,7 +69,6 @@ def stalls(standings: Standings) -> list[Stall]:
 
 
 def to_remind_of(standings: Standings, holder: str) -> list[Stall]:
-    """Return the stalls of which `holder` should be reminded now."""
     agent = standings.state_of(holder)
     if agent.is_out_of_sight or not agent.can_be_woken:
         return []
@@ -72,9 +81,9 @@ def to_remind_of(standings: Standings, holder: str) -> list[Stall]:
 
 
 def to_retry_for(standings: Standings, name: str, interrupted: Message | None) -> Message | None:
-    """Return a reason to wake an agent whose turn has failed, if it has one that nothing holds.
+    """Return a message to retry an agent's failed turn for, unless a pause or stop holds them all.
 
-    `interrupted` is the mention that the failed turn was to deal with, if we had woken it for one.
+    `interrupted` is the mention that we woke the agent for, if that began the failed turn.
     """
     agent = standings.state_of(name)
     if agent.doing not in ("failed", "limited") or not agent.is_being_retried:
@@ -88,39 +97,39 @@ def to_retry_for(standings: Standings, name: str, interrupted: Message | None) -
 
 
 def to_tell(standings: Standings) -> list[Stall]:
-    """Return the stalls that a live asker has yet to hear of. `time_left` says when it should."""
+    """Return the stalls that need a notice to their asker. `time_left` says when it is due."""
     return [
         stall
         for stall in stalls(standings)
         if _can_get_notices(standings, stall.task)
         and stall.why != "blocked"
-        and not _is_only_listed(standings, stall)
+        and not _is_unobservable(standings, stall)
         and not _was_told(standings, stall)
     ]
 
 
 def time_left(standings: Standings, stall: Stall) -> int | None:
-    """Return how long it is until a stall may be reported, or None while a reminder is due.
+    """Return the time until a stall may be reported, or None while a reminder is due.
 
-    The files do not say when an agent went offline, so that wait is left to the caller.
+    The files do not record when an agent went offline, so the caller must add that delay.
     """
     if stall.holder == ALL:
         return max(0, PATIENCE - standings.facts.time.since(stall.task.message.at))
     if stall.why in ("failed", "limited"):
         return max(0, PATIENCE - standings.facts.time.since(standings.state_of(stall.holder).since))
-    # Reminding anyone in a circle may set the whole of it moving again.
-    circle = standings.circle_of(stall.holder) if stall.why == "idle" else ()
-    return None if any(to_remind_of(standings, name) for name in circle) else 0
+    # Reminding anyone in a cycle may unblock all of it.
+    cycle = standings.cycle_of(stall.holder) if stall.why == "idle" else ()
+    return None if any(to_remind_of(standings, name) for name in cycle) else 0
 
 
 def for_the_user(standings: Standings) -> list[Stall]:
-    """Return the stalls that the person's inbox lists."""
+    """Return the stalls that the user's inbox lists."""
     due = (stall for stall in stalls(standings) if time_left(standings, stall) == 0)
-    return [stall for stall in due if _falls_to_the_user(standings, stall)]
+    return [stall for stall in due if _is_for_the_user(standings, stall)]
 
 
 def why_stuck(standings: Standings, name: str) -> Literal["blocked", "failed", "limited"] | None:
-    """Say why the inbox should list an agent itself, whether or not it holds a task."""
+    """Return why the inbox should list an agent, whether or not it holds a task."""
     agent = standings.state_of(name)
     if agent.doing == "blocked":
         return "blocked"
@@ -130,22 +139,22 @@ def why_stuck(standings: Standings, name: str) -> Literal["blocked", "failed", "
 
 
 def why_out_of_reach(standings: Standings, asker: str) -> Why | None:
-    """Say why nothing would get a result to an asker, if that is so."""
+    """Return why a result cannot be delivered to an asker, or None if it can."""
     agent = standings.state_of(asker)
     if agent.doing == "offline":
         return "offline"
-    is_asleep = agent.doing == "idle" and not agent.works
-    return "idle" if is_asleep and not agent.can_be_woken else None
+    is_idle = agent.doing == "idle" and not agent.works
+    return "idle" if is_idle and not agent.can_be_woken else None
 
 
-def _falls_to_the_user(standings: Standings, stall: Stall) -> bool:
+def _is_for_the_user(standings: Standings, stall: Stall) -> bool:
     asker, asked = stall.task.asker, stall.task.message
     has_no_local_holder = is_remote(stall.holder) or stall.holder == ALL
     if is_remote(asker) and has_no_local_holder:
-        return False  # Both ends are on other machines, whose people will see it.
+        return False  # Both ends are on other machines, whose users will see it.
     if stall.why == "blocked":
-        return has_no_local_holder  # An agent that is blocked here has a row of its own.
-    if stall.why in ("failed", "limited") or _is_only_listed(standings, stall):
+        return has_no_local_holder  # A blocked local agent has an inbox item of its own.
+    if stall.why in ("failed", "limited") or _is_unobservable(standings, stall):
         return True
     agent = standings.state_of(asker)
     if is_remote(asker):
@@ -155,7 +164,7 @@ def _falls_to_the_user(standings: Standings, stall: Stall) -> bool:
     return not agent.works and (not agent.can_be_woken or _was_told(standings, stall))
 
 
-def _is_only_listed(standings: Standings, stall: Stall) -> bool:
+def _is_unobservable(standings: Standings, stall: Stall) -> bool:
     return stall.why == "idle" and standings.state_of(stall.holder).is_out_of_sight
 
 

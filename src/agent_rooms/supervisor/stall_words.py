@@ -1,6 +1,6 @@
-"""This module words reminders, retries, and the notices that tell an asker what became of a task.
+"""The text of reminders, retries, and the notices that tell an asker what became of a task.
 
-A notice is a stored message. Its first line stands alone, since the chat screen shows only that.
+A notice's first line must make sense alone, since the chat screen shows only that.
 """
 
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ _BUDGET = MAX_TEXT - 1_000
 
 def reminder(stalls: Sequence[Stall], you: str, now: int) -> list[str]:
     lines = [task_words.owed([stall.task for stall in stalls], you, now)]
-    if circle := dict.fromkeys(name for stall in stalls for name in stall.on):
-        lines.append(f"You and {brief(', '.join(circle))} are only waiting for each other.")
+    if cycle := dict.fromkeys(name for stall in stalls for name in stall.on):
+        lines.append(f"You and {brief(', '.join(cycle))} are only waiting for each other.")
     lines.append(
         "Nothing else is going to wake you, so go on with the work now. If you need something "
         "first, ask whoever has it with send_message and @name, and then end your turn. If you "
@@ -38,7 +38,7 @@ def retry(failure: str) -> str:
 
 
 def cause(stall: Stall, standings: Standings) -> str:
-    """Say what is the matter with a holder, in words that follow its name."""
+    """Describe the cause of a stall, phrased to follow the holder's name."""
     agent = standings.state_of(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
     if agent.link_trouble:
@@ -51,7 +51,7 @@ def cause(stall: Stall, standings: Standings) -> str:
     if stall.why == "failed":
         return f"failed in its last turn ({agent.failure}){retried}"
     if stall.why == "blocked":
-        return "waits for the person at its terminal"
+        return "waits for the user at its terminal"
     questions = (m for m in standings.asked_of(stall.task.asker) if m.author == stall.holder)
     if question := next(questions, None):
         return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
@@ -63,7 +63,7 @@ def link_is_down(why: str) -> str:
 
 
 def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
-    """Word one notice for all of an asker's stalled tasks, with a line for each holder."""
+    """Return one notice for all of an asker's stalls, with a sentence for each holder."""
     by_cause: dict[tuple[str, str], list[Task]] = {}
     for stall in stalls:
         by_cause.setdefault((stall.holder, cause(stall, standings)), []).append(stall.task)
@@ -85,12 +85,12 @@ def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
     gone = dict.fromkeys(
         s.holder for s in stalls if standings.state_of(s.holder).doing == "offline"
     )
-    revival = [
+    restarts = [
         f"To bring {holder} back with its conversation, run in your shell: {start_command(holder)}"
         for holder in gone
         if holder != ALL and not is_remote(holder)
     ]
-    return bounded([shorten(" ".join(causes), 8_000), *last_words, advice, *revival], _BUDGET)
+    return bounded([shorten(" ".join(causes), 8_000), *last_words, advice, *restarts], _BUDGET)
 
 
 CUT_SHORT = "Your user has paused the rooms, which ends this turn. You will be woken to go on."
@@ -110,7 +110,7 @@ def is_back(holder: str) -> str:
 def removed(
     room: str, asker: str, by: str, ended: Sequence[Task], results: Sequence[Message]
 ) -> str:
-    """Tell an asker that a room was emptied, and hand over the results that it has yet to get."""
+    """Tell an asker that a room was emptied, and include its undelivered results."""
     where = label(room, asker)
     lines = [f"Your user has archived {where}" if by == HUMAN else f"{by} has cleared {where}"]
     if len(ended) == 1:
@@ -126,7 +126,6 @@ def removed(
 
 
 def in_the_inbox(message: Message) -> str:
-    """Name a message that is in the person's inbox."""
     where = f"{label(message.room, HUMAN)} {message.seq} from {one_line(message.sender)}"
     if message.step and not has_a_question(message.text):
         return f"the unread result {where}: {brief(message.text, 150)}"

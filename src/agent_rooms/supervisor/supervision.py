@@ -1,12 +1,12 @@
 """The supervisor's files, and starting its process on demand.
 
-supervisor/lock        Its flock is held by the running supervisor, whose pid it holds.
-supervisor/wanted      Touched by whoever is about to store work. The supervisor stays for
-                       `LINGER` after that, so it cannot exit between the touch and the work.
+supervisor/lock        Locked by the running supervisor. Contains its pid and start time.
+supervisor/wanted      Touched before work is stored. The supervisor then stays for at least 10 s
+                       (`LINGER`), so it cannot exit between the touch and the work.
 supervisor/time.json   Its latest reading of the clocks, which is also its heartbeat.
 supervised             Exists while work is open. Live sessions then keep a supervisor running.
                        It is in the base folder itself, which every session watches.
-alerted/<hash>.done    An alert has been raised, or results have been forwarded.
+alerted/<hash>.done    Marks an alert as raised or skipped, or a result as forwarded.
 """
 
 import logging
@@ -112,13 +112,12 @@ def spawn(base: Base, lock: FileLock) -> None:
         start_new_session=True,
     )
     threading.Thread(target=child.wait, daemon=True).start()
-    # The start time tells it from a later process that gets the same pid.
+    # The start time guards against pid reuse.
     owner = f"{child.pid} {start_of(child.pid)}".ljust(40).encode()
     base.insist(lambda: os.pwrite(lock.fd, owner, 0))
 
 
 def pid(base: Base) -> int | None:
-    """Return the pid of the running supervisor, if there is one."""
     with suppress(OSError, ValueError):
         number, started = map(int, _path(base, "lock").read_bytes().split())
         if start_of(number) == started:
@@ -139,7 +138,7 @@ def last_beat(base: Base) -> AwakeTime | None:
 
 
 def awake_time(base: Base) -> AwakeTime:
-    """Read both clocks, with the jumps that supervisors have seen, and any since the last beat."""
+    """Read both clocks, with the recorded clock jumps and any since the last heartbeat."""
     last, now, awake = last_beat(base), clock.now(), clock.awake()
     return last.later(now, awake) if last else AwakeTime(now, awake)
 
@@ -162,7 +161,7 @@ def mark_done(base: Base, key: str) -> None:
 
 
 def forget_all_but(base: Base, keys: Collection[str]) -> None:
-    """Remove the marks of what is no longer due. They last a day, since an item can come back."""
+    """Remove other marks once they are a day old. Until then, their item may come back."""
     folder = base.path / "alerted"
     for name in set(names_in(folder)).difference(map(_done_name, keys)):
         with suppress(FileNotFoundError):

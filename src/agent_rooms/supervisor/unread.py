@@ -1,7 +1,4 @@
-"""This module finds what this machine's person has not read.
-
-That is everything past their read position, except their own messages.
-"""
+"""The user's unread messages: everything past their read position, except their own."""
 
 from collections.abc import Iterator
 

@@ -1,11 +1,9 @@
-"""This module stores what the person has read and dismissed.
-
-Each fact is a file of its own, so that commands need no lock:
+"""What the user has read and dismissed. Each fact has its own file, so commands need no lock.
 
 - `person/read/<room>.json` holds the `at` up to which the room is read.
-- `person/dismissed/<room>/<at>` marks a message that needs nothing more. A task can need the
-  person again, as when another holder stalls, so the file lists the rows that were dismissed.
-- `person/present` holds the time when they last pressed a key in the chat screen.
+- `person/dismissed/<room>/<at>` marks a dismissed message. A task can need the user again, as when
+  another holder stalls, so the file lists the keys of the inbox items that were dismissed.
+- `person/present` holds the time of their last key press in the chat screen.
 """
 
 from collections.abc import Sequence
@@ -20,7 +18,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base, names_in, read_value, to_json
 from agent_rooms.store.room import RoomLog
 
-# The person counts as watching for this long after a key, or after starting to follow the rooms.
+# The user counts as watching for this long after a key press, or after starting to follow rooms.
 WATCHING_LASTS = 2 * MINUTE
 
 
@@ -30,10 +28,7 @@ class _Position:
 
 
 def read_up_to(base: Base, room: str) -> int:
-    """Return the `at` up to which the person has read a room, or 0 if they have read nothing.
-
-    A damaged position counts as none, and the next `mark_read` mends it.
-    """
+    """Return the `at` up to which the user has read a room, or 0 if unknown or damaged."""
     with suppress(UserError):
         position = read_value(_Position, base.path / "person/read" / f"{room}.json")
         if position and 0 < position.read < END_OF_TIME:
@@ -51,33 +46,30 @@ def mark_read(base: Base, room: str, at: int) -> None:
         base.replace(path, to_json(_Position(at)), durable=False)
 
 
-def dismiss(base: Base, room: str, at: int, rows: Sequence[str] = ()) -> None:
-    """Dismiss the rows about a message whose keys are in `rows`.
-
-    With no keys, every row about it is dismissed, those that arise later included.
-    """
+def dismiss(base: Base, room: str, at: int, item_keys: Sequence[str] = ()) -> None:
+    """Dismiss these inbox items about a message. With no keys, dismiss all, even future ones."""
     path = base.path / "person/dismissed" / room / str(at)
-    keys = {*rows, *_dismissed_rows(base, room, at)} if rows else set()
+    keys = {*item_keys, *_dismissed_keys(base, room, at)} if item_keys else set()
     base.replace(path, "".join(f"{key}\n" for key in sorted(keys)).encode())
 
 
 def dismissed(base: Base, room: str) -> set[int]:
-    """Return the `at` of each message that has had a row dismissed."""
+    """Return the `at` of each message that has a dismissed inbox item."""
     return {int(at) for at in names_in(f"{base.path}/person/dismissed/{room}") if at.isdecimal()}
 
 
-def covers(base: Base, room: str, at: int, row: str) -> bool:
-    """Say whether the dismissal of a message is for the row with this key."""
-    keys = _dismissed_rows(base, room, at)
-    return not keys or row in keys
+def covers(base: Base, room: str, at: int, key: str) -> bool:
+    """Return True if a message's dismissal applies to the inbox item with this key."""
+    keys = _dismissed_keys(base, room, at)
+    return not keys or key in keys
 
 
 def key_of(kind: str, message: Message) -> str:
-    """Return the key of a row that is about nothing but a message."""
+    """Return the key of an inbox item that is about a single message."""
     return f"{kind} {message.room} {message.at}"
 
 
-def _dismissed_rows(base: Base, room: str, at: int) -> list[str]:
+def _dismissed_keys(base: Base, room: str, at: int) -> list[str]:
     with suppress(OSError):
         path = base.path / "person/dismissed" / room / str(at)
         return path.read_text("utf-8", "replace").splitlines()
@@ -89,7 +81,6 @@ def mark_present(base: Base) -> None:
 
 
 def last_key(base: Base) -> int:
-    """Return when the person last pressed a key in the chat screen, or 0."""
     with suppress(OSError, ValueError):
         return int((base.path / "person/present").read_bytes())
     return 0

@@ -1,1 +1,4 @@
-"""Tasks: their state, who waits for whom, and reminding their holders."""
+"""Tasks: their state, the standing of each holder, reminders, and their wording.
+
+Read `task.py` (the state machine) first, then `standings.py` (who is working, waiting or stalled).
+"""

@@ -1,7 +1,7 @@
-"""Telling those whom a step affects, but whose sender could not have known to mention them.
+"""Notices for agents affected by two steps that crossed between machines.
 
-A step mentions the holders and askers that its own machine knew of. If it crossed another step, it
-may also end the work of a new holder, or drop a task that had started behind it.
+A step mentions only the holders and askers that its own machine knew of. If it crossed another
+step, it may also end the work of a new holder, or drop a task that had started behind it.
 """
 
 from collections.abc import Iterator
@@ -19,12 +19,12 @@ from agent_rooms.tasks.task import CROSSED, Task
 
 
 def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draft:
-    """Make the notice about a task that `cause` has changed. Sending it twice stores it once.
+    """Make the notice about a task that `cause` changed. Its id makes resending harmless.
 
-    One that `drops` the task is a step of it. The index may have forgotten the finished task that
-    this one came after, and would otherwise go on listing it.
+    With `drops`, the notice is also a `dropped` step. The index may have forgotten the finished
+    task that this one came after, and would otherwise keep listing this one as unfinished.
     """
-    words = task_words.stopped_with_earlier if drops else task_words.lost_to_a_crossing
+    words = task_words.stopped_with_earlier if drops else task_words.lost_to_a_crossed_step
     return Draft(
         room=cause.room,
         text=words(task),
@@ -37,7 +37,7 @@ def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draf
 
 
 async def tell_of(hub: HubClient, imported: Message) -> None:
-    """Send the notices that an imported task or step calls for, which are usually none."""
+    """Send any notices that an imported task or step requires."""
     if "context" in imported.extra:
         for draft in await trio.to_thread.run_sync(list, _notices(hub.base, imported)):
             await hub.send(draft)

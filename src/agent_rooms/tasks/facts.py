@@ -1,8 +1,8 @@
-"""Gathering from the files the facts from which `tasks/standings.py` says who waits for whom.
+"""Reads from the files the `Facts` that `standings.py` needs.
 
-The files change while they are read. So they are read in the order that errs towards "working":
-each agent's badge, then its activity, and only then the messages. A message that arrives meanwhile
-then counts as about to be pushed, whether or not it has been.
+The files can change during the read, so the order errs towards "working": each agent's record,
+then its activity, and only then the messages. A message that arrives meanwhile counts as about to
+be pushed, whether or not it has been.
 """
 
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -30,8 +30,8 @@ from agent_rooms.tasks.remote import global_id
 from agent_rooms.tasks.standings import Facts, Request, Standing, Standings, request_in
 from agent_rooms.tasks.task import Task
 
-# By this time after a task was given, its holder's machine has surely said that it has it.
-_TO_BE_REPORTED = 2 * machines.PRESENCE_EVERY
+# A remote holder's machine reports a new task within this time (60 s).
+_REPORTED_WITHIN = 2 * machines.PRESENCE_EVERY
 
 
 def read_standings(
@@ -40,9 +40,9 @@ def read_standings(
     *,
     rooms_of_live_agents: bool = False,
 ) -> Standings:
-    """Read the standings of every room, or only of those in which someone could be woken.
+    """Read the standings of every room, or only of the rooms of live agents.
 
-    A server passes its `own` agent, which it knows better than the files do.
+    A session passes its `own` agent, since its state in memory is newer than the files.
     """
     live = {record.name: record for record in agent_records.read_live(base)}
     agents = {name: agent_states.of_live_agent(base, record) for name, record in live.items()}
@@ -54,11 +54,11 @@ def read_standings(
     works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
-        may_sleep = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
-        if may_sleep and agent.can_be_woken and is_due_a_push(base, live[name]):
+        may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
+        if may_be_idle and agent.can_be_woken and is_due_a_push(base, live[name]):
             agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
     mentions = list(_mentions(base, works, tasks, agents))
-    mentions += _answered_only_by_talk(base, tasks, live, agents)
+    mentions += _answered_only_to_the_room(base, tasks, live, agents)
     agents |= _offline_holders(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: user_state.dismissed(base, room))
@@ -70,9 +70,9 @@ def read_standings(
     def is_dismissed(message: Message) -> bool:
         if message.at not in dismissed(message.room):
             return False
-        # What was dismissed may be a stall of this task, from before the person came to hold it.
-        row = user_state.key_of("task", message)
-        return message.step != "new" or user_state.covers(base, message.room, message.at, row)
+        # The user may have dismissed a stall of this task before becoming its holder.
+        key = user_state.key_of("task", message)
+        return message.step != "new" or user_state.covers(base, message.room, message.at, key)
 
     facts = Facts(
         time=supervision.awake_time(base),
@@ -87,7 +87,7 @@ def read_standings(
 
 
 def _stall_notices(base: Base, asked: Message) -> list[Message]:
-    """List the notices that a task's asker has been sent since, in its room or directly."""
+    """List the notices sent to a task's asker since the task, in its room or directly."""
     rooms = {asked.room, parse_room(f"@{asked.author}", SCRIPT)}
     found = (index.select(base, room, Selection((NOTICE,)), asked.at) for room in rooms)
     return [notice for notices in found for notice in notices if asked.author in notice.mentions]
@@ -118,13 +118,13 @@ def _mentions(
                     yield from filter(None, (request_in(message, n, replied) for n in names))
 
 
-def _answered_only_by_talk(
+def _answered_only_to_the_room(
     base: Base, tasks: Sequence[Task], live: dict[str, AgentRecord], agents: dict[str, AgentState]
 ) -> Iterator[Request]:
-    """Yield idle holders' questions to agents that have since spoken only to the room at large.
+    """Yield idle holders' questions to agents that have since posted only to the whole room.
 
-    Such a word counts as an answer, though it may be about something else. The real answer may
-    then still come, for as long as the turn lasts in which that word was said.
+    Such a post counts as an answer, but may be about something else. So the holder keeps waiting
+    until the end of the turn in which it was posted.
     """
     in_a_turn = {
         n for n, agent in agents.items() if agent.reported and agent.reported.state == "working"
@@ -137,9 +137,9 @@ def _answered_only_by_talk(
         own = (m for room in rooms_of(base, record) for m in _said(base, room, holder, since))
         for question in (message for message in own if not message.step):
             for name in (n for n in in_a_turn.intersection(question.mentions) if asks(question, n)):
-                words = _said(base, question.room, name, question.at)
-                is_that_turn = bool(words) and agents[name].since <= words[0].at
-                if is_that_turn and not any(is_woken_by(record, word) for word in words):
+                posts = _said(base, question.room, name, question.at)
+                is_that_turn = bool(posts) and agents[name].since <= posts[0].at
+                if is_that_turn and not any(is_woken_by(record, post) for post in posts):
                     yield Request(question, name, "remark")
 
 
@@ -147,14 +147,14 @@ def _said(base: Base, room: str, name: str, after: int) -> list[Message]:
     return list(index.select(base, room, Selection((by(name),)), after))
 
 
-def _yet_to_speak(base: Base, call: Message, agents: dict[str, AgentState]) -> list[str]:
-    """List the live members that have said nothing since a message to `@all`."""
-    members = (name for name, agent in agents.items() if call.room in agent.rooms)
+def _yet_to_speak(base: Base, to_all: Message, agents: dict[str, AgentState]) -> list[str]:
+    """List the live members that have posted nothing since a message to `@all`."""
+    members = (name for name, agent in agents.items() if to_all.room in agent.rooms)
     return [
         name
         for name in members
-        if name not in (call.author, *call.answered)
-        and not any(index.select(base, call.room, Selection((by(name),)), call.at))
+        if name not in (to_all.author, *to_all.answered)
+        and not any(index.select(base, to_all.room, Selection((by(name),)), to_all.at))
     ]
 
 
@@ -178,27 +178,29 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
             (keys[t.room, t.id], t) for t in (work.tasks if work else ()) if (t.room, t.id) in keys
         ]
         reminded = [key for key, task in told if task.reminded]
-        reminded += _unknown_there(facts, name, {key for key, _ in told})
+        reminded += _unreported_tasks(facts, name, {key for key, _ in told})
         agents[name] = agent_states.of_remote_agent(
             view, work, reminded, facts.time.since(_last_asked(facts, name))
         )
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
     waits = {name: work.waits_for for name, work in all_work.items()}
     if why := machines.trouble(base):
-        unheard = (name for name in agents if is_remote(name) and agents[name].doing == "offline")
-        agents |= {name: AgentState(doing="offline", link_trouble=why) for name in unheard}
+        unreachable = (
+            name for name in agents if is_remote(name) and agents[name].doing == "offline"
+        )
+        agents |= {name: AgentState(doing="offline", link_trouble=why) for name in unreachable}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
 
 
-def _unknown_there(facts: Facts, holder: str, reported: Container[str]) -> list[str]:
-    """List the keys of a remote holder's tasks that its own machine does not take it to hold.
+def _unreported_tasks(facts: Facts, holder: str, reported: Container[str]) -> list[str]:
+    """List the keys of a remote holder's tasks that its own machine does not know it holds.
 
-    That follows a race, or a room that was cleared there. Its server will never remind it of these,
-    so they count as reminded, which lets the asker be told.
+    That happens after a race, or if the room was cleared there. Its session will never remind it of
+    these tasks, so they count as reminded. Otherwise the asker would never be told.
     """
     given = ((task.key, task.given_by[holder]) for task in facts.tasks if holder in task.holders)
     return [
         key
         for key, message in given
-        if key not in reported and facts.time.since(message.at) > _TO_BE_REPORTED
+        if key not in reported and facts.time.since(message.at) > _REPORTED_WITHIN
     ]

@@ -1,8 +1,7 @@
 """What is still open in one room: its unfinished tasks, and the mentions that await an answer.
 
-It is built by adding the room's messages in their order, by the rules of `tasks.py` and
-`standings.py`. The index keeps the few messages from which it can be built again (`keep`), so that
-a room's age costs nothing.
+It is built by adding the room's messages in order. The index stores only the few messages needed to
+rebuild it (`keep`), so reading it does not get slower as the room grows.
 """
 
 from collections.abc import Iterable
@@ -12,20 +11,20 @@ from agent_rooms.messages.message import CLEARED, Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
 from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
 
-# Stands in `keep` for a message that is kept because it is part of a task, and awaits nobody.
+# Markers that `keep` uses in place of a name: for a task or one of its steps, and for the newest
+# result for the user. No name is empty or contains a space.
 OF_A_TASK = ""
-# Stands there for the newest result for the person. No name has a space.
 LAST_RESULT = "last result"
 
 
 class OpenWork:
     def __init__(self, kept: Iterable[tuple[Message, str]] = ()) -> None:
-        """Start with nothing, or go on from what `keep` returned."""
+        """Start empty, or restore from the result of `keep`."""
         self.book = TaskBook()
         # For each name, by `seq`: the mentions that it has not answered, and the results of its
-        # tasks that it has not spoken since. Under `all` is each sender's latest call to the room.
+        # tasks that came after its last message. `all` holds each sender's latest `@all`.
         self.awaiting: dict[str, dict[int | None, Message]] = {}
-        # Once the person has read this far, no result of theirs is unread.
+        # Once the user has read this far, no result of theirs is unread.
         self.last_result: Message | None = None
         self._parts: dict[int | None, list[Message]] = {}
         for message, name in sorted(kept, key=lambda each: each[0].at):
@@ -38,7 +37,6 @@ class OpenWork:
 
     @classmethod
     def of(cls, messages: Iterable[Message]) -> "OpenWork":
-        """Work out what is open from all of a room's messages, in their order."""
         work = cls()
         for message in messages:
             if message.seq:
@@ -50,7 +48,7 @@ class OpenWork:
         return [task for task in self.book.tasks.values() if task.unfinished]
 
     def awaited_from(self, name: str) -> list[Message]:
-        """Return what awaits a word from `name`, oldest first."""
+        """Return the messages that `name` has yet to answer, oldest first."""
         return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
 
     def add(self, message: Message) -> None:
@@ -70,8 +68,8 @@ class OpenWork:
                     awaited[message.seq] = message
 
     def keep(self) -> list[tuple[Message, str]]:
-        """Return each message that still matters, with the name that it awaits or `OF_A_TASK`."""
-        # Whether a task is queued, given or dropped follows from all those that it comes after.
+        """Return each message that still matters, with the name that it awaits or a marker."""
+        # Whether a task is queued, given or dropped depends on all the tasks that it comes after.
         # The results of the others in its queue are withheld until it has ended.
         wanted = {each.message.seq for task in self.tasks for each in self.book.queue_of(task)}
         parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
@@ -100,14 +98,14 @@ class OpenWork:
 
     @staticmethod
     def _awaits(message: Message, name: str, task: Task | None) -> bool:
-        """Say whether a mention is left open. `task` is what it replies to, as it stood before."""
+        """Return True if a mention needs an answer. `task` is as it was before the message."""
         if message.step in ENDING_STEPS and name != ALL:
             if task is None or not task.unfinished:
                 return False
-            # A person who is named in someone else's result is being asked something.
+            # A user who is named in someone else's result is being asked something.
             return name == task.asker or (is_user(name) and name not in task.holders)
         if message.is_unsent_notice or message.extra.get("notice") == CLEARED:
-            return is_user(name)  # An agent is woken by it, but a person has only the inbox.
+            return is_user(name)  # It wakes an agent, but reaches a user only via the inbox.
         if message.is_notice or message.step not in (None, "new"):
             return False
         if name == ALL:
@@ -130,7 +128,7 @@ class OpenWork:
 def _owed_by(name: str, message: Message, task: Task | None) -> str:
     """Return who owes an answer to a mention of `name`.
 
-    An agent's `@human` arrives as a mention of its own machine's person. Any person may answer.
+    A remote agent's `@human` arrives as a mention of its own machine's user. Any user may answer.
     """
     is_its_own_user = is_user(name) and name.partition("@")[2] == message.author.partition("@")[2]
     is_a_result = message.step in ENDING_STEPS and task is not None and name == task.asker

@@ -1,7 +1,7 @@
-"""What a machine tells the others about its agents' work, which they could not see for themselves.
+"""What a machine reports to the others about its agents' work.
 
-An agent may wait for its own person, or in a room that is not shared. So its own machine says how
-it stands, and the asker's machine decides whom to tell.
+An agent may be waiting for its own user, or in a room that is not shared. So its own machine
+computes its standing, and the asker's machine decides whom to notify.
 """
 
 from typing import Literal
@@ -17,7 +17,7 @@ from agent_rooms.session.agent_state import AgentState
 class RemoteTask:
     room: str
     id: str
-    # Set only if the holder is not simply as its agent is.
+    # None if the standing follows from the agent's state alone.
     standing: Literal["waiting", "held"] | None = None
     on: tuple[str, ...] = ()
     reminded: bool = False
@@ -25,7 +25,7 @@ class RemoteTask:
 
 @frozen(kw_only=True)
 class RemoteWork(AgentState):
-    """An agent's state as its own machine reports it, with whom it waits for, and its tasks."""
+    """An agent's state as its own machine reports it."""
 
     waits_for: tuple[str, ...] = ()
     tasks: tuple[RemoteTask, ...] = ()

@@ -1,35 +1,42 @@
-"""Who waits for whom, and whether anything is going to wake each holder of a task.
+"""The standing of each holder of an unfinished task: is anything going to wake it?
 
-The reminder, the notices, the person's inbox and the listings only read the answer given here.
-`remedies.py` says what is done about it. Each holder of an unfinished task has one standing:
+`supervisor/stall_rules.py` decides who is told of a stall, and when. `session/agent_state.py`
+decides what an agent is doing. A holder's standing is the first of these that applies:
 
-    queued    it has not been given the task yet, because of `after`
-    held      a pause or a stop holds the room
-    working   it is in a turn, is about to be woken, or has a background job that will wake it
-    waiting   it is idle, and since it got the task it has asked for something that is still coming
-    stalled   none of these: it is idle, failed, limited, blocked or offline
+    queued    `after` names a task that is not done yet.
+    waiting   The holder is a user.
+    held      A pause or a stop applies to the room.
+    stalled   `offline`: it has no live session, or is not in the room.
+    working   It is in a turn, a mention is about to wake it, or it was woken less than 30 s ago.
+    stalled   `failed` or `limited`: its last turn ended in an error or at a usage limit.
+              `blocked`: it is at a permission prompt, is suspended, or needs a restart.
+    waiting   It is idle, and a request that it made after getting the task is pending.
+    working   It is *unobservable*, and its last sign of life was less than 30 minutes ago. That
+              means that its host does not report the end of a turn, it has a background job, or
+              the user began or interrupted its last turn.
+    stalled   `idle`: none of the above.
 
-Something is *still coming*:
+An open task is stalled (`idle`, with holder `all`) while no member but its asker is working.
 
-- from the person, while the request is in their inbox;
-- from an agent that holds a task of this holder's, whatever that agent is doing;
-- from an agent that it mentioned, which has not answered, and is working, waiting, blocked or
-  being retried. A reply that asks no question may be only an answer, and counts for less: see
-  `Request`.
+A request is *pending* if it is:
 
-Say that the person gives `lead` a task, and `lead` hands part of it to `api`, which asks `web` a
+- to the user, and still in their inbox;
+- a task, whatever the holder of that task is doing;
+- an unanswered mention of an agent that is working, waiting, blocked or being retried. A reply
+  without a question may be only an answer, and has stricter conditions: see `Request`.
+
+Example: the user gives `lead` a task, and `lead` hands part of it to `api`, which asks `web` a
 question. While `web` is in its turn, `api` waits on `web`, and `lead` on `api`. If `web` ends its
 turn without answering, nothing will wake `api`, so `api` is stalled. `lead` still waits, because
-`api` still holds its task: a stall is reported once, at its root. The exception is a circle. Agents
-that only wait for each other are all stalled.
+`api` still holds its task: a stall is reported once, at its root. The exception is a cycle: idle
+agents that wait only for each other are all stalled.
 
-Three promises follow, and `tests/tasks/test_standings.py` checks them after any run of events:
+`tests/tasks/test_standings.py` checks three guarantees after any sequence of events:
 
-1. No silent stall. If a task is unfinished, or its result cannot be handed over, and nobody is
-   working or held, then within two minutes the person's inbox has a row that leads to the cause.
-2. No false alarm. No reminder, notice or row is about a holder that is working or waiting.
-3. A stall is cheap. Retries aside, it costs one reminder and one notice, until something new
-   reaches the holder.
+1. No silent stall. If a task is unfinished, or its result cannot be delivered, and nobody is
+   working or held, then within 2 minutes the user's inbox has an item that leads to the cause.
+2. No false alarm. No reminder, notice or inbox item is about a holder that is working or waiting.
+3. Retries aside, a stall costs one reminder and one notice, until the holder gets a new message.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -52,57 +59,55 @@ Why = Literal["idle", "failed", "limited", "blocked", "offline"]
 @frozen
 class Standing:
     standing: StandingName
-    # Whom it waits for. A holder that is stalled in a circle has these too.
+    # Whom it waits for. A holder that is stalled in a cycle has these too.
     on: tuple[str, ...] = ()
     why: Why | None = None
 
 
 @frozen
 class Request:
-    """Something that one agent wants of another, or of the person."""
+    """Something that an agent wants from another agent, or from the user."""
 
     message: Message
     of: str
     # task      `of` holds a task of the author's.
     # mention   A message to `of` that is not a reply to it, or that has a question.
-    # remark    A reply that names `of`, and has no question. It may want nothing, so it is waited
-    #           for only while `of` is active, or has passed the matter on. A question
-    #           that `of` has met only with talk to the room is also one, until that turn ends.
-    # answer    Any other reply. It is waited for only while `of` is surely in a turn.
+    # remark    A reply that names `of`, with no question. Pending only while `of` is active or has
+    #           asked someone else. A question after which `of` posted only to the whole room is
+    #           also a remark, until that turn ends.
+    # answer    Any other reply. Pending only while `of` is known to be in a turn.
     #
-    # Only the first two count in finding a circle, and only a mention is a reason to retry `of`.
+    # Only the first two can form a cycle, and only a mention is a reason to retry `of`.
     kind: Literal["task", "mention", "remark", "answer"] = "mention"
 
 
 def request_in(message: Message, name: str, replied: Message | None) -> Request | None:
-    """Say what an unanswered mention wants of `name`. `replied` is the message it replies to."""
+    """Classify an unanswered mention of `name`. `replied` is the message it replies to."""
     if message.step and not (is_user(name) and has_a_question(message.text)):
-        return None  # A task is a request of its own, and a result wants nothing.
+        return None  # A task is a request of its own, and a result is not a request.
     if replied is None or replied.author != name or has_a_question(message.text) or is_user(name):
         return Request(message, name)
     if asks(message, name):
         return Request(message, name, "remark")
-    # A word to the asker on how its task is going wants nothing either.
+    # A progress note to the asker is not a request either.
     return None if replied.step == "new" else Request(message, name, "answer")
 
 
 @frozen(kw_only=True)
 class Facts:
-    """All that standings follow from."""
-
     time: AwakeTime
     tasks: Sequence[Task]
     # The mentions that have not been answered.
     mentions: Sequence[Request] = ()
-    # The live agents, and the offline ones of which something is known.
+    # The live agents, and the offline holders.
     agents: Mapping[str, AgentState]
     # Whether a pause or a stop keeps this message from waking anyone.
     is_held: Callable[[Message], bool] = lambda message: False
-    # Whether the person has taken this message off their inbox.
+    # Whether the user has dismissed this message from their inbox.
     is_dismissed: Callable[[Message], bool] = lambda message: False
     # The notices that the asker of this task has been sent since it gave the task.
     notices_to: Callable[[Message], Sequence[Message]] = lambda asked: ()
-    # What other machines have worked out for their own agents: those that are `waiting` or
+    # What other machines report about their own agents: those that are `waiting` or
     # `held`, by holder and task key, and whom each agent waits for.
     reported: Mapping[tuple[str, str], Standing] = field(factory=dict)
     reported_waits: Mapping[str, Sequence[str]] = field(factory=dict)
@@ -112,19 +117,17 @@ _OFFLINE = AgentState(doing="offline")
 
 
 class Standings:
-    """The standings that follow from one set of facts."""
-
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self._requests = _requests_that_matter(facts)
         self._reach: dict[str, set[str]] = {}
-        self._has_a_way_out: dict[frozenset[str], bool] = {}
+        self._waits_outside_cache: dict[frozenset[str], bool] = {}
 
     def state_of(self, name: str) -> AgentState:
         return self.facts.agents.get(name, _OFFLINE)
 
     def is_present(self, name: str, message: Message) -> bool:
-        """Say whether an agent is live, in the message's room, and the one it was meant for."""
+        """Return True if an agent is live and in the message's room, and its name has not moved."""
         agent = self.state_of(name)
         is_in = message.room in agent.rooms or name in parties(message.room)
         return agent.doing != "offline" and is_in and message.at > agent.moved
@@ -153,35 +156,35 @@ class Standings:
         if agent.doing != "idle":
             return Standing("stalled", why=agent.doing)
         asked = [r for r in self._requests.get(holder, ()) if r.message.at > given.at]
-        if coming := [request.of for request in asked if self._is_coming(holder, request)]:
-            return Standing("waiting", on=tuple(dict.fromkeys(coming)))
-        circle = self.circle_of(holder)
-        if reported and len(circle) == 1:
+        if pending := [request.of for request in asked if self._is_coming(holder, request)]:
+            return Standing("waiting", on=tuple(dict.fromkeys(pending)))
+        cycle = self.cycle_of(holder)
+        if reported and len(cycle) == 1:
             return reported
         if agent.works:
             return Standing("working")
-        in_vain = (request.of for request in asked if request.of in circle)
-        return Standing("stalled", on=tuple(dict.fromkeys(in_vain)), why="idle")
+        in_cycle = (request.of for request in asked if request.of in cycle)
+        return Standing("stalled", on=tuple(dict.fromkeys(in_cycle)), why="idle")
 
     def waits_for(self, name: str) -> list[str]:
-        """List those of whom an agent wants something, unless it is plain that it will not come."""
-        circle = self.circle_of(name)
+        """List the names that an agent has a pending request to, or is in a cycle with."""
+        cycle = self.cycle_of(name)
         requests = self._requests.get(name, ())
-        wanted = (r.of for r in requests if r.of in circle or self._is_coming(name, r))
+        wanted = (r.of for r in requests if r.of in cycle or self._is_coming(name, r))
         return list(dict.fromkeys(wanted))
 
     def asked_of(self, name: str) -> list[Message]:
-        """Return the messages in which those who have work to do want something of `name`."""
+        """Return the unanswered mentions of `name` by agents involved in unfinished tasks."""
         requests = (request for each in self._requests.values() for request in each)
         return [r.message for r in requests if r.of == name and r.kind == "mention"]
 
     def is_needed(self, name: str) -> bool:
-        """Say whether an agent has a part in unfinished work, or is waited for by one that has."""
+        """Return True if an agent holds or asked for an unfinished task, or is waited for."""
         has_a_part = any(name in (task.asker, *task.holders) for task in self.facts.tasks)
         return has_a_part or bool(self.asked_of(name))
 
-    def circle_of(self, name: str) -> frozenset[str]:
-        """Return the idle agents that wait for `name`, and for which it waits, with itself."""
+    def cycle_of(self, name: str) -> frozenset[str]:
+        """Return `name` and the idle agents that are in a cycle of waiting with it."""
         return frozenset({name, *(n for n in self._reachable(name) if name in self._reachable(n))})
 
     def _nobody_will_take(self, task: Task) -> bool:
@@ -201,27 +204,27 @@ class Standings:
             return is_present and agent.doing == "working" and not agent.is_out_of_sight
         if request.kind == "remark":
             return is_present and (self._is_active(name) or self._has_passed_on(request))
-        if name in (circle := self.circle_of(who)):
-            return self._circle_has_a_way_out(circle)
+        if name in (cycle := self.cycle_of(who)):
+            return self._cycle_waits_outside(cycle)
         if request.kind == "task":
             return True
         return is_present and self._will_act(name)
 
     def _is_active(self, name: str) -> bool:
-        """Say whether an agent is in a turn, or will go on with one that was broken off."""
+        """Return True if an agent is in a turn, or will resume one that failed or is blocked."""
         agent = self.state_of(name)
         if agent.doing in ("failed", "limited"):
             return agent.is_being_retried
         return agent.works or agent.doing == "blocked"
 
     def _has_passed_on(self, request: Request) -> bool:
-        """Say whether whoever got a remark seems to have put it to the person or an active agent.
+        """Return True if a remark's recipient has since asked the user or an active agent.
 
-        That takes a question, asked after the remark's author went to sleep. Anything less could be
-        about something else, and would let a mere "on it" hide a stall.
+        Only a question asked after the remark's author went idle counts. Any other message could be
+        about something else, so that a mere "on it" would hide a stall.
         """
-        asleep_since = max(request.message.at, self.state_of(request.message.author).since)
-        later = (r for r in self._requests.get(request.of, ()) if r.message.at > asleep_since)
+        idle_since = max(request.message.at, self.state_of(request.message.author).since)
+        later = (r for r in self._requests.get(request.of, ()) if r.message.at > idle_since)
         return any(
             not self.facts.is_dismissed(r.message) if is_user(r.of) else self._is_active(r.of)
             for r in later
@@ -232,35 +235,35 @@ class Standings:
         if self._is_active(name):
             return True
         is_idle = self.state_of(name).doing == "idle"
-        return is_idle and self._circle_has_a_way_out(self.circle_of(name))
+        return is_idle and self._cycle_waits_outside(self.cycle_of(name))
 
-    def _circle_has_a_way_out(self, circle: frozenset[str]) -> bool:
-        """Say whether any of these agents waits for something that is coming from outside."""
-        if circle not in self._has_a_way_out:
-            self._has_a_way_out[circle] = any(
-                self._waits_outside(member, circle) for member in circle
+    def _cycle_waits_outside(self, cycle: frozenset[str]) -> bool:
+        """Return True if any of these agents has a pending request to someone outside them."""
+        if cycle not in self._waits_outside_cache:
+            self._waits_outside_cache[cycle] = any(
+                self._waits_outside(member, cycle) for member in cycle
             )
-        return self._has_a_way_out[circle]
+        return self._waits_outside_cache[cycle]
 
-    def _waits_outside(self, name: str, circle: Collection[str]) -> bool:
-        if any(other not in circle for other in self.facts.reported_waits.get(name, ())):
+    def _waits_outside(self, name: str, cycle: Collection[str]) -> bool:
+        if any(other not in cycle for other in self.facts.reported_waits.get(name, ())):
             return True
         requests = self._requests.get(name, ())
-        return any(self._is_coming(name, r) for r in requests if r.of not in circle)
+        return any(self._is_coming(name, r) for r in requests if r.of not in cycle)
 
     def _reachable(self, start: str) -> set[str]:
-        """Return the sleeping agents that `start` waits for, directly or through other sleepers."""
+        """Return the idle agents that `start` waits for, directly or through other idle agents."""
         if start not in self._reach:
             reached: set[str] = set()
-            to_visit = [start] if self._is_asleep(start) else []
+            to_visit = [start] if self._is_idle(start) else []
             while to_visit:
-                new = self._sleepers_wanted_by(to_visit.pop()) - reached
+                new = self._idle_wanted_by(to_visit.pop()) - reached
                 reached |= new
                 to_visit += new
             self._reach[start] = reached
         return self._reach[start]
 
-    def _sleepers_wanted_by(self, name: str) -> set[str]:
+    def _idle_wanted_by(self, name: str) -> set[str]:
         wanted = {
             request.of
             for request in self._requests.get(name, ())
@@ -268,17 +271,17 @@ class Standings:
             and self.is_present(request.of, request.message)
             and not self.facts.is_held(request.message)
         }
-        return set(filter(self._is_asleep, wanted.union(self.facts.reported_waits.get(name, ()))))
+        return set(filter(self._is_idle, wanted.union(self.facts.reported_waits.get(name, ()))))
 
-    def _is_asleep(self, name: str) -> bool:
+    def _is_idle(self, name: str) -> bool:
         agent = self.state_of(name)
         return agent.doing == "idle" and not agent.works
 
 
 def _requests_that_matter(facts: Facts) -> dict[str, list[Request]]:
-    """Group by agent what it has asked for since it was given work, or was asked something itself.
+    """Group requests by author, keeping those made since it was given a task or was asked itself.
 
-    An older request says nothing about why the agent is idle now.
+    An older request does not explain why the agent is idle now.
     """
     by_author: dict[str, list[Request]] = {}
     for request in (*_task_requests(facts.tasks), *facts.mentions):
@@ -298,12 +301,12 @@ def _requests_that_matter(facts: Facts) -> dict[str, list[Request]]:
 
 
 def _task_requests(tasks: Sequence[Task]) -> list[Request]:
-    """Return what each asker wants. For a queued task, that is the task at the queue's head."""
-    by_place = {(task.message.room, task.message.seq): task for task in tasks}
+    """Return each asker's requests. Those of a queued task are to the holders of the first one."""
+    by_seq = {(task.message.room, task.message.seq): task for task in tasks}
     requests: list[Request] = []
     for task in tasks:
         head = task
-        while head.behind and (earlier := by_place.get((head.message.room, head.behind))):
+        while head.behind and (earlier := by_seq.get((head.message.room, head.behind))):
             head = earlier
         # An asker that holds the head itself waits for nobody.
         holders = [name for name in head.holders or (ALL,) if name != task.asker]

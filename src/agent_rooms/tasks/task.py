@@ -3,9 +3,9 @@
 - `new` makes a holder of everyone it mentions. With `@all` or no mention it is open, and goes to
   the first in the room's order who takes it, or who simply says that it is done.
 - A holder owes the task until its own `done` or `dropped`.
-- `dropped` from the asker or a person cancels it for every holder, and `done` from a person who
+- `dropped` from the asker or a user cancels it for every holder, and `done` from a user who
   does not hold it finishes it for every holder.
-- `assign`, from the asker or a person, makes others owe what is left. Results are kept.
+- `assign`, from the asker or a user, makes others owe what is left. Results are kept.
 - With no holder left, it is done if there is a result, and dropped if not.
 - A task that names an earlier one in `after` is queued until that one is done, and is dropped if
   that one is. If that one is finished while it is itself queued, this one takes its place.
@@ -41,9 +41,8 @@ from agent_rooms.tasks.remote import origin_at
 Step = Literal["new", "taken", "done", "dropped", "assign"]
 TaskState = Literal["open", "taken", "done", "dropped"]
 
-# The steps by which a holder's part, or the whole task, comes to an end.
 ENDING_STEPS = ("done", "dropped")
-# The kind of notice that tells of steps which crossed. As a `dropped` step, it cancels its task.
+# The kind of notice that reports crossed steps. As a `dropped` step, it cancels its task.
 CROSSED = "crossed"
 
 
@@ -80,7 +79,7 @@ class _Step(NamedTuple):
 
 class _Assignment(NamedTuple):
     clock: int
-    # For each holder, the clock of its last ending step that the assignment had seen.
+    # For each holder, the clock of its last ending step that the assignment had seen, or 0.
     seen: Mapping[str, int]
 
 
@@ -95,7 +94,7 @@ class Task:
     # The `seq` of the unfinished task that this one is queued behind.
     behind: int | None = None
     ended_by: Message | None = None
-    # How its own steps have ended it. It is None for a task that was dropped with an earlier one.
+    # How its own steps ended it. None while unfinished, or if dropped with an earlier task.
     outcome: TaskState | None = None
     steps: tuple[_Step, ...] = field(default=(), eq=False, repr=False)
 
@@ -113,17 +112,17 @@ class Task:
 
     @property
     def key(self) -> str:
-        """What tells this task from every other. Its `seq` would be used again after a reset."""
+        """A unique key for the task. `seq` will not do, since a cleared room reuses it."""
         return f"{self.message.room}/{self.message.at}"
 
     def is_ended_for_all(self, who: str, step: str) -> bool:
-        """Say whether this step from `who` ends the task for every holder, and not just a part."""
+        """Return True if this step from `who` ends the task for every holder."""
         if who in self.holders or step not in ENDING_STEPS:
             return False
         return is_user(who) or (step == "dropped" and who == self.asker)
 
     def objection(self, who: str, step: str) -> str | None:
-        """Say why `who` cannot take this step, in words that follow "task 4"."""
+        """Return why `who` cannot take this step, phrased to follow "task 4", or None."""
         if not self.unfinished:
             return f"is already {self.state}"
         if step == "assign":
@@ -140,7 +139,7 @@ class Task:
         return "is not yours: nobody has taken it" if step == "dropped" else None
 
     def context_of(self, reply: Message) -> Context:
-        """Return the context of a step that is stored while the task stands as it does now."""
+        """Return the context of a step that is stored in the task's current state."""
         if imported := _imported_context(reply):
             return imported
         who, step, at = reply.author, reply.step or "", origin_at(reply)
@@ -160,7 +159,7 @@ class Task:
         )
 
     def after(self, reply: Message) -> "Task":
-        """Return the task as a reply leaves it."""
+        """Return the task with a reply applied."""
         context = self.context_of(reply)
         if not self._counts(reply, context):
             return self
@@ -180,15 +179,17 @@ class Task:
         return evolve(self, state=state, given_by={}, behind=None, ended_by=by)
 
     def _counts(self, reply: Message, context: Context) -> bool:
-        """Return True if a step's own machine accepted it, and its sender had the right."""
+        """Return True if a step's own machine accepted it, and its sender was allowed to."""
         who, step = reply.author, reply.step
-        is_in_charge = who == self.asker or is_user(who)
+        is_asker_or_user = who == self.asker or is_user(who)
         if context.clock <= 0:
             return False
         if step == "assign":
-            return is_in_charge and bool(self._named_by(reply))
+            return is_asker_or_user and bool(self._named_by(reply))
         if context.for_all:
-            return step in ENDING_STEPS and (is_in_charge or reply.extra.get("notice") == CROSSED)
+            return step in ENDING_STEPS and (
+                is_asker_or_user or reply.extra.get("notice") == CROSSED
+            )
         return step in ("taken", *ENDING_STEPS)
 
     def _named_by(self, step: Message) -> list[str]:
@@ -246,7 +247,7 @@ def task_from(message: Message) -> Task:
 
 
 def is_offered(message: Message, name: str) -> bool:
-    """Say whether a message opens a task that the agent `name` holds or may take."""
+    """Return True if a message opens a task that `name` holds or may take."""
     return message.step == "new" and not task_from(message).objection(name, "taken")
 
 
@@ -263,9 +264,8 @@ class TaskBook:
         self.tasks: dict[int | None, Task] = {}
         # Each step's task as it stood just before that step, by the step's `seq`.
         self.before: dict[int | None, Task] = {}
-        # The context of each task and step, by its `seq`.
         self.contexts: dict[int | None, Context] = {}
-        # For each task, all that name it in `after`.
+        # For each task, the tasks that name it in `after`.
         self._followers: dict[int | None, list[int | None]] = {}
         for message in messages:
             self.add(message)
@@ -278,13 +278,13 @@ class TaskBook:
             self.contexts[message.seq] = task.context_of(message)
             self.tasks[message.reply_to] = changed = task.after(message)
             if changed.outcome != task.outcome:
-                # A result moves only the tasks that wait for this one. A drop stops them all.
+                # A result affects only the tasks directly behind this one. A drop ends them all.
                 for later in self.later(changed):
                     if changed.outcome == "dropped" or later.behind == message.reply_to:
                         self._follow(later, message)
 
     def concerned_by(self, task: Task, who: str, step: str) -> list[str]:
-        """Return those whom a step must mention, whatever its text says."""
+        """Return the names that a step must mention, whatever its text says."""
         for_all = task.is_ended_for_all(who, step)
         names = [task.asker, *task.holders] if for_all or step == "assign" else [task.asker]
         if step == "dropped" and (for_all or (task.holders == (who,) and not task.results)):
@@ -292,7 +292,7 @@ class TaskBook:
         return names
 
     def earlier(self, task: Task) -> list[Task]:
-        """Return the tasks that this one came after, the first of them first."""
+        """Return the tasks that this one comes after, oldest first."""
         chain: list[Task] = []
         while before := self.tasks.get(task.message.after or 0):
             if before.message.at >= task.message.at:
@@ -333,7 +333,7 @@ class TaskBook:
             self._follow(task, message)
 
     def _follow(self, task: Task, cause: Message) -> None:
-        """Queue, start or drop an unfinished task, as the tasks that it depends on now stand."""
+        """Queue, start or drop an unfinished task, according to those that it depends on."""
         if not task.unfinished:
             return
         needed = self.earlier(task)[::-1][: max(0, self._depends_on(task))]

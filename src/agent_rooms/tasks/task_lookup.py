@@ -1,4 +1,4 @@
-"""Finding tasks. Their state is not stored, but follows from the messages each time."""
+"""Looking up tasks. A task's state is not stored: it is recomputed from the messages."""
 
 from collections.abc import Iterable
 
@@ -14,9 +14,9 @@ from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook, task_from
 
 
 def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
-    """Return one task with those that it comes after and those that come after it, as of `until`.
+    """Return a task and all those linked to it by `after`, as of `until`.
 
-    Sending a step asks for this, so it neither writes the index nor waits for it.
+    This runs while a step is being sent, so it neither writes the index nor waits for it.
     """
     first = asked
     while (earlier := history.message(base, first.room, first.after)) and earlier.at < first.at:
@@ -34,7 +34,6 @@ def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
 
 
 def task_of(base: Base, asked: Message, until: int = END_OF_TIME) -> Task:
-    """Return the task that a message opened, as it stood at `until`."""
     return book_of(base, asked, until).tasks[asked.seq]
 
 
@@ -47,7 +46,6 @@ def unfinished(base: Base, room: str) -> list[Task]:
 
 
 def listed(base: Base, rooms: Iterable[str], *, finished: bool = False) -> list[Task]:
-    """List the tasks of several rooms, oldest first."""
     if finished:
         found = [task for room in rooms for task in every(base, room)]
     else:

@@ -1,4 +1,4 @@
-"""This module words what a model is told about tasks."""
+"""The text that a model is shown about tasks."""
 
 from collections.abc import Sequence
 
@@ -23,11 +23,11 @@ _RESULTS_OF_A_SCRIPT = (
     "Its results wake nobody, since a script asked. An agent that wants them must give the task "
     "with send_message."
 )
-_BUDGET_OF_A_LIST = 4_000
+_MAX_LIST = 4_000
 # The line that ends a wake-up names this many tasks.
 _MAX_NAMED = 8
 
-# Refusals.
+# Errors for a send that is refused.
 
 AFTER_NEEDS_NEW = "Not sent: after queues a new task, so it needs task=new. Or leave after out."
 ASSIGN_NEEDS_NAMES = (
@@ -77,7 +77,6 @@ def refused(task: Task, objection: str) -> str:
 
 
 def for_nobody(unknown: str, near: Sequence[str]) -> str:
-    """Refuse a task that mentions an unknown name."""
     meant = did_you_mean(f"@{name}" for name in near)
     return f"Not sent: @{unknown} is unknown.{meant} For a task that anyone may take, write @all."
 
@@ -117,7 +116,7 @@ def stopped_with_earlier(task: Task) -> str:
     )
 
 
-def lost_to_a_crossing(task: Task) -> str:
+def lost_to_a_crossed_step(task: Task) -> str:
     what = "gave it to someone else" if task.unfinished else f"ended it as {task.state}"
     return (
         f"You no longer owe this task: a step on another machine {what}. "
@@ -129,7 +128,7 @@ def lost_to_a_crossing(task: Task) -> str:
 
 
 def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
-    """Say how a task stands after the sender's own step, and what that did to queued tasks."""
+    """Describe a task after the sender's own step, and the effect on queued tasks."""
     seq, holders = task.message.seq, ", ".join(task.holders)
     if message.step == "new":
         held = f"It is a task for {holders}" if holders else "It is open to the first taker"
@@ -152,7 +151,7 @@ def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
 
 
 def doubt_of_after(earlier: Task, you: str) -> str:
-    """Warn the sender of a queued task if it is unlikely to have meant this earlier one."""
+    """Return a warning if `after` probably names the wrong task, or else ""."""
     seq = earlier.message.seq
     if not earlier.unfinished:
         return f"Task {seq} is done already, so this one starts now."
@@ -193,10 +192,10 @@ def left_with_the_old_name(name: str, tasks: Sequence[Task], now: int) -> list[s
         f"These tasks stay with the name {name}. Take it again to end them or get their results:"
     )
     lines = (_line(task, name, now, _owed_by(task)) for task in tasks)
-    return [bounded([intro, *lines], _BUDGET_OF_A_LIST)]
+    return [bounded([intro, *lines], _MAX_LIST)]
 
 
-# What goes with a message about a task.
+# Lines added to a pushed message.
 
 
 def about(pending: Pending, you: str, now: int) -> list[str]:
@@ -211,13 +210,13 @@ def about(pending: Pending, you: str, now: int) -> list[str]:
         if news.handed_out:
             intro = "Since you got it you have handed out these. Cancel with task=dropped any that "
             others = (_line(task, you, now, _owed_by(task)) for task in news.handed_out)
-            lines.append(bounded([f"{intro}are no longer needed:", *others], _BUDGET_OF_A_LIST))
+            lines.append(bounded([f"{intro}are no longer needed:", *others], _MAX_LIST))
         return lines
     return [f"{OUR_TAG} {_what_became_of(follower, you)}" for follower in news.dropped]
 
 
 def attached(messages: Sequence[Message], you: str, now: int) -> list[str]:
-    """Quote the earlier messages that a holder needs. What does not fit is left to the history."""
+    """Quote the earlier messages that a holder needs, up to `MAX_ATTACHED`."""
     if not messages:
         return []
     quoted = [
@@ -244,14 +243,13 @@ def _how_to_finish(task: Task, you: str) -> str:
 
 
 def standing_in_words(standing: Standing) -> str:
-    """Put a standing as in `working`, `waiting on web` or `stalled: offline`."""
     if standing.why:
         return f"stalled: {standing.why}"
     return f"waiting on {brief(', '.join(standing.on))}" if standing.on else standing.standing
 
 
 def listing(tasks: Sequence[Task], standings: Standings, you: str | None, now: int) -> str:
-    """Word the result of `list_tasks`."""
+    """Format the result of `list_tasks`."""
 
     def holder(task: Task, name: str) -> str:
         standing = (
@@ -270,7 +268,7 @@ def listing(tasks: Sequence[Task], standings: Standings, you: str | None, now: i
 def owed(tasks: Sequence[Task], you: str, now: int) -> str:
     intro = f"{OUR_TAG} You owe these tasks. End each with task=done or dropped, and its reply_to:"
     lines = (_line(task, you, now, _yours(task, you)) for task in tasks)
-    return bounded([intro, *lines], _BUDGET_OF_A_LIST)
+    return bounded([intro, *lines], _MAX_LIST)
 
 
 def owed_in_one_line(tasks: Sequence[Task], you: str) -> str:
@@ -290,7 +288,7 @@ def overview(tasks: Sequence[Task], you: str, now: int) -> list[str]:
     asked = [_line(task, you, now, _owed_by(task)) for task in tasks if task.asker == you]
     parts = [owed(mine, you, now)] if mine else []
     if asked:
-        parts.append(bounded([f"{OUR_TAG} You wait for these tasks:", *asked], _BUDGET_OF_A_LIST))
+        parts.append(bounded([f"{OUR_TAG} You wait for these tasks:", *asked], _MAX_LIST))
     return parts
 
 

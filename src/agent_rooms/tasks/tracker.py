@@ -1,7 +1,7 @@
 """Reminding an agent of its tasks, and waking it again after a failed turn.
 
-These need the agent's host, so its own session does them (see `supervisor/stall_rules.py`). A
-reminder is due when a turn ends, or when the supervisor finds that something else has stalled the agent.
+Both need the agent's host, so its own session does them, by `supervisor/stall_rules.py`. It checks
+for a reminder when a turn ends, and when the supervisor announces that the agent has stalled.
 """
 
 import math
@@ -50,9 +50,9 @@ class Tracker:
         self._route = route
         self._you = read_state.you
         self._changed = trio.Event()
-        # When the person last typed at the agent's own terminal, until its questions are settled.
+        # When the user last typed at the agent's terminal. Reset once its questions are dismissed.
         self._prompted_at = 0
-        # False only while it is known to owe nothing, which spares a push from reading the tasks.
+        # False only if the agent is known to owe nothing, so that a push need not read the tasks.
         self._may_owe = True
         # Whether the outbox should ask for a reminder or a retry.
         self._wants_a_wake_up = False
@@ -60,20 +60,20 @@ class Tracker:
         self._known: set[str] = set()
         # What the last wake-up was about, in case its turn fails.
         self._last_woken_for: Message | None = None
-        # The holders that a notice has called offline, so that the agent can hear of their return.
+        # The holders that a notice reported as offline. The agent is told when they return.
         self._told_as_offline: set[str] = set()
-        # What the wake-up that is being delivered reminds it of, and the tasks that it lists.
+        # The keys of the tasks that the wake-up in flight reminds the agent of, and that it lists.
         self._in_this_wake_up: tuple[list[str], list[str]] = [], []
 
-    # What happens.
+    # Events from the session.
 
     def changed(self) -> None:
-        """Have the standings read again."""
+        """Make `keep_watching` read the standings again."""
         self._may_owe = True
         self._changed.set()
 
     def prompted(self, time: int) -> None:
-        """Record that the person has typed at the agent's own terminal."""
+        """Record that the user has typed at the agent's terminal."""
         self._prompted_at = time
         self._changed.set()
 
@@ -84,14 +84,14 @@ class Tracker:
             self._told_as_offline.update(map(str, gone))
 
     def knows_of(self, messages: Iterable[Message]) -> None:
-        """Record that the model has read these, or replied to them, in case they are its tasks."""
+        """Record that the model has read or replied to these messages."""
         for message in messages:
             self.hear(message)
             if message.step == "new" and not message.after:
                 self._known.add(task_from(message).key)
 
     def shown(self, pending: list[Pending]) -> None:
-        """Take in the messages of a tool's result, which may come before the feed brings them."""
+        """Record the messages in a tool result, which may arrive before the feed delivers them."""
         for each in pending:
             self.hear(each.message)
             if each.news.given:
@@ -107,9 +107,9 @@ class Tracker:
             self._changed.set()
 
     async def tasks(self, *, are_shown: bool = False) -> list[Task]:
-        """Return the unfinished tasks that it holds or has asked for.
+        """Return the unfinished tasks that the agent holds or has asked for.
 
-        `are_shown` says that the model is about to be given the list.
+        Pass `are_shown` if the model is about to be given the list.
         """
         base, agent_record = self._base, self._read_state.record
         found = await trio.to_thread.run_sync(
@@ -130,7 +130,7 @@ class Tracker:
         stalls: list[Stall] = []
         if self._may_owe:
             record = ended(self._recorder.record)
-            # The host's own record still says "busy", since it is waiting for this hook.
+            # The host status file still says "busy", since it is waiting for this hook.
             shown = Activity("idle", record.since, sure=True)
             stalls = self._to_remind_of(await self._read(record, shown, in_a_hook=True))
         if not stalls:
@@ -142,10 +142,10 @@ class Tracker:
         self._recorder.update(self._recorder.record.reminded_of(keys).in_state("working", now()))
         return lines
 
-    # What the outbox asks.
+    # Called by the outbox.
 
     async def about_work(self, push: Push) -> AboutWork:
-        """Say what a wake-up must add. With an empty push, that may be the reason for one."""
+        """Return the lines to add to a wake-up. With an empty push: a reminder or a retry."""
         wanted, self._wants_a_wake_up = self._wants_a_wake_up, False
         has_steps = any(message.step for message in push.messages)
         self._in_this_wake_up = [], []
@@ -159,13 +159,13 @@ class Tracker:
         if push.wakes:
             given = {each.news.given.key for each in push.in_full if each.news.given}
             unknown = [
-                t for t in owed if t.key not in self._known | given and self._no_push_will_bring(t)
+                t for t in owed if t.key not in self._known | given and self._counts_as_pushed(t)
             ]
             lines = [task_words.owed(unknown, self._you, now())] if unknown else []
             lines += await self._holders_that_are_back()
             listed = [*given, *(task.key for task in unknown)]
         else:
-            standings = await self._read_as_it_is()
+            standings = await self._read_current()
             if stalls := self._to_remind_of(standings):
                 subject, lines = stalls[-1].task.message, await self._reminder(stalls)
                 reminded = [stall.task.key for stall in stalls]
@@ -176,7 +176,7 @@ class Tracker:
         return AboutWork(subject, tuple(lines), task_words.owed_in_one_line(owed, self._you))
 
     def woken(self, wake: Wake) -> None:
-        """Record a wake-up that the host has taken."""
+        """Record a wake-up that the host has accepted."""
         reminded, listed = self._in_this_wake_up
         self._known.update(listed)
         record = self._recorder.record.woken(now())
@@ -187,15 +187,15 @@ class Tracker:
         if self._route.host.is_polled:
             self._changed.set()
 
-    # Keeping watch.
+    # The background loop.
 
     async def keep_watching(self, wake_up: Callable[[], None]) -> NoReturn:
-        """Call `wake_up` whenever a reminder or a retry is due. That leads to `about_work`."""
+        """Call `wake_up` whenever a reminder or a retry is due. It leads to `about_work`."""
         while True:
             self._changed = trio.Event()
             if prompted_at := self._prompted_at:
                 self._prompted_at = 0
-                await trio.to_thread.run_sync(self._settle_questions, prompted_at)
+                await trio.to_thread.run_sync(self._dismiss_questions, prompted_at)
             tasks = await self.tasks()
             self._may_owe = self._changed.is_set() or any(self._you in t.holders for t in tasks)
             if len(self._known) > 2 * len(tasks) + 100:
@@ -211,7 +211,7 @@ class Tracker:
             if record.failure and (left := record.retry_in(supervision.awake_time(self._base))) > 0:
                 seconds = min(seconds, left / SECOND)
             if (self._may_owe or record.failure) and self._may_be_stalled():
-                standings = await self._read_as_it_is()
+                standings = await self._read_current()
                 if self._to_remind_of(standings) or self._to_retry(standings):
                     self._wants_a_wake_up = True
                     wake_up()
@@ -219,12 +219,12 @@ class Tracker:
                 await self._changed.wait()
 
     def _may_be_stalled(self) -> bool:
-        """Return False if the agent is surely in a turn, which spares reading the standings."""
+        """Return False if the agent is known to be in a turn, to avoid reading the standings."""
         doing = activity.reported_activity(self._recorder.record)
         return not (doing and doing.sure and doing.state == "working")
 
-    def _settle_questions(self, until: int) -> None:
-        """Take the agent's questions off the inbox, since the person has typed at its terminal."""
+    def _dismiss_questions(self, until: int) -> None:
+        """Dismiss the agent's questions from the inbox: the user has typed at its terminal."""
         base = self._base
         for room in rooms_of(base, self._read_state.record):
             for question in inbox.questions(base, index.open_work(base, room)):
@@ -234,7 +234,7 @@ class Tracker:
     async def _holders_that_are_back(self) -> list[str]:
         if not self._told_as_offline:
             return []
-        standings = await self._read_as_it_is()
+        standings = await self._read_current()
         holders = {
             h for task in standings.facts.tasks if task.asker == self._you for h in task.holders
         }
@@ -248,17 +248,17 @@ class Tracker:
         agent = standings.state_of(self._you)
         if not agent.is_out_of_sight:
             return stall_rules.to_remind_of(standings, self._you)
-        # It may be at work unseen, but not on a task that it was never shown. So it is treated as
-        # idle, and reminded of those tasks only.
-        asleep = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
-        as_if = Standings(
-            evolve(standings.facts, agents={**standings.facts.agents, self._you: asleep})
+        # An unobservable agent may be working, but not on a task that it was never shown. So treat
+        # it as idle, and remind it of those tasks only.
+        idle = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
+        if_idle = Standings(
+            evolve(standings.facts, agents={**standings.facts.agents, self._you: idle})
         )
-        stalls = stall_rules.to_remind_of(as_if, self._you)
+        stalls = stall_rules.to_remind_of(if_idle, self._you)
         return [stall for stall in stalls if stall.task.key not in self._known]
 
     def _to_retry(self, standings: Standings) -> Message | None:
-        """Return what the agent should try again for, if the time has come."""
+        """Return the message to retry a failed turn for, once the backoff has passed."""
         record = self._recorder.record
         interrupted = None if record.begun_by_user else self._last_woken_for
         is_time = bool(record.failure) and record.retry_in(standings.facts.time) <= 0
@@ -277,7 +277,7 @@ class Tracker:
         )
         return [*attached, *stall_words.reminder(stalls, self._you, now())]
 
-    async def _read_as_it_is(self) -> Standings:
+    async def _read_current(self) -> Standings:
         record = self._recorder.record
         is_in_a_call = self._route.open_calls and record.state is None
         return await self._read(record, Activity("working", now(), True) if is_in_a_call else None)
@@ -289,7 +289,7 @@ class Tracker:
 
         def read() -> Standings:
             state = agent_states.of_live_agent(self._base, agent_record, record, shown)
-            # The answer to a hook reaches the model even if nothing else can wake it.
+            # A hook's response reaches the model even if nothing else can wake it.
             own = agent_record, evolve(state, can_be_woken=state.can_be_woken or in_a_hook)
             return read_standings(self._base, own, rooms_of_live_agents=True)
 
@@ -298,11 +298,11 @@ class Tracker:
     def _owed(self, tasks: list[Task]) -> list[Task]:
         return [task for task in tasks if self._you in task.holders and not task.behind]
 
-    def _no_push_will_bring(self, task: Task) -> bool:
-        """Say whether a task counts as pushed, as it also does if skipped or sent before a join."""
+    def _counts_as_pushed(self, task: Task) -> bool:
+        """Return True if a task was pushed, was skipped, or predates the join."""
         return self._read_state.has("pushed", task.message)
 
 
 def _is_news(message: Message, you: str) -> bool:
-    """Say whether a message gives a stalled holder something to go on. A notice does not."""
+    """Return True if a message gives a stalled holder new input. A notice does not."""
     return message.is_for(you) and not message.is_notice
