@@ -1,8 +1,7 @@
-"""Reading the messages that an agent has yet to be given, and telling which are worth a turn.
+"""An agent's undelivered messages, found by applying its read positions to the stored rooms.
 
-A `Backlog` lays an agent's read positions over the files. It changes neither, so it can run in a
-thread. `pushing.py` uses it to choose what a push carries, and `showing.py` what a result does.
-Both read only as far as their budget reaches, and count the rest.
+A `Backlog` modifies neither, so it can run in a thread. `pushing.py` and `showing.py` read it only
+up to their character budgets, and count the rest.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,22 +18,20 @@ from agent_rooms.messages.quoting import cost, cost_of_news
 from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, USER, Selection, by, to
 from agent_rooms.session.agent_record import AgentRecord
 
-# The lanes that are handed over ahead of talk.
+# These are delivered before talk.
 URGENT_CATEGORIES: tuple[Category, ...] = ("mentions", "stopped")
 
 
 class Files(Protocol):
-    """What a backlog needs to know of the stored rooms."""
-
     def is_paused(self, room: str) -> bool: ...
 
     def select(self, within: Range, wanted: Selection, newest_first: bool) -> Iterator[Message]:
-        """Yield messages one by one, so that a reader who stops early causes no more reading."""
+        """Yield lazily, so that a caller that stops early reads no further files."""
 
     def count(self, within: Range, wanted: Selection) -> int: ...
 
     def news(self, message: Message, record: AgentRecord, until: int) -> TaskNews:
-        """Say what a task, a step or a notice means to an agent, as things stood at `until`."""
+        """Return what a task, step or notice meant for the agent as of `until`."""
 
 
 class Backlog:
@@ -44,7 +41,7 @@ class Backlog:
         self.files = files
         self.heads_with_paused = {r: at for r, at in heads.items() if read_state.record.is_in(r)}
         self.heads = {r: at for r, at in self.heads_with_paused.items() if not files.is_paused(r)}
-        # The ranges that scans have found to hold nothing, for `Attention.mark_empty`.
+        # Ranges that scans found empty, for `ReadState.mark_empty`.
         self.found_empty: list[Range] = []
         you = read_state.you
         self._categories: dict[Category, Selection] = {
@@ -66,7 +63,7 @@ class Backlog:
         rooms: Iterable[str] | None = None,
         after: Mapping[str, int] = {},
     ) -> list[Range]:
-        """Return the ranges that have not reached `stage`, and that no pause or stop holds."""
+        """Return the ranges that have not reached `stage`, except paused or stopped ones."""
         read_state, ranges = self.read_state, []
         for room in self.heads if rooms is None else rooms:
             for category in categories:
@@ -82,13 +79,12 @@ class Backlog:
         return merge(*scans, key=lambda pending: pending.message.at, reverse=newest_first)
 
     def from_users(self, talk: list[Range]) -> Iterator[Message]:
-        """Yield what people wrote in ranges of talk, newest first."""
+        """Yield the users' messages in these talk ranges, newest first."""
         wanted = Selection((USER,), self._categories["talk"].none_of)
         found = (self.files.select(each, wanted, True) for each in talk)
         return merge(*found, key=lambda message: message.at, reverse=True)
 
     def news(self, message: Message, until: int | None = None) -> TaskNews:
-        """Say what a message means for the agent's tasks, by default as far as the backlog goes."""
         read_state, room = self.read_state, message.room
         is_about_work = bool(message.step) or message.is_notice
         if not is_about_work or not (message.is_for(read_state.you) or message.step == "new"):
@@ -97,21 +93,20 @@ class Backlog:
         return self.files.news(message, read_state.record, until or known)
 
     def concerns(self, pending: Pending) -> bool:
-        """Say whether a message should be pushed to the agent, now or later."""
+        """Return True if the message should be pushed, now or later."""
         return (
             is_woken_by(self.read_state.record, pending.message)
             and pending.news.urgency != "obsolete"
         )
 
     def wakes(self, pending: Pending) -> bool:
-        """Say whether a message is worth a model turn now."""
         return self.concerns(pending) and pending.news.urgency == "now"
 
     def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
         room, category, after, until = whole.room, whole.category, whole.after, whole.until
         for message in self.files.select(whole, self._categories[category], newest_first):
             if not after < message.at <= until:
-                continue  # Its file is damaged, or a copy. It could never be marked as seen.
+                continue  # A damaged or copied file, which could never be marked as seen.
             if newest_first:
                 own, until = Range(room, category, message.at - 1, until), message.at - 1
             else:
@@ -124,9 +119,9 @@ class Backlog:
 def take_what_fits(
     offered: Iterable[Pending], budget: int, limit: int = MAX_TEXT
 ) -> tuple[list[Pending], bool]:
-    """Return as many as fit in `budget`, and whether that was all. The first always fits.
+    """Return the messages that fit in `budget` (at least one), and whether all did.
 
-    `limit` is where a message's text will be cut.
+    Each text is counted as truncated to `limit` characters.
     """
     taken: list[Pending] = []
     for pending in offered:

@@ -1,4 +1,4 @@
-"""This module holds what the agent needs to know about one tool call."""
+"""The delivery state of one tool call."""
 
 from attrs import Factory, define
 
@@ -11,6 +11,5 @@ class Call:
     # The host's id for the call, if it gives one.
     id: str = ""
     by_subagent: bool = False
-    # The mentions that its result is to show, each with the stages that it had not yet reached.
-    # If the call is cancelled, they are put back as they were.
+    # The mentions in its result, each with the stages to unmark if the call is cancelled.
     shown: list[tuple[Message, list[ReadStage]]] = Factory(list)

@@ -1,11 +1,10 @@
-"""Where arriving messages, blocked calls and tools' results meet the agent's attention.
+"""Routes arriving messages to blocked calls or the outbox, and marks what tool results show.
 
-What a result is to show is chosen in a thread, from a copy of the attention. It is marked as seen
-at once, so that no push repeats it. A call that is cancelled shows nothing, so its marks are then
-taken back.
+A result's messages are chosen in a thread, from a copy of the `ReadState`, and marked as seen at
+once so that no push repeats them. Cancelling the call undoes those marks.
 
-A host may give up on a long call without saying so. Such a call is *doubtful*: the mentions that it
-returns stay unread, and the next result shows them once more as possible repeats.
+A host may abandon a long call without cancelling it. If that may have happened, the mentions in
+the result stay unread, and the next result shows them again as possible repeats.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -38,7 +37,7 @@ from agent_rooms.tasks.task import ENDING_STEPS
 
 T = TypeVar("T")
 
-# A send looks this many messages back for the mentions that it passes. Older ones stay unread.
+# A result includes unread mentions from this many messages back. Older ones stay unread.
 _PASSED_LOOK_BACK = 200
 
 
@@ -48,19 +47,19 @@ class Mailbox:
         self._read_state = read_state
         self._route = route
         self._waiters = Waiters()
-        # The host's id for the last doubtful call, and what that call returned.
+        # The host's id for the last call that may have been abandoned, and what it returned.
         self._doubtful: tuple[str, list[Pending]] = ("", [])
         self.chain = Chain(read_state.you)
         self.outbox = outbox
         for room, at in read_state.lifted.items():
             self.chain.lift(room, at)
 
-    # What happens in the rooms.
+    # Room events.
 
     async def receive(self, message: Message) -> None:
-        """Take in a message from the feed. A blocked wait gets it if it can, and else a push."""
+        """Handle a message from the feed. A blocked wait takes priority over a push."""
         read_state, room = self._read_state, message.room
-        # A feed that lags behind brings messages before it brings the news of a resume.
+        # A lagging feed delivers messages before it reports a resume.
         freed = self._take_resume(room)
         if message.kind == "human" and not message.is_history and self.lift(room, message.at):
             heard = read_state.heard.get(room, 0)
@@ -80,25 +79,25 @@ class Mailbox:
             self._take_resume(room)
 
     async def check_again(self) -> None:
-        """Have the waits and the outbox read the files again, since something may be free now."""
+        """Make the waits and the outbox reread the files, in case a message was released."""
         await self._waiters.offer(None)
         await self.outbox.consider()
 
     def lift(self, room: str, at: int) -> bool:
-        """Lift a room's stops up to `at`, and say whether that is news."""
+        """Lift a room's stops up to `at`. Return False if they were already lifted."""
         if is_news := self._read_state.lift(room, at):
             self.chain.lift(room, at)
         return is_news
 
-    # What the model does.
+    # Tool calls.
 
     def note_call(self) -> None:
-        """Record that the model has called a tool, and so has left any wait that is still open."""
+        """Record a tool call, which means that the model has left any wait that is still open."""
         self._waiters.overtake()
         self.outbox.note_call()
 
     async def wait(self, seconds: float, call: Call) -> Unread:
-        """Return what is unread, as soon as any of it is worth a turn or the time is up."""
+        """Return the unread messages once one of them wakes the agent, or after `seconds`."""
         read_state, waker = self._read_state, self._route.waker
         # Codex and OpenCode acknowledge a post, so a wait need only give the number of what it
         # carried. Claude Code's socket does not, so there a wait repeats the text.
@@ -109,7 +108,7 @@ class Mailbox:
                 choose = partial(
                     showing.unread, with_repeats=not waiter.is_doubtful, trust_pushes=trust
                 )
-                # A post that is under way is about to count as delivered, so let it finish.
+                # Let a post in progress finish, since it is about to count as delivered.
                 async with self.outbox.pushing if trust else nullcontext():
                     unread, heads = await self._read_with_heads(choose)
                 if read_state.still_lacks("seen", (each.message for each in unread.in_full)):
@@ -124,7 +123,7 @@ class Mailbox:
             return unread
 
     async def skip(self) -> int:
-        """Give up what is left of the backlog that was last counted, or else all that is unread."""
+        """Skip the rest of the backlog that was last counted, or else everything unread."""
         skipped, heads = await self._read_with_heads(
             showing.skippable, self._read_state.counted_up_to
         )
@@ -134,7 +133,7 @@ class Mailbox:
         return skipped
 
     def expecting_answer(self, room: str) -> AbstractContextManager[Waiter]:
-        """Start to wait before the question is sent, since an answer can outrun its report."""
+        """Open the wait before sending, since the answer can arrive before the send's report."""
         return self._waiter(lambda message: message.room == room)
 
     async def answer_to(self, question: Message, waiter: Waiter, seconds: float) -> list[Pending]:
@@ -158,11 +157,11 @@ class Mailbox:
         is_doubtful: bool,
         call: Call,
     ) -> BroughtAlong:
-        """Mark what a send's result shows, and return the unread mentions that it brings along."""
+        """Mark what a send's result shows, and return the unread mentions to include in it."""
         read_state, route = self._read_state, self._route
         if replied:
             read_state.mark_seen([read_state.as_pending(replied)])
-        # What the feed has yet to bring, a channel is about to push.
+        # On a channel, messages that the feed has not delivered yet are about to be pushed.
         until = read_state.heard.get(message.room, 0) if route.is_channel else message.at
         passed = (
             BroughtAlong() if is_doubtful else await self._passed(message, min(until, message.at))
@@ -183,7 +182,6 @@ class Mailbox:
         return passed
 
     async def overdue(self, call: Call) -> Overdue:
-        """Return what the end of any result should add."""
         read_state = self._read_state
         heard = {r: at for r, at in read_state.heard.items() if not pauses.is_paused(self._base, r)}
         may_have_unnamed = any(
@@ -209,15 +207,15 @@ class Mailbox:
         if call.shown:
             self.outbox.nudge()
 
-    # What hooks report.
+    # Hook events.
 
     def result_reached_the_model(self, call_id: str) -> None:
-        """Mark what a doubtful call returned as seen, since the host was listening after all."""
+        """Mark a result as seen: the host had not abandoned the call after all."""
         if call_id and call_id == self._doubtful[0]:
             self._read_state.mark_seen(self._doubtful[1])
 
     def prompt_reached_the_model(self, prompt: str) -> bool:
-        """Mark the posts that a prompt holds as seen, and say whether it holds any."""
+        """Mark the posts contained in a prompt as seen. Return True if there are any."""
         posts = [post for post in self.outbox.posts if post.opening in prompt]
         for post in posts:
             post.is_waiting = False
@@ -225,7 +223,7 @@ class Mailbox:
         return bool(posts)
 
     async def take_what_woke_nobody(self) -> tuple[list[Pending], TalkSummary]:
-        """Return the asides and the talk that are to go along with the person's prompt."""
+        """Return the deferred steps and the talk to attach to the user's prompt."""
         deferred, talk = await self._read(pushing.for_a_prompt, self._read_state.heard)
         self._read_state.mark_pushed([], talk.ranges, sure=False)
         self._read_state.mark_seen(deferred)
@@ -235,21 +233,18 @@ class Mailbox:
         return self._waiters.open(wants, self._route.host.patience)
 
     def _take_resume(self, room: str) -> bool:
-        """Say whether a room has been resumed since we last asked.
-
-        If so, all that it held goes as one push, however far the feed has come.
-        """
+        """Return True after a new resume. Held messages go in one push, even if the feed lags."""
         if not self.lift(room, at := pauses.resumed(self._base, room)):
             return False
         last = history.last_until(self._base, room, at)
         if last is None or last.at <= self._read_state.record.position(room).joined:
-            return False  # That resume came before the agent's time in the room.
+            return False  # The resume predates the agent's join.
         self._read_state.catch_up(room, last.at)
         self.outbox.next_was_held = True
         return True
 
     def _show(self, call: Call, shown: list[Pending], doubted: Iterable[Pending] = ()) -> None:
-        """Mark what a call's result shows as seen, except what may not reach the model."""
+        """Mark `shown` as seen, except for `doubted`, which may not reach the model."""
         doubted = list(doubted)
         self._note_shown(call, (each.message for each in shown))
         self._read_state.mark_seen([each for each in shown if each not in doubted])
@@ -281,7 +276,7 @@ class Mailbox:
     async def _read_with_heads(
         self, choose: Callable[[Backlog], T], heads: Mapping[str, int] | None = None
     ) -> tuple[T, dict[str, int]]:
-        """Choose from the backlog, in a thread. Also return how far that reached in each room."""
+        """Run `choose` in a thread. Also return how far the backlog reached in each room."""
         read_state, known_heads = self._read_state.copy(), None if heads is None else dict(heads)
 
         def read() -> tuple[T, Backlog]:

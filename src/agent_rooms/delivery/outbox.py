@@ -1,11 +1,11 @@
-"""The outbox pushes what is due to the model, and batches, paces and retries the pushes.
+"""Sends pushes to the model, with batching, rate limiting and retries.
 
-It holds no messages, so none can go stale: each push is chosen when it is about to go.
+The outbox queues no messages, so none can go stale: each push is chosen just before it is sent.
 
-A channel gets each message as it arrives, and a host that stops reading holds up only the feed.
-A courier gets whatever is due when its turn comes. Claude Code drops, in silence, posts past a
-burst of 30 and then one every 2 s, and keeps at most 50 unread; every courier is paced at about
-half of that, since each post costs a turn.
+A channel gets each message as it arrives, and a host that stops reading blocks only the feed.
+A waker gets everything that is due in one *post*. Claude Code silently drops posts beyond a burst
+of 30 and then one every 2 s, and keeps at most 50 unread. Every waker is limited to about half of
+that, since each post costs a turn.
 """
 
 import logging
@@ -35,7 +35,7 @@ from agent_rooms.tasks.tracker import Tracker
 
 log = logging.getLogger(__name__)
 
-# Posts are paced by a token bucket, which holds `BURST` and gains one every `REFILL_SECONDS`.
+# The token bucket for posts: its size, and the time to gain one token.
 BURST = 15
 REFILL_SECONDS = 3.0
 # Messages that follow a post this closely share the next one, and so one model turn.
@@ -43,7 +43,7 @@ GAP_SECONDS = 0.3
 # After this many posts with no tool call the model is busy or not listening: post only mentions.
 # After twice as many, the host may be dropping them.
 UNHEEDED_POSTS = 20
-# What a doubtful wait returned is pushed after this long, unless a later result has shown it.
+# Possible repeats are pushed after this long, unless a later result has shown them.
 GRACE_SECONDS = 30
 # After this many retries, a failed post waits for the next message or tool call.
 _RETRIES = 5
@@ -53,7 +53,7 @@ _KEPT_NOTES = 10
 
 @define
 class Post:
-    """A recent post, which a hook knows by its opening line once it enters the model's context."""
+    """A recent post. A hook recognises it in the model's context by its opening line."""
 
     opening: str
     shown: list[Pending]
@@ -74,43 +74,39 @@ class Outbox:
         self._route = route
         self._tracker = tracker
         self._pin_delivery = pin_delivery
-        # This is held from choosing a push until it has been marked as pushed.
+        # Held from choosing a push until it is marked as pushed.
         self.pushing = EagerLock()
         self._work = trio.Event()
-        # How many posts have gone since the model last called a tool.
         self._unheeded = 0
-        # Until this time, possible repeats are left out of pushes.
         self._grace_until = -math.inf
-        # Whether the next push brings what was held back.
+        # Whether the next push delivers messages that were held back.
         self.next_was_held = False
-        # What the server has to tell the model. Notes wait for the next push or prompt.
+        # The server's own notes to the model, sent with the next push or prompt.
         self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
         self.posts: deque[Post] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
 
     async def consider(self, arrived: Message | None = None) -> None:
-        """Push whatever is due: at once on a channel, and at its next turn with a courier."""
+        """Push whatever is due: at once on a channel, or from `run` with a waker."""
         if self._route.is_channel:
             await self._push(arrived)
         elif self._route.waker:
             self._work.set()
 
     def nudge(self) -> None:
-        """Have `run` check whether anything is due."""
         self._work.set()
 
     def note_call(self) -> None:
-        """Record that the model has called a tool, and have a failed courier tried again."""
+        """Record that the model has called a tool, and retry a failed waker."""
         self._unheeded = 0
         if not self._route.working:
             self._work.set()
 
     def spare_repeats(self) -> None:
-        """Hold back what a doubtful wait returned, so that a later result may show it instead."""
+        """Delay pushing possible repeats, so that a later result can show them instead."""
         self._grace_until = trio.current_time() + GRACE_SECONDS
         self._work.set()
 
     def take_notes(self) -> tuple[str, ...]:
-        """Return what goes along with a prompt: the notes, and then any news of the pins."""
         return (*self._take_own_notes(), *self._pin_delivery.take_news())
 
     def _take_own_notes(self) -> tuple[str, ...]:
@@ -119,9 +115,9 @@ class Outbox:
         return notes
 
     def has_waiting_post(self) -> bool:
-        """Say, as a turn ends, whether the host has a post of ours that will start another.
+        """Return True, at the end of a turn, if the host holds a post that will start another.
 
-        Each post counts once, since the host may have dropped it.
+        Each post counts only once, since the host may have dropped it.
         """
         waiting = [post for post in self.posts if post.is_waiting]
         for post in waiting:
@@ -131,12 +127,12 @@ class Outbox:
         return any(not p.shown or not all(has("seen", e.message) for e in p.shown) for p in waiting)
 
     async def check(self) -> None:
-        """Find out whether the courier works, before any sender is told that it does."""
+        """Test the waker, so that senders are not wrongly told that it works."""
         if waker := self._route.waker:
             await self._attempt(waker, None)
 
     async def run(self) -> NoReturn:
-        """Push whenever there is work, a retry is due or the grace for repeats ends."""
+        """Push when nudged, when a retry is due, or when the delay for repeats ends."""
         full_at = trio.current_time()  # When the bucket is full again.
         failures, checked_at = 0, -math.inf
         while True:
@@ -156,7 +152,7 @@ class Outbox:
             failures = 0 if self._route.working else failures + 1
 
     async def _push(self, arrived: Message | None) -> bool:
-        """Choose a push, deliver it and mark it as pushed. Say whether one was delivered."""
+        """Choose a push, deliver it and mark it as pushed. Return True if one was delivered."""
         if not self._route.open.is_set():
             await self._route.open.wait()
         async with self.pushing:
@@ -222,7 +218,6 @@ class Outbox:
                 return push
 
     async def _deliver(self, wake: Wake) -> bool:
-        """Send a wake-up by the courier or else on the channel, and say whether it went."""
         if (waker := self._route.waker) is None:
             await self._route.to_channel(pushes.content(wake, now()), pushes.meta(wake))
             return True
@@ -237,7 +232,7 @@ class Outbox:
         return self._route.working
 
     async def _attempt(self, waker: Waker, text: str | None) -> None:
-        """Post a text, or with None only check the courier, and record whether it works."""
+        """Post `text`, or only test the waker if it is None, and record whether that worked."""
         problem: str | None = f"no answer within {_POST_SECONDS} s"
         with trio.move_on_after(_POST_SECONDS):
             try:

@@ -1,4 +1,4 @@
-"""Keeping one model up to date with the pins of its rooms."""
+"""Telling a model when the pin of one of its rooms changes."""
 
 from attrs import frozen
 
@@ -10,9 +10,8 @@ from agent_rooms.store.base import Base
 
 @frozen
 class PinNews:
-    # What the model has yet to be told.
     lines: list[str]
-    # The text of each room's pin, as the model will know it once it has been told.
+    # Each room's pin once `lines` have been delivered.
     pins: dict[str, str]
 
 
@@ -20,15 +19,15 @@ class PinDelivery:
     def __init__(self, base: Base, read_state: ReadState) -> None:
         self._base = base
         self._read_state = read_state
-        # The text of each room's pin, as the model was last given it, or "" if it may have lost it.
+        # Each room's pin as last delivered, or "" if the model may have lost it.
         self._given = dict.fromkeys(read_state.record.pinned, "")
 
     def forget(self) -> None:
-        """Have every pin given again, since the model may have lost its context."""
+        """Deliver every pin again, since the model may have lost its context."""
         self._given = dict.fromkeys(self._given, "")
 
     def news(self) -> PinNews:
-        """Return what has changed. It stays news until it is passed to `mark_given`."""
+        """Return the changes since the last `mark_given`."""
         record = self._read_state.record
         found = {room: pins.read(self._base, room) for room in pins.rooms(self._base)}
         current = {room: pin.text for room, pin in found.items() if pin and record.is_in(room)}
@@ -46,6 +45,5 @@ class PinDelivery:
         self._given = news.pins
 
     def take_news(self) -> list[str]:
-        """Return the news for a tool's result or a hook's answer, and count it as given."""
         self.mark_given(news := self.news())
         return news.lines

@@ -1,11 +1,11 @@
 """A read position: how far one reader has got in one room.
 
-A single cursor would not do, because mentions are handed over ahead of other talk, and a stop holds
-some messages back. So a room's messages are sorted into three lanes, and for each lane the position
-records which ranges of `at` have reached each of two stages, `pushed` and `seen`.
+A single cursor is not enough, because mentions are delivered before other talk, and a stop holds
+some messages back. So messages fall into three categories, and for each the position records which
+ranges of `at` have reached each of two stages, `pushed` and `seen`.
 
-A reader that keeps up has one range in each lane. A backlog of any size is just the range that lies
-between two of them, so the position stays small however far the reader falls behind.
+A reader that keeps up has one range per category. A backlog of any size is just the gap between
+two ranges, so the position stays small.
 """
 
 from bisect import bisect_left, bisect_right
@@ -28,7 +28,7 @@ STAGES: tuple[ReadStage, ...] = ("pushed", "seen")
 
 @frozen
 class Range:
-    """The messages in one lane of a room that have `after < at <= until`."""
+    """The messages of one category in a room with `after < at <= until`."""
 
     room: str
     category: Category
@@ -38,10 +38,10 @@ class Range:
 
 @frozen
 class Skipped:
-    """Where a message lies whose file some reader found damaged, and so skipped.
+    """The location of a message that a reader skipped because its file was damaged.
 
-    While the file is damaged, that is all the space between its neighbours, in every lane. Once it
-    is `mended`, it is the message's own `at` and lane.
+    While the file is damaged, that is the whole gap between its neighbours, in every category. Once
+    it is repaired, it is the message's own `at` and category.
     """
 
     category: Category
@@ -51,10 +51,7 @@ class Skipped:
 
 
 def category_of(message: Message, reader: str) -> Category:
-    """Say which lane a message is in for `reader`.
-
-    `Backlog` picks a lane's messages by their tags, and the two must agree for every message.
-    """
+    """Must agree, for every message, with the tag selections in `Backlog.__init__`."""
     named = any(name in message.mentions and name != message.sender for name in (reader, ALL))
     return "stopped" if message.brake == STOP else "mentions" if named else "talk"
 
@@ -73,7 +70,7 @@ def cover(edges: Edges, low: int, high: int) -> Edges:
 
 
 def uncover(edges: Edges, low: int, high: int) -> Edges:
-    """Take away the range `low < at <= high`."""
+    """Remove the range `low < at <= high`."""
     first, last = bisect_left(edges, low), bisect_right(edges, high)
     return edges[:first] + (low,) * (first % 2) + (high,) * (last % 2) + edges[last:]
 
@@ -87,15 +84,14 @@ def uncovered(edges: Edges, low: int, high: int) -> list[tuple[int, int]]:
 
 @frozen
 class ReadPosition:
-    """One entry of a badge's `places`.
+    """One entry of `AgentRecord.positions`.
 
-    `marks` holds the ranges, under keys such as `"seen mentions"`. `joined` is the room's `at` at
-    the join.
+    `marks` has keys such as `"seen mentions"`. `joined` is the room's `at` when the agent joined.
     """
 
     notify: str = "all"
     joined: int = 0
-    # Whether somebody chose `notify`. If not, it follows the setting.
+    # Whether `notify` was set for this room. If not, it follows the setting.
     chosen: bool = False
     marks: dict[str, tuple[int, ...]] = field(factory=dict)
     unknown: Data = field(factory=dict)
@@ -105,7 +101,6 @@ class ReadPosition:
         return all(len(e) % 2 == 0 and list(e) == sorted(set(e)) for e in self.marks.values())
 
     def following(self, setting: str) -> "ReadPosition":
-        """Apply the `notify` setting, unless somebody chose a level for this room."""
         return self if self.chosen else evolve(self, notify=setting)
 
     def edges(self, stage: ReadStage, category: Category) -> Edges:
@@ -124,14 +119,12 @@ class ReadPosition:
         )
 
     def marking(self, *ranges: tuple[ReadStage, Category, int, int]) -> "ReadPosition":
-        """Record that each of these ranges has reached its stage."""
         marks = dict(self.marks)
         for stage, category, low, high in ranges:
             marks[f"{stage} {category}"] = cover(marks.get(f"{stage} {category}", ()), low, high)
         return self._with_marks(marks)
 
     def unmarking(self, stage: ReadStage, category: Category, at: int) -> "ReadPosition":
-        """Forget that the message at `at` has reached `stage`."""
         edges = uncover(self.edges(stage, category), at - 1, at)
         return self._with_marks(self.marks | {f"{stage} {category}": edges})
 

@@ -1,4 +1,4 @@
-"""This module words a push, for the channel or a courier, and the talk that goes along with it."""
+"""The text of a push, for the channel or a waker. `pushing.py` chooses its messages."""
 
 from collections.abc import Sequence
 
@@ -25,12 +25,12 @@ from agent_rooms.server import results
 from agent_rooms.server.listings import READ_OR_SKIP, written_by_users
 from agent_rooms.tasks import task_words
 
-# A message of the person's that is this short is quoted even in a push that is full.
+# A user's message up to this long is quoted even if the push is over budget.
 _ALWAYS_FITS = 200
 
 
 def meta(wake: Wake) -> dict[str, str]:
-    """Return the fields of a channel event, which describe the message that is to be answered."""
+    """Return a channel event's fields, which describe the message to answer."""
     message = wake.message
     fields = {
         "room": seen_as(message.room, wake.you),
@@ -53,8 +53,8 @@ def meta(wake: Wake) -> dict[str, str]:
 def content(wake: Wake, now: int) -> str:
     """Return the text of a channel event.
 
-    A single fresh message goes without a heading, since `meta` serves as one. One that was slow to
-    come from another machine needs its heading, which gives its age.
+    A single fresh message needs no heading, since `meta` serves as one. A delayed message from
+    another machine keeps its heading, which gives its age.
     """
     push = wake.push
     is_late = any(is_remote(m.sender) and now - m.time >= times.MINUTE for m in push.messages)
@@ -67,7 +67,7 @@ def content(wake: Wake, now: int) -> str:
 
 
 def channel_check(you: str, code: str) -> str:
-    """Ask the model to hand back a code, which proves that channel events reach it."""
+    """Ask the model to return a code, which proves that channel events reach it."""
     return (
         f'{OUR_TAG} Channel check: call register_name with name="{you}" and code="{code}". '
         "Nothing else is needed."
@@ -75,17 +75,15 @@ def channel_check(you: str, code: str) -> str:
 
 
 def from_us(lines: list[str]) -> str:
-    """Join lines, and mark them as this server's own words."""
     return f"{OUR_TAG} " + "\n".join(lines)
 
 
 def post_opening(token: str) -> str:
-    """Return the first words of a post, by which a hook later recognises it in a prompt."""
     return f"{OUR_TAG} Delivery {token}."
 
 
 def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
-    """Return the text for a courier to post: the messages, and then what to do about them."""
+    """Return the text for a waker to post: the messages, then what to do about them."""
     lines = (line for line in _lines(wake, now) if line != you_are(wake.you))
     parts = [f"{opening} You are {wake.you}.", *lines]
     if from_the_user := [
@@ -131,15 +129,14 @@ def unpinned(room: str, you: str) -> str:
 
 
 def deferred(pending: Sequence[Pending], you: str, now: int) -> list[str]:
-    """Show the steps that were not worth a turn of their own."""
     lines = [line for each in pending for line in _item(each, you, now)]
     return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
 
 
 def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
-    """Show the talk that woke nobody: the person's words whole, and the rest in short.
+    """Format the talk that woke nobody: users' messages in full, the rest shortened.
 
-    `spent` is how many characters the same push has given to other messages.
+    `spent` is how many characters the push has used on other messages.
     """
     parts = _from_the_user(talk.from_users, you, now, BUDGET - spent)
     if (rest := talk.without(talk.from_users)).total:
@@ -153,7 +150,7 @@ def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
 
 
 def _from_the_user(messages: Sequence[Message], you: str, now: int, budget: int) -> list[str]:
-    """Quote each message whole, or else send the model to read it. None is cut short."""
+    """Quote each message in full, or else tell the model how to read it. Never truncate one."""
     lines = []
     for message in reversed(messages):
         whole = entry(message, you, now)
@@ -174,7 +171,6 @@ def _reading(message: Message, you: str) -> str:
 
 
 def _lines(wake: Wake, now: int) -> list[str]:
-    """Show a whole push, with a heading on each message."""
     push = wake.push
     total = len(push.in_full) + push.older_mentions + push.talk.total
     lines = []
@@ -216,7 +212,6 @@ def _older(mentions: int) -> str:
 
 
 def _rest(wake: Wake, now: int) -> list[str]:
-    """Return what ends a push: the count of older mentions, the talk, and the server's notes."""
     push = wake.push
     parts = []
     if push.older_mentions:

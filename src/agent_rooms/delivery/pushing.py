@@ -1,7 +1,7 @@
-"""Choosing what a push carries. A push costs a model turn, so it goes only if something wakes.
+"""Choosing what a push carries. A push costs a model turn, so it needs a message that wakes.
 
-A small backlog is replayed in order, over a few pushes if need be. A large one is summed up in one:
-the newest mentions in full, the newest talk in short, and a count of the rest.
+A small backlog is replayed in order, over several pushes if necessary. A large one is summarised in
+one: the newest mentions in full, the newest talk shortened, and a count of the rest.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
 
 # A backlog that fits in this many pushes is replayed in order.
 REPLAYED_PUSHES = 4
-# This much of the talk is enough to follow a mention. The history has the rest.
+# How many messages of talk accompany a mention. `read_history` has the rest.
 CONTEXT = 5
 _FROM_USERS = 20
 _BUDGET_DEFERRED = 3_000
@@ -25,12 +25,12 @@ _BUDGET_DEFERRED = 3_000
 
 @frozen
 class TalkSummary:
-    """Talk that woke nobody: its newest messages, how many there are, and where they lie."""
+    """Talk that woke nobody."""
 
     newest: list[Message] = Factory(list)
     total: int = 0
     ranges: list[Range] = Factory(list)
-    # What people wrote among it, however far back. Some of these may also be in `newest`.
+    # The users' messages in `ranges`, however old. Some may also be in `newest`.
     from_users: list[Message] = Factory(list)
 
     def without(self, shown: list[Message]) -> "TalkSummary":
@@ -46,11 +46,10 @@ class Push:
     talk: TalkSummary = Factory(TalkSummary)
     # How many older mentions did not fit, and are only counted.
     older_mentions: int = 0
-    # What is not shown, and is never to wake the agent. It stays unread.
+    # Not shown, and never to wake the agent. These stay unread.
     passed_over: list[Range] = Factory(list)
-    # What is not worth a turn of its own, and goes along if the agent is woken anyway.
+    # Included only if something else wakes the agent.
     deferred: list[Pending] = Factory(list)
-    # Whether a replay goes on in a further push.
     is_continued: bool = False
 
     @property
@@ -71,9 +70,9 @@ def choose_push(
 ) -> Push:
     """Choose the next push.
 
-    Without `talk_wakes`, only mentions wake the agent, whatever its rooms' `notify`. With
-    `spare_repeats`, what a wait may already have shown is left for later. `in_one_push` is for what
-    a pause or an absence has held back, which should cost one turn.
+    Without `talk_wakes`, only mentions wake the agent, whatever its `notify`. `spare_repeats`
+    leaves possible repeats for later. `in_one_push` makes messages held by a pause or an absence
+    cost only one turn.
     """
     push = Push()
     deferred: dict[Message, Pending] = {}
@@ -110,9 +109,9 @@ def choose_push(
 
 
 def push_of_one(read_state: ReadState, message: Message) -> Push | None:
-    """Return the push for a message that has just arrived, if no file need be read to choose it.
+    """Return the push for a message that has just arrived, if choosing it needs no file reads.
 
-    This is the usual case, and the way on which a send's latency is measured.
+    This is the usual case, and the path on which send latency is measured.
     """
     room, pending = message.room, read_state.as_pending(message)
     unpushed = [
@@ -125,7 +124,7 @@ def push_of_one(read_state: ReadState, message: Message) -> Push | None:
 
 
 def for_a_prompt(backlog: Backlog) -> tuple[list[Pending], TalkSummary]:
-    """Choose what goes along with the person's prompt: the asides, and talk that woke nobody."""
+    """Choose what to attach to the user's prompt: deferred steps, and talk that woke nobody."""
     unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_CATEGORIES), newest_first=False)
     deferred = _fit(
         (each for each in unpushed if each.news.urgency == "deferred"), _BUDGET_DEFERRED
@@ -150,10 +149,10 @@ def _fit(offered: Iterable[Pending], budget: int) -> tuple[list[Pending], bool]:
 class AboutWork:
     """What a wake-up says about the agent's own work."""
 
-    # A reminder or a retry, and the message that it is about. These are worth a turn by themselves.
+    # The message that a reminder or a retry is about. If set, it justifies a turn by itself.
     subject: Message | None = None
     lines: tuple[str, ...] = ()
-    # The one line that ends every wake-up of a holder.
+    # The last line of every wake-up of a holder.
     still_owed: str = ""
 
 
@@ -161,15 +160,15 @@ class AboutWork:
 class Wake:
     you: str
     push: Push
-    # Whether a pause, a stop or the agent's absence has held it back.
+    # Whether a pause, a stop or the agent's absence delayed it.
     was_held: bool = False
-    # What the server has to say itself, such as that the person has moved the agent.
+    # The server's own notes, such as that the user has moved the agent.
     notes: tuple[str, ...] = ()
     about_work: AboutWork = Factory(AboutWork)
 
     @property
     def message(self) -> Message:
-        """The message to answer, which is the newest mention, or else the newest of all."""
+        """The message to answer: the newest mention, or else the newest message."""
         push, subject = self.push, self.about_work.subject
         messages = push.messages or ([subject] if subject else push.talk.newest)
         return ([message for message in messages if message.is_for(self.you)] or messages)[-1]

@@ -1,37 +1,34 @@
-"""What an agent has been given and what it has seen. Nothing else keeps any of that.
+"""What has been pushed to an agent, and what its model has seen. No other module tracks this.
 
-For an agent, a message is first *kept* in its file, then perhaps *pushed* to its host, and at last
-*seen* by its model. A push alone does not make it seen, because a host may drop a push in silence.
-The mark `pushed` means that a message will cause no further push in this session, whether it was
-pushed in full, summed up, or kept from waking the agent.
+A message is first stored, then perhaps *pushed* to the host, and finally *seen* by the model. A
+push alone does not make it seen, because a host may drop a push silently. The mark `pushed` means
+that the message will cause no further push in this session, whether it was pushed in full,
+summarised or suppressed. The marks are stored in the agent record, as one read position per room.
 
-Say that `api` is in #general, where only mentions wake it, and three messages are sent:
+For example, `api` is in #general with `notify=mentions`, and three messages are sent:
 
     1  lead: "The build is green."      talk
     2  lead: "@api add the index."      a mention
     3  web:  "I am on the form."        talk
 
-1. The feed brings 1, and `arrived` says that it wakes nobody. Then it brings 2, which does.
-2. `pushing.py` chooses what to push: 2 in full, with 1 as context. Once the host has taken the
-   push, `mark_pushed` records both. Message 2 will not be pushed again, but it is still unread, so
-   `wait_for_messages` would return it.
-3. A hook reports that the push has entered the model's context, and `mark_seen` records 2. Without
-   hooks, that happens when `api` replies to 2, or next sends or reads in #general.
-4. Message 3 stays kept, and goes along as context with the next mention.
+1. `arrived` returns False for 1, and True for 2.
+2. `pushing.py` chooses 2 in full, with 1 as context. Once the host accepts the push, `mark_pushed`
+   records both. 2 is still unread, so `wait_for_messages` would return it.
+3. A hook reports that the push is in the model's context, and `mark_seen` records 2. Without hooks,
+   that happens when `api` replies to 2, or next sends or reads in #general.
+4. Message 3 is pushed as context with the next mention.
 
-These rules hold after any run of events, restarts among them:
+These invariants hold after any sequence of events, including restarts:
 
-1. A mention is seen only once a result or a hook has shown that the model got it, or the agent has
-   replied to it or skipped it. Until then a wait can return it. For one that was surely pushed,
-   which is by any way but an unconfirmed channel, it is enough that a send or a read in its room
-   gives its number. The list of unread mentions that ends other results makes none of them seen.
-2. Nothing wakes an agent after it has seen it, left its room, or while its room is paused.
-3. A stop is stored, for each room, and only a person or a resume lifts it.
-4. Memory, and the cost of a call, do not grow with the backlog.
-5. A range is marked on the word of whoever read the files, and a reader skips a damaged file. So a
-   mark leaves out any message that was ever skipped, unless it is for that very message.
-
-What is stored is the badge, with a read position for each room. The messages stay in their files.
+1. A mention is seen only once a result or a hook shows that the model got it, or the agent replies
+   to it or skips it. Until then a wait can return it. If it was pushed by any route except an
+   unconfirmed channel, a send or a read in its room need only give its number. The list of unread
+   mentions at the end of other results marks nothing as seen.
+2. A message never wakes an agent that has seen it or left its room, or while the room is paused.
+3. A stop is stored per room, and only a user or a resume lifts it.
+4. Memory use and the cost of a call do not grow with the backlog.
+5. Readers skip damaged files, so a range may hide a message that nobody read. A mark therefore
+   excludes any message that was ever skipped, unless the mark is for that message.
 """
 
 import copy
@@ -62,12 +59,12 @@ from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 
 @frozen
 class Pending:
-    """A message that the agent has yet to be given."""
+    """A message that has not been delivered yet."""
 
     message: Message
-    # A range that holds this message and no other. Marking it also closes the space around it.
+    # A range with only this message in it. Marking it also closes the empty space around it.
     range: Range
-    # Whether a wait has already returned it, to a host that may no longer have been listening.
+    # Whether a wait that the host may have abandoned has already returned it.
     repeat: bool = False
     news: TaskNews = NO_NEWS
 
@@ -79,25 +76,25 @@ class ReadState:
         heads: Mapping[str, int],
         skipped_in: Callable[[str], Sequence[Skipped]] = lambda room: (),
     ) -> None:
-        """Start, or start again, when `heads` holds the newest `at` of each room."""
+        """`heads` has the newest `at` of each room."""
         self._skipped_in = skipped_in
         self._record = record
-        # Called with the old badge after each `update`.
+        # Called with the old record after each `update`.
         self.on_change: Callable[[AgentRecord], None] = lambda old: None
         self.you = record.name
         # How far the feed has come in each room. No push goes past this.
         self.heard = dict(heads)
-        # The agent's own last step in each room, which the feed never brings.
+        # The agent's own last step in each room, which the feed never delivers.
         self.own_step_at: dict[str, int] = {}
-        # How far the person has lifted stops in each room.
+        # How far stops have been lifted in each room.
         self.lifted: dict[str, int] = {}
-        # How far the ends of results have listed unread mentions. Each is listed once.
+        # How far results have listed unread mentions, so that each is listed once.
         self.named_up_to = dict(heads)
-        # The end of the backlog that the model was last given a count of, which a skip gives up.
+        # The end of the backlog that was last counted for the model. A skip discards up to here.
         self.counted_up_to: dict[str, int] = {}
-        # What waits have returned to a host that may have given up on them, by room and `at`.
+        # What possibly abandoned waits have returned, by room and `at`.
         self.possible_repeats: dict[tuple[str, int], Pending] = {}
-        # How far, in each lane, a push may have failed to show a message in full.
+        # Per room and category, how far a push may have failed to show a message in full.
         self._unsure_up_to = {
             (room, category): at for room, at in heads.items() for category in CATEGORIES
         }
@@ -107,18 +104,18 @@ class ReadState:
         return self._record
 
     def update(self, **changes: Any) -> None:
-        """Change the badge. This is the only way, so whatever must follow a change always does."""
+        """Change the agent record. Every change that must be saved goes through here."""
         old, self._record = self._record, evolve(self._record, **changes)
         if self._record != old:
             self.on_change(old)
 
     def copy(self) -> "ReadState":
-        """Make a copy that another thread can read while events go on in this one."""
+        """Return a snapshot that another thread can read safely."""
         twin = copy.copy(self)
         vars(twin).update({name: dict(v) for name, v in vars(self).items() if type(v) is dict})
         return twin
 
-    # Questions.
+    # Queries.
 
     def has(self, stage: ReadStage, message: Message) -> bool:
         return self.record.position(message.room).has(stage, message, self.you)
@@ -127,12 +124,12 @@ class ReadState:
         return message.brake == STOP and message.at > self.lifted.get(message.room, 0)
 
     def surely_got(self, message: Message) -> bool:
-        """Say whether a message was pushed in full, by a way that is known to work."""
+        """Return True if the message was pushed in full, by a route that is known to work."""
         unsure = self._unsure_up_to.get((message.room, category_of(message, self.you)), 0)
         return message.at > unsure and self.has("pushed", message)
 
     def still_lacks(self, stage: ReadStage, messages: Iterable[Message]) -> bool:
-        """Say whether messages that were chosen in another thread are all still to be given."""
+        """Return True if messages chosen in another thread are all still undelivered."""
         return all(self.record.is_in(m.room) and not self.has(stage, m) for m in messages)
 
     def as_pending(self, message: Message) -> Pending:
@@ -142,46 +139,45 @@ class ReadState:
     def not_yet(
         self, stage: ReadStage, room: str, category: Category, after: int, until: int
     ) -> list[Range]:
-        """Return the ranges between `after` and `until` that have not reached `stage`."""
         edges = self.record.position(room).edges(stage, category)
         return [Range(room, category, *part) for part in uncovered(edges, after, until)]
 
     def free_up_to(self, room: str, category: Category, until: int) -> int:
-        """Return how far a lane may be handed over. Stopped messages wait until they are lifted."""
+        """Return how far a category may be delivered. Stopped messages wait to be lifted."""
         return min(until, self.lifted.get(room, 0)) if category == "stopped" else until
 
-    # What happens in the rooms.
+    # Room events.
 
     def arrived(self, message: Message) -> bool:
-        """Take in a room's next message from the feed, and say whether a push may be due."""
+        """Record a room's next message from the feed. Return True if a push may be due."""
         room, own_category = message.room, category_of(message, self.you)
         if not self.record.is_in(room) or message.at <= (heard := self.heard.get(room, 0)):
             return False
         self.heard[room] = message.at
         position = self.record.position(room)
-        # No message lies between `heard` and this one, so that space is marked in each lane that
-        # was up to date. In this message's own lane the mark stops one short, to leave it unread.
+        # No message lies between `heard` and this one, so mark that gap in each category that was
+        # up to date. In this message's own category, stop one short to leave it unread.
         extended = [
             (stage, category, heard, message.at - 1 if category == own_category else message.at)
             for stage in STAGES
             for category in CATEGORIES
             if not heard or covers(position.edges(stage, category), heard)
         ]
-        # That only saves reading the space later, so it is not worth a write of its own.
+        # Bypass `update`: these marks only save a later scan, and are not worth a write.
         self._record = evolve(self.record, positions=self._marked(room, extended))
         return is_woken_by(self.record, message) and not self.is_stopped(message)
 
     def arrived_again(self, second_copy: Message) -> None:
-        """Take in a message that was stored twice. It is not pushed again, but stays unread."""
+        """Record a message that was stored twice. It is not pushed again, but stays unread."""
         self.arrived(second_copy)
         self._mark(["pushed"], [self.as_pending(second_copy).range], [second_copy])
 
     def catch_up(self, room: str, at: int) -> None:
-        """Let pushes reach `at`, although the feed has yet to bring the messages up to it."""
+        """Let pushes reach `at`, although the feed has not got there yet."""
         self.heard[room] = max(at, self.heard.get(room, 0))
 
     def lift(self, room: str, at: int) -> bool:
-        """Lift the stops up to `at`, as a person's message does. Say whether that is news."""
+        """Lift a room's stops up to `at`. Return False if they were already lifted."""
         if at <= self.lifted.get(room, 0):
             return False
         self.lifted[room] = at
@@ -190,7 +186,6 @@ class ReadState:
         return True
 
     def change(self, change: MembershipChange) -> None:
-        """Join a room, leave one, or change what wakes the agent there."""
         before, after = self.record, self.record.after_change(change)
         self.update(rooms=after.rooms, former_rooms=after.former_rooms, positions=after.positions)
         for room in self.record.rooms:
@@ -201,14 +196,14 @@ class ReadState:
         repeats = self.possible_repeats.items()
         self.possible_repeats = {key: each for key, each in repeats if self.record.is_in(key[0])}
 
-    # What is handed to the model.
+    # Deliveries.
 
     def mark_empty(self, ranges: list[Range]) -> None:
-        """Record that these ranges hold no message, so that nobody reads them again."""
+        """Record that these ranges hold no message, so that they are not scanned again."""
         self._mark(STAGES, ranges)
 
     def mark_pushed(self, in_full: list[Pending], summed_up: list[Range], *, sure: bool) -> None:
-        """Record a push. `sure` says that it went by a way that is known to work."""
+        """`sure` means that the push went by a route that is known to work."""
         whole = [pending.range for pending in in_full]
         messages = [pending.message for pending in in_full]
         self._mark(["pushed"], whole + summed_up, messages, gives_up=["talk"] if summed_up else [])
@@ -221,7 +216,7 @@ class ReadState:
     def keep_from_waking(
         self, categories: Iterable[Category], heads: Mapping[str, int], but: Iterable[Message] = ()
     ) -> None:
-        """Keep what these lanes hold so far from waking the agent. It all stays unread."""
+        """Keep messages up to `heads`, except `but`, from waking the agent. They stay unread."""
         spared: dict[str, Edges] = {}
         for message in but:
             spared[message.room] = cover(spared.get(message.room, ()), message.at - 1, message.at)
@@ -237,13 +232,13 @@ class ReadState:
         self._see([pending.range for pending in shown], [pending.message for pending in shown])
 
     def mark_possible_repeats(self, shown: Iterable[Pending]) -> None:
-        """Record that these were in a result which may have reached nobody. They stay unread."""
+        """Record that these were in a result that the model may not have got. They stay unread."""
         for pending in shown:
             if not self.has("seen", message := pending.message):
                 self.possible_repeats[message.room, message.at] = evolve(pending, repeat=True)
 
     def take_back(self, message: Message, stages: Iterable[ReadStage]) -> None:
-        """Undo the marks of a mention, because the result that was to show it was never sent."""
+        """Undo a mention's marks, because the result that contained it was never sent."""
         room = message.room
         if self.record.is_in(room):
             position = self.record.position(room)
@@ -252,10 +247,10 @@ class ReadState:
             self.update(positions=self.record.positions | {room: position})
             self.named_up_to[room] = min(self.named_up_to.get(room, 0), message.at - 1)
 
-    # What the model does.
+    # Tool calls.
 
     def sent(self, message: Message) -> None:
-        """Take in the agent's own message, and store the stop if it has met one."""
+        """Record the agent's own message, and store the stop if it hit one."""
         if message.step:
             self.own_step_at[message.room] = message.at
         if self.is_stopped(message):
@@ -263,9 +258,9 @@ class ReadState:
             self.update(stops=others | {message.room: message.at})
 
     def spoke(self, message: Message, *, is_pushed_to: bool) -> None:
-        """Count a room's talk as read, since the agent has spoken after it.
+        """Mark the talk before the agent's own message as seen.
 
-        Talk that is about to be pushed to the agent is left unread, so that the push still goes.
+        Talk that is about to be pushed stays unread, or the push would be lost.
         """
         room, until = message.room, message.at
         if is_pushed_to and self.record.position(room).notify == "all":
@@ -274,7 +269,7 @@ class ReadState:
         self._mark(["seen"], [Range(room, "talk", 0, until)], gives_up=["talk"])
 
     def read(self, page: list[Message], *, paused: bool) -> None:
-        """Count a room's newest messages as seen, and the talk before them as read."""
+        """Mark a room's newest messages as seen, and also the talk before them."""
         room, after, until = page[0].room, page[0].at - 1, page[-1].at
         earlier = [] if paused else [Range(room, "talk", 0, until)]
         self._see(
@@ -324,10 +319,10 @@ class ReadState:
         shown: Sequence[Message] = (),
         gives_up: Collection[Category] = (),
     ) -> dict[str, ReadPosition]:
-        """Return the read positions with these ranges marked, by rule 5.
+        """Return the read positions with these ranges marked, subject to invariant 5.
 
-        `shown` are the messages that the mark is for. In the lanes of `gives_up`, the mark is meant
-        to pass over messages that were not shown, and so also covers those that have been mended.
+        `shown` are the messages that the mark is for. In the categories of `gives_up`, the mark
+        deliberately discards unshown messages, so it also covers repaired ones.
         """
         if skipped := self._skipped_in(room):
             spared: dict[Category, Edges] = dict.fromkeys(CATEGORIES, ())

@@ -1,7 +1,7 @@
-"""Choosing which unread messages a tool's result shows. Each use has its function and its type.
+"""Choosing which unread messages a tool result shows.
 
-A result may show a message *in full*, or only give its number. The number is enough for a mention
-that the model has surely been pushed, and spares it from reading the same text twice.
+A result shows a message in full, or only gives its number. The number is enough for a mention that
+was certainly pushed, and saves the model from reading the same text twice.
 """
 
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import BUDGET, cost
 from agent_rooms.messages.tags import TASK, Selection
 
-# A result lists this many mentions before it only counts them.
+# How many mentions a result lists, and how many it gives by number. It counts the rest.
 MAX_LISTED = 10
 # A result gives the numbers of this many.
 _MAX_NUMBERED = 100
-# This many characters of unread mentions may come along with the result of another call.
+# Characters of unread mentions that the result of a send or a read may include.
 _BUDGET_ALONG = 4_000
 
 
@@ -39,7 +39,7 @@ class Unread:
 
 @frozen
 class BroughtAlong:
-    """The unread mentions that an agent passes when it speaks in their room, or reads on there."""
+    """The earlier unread mentions in a room where the agent sends or reads."""
 
     in_full: list[Pending] = Factory(list)
     by_number: list[Pending] = Factory(list)
@@ -47,25 +47,25 @@ class BroughtAlong:
 
 @frozen
 class Overdue:
-    """What the end of any result adds."""
+    """What is appended to every tool result."""
 
-    # What an earlier wait has returned to a host that may not have been listening.
+    # What an earlier, possibly abandoned wait returned.
     repeats: list[Pending]
-    # The newest unread mentions that no result has named, and whether there are older ones.
+    # The newest unread mentions that no result has listed, and whether there are older ones.
     unnamed: list[Pending]
     has_more: bool
 
 
 @frozen
 class Missed:
-    """The newest mentions that came while a name had no session, and how many more did."""
+    """The newest mentions that arrived while a name was offline, and a count of the others."""
 
     newest: list[Pending]
     more: int
 
 
 def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unread:
-    """Choose what a wait returns: the newest mentions, and then talk from its start."""
+    """Choose what a wait returns: mentions, newest first, and then talk, oldest first."""
     urgent = backlog.not_yet("seen", URGENT_CATEGORIES)
     loud = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
     quiet = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
@@ -93,7 +93,7 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
 
 
 def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
-    """Find the answer that a send is waiting for. That of a task is all its results, or nothing."""
+    """Find the answer that a send waits for. For a task, that is all its results or nothing."""
     later = Range(question.room, "talk", question.at, backlog.heads.get(question.room, 0))
     answer = []
     for message in backlog.files.select(later, Selection(), False):
@@ -106,14 +106,13 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
 
 
 def passed(backlog: Backlog, after: int) -> BroughtAlong:
-    """Choose the unread mentions since `after` that a send, or a page of history, brings along."""
     read_state = backlog.read_state
     ranges = backlog.not_yet("seen", URGENT_CATEGORIES, after=dict.fromkeys(backlog.heads, after))
     by_number: list[Pending] = []
 
     def not_surely_pushed() -> Iterator[Pending]:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
-            # Tasks that another took are included. Left unread, each would leave a hole for ever.
+            # Include tasks that another agent took, or each would leave a permanent unread gap.
             if pending.message.is_for(read_state.you) and pending.news.urgency != "withheld":
                 if read_state.surely_got(pending.message):
                     by_number.append(pending)
@@ -125,14 +124,14 @@ def passed(backlog: Backlog, after: int) -> BroughtAlong:
 
 
 def unnamed(backlog: Backlog) -> list[Pending]:
-    """Find the newest unread mentions that no result has named: one more than are listed."""
+    """Find the newest unread mentions that no result has listed, plus one to detect overflow."""
     ranges = backlog.not_yet("seen", ["mentions"], after=backlog.read_state.named_up_to)
     waking = filter(backlog.wakes, backlog.scan(ranges, newest_first=True))
     return in_order(islice(waking, MAX_LISTED + 1))
 
 
 def missed(backlog: Backlog) -> Missed:
-    """Choose the mentions that a registration lists, with those that a pause or a stop holds."""
+    """Choose the mentions that a registration lists, including paused and stopped ones."""
     read_state, heads = backlog.read_state, backlog.heads_with_paused.items()
     free = [r for room, at in heads for r in read_state.not_yet("seen", room, "mentions", 0, at)]
     held = [r for room, at in heads for r in read_state.not_yet("seen", room, "stopped", 0, at)]
@@ -147,24 +146,23 @@ def missed(backlog: Backlog) -> Missed:
 
 
 def withheld(backlog: Backlog) -> list[Message]:
-    """Find the results and the queued tasks that are to wake the agent later, and not yet."""
+    """Find the results and queued tasks that will wake the agent later."""
     ranges = backlog.not_yet("pushed", ["mentions"])
     work = (m for each in ranges for m in backlog.files.select(each, Selection((TASK,)), False))
     return [message for message in work if backlog.news(message).urgency == "withheld"]
 
 
 def _is_queued(pending: Pending) -> bool:
-    """Say whether this gives a task that is still queued. Showing it would spend its wake-up."""
+    """A queued task must not be shown, or it would not wake the agent when it starts."""
     return pending.news.given is not None and pending.news.urgency == "withheld"
 
 
 def skippable(backlog: Backlog) -> int:
-    """Count the messages that a skip would give up."""
     return backlog.count(backlog.not_yet("seen", CATEGORIES))
 
 
 def unread_counts(backlog: Backlog) -> dict[str, int]:
-    """Count each room's unread messages, with those that a pause or a stop holds."""
+    """Count each room's unread messages, including paused and stopped ones."""
     not_yet = backlog.read_state.not_yet
     return {
         room: backlog.count(

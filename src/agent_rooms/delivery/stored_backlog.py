@@ -1,4 +1,4 @@
-"""An agent's backlog, read from the stored rooms. All of it may run in a worker thread."""
+"""The file access behind a `Backlog`. Everything here may run in a worker thread."""
 
 from collections.abc import Iterator, Mapping
 
@@ -29,7 +29,7 @@ def rooms_of(base: Base, record: AgentRecord) -> list[str]:
 
 
 def rooms_with_its_tasks(base: Base, record: AgentRecord) -> list[str]:
-    """List the rooms in which an agent may have given a task, although it may have left since."""
+    """List the rooms where an agent may have given a task, including those it has left."""
     return [*rooms_of(base, record), *record.former_rooms]
 
 
@@ -40,7 +40,7 @@ def heads_of(base: Base, record: AgentRecord) -> dict[str, int]:
 def backlog_of(
     base: Base, read_state: ReadState, heads: Mapping[str, int] | None = None
 ) -> Backlog:
-    """Open an agent's backlog. Without `heads`, it reaches as far as the files do."""
+    """Without `heads`, the backlog reaches the newest stored messages."""
     record = read_state.record
     return Backlog(
         read_state, StoredFiles(base), heads_of(base, record) if heads is None else heads
@@ -48,7 +48,7 @@ def backlog_of(
 
 
 def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
-    """Return where the messages of a room lie whose files have ever been found damaged."""
+    """Locate a room's messages whose files have ever been found damaged."""
     log, found = RoomLog(base, room), list[Skipped]()
     for seq in log.ever_damaged():
         if message := log.read(seq):
@@ -63,11 +63,9 @@ def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
 
 
 def has_waking_mention(base: Base, name: str) -> bool:
-    """Say whether a wait of this agent's would return at once, if only mentions woke it."""
-    if (
-        record := agent_records.read(base, name)
-    ) is None:  # A reset takes the badge away for a moment.
-        return False
+    """Return True if the agent's wait would return at once under `notify=mentions`."""
+    if (record := agent_records.read(base, name)) is None:
+        return False  # A reset deletes the record for a moment.
     backlog = _from_outside(
         base, record.after_change(MembershipChange(action="notify", level="mentions"))
     )
@@ -75,7 +73,7 @@ def has_waking_mention(base: Base, name: str) -> bool:
 
 
 def is_due_a_push(base: Base, record: AgentRecord) -> bool:
-    """Say whether a mention is about to wake this agent."""
+    """Return True if a mention is about to wake this agent."""
     backlog = _from_outside(base, record)
     unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_CATEGORIES), newest_first=True)
     return any(map(backlog.wakes, unpushed))
@@ -92,8 +90,6 @@ def _from_outside(base: Base, record: AgentRecord) -> Backlog:
 
 
 def news_of(base: Base, message: Message, record: AgentRecord, book: TaskBook) -> TaskNews:
-    """Work out what a task, or a step of one, means to an agent."""
-
     def is_working() -> bool:
         state = agent_states.of_live_agent(base, record)
         return state.doing in ("working", "blocked") or state.has_background_job
@@ -107,8 +103,6 @@ def news_of(base: Base, message: Message, record: AgentRecord, book: TaskBook) -
 
 @frozen
 class StoredFiles:
-    """The `Files` that a `Backlog` reads."""
-
     _base: Base
 
     def is_paused(self, room: str) -> bool:

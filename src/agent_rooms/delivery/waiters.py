@@ -1,7 +1,7 @@
-"""This module keeps track of the tool calls that are blocked, waiting for a message.
+"""Tool calls that are blocked, waiting for a message.
 
-A message that arrives is offered to each of them, the newest call first, before it may be pushed. A
-waiter is not handed the message: it is woken, and reads the files itself.
+An arriving message is offered to each, newest call first, before it can be pushed. A waiter is not
+handed the message: it is woken, and reads the files itself.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,11 +13,9 @@ from agent_rooms.messages.message import Message
 
 
 class Waiter:
-    """A waiter is one blocked call. `wants` says which messages are worth waking it for."""
-
     def __init__(self, wants: Callable[[Message], bool], patience: float) -> None:
         self.wants = wants
-        # Whether the model has made another call since, and so is no longer waiting for this one.
+        # Whether the model has made a later call, and so is no longer waiting for this one.
         self.overtaken = False
         self._trusted_until = trio.current_time() + patience
         self._nudged = trio.Event()
@@ -25,11 +23,10 @@ class Waiter:
 
     @property
     def is_doubtful(self) -> bool:
-        """Say whether the host may have given up on this call without a word."""
         return self.overtaken or trio.current_time() > self._trusted_until
 
     async def offer(self) -> None:
-        """Have the call read the files again, and return once it has done so, or has ended."""
+        """Make the call reread the files, and return once it has done so or has ended."""
         self._nudged.set()
         await self._has_read.wait()
 
@@ -64,15 +61,11 @@ class Waiters:
             waiter.end()
 
     def overtake(self) -> None:
-        """Mark every open wait as doubtful, because the model has made another call."""
         for waiter in self._waiting:
             waiter.overtaken = True
 
     async def offer(self, message: Message | None) -> None:
-        """Wake each waiter that wants this message, one after the other.
-
-        With no message, wake them all: a resume may have freed something.
-        """
+        """Wake each waiter that wants `message`, in turn. None wakes all, as after a resume."""
         for waiter in list(self._waiting):
             if message is None or waiter.wants(message):
                 await waiter.offer()

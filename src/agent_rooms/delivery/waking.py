@@ -1,14 +1,20 @@
-"""Whether a message wakes an agent. `messages/addressing.py` has decided whom it mentions.
+"""Which agents a message wakes. To wake an agent is to start a model turn, or to end its wait.
 
 A message wakes a live member of its room, other than its sender, if all of these hold:
 
-1. It mentions the agent or `@all`, or is talk in a room where the agent's `notify` is `all`.
-   A reply mentions the author of what it replies to (`is_woken_by`).
-2. If it is a task or a step of one, its `urgency` for that agent is `now`.
-3. The room is not paused, and the message did not stop a chain. It then waits for the resume.
-4. The agent has not read it already, and its host can be woken.
+1. It mentions the agent or `@all`, or it is talk and the agent's `notify` in that room is `all`,
+   the default (`is_woken_by`). `messages/addressing.py` decides the mentions at send time.
+2. If it is a task or a step of one, its `Urgency` for that agent is `now`.
+3. The room is not paused, and the message did not stop a chain. Otherwise it is held until a
+   resume or, for a stop, a user's message (`backlog.py`).
+4. The agent has not already been pushed it or seen it (`read_state.py`).
+5. The agent is in a wait, or its host can be woken (`route.py`). After 20 posts with no tool call,
+   talk is no longer pushed (`outbox.py`).
 
-`Backlog` applies the last two as it reads the files.
+So a plain reply wakes the author of the message that it answers, anyone named in its text, and
+every member with `notify=all`. That author is not mentioned if the sender chose other names with
+`to`, or if a holder replies to its own task and names a colleague. A reply that is a step, such as
+`done`, is not talk, and wakes only those it mentions.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,11 +28,7 @@ from agent_rooms.tasks.task import Task, TaskBook, is_offered
 
 
 def is_woken_by(record: AgentRecord, message: Message) -> bool:
-    """Say whether a message mentions the agent, or is talk in a room with `notify=all`.
-
-    A step of a task, a notice, or a task that is queued is not talk: it concerns only those
-    whom it mentions.
-    """
+    """Apply rule 1. Steps, notices and queued tasks are not talk. Imported history never wakes."""
     if message.is_history:
         return False
     is_talk = message.step in (None, "new") and not message.is_notice and not message.after
@@ -35,17 +37,21 @@ def is_woken_by(record: AgentRecord, message: Message) -> bool:
     )
 
 
-# `withheld` waits for a later step. `aside` goes along with the next wake-up that has another
-# cause. `moot` is no longer worth telling at all.
+# now       Wakes the agent. Everything not listed below.
+# withheld  Waits for a later step: a queued task, or a result while its asker has more to come.
+# deferred  Goes with the next wake-up: the loss of a task that the agent is not working on, or an
+#           `assign` that changes nothing for it.
+# obsolete  Never pushed: a task that the agent can no longer take.
 Urgency = Literal["now", "withheld", "deferred", "obsolete"]
 
 
 def urgency(
     message: Message, you: str, book: TaskBook, is_at_work_on: Callable[[Task], bool]
 ) -> Urgency:
-    """Say when the agent `you` should hear of a task or a step.
+    """Return when the agent `you` should be told of a task or a step.
 
-    `is_at_work_on` says whether the agent is in a turn, or has handed out tasks since it got one.
+    `is_at_work_on` is True if the agent is in a turn, or has handed out tasks since it got this
+    one.
     """
     if message.step == "new":
         task = book.tasks.get(message.seq)
@@ -59,19 +65,19 @@ def urgency(
     if held_before and not holds_after:
         return "now" if not before.behind and is_at_work_on(before) else "deferred"
     if message.step == "assign":
-        # If it moves the task to nobody new, its note is meant for those who have it.
+        # An `assign` that keeps the same holders is a note to them.
         assigned = set(message.mentions[: message.assigned])
         is_a_nudge = holds_after and assigned == set(before.holders)
         return "now" if is_a_nudge and not before.behind else "deferred"
     if message.step == "done" and you == task.asker:
-        # A result that has lost a race is no part of the task, so no later one would bring it.
+        # A result that lost a race is not part of the task, so no later one would deliver it.
         counts = not before.objection(message.author, "done")
         return "withheld" if counts and has_more_to_come(task, book) else "now"
     return "now"
 
 
 def has_more_to_come(task: Task, book: TaskBook) -> bool:
-    """Say whether this task, or another of its asker's in the same queue, is unfinished."""
+    """Return True if this task, or another from its asker in the same queue, is unfinished."""
     return any(each.unfinished for each in book.queue_of(task) if each.asker == task.asker)
 
 
@@ -84,9 +90,9 @@ def _urgency_of_getting(task: Task, you: str) -> Urgency:
 @frozen
 class TaskNews:
     urgency: Urgency = "now"
-    # The task as it stands now, if this message gives it to the agent or offers it.
+    # The task's current state, if this message gives or offers it to the agent.
     given: Task | None = None
-    # What the agent then needs besides this message: the task itself, and the earlier results.
+    # What else the agent needs to start it: the task's message, and earlier results.
     attached: tuple[Message, ...] = ()
     # The task, if this message takes it from the agent, and those that the agent has handed out.
     lost: Task | None = None
@@ -105,10 +111,10 @@ def news_for(
     is_working: Callable[[], bool],
     handed_out: Callable[[], Sequence[Task]],
 ) -> TaskNews:
-    """Work out what a message means to `you`.
+    """Return what a task or a step means for the agent `you`.
 
-    `is_working` and `handed_out` are called only if the message takes a task away from the agent.
-    `handed_out` gives all the unfinished tasks that the agent has asked for.
+    `is_working` and `handed_out` are called only if the message takes a task from the agent.
+    `handed_out` returns all the unfinished tasks that the agent has asked for.
     """
 
     def handed_out_since(task: Task) -> tuple[Task, ...]:
@@ -128,7 +134,7 @@ def news_for(
         attached = (each for each in to_start_from(task, book) if each != message)
         return TaskNews(when, given=task, attached=tuple(attached))
     if message.step == "assign" and you in message.mentions[: message.assigned] and not holds_after:
-        return TaskNews("obsolete", given=task)  # It crossed a result, or a later `assign`.
+        return TaskNews("obsolete", given=task)  # It raced a result or a later `assign`.
     if before and held_before and not holds_after:
         return TaskNews(when, lost=task, handed_out=handed_out_since(before))
     dropped = (each for each in book.later(task) if each.ended_by == message)
@@ -136,6 +142,6 @@ def news_for(
 
 
 def to_start_from(task: Task, book: TaskBook) -> list[Message]:
-    """Return a task's message, and the results of those that it came after, the latest first."""
+    """Return a task's message, then the results of its predecessors, latest first."""
     earlier = reversed(book.earlier(task))
     return [task.message, *(result for each in earlier for result in each.results)]

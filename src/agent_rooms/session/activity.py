@@ -1,9 +1,9 @@
-"""This module records what each live agent is doing, such as working or waiting at a dialog.
+"""Reads and writes `activity/<name>.json`, which says what a live agent is doing.
 
-The record is kept apart from the badge, in a folder that no session watches.
+It is separate from the agent record, in a folder that no session watches.
 
-Hooks report most changes, but neither Esc nor a granted permission. So the file also names a
-`witness`: the host's own record of its state, which has the last word while it can be read.
+Hooks report most changes, but not Esc or a granted permission. So the host's own status file takes
+precedence whenever it can be read.
 """
 
 from contextlib import suppress
@@ -16,10 +16,10 @@ from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.views import Activity
 from agent_rooms.store.base import Base, read_remembered, read_value, to_json
 
-# Our state for each status in the witness. With `shell`, a command is running in the background.
-# With `waiting`, a dialog of any kind is open.
+# Maps the host's status to our state. `shell` means that a command is running in the background,
+# and `waiting` that a dialog of any kind is open.
 _REPORTED_STATES = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
-# These states can end without a hook, so without a witness we cannot be sure that they still hold.
+# Without a host status file, these states may be out of date.
 _FLEETING = ("working", "blocked")
 
 
@@ -34,13 +34,12 @@ def write(base: Base, name: str, record: ActivityRecord) -> None:
 
 
 def read(base: Base, name: str, pid: int) -> ActivityRecord:
-    """Return what the server `pid` recorded. The record of an earlier holder does not count."""
+    """Return what the server `pid` recorded, ignoring a record left by an earlier one."""
     record = read_last(base, name)
     return record if record.pid == pid else ActivityRecord(pid=pid)
 
 
 def read_last(base: Base, name: str) -> ActivityRecord:
-    """Return what was last recorded under a name, by whichever server."""
     record = None
     with suppress(UserError):
         record = read_remembered(f"{base.activity}/{name}.json", _parse)
@@ -52,16 +51,15 @@ def _parse(path: str) -> ActivityRecord | None:
 
 
 def current(base: Base, name: str, pid: int) -> Activity | None:
-    """Return what an agent is doing now, going by its record and its witness, if that is known."""
     return reported_activity(read(base, name, pid))
 
 
 def reported_activity(record: ActivityRecord) -> Activity | None:
     status_file = None
-    with suppress(UserError, ValueError):  # A ValueError means that `witness` is not a valid path.
+    with suppress(UserError, ValueError):  # ValueError: the path is invalid.
         status_file = read_value(_StatusFile, record.status_file) if record.status_file else None
     reported = _REPORTED_STATES.get(status_file.status) if status_file else None
-    # The witness has no status for a usage limit, and calls an agent that has met one idle.
+    # The status file shows an agent at its usage limit as idle.
     agrees = reported == record.state or (reported == "idle" and record.state == "limited")
     has_job = status_file is not None and status_file.status == "shell"
     if status_file and reported and not agrees:

@@ -1,4 +1,4 @@
-"""This module records what hooks say the agent is doing, and notices when two edit one file."""
+"""Keeps one agent's activity file up to date, and detects two agents editing the same file."""
 
 import logging
 import os
@@ -16,14 +16,13 @@ from agent_rooms.store.base import Base
 log = logging.getLogger(__name__)
 
 EDIT_WINDOW = 10 * MINUTE
-# This is enough for any change made file by file. There is a limit because the whole record is
-# rewritten for each new edit.
+# Limited because each new edit rewrites the whole record.
 _KEPT_EDITS = 200
 
 
 @frozen
 class Collision:
-    """A collision is another agent's recent edit of a file that this agent is about to edit."""
+    """Another agent's recent edit of a file that this agent is about to edit."""
 
     agent: str
     path: str
@@ -33,8 +32,6 @@ class Collision:
 
 
 class ActivityRecorder:
-    """This keeps one agent's activity file, and checks its edits against those of the others."""
-
     def __init__(
         self, base: Base, name: str, status_file: str, on_change: Callable[[ActivityRecord], None]
     ) -> None:
@@ -48,7 +45,7 @@ class ActivityRecorder:
         )
         # The subagent whose call opened the last permission prompt, or "" for the main agent.
         self.blocked_subagent = ""
-        # When this agent was told of each other agent's edit of a file.
+        # When this agent was warned of each (other agent, their path, our path).
         self._told: dict[tuple[str, str, str], int] = {}
         self._write()
 
@@ -59,12 +56,11 @@ class ActivityRecorder:
             self._on_change(old)
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
-        """Record a new state. With `only_if`, do so only if that is the current state."""
         if only_if in (None, self.record.state):
             self.update(self.record.showed_life(now()).in_state(state, now()))
 
     def has_a_blocked_subagent(self) -> bool:
-        """Say whether the host's own record shows that a subagent's prompt is still open."""
+        """Return True if the host status file shows that a subagent's prompt is still open."""
         doing = activity.reported_activity(self.record) if self.blocked_subagent else None
         return doing is not None and doing.state == "blocked" and doing.sure
 
@@ -73,7 +69,7 @@ class ActivityRecorder:
         self._write()
 
     def about_to_edit(self, path: str) -> list[Collision]:
-        """Return the collisions to warn of, and record the edit unless one of them refuses it."""
+        """Return the collisions to warn of, and record the edit unless one of them blocks it."""
         collisions = self._collisions(path)
         if not any(collision.same_file for collision in collisions):
             self._record_edit(path)
@@ -111,7 +107,7 @@ class ActivityRecorder:
 
 
 def _alike(ours: str, theirs: str) -> bool:
-    """Say whether two paths are one file, or the same file in two worktrees of a repository."""
+    """Return True for the same path, or the same file in two worktrees of a repository."""
     if ours == theirs or os.path.basename(ours) != os.path.basename(theirs):
         return ours == theirs
     here, there = repository(os.path.dirname(ours)), repository(os.path.dirname(theirs))

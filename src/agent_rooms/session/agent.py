@@ -1,9 +1,4 @@
-"""This module defines `Agent`, which is what a session becomes once it has a name.
-
-Tools and hooks use its methods and its public parts: `mailbox`, `outbox`, `tracker`, `activity`,
-`pinboard` and `halt`. They also use the session and the route, and read the files through
-`queries/`.
-"""
+"""`Agent`: a session with a name. It connects delivery, tasks and brakes for tools and hooks."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -55,29 +50,27 @@ log = logging.getLogger(__name__)
 
 MAX_STATUS = 200
 RECOVERY_SECONDS = 5
-# A badge keeps this many of the host's ids for the session. The first is always kept: it is the one
-# in the server's environment, which a reconnect may bring again.
+# How many of the host's session ids the record keeps. The first is never dropped: it is in the
+# server's environment, so a reconnect may present it again.
 _KEPT_SESSIONS = 8
 
 
 @frozen
 class Sent:
-    """This holds all that the result of `send_message` has to say."""
+    """The data for the result of `send_message`."""
 
     report: SendReport
     # Whether the agent joined the room by sending to it.
     joined: bool
     replied: Message | None
-    # The task that it replied to, as that stood before.
+    # The task that it replied to, in its state before the reply.
     task: Task | None
-    # The unread mentions that the result is to bring, and the answer, if one was waited for.
+    # The unread mentions to include, and the answer if the sender waited for one.
     passed: BroughtAlong
     answer: list[Pending]
 
 
 class Agent:
-    """An agent takes in what happens in its rooms, and does what its model asks."""
-
     def __init__(
         self,
         registration: Registration,
@@ -97,7 +90,7 @@ class Agent:
         self._route = route
         self._settings = settings
         self._rate = rate
-        # The steering markers that are applied, and stay until the badge has been written.
+        # Membership changes that are applied, but stay on disk until the record is written.
         self._applied: set[str] = set()
         self.update = self._read_state.update
         self.activity = ActivityRecorder(
@@ -120,7 +113,7 @@ class Agent:
     def rooms(self) -> tuple[str, ...]:
         return self._read_state.record.rooms
 
-    # What follows from a change of its state. Nothing else saves it, or asks for the supervisor.
+    # Reactions to state changes. Only these schedule a save or request the supervisor.
 
     def _record_changed(self, old: AgentRecord) -> None:
         new = self._read_state.record
@@ -144,10 +137,9 @@ class Agent:
             supervision.want(self._base)
             self.tracker.changed()
 
-    # What happens to it.
+    # Events.
 
     async def run(self) -> None:
-        """Keep saving the badge, watching over tasks and pushing messages, until cancelled."""
         watch = partial(self.tracker.keep_watching, self.outbox.nudge)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
@@ -155,10 +147,7 @@ class Agent:
                 nursery.start_soon(self._persist, job)
 
     async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
-        """Run a job for ever, and start it again after a failure.
-
-        The failure must not end the process, since a host does not restart a server that crashed.
-        """
+        """Restart `job` after any exception, since a host does not restart a crashed server."""
         while True:
             try:
                 await job()
@@ -175,11 +164,11 @@ class Agent:
             self.tracker.changed()
 
     def receive_second_copy(self, message: Message) -> None:
-        """Take in a message that was stored twice (see `hub/recent.py`)."""
+        """Handle a message that was stored twice (see `hub/recent.py`)."""
         self._read_state.arrived_again(message)
 
     async def check_markers(self) -> None:
-        """Act on the marker files, by which the person steers agents and pauses rooms."""
+        """Act on the marker files with which the user moves or halts agents and pauses rooms."""
         await self.take_membership_changes()
         await self.halt.interrupt_if_asked()
         await self.halt.resend_a_lost_notice()
@@ -188,7 +177,7 @@ class Agent:
         await self.mailbox.check_again()
 
     async def take_membership_changes(self) -> None:
-        """Apply the steers that the person has left for this agent, and note each for the model."""
+        """Apply the user's pending membership changes, and tell the model of each."""
         markers = membership_changes.pending(self._base, self.name)
         for marker, change in markers.items():
             if marker not in self._applied:
@@ -199,15 +188,15 @@ class Agent:
             membership_changes.clear(self._base, markers)
 
     async def saved(self) -> None:
-        """Wait until the badge on disk has every change that must not be written late."""
+        """Wait until every change except read positions and counters is on disk."""
         await self._identity.saved()
 
     def tell(self, note: str) -> None:
-        """Have the model read this with its next wake-up or prompt."""
+        """Queue a note for the model's next wake-up or prompt."""
         self.outbox.notes.append(note)
 
     def prompted(self, time: int) -> None:
-        """Record that the person typed a prompt at this agent's own terminal, at `time`."""
+        """Record that the user typed a prompt in this agent's terminal."""
         self.activity.update(evolve(self.activity.record.got_news(time), begun_by_user=True))
         self.mailbox.chain.prompted(time)
         self.tracker.prompted(time)
@@ -216,7 +205,7 @@ class Agent:
     def mark_announced(self, registration: Registration) -> None:
         """Keep what `register_name` has just listed from also causing a wake-up.
 
-        Queued tasks, and the results of unfinished ones, are left out: they are to wake it later.
+        Queued tasks and the results of unfinished ones are exempt: they must wake the agent later.
         """
         categories, heads = URGENT_CATEGORIES, registration.heads
         self._read_state.keep_from_waking(categories, heads, but=registration.withheld)
@@ -227,26 +216,23 @@ class Agent:
         self.outbox.nudge()
 
     async def check_route(self) -> None:
-        """Find out whether the courier works, and record in the badge how the agent is reached."""
+        """Test the waker, and record how the agent can be reached."""
         await self.outbox.check()
         self.update(reach=self._route.reach)
         await self.saved()
         self.outbox.nudge()
 
     def in_session(self, session: str) -> None:
-        """Record another of the host's ids for this session, so that it can get its name back."""
+        """Record another host id for this session, so that it can get its name back."""
         if session not in (known := self._read_state.record.sessions):
             first, later = known[:1], (*known[1:], session)
             self.update(sessions=first + later[-(_KEPT_SESSIONS - 1) :])
         self.update(origin=evolve(self._read_state.record.origin, conversation=session))
 
-    # What its model does.
+    # Tool calls.
 
     def join(self, room: str, notify: Notify | None) -> str:
-        """Join a room, creating it if need be, and return the agent's `notify` level there.
-
-        Joining again changes nothing but that level, if one is given.
-        """
+        """Join or create a room, and return the `notify` level. Rejoining changes only that."""
         if parties(room):
             raise UserError(results.no_joining_direct(room, self.name))
         self._base.make_room(room)
@@ -270,7 +256,7 @@ class Agent:
         roster.existing_room(self._base, room)
         await self._identity.try_to_write()
         plan = await clearing.empty_room(self._hub, room, self.name, "clear")
-        await self._hub.announce()  # Whoever waits for the room's tasks then reads them again.
+        await self._hub.announce()  # Make anyone waiting for the room's tasks reread them.
         return plan
 
     def set_status(self, text: str) -> str:
@@ -309,11 +295,11 @@ class Agent:
                 passed = await mailbox.finish_send(
                     report.message, to.replied, answer, doubtful, call
                 )
-        if to.replied or call.shown:  # If it exits straight after its answer, that must count.
+        if to.replied or call.shown:  # Save now, in case the session exits after answering.
             await self._identity.try_to_write()
         self.tracker.shown(passed.in_full + answer)
         if report.followers or report.message.step == "dropped":
-            self.outbox.nudge()  # Its own step may have freed more than this result has brought.
+            self.outbox.nudge()  # Its own step may have released more than this result shows.
         return Sent(report, must_join, to.replied, to.task, passed, answer)
 
     async def wait(self, seconds: float, call: Call) -> Unread:
@@ -322,7 +308,7 @@ class Agent:
         return unread
 
     async def read(self, page: Page, call: Call) -> BroughtAlong:
-        """Take in a page of history, and return the unread mentions that it passes."""
+        """Mark a page of history as read, and return the unread mentions before it."""
         if not page.reaches_newest or not page.messages:
             return BroughtAlong()
         self.tracker.knows_of(page.messages)
@@ -331,19 +317,18 @@ class Agent:
         return passed
 
     def outdated(self) -> None:
-        """Stop waking the agent, which can no longer answer, and have the inbox list it."""
+        """Stop waking an agent that an upgrade has broken, and list it in the user's inbox."""
         self.update(outdated=True)
 
     def works_in(self, folder: str) -> None:
-        """Record the folder in which the session now works."""
         self.update(project=folder)
 
     async def _braked(self, draft: Draft, to: Address) -> Draft:
-        """Return the draft with the brakes' two counts, and any brake that is called for."""
+        """Return the draft with its depth, its chain length and any brake that they trigger."""
         room, settings = draft.room, self._settings
         is_still_stopped = False
         if stop := self._read_state.record.stops.get(room):
-            # The person may have spoken while the agent was out of the room.
+            # The user may have spoken while the agent was out of the room.
             lifted = await trio.to_thread.run_sync(stops.lifted, self._base, room, stop)
             is_still_stopped = lifted < stop
             if not is_still_stopped:

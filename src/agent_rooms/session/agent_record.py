@@ -1,4 +1,4 @@
-"""A badge is what an agent keeps on disk, so that others can see it and it can come back."""
+"""The agent record: what an agent stores so that others can see it and it can resume."""
 
 from typing import Literal
 
@@ -13,9 +13,9 @@ Notify = Literal["all", "mentions"]
 
 @frozen(kw_only=True)
 class MembershipChange:
-    """A steer puts an agent in a room, takes it out of one, or sets what wakes it there.
+    """Adds an agent to a room, removes it, or sets its `notify` level there.
 
-    A `notify` with no `room` holds for all the agent's rooms. For an `invite`, `at` is the room's
+    A `notify` with no `room` applies to all the agent's rooms. For an `invite`, `at` is the room's
     newest `at`, and `level` is the `notify` setting at the time.
     """
 
@@ -25,7 +25,7 @@ class MembershipChange:
     at: int = 0
 
 
-# How an agent is reached. `unconfirmed` is a channel that nobody has shown to work.
+# How an agent is woken. `unconfirmed` is an untested channel, and `inbox` is the session socket.
 Reach = Literal["channel", "unconfirmed", "inbox", "codex", "opencode", "pull"]
 
 _FROM_THE_START = ReadPosition()
@@ -38,7 +38,7 @@ EARLIER_RELEASES = ("0.1.", "0.2.", "0.3.")
 class Origin:
     """Where an agent's session runs: enough to go to its terminal, and to bring it back."""
 
-    # The host's command, if it is one that we know.
+    # The host's command, if it is a known host.
     host: str = ""
     # The folder in which the host was started, and the host's id for the latest conversation.
     folder: str = ""
@@ -49,42 +49,38 @@ class Origin:
 
 @frozen(kw_only=True)
 class AgentRecord:
-    """A badge is the content of `agents/<name>.json`.
-
-    The first four fields are those of the Node program, this one's predecessor.
-    """
+    """`agents/<name>.json`. The first four fields come from the earlier Node implementation."""
 
     name: str
     pid: int
     rooms: tuple[str, ...]
     registered_at: str = field(metadata={"key": "registeredAt"})
-    # The agent's read position in each room.
     positions: dict[str, ReadPosition] = field(factory=dict, metadata={"key": "places"})
     project: str = ""
     status: str = ""
     status_at: int = field(default=0, metadata={"key": "statusAt"})
     reach: str = "pull"
     version: str = ""
-    # A token that is new at each registration. A send carries it to prove whose it is.
+    # A token, new at each registration, that authenticates the agent's sends.
     key: str = ""
     # The rooms in which its chain was stopped, each with the `at` of the stop.
     stops: dict[str, int] = field(factory=dict)
     # The git repository that holds `project`, which all its worktrees share.
     repository: str = ""
-    # What identifies that repository if its folder is renamed.
+    # Identifies that repository if its folder is renamed.
     repository_id: int = field(default=0, metadata=RARE)
     # When the name last moved here from another repository, and from which. Tasks from before then
     # were given to a different agent.
     moved: int = field(default=0, metadata=RARE)
     moved_from: str = field(default="", metadata=RARE)
-    # The host's ids for sessions that had the name until another took it, so that they can be told.
+    # The host's ids for sessions that lost the name to another, so that they can be told.
     former_sessions: tuple[str, ...] = field(default=(), metadata=RARE)
     # The host's ids for the session that holds the name. `/clear` gives it another.
     sessions: tuple[str, ...] = ()
-    # How often it has been woken in this conversation, and how often that was for a mention.
+    # Wake-ups in this conversation, and how many of them were for a mention.
     wakes: int = 0
     wakes_mentioned: int = 0
-    # The rooms that it has left most lately. Tasks that it gave there are still its own.
+    # The rooms that it left most recently. It is still the asker of tasks that it gave there.
     former_rooms: tuple[str, ...] = field(default=(), metadata=RARE)
     # The rooms whose pin this conversation has been given, so that it can be told of a removal.
     pinned: tuple[str, ...] = field(default=(), metadata=RARE)
@@ -99,7 +95,7 @@ class AgentRecord:
         return self.outdated or self.version.startswith(EARLIER_RELEASES)
 
     def without_progress(self) -> "AgentRecord":
-        """Leave out the read positions and counts. Losing their last change only repeats a push."""
+        """Drop read positions and counters. Losing their last change only repeats a push."""
         levels = {room: ReadPosition(self.position(room).notify) for room in self.rooms}
         return evolve(self, positions=levels, wakes=0, wakes_mentioned=0, pinned=())
 
@@ -110,17 +106,10 @@ class AgentRecord:
         return self.is_in(room) or room in self.former_rooms
 
     def position(self, room: str) -> ReadPosition:
-        """Return the agent's read position in a room.
-
-        A direct conversation that has no position yet is unread from its start.
-        """
+        """A direct conversation that has no position yet is unread from its start."""
         return self.positions.get(room, _FROM_THE_START)
 
     def after_change(self, change: MembershipChange) -> "AgentRecord":
-        """Return the badge as it is after an invite, a kick or a change of `notify`.
-
-        Joining and leaving are steers too, which the agent gives itself.
-        """
         rooms, former, positions = self.rooms, self.former_rooms, dict(self.positions)
         if change.action == "invite" and change.room and change.room not in rooms:
             rooms = (*rooms, change.room)
@@ -129,7 +118,7 @@ class AgentRecord:
         elif change.action == "kick" and change.room in rooms:
             rooms = tuple(room for room in rooms if room != change.room)
             former = (*former, change.room)[-_KEPT_FORMER_ROOMS:]
-            # The position stays while the room is a former one. It says which results to forward.
+            # Keep a former room's position: it determines which results to forward.
             positions = {r: p for r, p in positions.items() if r in (*rooms, *former) or parties(r)}
         elif change.action == "notify":
             for room in (room for room in rooms if change.room in (None, room)):

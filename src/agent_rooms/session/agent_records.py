@@ -1,6 +1,6 @@
-"""This module reads and writes badges: the files in `agents/`, one for each agent.
+"""Reads and writes the agent records in `agents/`.
 
-Only the holder of a name's lock writes or removes its badge.
+Only the process that holds a name's lock writes or removes its record.
 """
 
 import os
@@ -29,7 +29,7 @@ from agent_rooms.store.base import (
 )
 from agent_rooms.team import started
 
-# Looking for more names than this, one by one, costs more than a listing.
+# Beyond this many lookups, listing the folder is cheaper.
 _FEW_NAMES = 100
 
 
@@ -38,7 +38,7 @@ def path_of(base: Base, name: str) -> Path:
 
 
 def load(base: Base, name: str) -> AgentRecord | None:
-    """Read a badge as it is stored. Return None if there is no file, and refuse a damaged one."""
+    """Read a record as stored. Return None if there is no file. Raise `UserError` if damaged."""
     return read_remembered(f"{base.agents}/{name}.json", _parse)
 
 
@@ -70,10 +70,7 @@ def _written(path: str | Path) -> int:
 
 
 def read(base: Base, name: str) -> AgentRecord | None:
-    """Read a badge as it will be once its holder has taken in the person's steering.
-
-    A damaged badge is logged, and counts as none.
-    """
+    """Read a record with pending membership changes applied. Log a damaged one and return None."""
     try:
         record = load(base, name)
     except UserError as damage:
@@ -85,7 +82,7 @@ def read(base: Base, name: str) -> AgentRecord | None:
 
 
 def set_aside_if_damaged(base: Base, name: str) -> bool:
-    """Keep a damaged badge under `damaged/`, before the name's new holder replaces it."""
+    """Keep a damaged record under `damaged/`, before a new session overwrites it."""
     try:
         load(base, name)
     except UserError:
@@ -104,7 +101,7 @@ def _stems(folder: Path, suffix: str) -> set[str]:
 
 
 def known_names(base: Base) -> set[str]:
-    """Return the name of each agent with a badge, and of each live one that lost it in a reset."""
+    """Return the names that have a record, and live ones whose record a reset has deleted."""
     names = _stems(base.agents, ".json")
     without_record = _stems(base.locks, ".lock") - names
     names.update(name for name in without_record if locks.is_held(base, name))
@@ -112,7 +109,7 @@ def known_names(base: Base) -> set[str]:
 
 
 class Registered:
-    """This answers `name in known_names(base)`, and lists no folder if few names are asked for."""
+    """Answers `name in known_names(base)`, without listing a folder for the first 100 lookups."""
 
     def __init__(self, base: Base) -> None:
         self._base = base
@@ -145,7 +142,7 @@ def read_all(base: Base) -> list[AgentRecord]:
 
 
 def read_stopped(base: Base) -> list[AgentRecord]:
-    """Read the badges that may have a stop. Parsing all the others would slow every `inbox`."""
+    """Read the records that may have a stop. Parsing all the others would slow every `inbox`."""
     names = sorted(filter(is_name, _stems(base.agents, ".json")))
     likely = (n for n in names if read_remembered(f"{base.agents}/{n}.json", _may_have_a_stop))
     return [record for name in likely if (record := read(base, name))]
@@ -160,12 +157,11 @@ def _may_have_a_stop(path: str) -> bool:
 
 
 def last_active(base: Base, name: str) -> int:
-    """Return when an agent's server last wrote down anything."""
     return max(_written(path_of(base, name)), _written(base.activity / f"{name}.json"))
 
 
 def unused_since(base: Base, cutoff: int) -> list[str]:
-    """List the offline agents whose badge was last written before `cutoff`."""
+    """List the offline agents whose record was last written before `cutoff`."""
     names = []
     for name in sorted(known_names(base)):
         with suppress(FileNotFoundError):
@@ -176,7 +172,7 @@ def unused_since(base: Base, cutoff: int) -> list[str]:
 
 
 def forget(base: Base, name: str) -> bool:
-    """Remove an offline agent. Returns False if it has come back."""
+    """Remove an offline agent. Return False if it has come back."""
     lock = locks.try_lock(base, name)
     if lock is None:
         return False

@@ -1,7 +1,23 @@
-"""What an agent is doing, as its own server records it, and what follows from that for its tasks.
+"""An agent's states, and the rules that decide which one it is in.
 
-The record changes only by the events below, which come from the host's hooks, from the model's
-calls, and from our own wake-ups. `derive_state` turns it into the few facts that standings need.
+    working   It is in a turn, or was sent a wake-up in the last 30 s that should start one.
+    idle      It is between turns.
+    blocked   It needs the user: a dialog is open, or the session is suspended or needs a restart.
+    failed    Its last turn ended in an error. If it has work and can be woken, it is retried after
+              10 s, then at doubling intervals of up to 30 minutes, for 12 hours.
+    limited   As `failed`, but the error was a rate limit or a billing error.
+    offline   No process holds its name's lock.
+
+The agent's own server keeps an `ActivityRecord`, whose methods are the events: hooks (or polling),
+tool calls and wake-ups. The host's status file, if any, overrides the recorded state, which gives
+an `Activity` (`activity.py`). `derive_state` turns both into the `AgentState` that all rules use.
+`agent_states.py` adds the offline, suspended, needs-restart and remote cases.
+
+The state is uncertain (`is_out_of_sight`) in two cases, and the agent is then presumed to be
+working for 30 minutes after its last sign of life:
+
+- The host reports nothing, or an unconfirmed `working`. It shows as `working`, and later `idle`.
+- It is `idle`, but has a background job, or the user began or interrupted its last turn.
 """
 
 from typing import Literal
@@ -14,7 +30,6 @@ from agent_rooms.common.text import ending, one_line
 from agent_rooms.common.times import HOUR, MINUTE, SECOND
 from agent_rooms.session.views import Activity
 
-# What we cannot see into counts as working for this long after its last sign of life.
 BENEFIT_OF_THE_DOUBT = 30 * MINUTE
 # A wake-up that has started no turn after this long was dropped by the host.
 WAKE_UP_TAKES = 30 * SECOND
@@ -26,30 +41,29 @@ _OUT_OF_QUOTA = ("rate_limit", "billing_error")
 
 @frozen(kw_only=True)
 class ActivityRecord:
-    """`activity/<name>.json`. Every time is 0 if the thing has not happened."""
+    """`activity/<name>.json`. A time of 0 means that the event has not happened."""
 
     pid: int
     # `working`, `idle`, `blocked` or `limited`, or None if the host has reported nothing.
     state: str | None = None
     since: int = 0
-    # The path of the host's own record of the session.
     status_file: str = field(default="", metadata={"key": "witness"})
-    # When each file was last edited, for those that were edited lately.
+    # The time of the last edit of each recently edited file.
     edits: dict[str, int] = field(factory=dict)
-    # For a host that has to be asked for its state: whether we are still asking.
+    # For a host without hooks: whether polling is still running.
     polled: bool | None = field(default=None, metadata=RARE)
     # Its last sign of life.
     alive_at: int = 0
-    # When we sent a wake-up that has yet to start a turn.
+    # When a wake-up was sent that has not started a turn yet.
     woken_at: int = 0
-    # When something new last reached it. That gives each of its stalls a fresh start.
+    # When it last got new input. Each of its stalls starts afresh from then.
     news_at: int = 0
     # The keys of the tasks that it has been reminded of since then.
     reminded: tuple[str, ...] = ()
-    # Whether the person began its last turn, at its own terminal.
+    # Whether the user began its last turn, in its own terminal.
     begun_by_user: bool = field(default=False, metadata={"key": "begun_by_person"})
     has_background_job: bool = False
-    # The end of what the model said last, which is where it says why it has stopped.
+    # The end of the model's last message, which usually says why it stopped.
     last_words: str = ""
     # While it is blocked: the command that it wants to run, or the question that it asks.
     asks: str = ""
@@ -62,7 +76,7 @@ class ActivityRecord:
         return self if state == self.state else evolve(self, state=state, since=now, asks="")
 
     def showed_life(self, now: int) -> "ActivityRecord":
-        """Note a sign of life, at most once a minute, so that the file is seldom rewritten."""
+        """Update `alive_at` at most once a minute, so that the file is seldom rewritten."""
         return self if abs(now - self.alive_at) < MINUTE else evolve(self, alive_at=now)
 
     def got_news(self, now: int) -> "ActivityRecord":
@@ -85,14 +99,14 @@ class ActivityRecord:
         return evolve(self, state="blocked", since=now, alive_at=now, asks=shown)
 
     def model_answered(self, now: int) -> "ActivityRecord":
-        """Note that the model has called a tool, so that its requests no longer fail."""
+        """Clear any failure: a tool call shows that the model's requests work again."""
         mended = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
         return mended.showed_life(now)
 
     def turn_ended(
         self, now: int, *, last_words: str, has_background_job: bool, wake_up_waits: bool
     ) -> "ActivityRecord":
-        """`wake_up_waits` says that the host has a post of ours which this turn did not take."""
+        """`wake_up_waits` means that the host holds a post that this turn did not consume."""
         return evolve(
             self.model_answered(now),
             state="idle",
@@ -117,7 +131,6 @@ class ActivityRecord:
         )
 
     def retry_in(self, time: AwakeTime) -> int:
-        """Return how long it is until the next retry. The gap doubles with each failure."""
         gap: int = FIRST_RETRY * 2 ** min(max(self.failures - 1, 0), 20)
         waited = min(time.since(self.since), time.since(self.woken_at))
         return min(gap, LONGEST_RETRY_GAP) - waited
@@ -128,14 +141,13 @@ Doing = Literal["working", "idle", "blocked", "failed", "limited", "offline"]
 
 @frozen(kw_only=True)
 class AgentState:
-    """The state of one agent, on this machine or another. Every rule and listing goes by this."""
+    """The state of one agent, on this machine or another."""
 
     doing: Doing
     since: int = 0
-    # Whether it may be at work although it seems idle. If so, its asker is not told of a stall, and
-    # it is reminded only of a task that it has never been shown.
+    # Whether the state is uncertain. If so, its asker is not told of a stall, and it is reminded
+    # only of a task that it has never been shown.
     is_out_of_sight: bool = False
-    # Whether it is out of sight, and its last sign of life is recent.
     is_presumed_working: bool = False
     can_be_woken: bool = True
     is_being_retried: bool = False
@@ -143,7 +155,7 @@ class AgentState:
     reminded: tuple[str, ...] = ()
     last_words: str = ""
     failure: str = ""
-    # For another machine's agent that shows as offline: why our own link is down, if it is.
+    # For a remote agent that shows as offline: why this machine's link is down, if it is.
     link_trouble: str = ""
     # The rooms that it has joined, and those of them in which its chain is stopped.
     rooms: tuple[str, ...] = ()
@@ -156,18 +168,17 @@ class AgentState:
 
     @property
     def works(self) -> bool:
-        """Say whether it counts as working, which it also does while that is only presumed."""
         return self.doing == "working" or (self.doing == "idle" and self.is_presumed_working)
 
 
 def derive_state(
     record: ActivityRecord, shown: Activity | None, time: AwakeTime, *, can_be_woken: bool
 ) -> AgentState:
-    """Judge a live agent. `shown` is its activity once the host's own record has had its say."""
+    """Return a live agent's state. `shown` comes from `activity.reported_activity`."""
     state, since = (shown.state, shown.since) if shown else (None, record.alive_at)
     is_recent = min(time.since(record.alive_at), time.since(since)) < BENEFIT_OF_THE_DOUBT
     is_about_to_start = record.woken_at >= since and time.since(record.woken_at) < WAKE_UP_TAKES
-    # With Esc, a turn ends and no hook says so. The person is then at its terminal.
+    # Esc ends a turn without a hook, so the record still shows that turn.
     was_interrupted = record.state in ("working", "blocked")
     has_job = record.has_background_job or (shown is not None and shown.has_background_job)
     is_out_of_sight = False

@@ -1,4 +1,4 @@
-"""Reading the state of each agent, on this machine and on others."""
+"""Builds the `AgentState` of a live, offline or remote agent."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision
 from agent_rooms.tasks.remote import RemoteWork
 
-# Another machine takes about this long to get a message, wake its agent, and say so.
+# Roughly how long another machine takes to get a message, wake its agent and report that.
 _ROUND_TRIP = 10 * times.SECOND
 
 
@@ -25,14 +25,12 @@ def of_live_agent(
     record: ActivityRecord | None = None,
     reported: Activity | None = None,
 ) -> AgentState:
-    """Return a live agent's state. Its own server passes what it knows better than the files."""
+    """The agent's own server passes `record` and `reported`, which are fresher than the files."""
     record = record or activity.read(base, agent_record.name, agent_record.pid)
     reported = reported or activity.reported_activity(record)
     time = supervision.awake_time(base)
     state = derive_state(record, reported, time, can_be_woken=agent_record.reach != "pull")
-    if agent_record.needs_restart or is_suspended(
-        agent_record.pid
-    ):  # Only the person can bring it back.
+    if agent_record.needs_restart or is_suspended(agent_record.pid):
         state = AgentState(
             doing="blocked", since=state.since, news_at=state.news_at, reported=reported
         )

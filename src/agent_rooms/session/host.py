@@ -1,7 +1,4 @@
-"""This module defines what an agent needs to know of its host, the program that runs its model.
-
-The steps for adding a host are in `hosts/__init__.py`.
-"""
+"""The interface to a host, the program that runs a model. To add one, see `hosts/__init__.py`."""
 
 from typing import Protocol
 
@@ -23,12 +20,12 @@ class Caller:
 
 
 class Waker(Protocol):
-    """A courier starts a model's turn with a text. `Outbox` batches, paces and retries for it."""
+    """Starts a model turn by posting a text. `Outbox` does the batching, pacing and retries."""
 
     reach: Reach
     # Whether the host confirms a post, so that a wait need not return its messages again.
     confirms: bool
-    # What a post calls `send_message`, so that the model finds it on this host.
+    # This host's name for the `send_message` tool.
     send_tool: str
 
     async def check(self) -> None:
@@ -39,51 +36,50 @@ class Waker(Protocol):
 
 
 class Host:
-    """This describes a host. The defaults are for one of which we know only that it speaks MCP."""
+    """The defaults describe an unknown MCP client."""
 
-    # Its command, by which `start` knows how to bring the session back.
+    # The command that `start` runs to resume the session.
     program = ""
     waker: Waker | None = None
     # Whether it may show channel events to its model.
     shows_channel = True
     # Whether its model gets all of the server's instructions. If not, a result repeats the rules.
     reads_instructions = False
-    # Its id for the session.
     session = ""
-    # The path of its own record of what the session is doing, if it keeps one.
+    # The path of its status file for the session, if it keeps one.
     status_file = ""
     # Whether it has no hooks, and must be asked what the session is doing.
     is_polled = False
-    # Whether `take_caller` can say who makes a call.
+    # Whether `take_caller` can identify the caller.
     names_callers = False
     # After this many seconds, the result of a call may no longer reach the model. Many hosts give
     # up on a call at 60, and send no cancel.
     patience = 55.0
-    # How many seconds a wait lasts if the model does not say, and at the most.
+    # The default and the maximum length of a wait, in seconds.
     default_wait = 50.0
     longest_wait = float(MAX_WAIT)
 
     def called(self, meta: Data) -> str:
-        """Take in a tool call's `_meta`, and return the host's id for the call, if it has one."""
+        """Process a tool call's `_meta`, and return the host's id for the call, if it has one."""
         return ""
 
     async def take_caller(self, arguments: Data, meta: Data) -> Caller | None:
-        """Say who makes a call, and remove from `arguments` whatever was added to say so."""
+        """Identify the caller, and remove from `arguments` whatever was added for that purpose."""
         return None
 
     async def until_deserted(self, *, was_deserted: bool) -> bool:
         """Wait for the user to leave a session that shares its server, and return True.
 
-        Return False if that cannot be known. `was_deserted` says that it has happened before.
+        Return False if that cannot be detected. `was_deserted` means that it has happened before.
         """
         return False
 
     async def ask_activity(self) -> str | None:
-        """Ask whether the session is `working`, `idle`, `blocked` or `failed`, if it will say."""
+        """Return `working`, `idle`, `blocked` or `failed`, or None if the host does not say."""
         return None
 
     async def interrupt(self) -> bool:
-        """End the running turn, if the host can be told to, and say whether there was one."""
+        """End the running turn, if the host allows that. Return True if there was one."""
         return False
 
     def after_wait(self, seconds: float) -> list[str]:

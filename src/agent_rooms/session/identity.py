@@ -1,7 +1,4 @@
-"""This module holds on to a name: it keeps the lock, writes the badge, and restores both.
-
-They need restoring after a reset, which deletes the files under a running session.
-"""
+"""Holds a name's lock, saves its agent record, and restores both after a reset deletes them."""
 
 import logging
 import os
@@ -19,15 +16,15 @@ from agent_rooms.store.flock import FileLock
 
 log = logging.getLogger(__name__)
 
-# The least time between two writes that are not urgent, in seconds. If the process is killed before
-# such a write, a message may be delivered again, but none is lost.
+# Minimum seconds between background writes. If the process is killed before one, a message may be
+# delivered again, but none is lost.
 _BETWEEN_WRITES = 0.1
 
 
 async def claim(base: Base, name: str) -> FileLock:
-    """Take a name's lock, or refuse if a live session holds it.
+    """Take a name's lock, or raise `UserError` if a live session holds it.
 
-    It tries several times, since whoever asks if the name is alive holds the lock for an instant.
+    Retry for 300 ms, since a liveness check also holds the lock for an instant.
     """
     for _ in range(15):
         if lock := try_lock(base, name):
@@ -37,10 +34,7 @@ async def claim(base: Base, name: str) -> FileLock:
 
 
 class Identity:
-    """An identity owns a name's lock, and keeps its badge on disk up to date.
-
-    Each write is synced, which can take seconds, and so runs in a thread.
-    """
+    """Each write is synced, which can take seconds, and so runs in a thread."""
 
     def __init__(self, base: Base, lock: FileLock, read_state: ReadState) -> None:
         self._base = base
@@ -55,21 +49,20 @@ class Identity:
         self._unsaved.set()
 
     async def saved(self) -> None:
-        """Write the badge now, unless nothing has changed but what may be written late."""
+        """Write the record now, unless only read positions and counters have changed."""
         if self._read_state.record.without_progress() != self._written.without_progress():
             await self.write()
 
     async def write(self, *, even_if_unchanged: bool = False) -> None:
-        """Write the badge now. A failure is raised."""
         async with self._writing:
             record = self._read_state.record
-            # Without the lock the name may be another's: `restore` finds out.
+            # Without the lock, another session may have the name. `restore` checks that.
             if (even_if_unchanged or record != self._written) and self._lock.is_in_place():
                 await trio.to_thread.run_sync(agent_records.write, self._base, record)
                 self._written = record
 
     async def try_to_write(self) -> bool:
-        """Write the badge now, and only log a failure: the next write will hold the changes too."""
+        """Write the record, and only log a failure: the next write includes the same changes."""
         try:
             await self.write()
         except OSError as error:
@@ -78,7 +71,6 @@ class Identity:
         return True
 
     async def keep_saving(self) -> NoReturn:
-        """Write the badge after each `write_soon`, with a pause between writes."""
         while True:
             await self._unsaved.wait()
             self._unsaved = trio.Event()
@@ -89,10 +81,7 @@ class Identity:
         return self._lock.is_in_place() and os.access(self.path, os.F_OK)
 
     async def restore(self) -> None:
-        """Put the lock and the badge back after they were deleted.
-
-        It refuses if another session has taken the name meanwhile.
-        """
+        """Recreate the lock and the record. Raise `UserError` if another session has the name."""
         if not self._lock.is_in_place():
             stale, self._lock = self._lock, await claim(self._base, self._read_state.you)
             stale.release()

@@ -1,4 +1,4 @@
-"""This module finds out whether an agent is alive, suspended or offline."""
+"""Whether an agent is alive, suspended or offline."""
 
 import os
 
@@ -8,18 +8,14 @@ from agent_rooms.store.base import Base
 
 
 def state_of(base: Base, name: str, pid: int | None) -> State:
-    """Say whether an agent is alive, suspended or offline.
-
-    The name's lock decides whether it lives. A PID proves nothing, since it may have been used
-    again, so it only tells a suspended agent from one that is running.
-    """
+    """The lock decides whether it is alive. A PID may be reused, so it only detects suspension."""
     if not locks.is_held(base, name):
         return "offline"
     return "suspended" if pid and is_suspended(pid) else "alive"
 
 
 def is_suspended(pid: int) -> bool:
-    """Say whether a server or its host is stopped.
+    """Return True if a server or its host is stopped.
 
     Servers ignore Ctrl-Z, so it shows only in the host: the server's parent or, behind a wrapper
     such as `uvx`, a further ancestor in the same job.
@@ -42,17 +38,14 @@ def is_suspended(pid: int) -> bool:
 
 
 def start_of(pid: int) -> int | None:
-    """Return when a process began, or None if it has ended.
-
-    The time is in hundredths of a second after the boot.
-    """
+    """Return when a process began, in hundredths of a second since boot, or None if it ended."""
     import psutil
 
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        # Counted from the boot, it stays the same when the clock is set.
+        # Relative to boot, so that setting the clock does not change it.
         return round(100 * (process.create_time() - psutil.boot_time()))
     except (psutil.Error, ValueError, OverflowError):
         return None

@@ -1,7 +1,4 @@
-"""These locks say who owns a name.
-
-An agent is alive for as long as its session holds `locks/<name>.lock`.
-"""
+"""Name locks. An agent is alive for as long as its session holds `locks/<name>.lock`."""
 
 from pathlib import Path
 
@@ -14,10 +11,7 @@ def _path(base: Base, name: str) -> Path:
 
 
 def try_lock(base: Base, name: str) -> FileLock | None:
-    """Take a name's lock, or return None if it is held.
-
-    A caller should try more than once, because `is_held` also holds the lock for an instant.
-    """
+    """Return None if the lock is held. Retry then, since `is_held` takes it for an instant."""
     make_folder(base.locks)
     try:
         lock = FileLock(_path(base, name))

@@ -1,7 +1,7 @@
-"""Steering markers are how the person asks for a change to an agent's badge.
+"""Marker files in `steering/`, with which the user changes an agent's rooms or `notify` level.
 
-Only the name's holder may write the badge itself. So every reader applies the markers to the badge
-that it reads, until the holder writes them into the badge and removes them.
+Only the agent's own session may write its record. So every reader applies the pending markers,
+until that session saves them in the record and removes them.
 """
 
 from contextlib import suppress

@@ -1,8 +1,8 @@
-"""This module records live sessions that could not get their name, so that `doctor` can say so.
+"""Records live sessions that could not get their name, for `doctor` to report.
 
-Each leaves `nameless/<pid>-<key>.json`, where the key tells apart the sessions of one server, and
-removes it when it gets a name or ends. A session that is killed cannot, so a file counts only while
-the process that wrote it is running.
+Each writes `nameless/<pid>-<key>.json`, where the key distinguishes the sessions of one server, and
+removes it on getting a name or exiting. A killed session cannot, so a file counts only while its
+process is running.
 """
 
 import os
@@ -21,12 +21,12 @@ class NamelessSession:
     project: str
     why: str
     pid: int
-    # When the process began, which tells it from a later one with the same pid.
+    # When the process began, to detect a reused pid.
     started: int | None
 
 
 def record(base: Base, key: str, name: str, project: str, why: str) -> None:
-    """Say that a session wanted `name`, and sweep away what dead ones have left."""
+    """Record that a session wanted `name`, and delete the files of dead sessions."""
     for file in set(names_in(base.nameless)) - _live_files(base).keys():
         remove(base.nameless / file)
     pid = os.getpid()

@@ -1,4 +1,4 @@
-"""Following the turns of a host that has no hooks, by asking it what its session is doing."""
+"""Follows the turns of a host that has no hooks, by polling it."""
 
 import logging
 from contextlib import suppress
@@ -18,15 +18,15 @@ _ANSWER_SECONDS = 5
 
 
 async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool:
-    """Record what the host says, and return whether a turn may be under way.
+    """Record the host's state, and return True if a turn may be in progress.
 
-    `goes_on` says that the caller will ask again even if the session is idle.
+    `goes_on` means that the caller will poll again even if the session is idle.
     """
     woken_at, state = activity.record.woken_at, None
     with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, UserError):
         state = await host.ask_activity()
     if activity.record.woken_at != woken_at:
-        return True  # The answer may be from before the wake-up that has just gone.
+        return True  # The answer may predate the wake-up that was just sent.
     is_in_a_turn = state in ("working", "blocked")
     polled = None if state is None else is_in_a_turn or goes_on
     activity.update(evolve(_after(activity.record, state), polled=polled))

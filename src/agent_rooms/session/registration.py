@@ -1,6 +1,6 @@
-"""This module prepares for taking a name: it makes the badge, and finds what the name missed.
+"""Builds the agent record for a name, and finds what it missed while offline.
 
-It reads many files, so it runs in a thread.
+This reads many files, so it runs in a thread.
 """
 
 import os
@@ -32,22 +32,20 @@ _KEPT_FORMER_SESSIONS = 16
 
 @frozen
 class Registration:
-    """A registration is what an agent starts with: its attention, and what it has missed."""
-
     read_state: ReadState
     missed: Missed
     # How far `missed` reaches in each room that is not paused.
     heads: dict[str, int]
-    # What is to wake it later: queued tasks, and results that are not yet complete.
+    # What must wake it later: queued tasks, and results that are not yet complete.
     withheld: list[Message]
     # The other repository in which the name was last used.
     elsewhere: str = ""
-    # Whether its badge was damaged, so that what it had read is not known.
+    # Whether its record was damaged, so that what it had read is unknown.
     is_recovered: bool = False
 
 
 def record_of_session(base: Base, session: str) -> AgentRecord | None:
-    """Return the badge of the name that a host's session last held, even if another has it now."""
+    """Return the record of the name that a host's session last held, even if another has it now."""
     everyone = agent_records.read_all(base)
     held = [record for record in everyone if session in record.sessions]
     lost = [record for record in everyone if session in record.former_sessions]
@@ -57,7 +55,7 @@ def record_of_session(base: Base, session: str) -> AgentRecord | None:
 def prepare(
     base: Base, name: str, *, origin: Origin, sessions: tuple[str, str], reach: Reach, notify: str
 ) -> Registration:
-    """Build the registration for a name whose lock is held. The caller writes the badge.
+    """Build the registration for a name whose lock is held. The caller writes the record.
 
     `sessions` has the host's first and current ids for the session. If the name comes from another
     repository, its unread messages and its tasks are left behind.
@@ -72,7 +70,7 @@ def prepare(
     has_moved = ours and theirs and not is_resumed and not ours.was_at(theirs, record.repository_id)
     known = record.sessions if is_resumed else tuple(filter(None, sessions))
     former = [s for s in (*record.former_sessions, *record.sessions) if s not in known]
-    # A host that gives no id for the session cannot tell us that the conversation is a new one.
+    # Without a session id, assume that the conversation is the same one.
     goes_on = is_resumed or not sessions[-1]
     record = evolve(
         record,
@@ -110,12 +108,12 @@ def prepare(
         evolve(record, positions=positions), heads, partial(skipped_in, base, name)
     )
     for room, at in heads.items():
-        # Find out whether a person has lifted any stop that still affects this agent.
+        # Find out whether a user has lifted any stop that still affects this agent.
         unseen_from = [each.after for each in read_state.not_yet("seen", room, "stopped", 0, at)]
         oldest_stop = min(record.stops.get(room, at), at, *unseen_from)
         read_state.lift(room, stops.lifted(base, room, oldest_stop))
     if not earlier:
-        # Any steers that wait were meant for an earlier agent of this name, since forgotten.
+        # Pending changes were meant for an earlier agent of this name, which was removed.
         membership_changes.clear(base, membership_changes.pending(base, name))
     backlog = backlog_of(base, read_state, heads)
     missed = showing.missed(backlog)
@@ -132,7 +130,7 @@ def prepare(
 
 
 def _recovered(base: Base, name: str) -> AgentRecord:
-    """Make a badge from the messages, in place of a damaged one.
+    """Rebuild a damaged record from the messages.
 
     The agent is in each room from where it first wrote or was mentioned there. All its mentions are
     unread, since a repeat does less harm than a loss.
@@ -148,11 +146,10 @@ def _recovered(base: Base, name: str) -> AgentRecord:
 
 
 def _unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
-    """Say whether the last session's pushes count as lost, unless they were marked as seen.
+    """Return True if the last session's unseen pushes must be pushed again.
 
-    An unconfirmed channel may have dropped them. Posts to an inbox queue in the host, and are lost
-    when the host ends. If hooks ran, they reported each post that reached the model, so the others
-    did not.
+    An unconfirmed channel may have dropped them. Posts to the session socket queue in the host, and
+    are lost when it exits. If hooks ran, they marked every post that reached the model as seen.
     """
     had_hooks = activity.read(base, earlier.name, earlier.pid).state is not None
     return earlier.reach == "unconfirmed" or (earlier.reach == "inbox" and had_hooks)

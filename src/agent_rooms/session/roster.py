@@ -1,4 +1,4 @@
-"""This module says who is where: it lists the agents and the rooms."""
+"""Lists the agents and the rooms."""
 
 import os
 from collections import defaultdict
@@ -52,7 +52,7 @@ def agents(base: Base, *, live_only: bool = False) -> list[AgentView]:
 
 
 def offline_names(base: Base) -> list[str]:
-    """List the names that have no live session. No badge is read, so a damaged one counts too."""
+    """List the names with no live session. Records are not parsed, so damaged ones count too."""
     return sorted(agent_records.known_names(base).difference(agent_records.live_names(base)))
 
 
@@ -66,7 +66,7 @@ def members(base: Base, room: str) -> tuple[list[AgentView], int]:
 
 
 def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[AgentView]:
-    """Yield a view of each agent. One with no readable badge is left out, unless it is live."""
+    """Leave out an agent with no readable record, unless it is live."""
     for name, record in named.items():
         state = state_of(base, name, record.pid if record else None)
         if record:
@@ -104,7 +104,6 @@ def _branch(project: str) -> str | None:
 
 
 def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[AgentView]:
-    """List the agents, each with the mentions that it has not answered."""
     named, rooms = _records(base, live_only=live_only), base.room_names()
     direct: dict[str, list[str]] = defaultdict(list)
     for room in rooms:
@@ -130,7 +129,7 @@ def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
     found = [m for m in work.awaited_from(name) if m.step in (None, "new") and m.seq not in queued]
     offered = [t.message for t in work.tasks if t.state == "open" and ALL in t.message.mentions]
     if work.awaiting.get(ALL) or offered:
-        # Whatever an agent says answers the calls to everyone that came before it.
+        # Any message from the agent answers every earlier `@all`.
         own = next(
             index.select(base, room, Selection((by(name),)), joined, newest_first=True), None
         )
@@ -170,10 +169,7 @@ def rooms(base: Base) -> list[RoomView]:
 
 
 def similar_if_new(base: Base, room: str) -> list[str] | None:
-    """List the rooms that may have been meant by a new one. Return None if it is not new.
-
-    A direct conversation never counts as new.
-    """
+    """Return the rooms that a new name may be a typo for, or None if it exists or is direct."""
     if parties(room) or RoomLog(base, room).exists():
         return None
     known = _known_rooms(base, agent_records.read_all(base))
@@ -181,9 +177,9 @@ def similar_if_new(base: Base, room: str) -> list[str] | None:
 
 
 def existing_room(base: Base, room: str, known: str = HUMAN) -> str:
-    """Return the room if it exists, or else refuse and suggest near matches.
+    """Return `room` if it exists, or else raise `UserError` with near matches.
 
-    A direct conversation exists as soon as its parties do. The party `known` needs no badge.
+    A direct conversation exists as soon as its parties do. The party `known` needs no record.
     """
     if (similar := similar_if_new(base, room)) is not None:
         raise UserError(f"There is no room {label(room)}." + did_you_mean(map(label, similar)))

@@ -1,7 +1,7 @@
-"""A session is one conversation's stay in the rooms: nameless at first, and then an agent.
+"""`Session`: one conversation in a host, which starts without a name.
 
-It takes a name, hands the feed's messages to the `Agent`, and puts the name's files back if a reset
-deletes them.
+It claims a name, passes the feed's messages to the resulting `Agent`, and restores the name's files
+if a reset deletes them.
 """
 
 import logging
@@ -60,14 +60,14 @@ class Session:
         self._rate = RateLimit(settings.rate_limit)
         self._naming = trio.Lock()
         self.has_had_a_name = trio.Event()
-        # What a tool that needs a name refuses with, while there is none.
+        # The error for a tool that needs a name, while there is none.
         self._nameless = guide.REGISTER_FIRST
-        # The name that it asked for when nobody was there to see the refusal.
+        # The name that automatic registration failed to get.
         self._denied: str | None = None
         self._key = token()
-        # What the person should be shown at their next prompt.
+        # Shown to the user at their next prompt.
         self.for_the_user: list[str] = []
-        # Set from when the name's lock or badge is found missing until we have tried to restore it.
+        # Set from when the lock or the record is found missing until `_restore` has run.
         self._files_missing = trio.Event()
         # By this time, every live agent should have put its files back.
         self._settled_at = 0.0
@@ -93,11 +93,7 @@ class Session:
                     nameless.withdraw(self.base, self._key)
 
     async def settle(self) -> None:
-        """Wait until a tool can trust the files.
-
-        After a reset, every live agent needs time to put its badge back. A registration that is
-        under way is waited for too.
-        """
+        """Wait for live agents to restore their files after a reset, and for any registration."""
         self._check_files()
         if self._settled_at > trio.current_time():
             await trio.sleep_until(self._settled_at)
@@ -111,7 +107,7 @@ class Session:
         return self._named.agent
 
     def deny(self, name: str, problem: UserError | OSError) -> None:
-        """Keep the reason why `name` was not taken, for the model, the person and `doctor`."""
+        """Record why `name` was not taken, for the model, the user and `doctor`."""
         why = explain(problem)
         if self._nameless != guide.not_registered(why):
             self._nameless = guide.not_registered(why)
@@ -125,7 +121,7 @@ class Session:
         return self._nameless
 
     def may_ask_again(self) -> bool:
-        """Say whether a name that was denied is free now, as when its holder has exited."""
+        """Return True if the name that was denied has become free."""
         name = self._denied
         return name is not None and is_name(name) and not locks.is_held(self.base, name)
 
@@ -222,7 +218,6 @@ class Session:
             await named.agent.check_markers()
 
     def _check_files(self) -> None:
-        """Have `_keep_name` restore the name's lock and badge, if either has gone."""
         if (
             self._named
             and not self._files_missing.is_set()
@@ -249,7 +244,7 @@ class Session:
                 self._check_files()
 
     async def _restore(self) -> bool:
-        """Put the name's files back, or give the name up if another session has taken it.
+        """Restore the name's files, or give the name up if another session has taken it.
 
         Return False if there is no name, or if the files could not be written.
         """

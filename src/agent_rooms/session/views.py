@@ -1,4 +1,4 @@
-"""Views hold what the files say about agents and rooms, ready to be put into words or JSON."""
+"""Read-only views of agents and rooms, for listings and JSON output."""
 
 from typing import Literal
 
@@ -11,19 +11,17 @@ State = Literal["alive", "suspended", "offline"]
 
 @frozen
 class Activity:
-    """An activity is what a live agent is doing, such as `working` or `idle`, and since when."""
+    """A live agent's reported state, such as `working` or `idle`."""
 
     state: str
     since: int
-    # False if it may have ended without our being told.
+    # False if the state may have ended without a report.
     sure: bool
     has_background_job: bool = field(default=False, metadata=RARE)
 
 
 @frozen
 class UnansweredMention:
-    """This names a message that mentions an agent, and that the agent has not answered."""
-
     room: str
     seq: int | None
     by: str
@@ -51,7 +49,7 @@ class AgentView:
     activity_sure: bool = False
     wakes: int = 0
     wakes_mentioned: int = 0
-    # The command that goes to its terminal, or brings it back. One on another machine has none.
+    # The command that attaches to its terminal or restarts it. None for a remote agent.
     command: str | None = None
 
 

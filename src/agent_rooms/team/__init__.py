@@ -1,5 +1,5 @@
-"""Starting agents in tmux, going to their terminals, and ending them.
+"""Starting agents in tmux, and finding their terminals. Read `plan.py`, then `starting.py`.
 
-tmux holds the terminals, so there is no daemon of ours. There is no team file either: the team is
-the agents that have worked in a repository, and each badge says how its session was started.
+tmux holds the terminals, so there is no daemon. There is no team file either: the team is the
+agents that have worked in a repository, and each agent record says how its session was started.
 """

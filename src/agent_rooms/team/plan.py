@@ -1,4 +1,4 @@
-"""Working out how an agent is to be started. All that can be refused beforehand is refused here."""
+"""Plans how to start an agent. Every check that needs no running host is made here."""
 
 import os
 import shlex
@@ -27,7 +27,7 @@ from agent_rooms.team.worktrees import Worktree
 
 @frozen(kw_only=True)
 class StartOptions:
-    """What the user asked for. Whatever is left out comes from the agent's last run."""
+    """What the user asked for. Anything left out comes from the agent's last run."""
 
     name: str
     host: str = ""
@@ -43,13 +43,12 @@ class Plan:
     launcher: Launcher
     folder: str
     worktree: Worktree | None
-    # The rooms to join, beside those that it is in already.
+    # The rooms to join, besides those that it is already in.
     rooms: tuple[str, ...]
     arguments: tuple[str, ...]
-    # The conversation to bring back, if there is one, and the id for a new one, if we choose it.
+    # The conversation to resume, if any, and the id for a new one, if the host needs one.
     resumes: str
     new_id: str
-    # Whether its last session ran in a host that we cannot start.
     replaces_an_unknown_host: bool
 
     def command(self) -> list[str]:
@@ -68,7 +67,7 @@ class Plan:
         }
 
     def shell_lines(self) -> list[str]:
-        """Return what a person would type to do the same in a terminal of their own."""
+        """Return the equivalent shell commands, for the user to run in their own terminal."""
         variables = (f"{k}={shlex.quote(v)}" for k, v in self.variables().items() if v)
         line = (
             f"cd {shlex.quote(self.folder)} && {' '.join(variables)} {shlex.join(self.command())}"
@@ -78,13 +77,13 @@ class Plan:
 
 
 def project_of(folder: str) -> str:
-    """Return what one team shares: a folder's main repository, or else the folder itself."""
+    """Return the path that identifies a team: the main repository, or else the folder itself."""
     found = repository(folder)
     return found.common if found else os.path.realpath(folder)
 
 
 def here() -> str:
-    """Return the working folder. An agent's shell may have moved from its project's."""
+    """Return the shell's current folder, which may differ from the agent's project folder."""
     return settings.project_folder({})
 
 
@@ -154,7 +153,7 @@ def _works_in(record: AgentRecord, folder: str) -> bool:
 
 
 def is_of_another_repository(record: AgentRecord) -> bool:
-    """Say whether an agent cannot be started from here. A repository that has gone has no claim."""
+    """Return True if the agent belongs to another repository that still exists."""
     ours = repository(here())
     return (
         ours is not None and record.repository != ours.common and os.path.isdir(record.repository)

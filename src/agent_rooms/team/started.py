@@ -1,6 +1,6 @@
-"""This module records the agents that `start` and `up` have begun, in `started/<name>.json`.
+"""`started/<name>.json`: the agents that `start` and `up` have launched.
 
-A record outlives its agent, since it holds the arguments with which to bring the agent back.
+A record outlives its agent, since it holds the arguments for restarting it.
 """
 
 from pathlib import Path
@@ -15,12 +15,12 @@ from agent_rooms.store.flock import FileLock
 
 @frozen(kw_only=True)
 class Pane:
-    """A pane of ours. Its id and its pid can both be used again, and its `mark` cannot."""
+    """A tmux pane that `start` opened. Its id and pid can be reused, but its `mark` cannot."""
 
     socket: str
     id: str
     pid: int
-    # A random word, which is also set as an option on the pane.
+    # A random token, also set as an option on the pane.
     mark: str
 
 
@@ -37,7 +37,7 @@ class Started:
     pane: Pane
     # When `down` ended it.
     ended_at: int = 0
-    # Whether the user ran that, and so needs no alert that the agent is offline.
+    # Whether the user ran `down`, and so needs no alert that the agent is offline.
     ended_by_user: bool = False
 
 

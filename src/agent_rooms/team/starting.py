@@ -1,6 +1,6 @@
-"""Carrying out a plan: opening the agent's window, and waiting until the agent has its name.
+"""Carries out a `Plan`: opens the agent's window, and waits until the agent has its name.
 
-If it does not get there, its window is closed again, and the refusal says what the screen showed.
+On failure the window is closed, and the error quotes its screen.
 """
 
 import os
@@ -22,13 +22,13 @@ from agent_rooms.team import in_pane, started, tmux, worktrees
 from agent_rooms.team.plan import Plan, project_of
 from agent_rooms.team.started import Pane, Started
 
-# How many started agents may be alive at once, unless it is the person who starts another.
+# How many started agents may be alive at once. The user may exceed this, but an agent may not.
 MAX_STARTED = 12
 # A host that learns its name from a prompt needs a whole model turn.
 NAME_SECONDS = 120
-# A question about trust counts once it has stayed this long. A resumed conversation may quote one.
+# A trust prompt counts only after this long, since a resumed conversation may quote one.
 TRUST_SECONDS = 3
-# A host may start its servers, and so take the name, just before it finds that it cannot go on.
+# A host may start its MCP servers, and so take the name, just before it fails.
 _SURVIVAL_SECONDS = 0.5
 _TRUST = re.compile(r"do you trust|trust (this|the) (folder|directory|project|workspace)", re.I)
 # These describe the caller's terminal and shell, and would be wrong in the agent's pane.
@@ -51,7 +51,7 @@ def check_the_limit(base: Base) -> None:
 
 
 def start(base: Base, plan: Plan) -> str:
-    """Start an agent, and return what to tell the person."""
+    """Start an agent, and return the message for the user."""
     if plan.worktree:
         worktrees.make(plan.worktree)
     if last := started.read(base, plan.name):
@@ -121,7 +121,7 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
         pane=pane,
     )
     try:
-        started.write(base, record)  # This comes first, so that `down` finds it if we are killed.
+        started.write(base, record)  # First, so that `down` finds the pane if we are killed.
         _wait_for_its_name(base, plan, pane, fifo)
         if (agent_record := agent_records.read(base, plan.name)) and agent_record.sessions:
             started.write(base, evolve(record, conversation=agent_record.sessions[-1]))
@@ -171,13 +171,13 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
 def _what_it_says(pane: Pane) -> str:
     # One border of a dialog is as wide as the window, and would crowd out the words.
     worded = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
-    worded = [line for line in worded if not line.startswith("Pane is dead")]  # That is tmux's.
+    worded = [line for line in worded if not line.startswith("Pane is dead")]  # Printed by tmux.
     shown = " / ".join(worded[-12:])
     return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
 
 
 def wait_until_free(base: Base, name: str, seconds: float = 10) -> bool:
-    """Wait for a closed host's server to let its name go, and say whether it has."""
+    """Wait for a closed host's server to release its name. Return False on timeout."""
     deadline = time.monotonic() + seconds
     while locks.is_held(base, name) and time.monotonic() < deadline:
         time.sleep(0.05)

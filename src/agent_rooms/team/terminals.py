@@ -19,7 +19,7 @@ _CLOCK_ERROR_SECONDS = 2
 
 
 def way_to(base: Base, name: str) -> list[str]:
-    """Return the command that goes to an agent's terminal, or refuse with what is known of it."""
+    """Return the command that shows an agent's terminal, or raise `UserError` with the reason."""
     if is_remote(name):
         raise UserError(f"{name} runs on another machine.")
     if (record := started.read(base, name)) and tmux.is_running(record.pane):
@@ -41,8 +41,8 @@ def way_to(base: Base, name: str) -> list[str]:
 
 
 def go(way: list[str]) -> None:
-    """Run what `way_to` gave. Outside tmux, this returns when the person detaches."""
-    is_nested = "attach-session" in way  # tmux refuses that while it sees itself in `TMUX`.
+    """Run the command from `way_to`. Outside tmux, this returns when the user detaches."""
+    is_nested = "attach-session" in way  # tmux refuses to attach while `TMUX` is set.
     environment = {k: v for k, v in os.environ.items() if not (is_nested and k == "TMUX")}
     failure = "tmux could not go there"
     programs.run(*way, failure=failure, timeout=None, env=environment, interactive=True)
@@ -51,7 +51,7 @@ def go(way: list[str]) -> None:
 def why_unreachable(base: Base, record: started.Started) -> str:
     """Return the cause if a started agent still runs but its tmux does not answer, or else ""."""
     with suppress(psutil.Error, OSError):
-        # A process that is younger than the record has only been given the same pid.
+        # A process younger than the record has merely reused the pid.
         written = started.path_of(base, record.name).stat().st_mtime
         is_there = psutil.Process(record.pane.pid).create_time() < written + _CLOCK_ERROR_SECONDS
         if is_there and not record.ended_at and locks.is_held(base, record.name):
@@ -63,7 +63,6 @@ def why_unreachable(base: Base, record: started.Started) -> str:
 
 
 def _family(agent_record: AgentRecord) -> list[psutil.Process]:
-    """Return the agent's server and its ancestors, the nearest first."""
     with suppress(psutil.Error):
         server = psutil.Process(agent_record.pid)
         return [server, *server.parents()]

@@ -1,7 +1,7 @@
-"""The few things that we ask of tmux. Nothing is ever typed into a pane.
+"""Wrappers around tmux commands. Nothing is ever typed into a pane.
 
-Of what tmux is given, only a command's arguments hold paths of the user's. It passes those on as
-they are, unless one ends in a semicolon. It would expand `#(…)` in a start folder, so it gets none.
+The user's paths go to tmux only as a command's arguments, which it passes on unchanged unless one
+ends in a semicolon. No start folder is passed, because tmux would expand `#(…)` in it.
 """
 
 import os
@@ -48,7 +48,6 @@ def current_socket() -> str:
 
 
 def is_current(pane: Pane) -> bool:
-    """Say whether this process runs in a pane."""
     return (pane.socket, pane.id) == (current_socket(), os.environ.get("TMUX_PANE"))
 
 
@@ -77,7 +76,8 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
         with suppress(UserError):
             _run(socket, "has-session", "-t", f"={session}")
             where = ["new-window", "-t", f"={session}:"]
-    # A placeholder keeps the pane open until it has been told to outlast a command that fails.
+    # Run `sleep` until `remain-on-exit` is set, or a command that fails at once would close the
+    # pane.
     described = ["-d", "-n", name, "-P", "-F", "#{pane_id} #{socket_path}"]
     made = _run(socket, *where, *described, "sleep", "60")
     pane_id, _, socket = made.rstrip("\n").partition(" ")
@@ -110,7 +110,7 @@ def state_of(socket: str, pane_id: str) -> PaneState | None:
 
 
 def check(socket: str) -> None:
-    """Refuse with the cause if the tmux server at `socket` cannot be reached."""
+    """Raise `UserError` with the cause if the tmux server at `socket` cannot be reached."""
     _run(socket, "list-sessions")
 
 
@@ -120,19 +120,18 @@ def _state_if_ours(pane: Pane) -> PaneState | None:
 
 
 def is_running(pane: Pane) -> bool:
-    """Say whether a pane is still there, and still runs the command that we gave it."""
+    """Return True if the pane exists and still runs the command that it was given."""
     state = _state_if_ours(pane)
     return state is not None and not state.is_dead
 
 
 def close(pane: Pane) -> None:
-    """Close a pane, which hangs up on its command, unless it is no longer ours."""
+    """Close a pane, which sends SIGHUP to its command, unless its id has been reused."""
     if _state_if_ours(pane):
         _run(pane.socket, "kill-pane", "-t", pane.id)
 
 
 def screen(pane: Pane) -> list[str]:
-    """Return the lines of a pane that are not blank."""
     with suppress(UserError):
         shown = _run(pane.socket, "capture-pane", "-p", "-J", "-S", "-50", "-t", pane.id)
         return [line.strip() for line in lines(shown) if line.strip()]

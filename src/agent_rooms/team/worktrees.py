@@ -1,4 +1,4 @@
-"""Giving an agent a git worktree and a branch of its own name. Nothing here removes one."""
+"""Gives an agent a git worktree and a branch named after it. Worktrees are never removed."""
 
 import os
 
@@ -12,7 +12,7 @@ from agent_rooms.common.git import repository
 @frozen
 class Worktree:
     folder: str
-    # The command that makes it, which is empty if it is there already.
+    # The command that creates it. Empty if it already exists.
     command: tuple[str, ...] = ()
 
 
@@ -23,7 +23,7 @@ def for_agent(folder: str, name: str) -> Worktree:
     git, force = ("git", "-C", found.worktree), list[str]()
     path = f"{found.common}.worktrees/{name}"
     if (there := repository(path)) and (there.worktree, there.common) == (path, found.common):
-        return Worktree(path)  # The agent may have gone on to another branch there.
+        return Worktree(path)  # The agent may have switched to another branch there.
     listed = _run(*git, "worktree", "list", "--porcelain")
     if f"worktree {path}\n" in listed:
         force = ["--force"]  # Its folder was deleted by hand, and git still lists it.
