@@ -42,13 +42,13 @@ class RateLimit:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._talk: deque[float] = deque()
-        self._work: deque[float] = deque()
+        self._messages: deque[float] = deque()
+        self._tasks: deque[float] = deque()
 
     def take(self, now: float, step: str | None = None) -> None:
         if not self._limit or step in ENDING_STEPS:
             return
-        sends = self._work if step else self._talk
+        sends = self._tasks if step else self._messages
         limit, what = (WORK_FACTOR * self._limit, "tasks") if step else (self._limit, "messages")
         while sends and sends[0] <= now - 60:
             sends.popleft()
@@ -61,7 +61,7 @@ class RateLimit:
 
     def give_back(self, step: str | None = None) -> None:
         """Do not count the last send, since it failed."""
-        sends = self._work if step else self._talk
+        sends = self._tasks if step else self._messages
         if sends and step not in ENDING_STEPS:
             sends.pop()
 
@@ -102,7 +102,7 @@ class Chain:
     def hear(self, message: Message, now: int) -> None:
         if message.is_history or (message.brake == STOP and self._came_before_the_user(message)):
             return
-        addressed = message.is_for(self._name) or self._answers_me(message, now)
+        addressed = message.is_for(self._name) or self._answers_me(message)
         if addressed:
             self._addressed = self._following(self._addressed, message, now)
         if message.brake == STOP and not addressed and not self._took_part(message, now):
@@ -153,7 +153,7 @@ class Chain:
     def _came_before_the_user(self, message: Message) -> bool:
         return message.at <= max(self._lifted.get(message.room, 0), self._prompted_at)
 
-    def _answers_me(self, message: Message, now: int) -> bool:
+    def _answers_me(self, message: Message) -> bool:
         question = self._asked.get(message.room)
         return (
             question is not None and not message.mentions and ends_the_wait_for(question, message)

@@ -45,7 +45,7 @@ class Halt:
         # Earlier pauses do not apply, because a turn was requested after them.
         self._exempt_until = now()
         # The time of the newest pause that `interrupt_if_asked` has handled.
-        self._dealt_with = 0
+        self._handled_at = 0
         self._notice: _Notice | None = None
 
     def prompted(self, time: int) -> None:
@@ -73,21 +73,21 @@ class Halt:
         if paused is None:
             return False
         if not of_a_subagent:
-            self._record_the_end()
+            self._record_turn_end()
         # A subagent may have run in the background. Its idle parent must then start it again.
-        await self._leave_a_notice(paused)
+        await self._queue_notice(paused)
         return True
 
     async def interrupt_if_asked(self) -> None:
         """Have the host end the running turn, if a new pause asks for it and the host can."""
         asked = pauses.ending_turns(self._hub.base)
-        paused = self._room_to_stop_for(asked, max(self._exempt_until, self._dealt_with))
-        self._dealt_with = max([self._dealt_with, *asked.values()])
+        paused = self._room_to_stop_for(asked, max(self._exempt_until, self._handled_at))
+        self._handled_at = max([self._handled_at, *asked.values()])
         if paused is None:
             return
         if await self.interrupt():
-            self._record_the_end()
-            await self._leave_a_notice(paused)
+            self._record_turn_end()
+            await self._queue_notice(paused)
 
     async def interrupt(self) -> bool:
         """Ask the host to end the running turn, and return True if it did."""
@@ -98,7 +98,7 @@ class Halt:
                 log.warning("cannot end the turn of %s: %s", self._read_state.you, explain(error))
         return False
 
-    def _record_the_end(self) -> None:
+    def _record_turn_end(self) -> None:
         record = self._activity.record
         self._activity.update(
             record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
@@ -112,7 +112,7 @@ class Halt:
             if notice.room and not agent_record.is_in(notice.room):
                 await self._send_notice(None)
 
-    async def _leave_a_notice(self, paused: str) -> None:
+    async def _queue_notice(self, paused: str) -> None:
         """Send the notice that the resume will deliver, unless one is already waiting."""
         base = self._hub.base
         if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:

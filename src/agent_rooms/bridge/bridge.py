@@ -41,7 +41,7 @@ _HEALTH_EVERY = 5.0
 # The range of the reconnect backoff, in seconds.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # A connection that lasts this many seconds resets the backoff.
-_LASTING = 15.0
+_STABLE_AFTER = 15.0
 
 
 def _presence_key(link: Link) -> str:
@@ -49,7 +49,7 @@ def _presence_key(link: Link) -> str:
 
 
 @asynccontextmanager
-async def _as_ourselves(link: Link, known: Sequence[Node]) -> AsyncIterator[Server]:
+async def _open_with_label(link: Link, known: Sequence[Node]) -> AsyncIterator[Server]:
     """Connect, and claim our label by storing a presence. Raise if another machine has it."""
     async with open_server(link, known) as server:
         if last := await server.get(subject=f"{SUBJECTS}.*.{in_hex(link.machine)}"):
@@ -72,20 +72,20 @@ def _advice(link: Link, server: Server) -> str:
 
 async def check(base: Base, link: Link) -> str:
     """Raise unless the server is reachable and our label is available. Return any advice."""
-    async with _as_ourselves(link, nodes.known(base, link)) as server:
+    async with _open_with_label(link, nodes.known(base, link)) as server:
         return _advice(link, server)
 
 
 async def join(base: Base, link: Link) -> tuple[str, tuple[Node, ...]]:
     """Check a new link, and set the server's replicas. Return any advice, and the nodes."""
-    async with _as_ourselves(link, nodes.known(base, link)) as server:
+    async with _open_with_label(link, nodes.known(base, link)) as server:
         await server.replicate(link.replicas)
         return _advice(link, server), server.discovered
 
 
 async def leave(base: Base, link: Link) -> None:
     """Remove this machine's presence from the server."""
-    async with _as_ourselves(link, nodes.known(base, link)) as server:
+    async with _open_with_label(link, nodes.known(base, link)) as server:
         await server.put(_presence_key(link), None)
 
 
@@ -111,10 +111,10 @@ async def carry(base: Base, lock: FileLock) -> None:
                 nursery.cancel_scope.cancel()
 
 
-def _explain_first(fault: BaseException) -> str:
-    while isinstance(fault, BaseExceptionGroup):
-        fault = fault.exceptions[0]
-    return explain(fault) if isinstance(fault, UserError | OSError) else str(fault)
+def _explain_first(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return explain(error) if isinstance(error, UserError | OSError) else str(error)
 
 
 class _Bridge:
@@ -156,9 +156,9 @@ class _Bridge:
             began = trio.current_time()
             try:
                 await self._connect(failures)
-            except* (UserError, OSError) as faults:
-                self._record_health(_explain_first(faults))
-            lasted = trio.current_time() - began > _LASTING
+            except* (UserError, OSError) as group:
+                self._record_health(_explain_first(group))
+            lasted = trio.current_time() - began > _STABLE_AFTER
             failures = 0 if lasted else failures + 1
             pause = _FIRST_PAUSE if lasted else min(1.5 * pause, _LONGEST_PAUSE)
             await trio.sleep(pause)
@@ -172,22 +172,22 @@ class _Bridge:
         known = nodes.known(self._base, self._link)
         first = failures % len(known)
         async with (
-            _as_ourselves(self._link, known[first:] + known[:first]) as server,
+            _open_with_label(self._link, known[first:] + known[:first]) as server,
             trio.open_nursery() as nursery,
         ):
             advice = _advice(self._link, server)
             self._health, self._rooms = evolve(self._health, advice=advice, stopped={}), {}
             nursery.start_soon(self._remember_nodes, server)
             for room in self._link.rooms:
-                await nursery.start(self._carry_room, server, room)
+                await nursery.start(self._sync_room, server, room)
             self._again_after.clear()
-            nursery.start_soon(self._tell_presence, server)
+            nursery.start_soon(self._publish_presence, server)
             presences = await server.watch("machine.*")
             self._record_health("")
-            await self._hear_presence(presences)
+            await self._receive_presence(presences)
             nursery.cancel_scope.cancel()
 
-    async def _carry_room(
+    async def _sync_room(
         self, server: Server, room: str, task_status: trio.TaskStatus[None]
     ) -> None:
         """Sync one room. A damaged file or a newer format stops only this room."""
@@ -198,9 +198,9 @@ class _Bridge:
                 await nursery.start(shared.run, self._again_after.get(room))
                 self._rooms[room] = shared
                 task_status.started()
-        except* (NewerFormat, DamagedFile) as faults:
-            met_damage = faults.subgroup(DamagedFile) is not None
-            why = _explain_first(faults)
+        except* (NewerFormat, DamagedFile) as group:
+            met_damage = group.subgroup(DamagedFile) is not None
+            why = _explain_first(group)
             log.warning("stopped carrying %s: %s", label(room), why)
             self._health = evolve(self._health, stopped=self._health.stopped | {room: why})
             self._record_health()
@@ -221,29 +221,29 @@ class _Bridge:
                 nodes.remember(self._base, self._link, tuple(seen))
             await trio.sleep(TICK)
 
-    async def _tell_presence(self, server: Server) -> NoReturn:
+    async def _publish_presence(self, server: Server) -> NoReturn:
         """Publish our presence when it changes, and at least every `PRESENCE_EVERY`.
 
         Receipts change with every import, so only a new gap in one counts as a change.
         """
-        told, told_at = None, 0
+        published, published_at = None, 0
         while True:
             presence = await trio.to_thread.run_sync(records.describe, self._base, self._link)
             receipts = {room: shared.receipt() for room, shared in self._rooms.items()}
             news = presence, [receipt.gaps for receipt in receipts.values()]
-            if news != told or abs(now() - told_at) > PRESENCE_EVERY:
+            if news != published or abs(now() - published_at) > PRESENCE_EVERY:
                 await self._put_presence(server, evolve(presence, receipts=receipts))
-                told, told_at = news, now()
+                published, published_at = news, now()
             await trio.sleep(TICK)
 
     async def _put_presence(self, server: Server, presence: Presence) -> None:
         try:
             await server.put(_presence_key(self._link), records.encode(presence))
-        except TooLarge as refusal:
-            log.warning("other machines are not told of our agents: %s", refusal)
+        except TooLarge as error:
+            log.warning("other machines are not told of our agents: %s", error)
             await server.put(_presence_key(self._link), records.encode(evolve(presence, agents=())))
 
-    async def _hear_presence(self, reader: Reader) -> None:
+    async def _receive_presence(self, reader: Reader) -> None:
         """Copy the other machines' presence to the health file, and act on their receipts.
 
         Return if a room must be republished, which needs a new connection.
@@ -258,8 +258,8 @@ class _Bridge:
                     presence, here = records.read_presence(entry.data), self._link.machine
                     machines[origin] = records.as_machine(presence, origin, entry.time, here)
                     receipts = presence.receipts
-            except UserError as fault:
-                log.warning("skipped a machine's presence: %s", fault)
+            except UserError as error:
+                log.warning("skipped a machine's presence: %s", error)
             for room, receipt in receipts.items():
                 shared = self._rooms.get(room)
                 after = await shared.check_receipt(origin, receipt, entry.time) if shared else None

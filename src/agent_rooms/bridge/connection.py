@@ -24,7 +24,7 @@ SLOWEST = 4000
 # A partly received record counts as stuck after this many seconds without a byte.
 _STUCK_AFTER = 5
 # Seconds between a waiting call's checks of the connection.
-_LOOK_EVERY = 0.25
+_POLL_EVERY = 0.25
 # An idempotent request is sent again after this many seconds of idle waiting.
 _REPEAT_EVERY = 1
 
@@ -89,13 +89,13 @@ class Connection(Client):
             while idle < seconds:
                 if repeat and idle >= len(tries) * _REPEAT_EVERY:
                     tries.append(asyncio.ensure_future(request()))
-                await asyncio.wait(tries, timeout=_LOOK_EVERY, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(tries, timeout=_POLL_EVERY, return_when=asyncio.FIRST_COMPLETED)
                 if answered := next((each for each in tries if each.done()), None):
                     return answered.result()
                 if self.is_closed:
                     raise self.last_error or errors.ConnectionClosedError()
                 if not self._is_busy():
-                    idle += _LOOK_EVERY
+                    idle += _POLL_EVERY
             raise NoAnswer(seconds)
         finally:
             for each in tries:

@@ -22,7 +22,7 @@ class DamageCheck:
         """Raise `DamagedFile` if a reader may have skipped a file since this check was created."""
         for seq in history.ever_damaged(self._base, self._room):
             if seq not in self._earlier or not history.message(self._base, self._room, seq):
-                raise DamagedFile(f"the file of message {seq} is damaged; mend it or delete it")
+                raise DamagedFile(f"the file of message {seq} is damaged; repair it or delete it")
 
 
 def has_damage(base: Base, room: str) -> bool:

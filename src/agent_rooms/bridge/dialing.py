@@ -59,7 +59,7 @@ def _secrets(link: Link) -> dict[str, Any]:
     return options
 
 
-def _distrust(error: ssl.SSLCertVerificationError, link: Link) -> UserError:
+def _certificate_error(error: ssl.SSLCertVerificationError, link: Link) -> UserError:
     code, remedy = error.verify_code, "see TLS in docs/reference/nats.md"
     if code == _CA_WITHOUT_KEY_USAGE:
         remedy = (
@@ -91,7 +91,7 @@ async def _attempt(link: Link, node: Node, seconds: float, *, handshake_first: b
             async with asyncio.timeout(1):
                 await connection.close()
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise _distrust(error, link) from None
+            raise _certificate_error(error, link) from None
         if isinstance(error, TimeoutError):
             raise NoAnswer(seconds) from None
         raise
@@ -132,14 +132,14 @@ async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node,
     if link.exposure:
         raise UserError(link.exposure)
     reached: list[tuple[Node, Connection]] = []
-    refusals: dict[Node, UserError] = {}
+    failures: dict[Node, UserError] = {}
 
     async def try_node(node: Node, failed: trio.Event) -> None:
         try:
             reached.append((node, await _connect(link, node, seconds)))
             nursery.cancel_scope.cancel()
-        except UserError as refusal:
-            refusals[node] = refusal
+        except UserError as error:
+            failures[node] = error
             failed.set()
 
     try:
@@ -154,4 +154,4 @@ async def dial(link: Link, nodes: Sequence[Node], seconds: float) -> tuple[Node,
         for _, spare in reached:
             await hang_up(spare)
     # Prefer the error of a node that answered: it is more specific.
-    raise min((refusals[node] for node in nodes), key=lambda refusal: str(refusal) == NO_SERVER)
+    raise min((failures[node] for node in nodes), key=lambda error: str(error) == NO_SERVER)

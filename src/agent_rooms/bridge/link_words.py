@@ -18,8 +18,8 @@ def too_large(size: int, limit: int | None) -> str:
     return f"it takes {size:,} bytes on the NATS server, and {allowed}. Send it in shorter parts"
 
 
-def would_be_refused(fault: str) -> str:
-    return f"they would refuse it ({fault})"
+def would_be_refused(error: str) -> str:
+    return f"they would refuse it ({error})"
 
 
 def unsent(message: Message, why: str) -> str:
@@ -43,7 +43,7 @@ def undelivered(messages: Sequence[Message], where: str, why: str) -> str:
 EXPIRED = "it was away, and the NATS server no longer had them. Repeat whatever still matters"
 
 
-def stand_in(text: str) -> str:
+def placeholder(text: str) -> str:
     return (
         f"[This message of {len(text):,} characters was too large to cross between machines. "
         "Its sender has been told.]"
@@ -53,7 +53,7 @@ def stand_in(text: str) -> str:
 TAKEN_LATE = "[Taken. The bridge has recorded this, because the take itself was cut short.]"
 
 
-def holds_after_all(task: Message) -> str:
+def late_take_notice(task: Message) -> str:
     return (
         f"You hold task {task.seq} after all: the NATS server gave it to you, though your message "
         f"was not sent. Finish it or drop it. The task: {one_line(task.text, 300)}"

@@ -132,7 +132,7 @@ def folder(base: Base) -> Path:
 
 
 def load(base: Base) -> Link | None:
-    """Return the link, or None. The error for a damaged file never quotes it: it has a token."""
+    """Return the link, or None. An error never quotes the file, which may hold a token."""
     try:
         return read_value(Link, base.link)
     except UserError:

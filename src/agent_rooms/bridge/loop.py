@@ -47,8 +47,8 @@ def on_loop(work: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[
             """Return errors: asyncio would log one that is raised after the caller is cancelled."""
             try:
                 return await work(*args, **kwargs)
-            except UserError as refusal:
-                return refusal
+            except UserError as error:
+                return error
             except (errors.Error, OSError, asyncio.CancelledError) as error:
                 return UserError(cause(error))
 

@@ -78,14 +78,14 @@ class Publisher:
                 continue
             if not message.is_unsent_notice:
                 if after is None:
-                    after = await trio.to_thread.run_sync(self._said_before, message)
+                    after = await trio.to_thread.run_sync(self._previous_at, message)
                 record = await self._record(message, after)
                 self._check_damage()
                 if _notice_id(message) in reported:
-                    await self._publish_stand_in(record)
+                    await self._publish_placeholder(record)
                 elif why := await self._publish(record):
                     await self._report(message, why)
-                    await self._publish_stand_in(record)
+                    await self._publish_placeholder(record)
                 after = message.at
             else:
                 self._check_damage()
@@ -112,17 +112,17 @@ class Publisher:
         data = records.encode(evolve(record, published=now()))
         try:
             records.read_record(data, now())
-        except UserError as fault:
-            return link_words.would_be_refused(str(fault))
+        except UserError as error:
+            return link_words.would_be_refused(str(error))
         try:
             self._seq = await self._server.publish(self._subject, data, self._seq)
-        except TooLarge as refusal:
-            return link_words.too_large(len(data), refusal.limit)
+        except TooLarge as error:
+            return link_words.too_large(len(data), error.limit)
         return ""
 
-    async def _publish_stand_in(self, record: Record) -> None:
+    async def _publish_placeholder(self, record: Record) -> None:
         """Publish a record without its text. If that fails too, other machines report a gap."""
-        if why := await self._publish(evolve(record, text=link_words.stand_in(record.text))):
+        if why := await self._publish(evolve(record, text=link_words.placeholder(record.text))):
             log.warning("nothing stands in for a message of %s: %s", label(self._room), why)
 
     async def _report(self, message: Message, why: str) -> None:
@@ -134,7 +134,7 @@ class Publisher:
             since=min(message.at, now()),
             reply_to=message.seq,
         )
-        await unsent.tell(self._hub, unsent.whom_to_tell(self._base, message), notice)
+        await unsent.tell(self._hub, unsent.notice_recipient(self._base, message), notice)
 
     def unreported(self, after: int, until: int) -> list[Message]:
         """Return our messages with `after < at <= until`, except those reported as too large."""
@@ -146,12 +146,14 @@ class Publisher:
         later = history.after(self._base, self._room, at)
         return {message.id for message in later if message.is_unsent_notice}
 
-    def _said_before(self, message: Message) -> int:
+    def _previous_at(self, message: Message) -> int:
         """Return the `at` of our previous message, whether it was published, removed or neither."""
         earlier = history.newest_first(self._base, self._room, message.seq)
         floor = max(self._last_at, self._link.rooms[self._room])
         shared = takewhile(lambda other: other.at > floor, earlier)
-        return next((other.at for other in shared if not unsent.stays_here(other)), self._last_at)
+        return next(
+            (other.at for other in shared if not unsent.is_local_only(other)), self._last_at
+        )
 
     def _context(self, message: Message, parent: Message | None) -> Context | None:
         asked = message if message.step == "new" else parent

@@ -200,7 +200,7 @@ def read_record(data: bytes, now: int) -> Record:
     if parse_name(record.sender, allow=special) != record.sender:
         raise UserError("from is not a name")
     if record.kind == "human" and record.sender != HUMAN:
-        raise UserError("a person is called human")
+        raise UserError("kind is human, but from is not")
     latest = min(max(now, record.published) + _MAX_LEAD, times.END_OF_TIME)
     if not 0 <= record.after < record.at < latest:
         raise UserError(
@@ -260,7 +260,7 @@ def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
     )
 
 
-def _as_known_here(work: RemoteWork, origin: str, here: str) -> RemoteWork:
+def _translate_work(work: RemoteWork, origin: str, here: str) -> RemoteWork:
     return evolve(
         work,
         since=min(max(work.since, 0), now()),
@@ -296,7 +296,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
         )
         agents.append(view)
         if member.work:
-            work[view.name] = _as_known_here(member.work, origin, here)
+            work[view.name] = _translate_work(member.work, origin, here)
         for room in _rooms(member.listens):
             listeners[room] += (view.name,)
     return Machine(heard, _rooms(presence.rooms), tuple(agents), dict(listeners), work)

@@ -99,13 +99,12 @@ def _digest(entry: StreamRecord | None) -> str:
     return hashlib.sha256(entry.data).hexdigest() if entry else ""
 
 
-def _with_room_for(draft: Draft, **fields: object) -> Draft:
-    """Add fields to a draft's `extra`, unless that would exceed the hub's size limit."""
+def _with_extra_if_it_fits(draft: Draft, **fields: object) -> Draft:
     fuller = draft.with_extra(**fields)
     try:
         checked_extra(fuller.extra)
-    except UserError as fault:
-        log.warning("imported %s without %s: %s", draft.id, " or ".join(fields), fault)
+    except UserError as error:
+        log.warning("imported %s without %s: %s", draft.id, " or ".join(fields), error)
         return draft
     return fuller
 
@@ -115,7 +114,7 @@ def _is_work_for_someone_here(draft: Draft) -> bool:
     return bool(draft.step) and any(name not in (ALL, SCRIPT) for name in here)
 
 
-async def _pass_on(reader: Reader, channel: trio.MemorySendChannel[StreamRecord]) -> NoReturn:
+async def _forward(reader: Reader, channel: trio.MemorySendChannel[StreamRecord]) -> NoReturn:
     """Feed a channel: unlike `reader.next`, a receive can be cancelled without losing a record."""
     while True:
         await channel.send(await reader.next())
@@ -135,9 +134,7 @@ class SharedRoom:
         self._cursor = Cursor()
         self._saving = trio.Lock()
 
-    async def run(
-        self, again_after: int | None, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
-    ) -> None:
+    async def run(self, again_after: int | None, task_status: trio.TaskStatus[None]) -> None:
         """Publish and import until an error. `NewerFormat` leaves the cursor before its record."""
         publisher = self._publisher
         await publisher.find_start(again_after)
@@ -161,7 +158,7 @@ class SharedRoom:
             nursery.start_soon(feed.run, to_publisher.send)
             nursery.start_soon(publisher.run, outgoing)
             nursery.start_soon(publisher.keep_recording)
-            nursery.start_soon(_pass_on, reader, to_importer)
+            nursery.start_soon(_forward, reader, to_importer)
             nursery.start_soon(self._import, incoming)
             here = self._link.machine
             nursery.start_soon(takes.keep_completing, self._hub, claims, self._room, here)
@@ -253,14 +250,14 @@ class SharedRoom:
     ) -> deque[_Arrival] | None:
         """Return a queue whose first record need not wait, or any queue once the wait `is_due`."""
 
-        def may_yet_come(id: str | None, sender: str) -> bool:
+        def may_still_arrive(id: str | None, sender: str) -> bool:
             origin, at = split_id(id or "")
             is_third = origin not in (sender, self._link.machine)
             return is_third and at > self._cursor.highest.get(origin, 0)
 
         def can_go(queue: deque[_Arrival]) -> bool:
             origin, record, _ = queue[0]
-            return not any(may_yet_come(id, origin) for id in (record.parent, record.follows))
+            return not any(may_still_arrive(id, origin) for id in (record.parent, record.follows))
 
         queues = [queue for queue in waiting.values() if queue]
         return next(chain(filter(can_go, queues), queues if is_due else ()), None)
@@ -289,8 +286,8 @@ class SharedRoom:
             record = records.read_record(entry.data, now())
         except NewerFormat:
             raise
-        except UserError as fault:
-            log.warning("skipped record %s of %s: %s", entry.seq, label(self._room), fault)
+        except UserError as error:
+            log.warning("skipped record %s of %s: %s", entry.seq, label(self._room), error)
             return None
         if record.machine == self._link.id:  # We published it ourselves, under an earlier label.
             return None
@@ -320,9 +317,9 @@ class SharedRoom:
             drafts.append(notice)
         parent, earlier, extra = None, None, records.without_local_fields(record.extra)
         if record.follows:
-            earlier = await trio.to_thread.run_sync(self._find, record.follows, cursor)
+            earlier = await trio.to_thread.run_sync(self._find, record.follows)
         if record.parent:
-            parent = await trio.to_thread.run_sync(self._find, record.parent, cursor)
+            parent = await trio.to_thread.run_sync(self._find, record.parent)
         starts_a_task = extra.get("task") == "new"
         replies_to_a_task = parent is not None and parent.step == "new"
         # A step of a task that this machine does not have is imported as a plain message.
@@ -341,10 +338,10 @@ class SharedRoom:
             brake=record.brake,
             extra=extra,
         )
-        draft = _with_room_for(draft, after=earlier.seq if earlier else None)
+        draft = _with_extra_if_it_fits(draft, after=earlier.seq if earlier else None)
         if draft.step and record.context:
             # An empty context still counts, and `with_extra` would leave it out.
-            draft = _with_room_for(draft, context=dump(record.context) or {"clock": 0})
+            draft = _with_extra_if_it_fits(draft, context=dump(record.context) or {"clock": 0})
         drafts.append(draft)
         return [self._dated(each, record.sent_by_our_clock(stored)) for each in drafts]
 
@@ -356,14 +353,14 @@ class SharedRoom:
         if is_history and not draft.step:
             draft = evolve(draft, mentions=())  # History must not wake anyone.
         is_late = now() - sent > _LATE
-        return _with_room_for(draft, history=is_history, sent=sent if is_late else None)
+        return _with_extra_if_it_fits(draft, history=is_history, sent=sent if is_late else None)
 
-    def _find(self, id: str, cursor: Cursor) -> Message | None:
+    def _find(self, id: str) -> Message | None:
         """Find the local message that has a global id, searching back no further than its `at`."""
         origin, at = split_id(id)
         if origin == self._link.machine:
             found = next(history.after(self._base, self._room, at - 1), None)
-        elif 0 < at <= cursor.highest.get(origin, 0):
+        elif 0 < at <= self._cursor.highest.get(origin, 0):
             earlier = history.newest_first(self._base, self._room)
             theirs = (message for message in earlier if message.sender.endswith(f"@{origin}"))
             found = next((message for message in theirs if 0 < split_id(message.id)[1] <= at), None)

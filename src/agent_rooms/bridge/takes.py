@@ -56,16 +56,14 @@ async def keep_completing(hub: HubClient, reader: Reader, room: str, here: str) 
                 taker = claim.data.decode(errors="replace").partition("@")[0]
                 try:
                     await _complete(hub, task, taker)
-                except UserError as fault:  # A key with a bad name must not end the connection.
-                    log.warning("cannot complete the take of task %s: %s", task.message.seq, fault)
+                except UserError as error:  # A key with a bad name must not end the connection.
+                    log.warning("cannot complete the take of task %s: %s", task.message.seq, error)
         ours.clear()
 
 
 async def _complete(hub: HubClient, task: Task, taker: str) -> None:
-    asked, agent_record = (
-        task.message,
-        agent_records.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT))),
-    )
+    asked = task.message
+    agent_record = agent_records.read(hub.base, parse_name(taker, allow=(HUMAN, SCRIPT)))
     step = Draft(
         sender=taker,
         kind="agent" if agent_record else "human" if taker == HUMAN else "script",
@@ -78,6 +76,6 @@ async def _complete(hub: HubClient, task: Task, taker: str) -> None:
         reply_to=asked.seq,
     )
     await hub.send(step.as_step("taken"))
-    text = link_words.holds_after_all(asked)
+    text = link_words.late_take_notice(asked)
     await clearing.send_notice(hub, taker, text, "taken", asked.room, asked.seq)
     await hub.announce()  # Feeds skip an agent's own messages, so make it reread its tasks.

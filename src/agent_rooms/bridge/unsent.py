@@ -16,18 +16,17 @@ from agent_rooms.session import agent_records
 from agent_rooms.store.base import Base, token
 
 
-def stays_here(message: Message) -> bool:
-    """Return True if the bridge never publishes this message."""
+def is_local_only(message: Message) -> bool:
     return is_remote(message.sender) or message.is_unsent_notice
 
 
 def outgoing(base: Base, room: str, after: int, until: int = END_OF_TIME) -> Iterator[Message]:
     """Yield the messages with `after < at <= until` that are meant for other machines."""
     within = takewhile(lambda message: message.at <= until, history.after(base, room, after))
-    return (message for message in within if not stays_here(message))
+    return (message for message in within if not is_local_only(message))
 
 
-def whom_to_tell(base: Base, message: Message) -> str:
+def notice_recipient(base: Base, message: Message) -> str:
     """Return the agent that sent a message, or the user if no agent in the room did."""
     record = agent_records.read(base, message.sender) if message.kind == "agent" else None
     return record.name if record and record.is_in(message.room) else HUMAN
@@ -41,7 +40,7 @@ async def tell_senders(hub: HubClient, messages: Iterable[Message], where: str, 
     """Send one notice to each sender of these messages, which are all from one room."""
     by_name: dict[str, list[Message]] = {}
     for message in messages:
-        by_name.setdefault(whom_to_tell(hub.base, message), []).append(message)
+        by_name.setdefault(notice_recipient(hub.base, message), []).append(message)
     for name, own in by_name.items():
         text = link_words.undelivered(own, where, why)
         await tell(hub, name, Draft(room=own[0].room, text=text, id=token(), since=now()))

@@ -21,16 +21,12 @@ class Lost(Exception):
     """The connection ended, or its hub was replaced."""
 
 
-class Unfit(Lost):
-    """The hub is running, but must be replaced."""
+class UnusableHub(Lost):
+    """The hub must be replaced: it is silent, or its protocol is older than ours."""
 
 
-class Silent(Unfit):
+class Silent(UnusableHub):
     """The hub missed the deadline for a reply."""
-
-
-class Outdated(Unfit):
-    """The hub's protocol is older than ours."""
 
 
 class Connection:
@@ -49,7 +45,7 @@ class Connection:
 
     async def greet(self, deadline: float) -> None:
         if (await self.status(deadline)).protocol < PROTOCOL:
-            raise Outdated
+            raise UnusableHub
         self.is_greeted = True
 
     async def status(self, deadline: float) -> Status:

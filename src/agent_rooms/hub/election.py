@@ -61,7 +61,7 @@ class Election:
         self.watch = watch
         self._connections: WeakSet[Connection] = WeakSet()
         # Set while this process is the hub.
-        self._term: tuple[hub_socket.HubSocket, trio.CancelScope] | None = None
+        self._serving: tuple[hub_socket.HubSocket, trio.CancelScope] | None = None
         self._connecting = trio.Lock()
         self._had_hub = False
         self._changed = trio.Event()
@@ -74,7 +74,7 @@ class Election:
             await self.watch.wait()
             self.watch.arm()
             with suppress(OSError):
-                self._let_go_of_the_replaced()
+                self._drop_replaced_hub()
             self._changed.set()
             self._changed = trio.Event()
 
@@ -88,9 +88,9 @@ class Election:
         `hub.sock`. A hub with a full backlog is retried for `heartbeat.PATIENCE` seconds.
         """
         async with self._connecting:
-            with hub_socket.blaming_the_sandbox(self._base.socket):
+            with hub_socket.explain_sandbox_errors(self._base.socket):
                 for _ in range(int(heartbeat.PATIENCE / heartbeat.INTERVAL)):
-                    with suppress(hub_socket.Crowded):
+                    with suppress(hub_socket.BacklogFull):
                         return await self._connect(replacing)
                     await trio.sleep(heartbeat.INTERVAL)
                 return await self._connect(replacing)
@@ -101,15 +101,15 @@ class Election:
         should_pause = self._had_hub and replacing is None
         while True:
             identity = hub_socket.identify(self._base.socket)
-            unfit = replacing is not None and replacing.identity == identity
-            if identity and not unfit and (connection := self._try_connecting(identity)):
+            unusable = replacing is not None and replacing.identity == identity
+            if identity and not unusable and (connection := self._try_connecting(identity)):
                 return connection
             pause = self._delay if identity else max(self._delay, RESET_GRACE)
             if pause and should_pause:
                 should_pause = False
                 await trio.sleep(pause)
                 continue
-            if unfit:
+            if unusable:
                 why = "silent or outdated"
             elif identity:
                 why = "dead"
@@ -135,15 +135,15 @@ class Election:
     def _take_over(self, identity: hub_socket.SocketId | None, why: str) -> None:
         """Become the hub, unless the socket is no longer the one with this identity."""
         try:
-            with hub_socket.blaming_the_sandbox(self._base.socket):
+            with hub_socket.explain_sandbox_errors(self._base.socket):
                 taken = self._base.insist(lambda: hub_socket.take_over(self._base, identity))
         except OSError as error:
             raise UserError(f"There is no hub, and none can start. {explain(error)}") from None
         if taken:
             self._resign()
             log.info("became the hub: the socket was %s", why)
-            self._term = taken, trio.CancelScope()
-            self._nursery.start_soon(self._serve, *self._term)
+            self._serving = taken, trio.CancelScope()
+            self._nursery.start_soon(self._serve, *self._serving)
 
     async def _serve(self, taken: hub_socket.HubSocket, scope: trio.CancelScope) -> None:
         try:
@@ -152,16 +152,16 @@ class Election:
         except Exception:
             log.exception("the hub failed")
 
-    def _let_go_of_the_replaced(self) -> None:
+    def _drop_replaced_hub(self) -> None:
         identity = hub_socket.identify(self._base.socket)
-        if self._term and self._term[0].identity != identity:
+        if self._serving and self._serving[0].identity != identity:
             self._resign()
         for connection in self._connections:
             if connection.identity != identity:
                 connection.interrupt()
 
     def _resign(self) -> None:
-        if self._term:
+        if self._serving:
             log.info("resigned as the hub: the socket was replaced or removed")
-            self._term[1].cancel()
-            self._term = None
+            self._serving[1].cancel()
+            self._serving = None

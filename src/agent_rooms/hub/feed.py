@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from agent_rooms.common.convert import load
 from agent_rooms.common.errors import UserError
-from agent_rooms.hub.connection import Connection, Lost, Unfit
+from agent_rooms.hub.connection import Connection, Lost, UnusableHub
 from agent_rooms.hub.hub_client import Backoff, HubClient
 from agent_rooms.hub.protocol import Subscription, accepted, request
 from agent_rooms.hub.recent import RecentMessages
@@ -58,14 +58,14 @@ class Feed:
         on_change: Callable[[], Awaitable[None]] = _nothing,
     ) -> NoReturn:
         """Pass each message to `on_message`. Call `on_change` after a possible pause or resume."""
-        unfit = None
+        unusable = None
         while True:
             connection = None
             try:
-                connection = self._connection = await self._election.connect(replacing=unfit)
+                connection = self._connection = await self._election.connect(replacing=unusable)
                 await self._follow(connection, on_message, on_change)
             except (Lost, UserError, OSError) as failure:
-                unfit = connection if isinstance(failure, Unfit) else None
+                unusable = connection if isinstance(failure, UnusableHub) else None
                 if not isinstance(failure, Lost) and not self._backoff.failures:
                     log.warning("cannot follow the rooms: %s", failure)
                 was_resubscribed = connection is not None and self._connection is None
@@ -86,21 +86,21 @@ class Feed:
         # hub that freezes with messages pending is replaced without waiting for a send.
         connection.post(request("subscribe", self.subscription))
         connection.post(request("sync"))
-        replies_owed, subscribed = 2, False
+        pending_replies, subscribed = 2, False
         while self._connection is connection:
-            if not replies_owed and connection.reader.largest_read >= _BACKLOG:
+            if not pending_replies and connection.reader.largest_read >= _BACKLOG:
                 connection.reader.largest_read = 0
                 connection.post(request("sync"))
-                replies_owed = 1
-            data = await connection.receive(self._backoff.deadline if replies_owed else None)
+                pending_replies = 1
+            data = await connection.receive(self._backoff.deadline if pending_replies else None)
             if self._connection is not connection:
                 break
             if "ok" in data:
                 accepted(data)
-                replies_owed -= 1
-                if not replies_owed:
+                pending_replies -= 1
+                if not pending_replies:
                     self._backoff = Backoff()
-                if not replies_owed and not subscribed:
+                if not pending_replies and not subscribed:
                     subscribed = True
                     await on_change()
             elif "event" in data:
@@ -113,8 +113,8 @@ class Feed:
         """Parse a line and move the cursor. Return the message if it is to be delivered."""
         try:
             message = load(Message, data)
-        except UserError as refusal:
-            log.warning("skipped a line from the hub: %s", refusal)
+        except UserError as error:
+            log.warning("skipped a line from the hub: %s", error)
             return None
         if not self.subscription.advance(message):
             return None

@@ -76,7 +76,7 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
             given = {"id": token(), "since": now()} | given
         read = load_typed if body in (History, Tail) else load
         asked: object = read(body, given)
-        if _is_from_a_session(asked) and not _is_current(request.get("v")):
+        if _is_from_local_agent(asked) and not _is_current(request.get("v")):
             raise UserError(RESTART)
         reply = {"ok": True, **dump(await handle(hub, peer, asked))}
     except (UserError, OSError) as error:
@@ -86,7 +86,7 @@ async def answer(hub: Hub, peer: Peer, line: frames.Line) -> Data:
     return reply
 
 
-def _is_from_a_session(asked: object) -> bool:
+def _is_from_local_agent(asked: object) -> bool:
     if isinstance(asked, Draft):
         return asked.kind == "agent" and len(split_sender(asked.sender)) == 1
     return isinstance(asked, Subscription) and asked.agent is not None
@@ -239,11 +239,11 @@ def _check_sender(hub: Hub, peer: Peer, draft: Draft) -> None:
     elif draft.kind != "agent":
         if name in agent_records.Registered(hub.base):
             raise UserError(f'"{name}" is a registered agent. Send under another name.')
-    elif peer.proven != name:
+    elif peer.verified_agent != name:
         record = agent_records.read(hub.base, name)
         if not draft.key or (record and record.key != draft.key):
             raise UserError(f'Only the session that registered "{name}" can send as that agent.')
-        peer.proven = name
+        peer.verified_agent = name
 
 
 _REQUESTS: dict[str, tuple[type, Callable[[Hub, Peer, Any], Awaitable[object]]]] = {

@@ -49,7 +49,7 @@ class Heartbeat:
                 os.utime(self.path)
 
     @contextmanager
-    def kept_up(self) -> Iterator[None]:
+    def beating(self) -> Iterator[None]:
         """Keep the heartbeat going during a block in which a thread does the hub's work."""
         self._running_threads += 1
         self._thread_started.set()
@@ -58,8 +58,8 @@ class Heartbeat:
         finally:
             self._running_threads -= 1
 
-    async def keep_up(self) -> None:
-        """Beat whenever a `kept_up` block is open. This task runs for as long as the hub does."""
+    async def run(self) -> None:
+        """Beat whenever a `beating` block is open. This task runs for as long as the hub does."""
         while True:
             await self._thread_started.wait()
             while self._running_threads:

@@ -10,7 +10,7 @@ from agent_rooms.common.convert import Data, load
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.locking import EagerLock
 from agent_rooms.hub import protocol
-from agent_rooms.hub.connection import Connection, Lost, Silent, Unfit
+from agent_rooms.hub.connection import Connection, Lost, Silent, UnusableHub
 from agent_rooms.hub.election import Election
 from agent_rooms.hub.heartbeat import DEADLINE
 from agent_rooms.hub.watch import Watch
@@ -46,15 +46,15 @@ class HubClient:
         self.base = base
         self.election = election
         self._connection: Connection | None = None
-        self._turn = EagerLock()
+        self._lock = EagerLock()
 
     async def request(self, request: Data) -> Data:
         """Return the reply, or raise the hub's error. Only one request is in flight at a time."""
-        async with self._turn:
+        async with self._lock:
             backoff = Backoff()
-            unfit = None
+            unusable = None
             while backoff.failures < _MAX_ATTEMPTS:
-                connection = self._connection or await self.election.connect(replacing=unfit)
+                connection = self._connection or await self.election.connect(replacing=unusable)
                 self._connection = None
                 try:
                     if not connection.is_greeted:
@@ -63,7 +63,7 @@ class HubClient:
                     reply = await connection.receive(backoff.deadline)
                     self._connection = connection
                 except Lost as failure:
-                    unfit = connection if isinstance(failure, Unfit) else None
+                    unusable = connection if isinstance(failure, UnusableHub) else None
                     await backoff.after(failure)
                     continue
                 finally:
@@ -77,12 +77,12 @@ class HubClient:
         """Store a draft. Return the message, and whether the user is watching its room."""
         request = protocol.request("send", draft)
         earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
-        async with self._keeping(draft.room, earlier) if earlier else nullcontext():
+        async with self._blocking_removal(draft.room, earlier) if earlier else nullcontext():
             stored = load(protocol.Stored, await self.request(request))
         return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched
 
     @asynccontextmanager
-    async def _keeping(self, room: str, earlier: list[int]) -> AsyncIterator[None]:
+    async def _blocking_removal(self, room: str, earlier: list[int]) -> AsyncIterator[None]:
         """Block removals during a send, so that the messages which it refers to stay."""
         lock = room_lock(self.base, room)
         try:
@@ -113,12 +113,12 @@ class HubClient:
     def rearm(self, record: Path | None = None) -> None:
         """Watch the folders that exist now, and add one agent's `record` file to the watch."""
         if record:
-            self.election.watch.badges.add(record)
+            self.election.watch.records.add(record)
         self.election.watch.arm()
 
     def unwatch(self, record: Path) -> None:
         """Stop watching an agent record, from the next time that the watch is armed."""
-        self.election.watch.badges.discard(record)
+        self.election.watch.records.discard(record)
 
     def close(self) -> None:
         if self._connection:

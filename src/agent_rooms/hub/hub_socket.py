@@ -30,7 +30,7 @@ _MAX_ADDRESS = 103
 _BACKLOG_FULL = ConnectionRefusedError if sys.platform == "darwin" else BlockingIOError
 
 
-class Crowded(UserError):
+class BacklogFull(UserError):
     """The hub is working, but its listen backlog is full."""
 
 
@@ -78,7 +78,7 @@ def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
 
 
 @contextmanager
-def blaming_the_sandbox(path: Path) -> Iterator[None]:
+def explain_sandbox_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -91,8 +91,8 @@ def blaming_the_sandbox(path: Path) -> Iterator[None]:
 
 
 def connect(path: Path) -> socket.socket | None:
-    """Return a connection, or None if no hub listens. Raise `Crowded` if a live hub is full."""
-    with blaming_the_sandbox(path), ExitStack() as undo:
+    """Return a connection, or None if no hub listens. Raise `BacklogFull` if a live hub is full."""
+    with explain_sandbox_errors(path), ExitStack() as undo:
         connection = undo.enter_context(_new_socket())
         try:
             with _short_address(path) as address:
@@ -102,7 +102,7 @@ def connect(path: Path) -> socket.socket | None:
         except _BACKLOG_FULL:
             beat = heartbeat.last_beat(heartbeat.path_of(Base(path.parent), identify(path)))
             if abs(time.time() - beat) < heartbeat.DEADLINE:
-                raise Crowded("The hub is too busy to take a connection.") from None
+                raise BacklogFull("The hub is too busy to take a connection.") from None
             return None
         except OSError:
             return None

@@ -33,7 +33,7 @@ async def serve_hub(base: Base, our_socket: HubSocket) -> None:
         async with trio.open_nursery() as nursery:
             hub = Hub(base, our_socket, nursery)
             undo.callback(remove, hub.heartbeat.path)
-            nursery.start_soon(hub.heartbeat.keep_up)
+            nursery.start_soon(hub.heartbeat.run)
             tidy_at = trio.current_time()
             while True:
                 await trio.lowlevel.wait_readable(our_socket.listener)
@@ -61,7 +61,7 @@ def _connection_limit() -> tuple[int, str]:
     return left, f" Its process may open only {files} files: raise ulimit -n."
 
 
-def _objection(hub: Hub, connection: socket.socket) -> str | None:
+def _rejection_reason(hub: Hub, connection: socket.socket) -> str | None:
     """Return the reason to reject a new connection, if any. Closed peers do not count."""
     if not is_own_user(connection):
         return "This hub serves only the user who runs it."
@@ -77,22 +77,22 @@ def _objection(hub: Hub, connection: socket.socket) -> str | None:
 async def _serve_connection(hub: Hub, connection: socket.socket) -> None:
     with connection, suppress(OSError):
         connection.setblocking(False)
-        if objection := _objection(hub, connection):
-            log.warning("refused a connection: %s", objection)
-            connection.send(frames.encode({"ok": False, "error": objection}))
+        if reason := _rejection_reason(hub, connection):
+            log.warning("refused a connection: %s", reason)
+            connection.send(frames.encode({"ok": False, "error": reason}))
             return
         peer = Peer(hub.base, hub.heartbeat, connection, hub.synced_up_to)
         hub.peers.append(peer)
         try:
             with peer.scope:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(_until_it_ends, peer, peer.keep_feeding)
-                    await _until_it_ends(peer, lambda: _answer_requests(hub, peer))
+                    nursery.start_soon(_run_then_disconnect, peer, peer.keep_feeding)
+                    await _run_then_disconnect(peer, lambda: _answer_requests(hub, peer))
         finally:
             hub.peers.remove(peer)
 
 
-async def _until_it_ends(peer: Peer, task: Callable[[], Awaitable[None]]) -> None:
+async def _run_then_disconnect(peer: Peer, task: Callable[[], Awaitable[None]]) -> None:
     try:
         await task()
     except (ConnectionError, Replaced):

@@ -48,11 +48,11 @@ class Peer:
         # The client has finished writing, but may still be reading.
         self.half_closed = False
         # The agent whose key has been checked on this connection.
-        self.proven: str | None = None
+        self.verified_agent: str | None = None
         # The rooms whose files may hold messages that this peer has not been sent.
         self._behind: set[str] = set()
         # A `changed` event must go out with the next batch.
-        self._owes_change = False
+        self._change_pending = False
         self._work = trio.Event()
         self._caught_up = trio.Event()
         self._caught_up.set()
@@ -88,7 +88,7 @@ class Peer:
 
     def announce_change(self) -> None:
         if self._behind or self.writer.blocked:
-            self._owes_change = True
+            self._change_pending = True
             self._wake_feeder()
         else:
             self._write(CHANGED)
@@ -111,7 +111,7 @@ class Peer:
         """Send batches from the files whenever the peer is behind, as fast as it reads them."""
         while True:
             await self._work.wait()
-            while self._behind or self._owes_change or self.writer.blocked:
+            while self._behind or self._change_pending or self.writer.blocked:
                 await self.writer.flush()
                 self.writer.write(self._next_batch())
                 await trio.lowlevel.checkpoint()
@@ -122,8 +122,8 @@ class Peer:
         """Read the oldest messages that the peer lacks, and move its cursors past them."""
         self._heartbeat.beat()
         subscription = self.subscription or Subscription()
-        batch = bytearray(CHANGED if self._owes_change else b"")
-        self._owes_change = False
+        batch = bytearray(CHANGED if self._change_pending else b"")
+        self._change_pending = False
         rooms = list(islice(self._behind, _BATCH_ROOMS))
         unsent = (self._synced_after(room, subscription.cursor(room)) for room in rooms)
         for count, message in enumerate(merge(*unsent, key=lambda message: message.at), 1):

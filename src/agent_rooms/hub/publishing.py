@@ -68,7 +68,7 @@ class Hub:
         return await self._in_a_thread(read)
 
     async def _in_a_thread(self, work: Callable[[], T]) -> T:
-        with self.heartbeat.kept_up():
+        with self.heartbeat.beating():
             return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
     async def publish(self, draft: Draft) -> Message:
@@ -88,7 +88,7 @@ class Hub:
             await self._commit(draft.room, [send])
         else:
             if draft.room not in self._waiting:
-                self._nursery.start_soon(self._commit_the_waiting, draft.room)
+                self._nursery.start_soon(self._commit_queued, draft.room)
             self._waiting.setdefault(draft.room, []).append(send)
             await send.done.wait()
         if isinstance(send.result, Exception):
@@ -96,7 +96,7 @@ class Hub:
         assert send.result is not None
         return send.result
 
-    async def _commit_the_waiting(self, room: str) -> None:
+    async def _commit_queued(self, room: str) -> None:
         while self._waiting[room]:
             async with self._committing:
                 sends = self._waiting[room]
@@ -111,11 +111,9 @@ class Hub:
             writer = self._writer(room)
             self.synced_up_to[room] = writer.at
             commit = partial(writer.commit, [(send.draft, send.searched) for send in sends])
-            stored, is_only_news = (
-                commit() if self._is_in_memory else await self._in_a_thread(commit)
-            )
+            stored, is_all_new = commit() if self._is_in_memory else await self._in_a_thread(commit)
             results = list(stored)
-            news = stored if is_only_news else None
+            news = stored if is_all_new else None
         except Exception as error:
             results = [error] * len(sends)
         self.synced_up_to.pop(room, None)

@@ -131,11 +131,11 @@ class RoomWriter:
         straight to up-to-date subscribers. It is False on this writer's first commit, for a
         repeated draft, and if another process has stored messages.
         """
-        is_only_news = self._has_tried_commit
+        is_all_new = self._has_tried_commit
         self._has_tried_commit = True
         for _ in range(ATTEMPTS):
             if self.refresh():
-                is_only_news = False
+                is_all_new = False
             found: dict[str, Message] = {}
             new: dict[str, Message] = {}
             at = max(self.at, self.floor)
@@ -148,7 +148,7 @@ class RoomWriter:
             if self._store(list(new.values()), list(found.values())):
                 self._check_still_the_hub()
                 messages = [found.get(draft.id) or new[draft.id] for draft, _ in drafts]
-                return messages, is_only_news and len(new) == len(drafts)
+                return messages, is_all_new and len(new) == len(drafts)
         raise UserError(f"{self.folder.path} keeps changing, so the message was not stored.")
 
     def sync_stored(self, found: Sequence[Message]) -> None:

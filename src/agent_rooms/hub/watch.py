@@ -20,7 +20,7 @@ class Watch:
         self._base = base
         self._changes: Changes | None = None
         # The records of this process's agents.
-        self.badges: set[Path] = set()
+        self.records: set[Path] = set()
         self.problem: str | None = None
 
     def arm(self) -> None:
@@ -30,7 +30,7 @@ class Watch:
         # kqueue cannot tell the two apart, so on macOS each process watches its own records.
         paths: dict[Path, Interest] = {base.agents: "gone", base.locks: "gone"}
         if sys.platform == "darwin":
-            paths = dict.fromkeys(self.badges or [base.agents], "gone")
+            paths = dict.fromkeys(self.records or [base.agents], "gone")
             paths[base.locks] = "entries"
         try:
             self._changes = self._changes or Changes()
