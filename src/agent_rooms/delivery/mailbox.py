@@ -7,7 +7,7 @@ A host may abandon a long call without cancelling it. If that may have happened,
 the result stay unread, and the next result shows them again as possible repeats.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TypeVar
@@ -25,7 +25,7 @@ from agent_rooms.delivery.position import STAGES
 from agent_rooms.delivery.pushing import TalkSummary
 from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.route import Route
-from agent_rooms.delivery.showing import MAX_LISTED, BroughtAlong, Overdue, Unread
+from agent_rooms.delivery.showing import MAX_LISTED, EarlierMentions, Overdue, Unread
 from agent_rooms.delivery.stored_backlog import backlog_of
 from agent_rooms.delivery.waiters import Waiter, Waiters
 from agent_rooms.delivery.waking import is_woken_by
@@ -38,7 +38,7 @@ from agent_rooms.tasks.task import ENDING_STEPS
 T = TypeVar("T")
 
 # A result includes unread mentions from this many messages back. Older ones stay unread.
-_PASSED_LOOK_BACK = 200
+_EARLIER_LOOK_BACK = 200
 
 
 class Mailbox:
@@ -48,7 +48,7 @@ class Mailbox:
         self._route = route
         self._waiters = Waiters()
         # The host's id for the last call that may have been abandoned, and what it returned.
-        self._doubtful: tuple[str, list[Pending]] = ("", [])
+        self._unconfirmed: tuple[str, Sequence[Pending]] = ("", [])
         self.chain = Chain(read_state.you)
         self.outbox = outbox
         for room, at in read_state.lifted.items():
@@ -106,7 +106,7 @@ class Mailbox:
             deadline = trio.current_time() + seconds
             while True:
                 choose = partial(
-                    showing.unread, with_repeats=not waiter.is_doubtful, trust_pushes=trust
+                    showing.unread, with_repeats=not waiter.maybe_abandoned, trust_pushes=trust
                 )
                 # Let a post in progress finish, since it is about to count as delivered.
                 async with self.outbox.pushing if trust else nullcontext():
@@ -118,8 +118,8 @@ class Mailbox:
             await trio.lowlevel.checkpoint_if_cancelled()
             read_state.counted_up_to = heads if unread.more else {}
             mentions = [each for each in unread.in_full if each.message.is_for(read_state.you)]
-            doubted = mentions if waiter.is_doubtful else []
-            self._show(call, unread.in_full + unread.by_number, doubted)
+            unconfirmed = mentions if waiter.maybe_abandoned else []
+            self._show(call, unread.in_full + unread.by_number, unconfirmed)
             return unread
 
     async def skip(self) -> int:
@@ -154,9 +154,9 @@ class Mailbox:
         message: Message,
         replied: Message | None,
         answer: list[Pending],
-        is_doubtful: bool,
+        maybe_abandoned: bool,
         call: Call,
-    ) -> BroughtAlong:
+    ) -> EarlierMentions:
         """Mark what a send's result shows, and return the unread mentions to include in it."""
         read_state, route = self._read_state, self._route
         if replied:
@@ -164,17 +164,21 @@ class Mailbox:
         # On a channel, messages that the feed has not delivered yet are about to be pushed.
         until = read_state.heard.get(message.room, 0) if route.is_channel else message.at
         passed = (
-            BroughtAlong() if is_doubtful else await self._passed(message, min(until, message.at))
+            EarlierMentions()
+            if maybe_abandoned
+            else await self._earlier_mentions(message, min(until, message.at))
         )
         await trio.lowlevel.checkpoint_if_cancelled()
         if not pauses.is_paused(self._base, message.room):
             read_state.spoke(message, is_pushed_to=route.is_channel or route.waker is not None)
-        self._show(call, answer + passed.in_full + passed.by_number, answer if is_doubtful else [])
+        self._show(
+            call, answer + passed.in_full + passed.by_number, answer if maybe_abandoned else []
+        )
         return passed
 
-    async def read_newest(self, page: list[Message], call: Call) -> BroughtAlong:
+    async def read_newest(self, page: list[Message], call: Call) -> EarlierMentions:
         """Mark a room's newest messages as seen, and return the unread mentions before them."""
-        passed = await self._passed(page[0], page[0].at - 1)
+        passed = await self._earlier_mentions(page[0], page[0].at - 1)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._note_shown(call, page)
         self._read_state.read(page, paused=pauses.is_paused(self._base, page[0].room))
@@ -184,13 +188,13 @@ class Mailbox:
     async def overdue(self, call: Call) -> Overdue:
         read_state = self._read_state
         heard = {r: at for r, at in read_state.heard.items() if not pauses.is_paused(self._base, r)}
-        may_have_unnamed = any(
-            read_state.not_yet("seen", room, "mentions", read_state.named_up_to.get(room, 0), at)
+        may_have_unlisted = any(
+            read_state.not_yet("seen", room, "mentions", read_state.listed_up_to.get(room, 0), at)
             for room, at in heard.items()
         )
-        unnamed = await self._read(showing.unnamed, heard) if may_have_unnamed else []
+        unnamed = await self._read(showing.unnamed, heard) if may_have_unlisted else []
         await trio.lowlevel.checkpoint_if_cancelled()
-        read_state.named_up_to |= heard
+        read_state.listed_up_to |= heard
         repeats = [each for (room, _), each in read_state.possible_repeats.items() if room in heard]
         self._note_shown(call, (each.message for each in repeats))
         self._read_state.mark_seen(repeats)
@@ -201,9 +205,8 @@ class Mailbox:
         return await self._read(showing.unread_counts)
 
     def cancelled(self, call: Call) -> None:
-        """Make the mentions that a cancelled call was to show unread again."""
         for message, stages in call.shown:
-            self._read_state.take_back(message, stages)
+            self._read_state.unmark(message, stages)
         if call.shown:
             self.outbox.nudge()
 
@@ -211,8 +214,8 @@ class Mailbox:
 
     def result_reached_the_model(self, call_id: str) -> None:
         """Mark a result as seen: the host had not abandoned the call after all."""
-        if call_id and call_id == self._doubtful[0]:
-            self._read_state.mark_seen(self._doubtful[1])
+        if call_id and call_id == self._unconfirmed[0]:
+            self._read_state.mark_seen(self._unconfirmed[1])
 
     def prompt_reached_the_model(self, prompt: str) -> bool:
         """Mark the posts contained in a prompt as seen. Return True if there are any."""
@@ -243,14 +246,12 @@ class Mailbox:
         self.outbox.next_was_held = True
         return True
 
-    def _show(self, call: Call, shown: list[Pending], doubted: Iterable[Pending] = ()) -> None:
-        """Mark `shown` as seen, except for `doubted`, which may not reach the model."""
-        doubted = list(doubted)
+    def _show(self, call: Call, shown: list[Pending], unconfirmed: Sequence[Pending] = ()) -> None:
         self._note_shown(call, (each.message for each in shown))
-        self._read_state.mark_seen([each for each in shown if each not in doubted])
-        if doubted:
-            self._read_state.mark_possible_repeats(doubted)
-            self._doubtful = call.id, doubted
+        self._read_state.mark_seen([each for each in shown if each not in unconfirmed])
+        if unconfirmed:
+            self._read_state.mark_possible_repeats(unconfirmed)
+            self._unconfirmed = call.id, unconfirmed
             self.outbox.spare_repeats()
 
     def _note_shown(self, call: Call, messages: Iterable[Message]) -> None:
@@ -260,11 +261,11 @@ class Mailbox:
             if stages and message.is_for(read_state.you):
                 call.shown.append((message, stages))
 
-    async def _passed(self, message: Message, until: int) -> BroughtAlong:
+    async def _earlier_mentions(self, message: Message, until: int) -> EarlierMentions:
         room, not_yet = message.room, self._read_state.not_yet
         if not any(not_yet("seen", room, category, 0, until) for category in URGENT_CATEGORIES):
-            return BroughtAlong()
-        oldest = history.message(self._base, room, (message.seq or 0) - _PASSED_LOOK_BACK)
+            return EarlierMentions()
+        oldest = history.message(self._base, room, (message.seq or 0) - _EARLIER_LOOK_BACK)
         choose = partial(showing.passed, after=oldest.at if oldest else 0)
         return await self._read(choose, {room: until})
 

@@ -42,7 +42,7 @@ REFILL_SECONDS = 3.0
 GAP_SECONDS = 0.3
 # After this many posts with no tool call the model is busy or not listening: post only mentions.
 # After twice as many, the host may be dropping them.
-UNHEEDED_POSTS = 20
+MAX_IGNORED_POSTS = 20
 # Possible repeats are pushed after this long, unless a later result has shown them.
 GRACE_SECONDS = 30
 # After this many retries, a failed post waits for the next message or tool call.
@@ -77,13 +77,13 @@ class Outbox:
         # Held from choosing a push until it is marked as pushed.
         self.pushing = EagerLock()
         self._work = trio.Event()
-        self._unheeded = 0
+        self._posts_since_call = 0
         self._grace_until = -math.inf
         # Whether the next push delivers messages that were held back.
         self.next_was_held = False
         # The server's own notes to the model, sent with the next push or prompt.
         self.notes: deque[str] = deque(maxlen=_KEPT_NOTES)
-        self.posts: deque[Post] = deque(maxlen=2 * UNHEEDED_POSTS + 10)
+        self.posts: deque[Post] = deque(maxlen=2 * MAX_IGNORED_POSTS + 10)
 
     async def consider(self, arrived: Message | None = None) -> None:
         """Push whatever is due: at once on a channel, or from `run` with a waker."""
@@ -97,7 +97,7 @@ class Outbox:
 
     def note_call(self) -> None:
         """Record that the model has called a tool, and retry a failed waker."""
-        self._unheeded = 0
+        self._posts_since_call = 0
         if not self._route.working:
             self._work.set()
 
@@ -175,7 +175,9 @@ class Outbox:
                 return False
             # The kernel tends to wake the host on our core. Let it read before we record the push.
             os.sched_yield()
-            is_sure = route.reach != "unconfirmed" and self._unheeded <= 2 * UNHEEDED_POSTS
+            is_sure = (
+                route.reach != "unconfirmed" and self._posts_since_call <= 2 * MAX_IGNORED_POSTS
+            )
             if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
                 self._pin_delivery.mark_given(pins)
             self._tracker.woken(wake)
@@ -200,7 +202,7 @@ class Outbox:
             was_held = self.next_was_held
             choose = partial(
                 pushing.choose_push,
-                talk_wakes=self._unheeded < UNHEEDED_POSTS,
+                talk_wakes=self._posts_since_call < MAX_IGNORED_POSTS,
                 spare_repeats=trio.current_time() < self._grace_until,
                 in_one_push=was_held,
             )
@@ -226,7 +228,7 @@ class Outbox:
         self.posts.append(post := Post(opening, wake.push.in_full + wake.push.deferred))
         await self._attempt(waker, pushes.post(wake, opening, waker.send_tool, now()))
         if self._route.working:
-            self._unheeded += 1
+            self._posts_since_call += 1
         else:
             post.is_waiting = False
         return self._route.working

@@ -47,7 +47,7 @@ class Skipped:
     category: Category
     after: int
     until: int
-    mended: bool
+    repaired: bool
 
 
 def category_of(message: Message, reader: str) -> Category:
@@ -70,7 +70,6 @@ def cover(edges: Edges, low: int, high: int) -> Edges:
 
 
 def uncover(edges: Edges, low: int, high: int) -> Edges:
-    """Remove the range `low < at <= high`."""
     first, last = bisect_left(edges, low), bisect_right(edges, high)
     return edges[:first] + (low,) * (first % 2) + (high,) * (last % 2) + edges[last:]
 

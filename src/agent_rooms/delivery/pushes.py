@@ -158,14 +158,13 @@ def _from_the_user(messages: Sequence[Message], you: str, now: int, budget: int)
             budget -= len(whole)
             lines.append(whole)
         else:
-            lines.append(
-                f"{OUR_TAG} This one is too long to fit here. Read it: {_reading(message, you)}."
-            )
+            call = _history_call(message, you)
+            lines.append(f"{OUR_TAG} This one is too long to fit here. Read it: {call}.")
     intro = f"{OUR_TAG} {written_by_users(messages)}"
     return [intro, *reversed(lines)] if lines else []
 
 
-def _reading(message: Message, you: str) -> str:
+def _history_call(message: Message, you: str) -> str:
     room = seen_as(message.room, you)
     return f'read_history(room="{room}", count=1, before={(message.seq or 0) + 1})'
 
@@ -198,7 +197,7 @@ def _notices(pending: Pending, you: str, now: int) -> list[str]:
     if len(message.text) > MAX_PUSH:
         notices.append(
             f"{OUR_TAG} Cut at {MAX_PUSH:,} of {len(message.text):,} characters. For all of it: "
-            f"{_reading(message, you)}."
+            f"{_history_call(message, you)}."
         )
     if message.brake == CLOSE:
         notices.append(f"{OUR_TAG} {results.close_it(message)}")

@@ -18,8 +18,8 @@ from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
 # A backlog that fits in this many pushes is replayed in order.
 REPLAYED_PUSHES = 4
 # How many messages of talk accompany a mention. `read_history` has the rest.
-CONTEXT = 5
-_FROM_USERS = 20
+CONTEXT_MESSAGES = 5
+_MAX_FROM_USERS = 20
 _BUDGET_DEFERRED = 3_000
 
 
@@ -44,7 +44,7 @@ class TalkSummary:
 class Push:
     in_full: list[Pending] = Factory(list)
     talk: TalkSummary = Factory(TalkSummary)
-    # How many older mentions did not fit, and are only counted.
+    # Mentions that did not fit, and are only counted.
     older_mentions: int = 0
     # Not shown, and never to wake the agent. These stay unread.
     passed_over: list[Range] = Factory(list)
@@ -76,9 +76,9 @@ def choose_push(
     """
     push = Push()
     deferred: dict[Message, Pending] = {}
-    loud_rooms = backlog.rooms_with("all") if talk_wakes else []
+    notify_all_rooms = backlog.rooms_with("all") if talk_wakes else []
     urgent = backlog.not_yet("pushed", URGENT_CATEGORIES)
-    talk = backlog.not_yet("pushed", ["talk"], loud_rooms)
+    talk = backlog.not_yet("pushed", ["talk"], notify_all_rooms)
 
     def waking(ranges: list[Range], newest_first: bool = False) -> Iterator[Pending]:
         for pending in backlog.scan(ranges, newest_first=newest_first):
@@ -92,7 +92,7 @@ def choose_push(
     # Replay everything if it fits. If not, replay the mentions, and sum up the talk.
     replay_budget = BUDGET if in_one_push else REPLAYED_PUSHES * BUDGET
     replayed, fits = _fit(waking(urgent + talk), MAX_PUSH if in_one_push else replay_budget)
-    rooms_replayed = loud_rooms if fits else []
+    rooms_replayed = notify_all_rooms if fits else []
     if not fits:
         replayed, fits = _fit(waking(urgent), replay_budget)
     if fits:
@@ -102,8 +102,8 @@ def choose_push(
         push.in_full = in_order(_fit(waking(urgent, newest_first=True), BUDGET)[0])
         push.older_mentions = max(0, backlog.count(urgent) - len(push.in_full))
         push.passed_over += urgent
-    rooms = {message.room for message in push.messages}.union(loud_rooms)
-    push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT)
+    rooms = {message.room for message in push.messages}.union(notify_all_rooms)
+    push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT_MESSAGES)
     push.deferred = _fit(in_order(deferred.values()), _BUDGET_DEFERRED)[0]
     return push
 
@@ -129,7 +129,7 @@ def for_a_prompt(backlog: Backlog) -> tuple[list[Pending], TalkSummary]:
     deferred = _fit(
         (each for each in unpushed if each.news.urgency == "deferred"), _BUDGET_DEFERRED
     )[0]
-    return deferred, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT)
+    return deferred, _sum_up_talk(backlog, backlog.rooms_with("mentions"), 2 * CONTEXT_MESSAGES)
 
 
 def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSummary:
@@ -137,7 +137,7 @@ def _sum_up_talk(backlog: Backlog, rooms: Iterable[str], shown: int) -> TalkSumm
     newest = [each.message for each in islice(backlog.scan(ranges, newest_first=True), shown)]
     total = backlog.count(ranges) if len(newest) == shown else len(newest)
     written = backlog.from_users(ranges) if total > len(newest) else iter(newest)
-    from_users = list(islice((m for m in written if m.kind == "human"), _FROM_USERS))
+    from_users = list(islice((m for m in written if m.kind == "human"), _MAX_FROM_USERS))
     return TalkSummary(newest[::-1], total, ranges, from_users[::-1])
 
 

@@ -89,7 +89,7 @@ class ReadState:
         # How far stops have been lifted in each room.
         self.lifted: dict[str, int] = {}
         # How far results have listed unread mentions, so that each is listed once.
-        self.named_up_to = dict(heads)
+        self.listed_up_to = dict(heads)
         # The end of the backlog that was last counted for the model. A skip discards up to here.
         self.counted_up_to: dict[str, int] = {}
         # What possibly abandoned waits have returned, by room and `at`.
@@ -111,9 +111,9 @@ class ReadState:
 
     def copy(self) -> "ReadState":
         """Return a snapshot that another thread can read safely."""
-        twin = copy.copy(self)
-        vars(twin).update({name: dict(v) for name, v in vars(self).items() if type(v) is dict})
-        return twin
+        snapshot = copy.copy(self)
+        vars(snapshot).update({name: dict(v) for name, v in vars(self).items() if type(v) is dict})
+        return snapshot
 
     # Queries.
 
@@ -190,7 +190,7 @@ class ReadState:
         self.update(rooms=after.rooms, former_rooms=after.former_rooms, positions=after.positions)
         for room in self.record.rooms:
             if room not in before.rooms:
-                self.heard[room] = self.named_up_to[room] = change.at
+                self.heard[room] = self.listed_up_to[room] = change.at
             elif before.position(room).notify != self.record.position(room).notify:
                 self.keep_from_waking(["talk"], {room: self.heard.get(room, 0)})
         repeats = self.possible_repeats.items()
@@ -206,10 +206,10 @@ class ReadState:
         """`sure` means that the push went by a route that is known to work."""
         whole = [pending.range for pending in in_full]
         messages = [pending.message for pending in in_full]
-        self._mark(["pushed"], whole + summed_up, messages, gives_up=["talk"] if summed_up else [])
+        self._mark(["pushed"], whole + summed_up, messages, discards=["talk"] if summed_up else [])
         for each in summed_up if sure else whole + summed_up:
-            category = each.room, each.category
-            self._unsure_up_to[category] = max(each.until, self._unsure_up_to.get(category, 0))
+            key = each.room, each.category
+            self._unsure_up_to[key] = max(each.until, self._unsure_up_to.get(key, 0))
         for pending in in_full:
             self.possible_repeats.pop((pending.message.room, pending.message.at), None)
 
@@ -217,13 +217,14 @@ class ReadState:
         self, categories: Iterable[Category], heads: Mapping[str, int], but: Iterable[Message] = ()
     ) -> None:
         """Keep messages up to `heads`, except `but`, from waking the agent. They stay unread."""
-        spared: dict[str, Edges] = {}
+        excluded: dict[str, Edges] = {}
         for message in but:
-            spared[message.room] = cover(spared.get(message.room, ()), message.at - 1, message.at)
+            room, at = message.room, message.at
+            excluded[room] = cover(excluded.get(room, ()), at - 1, at)
         passed = [
             Range(whole.room, whole.category, *part)
             for whole in self._from_the_start(categories, heads)
-            for part in uncovered(spared.get(whole.room, ()), 0, whole.until)
+            for part in uncovered(excluded.get(whole.room, ()), 0, whole.until)
         ]
         self.mark_pushed([], passed, sure=False)
 
@@ -237,7 +238,7 @@ class ReadState:
             if not self.has("seen", message := pending.message):
                 self.possible_repeats[message.room, message.at] = evolve(pending, repeat=True)
 
-    def take_back(self, message: Message, stages: Iterable[ReadStage]) -> None:
+    def unmark(self, message: Message, stages: Iterable[ReadStage]) -> None:
         """Undo a mention's marks, because the result that contained it was never sent."""
         room = message.room
         if self.record.is_in(room):
@@ -245,7 +246,7 @@ class ReadState:
             for stage in stages:
                 position = position.unmarking(stage, category_of(message, self.you), message.at)
             self.update(positions=self.record.positions | {room: position})
-            self.named_up_to[room] = min(self.named_up_to.get(room, 0), message.at - 1)
+            self.listed_up_to[room] = min(self.listed_up_to.get(room, 0), message.at - 1)
 
     # Tool calls.
 
@@ -266,7 +267,7 @@ class ReadState:
         if is_pushed_to and self.record.position(room).notify == "all":
             unpushed = self.not_yet("pushed", room, "talk", 0, until)
             until = unpushed[0].after if unpushed else until
-        self._mark(["seen"], [Range(room, "talk", 0, until)], gives_up=["talk"])
+        self._mark(["seen"], [Range(room, "talk", 0, until)], discards=["talk"])
 
     def read(self, page: list[Message], *, paused: bool) -> None:
         """Mark a room's newest messages as seen, and also the talk before them."""
@@ -277,7 +278,7 @@ class ReadState:
         )
 
     def skip(self, heads: Mapping[str, int]) -> None:
-        self._see(self._from_the_start(CATEGORIES, heads), gives_up=CATEGORIES)
+        self._see(self._from_the_start(CATEGORIES, heads), discards=CATEGORIES)
         self.counted_up_to = {}
 
     def _from_the_start(
@@ -293,9 +294,9 @@ class ReadState:
         self,
         ranges: list[Range],
         shown: Sequence[Message] = (),
-        gives_up: Collection[Category] = (),
+        discards: Collection[Category] = (),
     ) -> None:
-        self._mark(STAGES, ranges, shown, gives_up)
+        self._mark(STAGES, ranges, shown, discards)
         repeats = self.possible_repeats.items()
         self.possible_repeats = {key: p for key, p in repeats if not self.has("seen", p.message)}
 
@@ -304,38 +305,38 @@ class ReadState:
         stages: Iterable[ReadStage],
         ranges: list[Range],
         shown: Sequence[Message] = (),
-        gives_up: Collection[Category] = (),
+        discards: Collection[Category] = (),
     ) -> None:
         for room in {each.room for each in ranges}:
             if self.record.is_in(room):
                 here = [each for each in ranges if each.room == room]
                 marks = [(s, r.category, r.after, r.until) for s in stages for r in here]
-                self.update(positions=self._marked(room, marks, shown, gives_up))
+                self.update(positions=self._marked(room, marks, shown, discards))
 
     def _marked(
         self,
         room: str,
         ranges: list[tuple[ReadStage, Category, int, int]],
         shown: Sequence[Message] = (),
-        gives_up: Collection[Category] = (),
+        discards: Collection[Category] = (),
     ) -> dict[str, ReadPosition]:
         """Return the read positions with these ranges marked, subject to invariant 5.
 
-        `shown` are the messages that the mark is for. In the categories of `gives_up`, the mark
+        `shown` are the messages that the mark is for. In the categories of `discards`, the mark
         deliberately discards unshown messages, so it also covers repaired ones.
         """
         if skipped := self._skipped_in(room):
-            spared: dict[Category, Edges] = dict.fromkeys(CATEGORIES, ())
+            excluded: dict[Category, Edges] = dict.fromkeys(CATEGORIES, ())
             for each in skipped:
-                if not (each.mended and each.category in gives_up):
-                    spared[each.category] = cover(spared[each.category], each.after, each.until)
+                if not (each.repaired and each.category in discards):
+                    excluded[each.category] = cover(excluded[each.category], each.after, each.until)
             for at in (message.at for message in shown if message.room == room):
-                spared = {
-                    category: uncover(edges, at - 1, at) for category, edges in spared.items()
+                excluded = {
+                    category: uncover(edges, at - 1, at) for category, edges in excluded.items()
                 }
             ranges = [
                 (stage, category, *part)
                 for stage, category, after, until in ranges
-                for part in uncovered(spared[category], after, until)
+                for part in uncovered(excluded[category], after, until)
             ]
         return self.record.positions | {room: self.record.position(room).marking(*ranges)}

@@ -22,7 +22,7 @@ MAX_LISTED = 10
 # A result gives the numbers of this many.
 _MAX_NUMBERED = 100
 # Characters of unread mentions that the result of a send or a read may include.
-_BUDGET_ALONG = 4_000
+_BUDGET_EARLIER = 4_000
 
 
 @frozen
@@ -38,7 +38,7 @@ class Unread:
 
 
 @frozen
-class BroughtAlong:
+class EarlierMentions:
     """The earlier unread mentions in a room where the agent sends or reads."""
 
     in_full: list[Pending] = Factory(list)
@@ -67,18 +67,18 @@ class Missed:
 def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unread:
     """Choose what a wait returns: mentions, newest first, and then talk, oldest first."""
     urgent = backlog.not_yet("seen", URGENT_CATEGORIES)
-    loud = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
-    quiet = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
+    waking_talk = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
+    other_talk = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
     by_number: list[Pending] = []
-    spared = []
+    excluded = []
 
     def offered() -> Iterator[Pending]:
-        for ranges in (urgent, loud, quiet):
+        for ranges in (urgent, waking_talk, other_talk):
             for pending in backlog.scan(ranges, newest_first=ranges is urgent):
                 if len(by_number) == _MAX_NUMBERED:
                     return
                 if _is_queued(pending) or (pending.repeat and not with_repeats):
-                    spared.append(pending)
+                    excluded.append(pending)
                 elif trust_pushes and backlog.read_state.surely_got(pending.message):
                     by_number.append(pending)
                 else:
@@ -87,7 +87,8 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
     in_full, fits = take_what_fits(offered(), BUDGET)
     more = 0
     if not fits or len(by_number) == _MAX_NUMBERED:
-        more = backlog.count(urgent + loud + quiet) - len(in_full + by_number + spared)
+        total = backlog.count(urgent + waking_talk + other_talk)
+        more = total - len(in_full + by_number + excluded)
     wakes = any(map(backlog.wakes, in_full + by_number))
     return Unread(in_order(in_full), in_order(by_number), max(0, more), wakes)
 
@@ -105,7 +106,7 @@ def answer_to(backlog: Backlog, question: Message) -> list[Pending]:
     return []
 
 
-def passed(backlog: Backlog, after: int) -> BroughtAlong:
+def passed(backlog: Backlog, after: int) -> EarlierMentions:
     read_state = backlog.read_state
     ranges = backlog.not_yet("seen", URGENT_CATEGORIES, after=dict.fromkeys(backlog.heads, after))
     by_number: list[Pending] = []
@@ -116,16 +117,16 @@ def passed(backlog: Backlog, after: int) -> BroughtAlong:
             if pending.message.is_for(read_state.you) and pending.news.urgency != "withheld":
                 if read_state.surely_got(pending.message):
                     by_number.append(pending)
-                elif cost(pending.message) <= _BUDGET_ALONG:
+                elif cost(pending.message) <= _BUDGET_EARLIER:
                     yield pending
 
-    in_full, _ = take_what_fits(not_surely_pushed(), _BUDGET_ALONG)
-    return BroughtAlong(in_order(in_full), in_order(by_number))
+    in_full, _ = take_what_fits(not_surely_pushed(), _BUDGET_EARLIER)
+    return EarlierMentions(in_order(in_full), in_order(by_number))
 
 
 def unnamed(backlog: Backlog) -> list[Pending]:
     """Find the newest unread mentions that no result has listed, plus one to detect overflow."""
-    ranges = backlog.not_yet("seen", ["mentions"], after=backlog.read_state.named_up_to)
+    ranges = backlog.not_yet("seen", ["mentions"], after=backlog.read_state.listed_up_to)
     waking = filter(backlog.wakes, backlog.scan(ranges, newest_first=True))
     return in_order(islice(waking, MAX_LISTED + 1))
 

@@ -24,7 +24,6 @@ from agent_rooms.tasks.task import Task, TaskBook
 
 
 def rooms_of(base: Base, record: AgentRecord) -> list[str]:
-    """List the rooms that an agent has joined, and its direct conversations."""
     return [*record.rooms, *(room for room in base.room_names() if record.name in parties(room))]
 
 
@@ -53,11 +52,11 @@ def skipped_in(base: Base, reader: str, room: str) -> list[Skipped]:
     for seq in log.ever_damaged():
         if message := log.read(seq):
             found.append(
-                Skipped(category_of(message, reader), message.at - 1, message.at, mended=True)
+                Skipped(category_of(message, reader), message.at - 1, message.at, repaired=True)
             )
         else:
             found += (
-                Skipped(category, *log.times_around(seq), mended=False) for category in CATEGORIES
+                Skipped(category, *log.times_around(seq), repaired=False) for category in CATEGORIES
             )
     return found
 
@@ -66,20 +65,19 @@ def has_waking_mention(base: Base, name: str) -> bool:
     """Return True if the agent's wait would return at once under `notify=mentions`."""
     if (record := agent_records.read(base, name)) is None:
         return False  # A reset deletes the record for a moment.
-    backlog = _from_outside(
+    backlog = _of_another_process(
         base, record.after_change(MembershipChange(action="notify", level="mentions"))
     )
     return showing.unread(backlog, with_repeats=True, trust_pushes=False).wakes
 
 
 def is_due_a_push(base: Base, record: AgentRecord) -> bool:
-    """Return True if a mention is about to wake this agent."""
-    backlog = _from_outside(base, record)
+    backlog = _of_another_process(base, record)
     unpushed = backlog.scan(backlog.not_yet("pushed", URGENT_CATEGORIES), newest_first=True)
     return any(map(backlog.wakes, unpushed))
 
 
-def _from_outside(base: Base, record: AgentRecord) -> Backlog:
+def _of_another_process(base: Base, record: AgentRecord) -> Backlog:
     """Open the backlog of an agent that another process runs."""
     heads = heads_of(base, record)
     read_state = ReadState(record, heads)

@@ -22,7 +22,7 @@ class Waiter:
         self._has_read = trio.Event()
 
     @property
-    def is_doubtful(self) -> bool:
+    def maybe_abandoned(self) -> bool:
         return self.overtaken or trio.current_time() > self._trusted_until
 
     async def offer(self) -> None:

@@ -20,7 +20,7 @@ from agent_rooms.store.base import Base, read_remembered, read_value, to_json
 # and `waiting` that a dialog of any kind is open.
 _REPORTED_STATES = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
 # Without a host status file, these states may be out of date.
-_FLEETING = ("working", "blocked")
+_MAY_END_WITHOUT_A_HOOK = ("working", "blocked")
 
 
 @frozen
@@ -65,7 +65,7 @@ def reported_activity(record: ActivityRecord) -> Activity | None:
     if status_file and reported and not agrees:
         doing = Activity(reported, status_file.milliseconds * 1000, True, has_job)
     elif record.state:
-        sure = reported is not None or record.state not in _FLEETING
+        sure = reported is not None or record.state not in _MAY_END_WITHOUT_A_HOOK
         sure = sure if record.polled is None else record.polled
         doing = Activity(record.state, record.since, sure, has_job)
     else:

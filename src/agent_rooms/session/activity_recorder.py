@@ -47,12 +47,12 @@ class ActivityRecorder:
         self.blocked_subagent = ""
         # When this agent was warned of each (other agent, their path, our path).
         self._told: dict[tuple[str, str, str], int] = {}
-        self._write()
+        self.write()
 
     def update(self, record: ActivityRecord) -> None:
         if record is not self.record and record != self.record:
             old, self.record = self.record, record
-            self._write()
+            self.write()
             self._on_change(old)
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
@@ -63,10 +63,6 @@ class ActivityRecorder:
         """Return True if the host status file shows that a subagent's prompt is still open."""
         doing = activity.reported_activity(self.record) if self.blocked_subagent else None
         return doing is not None and doing.state == "blocked" and doing.sure
-
-    def restore(self) -> None:
-        """Write the record again, after a reset has deleted it."""
-        self._write()
 
     def about_to_edit(self, path: str) -> list[Collision]:
         """Return the collisions to warn of, and record the edit unless one of them blocks it."""
@@ -94,19 +90,19 @@ class ActivityRecorder:
             if (name := agent_record.name) != self._name:
                 for theirs, time in activity.read(self._base, name, agent_record.pid).edits.items():
                     edit = name, theirs, path
-                    if time > cutoff and edit not in self._told and _alike(path, theirs):
+                    if time > cutoff and edit not in self._told and _collides(path, theirs):
                         self._told[edit] = now()
                         found.append(Collision(name, theirs, time, theirs == path))
         return found
 
-    def _write(self) -> None:
+    def write(self) -> None:
         try:
             activity.write(self._base, self._name, self.record)
         except OSError as error:
             log.warning("cannot record the activity of %s: %s", self._name, error)
 
 
-def _alike(ours: str, theirs: str) -> bool:
+def _collides(ours: str, theirs: str) -> bool:
     """Return True for the same path, or the same file in two worktrees of a repository."""
     if ours == theirs or os.path.basename(ours) != os.path.basename(theirs):
         return ours == theirs

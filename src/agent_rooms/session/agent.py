@@ -22,7 +22,7 @@ from agent_rooms.delivery.outbox import Outbox
 from agent_rooms.delivery.pin_delivery import PinDelivery
 from agent_rooms.delivery.read_state import Pending
 from agent_rooms.delivery.route import Route
-from agent_rooms.delivery.showing import BroughtAlong, Unread
+from agent_rooms.delivery.showing import EarlierMentions, Unread
 from agent_rooms.delivery.stored_backlog import StoredFiles
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.hub_client import HubClient
@@ -60,13 +60,13 @@ class Sent:
     """The data for the result of `send_message`."""
 
     report: SendReport
-    # Whether the agent joined the room by sending to it.
+    # Whether this send joined the room.
     joined: bool
     replied: Message | None
     # The task that it replied to, in its state before the reply.
     task: Task | None
     # The unread mentions to include, and the answer if the sender waited for one.
-    passed: BroughtAlong
+    passed: EarlierMentions
     answer: list[Pending]
 
 
@@ -144,9 +144,9 @@ class Agent:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
             for job in (watch, self.outbox.run, partial(keep_supervisor, self._hub)):
-                nursery.start_soon(self._persist, job)
+                nursery.start_soon(self._run_with_restart, job)
 
-    async def _persist(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
+    async def _run_with_restart(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
         """Restart `job` after any exception, since a host does not restart a crashed server."""
         while True:
             try:
@@ -277,11 +277,11 @@ class Agent:
         if must_join:
             self.join(room, None)
             await self.saved()  # Whoever answers must find it in the room.
-        mailbox, passed = self.mailbox, BroughtAlong()
+        mailbox, passed = self.mailbox, EarlierMentions()
         answer: list[Pending] = []
         with mailbox.expecting_answer(room) if wait else nullcontext() as waiter:
             try:
-                report = await sending.send(self._hub, await self._braked(draft, to), to)
+                report = await sending.send(self._hub, await self._with_brake(draft, to), to)
             except UserError:
                 self._rate.give_back(draft.step)
                 raise
@@ -291,9 +291,9 @@ class Agent:
             if waiter:
                 answer = await mailbox.answer_to(report.message, waiter, wait)
             if not call.by_subagent:
-                doubtful = waiter is not None and waiter.is_doubtful
+                maybe_abandoned = waiter is not None and waiter.maybe_abandoned
                 passed = await mailbox.finish_send(
-                    report.message, to.replied, answer, doubtful, call
+                    report.message, to.replied, answer, maybe_abandoned, call
                 )
         if to.replied or call.shown:  # Save now, in case the session exits after answering.
             await self._identity.try_to_write()
@@ -307,10 +307,10 @@ class Agent:
         self.tracker.shown(unread.in_full)
         return unread
 
-    async def read(self, page: Page, call: Call) -> BroughtAlong:
+    async def read(self, page: Page, call: Call) -> EarlierMentions:
         """Mark a page of history as read, and return the unread mentions before it."""
         if not page.reaches_newest or not page.messages:
-            return BroughtAlong()
+            return EarlierMentions()
         self.tracker.knows_of(page.messages)
         passed = await self.mailbox.read_newest(list(page.messages), call)
         self.tracker.shown(passed.in_full)
@@ -323,7 +323,7 @@ class Agent:
     def works_in(self, folder: str) -> None:
         self.update(project=folder)
 
-    async def _braked(self, draft: Draft, to: Address) -> Draft:
+    async def _with_brake(self, draft: Draft, to: Address) -> Draft:
         """Return the draft with its depth, its chain length and any brake that they trigger."""
         room, settings = draft.room, self._settings
         is_still_stopped = False

@@ -49,7 +49,7 @@ def _parse(path: str) -> AgentRecord | None:
     if not 0 <= record.status_at < times.END_OF_TIME:
         raise UserError("statusAt is not a time")
     if not all(position.is_sound for position in record.positions.values()):
-        raise UserError("the marks of a place are not rising pairs")
+        raise UserError("the marks of a read position are not ascending pairs")
     rooms = []
     for typed in record.rooms:
         with suppress(UserError):
@@ -161,7 +161,6 @@ def last_active(base: Base, name: str) -> int:
 
 
 def unused_since(base: Base, cutoff: int) -> list[str]:
-    """List the offline agents whose record was last written before `cutoff`."""
     names = []
     for name in sorted(known_names(base)):
         with suppress(FileNotFoundError):

@@ -13,8 +13,8 @@ tool calls and wake-ups. The host's status file, if any, overrides the recorded 
 an `Activity` (`activity.py`). `derive_state` turns both into the `AgentState` that all rules use.
 `agent_states.py` adds the offline, suspended, needs-restart and remote cases.
 
-The state is uncertain (`is_out_of_sight`) in two cases, and the agent is then presumed to be
-working for 30 minutes after its last sign of life:
+An agent is unobservable (`is_out_of_sight`) in two cases. It is then presumed to be working for 30
+minutes after its last sign of life:
 
 - The host reports nothing, or an unconfirmed `working`. It shows as `working`, and later `idle`.
 - It is `idle`, but has a background job, or the user began or interrupted its last turn.
@@ -30,10 +30,10 @@ from agent_rooms.common.text import ending, one_line
 from agent_rooms.common.times import HOUR, MINUTE, SECOND
 from agent_rooms.session.views import Activity
 
-BENEFIT_OF_THE_DOUBT = 30 * MINUTE
+PRESUME_WORKING_FOR = 30 * MINUTE
 # A wake-up that has started no turn after this long was dropped by the host.
-WAKE_UP_TAKES = 30 * SECOND
-FIRST_RETRY, LONGEST_RETRY_GAP, RETRIES_LAST = 10 * SECOND, 30 * MINUTE, 12 * HOUR
+WAKE_UP_TIMEOUT = 30 * SECOND
+FIRST_RETRY, LONGEST_RETRY_GAP, RETRY_FOR = 10 * SECOND, 30 * MINUTE, 12 * HOUR
 MAX_LAST_WORDS = 300
 
 _OUT_OF_QUOTA = ("rate_limit", "billing_error")
@@ -100,8 +100,8 @@ class ActivityRecord:
 
     def model_answered(self, now: int) -> "ActivityRecord":
         """Clear any failure: a tool call shows that the model's requests work again."""
-        mended = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
-        return mended.showed_life(now)
+        recovered = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
+        return recovered.showed_life(now)
 
     def turn_ended(
         self, now: int, *, last_words: str, has_background_job: bool, wake_up_waits: bool
@@ -141,11 +141,9 @@ Doing = Literal["working", "idle", "blocked", "failed", "limited", "offline"]
 
 @frozen(kw_only=True)
 class AgentState:
-    """The state of one agent, on this machine or another."""
-
     doing: Doing
     since: int = 0
-    # Whether the state is uncertain. If so, its asker is not told of a stall, and it is reminded
+    # Whether it is unobservable. If so, its asker is not told of a stall, and it is reminded
     # only of a task that it has never been shown.
     is_out_of_sight: bool = False
     is_presumed_working: bool = False
@@ -176,8 +174,8 @@ def derive_state(
 ) -> AgentState:
     """Return a live agent's state. `shown` comes from `activity.reported_activity`."""
     state, since = (shown.state, shown.since) if shown else (None, record.alive_at)
-    is_recent = min(time.since(record.alive_at), time.since(since)) < BENEFIT_OF_THE_DOUBT
-    is_about_to_start = record.woken_at >= since and time.since(record.woken_at) < WAKE_UP_TAKES
+    is_recent = min(time.since(record.alive_at), time.since(since)) < PRESUME_WORKING_FOR
+    is_about_to_start = record.woken_at >= since and time.since(record.woken_at) < WAKE_UP_TIMEOUT
     # Esc ends a turn without a hook, so the record still shows that turn.
     was_interrupted = record.state in ("working", "blocked")
     has_job = record.has_background_job or (shown is not None and shown.has_background_job)
@@ -199,7 +197,7 @@ def derive_state(
         is_out_of_sight=is_out_of_sight,
         is_presumed_working=is_out_of_sight and is_recent,
         can_be_woken=can_be_woken,
-        is_being_retried=can_be_woken and time.since(record.failing_since) < RETRIES_LAST,
+        is_being_retried=can_be_woken and time.since(record.failing_since) < RETRY_FOR,
         news_at=record.news_at,
         reminded=record.reminded,
         last_words=record.last_words,

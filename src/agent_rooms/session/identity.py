@@ -66,7 +66,7 @@ class Identity:
         try:
             await self.write()
         except OSError as error:
-            log.warning("cannot write the badge of %s: %s", self._read_state.you, error)
+            log.warning("cannot write the agent record of %s: %s", self._read_state.you, error)
             return False
         return True
 
@@ -86,7 +86,7 @@ class Identity:
             stale, self._lock = self._lock, await claim(self._base, self._read_state.you)
             stale.release()
         await self.write(even_if_unchanged=True)
-        log.info("put back the badge of %s", self._read_state.you)
+        log.info("restored the agent record of %s", self._read_state.you)
 
     async def release(self) -> None:
         with trio.CancelScope(shield=True):

@@ -23,14 +23,14 @@ async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool
     `goes_on` means that the caller will poll again even if the session is idle.
     """
     woken_at, state = activity.record.woken_at, None
-    with trio.move_on_after(_ANSWER_SECONDS) as patience, suppress(OSError, UserError):
+    with trio.move_on_after(_ANSWER_SECONDS) as timeout, suppress(OSError, UserError):
         state = await host.ask_activity()
     if activity.record.woken_at != woken_at:
         return True  # The answer may predate the wake-up that was just sent.
     is_in_a_turn = state in ("working", "blocked")
     polled = None if state is None else is_in_a_turn or goes_on
     activity.update(evolve(_after(activity.record, state), polled=polled))
-    return is_in_a_turn or patience.cancelled_caught  # A host that is only slow is asked again.
+    return is_in_a_turn or timeout.cancelled_caught  # A host that is only slow is asked again.
 
 
 def _after(record: ActivityRecord, state: str | None) -> ActivityRecord:

@@ -71,7 +71,7 @@ def prepare(
     known = record.sessions if is_resumed else tuple(filter(None, sessions))
     former = [s for s in (*record.former_sessions, *record.sessions) if s not in known]
     # Without a session id, assume that the conversation is the same one.
-    goes_on = is_resumed or not sessions[-1]
+    continues = is_resumed or not sessions[-1]
     record = evolve(
         record,
         pid=os.getpid(),
@@ -88,9 +88,9 @@ def prepare(
         version=__version__,
         outdated=False,
         key=token(),
-        pinned=record.pinned if goes_on else (),
-        wakes=record.wakes if goes_on else 0,
-        wakes_mentioned=record.wakes_mentioned if goes_on else 0,
+        pinned=record.pinned if continues else (),
+        wakes=record.wakes if continues else 0,
+        wakes_mentioned=record.wakes_mentioned if continues else 0,
     )
     heads = heads_of(base, record)
     # A room with no read position starts from now. The exception is a direct conversation of a name

@@ -113,10 +113,9 @@ def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[Agent
     index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
     for view in _views(base, named):
         record, unanswered = named[view.name], []
-        for room in (*record.rooms, *direct[record.name]) if record else ():
-            unanswered += _unanswered(
-                base, room, view.name, record.position(room).joined if record else 0
-            )
+        if record:
+            for room in (*record.rooms, *direct[record.name]):
+                unanswered += _unanswered(base, room, view.name, record.position(room).joined)
         newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
         listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
         views.append(evolve(view, unanswered=listed, unanswered_count=len(unanswered)))

@@ -61,11 +61,11 @@ class Session:
         self._naming = trio.Lock()
         self.has_had_a_name = trio.Event()
         # The error for a tool that needs a name, while there is none.
-        self._nameless = guide.REGISTER_FIRST
+        self.why_nameless = guide.REGISTER_FIRST
         # The name that automatic registration failed to get.
         self._denied: str | None = None
         self._key = token()
-        # Shown to the user at their next prompt.
+        # Lines for the user's next prompt.
         self.for_the_user: list[str] = []
         # Set from when the lock or the record is found missing until `_restore` has run.
         self._files_missing = trio.Event()
@@ -103,22 +103,18 @@ class Session:
 
     def require_agent(self) -> Agent:
         if self._named is None:
-            raise UserError(self._nameless)
+            raise UserError(self.why_nameless)
         return self._named.agent
 
     def deny(self, name: str, problem: UserError | OSError) -> None:
         """Record why `name` was not taken, for the model, the user and `doctor`."""
         why = explain(problem)
-        if self._nameless != guide.not_registered(why):
-            self._nameless = guide.not_registered(why)
+        if self.why_nameless != guide.not_registered(why):
+            self.why_nameless = guide.not_registered(why)
             self.for_the_user = [guide.left_nameless(name, why)]
         self._denied = name
         with suppress(OSError):
             nameless.record(self.base, self._key, name, self._origin.folder, why)
-
-    @property
-    def why_nameless(self) -> str:
-        return self._nameless
 
     def may_ask_again(self) -> bool:
         """Return True if the name that was denied has become free."""
@@ -212,7 +208,7 @@ class Session:
             # A Codex thread outlives the window that `down` has closed, and so does this server.
             await named.agent.halt.interrupt()
             if named is self._named:
-                self._nameless = guide.REGISTER_FIRST
+                self.why_nameless = guide.REGISTER_FIRST
                 await self._give_up_name()
         elif named:
             await named.agent.check_markers()
@@ -252,12 +248,12 @@ class Session:
             return False
         try:
             await named.identity.restore()
-            named.agent.activity.restore()
+            named.agent.activity.write()
         except UserError:
             log.warning("lost the name %s to another session", named.agent.name)
-            self._nameless = guide.name_lost(named.agent.name)
+            self.why_nameless = guide.name_lost(named.agent.name)
             await self._give_up_name()
         except OSError as error:
-            log.warning("cannot put back the badge of %s: %s", named.agent.name, error)
+            log.warning("cannot restore the agent record of %s: %s", named.agent.name, error)
             return False
         return True

@@ -108,10 +108,9 @@ def plan_for(base: Base, options: StartOptions) -> Plan:
     _check_the_space(launcher, folder if os.path.isdir(folder) else here())
     folder = worktree.folder if worktree else folder
 
-    goes_on = origin.host == launcher.program and os.path.realpath(folder) == os.path.realpath(
-        origin.folder
-    )
-    last = _last_start(base, record) if record and origin.host == launcher.program else None
+    is_same_host = origin.host == launcher.program
+    continues = is_same_host and os.path.realpath(folder) == os.path.realpath(origin.folder)
+    last = _last_start(base, record) if record and is_same_host else None
     return Plan(
         name=name,
         launcher=launcher,
@@ -119,7 +118,7 @@ def plan_for(base: Base, options: StartOptions) -> Plan:
         worktree=worktree,
         rooms=options.rooms or (() if record and record.rooms else ("general",)),
         arguments=options.arguments or (last.arguments if last else ()),
-        resumes=(origin.conversation or (last.conversation if last else "")) if goes_on else "",
+        resumes=(origin.conversation or (last.conversation if last else "")) if continues else "",
         new_id=str(uuid4()) if launcher.needs_an_id else "",
         replaces_an_unknown_host=bool(origin.folder) and not options.host and not origin.host,
     )

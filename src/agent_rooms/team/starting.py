@@ -87,7 +87,6 @@ def start(base: Base, plan: Plan) -> str:
 
 
 def _environment() -> dict[str, str]:
-    """Return the caller's environment, without what belongs to its own session and terminal."""
     left_out = SESSION_VARIABLES.union(_TERMINAL_VARIABLES)
     return {name: value for name, value in os.environ.items() if name not in left_out}
 
@@ -125,7 +124,7 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
         _wait_for_its_name(base, plan, pane, fifo)
         if (agent_record := agent_records.read(base, plan.name)) and agent_record.sessions:
             started.write(base, evolve(record, conversation=agent_record.sessions[-1]))
-        tmux.let_close(pane)
+        tmux.close_on_exit(pane)
     except BaseException:
         tmux.close(pane)
         if last:
@@ -140,27 +139,27 @@ def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
     program, *arguments = plan.command()
     command = [os.path.abspath(shutil.which(program) or program), *arguments]
     environment, is_sent = _environment() | plan.variables(), False
-    nameless_at = unasked_at = began = time.monotonic()
+    nameless_at = no_prompt_at = began = time.monotonic()
     while (now := time.monotonic()) < began + NAME_SECONDS:
         is_sent = is_sent or in_pane.try_send(fifo, plan.folder, command, environment)
         if not tmux.is_running(pane):
-            raise _Exited(f"{program} exited at once. {_what_it_says(pane)}")
+            raise _Exited(f"{program} exited at once. {_quote_screen(pane)}")
         if not _has_its_name(base, plan):
             nameless_at = now
         elif now > nameless_at + _SURVIVAL_SECONDS:
             return
         if not _TRUST.search(" ".join(tmux.screen(pane))):
-            unasked_at = now
-        elif now > unasked_at + TRUST_SECONDS:
+            no_prompt_at = now
+        elif now > no_prompt_at + TRUST_SECONDS:
             raise UserError(
                 f"{program} asks whether you trust the folder, which only you can answer. Do so "
                 f"once with `cd {shlex.quote(plan.folder)} && {program}`, and then start "
-                f"{plan.name} again. {_what_it_says(pane)}"
+                f"{plan.name} again. {_quote_screen(pane)}"
             )
         time.sleep(0.1)
     raise UserError(
         f"{program} did not take the name {plan.name} within {NAME_SECONDS} s, and was closed. "
-        f"`agent-rooms doctor` checks its set-up. {_what_it_says(pane)}"
+        f"`agent-rooms doctor` checks its set-up. {_quote_screen(pane)}"
     )
 
 
@@ -168,11 +167,11 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
     return locks.is_held(base, plan.name) and agent_records.read(base, plan.name) is not None
 
 
-def _what_it_says(pane: Pane) -> str:
+def _quote_screen(pane: Pane) -> str:
     # One border of a dialog is as wide as the window, and would crowd out the words.
-    worded = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
-    worded = [line for line in worded if not line.startswith("Pane is dead")]  # Printed by tmux.
-    shown = " / ".join(worded[-12:])
+    lines = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
+    lines = [line for line in lines if not line.startswith("Pane is dead")]  # Printed by tmux.
+    shown = " / ".join(lines[-12:])
     return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
 
 

@@ -29,14 +29,14 @@ def way_to(base: Base, name: str) -> list[str]:
         raise UserError(f"There is no agent {name}.{meant}")
     if not locks.is_held(base, name):
         raise UserError(f"{name} is offline. To bring it back, run: {start_command(name)}")
-    origin, family = agent_record.origin, _family(agent_record)
+    origin, processes = agent_record.origin, _server_and_ancestors(agent_record)
     pane = tmux.state_of(origin.tmux_socket, origin.tmux_pane) if origin.tmux_socket else None
     # The variables may have been inherited, as by an editor that was started from that pane.
-    if pane and pane.pid in (process.pid for process in family):
+    if pane and pane.pid in (process.pid for process in processes):
         return tmux.way_to(origin.tmux_socket, origin.tmux_pane)
     known = [f"in {agent_record.project}", *([f"under {origin.host}"] if origin.host else [])]
     with suppress(psutil.Error, StopIteration):
-        known.append(f"on {next(filter(None, (process.terminal() for process in family)))}")
+        known.append(f"on {next(filter(None, (process.terminal() for process in processes)))}")
     raise UserError(f"{name} is not known to be in tmux. It runs {', '.join(known)}.")
 
 
@@ -57,12 +57,12 @@ def why_unreachable(base: Base, record: started.Started) -> str:
         if is_there and not record.ended_at and locks.is_held(base, record.name):
             try:
                 tmux.check(record.pane.socket)
-            except UserError as refusal:
-                return str(refusal)
+            except UserError as error:
+                return str(error)
     return ""
 
 
-def _family(agent_record: AgentRecord) -> list[psutil.Process]:
+def _server_and_ancestors(agent_record: AgentRecord) -> list[psutil.Process]:
     with suppress(psutil.Error):
         server = psutil.Process(agent_record.pid)
         return [server, *server.parents()]

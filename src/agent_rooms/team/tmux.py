@@ -43,7 +43,6 @@ def is_installed() -> bool:
 
 
 def current_socket() -> str:
-    """Return the socket of the tmux that this process runs in, if it runs in one."""
     return os.environ.get("TMUX", "").rsplit(",", 2)[0]
 
 
@@ -64,7 +63,7 @@ def _run(socket: str, *words: str) -> str:
 
 
 def open_window(name: str, command: Sequence[str], project: str) -> Pane:
-    """Run a command in a new window, whose pane stays if the command ends, until `let_close`.
+    """Run a command in a new window, whose pane stays if the command ends, until `close_on_exit`.
 
     The window goes into the current session, or else into a detached one that is named after the
     project.
@@ -76,8 +75,7 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
         with suppress(UserError):
             _run(socket, "has-session", "-t", f"={session}")
             where = ["new-window", "-t", f"={session}:"]
-    # Run `sleep` until `remain-on-exit` is set, or a command that fails at once would close the
-    # pane.
+    # Run `sleep` until `remain-on-exit` is set, or a failing command would close the pane.
     described = ["-d", "-n", name, "-P", "-F", "#{pane_id} #{socket_path}"]
     made = _run(socket, *where, *described, "sleep", "60")
     pane_id, _, socket = made.rstrip("\n").partition(" ")
@@ -95,7 +93,7 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
         raise
 
 
-def let_close(pane: Pane) -> None:
+def close_on_exit(pane: Pane) -> None:
     _run(pane.socket, "set-option", "-p", "-u", "-t", pane.id, "remain-on-exit")
 
 
