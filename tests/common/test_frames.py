@@ -29,7 +29,7 @@ def test_a_last_line_needs_no_newline():
     assert split(b"a\r\n\n  \nb", 1) == [b"a\r", b"b"]
 
 
-def test_an_overlong_line_keeps_only_its_ends_and_spares_the_next():
+def test_an_overlong_line_keeps_only_its_ends_and_the_next_is_intact():
     longest = b"x" * frames.MAX_LINE
     fits, overlong, after = split(longest + b"\n<" + longest + b">\nnext\n", 65536)
     assert (fits, after) == (longest, b"next")

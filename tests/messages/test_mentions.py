@@ -159,14 +159,14 @@ def test_any_text_gives_ordered_mentions_that_span_their_names(text):
 
 
 @given(soup, soup)
-def test_outside_closed_code_a_plain_mention_is_never_lost_in_silence(before, after):
+def test_outside_closed_code_a_plain_mention_is_never_silently_lost(before, after):
     text = f"{before} @types {after}"
     assume(text.count("`") < 2 and text.count("~~~") < 2)
     woken = [mention.name for mention in find_mentions(text, AGENTS)]
     assert "types" in woken + misses(text, AGENTS)
 
 
-def test_many_long_mentions_cost_few_looks_at_the_disk(base, monkeypatch):
+def test_many_long_mentions_need_few_disk_lookups(base, monkeypatch):
     base.agents.mkdir(parents=True)
     (base.agents / "api.json").write_text("{}")
     looks = []

@@ -85,7 +85,7 @@ def test_composition_does_not_matter(word):
         ("user", "human"),
     ],
 )
-def test_other_programs_words_point_to_ours(word, meant):
+def test_synonyms_suggest_the_reserved_names(word, meant):
     assert near(word, {*AGENTS, "all", "human"})[0] == meant
     assert meant not in near(word, AGENTS)
 
@@ -94,7 +94,7 @@ def test_other_programs_words_point_to_ours(word, meant):
     ("typed", "offer"),
     [("Code Reviewer", "code-reviewer"), ("api.v2", "api-v2"), ("a - b!", "a-b"), ("all!", None)],
 )
-def test_a_bad_name_comes_with_an_offer_that_would_be_taken(typed, offer):
+def test_a_bad_name_comes_with_a_valid_suggestion(typed, offer):
     with pytest.raises(UserError) as refusal:
         parse_name(typed)
     assert str(refusal.value).endswith(f"Did you mean {offer}?" if offer else "- or _.")
@@ -121,7 +121,7 @@ def test_a_deceptive_name_cannot_be_taken_but_still_opens(typed, cause):
         check_new_name(name)
 
 
-def test_honest_names_can_be_taken():
+def test_ordinary_names_can_be_taken():
     for name in [*AGENTS, "humano", "a11", "тест", "सहायक", "리뷰어", "human"]:
         assert check_new_name(name) is None
 

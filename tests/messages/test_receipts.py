@@ -42,7 +42,7 @@ def test_a_reply_answers_and_so_does_talk_to_the_room(base, has_seen, replies_to
     ("sender", "answered"),
     [("human", "human"), ("ann", "human"), ("human@box", "human@box"), ("human@lab", None)],
 )
-def test_a_person_answers_only_for_their_own_machine(base, sender, answered):
+def test_a_user_answers_only_for_their_own_machine(base, sender, answered):
     users = ("human", "human@box")
     asked = say(base, mentions=users)
     say(base, sender=sender, kind="human", reply_to=asked.seq)
@@ -50,7 +50,7 @@ def test_a_person_answers_only_for_their_own_machine(base, sender, answered):
     assert receipts(base, asked) == expected
 
 
-def test_a_person_has_not_answered_a_question_just_because_it_is_not_listed_as_theirs(base):
+def test_a_user_has_not_answered_a_question_just_because_it_is_not_listed_as_theirs(base):
     replaced = say(base, text="@human may I?", mentions=("human",))
     say(base, text="@human or not?", mentions=("human",), reply_to=replaced.seq)
     remote = say(base, sender="web@box", text="@human may I?", mentions=("human@box",))
@@ -88,7 +88,7 @@ def test_who_and_receipts_agree_on_what_an_agent_has_answered(base, later, answe
 
 
 @with_and_without_index
-async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, base, later):
+async def test_inbox_and_receipts_agree_as_the_user_reads_and_answers(world, base, later):
     agent_records.write(base, AgentRecord(name="db", pid=1, rooms=("general",), registered_at=""))
     asked = [
         say(base, sender=sender, text="@human may I?", mentions=("human",))
@@ -112,7 +112,7 @@ async def test_inbox_and_receipts_agree_as_the_person_reads_and_answers(world, b
     assert await unanswered() == [1]
 
 
-def test_a_subagents_word_to_the_room_answers_nothing_for_its_parent(base):
+def test_a_subagents_message_to_the_room_answers_nothing_for_its_parent(base):
     asked = say(base, text="@web which port?", mentions=("web",))
     say(base, sender="web", text="found it", extra={"subagent": True})
     assert receipts(base, asked) == [Receipt("web", "kept")]

@@ -47,7 +47,7 @@ async def test_leaving_stops_pushes_and_rejoining_brings_no_backlog(world):
     assert "while away" in await b.call("read_history", room="general")
 
 
-async def test_the_send_result_is_honest_about_each_name(world):
+async def test_the_send_result_reports_on_each_name(world):
     lead, _, gone = await world.agents("lead", "api", "gone")
     await world.agent("puller", delivery="pull")
     await world.agent("far", "elsewhere")
@@ -93,7 +93,7 @@ async def test_a_mistyped_room_is_created_and_named_as_such(world):
     ],
     ids=lambda value: str(value)[:30],
 )
-async def test_a_refusal_names_its_cause_and_changes_nothing(world, tool, arguments, cause):
+async def test_an_error_names_its_cause_and_changes_nothing(world, tool, arguments, cause):
     a, _ = await world.agents("a", "backend")
     assert cause in await a.refusal(tool, **arguments)
     assert [path.name for path in world.base.rooms.rglob("*")] == ["general"]

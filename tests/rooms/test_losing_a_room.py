@@ -10,7 +10,7 @@ from tests.support.turns import begin_turn, end_turn, rows, tick
 
 
 async def remove(world, how, holder):
-    """Part lead from #general, or from its messages."""
+    """Remove lead from #general, or remove the room's messages."""
     if how == "clear":
         await holder.call("clear_room", room="general")
     elif how == "prune":
@@ -35,7 +35,9 @@ async def test_an_asker_that_is_out_of_the_room_gets_all_results_at_once(world, 
 
 
 @pytest.mark.parametrize("how", ["clear", "archive"])
-async def test_an_asker_hears_that_its_task_has_gone_and_gets_what_was_in(world, idle_team, how):
+async def test_an_asker_hears_that_its_task_has_gone_and_gets_the_results_so_far(
+    world, idle_team, how
+):
     lead, api, web = idle_team
     await lead.say("@api @web build it", task="new")
     await begin_turn(web, "build it")
@@ -105,7 +107,7 @@ async def test_an_absent_asker_gets_the_result_of_a_task_that_it_added_late(worl
     assert "it is described" in await begin_turn(lead, "it is sound")
 
 
-async def test_an_absent_asker_gets_what_was_in_when_the_room_goes(world, idle_team):
+async def test_an_absent_asker_gets_the_results_so_far_when_the_room_goes(world, idle_team):
     lead, api, _ = idle_team
     await lead.say("@api @web build it", task="new")
     await remove(world, "kick", api)

@@ -39,7 +39,7 @@ def say(base, room="general", sender="api", text="hi", seq=None, **fields):
 
 
 def chat(base, many, room="general", seed=0, text=""):
-    """Talk, mentions, stops, tasks, and steps both sound and unsound."""
+    """Talk, mentions, stops, tasks, and steps both valid and invalid."""
     dice, opened, first = random.Random(seed), [1], RoomLog(base, room).head().seq + 1
     for seq in range(first, first + many):
         step = dice.choice((None, None, None, "new", "taken", "done", "done", "dropped"))

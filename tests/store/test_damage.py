@@ -1,4 +1,4 @@
-"""Damaged files, a wrong index and a renamed repository lose nothing in silence."""
+"""Damaged files, a wrong index and a renamed repository lose nothing silently."""
 
 import sqlite3
 import subprocess

@@ -63,7 +63,7 @@ def on_disk(base):
 
 
 def prune(log, below):
-    """As the release does it, with no word to the index."""
+    """As the release does it, without updating the index."""
     room_files.delete(log.base, log.room, [slot_name(seq) for seq in range(1, below)])
 
 
@@ -95,7 +95,7 @@ HARM = {
 
 
 @pytest.mark.parametrize("harm", HARM)
-def test_a_harmed_index_changes_no_answer_and_is_built_again(base, file, harm):
+def test_a_damaged_index_changes_no_answer_and_is_built_again(base, file, harm):
     HARM[harm](file)
     check(base)
     assert b"deploy" in on_disk(base)
@@ -106,7 +106,7 @@ def test_a_harmed_index_changes_no_answer_and_is_built_again(base, file, harm):
 )
 @pytest.mark.stress
 def test_a_lock_that_is_never_released_changes_no_answer(base, log, file, lock, monkeypatch):
-    monkeypatch.setattr(database, "_PATIENCE", 1)
+    monkeypatch.setattr(database, "_BUSY_TIMEOUT", 1)
     with closing(sqlite3.connect(file, isolation_level=None)) as frozen:
         frozen.executescript(lock)
         before = file.stat()
@@ -277,7 +277,7 @@ def test_a_query_notices_that_its_room_has_just_left_the_index(base, log, file):
     assert len(list(history.search(base, ["general"], "bygone", 0, meanwhile))) == 139
 
 
-def test_an_index_short_of_its_last_byte_is_not_believed(base):
+def test_an_index_short_of_its_last_byte_is_not_trusted(base):
     names = [f"agent{number}" for number in range(300)]
     for seq in range(1, 71):
         say(base, seq=seq, mentions=tuple(names))
@@ -364,7 +364,7 @@ print(index.count(base, "general", every, {log.read(90).at}), "sqlite3" in sys.m
 
 
 def test_a_step_of_a_task_neither_writes_the_index_nor_waits_for_it(base, file, monkeypatch):
-    monkeypatch.setattr(database, "_PATIENCE", 3_600_000)
+    monkeypatch.setattr(database, "_BUSY_TIMEOUT", 3_600_000)
     task = say(base, extra={"task": "new"})
     for _ in range(100):
         say(base, text="latest")
@@ -375,7 +375,7 @@ def test_a_step_of_a_task_neither_writes_the_index_nor_waits_for_it(base, file, 
         assert task_lookup.task_of(base, task).state == "open"
 
 
-def test_a_warm_index_spares_the_files(base, reads):
+def test_a_warm_index_avoids_reading_the_files(base, reads):
     for seq in range(1, 640, 2):
         say(base, seq=seq, mentions=("web",), extra={"task": "new"}, text=f"word{seq}.")
         say(
@@ -400,7 +400,7 @@ def test_a_modest_range_does_not_pay_for_indexing_a_long_room(base, log, reads):
     assert len(reads) < 100
 
 
-def test_a_build_tells_its_progress_once_and_is_private(base):
+def test_a_build_reports_its_progress_once_and_is_private(base):
     chat(base, 128)
     chat(base, 96, "other")
     told = []
@@ -432,7 +432,7 @@ async def test_a_cancelled_search_stops(base, reads, usable):
 
 
 @pytest.mark.parametrize("rooms", [1, 5])
-def test_a_damaged_file_is_found_once_it_is_mended_in_place(base, log, monkeypatch, rooms):
+def test_a_damaged_file_is_found_once_it_is_repaired_in_place(base, log, monkeypatch, rooms):
     monkeypatch.setattr(room_module, "TICK", 0)
     task = say(base, text="@web build it", mentions=("web",), extra={"task": "new"})
     whole = Path(log.slot(1)).read_bytes()

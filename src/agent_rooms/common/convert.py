@@ -24,7 +24,7 @@ _Hook = Callable[[Any, Any], Any]
 RARE = {"rare": True}
 
 _EXPECTED = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def _wrong(value: object, expected: str) -> UserError:
@@ -37,7 +37,7 @@ def _exact(value: Any, kind: type) -> Any:
     return well_formed(value) if isinstance(value, str) else value
 
 
-def _as_typed(value: Any, kind: type) -> Any:
+def _coerce(value: Any, kind: type) -> Any:
     """Convert a scalar that was typed loosely, such as "20", "#20" or "yes", to `kind`."""
     if type(value) not in _EXPECTED:
         raise _wrong(value, _EXPECTED[kind])
@@ -46,7 +46,7 @@ def _as_typed(value: Any, kind: type) -> Any:
     word = str(value).strip().lower()
     try:
         if kind is bool:
-            return _TRUTHS[word]
+            return _BOOLEANS[word]
         number = float(word.removeprefix("#"))
         if not math.isfinite(number) or kind(number) != number:
             raise ValueError(word)
@@ -125,7 +125,7 @@ def _is_generic(origin: object) -> Callable[[Any], bool]:
 
 
 _STRICT = _converter(_exact)
-_LENIENT = _converter(_as_typed)
+_LENIENT = _converter(_coerce)
 
 
 def _structure(converter: cattrs.Converter, cls: type[T], data: object) -> T:

@@ -10,7 +10,7 @@ class UserError(Exception):
 def explain(error: UserError | OSError) -> str:
     """Return the one line to show for an error."""
     if isinstance(error, OSError) and error.strerror:
-        said = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        text = f"{error.strerror}: {error.filename}" if error.filename else error.strerror
         forbidden = error.errno in (errno.EPERM, errno.EROFS)
-        return f"{said}. The likely cause is a sandbox." if forbidden else said
+        return f"{text}. The likely cause is a sandbox." if forbidden else text
     return str(error)

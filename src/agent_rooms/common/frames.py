@@ -40,7 +40,7 @@ class Splitter:
     """Splits a stream into non-blank lines, buffering at most `MAX_LINE` bytes."""
 
     def __init__(self) -> None:
-        self._held = bytearray()
+        self._buffer = bytearray()
         self._head: bytes | None = None
 
     def feed(self, data: bytes) -> list[Line]:
@@ -48,21 +48,21 @@ class Splitter:
         *ended, rest = (data or b"\n").split(b"\n")
         lines: list[Line] = []
         for piece in ended:
-            self._hold(piece)
+            self._append(piece)
             if self._head is not None:
-                lines.append(Overlong(self._head, bytes(self._held)))
-            elif self._held.strip():
-                lines.append(bytes(self._held))
-            self._held, self._head = bytearray(), None
-        self._hold(rest)
+                lines.append(Overlong(self._head, bytes(self._buffer)))
+            elif self._buffer.strip():
+                lines.append(bytes(self._buffer))
+            self._buffer, self._head = bytearray(), None
+        self._append(rest)
         return lines
 
-    def _hold(self, piece: bytes) -> None:
-        self._held += piece
-        if self._head is None and len(self._held) > MAX_LINE:
-            self._head = bytes(self._held[:_END])
+    def _append(self, piece: bytes) -> None:
+        self._buffer += piece
+        if self._head is None and len(self._buffer) > MAX_LINE:
+            self._head = bytes(self._buffer[:_END])
         if self._head is not None:
-            self._held = self._held[-_END:]
+            self._buffer = self._buffer[-_END:]
 
 
 def escape(json_text: str) -> str:

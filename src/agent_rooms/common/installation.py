@@ -10,7 +10,7 @@ from importlib import import_module
 import agent_rooms
 
 # These are normally imported lazily, so that commands start faster.
-_IMPORTED_LATE = ("agent_rooms.store.database", "agent_rooms.supervisor.inbox", "psutil")
+_LAZY_MODULES = ("agent_rooms.store.database", "agent_rooms.supervisor.inbox", "psutil")
 
 
 def _identity() -> tuple[int, int] | None:
@@ -21,12 +21,12 @@ def _identity() -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-_AT_THE_START = _identity()
+_IDENTITY_AT_START = _identity()
 _is_complete = False
 
 
 def was_replaced() -> bool:
-    return _identity() != _AT_THE_START
+    return _identity() != _IDENTITY_AT_START
 
 
 def is_usable() -> bool:
@@ -38,7 +38,7 @@ def import_the_rest(*modules: str) -> bool:
     """Import the lazy modules and `modules`. Return False if an upgrade came first."""
     global _is_complete
     try:
-        for module in (*_IMPORTED_LATE, *modules) if is_usable() else ():
+        for module in (*_LAZY_MODULES, *modules) if is_usable() else ():
             import_module(module)
     except Exception:
         if is_usable():

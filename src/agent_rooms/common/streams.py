@@ -50,24 +50,24 @@ class LineWriter:
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
-        self._held = bytearray()
+        self._buffer = bytearray()
         self._flushing = trio.Lock()
 
     @property
     def blocked(self) -> bool:
-        return bool(self._held)
+        return bool(self._buffer)
 
     def write(self, data: bytes) -> None:
-        self._held += data
+        self._buffer += data
         try:
-            del self._held[: os.write(self._fd, self._held)]
+            del self._buffer[: os.write(self._fd, self._buffer)]
         except BlockingIOError:
             return
 
     async def flush(self) -> None:
-        if self._held:
+        if self._buffer:
             async with self._flushing:
-                while self._held:
+                while self._buffer:
                     await trio.lowlevel.wait_writable(self._fd)
                     self.write(b"")
 

@@ -13,7 +13,7 @@ MAX_TEXT = 32_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # A control code or a direction override, such as ESC, a lone carriage return or U+202E. Tabs and
 # line breaks, CRLF among them, are left alone.
-_ACTIVE = re.compile(
+_CONTROL = re.compile(
     r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\u202a-\u202e\u2066-\u2069]"
 )
 # Anything that a reader may treat as a line end, such as LF, CRLF or U+2028.
@@ -50,7 +50,7 @@ def check_text(text: str) -> str:
 
 def inert(text: str) -> str:
     """Escape control characters, so that a terminal shows them instead of obeying them."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def lines(text: str) -> list[str]:

@@ -139,7 +139,7 @@ def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
 
     needed_there = task if step == "assign" else earlier
     if needed_there and needed_there.unfinished and any(map(is_remote, mentions)):
-        _check_has_crossed(base, needed_there.message)
+        _check_is_shared(base, needed_there.message)
 
     assigned = 0
     if book and task and step and step != "new":
@@ -263,7 +263,7 @@ def _earlier_task(base: Base, draft: Draft) -> Task | None:
     return task
 
 
-def _check_has_crossed(base: Base, asked: Message) -> None:
+def _check_is_shared(base: Base, asked: Message) -> None:
     link = links.read(base)
     if link and not is_remote(asked.sender) and asked.at <= link.rooms.get(asked.room, 0):
         raise UserError(task_words.not_shared(asked.seq))

@@ -6,7 +6,7 @@ from agent_rooms.messages.names import ALL, is_user, without_machine
 from agent_rooms.tasks.task import ENDING_STEPS
 
 
-def _names(message: Message, name: str) -> bool:
+def _mentions_explicitly(message: Message, name: str) -> bool:
     """Return True if the sender mentioned `name` explicitly, and not only by replying."""
     is_in_text = f"@{without_machine(name)}" in prose_of(message.text).lower()
     return is_in_text or message.has_chosen_mentions
@@ -20,7 +20,7 @@ def asks(message: Message, name: str) -> bool:
     if message.is_notice or message.step not in (None, "new"):
         return False
     is_a_reply = message.reply_to and message.step != "new"
-    return not is_a_reply or _names(message, name) or has_a_question(message.text)
+    return not is_a_reply or _mentions_explicitly(message, name) or has_a_question(message.text)
 
 
 def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
@@ -42,7 +42,7 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
         addressed.discard(replied_author)
     # The user's reply to something else, such as a link, is no evidence of an answer.
     is_a_users_reply = is_user(later.author) and later.reply_to and later.step not in ENDING_STEPS
-    if is_a_users_reply and not _names(later, mention.author):
+    if is_a_users_reply and not _mentions_explicitly(later, mention.author):
         return False
     if mention.author in addressed:
         return True

@@ -47,8 +47,8 @@ def oldest_first(base: Base, room: str) -> Iterator[Message]:
 
 
 def newest_first(base: Base, room: str, before: int | None = None) -> Iterator[Message]:
-    folder = RoomLog(base, room)
-    return (found for _, found in _positions(folder, _start(folder.head().seq, before)))
+    log = RoomLog(base, room)
+    return (found for _, found in _positions(log, _start(log.head().seq, before)))
 
 
 def read_page(
@@ -66,12 +66,12 @@ def read_page(
     """
     if count < 1:
         raise UserError(f"count must be 1 or more, not {count}.")
-    folder = RoomLog(base, room)
-    before = _start(newest := folder.head().seq, before)
+    log = RoomLog(base, room)
+    before = _start(newest := log.head().seq, before)
     chosen: list[Message] = []
     size = 0
     oldest = before
-    for position, message in _positions(folder, before):
+    for position, message in _positions(log, before):
         if not is_shown(message):
             continue
         size += cost(message) if budget else 0
@@ -86,12 +86,12 @@ def _start(newest: int, before: int | None) -> int:
     return min(before or newest + 1, newest + 1)
 
 
-def _positions(folder: RoomLog, before: int) -> Iterator[tuple[int, Message]]:
+def _positions(log: RoomLog, before: int) -> Iterator[tuple[int, Message]]:
     """Yield (paging position, message) for each message before `before`, newest first."""
-    for numbered in folder.down_from(before - 1):
+    for numbered in log.down_from(before - 1):
         yield numbered.seq or 0, numbered
-    for back, name in enumerate(reversed(folder.listing().legacy), 1):
-        if -back < before and (message := folder.read_file(name)):
+    for back, name in enumerate(reversed(log.listing().legacy), 1):
+        if -back < before and (message := log.read_file(name)):
             yield -back, message
 
 

@@ -27,7 +27,7 @@ _UNSPACED = re.compile(
 _AT = re.compile("[@＠]([*~`\"'“「\\[(<{\u200b-\u200f\u2060\ufeff]{0,3})")
 # A URL from its "://", "www." or "mailto:" on, such as the "://x.org/@api" of "https://x.org/@api".
 _URL = re.compile(r"(?:://|\bwww\.|\bmailto:)[!-~]+")
-_ENDS_ASKING = re.compile(r"\?[!)\]>*_\"']{0,3}$")
+_ENDS_IN_QUESTION = re.compile(r"\?[!)\]>*_\"']{0,3}$")
 # Inline code, such as "`@api`". A backtick opens none if it stands for an apostrophe
 # ("it`s here"), or if the next one is placed like an opening ("a ` b `code`").
 _INLINE_CODE = re.compile(
@@ -36,7 +36,7 @@ _INLINE_CODE = re.compile(
 )
 # What follows a name that is part of a path, a file or a version, as in "@types/node", "@api.py" or
 # "@v1.2". It does not match in "@api.Please", which only lacks a space.
-_GOES_ON = re.compile(r"/[\w*.]|\.(?![A-Z][a-z]|I\b)[^\W_]|\\_", re.ASCII)
+_PATH_SUFFIX = re.compile(r"/[\w*.]|\.(?![A-Z][a-z]|I\b)[^\W_]|\\_", re.ASCII)
 # What follows a name that is a host: the ".co" of "ops@api.com", or the ":r" of "git@api:repo".
 _HOST = re.compile(r"\.[A-Za-z]{2}|:[\w/~]", re.ASCII)
 # What follows a name that is a file or a call: the ".md" of "@api.md", the ".get(" of "@api.get(".
@@ -50,7 +50,7 @@ _LOGIN = re.compile(r"(?:[/=]|\b(?:root|git|ssh \S+))\Z")
 # "), a greeting ("hey ") and an at sign in code ("`@").
 _SENTENCE = re.compile(
     r"(?:^|(?<=[.!?;] )|(?<=[。！？])|(?<=\\n))[-*•_ \t]*+(?:(?:\d+[.)]|ok,?|also,?|thanks,) +)?"
-    r"(?:(?P<hail>hey|hi|hello|dear|cc|ping|attn)[:,]? +)?[*_]*+(?P<quoted>`@)?(?=\w)",
+    r"(?:(?P<greeting>hey|hi|hello|dear|cc|ping|attn)[:,]? +)?[*_]*+(?P<quoted>`@)?(?=\w)",
     re.IGNORECASE | re.MULTILINE,
 )
 # What joins the names in a list: the ", " and the " and " of "api, web and db".
@@ -90,7 +90,7 @@ def has_a_question(text: str) -> bool:
         return False
     # In "is it at https://x.org/a?" the question mark belongs to the sentence, not the URL.
     prose = _URL.sub(
-        lambda url: "?" if _ENDS_ASKING.search(url[0]) else "", _blank_code(text, sure=True)
+        lambda url: "?" if _ENDS_IN_QUESTION.search(url[0]) else "", _blank_code(text, sure=True)
     )
     return "?" in prose or "？" in prose
 
@@ -110,7 +110,7 @@ def find_mentions(text: str, names: Container[str]) -> Iterator[Mention]:
             name, length = _known_name(remote, names, shortest=len(word) + 2)
             word = remote
         stop = sign.end() + length
-        if _GOES_ON.match(prose, stop) or _is_address(prose, sign.start(), stop):
+        if _PATH_SUFFIX.match(prose, stop) or _is_address(prose, sign.start(), stop):
             continue
         # An unknown name counts only if nothing but emphasis stands between it and the sign.
         is_plain_word = word.strip("-_") and not sign[1].strip("*")
@@ -122,9 +122,9 @@ def find_mentions(text: str, names: Container[str]) -> Iterator[Mention]:
 def find_misses(text: str, names: Container[str], found: list[Mention]) -> list[str]:
     """List the known names that the text seems to address, beyond the mentions `found` in it."""
     prose = _blank_code(text, sure=True)
-    seeming = [*_signed(prose, names, found), *_unsigned(prose, names)]
+    candidates = [*_names_after_at(prose, names, found), *_names_without_at(prose, names)]
     woken = {mention.name for mention in found if mention.known}
-    return [name for name in dict.fromkeys(seeming) if name not in woken]
+    return [name for name in dict.fromkeys(candidates) if name not in woken]
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -205,13 +205,13 @@ def _listed(prose: str, start: int, names: Container[str]) -> tuple[list[str], i
             break
         listed.append(name)
         end = start + length
-        if not (joint := _AND.match(prose, end)):
+        if not (separator := _AND.match(prose, end)):
             break
-        start = joint.end()
+        start = separator.end()
     return listed, end
 
 
-def _signed(prose: str, names: Container[str], found: list[Mention]) -> Iterator[str]:
+def _names_after_at(prose: str, names: Container[str], found: list[Mention]) -> Iterator[str]:
     """Yield the names after each `@`, unless they plainly belong to a host, a file or code."""
     remote = {mention.start for mention in found if is_remote(mention.name)}
     for sign in _AT.finditer(prose):
@@ -227,15 +227,15 @@ def _signed(prose: str, names: Container[str], found: list[Mention]) -> Iterator
         if _LOGIN.search(before) or (not starts_a_word and _HOST.match(prose, end)):
             continue
         # In `@api, web is down` the second name is not being addressed.
-        spoken_of = " " in prose[start + 1 : end] and not _follows_address(prose, end)
-        yield from listed[:1] if spoken_of else listed
+        only_first = " " in prose[start + 1 : end] and not _follows_address(prose, end)
+        yield from listed[:1] if only_first else listed
 
 
 def _follows_address(prose: str, end: int) -> bool:
     return bool(_PAUSE.match(prose, end) or _ASKS.match(prose, end))
 
 
-def _unsigned(prose: str, names: Container[str]) -> Iterator[str]:
+def _names_without_at(prose: str, names: Container[str]) -> Iterator[str]:
     """Yield names addressed with no `@`: `api, please review`, `hey api`, `can you look, api?`."""
     for lead in _SENTENCE.finditer(prose):
         listed, end = _listed(prose, lead.end(), names)
@@ -244,8 +244,8 @@ def _unsigned(prose: str, names: Container[str]) -> Iterator[str]:
         # `api: 200 OK` is a line of a report, unless it opens the text or asks for something.
         pause = _PAUSE.match(prose, end)
         opens_the_text = lead.start() == 0
-        spoken_to = pause and (pause["comma"] or opens_the_text or _TO_YOU.match(prose, end))
-        if spoken_to or lead["hail"] or lead["quoted"] or _ASKS.match(prose, end):
+        is_addressed = pause and (pause["comma"] or opens_the_text or _TO_YOU.match(prose, end))
+        if is_addressed or lead["greeting"] or lead["quoted"] or _ASKS.match(prose, end):
             yield from listed
     for last in _LAST_WORD.finditer(prose):
         clause = re.split(r"[.!?]\s|\n", prose[max(0, last.start() - 100) : last.start()])[-1]

@@ -7,12 +7,7 @@ from attrs import evolve, field, frozen
 from agent_rooms.common import times
 from agent_rooms.common.convert import RARE, Data
 from agent_rooms.common.errors import UserError
-from agent_rooms.messages.names import (
-    ALL,
-    HUMAN,
-    SCRIPT,
-    is_remote,
-)
+from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_remote
 
 SenderKind = Literal["agent", "human", "script"]
 

@@ -54,13 +54,13 @@ def report(
         task=task,
         followers=tuple(followers),
         earlier=book.tasks.get(message.after) if message.after else None,
-        doubled=to.task if _doubles(message, to.task) else None,
+        doubled=to.task if _duplicates(message, to.task) else None,
         lifts=to.lifts_a_stop and not recipients.paused,
         link=machines.outage(base, message.room),
     )
 
 
-def _doubles(message: Message, task: Task | None) -> bool:
+def _duplicates(message: Message, task: Task | None) -> bool:
     """Return True if an asker opened a second task, but probably meant `assign`."""
     is_own = task is not None and task.unfinished and task.asker == message.author
     return is_own and message.step == "new" and not message.after

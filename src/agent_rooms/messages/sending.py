@@ -51,8 +51,8 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
             raise UserError(task_words.refused(to.task, f"is held by {holder}"))
     try:
         message, watched = await hub.send(_completed(draft, to))
-    except UserError as refusal:
-        raise UserError(f"Not sent. {refusal}") from None
+    except UserError as error:
+        raise UserError(f"Not sent. {error}") from None
     book = TaskBook()
     if message.step:
         book = await trio.to_thread.run_sync(_book_with, hub.base, message, to)

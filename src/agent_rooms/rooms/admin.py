@@ -49,35 +49,35 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
     """Pause, and also end running turns. Return a summary of which agents can be stopped."""
     base = hub.base
     stopped, interrupted, unstoppable, with_jobs = (list[AgentRecord]() for _ in range(4))
-    for agent_record in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
-        record = activity.read(base, agent_record.name, agent_record.pid)
-        state = agent_states.of_live_agent(base, agent_record, record)
+    for record in (b for b in agent_records.read_live(base) if room is None or b.is_in(room)):
+        recorded = activity.read(base, record.name, record.pid)
+        state = agent_states.of_live_agent(base, record, recorded)
         doing = state.reported
-        if record.state is None:  # It has no hooks.
-            unstoppable += [agent_record] if doing is None or doing.state != "idle" else []
-        elif record.polled is not None:  # Its host is rarely polled, so "idle" may be stale.
-            interrupted.append(agent_record)
+        if recorded.state is None:  # It has no hooks.
+            unstoppable += [record] if doing is None or doing.state != "idle" else []
+        elif recorded.polled is not None:  # Its host is rarely polled, so "idle" may be stale.
+            interrupted.append(record)
         elif doing and doing.state in ("working", "blocked"):
-            stopped.append(agent_record)
+            stopped.append(record)
         if state.has_background_job:
-            with_jobs.append(agent_record)
+            with_jobs.append(record)
     await trio.to_thread.run_sync(partial(pauses.pause, base, room, ends_turns=True))
     await hub.announce()
-    said = []
+    notes = []
     if stopped:
-        said.append(f"Ending the turn of {_listed_names(stopped)}, after its current tool call.")
+        notes.append(f"Ending the turn of {_listed_names(stopped)}, after its current tool call.")
     if interrupted:
-        said.append(f"Interrupting {_listed_names(interrupted)}, if it is in a turn.")
+        notes.append(f"Interrupting {_listed_names(interrupted)}, if it is in a turn.")
     if unstoppable:
-        said.append(
+        notes.append(
             f"Could not stop {_listed_names(unstoppable)}: "
             "if it is in a turn, press Esc at its terminal."
         )
     if with_jobs:
-        said.append(f"The background jobs or timers of {_listed_names(with_jobs)} go on.")
+        notes.append(f"The background jobs or timers of {_listed_names(with_jobs)} go on.")
     if elsewhere := [view.name for view in machines.remote_agents(base) if view.state != "offline"]:
-        said.append(f"Could not stop those on other machines: {', '.join(elsewhere[:10])}.")
-    return " ".join(said) or "No turn is known to be running."
+        notes.append(f"Could not stop the agents on other machines: {', '.join(elsewhere[:10])}.")
+    return " ".join(notes) or "No turn is known to be running."
 
 
 def pin(base: Base, room: str, text: str) -> str:
@@ -99,33 +99,29 @@ def unpin(base: Base, room: str) -> str:
 
 
 async def invite(hub: HubClient, name: str, room: str) -> str:
-    base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
-    if room in agent_record.rooms:
-        return f"{agent_record.name} is already in {label(room)}."
+    base, record, room = hub.base, _agent(hub.base, name), _named_room(room)
+    if room in record.rooms:
+        return f"{record.name} is already in {label(room)}."
     similar = roster.similar_if_new(base, room)
     level = settings_of(base.path).notify
     change = MembershipChange(action="invite", room=room, level=level, at=history.head(base, room))
-    await trio.to_thread.run_sync(_post, base, [agent_record], change)
+    await trio.to_thread.run_sync(_post, base, [record], change)
     base.make_room(room)
     await hub.announce()
     new = "" if similar is None else f" The room is new.{did_you_mean(map(label, similar))}"
-    when = _when_it_hears(base, agent_record)
-    return f"{agent_record.name} is now in {label(room)} (notify={level}).{new} {when}"
+    when = _when_it_hears(base, record)
+    return f"{record.name} is now in {label(room)} (notify={level}).{new} {when}"
 
 
 async def kick(hub: HubClient, name: str, room: str) -> str:
-    base, agent_record, room = hub.base, _agent(hub.base, name), _named_room(room)
-    _check_member(agent_record, room)
+    base, record, room = hub.base, _agent(hub.base, name), _named_room(room)
+    _check_member(record, room)
     held = await trio.to_thread.run_sync(task_lookup.unfinished, base, room)
-    await trio.to_thread.run_sync(
-        _post, base, [agent_record], MembershipChange(action="kick", room=room)
-    )
+    await trio.to_thread.run_sync(_post, base, [record], MembershipChange(action="kick", room=room))
     await hub.announce()
-    owed = sum(agent_record.name in task.holders for task in held)
+    owed = sum(record.name in task.holders for task in held)
     owes = f" It still owes {count(owed, 'task')} there." if owed else ""
-    return (
-        f"{agent_record.name} is out of {label(room)}.{owes} {_when_it_hears(base, agent_record)}"
-    )
+    return f"{record.name} is out of {label(room)}.{owes} {_when_it_hears(base, record)}"
 
 
 async def notify(
@@ -143,13 +139,8 @@ async def notify(
     else:
         if room:
             roster.existing_room(base, room)
-        everyone = agent_records.read_all(base)
-        in_any_room = [agent_record for agent_record in everyone if agent_record.rooms]
-        chosen = [
-            agent_record
-            for agent_record in in_any_room
-            if room is None or room in agent_record.rooms
-        ]
+        in_any_room = [record for record in agent_records.read_all(base) if record.rooms]
+        chosen = [record for record in in_any_room if room is None or room in record.rooms]
     if not chosen:
         raise UserError(f"No agent is in {label(room) if room else 'any room'}.")
     await trio.to_thread.run_sync(_post, base, chosen, change)
@@ -175,9 +166,7 @@ async def archive(hub: HubClient, room: str) -> str:
 
 def _retire(base: Base, room: str) -> int:
     """Take a room's members out, remove its pause and its pin, and return how many left."""
-    members = [
-        agent_record for agent_record in agent_records.read_all(base) if room in agent_record.rooms
-    ]
+    members = [record for record in agent_records.read_all(base) if room in record.rooms]
     _post(base, members, MembershipChange(action="kick", room=room))
     room_files.remove_if_empty(base, room)
     base.delete(base.paused / room)
@@ -187,8 +176,8 @@ def _retire(base: Base, room: str) -> int:
 
 def _agent(base: Base, typed: str) -> AgentRecord:
     name = parse_name(typed)
-    if agent_record := agent_records.read(base, name):
-        return agent_record
+    if record := agent_records.read(base, name):
+        return record
     raise UserError(
         f"There is no agent {name}." + did_you_mean(near(name, agent_records.known_names(base)))
     )
@@ -203,26 +192,26 @@ def _named_room(typed: str) -> str:
     return room
 
 
-def _check_member(agent_record: AgentRecord, room: str | None) -> None:
-    if not agent_record.rooms:
-        raise UserError(f"{agent_record.name} is in no room.")
-    if room and room not in agent_record.rooms:
-        rooms = " ".join(map(label, agent_record.rooms))
-        raise UserError(f"{agent_record.name} is not in {label(room)}. Its rooms: {rooms}.")
+def _check_member(record: AgentRecord, room: str | None) -> None:
+    if not record.rooms:
+        raise UserError(f"{record.name} is in no room.")
+    if room and room not in record.rooms:
+        rooms = " ".join(map(label, record.rooms))
+        raise UserError(f"{record.name} is not in {label(room)}. Its rooms: {rooms}.")
 
 
 def _post(base: Base, chosen: list[AgentRecord], change: MembershipChange) -> None:
     if change.action == "kick" and chosen:  # There may be results to forward.
         supervision.want(base)
-    for agent_record in chosen:
-        membership_changes.post(base, agent_record.name, change)
+    for record in chosen:
+        membership_changes.post(base, record.name, change)
 
 
 def _listed_names(chosen: list[AgentRecord]) -> str:
-    names = ", ".join(agent_record.name for agent_record in chosen[:10])
+    names = ", ".join(record.name for record in chosen[:10])
     return f"{names} and {len(chosen) - 10} more" if len(chosen) > 10 else names
 
 
-def _when_it_hears(base: Base, agent_record: AgentRecord) -> str:
-    when = "with its next wake-up" if locks.is_held(base, agent_record.name) else "when it returns"
+def _when_it_hears(base: Base, record: AgentRecord) -> str:
+    when = "with its next wake-up" if locks.is_held(base, record.name) else "when it returns"
     return f"It hears of this {when}."

@@ -39,8 +39,8 @@ def load(base: Base, room: str) -> Pin | None:
 def read(base: Base, room: str) -> Pin | None:
     try:
         return load(base, room)
-    except UserError as refusal:
-        base.report_damage(_path(base, room), str(refusal))
+    except UserError as error:
+        base.report_damage(_path(base, room), str(error))
         return None
 
 

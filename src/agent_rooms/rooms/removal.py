@@ -54,10 +54,10 @@ from agent_rooms.tasks.task import ENDING_STEPS, Task
 Kind = Literal["prune", "clear", "archive"]
 # Wraps file names in a progress bar, given a title and their count.
 Progress = Callable[[Iterable[str], str, int], Iterable[str]]
-_LISTED = 10
+_MAX_LISTED = 10
 
 
-def _quietly(names: Iterable[str], title: str, total: int) -> Iterable[str]:
+def _no_progress(names: Iterable[str], title: str, total: int) -> Iterable[str]:
     return names
 
 
@@ -95,9 +95,9 @@ class Plan:
     @property
     def notes(self) -> list[str]:
         """Lines for the user about what was kept, and why."""
-        notes = [f"Kept {stall_words.in_the_inbox(m)}" for m in self.in_the_inbox[:_LISTED]]
+        notes = [f"Kept {stall_words.in_the_inbox(m)}" for m in self.in_the_inbox[:_MAX_LISTED]]
         for number, why in (
-            (len(self.in_the_inbox) - _LISTED, "that the user's inbox also lists"),
+            (len(self.in_the_inbox) - _MAX_LISTED, "that the user's inbox also lists"),
             (len(self.undelivered), "that an agent has yet to read"),
             (len(self.unsent), "that the other machines have yet to get"),
         ):
@@ -106,7 +106,7 @@ class Plan:
         return [*notes, WRONG_INDEX] if self.index_was_wrong else notes
 
 
-def snapshot(base: Base, room: str, progress: Progress = _quietly) -> Snapshot:
+def snapshot(base: Base, room: str, progress: Progress = _no_progress) -> Snapshot:
     log, names = RoomLog(base, room), room_files.file_names(base, room)
     shown = progress(names, f"Reading {label(room)}", len(names))
     files = {name: log.read_file(name, remember=False) for name in shown}
@@ -121,7 +121,7 @@ def locked(base: Base, room: str) -> Iterator[None]:
     try:
         while lock and not lock.try_acquire():
             if time.monotonic() > deadline:
-                raise UserError(f"Nothing was removed: another process keeps {label(room)} locked.")
+                raise UserError(f"Nothing was removed: another process has locked {label(room)}.")
             time.sleep(0.002)
         yield
     finally:
@@ -131,7 +131,7 @@ def locked(base: Base, room: str) -> Iterator[None]:
 
 def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     """Decide which files in a snapshot to remove. `cutoff` applies only to `prune`."""
-    room, files = found.room, _as_they_are_now(base, found)
+    room, files = found.room, _refresh(base, found)
     messages = list(filter(None, files.values()))
     damaged = [name for name in found.files if name in files and files[name] is None]
     if damaged:  # Its thread is unknown, so any removal could split that thread.
@@ -142,7 +142,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     work, threads = OpenWork.of(messages), Threads(messages)
     everyone = agent_records.read_all(base)
     members = [record for record in everyone if record.is_in(room)]
-    unfinished = threads.holding(task.message for task in work.tasks)
+    unfinished = threads.containing(task.message for task in work.tasks)
     unread = (message for message, _ in _mentions_before("seen", messages, members))
     keep = [m for m in messages if found.files.get(room_files.file_name(m)) != m]
     undelivered = []
@@ -155,7 +155,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     unforwarded = (f for f in forwards(base, absent) if not supervision.is_done(base, f.key))
     undelivered += (each.step for each in unforwarded if each.step.room == room)
     in_the_inbox, unsent = inbox.at_stake(base, room, work), _unsent(base, room, messages)
-    staying = threads.holding([*keep, *undelivered, *in_the_inbox, *unsent])
+    staying = threads.containing([*keep, *undelivered, *in_the_inbox, *unsent])
     kept_anyway = set(keep)
     going = [message for message in messages if message not in staying]
     has_a_stop = any(room in b.stops for b in members) or any(m.brake == STOP for m in staying)
@@ -179,7 +179,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     )
 
 
-def carry_out(base: Base, plan: Plan, progress: Progress = _quietly) -> None:
+def carry_out(base: Base, plan: Plan, progress: Progress = _no_progress) -> None:
     """Remove the plan's files. The room must have been `locked` since the plan was made."""
     if not plan.files:
         return
@@ -190,7 +190,7 @@ def carry_out(base: Base, plan: Plan, progress: Progress = _quietly) -> None:
     take_out(base, plan.room, progress(plan.files, "Removing", len(plan.files)))
 
 
-def _as_they_are_now(base: Base, found: Snapshot) -> dict[str, Message | None]:
+def _refresh(base: Base, found: Snapshot) -> dict[str, Message | None]:
     """Add the files that have arrived. After another removal or a reset, read all of them again."""
     log, names = RoomLog(base, found.room), room_files.file_names(base, found.room)
     old = list(found.files)

@@ -52,50 +52,50 @@ def archive(base: Base, room: str, names: Iterable[str]) -> None:
     """Move message files to a new folder under `archive/`."""
     target = base.archive / room / f"{times.moment(now()):%Y%m%dT%H%M%S.%fZ}"
     base.insist(lambda: make_folder(target))
-    _take_out(base, room, names, lambda path: os.rename(path, target / path.name))
+    _remove_all(base, room, names, lambda path: os.rename(path, target / path.name))
 
 
 def delete(base: Base, room: str, names: Iterable[str]) -> None:
-    _take_out(base, room, names, os.unlink)
+    _remove_all(base, room, names, os.unlink)
 
 
-def _take_out(base: Base, room: str, names: Iterable[str], take: Callable[[Path], None]) -> None:
-    folder = RoomLog(base, room)
-    head, path, mended = folder.head(), folder.path, set(map(slot_name, folder.ever_damaged()))
+def _remove_all(base: Base, room: str, names: Iterable[str], take: Callable[[Path], None]) -> None:
+    log = RoomLog(base, room)
+    head, path, repaired = log.head(), log.path, set(map(slot_name, log.ever_damaged()))
     for name in names:
         with suppress(FileNotFoundError):
             if name == slot_name(head.seq):
                 # A reader that searches down from the bound would take an older file for the head.
                 remove(path / ".bound")
-                _mark_removed(folder, path, head)
+                _mark_removed(log, path, head)
             take(path / name)
-        if name in mended:
+        if name in repaired:
             remove(base.damaged / "rooms" / room / name)
 
 
 def remove_if_empty(base: Base, room: str) -> bool:
     """Remove a room's folder, unless it holds a message or its head cannot be kept."""
-    listing = (folder := RoomLog(base, room)).listing()
+    listing = (log := RoomLog(base, room)).listing()
     if listing.slots or listing.legacy:
         return False
     with suppress(OSError):
         if listing.removed:
-            make_folder(folder.remains)
-            _mark_removed(folder, folder.remains, max(listing.removed))
-        for own in (*folder.path.glob(".removed-*"), folder.path / ".bound"):
+            make_folder(log.pruned_folder)
+            _mark_removed(log, log.pruned_folder, max(listing.removed))
+        for own in (*log.path.glob(".removed-*"), log.path / ".bound"):
             remove(own)
-        folder.path.rmdir()
-    return not folder.exists()
+        log.path.rmdir()
+    return not log.exists()
 
 
-def _mark_removed(folder: RoomLog, where: Path, head: Head) -> None:
+def _mark_removed(log: RoomLog, where: Path, head: Head) -> None:
     """Write the marker for `head` in the folder `where`, and delete those that it replaces."""
 
     def marker(mark: Head) -> Path:
         return where / f".removed-{mark.seq}-{mark.at}"
 
-    folder.base.insist(lambda: marker(head).touch(0o600))
+    log.base.insist(lambda: marker(head).touch(0o600))
     sync(where)
-    for earlier in folder.listing().removed:
+    for earlier in log.listing().removed:
         if earlier < head:
             remove(marker(earlier))

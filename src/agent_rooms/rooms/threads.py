@@ -30,7 +30,7 @@ class Threads:
             for other in filter(None, (message.reply_to, message.after)):
                 self._parent[self._root(message.seq or 0)] = self._root(other)
 
-    def holding(self, messages: Iterable[Message]) -> set[Message]:
+    def containing(self, messages: Iterable[Message]) -> set[Message]:
         """Return these messages, and all others in their threads."""
         given = set(messages)
         roots = {self._root(message.seq) for message in given if message.seq}

@@ -30,9 +30,9 @@ _SPARES = [f"spare-{number}" for number in range(12)]
 _SPARE_BYTES = 8192
 # Spares are made only if the disk has space for this many. Otherwise they would use up what a
 # prune has just freed for messages.
-_AMPLE = 2 * len(_SPARES)
+_MIN_FREE = 2 * len(_SPARES)
 # How many parsed files are cached, and the largest in bytes.
-_REMEMBERED, _SMALL_FILE = 4096, 4096
+_CACHE_SIZE, _SMALL_FILE = 4096, 4096
 # Two changes within this many microseconds may be given the same time by the kernel.
 TICK = 20_000
 
@@ -145,9 +145,9 @@ class Base:
         with suppress(OSError):
             disk = os.statvfs(self.tmp)
             # Some file systems do not count inodes, and report a total of 0.
-            fit_by_inodes = disk.f_favail if disk.f_files else _AMPLE
+            fit_by_inodes = disk.f_favail if disk.f_files else _MIN_FREE
             fit_by_bytes = disk.f_bavail * disk.f_frsize // _SPARE_BYTES
-            if min(fit_by_inodes, fit_by_bytes) < _AMPLE:
+            if min(fit_by_inodes, fit_by_bytes) < _MIN_FREE:
                 return
             for name in set(_SPARES) - names:
                 os.rename(self.write_temporary("file", os.urandom(_SPARE_BYTES)), self.tmp / name)
@@ -234,15 +234,15 @@ def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool 
     is_fresh = is_rewritten and abs(time.time_ns() - status.st_ctime_ns) // 1000 < TICK
     if status.st_size > _SMALL_FILE or is_fresh:
         return parse(path)
-    version, memory = (status.st_ino, status.st_ctime_ns, status.st_size), _memory_of(parse, path)
-    known_version, value = memory.last
+    version, entry = (status.st_ino, status.st_ctime_ns, status.st_size), _cache_entry(parse, path)
+    known_version, value = entry.last
     if known_version != version:
         value = parse(path)
-        memory.last = version, value
+        entry.last = version, value
     return cast(T, value)
 
 
-class _Memory:
+class _CacheEntry:
     """A file's version and parsed value, in one attribute so that no thread sees a mixed pair."""
 
     __slots__ = ("last",)
@@ -251,9 +251,9 @@ class _Memory:
         self.last: tuple[object, object] = None, None
 
 
-@lru_cache(maxsize=_REMEMBERED)
-def _memory_of(parse: Callable[[str], object], path: str) -> _Memory:
-    return _Memory()
+@lru_cache(maxsize=_CACHE_SIZE)
+def _cache_entry(parse: Callable[[str], object], path: str) -> _CacheEntry:
+    return _CacheEntry()
 
 
 @lru_cache(maxsize=256)

@@ -21,7 +21,7 @@ def find_damage(base: Base) -> Iterator[tuple[Path, str]]:
         if name.endswith(".json") and is_name(name.removesuffix(".json")):
             yield from _check(base, base.agents / name)
         else:
-            yield base.agents / name, "not named like a badge"
+            yield base.agents / name, "not named like an agent record"
     for room in pins.rooms(base):
         yield from _check(base, base.pins / f"{room}.json")
     for room in _visible(base.rooms):

@@ -41,7 +41,7 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 # Seconds to wait for a lock: enough for another process's commit or read, unless it is frozen.
-_PATIENCE = 0.05
+_BUSY_TIMEOUT = 0.05
 # Messages in one transaction: what a build holds in memory, and what an interruption loses.
 _BATCH = 1000
 # The only tag of a slot whose file could not be read.
@@ -71,7 +71,7 @@ def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -
     path = path_of(base)
     try:
         make_folder(path.parent)
-        timeout = _PATIENCE if wait else 0
+        timeout = _BUSY_TIMEOUT if wait else 0
         with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
             _prepare(db, path)
             return work(db)
@@ -115,7 +115,7 @@ def _writing(db: Connection) -> Iterator[None]:
     try:
         db.execute("BEGIN IMMEDIATE")
     finally:
-        db.execute(f"PRAGMA busy_timeout = {round(1000 * _PATIENCE)}")
+        db.execute(f"PRAGMA busy_timeout = {round(1000 * _BUSY_TIMEOUT)}")
     with db:
         yield
 
@@ -131,7 +131,7 @@ def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
     return is_the_same and bisect_right(slots, room.newest) == room.files
 
 
-def _has_a_mended_file(db: Connection, room: Room, log: RoomLog) -> bool:
+def _has_a_repaired_file(db: Connection, room: Room, log: RoomLog) -> bool:
     """Return True if a damaged file is readable again. A repair leaves the folder's stamp as is."""
     rows = db.execute("SELECT seq FROM tags WHERE room = ? AND tag = ?", (room.id, _DAMAGED))
     return any(log.read(seq) for (seq,) in rows.fetchall())
@@ -151,22 +151,22 @@ def open_room(
     skipped if it would read many more files than the `wanted` slots.
     """
     room, stamp = _stored(db, log.room), log.stamp()
-    is_mended = _has_a_mended_file(db, room, log)
-    if stamp is None or stamp != room.stamp or is_mended:
+    is_repaired = _has_a_repaired_file(db, room, log)
+    if stamp is None or stamp != room.stamp or is_repaired:
         listing = log.listing()
-        believed = room if _agrees(room, log, listing.slots) and not is_mended else Room()
+        trusted = room if _agrees(room, log, listing.slots) and not is_repaired else Room()
         has_legacy = bool(listing.legacy)
-        unwanted = bisect_left(listing.slots, wanted.start) - believed.files
+        unwanted = bisect_left(listing.slots, wanted.start) - trusted.files
         if may_write and unwanted <= max(_BATCH, len(wanted)):
-            with _unless_it_cannot_be_written():
-                if room != believed:
+            with _ignoring_write_failures():
+                if room != trusted:
                     _delete(db, log.room)
-                if has_new_files := believed.files < len(listing.slots):
-                    progress(believed.files)
-                for believed in _add_files(db, log, believed, listing.slots, stamp, has_legacy):  # noqa: B020
+                if has_new_files := trusted.files < len(listing.slots):
+                    progress(trusted.files)
+                for trusted in _add_files(db, log, trusted, listing.slots, stamp, has_legacy):  # noqa: B020
                     if has_new_files:
-                        progress(believed.files)
-        room = believed._replace(has_legacy=has_legacy)
+                        progress(trusted.files)
+        room = trusted._replace(has_legacy=has_legacy)
     db.execute("BEGIN")
     # Another process may have extended or rebuilt the room's rows meanwhile.
     latest = _stored(db, log.room)
@@ -176,7 +176,7 @@ def open_room(
 
 
 @contextmanager
-def _unless_it_cannot_be_written() -> Iterator[None]:
+def _ignoring_write_failures() -> Iterator[None]:
     """Continue with the existing rows if the index is locked, read-only or on a full disk."""
     try:
         yield
@@ -206,7 +206,7 @@ def _add_files(
             return  # Only damaged files are left, and none of them could be the newest row.
         with _writing(db):
             if _stored(db, log.room)[:4] != room[:4]:
-                raise BlockingIOError("another process is at it")
+                raise BlockingIOError("another process is indexing this room")
             if work is None:
                 # An open message that is damaged now is about to lose its row.
                 work, is_open = open_work(db, log, room), _open_rows(db, room)
@@ -255,7 +255,7 @@ def _delete(db: Connection, name: str) -> None:
     db.execute("VACUUM")  # `secure_delete` misses the copies that moving a row leaves behind.
 
 
-def delete_what_has_gone(db: Connection, base: Base, *, wait_for_writers: bool) -> bool:
+def delete_stale_rooms(db: Connection, base: Base, *, wait_for_writers: bool) -> bool:
     """Delete each room that has lost messages, so that their text does not stay in the file."""
     if wait_for_writers:  # A writer could be about to commit what it read before the removal.
         with _writing(db):
@@ -305,7 +305,7 @@ def open_work_if_unchanged(
     found = []
     for log in logs:
         room, stamp = _stored(db, log.room), log.stamp()
-        if stamp and stamp == room.stamp and not _has_a_mended_file(db, room, log):
+        if stamp and stamp == room.stamp and not _has_a_repaired_file(db, room, log):
             found.append((log, stamp, open_work(db, log, room)))
     return found
 
@@ -332,7 +332,7 @@ def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
     return int(db.execute(f"SELECT count(*) FROM ({query} ORDER BY seq)", arguments).fetchone()[0])
 
 
-def holding(db: Connection, room: Room, words: list[str], slots: range) -> list[int]:
+def containing(db: Connection, room: Room, words: list[str], slots: range) -> list[int]:
     """Return the `seq` of each message whose searchable text contains all the `words`."""
     has_each = " AND ".join(["instr(text, ?)"] * len(words))
     query = f"SELECT seq FROM messages WHERE room = ? AND seq >= ? AND seq < ? AND {has_each}"

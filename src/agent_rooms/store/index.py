@@ -55,9 +55,9 @@ def select(
 
         return database.select(db, indexed, wanted, slots)
 
-    nothing: list[int] = []
+    default: list[int] = []
     slots = _slots_between(log, after, until)
-    older, rest = _ask_the_index(log, slots, ask, nothing, sending=sending)
+    older, rest = _query(log, slots, ask, default, sending=sending)
     if newest_first:
         found = chain(_down(log, rest), map(log.read, reversed(older)))
     else:
@@ -75,7 +75,7 @@ def count(
 
         return database.count(db, indexed, wanted, slots)
 
-    older, rest = _ask_the_index(log, _slots_between(log, after, until), ask, 0)
+    older, rest = _query(log, _slots_between(log, after, until), ask, 0)
     return older + sum(map(wanted.matches, _up(log, rest)))
 
 
@@ -87,11 +87,11 @@ def candidates(
     def ask(db: "Connection", indexed: "Room", slots: range) -> tuple[list[int], bool]:
         from agent_rooms.store import database
 
-        return database.holding(db, indexed, words[:_MAX_WORDS], slots), indexed.has_legacy
+        return database.containing(db, indexed, words[:_MAX_WORDS], slots), indexed.has_legacy
 
     slots = _slots_between(log, after)
-    nothing: tuple[list[int], bool] = ([], True)
-    (older, has_legacy), rest = _ask_the_index(log, slots, ask, nothing, progress=lambda _: check())
+    default: tuple[list[int], bool] = ([], True)
+    (older, has_legacy), rest = _query(log, slots, ask, default, progress=lambda _: check())
     yield from _down(log, rest)
     yield from filter(None, map(log.read, sorted(older, reverse=True)))
     if has_legacy:
@@ -101,7 +101,7 @@ def candidates(
 def open_work(base: Base, room: str) -> OpenWork:
     """Return what is open in a room. Callers share the result, and must not change it."""
     log = RoomLog(base, room)
-    return _open_work.get(log, lambda: _work_out_what_is_open(log))
+    return _open_work.get(log, lambda: _compute_open_work(log))
 
 
 def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
@@ -117,13 +117,13 @@ def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
     return [open_work(base, log.room) for log in logs]
 
 
-def _work_out_what_is_open(log: RoomLog) -> OpenWork:
+def _compute_open_work(log: RoomLog) -> OpenWork:
     def ask(db: "Connection", indexed: "Room", slots: range) -> OpenWork:
         from agent_rooms.store import database
 
         return database.open_work(db, log, indexed)
 
-    work, rest = _ask_the_index(log, _slots_between(log, 0), ask, OpenWork())
+    work, rest = _query(log, _slots_between(log, 0), ask, OpenWork())
     for message in _up(log, rest):
         work.add(message)
     return work
@@ -165,7 +165,7 @@ def catch_up(base: Base, rooms: Iterable[str], progress: Callable[[int, int], No
         def report(files: int, before: int = done) -> None:
             progress(before + files, total)
 
-        _ask_the_index(log, slots, lambda *_: True, False, progress=report)
+        _query(log, slots, lambda *_: True, False, progress=report)
         done += len(slots)
 
 
@@ -181,7 +181,7 @@ def forget(base: Base, *, thorough: bool = True) -> None:
     from agent_rooms.store import database
 
     def work(db: "Connection") -> bool:
-        return database.delete_what_has_gone(db, base, wait_for_writers=thorough)
+        return database.delete_stale_rooms(db, base, wait_for_writers=thorough)
 
     if database.FILE in files and not database.attempt(base, work) and thorough:
         database.discard(base)
@@ -190,18 +190,18 @@ def forget(base: Base, *, thorough: bool = True) -> None:
             remove(folder / name)
 
 
-def _ask_the_index(
+def _query(
     log: RoomLog,
     slots: range,
     ask: "Callable[[Connection, Room, range], T]",
-    nothing: T,
+    default: T,
     *,
     sending: bool = False,
     progress: Callable[[int], None] = lambda files: None,
 ) -> tuple[T, range]:
     """Return the answer for the slots that the index covers, and the slots that it does not."""
     if len(slots) <= FEW:
-        return nothing, slots
+        return default, slots
     from agent_rooms.store import database
 
     def work(db: "Connection") -> tuple[T, range]:
@@ -209,7 +209,7 @@ def _ask_the_index(
         edge = min(max(slots.start, indexed.newest + 1), slots.stop)
         return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
 
-    return database.attempt(log.base, work, wait=not sending) or (nothing, slots)
+    return database.attempt(log.base, work, wait=not sending) or (default, slots)
 
 
 def _slots_between(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:

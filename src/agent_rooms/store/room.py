@@ -92,12 +92,12 @@ class Remembered(Generic[T]):
     def has(self, log: "RoomLog") -> bool:
         return log.prefix in self._answers
 
-    def get(self, log: "RoomLog", work_out: Callable[[], T], given: object = None) -> T:
+    def get(self, log: "RoomLog", compute: Callable[[], T], given: object = None) -> T:
         """Return the cached value if the room and `given` are unchanged, or else recompute it."""
         stamp, known = log.stamp(), self._answers.get(log.prefix)
         if known and known[:2] == (stamp, given) and not log.ever_damaged():
             return known[2]
-        self.put(log, stamp, answer := work_out(), given)
+        self.put(log, stamp, answer := compute(), given)
         return answer
 
     def put(self, log: "RoomLog", stamp: int | None, answer: T, given: object = None) -> None:
@@ -121,7 +121,7 @@ class RoomLog:
         return Path(self.prefix)
 
     @property
-    def remains(self) -> Path:
+    def pruned_folder(self) -> Path:
         """Return the folder that keeps this room's marker once its own folder is pruned."""
         return self.base.rooms / ".pruned" / self.room
 
@@ -199,7 +199,7 @@ class RoomLog:
             elif found["seq"]:
                 listing.removed.append(_marked_head(found))
         if not numbered and not listing.removed:
-            markers = filter(None, map(_FILE.fullmatch, names_in(self.remains)))
+            markers = filter(None, map(_FILE.fullmatch, names_in(self.pruned_folder)))
             listing.removed = [_marked_head(found) for found in markers if found["seq"]]
         if numbered:
             # Slots with no hole are kept as a range, which needs no sorting and no memory.
