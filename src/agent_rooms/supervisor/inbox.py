@@ -211,9 +211,8 @@ def _command_to_reach(standings: Standings, name: str) -> str | None:
     """Return the command that attaches to or restarts an agent, if it is on this machine."""
     if name == ALL or is_remote(name):
         return None
-    return (
-        start_command(name) if standings.state_of(name).doing == "offline" else attach_command(name)
-    )
+    is_offline = standings.state_of(name).doing == "offline"
+    return start_command(name) if is_offline else attach_command(name)
 
 
 def _undeliverable_results(
@@ -268,10 +267,8 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
     """Yield blocked, failing and outdated agents, unless a stall already reports the failure."""
     listed = {item.sender for item in stalls if item.why in ("failed", "limited")}
     for agent_record in agent_records.read_live(base):
-        name, where = (
-            agent_record.name,
-            f", in {agent_record.project}" if agent_record.project else "",
-        )
+        name = agent_record.name
+        where = f", in {agent_record.project}" if agent_record.project else ""
         agent, kind = standings.state_of(name), stall_rules.why_stuck(standings, name)
         if agent_record.needs_restart:
             yield _outdated(agent_record, where)
@@ -280,10 +277,8 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
         record = activity.read(base, name, agent_record.pid)
         doing, key = agent.reported, f"blocked {name} {agent.since}"
         if kind != "blocked":
-            text, key = (
-                f"Its turns fail ({agent.failure or kind}){where}.",
-                _failing(standings, name),
-            )
+            text = f"Its turns fail ({agent.failure or kind}){where}."
+            key = _failing(standings, name)
         elif doing and doing.state == "blocked":
             waits = "Waits" if doing.sure else "May still wait"
             text = f"{waits} for a permission at its own terminal{where}."

@@ -171,11 +171,7 @@ class Supervisor:
 
 def _has_open_work(standings: Standings) -> bool:
     """Return True if something could become due without a new message."""
-    stuck = (
-        name
-        for name, a in standings.facts.agents.items()
-        if a.doing in ("blocked", "failed", "limited")
-    )
+    stuck = (a.doing in ("blocked", "failed", "limited") for a in standings.facts.agents.values())
     return bool(standings.facts.tasks) or any(stuck)
 
 
@@ -199,17 +195,14 @@ class _Sources:
     def watch(self) -> None:
         base = self._base
         live = list(agent_records.read_live(base))
-        status_files = {
-            activity.read(base, agent_record.name, agent_record.pid).status_file
-            for agent_record in live
-        }
+        status_files = {activity.read(base, agent.name, agent.pid).status_file for agent in live}
         folders = [base.path, base.rooms, base.agents, base.activity, base.paused, base.steering]
         folders += (base.rooms / room for room in base.room_names())
         paths: dict[Path, Interest] = dict.fromkeys(folders, "entries")
         paths |= dict.fromkeys([base.locks, *map(Path, filter(None, status_files))], "writes")
         with suppress(OSError, ValueError):
             self._changes = self._changes or Changes()
-            self._changes.arm(paths, [agent_record.pid for agent_record in live])
+            self._changes.arm(paths, [agent.pid for agent in live])
 
     async def changed(self) -> None:
         await (self._changes.wait() if self._changes else trio.sleep_forever())

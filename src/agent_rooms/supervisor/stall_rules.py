@@ -3,8 +3,8 @@
     Cause            Its own session            Notice to the asker         Item in the user's inbox
     idle             reminds it at once         if still stalled after      as a fallback
                                                 the reminder's turn
-    idle and         reminds it only of tasks   never                       at once (30 minutes
-    unobservable     that it was never shown                                after its last activity)
+    idle and         reminds it only of tasks   never                       30 minutes after its
+    unobservable     that it was never shown                                last sign of life
     failed, limited  retries it after 10 s,     30 s after the first        at the same time
                      then with backoff          failure
     blocked          -                          never                       at once

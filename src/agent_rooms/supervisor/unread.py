@@ -21,7 +21,7 @@ def messages(base: Base, room: str, after: int = 0) -> Iterator[Message]:
     return (message for message in later if _FROM_OTHERS.matches(message))
 
 
-def count(base: Base, room: str) -> int:
+def _count(base: Base, room: str) -> int:
     position = user_state.read_up_to(base, room)
     return _counts.get(
         RoomLog(base, room), lambda: index.count(base, room, _FROM_OTHERS, position), position
@@ -29,4 +29,4 @@ def count(base: Base, room: str) -> int:
 
 
 def counts(base: Base) -> dict[str, int]:
-    return {room: count(base, room) for room in base.room_names()}
+    return {room: _count(base, room) for room in base.room_names()}

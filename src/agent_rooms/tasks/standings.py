@@ -98,15 +98,15 @@ class Facts:
     time: AwakeTime
     tasks: Sequence[Task]
     # The mentions that have not been answered.
-    mentions: Sequence[Request] = ()
+    mentions: Sequence[Request]
     # The live agents, and the offline holders.
     agents: Mapping[str, AgentState]
     # Whether a pause or a stop keeps this message from waking anyone.
-    is_held: Callable[[Message], bool] = lambda message: False
+    is_held: Callable[[Message], bool]
     # Whether the user has dismissed this message from their inbox.
     is_dismissed: Callable[[Message], bool] = lambda message: False
     # The notices that the asker of this task has been sent since it gave the task.
-    notices_to: Callable[[Message], Sequence[Message]] = lambda asked: ()
+    notices_to: Callable[[Message], Sequence[Message]]
     # What other machines report about their own agents: those that are `waiting` or
     # `held`, by holder and task key, and whom each agent waits for.
     reported: Mapping[tuple[str, str], Standing] = field(factory=dict)

@@ -38,11 +38,7 @@ POLL_SECONDS = 2.0
 
 class Tracker:
     def __init__(
-        self,
-        base: Base,
-        read_state: ReadState,
-        recorder: ActivityRecorder,
-        route: Route,
+        self, base: Base, read_state: ReadState, recorder: ActivityRecorder, route: Route
     ) -> None:
         self._base = base
         self._read_state = read_state
