@@ -1,5 +1,7 @@
 """When a mention asks for something, and when it has been answered."""
 
+import re
+
 from agent_rooms.messages.mentions import has_a_question, prose_of
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, is_user, without_machine
@@ -8,8 +10,10 @@ from agent_rooms.tasks.task import ENDING_STEPS
 
 def _mentions_explicitly(message: Message, name: str) -> bool:
     """Return True if the sender mentioned `name` explicitly, and not only by replying."""
-    is_in_text = f"@{without_machine(name)}" in prose_of(message.text).lower()
-    return is_in_text or message.has_chosen_mentions
+    whole_name = rf"@{re.escape(without_machine(name))}(?![-_]*[a-z0-9])"
+    return (
+        bool(re.search(whole_name, prose_of(message.text).lower())) or message.has_chosen_mentions
+    )
 
 
 def asks(message: Message, name: str) -> bool:

@@ -33,7 +33,10 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
         plan = await trio.to_thread.run_sync(removal.plan, base, found, kind)
         for asker, text in await trio.to_thread.run_sync(_removal_notices, base, plan, by):
             # Direct conversations are not shared with other machines.
-            await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None)
+            if not await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None):
+                raise UserError(
+                    f"Nothing was removed, because {asker} could not be told. See {base.log}."
+                )
         await trio.to_thread.run_sync(removal.carry_out, base, plan)
     await trio.to_thread.run_sync(index.forget, base)
     return plan

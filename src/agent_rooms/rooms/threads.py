@@ -15,8 +15,9 @@ from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
+from agent_rooms.messages.answers import answers
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import ALL
+from agent_rooms.messages.names import ALL, is_user
 from agent_rooms.tasks.open_work import OpenWork
 
 
@@ -53,14 +54,18 @@ def newly_answered(
         names.setdefault(message, set()).add(name)
     # Any message from an agent answers an earlier `@all`, or a mention that asked for nothing.
     spoke_later: set[str] = set()
+    users_messages: list[Message] = []
     replies = {(message.reply_to, message.author) for message in staying}
     for message in reversed(messages):
         if message not in staying:
             if message.kind == "agent":
                 spoke_later.add(message.author)
+            elif is_user(message.author):
+                users_messages.append(message)
             continue
         mentioned = spoke_later if ALL in message.mentions else spoke_later & set(message.mentions)
-        for name in mentioned:
+        asked = (m for m in users_messages if m.author in message.mentions)
+        for name in mentioned | {later.author for later in asked if answers(later, message)}:
             if (message, name) not in before and (message.seq, name) not in replies:
                 names.setdefault(message, set()).add(name)
     return [
