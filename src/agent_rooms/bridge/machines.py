@@ -49,8 +49,11 @@ def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
 
 
 def remote_work(base: Base) -> dict[str, RemoteWork]:
-    online = (each for each in _machines(base, links.read(base)).values() if not _is_gone(each))
-    return {name: work for machine in online for name, work in machine.work.items()}
+    return {
+        name: RemoteWork(doing="offline", news_at=work.news_at) if _is_gone(machine) else work
+        for machine in _machines(base, links.read(base)).values()
+        for name, work in machine.work.items()
+    }
 
 
 def listeners(base: Base, room: str) -> list[str]:

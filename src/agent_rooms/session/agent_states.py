@@ -48,6 +48,6 @@ def of_remote_agent(
 ) -> AgentState:
     """`asked_ago` is how long ago it was last given a task or a mention here."""
     if view.state == "offline" or work is None:
-        return AgentState(doing="offline")
+        return AgentState(doing="offline", news_at=work.news_at if work else 0)
     doing = "working" if work.doing == "idle" and asked_ago < _ROUND_TRIP else work.doing
     return evolve(work, doing=doing, rooms=view.rooms, reminded=tuple(reminded))

@@ -59,6 +59,7 @@ class Base:
         self.nameless = path / "nameless"
         self.pins = path / "pins"
         self.damaged = path / "damaged"
+        self.supervised = path / "supervised"
         self.link = path / "link.json"
         self.tmp = path / "tmp"
 
@@ -130,6 +131,7 @@ class Base:
         def mark() -> None:
             make_folder(marker.parent)
             marker.touch(0o600)
+            self.supervised.touch(0o600)  # A live session then starts the supervisor, to alert.
 
         if not os.access(marker, os.F_OK):
             with suppress(OSError):  # A read-only folder can still be read.

@@ -15,18 +15,17 @@ Alerts. Each inbox item is alerted once, as soon as it appears, except as follow
 - None of these applies to a stopped chain.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
-from hashlib import sha256
+from collections.abc import Container, Mapping, Sequence
 
 from attrs import Factory, define, frozen
 
 from agent_rooms.common.times import SECOND
 from agent_rooms.messages.message import Draft
-from agent_rooms.messages.names import SCRIPT, is_remote, parse_room, parties
+from agent_rooms.messages.names import ALL, SCRIPT, is_remote, parse_room, parties
 from agent_rooms.supervisor import stall_rules, stall_words
-from agent_rooms.supervisor.forwarding import Forward
+from agent_rooms.supervisor.forwarding import Forward, notice_id
 from agent_rooms.supervisor.inbox import InboxItem
-from agent_rooms.supervisor.stall_rules import PATIENCE, Stall
+from agent_rooms.supervisor.stall_rules import PATIENCE, Stall, stalls
 from agent_rooms.supervisor.user_state import WATCHING_LASTS
 from agent_rooms.tasks.standings import Standings
 
@@ -78,6 +77,9 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
     due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(standings, name)]
     due.notices = [(_forwarding(each), each.key) for each in state.forwards]
 
+    # A stall also becomes due for the user's inbox, when its asker can get no notice.
+    due.waits += filter(None, (stall_rules.time_left(standings, s) for s in stalls(standings)))
+
     by_asker: dict[str, dict[Stall, int]] = {}
     for stall in stall_rules.to_tell(standings):
         left = stall_rules.time_left(standings, stall)
@@ -85,8 +87,12 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
             left = PATIENCE - standings.facts.time.since(seen_at(stall.key))
         if left is not None:
             by_asker.setdefault(stall.task.asker, {})[stall] = left
-    for asker, waiting in by_asker.items():
-        if min(waiting.values()) <= 0:
+    # A notice wakes its asker, which may end a stall. So such a stall waits for the next pass.
+    woken = {each.asker for each in state.forwards}
+    for asker, found in by_asker.items():
+        waiting = {s: left for s, left in found.items() if not _could_end(s, woken)}
+        if waiting and min(waiting.values()) <= 0:
+            woken.add(asker)
             together = [stall for stall, left in waiting.items() if left <= _TOGETHER]
             due.notices.append((_notice(standings, asker, together[:_MAX_STALLS]), None))
         due.waits += (left for left in waiting.values() if left > 0)
@@ -100,6 +106,10 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
         else:
             due.alerts.append(item)
     return due
+
+
+def _could_end(stall: Stall, woken: set[str]) -> bool:
+    return bool(woken) if stall.holder == ALL else not woken.isdisjoint((stall.holder, *stall.on))
 
 
 def _until_its_alert(state: State, item: InboxItem, first_seen: int) -> int | None:
@@ -123,32 +133,27 @@ def _forwarding(forward: Forward) -> Draft:
     return Draft(
         room=parse_room(f"@{forward.asker}", SCRIPT),
         text=forward.text,
-        id=_id([forward.key]),
-        since=forward.step.at,
+        id=forward.id,
         mentions=(forward.asker,),
         extra={"notice": "forwarded"},
     )
 
 
-def _notice(standings: Standings, asker: str, stalls: list[Stall]) -> Draft:
+def _notice(standings: Standings, asker: str, told: list[Stall]) -> Draft:
     """Reply to the first task if all are in one of the asker's rooms, or else write directly."""
-    first = stalls[0].task.message
-    rooms = {stall.task.message.room for stall in stalls}
+    first = told[0].task.message
+    rooms = {stall.task.message.room for stall in told}
     is_a_reply = len(rooms) == 1 and not parties(first.room) and standings.is_present(asker, first)
-    offline = {s.holder for s in stalls if standings.state_of(s.holder).doing == "offline"}
+    offline = {s.holder for s in told if standings.state_of(s.holder).doing == "offline"}
     return Draft(
         room=first.room if is_a_reply else parse_room(f"@{asker}", SCRIPT),
-        text=stall_words.notice(stalls, standings, asker),
-        id=_id(f"{stall.key} {stall.episode}" for stall in stalls),
-        since=first.at,
+        text=stall_words.notice(told, standings, asker),
+        id=notice_id(f"{stall.key} {stall.episode}" for stall in told),
+        since=first.at if is_a_reply else 0,
         mentions=(asker,),
         reply_to=first.seq if is_a_reply else None,
     ).with_extra(
-        notice=_NOTICE_KINDS.get(stalls[0].why, stalls[0].why),
-        stalls={stall.digest: stall.episode for stall in stalls},
+        notice=_NOTICE_KINDS.get(told[0].why, told[0].why),
+        stalls={stall.digest: stall.episode for stall in told},
         offline=sorted(offline)[:10],
     )
-
-
-def _id(subjects: Iterable[str]) -> str:
-    return "notice-" + sha256("\n".join(sorted(subjects)).encode()).hexdigest()[:24]

@@ -1,6 +1,7 @@
 """Finding the results that must be forwarded, because their asker has left the task's room."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 
 from attrs import frozen
 
@@ -29,6 +30,15 @@ class Forward:
     @property
     def key(self) -> str:
         return f"forward {self.asker} {self.step.room} {self.step.at}"
+
+    @property
+    def id(self) -> str:
+        return notice_id([self.key])
+
+
+def notice_id(subjects: Iterable[str]) -> str:
+    """Derive a notice's id from what it is about, so that the hub stores a repeat only once."""
+    return "notice-" + sha256("\n".join(sorted(subjects)).encode()).hexdigest()[:24]
 
 
 def forwards(base: Base, everyone: Iterable[AgentRecord]) -> Iterator[Forward]:

@@ -28,13 +28,14 @@ from agent_rooms.messages.names import (
     seen_as,
     visible_to,
 )
-from agent_rooms.messages.tags import RESULT_FOR_THE_USER, STOPPED, USER, Selection
+from agent_rooms.messages.tags import NOTICE, RESULT_FOR_THE_USER, STOPPED, USER, Selection
 from agent_rooms.server.listings import attach_command, start_command
 from agent_rooms.session import activity, agent_records
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import damage, index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import stall_rules, user_state
+from agent_rooms.supervisor.forwarding import Forward
 from agent_rooms.supervisor.stall_words import link_is_down
 from agent_rooms.tasks import task_lookup
 from agent_rooms.tasks.facts import read_standings
@@ -239,8 +240,9 @@ def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Mess
         return result in task_lookup.undelivered_results(work, asker)
     # It has left the room, so the result was forwarded to it in a notice.
     room = parse_room(f"@{asker.name}", SCRIPT)
-    notice = next(history.newest_first(base, room), None)
-    return notice is not None and not asker.position(room).has("pushed", notice, asker.name)
+    id, has = Forward(asker.name, result, "").id, asker.position(room).has
+    notices = index.select(base, room, Selection((NOTICE,)))
+    return any(each.id == id and not has("pushed", each, asker.name) for each in notices)
 
 
 def _stopped(base: Base) -> Iterator[InboxItem]:

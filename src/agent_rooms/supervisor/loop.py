@@ -15,16 +15,19 @@ from agent_rooms.common import installation, times
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.file_watch import Changes, Interest
 from agent_rooms.common.times import MINUTE, SECOND
+from agent_rooms.delivery.stored_backlog import rooms_of
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.hub.probe import probe
 from agent_rooms.messages.names import is_name
 from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.settings import alert_command_of
+from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
 from agent_rooms.supervisor import alert_command, forwarding, supervision, user_state
 from agent_rooms.supervisor.due import Due, State, what_is_due
 from agent_rooms.supervisor.inbox import InboxItem, inbox_items
+from agent_rooms.tasks import task_lookup
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
 from agent_rooms.team import started
@@ -94,7 +97,8 @@ class Supervisor:
             due.waits.append(max(self._next_alert_at - clock.awake(), SECOND))
         await self._send(due)
         waits = [*due.waits, SECOND] if due.notices or self._is_alerting else due.waits
-        return min(waits, default=None), _has_open_work(state.standings)
+        is_open = await trio.to_thread.run_sync(_has_open_work, self._base, state.standings)
+        return min(waits, default=None), is_open
 
     def _read(self) -> tuple[State, Sequence[str]]:
         base, command = self._base, alert_command_of(self._base.path)
@@ -158,7 +162,8 @@ class Supervisor:
         self._lock.unlock()
         if supervision.wanted_at(base) == self._wanted:
             return True
-        supervision.set_open(base, True)
+        with suppress(OSError):  # The loop must not go on without the lock.
+            supervision.set_open(base, True)
         return not self._lock.try_acquire()
 
     async def _keep_beating(self) -> NoReturn:
@@ -169,10 +174,16 @@ class Supervisor:
             await trio.sleep(_LONGEST_SLEEP / SECOND)
 
 
-def _has_open_work(standings: Standings) -> bool:
+def _has_open_work(base: Base, standings: Standings) -> bool:
     """Return True if something could become due without a new message."""
     stuck = (a.doing in ("blocked", "failed", "limited") for a in standings.facts.agents.values())
-    return bool(standings.facts.tasks) or any(stuck)
+    # An asker may die, or stop being reachable, before its results are pushed to it.
+    undelivered = (
+        task_lookup.undelivered_results(work, asker)
+        for asker in agent_records.read_live(base)
+        for work in index.open_work_in(base, rooms_of(base, asker))
+    )
+    return bool(standings.facts.tasks) or any(stuck) or any(undelivered)
 
 
 def _was_ended(base: Base, item: InboxItem) -> bool:

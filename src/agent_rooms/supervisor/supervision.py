@@ -25,6 +25,7 @@ from agent_rooms import clock
 from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import DAY, SECOND
+from agent_rooms.hosts.variables import SESSION_VARIABLES
 from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import Base, make_folder, names_in, read_value, remove, to_json
 from agent_rooms.store.flock import FileLock
@@ -39,7 +40,7 @@ PROGRAM = (sys.executable, "-P", "-m", "agent_rooms.supervisor")
 _ALLOWED_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|PATH|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|PYTHON(PATH|WARNINGS)|XDG_\w+"
     r"|(WAYLAND_)?DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|(?i:(https?|all|no)_proxy)"
-    r"|SSL_CERT_(FILE|DIR)|AGENT_ROOMS_(?!TOKEN$)\w+"
+    r"|SSL_CERT_(FILE|DIR)|AGENT_ROOMS_\w+"
 )
 
 
@@ -74,14 +75,14 @@ def wanted_at(base: Base) -> int:
 
 
 def is_open(base: Base) -> bool:
-    return os.access(base.path / "supervised", os.F_OK)
+    return os.access(base.supervised, os.F_OK)
 
 
 def set_open(base: Base, has_open_work: bool) -> None:
     if not has_open_work:
-        remove(base.path / "supervised")
+        remove(base.supervised)
     elif not is_open(base):
-        _touch(base, base.path / "supervised")
+        _touch(base, base.supervised)
 
 
 def open_lock(base: Base, fd: int | None = None) -> FileLock:
@@ -91,6 +92,7 @@ def open_lock(base: Base, fd: int | None = None) -> FileLock:
 def start(base: Base) -> None:
     """Start a supervisor unless one is running. It inherits the lock, so there is never a gap."""
     try:
+        base.insist(lambda: make_folder(_path(base, "lock").parent))
         lock = base.insist(lambda: open_lock(base))
         try:
             if lock.try_acquire():
@@ -102,12 +104,13 @@ def start(base: Base) -> None:
 
 
 def spawn(base: Base, lock: FileLock) -> None:
+    allowed = set(filter(_ALLOWED_VARIABLES.fullmatch, os.environ)) - SESSION_VARIABLES
     child = subprocess.Popen(
         (*PROGRAM, base.path, str(lock.fd)),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={k: v for k, v in os.environ.items() if _ALLOWED_VARIABLES.fullmatch(k)},
+        env={name: os.environ[name] for name in allowed},
         pass_fds=[lock.fd],
         start_new_session=True,
     )

@@ -87,9 +87,10 @@ def read_standings(
 
 
 def _stall_notices(base: Base, asked: Message) -> list[Message]:
-    """List the notices sent to a task's asker since the task, in its room or directly."""
-    rooms = {asked.room, parse_room(f"@{asked.author}", SCRIPT)}
-    found = (index.select(base, room, Selection((NOTICE,)), asked.at) for room in rooms)
+    """List the notices that may have told a task's asker of it, in its room or directly."""
+    # Times in two rooms cannot be compared, since the clock may have been set back.
+    rooms = {asked.room: asked.at, parse_room(f"@{asked.author}", SCRIPT): 0}
+    found = (index.select(base, room, Selection((NOTICE,)), at) for room, at in rooms.items())
     return [notice for notices in found for notice in notices if asked.author in notice.mentions]
 
 
@@ -188,7 +189,7 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
         unreachable = (
             name for name in agents if is_remote(name) and agents[name].doing == "offline"
         )
-        agents |= {name: AgentState(doing="offline", link_trouble=why) for name in unreachable}
+        agents |= {name: evolve(agents[name], link_trouble=why) for name in unreachable}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
 
 
