@@ -1,11 +1,6 @@
 """A stand-in for Claude Code: an inbox that enforces the host's limits, and a session on it."""
 
-import json
-import socket
-
 import trio
-
-TOKEN = "stand-in-token"
 
 
 class Limits:
@@ -37,31 +32,14 @@ class Limits:
 
 async def open_inbox(world, name="inbox"):
     host = Limits()
-
-    async def receive(stream):
-        if not (received := b"".join([chunk async for chunk in stream])):
-            return  # The session was stopped between connecting and posting.
-        hello, post = map(json.loads, received.splitlines())
-        assert hello == {"type": "auth", "token": TOKEN}
-        assert (post["type"], post["message"]["role"]) == ("user", "user")
-        await host.post(post["message"]["content"])
-
-    listening = trio.socket.socket(socket.AF_UNIX)
-    await listening.bind(str(world.home / f"{name}.sock"))
-    listening.listen()
-    await world.nursery.start(trio.serve_listeners, receive, [trio.SocketListener(listening)])
+    await world.session_socket(name, host.post)
     return host
 
 
 async def session(world, inbox="inbox", environ=None, **settings):
-    """In this process. Its inbox is whatever `open_inbox` has put at that name."""
-    variables = {
-        "CLAUDE_CODE_MESSAGING_SOCKET": str(world.home / f"{inbox}.sock"),
-        "CLAUDE_CODE_MESSAGING_TOKEN": TOKEN,
-    }
-    return await world.session(
-        "claude-code", variables | (environ or {}), delivery="auto", **settings
-    )
+    """In this process, with channels on. It posts to whatever `open_inbox` has put at that name."""
+    environ = world.socket_variables(inbox) | (environ or {})
+    return await world.session("claude-code", environ, delivery="auto", **settings)
 
 
 async def agent(world, name, environ=None, **settings):

@@ -88,12 +88,14 @@ async def world(home):
             connection.close()
 
 
-@pytest.fixture
-def no_delays(monkeypatch):
-    """Post without the pause that batches posts."""
-    monkeypatch.setattr(outbox, "GAP_SECONDS", 0)
+@pytest.fixture(autouse=True)
+def posts_are_not_paced(request, monkeypatch):
+    """Post without delay, so that `settled()` covers a post. A test marked `paced` opts out."""
+    if not request.node.get_closest_marker("paced"):
+        monkeypatch.setattr(outbox, "GAP_SECONDS", 0)
+        monkeypatch.setattr(outbox, "REFILL_SECONDS", 0)
 
 
 @pytest.fixture
-async def idle_team(world, no_delays):
+async def idle_team(world):
     return await idle_agents(world, "lead", "api", "web")

@@ -59,7 +59,7 @@ async def test_a_turn_is_ended_and_the_resume_wakes_only_that_agent(world, team,
 
 
 @pytest.mark.parametrize("room", [None, "general"])
-async def test_the_notice_does_not_wake_a_member_that_hears_everything(world, no_delays, room):
+async def test_the_notice_does_not_wake_a_member_that_hears_everything(world, room):
     api, web = await world.agents("api", "web", notify="all")
     await api.hook("UserPromptSubmit", text="build it")
     await pause_now(world, room)
@@ -215,7 +215,7 @@ async def test_the_wake_up_survives_a_restart(world, team):
     assert GO_ON in await (await world.session()).call("register_name", name="api")
 
 
-async def test_it_names_those_with_no_hooks(world, no_delays):
+async def test_it_names_those_with_no_hooks(world):
     await world.agent("bare")
     await idle_agents(world, "resting")
     done = await world.command("pause", "--now")

@@ -8,8 +8,6 @@ from agent_rooms.brakes import chains
 from tests.support import settled, texts
 from tests.support.turns import begin_turn, idle_agents, states, tick
 
-pytestmark = pytest.mark.usefixtures("no_delays")
-
 # A chain's length is then stopped at 20.
 LOW = {"max_thread_depth": 2, "stop_thread_depth": 2}
 

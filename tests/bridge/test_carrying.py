@@ -158,13 +158,13 @@ async def test_what_is_said_after_unsharing_stays_local_even_if_the_bridge_is_la
 
 
 async def test_a_gap_that_retention_leaves_is_told_once(net):
-    a, b, status_file = await net.sites("a", "b", "witness")
+    a, b, witness = await net.sites("a", "b", "witness")
     await a.say("one")
     await b.gets("one")
     await b.stop()
     for text in ("two", "three", "four"):
         await a.say(text)
-    await status_file.gets("four")
+    await witness.gets("four")
     await net.server.do(lambda js: js.purge_stream(STREAM, keep=2))
     await b.start()
     await b.gets("four")

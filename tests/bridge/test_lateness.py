@@ -65,14 +65,14 @@ async def test_a_late_message_whose_extra_is_full_still_crosses(net):
 
 @pytest.mark.parametrize("notify", ["mentions", "all"])
 async def test_what_was_said_before_sharing_wakes_nobody_and_raises_no_alert(net, alerts, notify):
-    a, b, status_file = await net.site("a"), await net.site("b", "other"), await net.site("witness")
+    a, b, witness = await net.site("a"), await net.site("b", "other"), await net.site("witness")
     api = await b.world().agent("api", notify=notify)
     await a.say("@all stop everything", by="human")
     await a.say("@human ship it?")
     await a.say("round and round", depth=50, brake="stop")
     await a.say("@all tidy up", by="lead", task="new")
     await a.say("go on", by="human")
-    await status_file.gets("go on")
+    await witness.gets("go on")
     b.share("general")
     await b.gets("go on")
     await settled()
@@ -88,7 +88,7 @@ async def test_what_was_said_before_sharing_wakes_nobody_and_raises_no_alert(net
 
 
 async def test_a_task_or_a_result_for_someone_here_is_delivered_though_it_is_from_before(net):
-    a, b, status_file = await net.sites("a", "b", "witness")
+    a, b, witness = await net.sites("a", "b", "witness")
     api, web = await idle_agents(b.world(), "api", "web")
     a.agent("db")
     await a.sees("api@b", "web@b")
@@ -98,7 +98,7 @@ async def test_a_task_or_a_result_for_someone_here_is_delivered_though_it_is_fro
     await b.stop()
     await a.say("@api build it", by="lead", task="new")
     await a.say("migrated", by="db", task="done", reply_to=1)
-    await status_file.gets("migrated")
+    await witness.gets("migrated")
     b.share("general")
     await b.start()
     await api.push_with("build it")

@@ -145,3 +145,17 @@ async def test_a_link_that_is_down_here_is_named_as_the_cause(net, clock):
     (row,) = inbox_items(a.base)
     assert (row.why, row.command) == ("offline", "agent-rooms status")
     assert "no bridge is running" in row.text
+
+
+async def test_a_remote_holder_that_leaves_is_reported_after_an_earlier_stall(two_machines):
+    here, _, lead, api, _ = two_machines
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await stall(api)
+    await tick_until(lambda: lead.pushes, lead)
+    await lead.say("@api go on")
+    await begin_turn(api, "go on")
+    await api.stop()
+    await until(lambda: standings(here) == {"api@b": "stalled offline"})
+    await tick_until(lambda: len(lead.pushes) == 2, lead)
+    assert "gone offline" in lead.pushes[1].content

@@ -60,10 +60,10 @@ async def test_an_odd_message_file_hides_no_other(world, damage):
 
 
 async def test_a_push_that_cannot_read_its_files_comes_later(world, monkeypatch):
-    a, b = await world.agent("a"), await claude.agent(world, "b")
+    b = await claude.agent(world, "b")
     await settled()
     failed = fail_once(monkeypatch, StoredFiles, "select")
-    await a.say("@b still")
+    await world.raw().ask("say general @b still")
     await failed.wait()
     await b.inbox.post_with("still")
 
@@ -112,7 +112,7 @@ async def test_a_call_that_is_cancelled_while_it_reads_marks_nothing(
     assert "@b unseen" in await unread(b)
 
 
-@pytest.mark.parametrize("damage", [{"witness": "\0"}, {"state": "blocked", "since": -1}])
+@pytest.mark.parametrize("damage", [{"status_file": "\0"}, {"state": "blocked", "since": -1}])
 async def test_an_odd_activity_file_is_unknown_to_a_send_as_to_a_listing(world, damage):
     a, _ = await world.agents("a", "b")
     activity.write(world.base, "b", activity.ActivityRecord(pid=os.getpid(), **damage))

@@ -12,7 +12,7 @@ from agent_rooms.hub.recent import RecentMessages
 from agent_rooms.session import agent_records
 from tests.delivery.test_last_step import NOTHING, flood, unread
 from tests.session.test_sessions import view
-from tests.support import blocked, message, settled
+from tests.support import blocked, message, settled, texts
 
 
 @pytest.mark.parametrize("again", ["@b build failed", "@b another thing"])
@@ -30,7 +30,7 @@ async def test_an_id_that_is_used_again_in_an_emptied_room_is_pushed(world, how,
     await raw.ask(send | {"text": again})
     await raw.ask("say general @b end")
     await b.push_with("end")
-    assert [push.content for push in b.pushes] == ["@b build failed", again, "@b end"]
+    assert texts(b) == ["@b build failed", again, "@b end"]
     assert again in await unread(b)
 
 

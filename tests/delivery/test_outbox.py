@@ -18,6 +18,8 @@ from tests.claude import Limits
 from tests.memory import MemoryFiles
 from tests.support import settled
 
+pytestmark = pytest.mark.paced
+
 
 class Waker(Limits):
     reach, confirms, send_tool = "inbox", False, "send_message"

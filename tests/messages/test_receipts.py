@@ -5,12 +5,14 @@ import json
 import pytest
 
 from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.messages.answers import asks
 from agent_rooms.messages.receipts import receipts
 from agent_rooms.messages.reports import Receipt
 from agent_rooms.session import agent_records, roster
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from tests.store.talk import say
+from tests.support import message
 
 with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
 
@@ -116,3 +118,8 @@ def test_a_subagents_message_to_the_room_answers_nothing_for_its_parent(base):
     asked = say(base, text="@web which port?", mentions=("web",))
     say(base, sender="web", text="found it", extra={"subagent": True})
     assert receipts(base, asked) == [Receipt("web", "kept")]
+
+
+@pytest.mark.parametrize(("text", "is_asked"), [("see @api-2", False), ("see to it, @api.", True)])
+def test_a_reply_asks_only_those_whose_whole_name_it_has(text, is_asked):
+    assert asks(message(text=text, reply_to=1, mentions=("api", "api-2")), "api") == is_asked

@@ -10,8 +10,9 @@ import pytest
 import trio
 
 from agent_rooms.session import agent_records
-from tests.claude import TOKEN, open_inbox
+from tests.claude import open_inbox
 from tests.support import SCRIPT, texts
+from tests.support.world import TOKEN
 
 
 async def claude(world, client="claude-code", **more):

@@ -138,3 +138,23 @@ async def test_a_forwarded_result_is_stranded_only_until_it_is_pushed(world, idl
         await lead.stop()
     await tick(seconds=0)
     assert rows(world) == ([] if has_got_it else [("abandoned", "lead", "offline")])
+
+
+async def test_a_later_notice_does_not_make_a_forwarded_result_undelivered(world, idle_team):
+    lead, api, _ = idle_team
+    await lead.say("@api build it", task="new")
+    await lead.call("leave_room", room="general")
+    await api.say("it is built", task="done", reply_to=1)
+    await begin_turn(lead, "it is built")
+    await lead.stop()
+    await world.raw().ask("say @lead the nightly run has ended")
+    await tick(seconds=0)
+    assert (len(world.files("@lead+script")), rows(world)) == (2, [])
+
+
+async def test_a_room_is_not_cleared_if_an_asker_cannot_be_told(world, idle_team):
+    lead, api, _ = idle_team
+    await lead.say("@api build it", task="new")
+    (world.base.rooms / "@lead+script").touch()
+    assert "lead could not be told" in await api.refusal("clear_room", room="general")
+    assert world.stored() == ["@api build it"]

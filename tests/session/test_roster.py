@@ -126,11 +126,11 @@ def test_a_live_agent_shows_its_projects_branch(base, enrol, home, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("record", "witness"),
+    ("record", "status_file"),
     [
         ({"state": "idle", "since": 10**30}, ""),
         ({"state": "idle", "since": -(10**30)}, ""),
-        ({"witness": "a\0b"}, ""),
+        ({"status_file": "a\0b"}, ""),
         ({}, "[" * 100_000),
         ({}, json.dumps({"status": "busy", "statusUpdatedAt": 10**20})),
     ],
@@ -139,6 +139,6 @@ def test_a_live_agent_shows_its_projects_branch(base, enrol, home, monkeypatch):
 def test_damaged_activity_does_not_break_a_listing(base, enrol, home, record, status_file):
     enrol("api", live=True)
     (home / "witness").write_text(status_file)
-    record = {"pid": os.getpid(), "witness": str(home / "witness"), **record}
+    record = {"pid": os.getpid(), "status_file": str(home / "witness"), **record}
     activity.write(base, "api", activity.ActivityRecord(**record))
     assert [(view.name, view.activity) for view in roster.agents(base)] == [("api", None)]

@@ -129,7 +129,9 @@ async def test_a_refused_registration_leaves_no_name(world, arguments, cause):
 
 async def test_registration_gives_the_rules_and_says_how_messages_will_come(world):
     relative = {"AGENT_ROOMS_DIR": "rooms"}
-    other = await (await world.session(environ=relative)).call("register_name", name="a")
+    other = await (await world.session("other-host", relative, delivery="channel")).call(
+        "register_name", name="a"
+    )
     assert all(text in other for text in ("task=new", "end your turn", "is relative"))
     no_inbox = await world.session("claude-code", delivery="auto")
     result = await no_inbox.call("register_name", name="b", wait_for_previous=True)
@@ -310,7 +312,7 @@ async def test_a_subagent_leaves_its_parents_mail_status_and_name_alone(world):
     assert "end your turn" not in (await call("send_message", room="general", text="@a ok?")).text
     assert "for the parent" in (await call("read_history", room="general")).text
     assert "Unread" not in (await call("send_message", room="general", text="hi", reply_to=1)).text
-    assert (await a.push_with("hi")).meta["subagent"] == "true"
+    assert "by its subagent" in (await a.push_with("): hi")).content
     assert "by its subagent" in await a.call("read_history", room="general")
     assert "for the parent" in await b.call("wait_for_messages", timeout=0)
 
@@ -411,7 +413,7 @@ async def test_a_name_taken_after_a_clear_comes_back_on_a_reconnect(world):
 
 
 async def test_a_session_named_at_launch_gets_the_rules_when_it_registers(world):
-    b = await world.session(environ={"AGENT_ROOMS_NAME": "b"})
+    b = await world.session("other-host", {"AGENT_ROOMS_NAME": "b"})
     assert "task=new" in await b.call("register_name", name="b")
 
 

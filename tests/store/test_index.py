@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -181,7 +182,8 @@ def test_a_change_within_the_tick_of_the_last_one_is_noticed(base, log, monkeypa
     monkeypatch.setattr(
         os, "stat", lambda path, **how: folder if path == f"{log.path}/" else stat(path, **how)
     )
-    monkeypatch.setattr(room_module, "now", lambda: folder.st_ctime_ns // 1000 + 1)
+    stopped = SimpleNamespace(time_ns=lambda: folder.st_ctime_ns + 1000)
+    monkeypatch.setattr(room_module, "time", stopped)
     assert len(task_lookup.unfinished(base, "general")) > 0
     assert index.count(base, "general", ALL) == 140
     os.unlink(log.slot(70))

@@ -12,7 +12,7 @@ from agent_rooms.supervisor import alert_command, inbox
 from tests.supervisor.desktop import RECORD
 from tests.support import WATCHDOG
 from tests.support.network import until
-from tests.support.turns import tick
+from tests.support.turns import begin_turn, stall, tick
 
 SLEEP = shutil.which("sleep")
 
@@ -86,8 +86,7 @@ async def test_a_line_on_the_socket_alerts_too(desktop, world):
 async def test_a_holder_that_stays_silent_on_the_persons_task_is_in_their_inbox(world):
     api = await world.agent("api")
     await world.user("@api build it", task="new")
-    await api.push_with("build it")
-    for _ in range(2):
-        await api.hook("Stop")
+    await begin_turn(api, "build it")
+    await stall(api)
     (row,) = inbox.inbox_items(world.base)
     assert (row.kind, row.sender, row.seq, row.why) == ("abandoned", "api", 1, "idle")

@@ -191,7 +191,7 @@ async def test_tail_counts_as_watching_only_for_a_while(world, lasts, watched):
     api = await world.agent("api")
     await api.say("hello")
     program = (
-        f"from agent_rooms.store import person; user_state.WATCHING_LASTS = {lasts}\n"
+        f"from agent_rooms.supervisor import user_state as u; u.WATCHING_LASTS = {lasts}\n"
         "from agent_rooms.cli.main import program; program(['tail', 'general', '-n', '1'])"
     )
     tail = await world.start(sys.executable, "-c", program)

@@ -5,10 +5,12 @@ import shutil
 import signal
 import sys
 
+import psutil
 import pytest
 import trio
 
 from agent_rooms.session.liveness import start_of
+from agent_rooms.store.room import RoomLog
 from agent_rooms.supervisor import keepalive, supervision
 from tests.support import settled
 from tests.support.network import until
@@ -167,3 +169,41 @@ async def test_work_that_comes_as_it_exits_keeps_it_running(world, supervisors, 
         await trio.sleep(0.05)
     await settled()
     assert supervisors.running and supervision.is_open(world.base)
+
+
+async def test_it_stays_until_an_open_task_that_nobody_takes_is_alerted(
+    world, desktop, supervisors
+):
+    await world.user("anyone?", task="new")
+    await tick(seconds=15)
+    wait, _ = await supervisors.running[world.base.path].make_a_pass()
+    assert wait is not None
+    await tick(seconds=15)
+    await until(desktop.has_an_alert)
+
+
+async def test_a_result_is_open_work_until_it_is_pushed(world, supervisors):
+    lead, api = await world.agent("lead", delivery="pull"), await world.agent("api")
+    await lead.say("@api build it", task="new")
+    await api.say("built", task="done", reply_to=1)
+    make_a_pass = supervisors.running[world.base.path].make_a_pass
+    assert await make_a_pass() == (None, True)
+    await lead.call("wait_for_messages")
+    assert await make_a_pass() == (None, False)
+
+
+async def test_damage_starts_it_for_the_alert(world, desktop):
+    await (await world.agent("api")).say("hello")
+    world.base.rooms.joinpath("general", "0000000001.json").write_text("{")
+    assert RoomLog(world.base, "general").read(1, remember=False) is None
+    await until(desktop.has_an_alert)
+
+
+async def test_it_gets_nothing_of_the_session_that_starts_it(world, real_processes, monkeypatch):
+    private = {"AGENT_ROOMS_TOKEN", "AGENT_ROOMS_WAKE_SOCKET", "AGENT_ROOMS_NAME", "API_KEY"}
+    for name in private:
+        monkeypatch.setenv(name, "private")
+    await world.user("anyone?", task="new")
+    await until(lambda: supervision.last_beat(world.base))
+    given = psutil.Process(supervision.pid(world.base)).environ()
+    assert "HOME" in given and private.isdisjoint(given)

@@ -36,7 +36,7 @@ def test_a_question_mark_counts_only_in_prose(text, asks):
 
 
 @pytest.fixture
-async def api(world, no_delays):
+async def api(world):
     (api,) = await idle_agents(world, "api")
     await world.user("@api clean up", task="new")
     await begin_turn(api, "clean up")
@@ -67,7 +67,7 @@ async def test_a_reply_to_something_else_does_not_answer_it(world, api):
     assert questions(world) == []
 
 
-async def test_a_link_does_not_keep_a_holder_from_being_reminded(world, no_delays):
+async def test_a_link_does_not_keep_a_holder_from_being_reminded(world):
     (api,) = await idle_agents(world, "api")
     await world.user("@api clean up", task="new")
     await begin_turn(api, "clean up")

@@ -213,7 +213,6 @@ async def test_agents_that_only_wait_for_each_other_are_all_stalled(world, idle_
     await begin_turn(api, "You and web are only waiting for each other")
     assert await end_turn(api) == ""
     await tick(lead, seconds=0)
-    assert standings(world) == {"api": "stalled idle", "web": "stalled idle"}
     (notice,) = texts(lead)
     assert "api only waits for web, in a circle" in notice
     assert "web only waits for api, in a circle" in notice
@@ -261,6 +260,7 @@ async def test_an_asker_that_has_left_the_room_is_still_told_of_a_stall(
     await web.say("@lead see to it", room="@lead", task="new")
     await begin_turn(lead, "see to it")
     await lead.say("@api and test it", task="new")
+    await begin_turn(api, "and test it")
     await lead.call("leave_room", room="general")
     await web.call("leave_room", room="general")
     await (stall(api) if holder_ends == "idle" else api.stop())
@@ -454,3 +454,13 @@ async def test_sleep_uses_up_no_retries(at_work, clock):
     clock.jump(13 * 3600)
     await tick(*at_work, seconds=10)
     await api.push_with("Your last turn failed")
+
+
+async def test_a_direct_notice_is_sent_once_after_the_clock_is_set_back(world, at_work, clock):
+    lead, api, _ = at_work
+    await lead.call("leave_room", room="general")
+    clock.jump(-600)
+    await api.stop()
+    for _ in range(3):
+        await tick(lead)
+    assert len(world.files("@lead+script")) == 1

@@ -18,10 +18,11 @@ async def idle_agents(world, *names, **settings):
 
 async def begin_turn(agent, text):
     """Wait for the wake-up that holds `text`, start a turn with it, and return all of it."""
-    content = (await agent.push_with(text)).content
+    push = await agent.push_with(text)
     await settled()
-    await agent.hook("UserPromptSubmit", text=f'<channel source="rooms">{content}</channel>')
-    return content
+    prompt = f'<channel source="rooms">{push.content}</channel>' if push.meta else push.content
+    await agent.hook("UserPromptSubmit", origin="peer", text=prompt)
+    return push.content
 
 
 async def end_turn(agent, **fields):

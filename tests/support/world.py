@@ -1,6 +1,7 @@
 """Ways to stand up agents: in this process, where it is quick, and as real servers."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -25,6 +26,7 @@ from tests.support.rig import hub_pid
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 WATCHDOG = 150
+TOKEN = "stand-in-token"
 SCRIPT = str(Path(sys.executable).with_name("agent-rooms"))
 
 
@@ -34,7 +36,18 @@ def message(sender="a", text="hi", room="general", at=1, **fields):
 
 
 def texts(agent):
-    return [push.content for push in agent.pushes]
+    """Return the text of each message that was pushed in full, by whichever route."""
+    return [
+        text
+        for push in agent.pushes
+        for text in ([push.content] if push.meta else _texts_in_post(push.content))
+    ]
+
+
+def _texts_in_post(post):
+    in_full = post.partition("[agent-rooms] Context, not for you")[0]
+    quoted = re.findall(r"^\[[#@].*?\): (.*(?:\n  \| .*)*)", in_full, re.MULTILINE)
+    return [text.replace("\n  | ", "\n") for text in quoted]
 
 
 async def settled():
@@ -69,6 +82,7 @@ class Local:
 
     def __init__(self):
         self.pushes = []
+        self.has_channels = True
         # A read does not wait for its read position to be written, but most tests look at that.
         self.waits_for_the_disk = True
         self.tools = None
@@ -88,7 +102,11 @@ class Local:
         self.ended.set()
 
     async def _notify(self, method, params):
-        self.pushes.append(Push(params["content"], params["meta"], 0))
+        if self.has_channels:
+            await self.post(params["content"], params["meta"])
+
+    async def post(self, text, meta=None):
+        self.pushes.append(Push(text, meta or {}, 0))
         self._news.set()
         self._news = trio.Event()
 
@@ -133,7 +151,11 @@ class Local:
         return found
 
     async def push_with(self, text):
-        return await self.until(lambda: next((p for p in self.pushes if text in p.content), None))
+        def has_it(push):
+            # A post's last instruction is no match for a message such as "end".
+            return text in re.sub(r".*mcp__agent-rooms__send_message \(any.*", "", push.content)
+
+        return await self.until(lambda: next(filter(has_it, self.pushes), None))
 
     async def stop(self):
         self.scope.cancel()
@@ -173,10 +195,37 @@ class World:
     def environment(self, **more):
         return scratch_environment(self.home, dir=self.base.path, rate_limit=0) | more
 
-    async def session(self, client="test", environ=None, **settings):
-        settings = Settings(**{"rate_limit": 0, "delivery": "channel", **settings})
+    async def session(self, client="claude-code", environ=None, **settings):
+        """By default, a session of plain `claude`: it has a session socket, and no channels."""
+        local = Local()
         environ = self.environment(CLAUDE_PROJECT_DIR="/project") | (environ or {})
-        return await self.nursery.start(Local().run, self.base, settings, client, environ)
+        if client == "claude-code" and "delivery" not in settings:
+            local.has_channels = False
+            environ |= await self.session_socket(token()[:8], local.post)
+        settings = Settings(**{"rate_limit": 0, **settings})
+        return await self.nursery.start(local.run, self.base, settings, client, environ)
+
+    async def session_socket(self, name, on_post):
+        """Listen as Claude Code does, and return the variables that lead a server here."""
+
+        async def receive(stream):
+            if not (received := b"".join([chunk async for chunk in stream])):
+                return  # The session was stopped between connecting and posting.
+            hello, post = map(json.loads, received.splitlines())
+            assert hello == {"type": "auth", "token": TOKEN}
+            assert (post["type"], post["message"]["role"]) == ("user", "user")
+            await on_post(post["message"]["content"])
+
+        variables = self.socket_variables(name)
+        listening = trio.socket.socket(socket.AF_UNIX)
+        await listening.bind(variables["CLAUDE_CODE_MESSAGING_SOCKET"])
+        listening.listen()
+        await self.nursery.start(trio.serve_listeners, receive, [trio.SocketListener(listening)])
+        return variables
+
+    def socket_variables(self, name):
+        path = str(self.home / f"{name}.sock")
+        return {"CLAUDE_CODE_MESSAGING_SOCKET": path, "CLAUDE_CODE_MESSAGING_TOKEN": TOKEN}
 
     async def agent(self, name, *rooms, **settings):
         return await _enter(await self.session(**settings), name, rooms)

@@ -6,7 +6,7 @@ from agent_rooms.messages.receipts import receipts
 from agent_rooms.session import roster
 from agent_rooms.store.room import RoomLog
 from agent_rooms.supervisor.inbox import inbox_items
-from tests.support import blocked, settled, texts
+from tests.support import blocked, settled
 from tests.support.turns import begin_turn, end_turn, idle_agents, rows, standings, states, tick
 
 
@@ -231,7 +231,7 @@ async def test_a_holder_that_loses_a_task_is_shown_what_it_has_handed_out(idle_t
     await end_turn(api)
     await lead.say("never mind", task="dropped", reply_to=1)
     await settled()
-    assert "draw it" in texts(api)[1]
+    assert "draw it" in api.pushes[1].content
 
 
 @pytest.mark.parametrize(

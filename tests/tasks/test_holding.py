@@ -20,7 +20,7 @@ async def loop_until_stopped(a, b):
 
 @pytest.mark.parametrize("lift", ["human", "resume"])
 async def test_a_stop_wakes_nobody_spares_others_and_is_lifted_by_a_person(world, lift):
-    a, b, c, d = await world.agents(*"abcd", **BRAKES)
+    a, b, c, d = await world.agents(*"abcd", **BRAKES, delivery="channel")
     await loop_until_stopped(a, b)
     assert "@d: woken" in await c.say("@d we go on")
     await d.push_with("we go on")
@@ -53,7 +53,7 @@ async def test_a_stopped_mention_is_still_unread_after_a_restart(world):
 async def test_a_pause_survives_a_change_of_hub_and_ends_in_one_push(world, room):
     hub = await world.agent("hub")
     await hub.say("first", room="@human")
-    a, b = await world.agents("a", "b")
+    a, b = await world.agents("a", "b", delivery="channel")
     await world.pause(room)
     assert "@b: kept for later (paused)" in await a.say("@b job one")
     await hub.stop()
@@ -123,7 +123,8 @@ async def test_an_old_resume_is_no_news_in_a_room_that_is_new_to_the_agent(world
     a, b = await world.agents("a", "b")
     await b.call("join_room", room="later")
     await a.say("@b plain", room=room)
-    assert (await b.push_with("plain")).content == "@b plain"
+    assert "Resumed" not in (await b.push_with("@b plain")).content
+    assert texts(b)[-1] == "@b plain"
 
 
 async def test_what_was_held_is_one_push_however_long(world):

@@ -6,8 +6,8 @@ from agent_rooms.hub.feed import Feed
 from agent_rooms.rooms import admin
 from agent_rooms.supervisor.inbox import inbox_items
 from tests.session.test_sessions import added, in_session
-from tests.support import settled, texts
-from tests.support.turns import begin_turn, end_turn, tick
+from tests.support import settled
+from tests.support.turns import begin_turn, end_turn, stall, tick
 from tests.tasks.test_holding import BRAKES
 
 
@@ -37,7 +37,7 @@ async def test_a_pause_holds_what_a_holder_is_to_hear_and_does_not_lose_it(world
     api.pushes.clear()
     await world.resume()
     await settled()
-    (push,) = texts(api)
+    (push,) = (each.content for each in api.pushes)
     owes = "You owe these tasks" if meanwhile == "returns" else "You still owe: #general task 1"
     assert "and hurry" in push and owes in push
     await world.resume()
@@ -114,9 +114,8 @@ async def test_the_asker_is_told_when_another_clears_its_task_away(world):
 async def test_a_silent_holder_is_in_the_persons_inbox_until_the_task_ends(world, room):
     api = await world.agent("api")
     await world.user("@api build it", room=room, task="new")
-    await api.push_with("build it")
-    assert "build it" in added(await api.hook("Stop"))
-    await api.hook("Stop")
+    await begin_turn(api, "build it")
+    await stall(api)
     (row,) = inbox_items(world.base)
     assert (row.kind, row.sender, row.room, row.seq) == ("abandoned", "api", room, 1)
     await api.say("built", room=room, task="done", reply_to=1)
@@ -127,7 +126,7 @@ async def test_a_silent_holder_is_in_the_persons_inbox_until_the_task_ends(world
 async def test_a_word_on_a_task_may_be_direct_but_not_in_another_room(world, room, reminded):
     lead, api = await world.agents("lead", "api")
     await lead.say("@api build it", task="new")
-    await api.push_with("build it")
+    await begin_turn(api, "build it")
     await api.say("@lead on it", room=room)
     assert bool(await api.hook("Stop")) == reminded
 

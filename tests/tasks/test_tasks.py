@@ -10,7 +10,7 @@ from agent_rooms.supervisor import supervision
 from tests import claude
 from tests.session.test_sessions import added, in_session
 from tests.support import WATCHDOG, blocked, settled, supervising, texts
-from tests.support.turns import states, tick
+from tests.support.turns import begin_turn, states, tick
 from tests.tasks.test_holding import BRAKES, loop_until_stopped
 
 
@@ -23,7 +23,7 @@ async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team)
     lead, api, web = team
     assert "task for api, web" in await lead.say("@api @web build it", task="new")
     push = await api.push_with("build it")
-    assert push.meta["task"] == "new"
+    assert "mentions you, task): @api" in push.content
     assert "task=done" in push.content
     assert "It wakes nobody." in await api.say("@lead on it", task="taken", reply_to=1)
     first = await api.say("api is up", task="done", reply_to=1)
@@ -31,8 +31,8 @@ async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team)
     assert "taken, owed by web [working]" in await lead.call("list_tasks")
     assert "@lead: woken. Task 1 is done." in await web.say("web is up", task="done", reply_to=1)
     await settled()
-    (results,) = texts(lead)
-    assert re.search("api is up.*web is up", results, re.DOTALL)
+    (results,) = lead.pushes
+    assert re.search("api is up.*web is up", results.content, re.DOTALL)
     assert (len(api.pushes), len(web.pushes)) == (1, 1)
     assert "No open tasks." in await lead.call("list_tasks", room="general")
 
@@ -189,8 +189,8 @@ async def test_a_holder_hears_of_its_tasks_when_it_returns_and_after_a_clear(wor
 async def test_a_stalled_holder_is_reminded_once_and_then_the_asker_is_told_once(world, idle_team):
     lead, api, web = idle_team
     await lead.say("@api @web build it", task="new")
-    await settled()
     for holder in (api, web):
+        await begin_turn(holder, "build it")
         assert "build it" in added(await holder.hook("Stop"))
     assert "still needs task=done" in await web.say("tomorrow", reply_to=1)
     for holder in (api, web, api, web):
@@ -252,8 +252,7 @@ async def test_what_was_said_before_a_task_came_is_no_word_on_it(world, team):
     lead, api, _ = team
     await api.say("@lead I am free")
     await lead.say("@api build it", task="new")
-    await api.push_with("build it")
-    await settled()
+    await begin_turn(api, "build it")
     assert "build it" in added(await api.hook("Stop"))
 
 
