@@ -69,7 +69,7 @@ async def latency(home, report):
             against = "bare NATS and two local sends"
             report("Latency that a link adds, p50", across - local, floor + 2 * local, against, 3)
             await server.kill()
-            await until(lambda: machines.trouble(Base(here / "base")))
+            await until(lambda: machines.link_problem(Base(here / "base")))
             async with member(here, "b") as near_b:
                 local, down = await in_turns((unlinked_a, unlinked_b), (a, near_b))
             report("Local send with the server down, p50", down, local, "no link", 1.25)
@@ -81,7 +81,7 @@ async def bridge(folder):
     command = (*PROGRAM, "bridge")
     process = await trio.lowlevel.open_process(command, env=environment(folder), stdout=DEVNULL)
     try:
-        await until(lambda: not machines.trouble(Base(folder / "base")))
+        await until(lambda: not machines.link_problem(Base(folder / "base")))
         yield psutil.Process(process.pid)
     finally:
         process.kill()

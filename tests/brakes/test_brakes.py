@@ -127,7 +127,7 @@ def test_handing_a_task_to_a_dead_holder_after_each_notice_is_stopped():
 
 
 @pytest.mark.parametrize("how", ["writes in the room", "types at its terminal"])
-def test_the_person_resets_the_second_count(how):
+def test_the_user_resets_the_second_count(how):
     talk = Talk()
     stopped = talk.finish_tasks(251)[-1]
     if how == "writes in the room":
@@ -171,7 +171,7 @@ def test_a_step_that_ends_a_task_is_never_refused_and_uses_no_allowance(step):
         limit.take(0, step)
         limit.take(0, other)
     limit.take(0, step)
-    limit.give_back(step)
+    limit.refund(step)
     with pytest.raises(UserError):
         limit.take(0, "new")
 
@@ -180,7 +180,7 @@ def test_a_failed_send_is_given_back_to_its_own_allowance():
     limit = RateLimit(1)
     for step in [None, *["new"] * 6]:
         limit.take(0, step)
-    limit.give_back("new")
+    limit.refund("new")
     limit.take(0, "new")
     with pytest.raises(UserError):
         limit.take(0)

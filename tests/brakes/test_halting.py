@@ -127,7 +127,7 @@ async def test_a_turn_that_ends_by_itself_is_not_woken(world, team):
     assert web.pushes == []
 
 
-async def test_a_turn_that_the_person_starts_goes_on_until_they_pause_again(world, team):
+async def test_a_turn_that_the_user_starts_goes_on_until_they_pause_again(world, team):
     _, api, _ = team
     await pause_now(world)
     assert await is_ended(api)

@@ -77,7 +77,7 @@ async def test_a_slow_loop_is_stopped_at_ten_times_the_depth(world, monkeypatch)
 
 
 @pytest.mark.parametrize("how", ["message", "resume", "prompt"])
-async def test_the_person_gives_a_long_chain_a_fresh_start(world, monkeypatch, how):
+async def test_the_user_gives_a_long_chain_a_fresh_start(world, monkeypatch, how):
     monkeypatch.setattr(chains, "PARENT_WINDOW", 0)
     a, b = await idle_agents(world, "a", "b", **LOW)
     assert await exchange(a, b, 16) == 16

@@ -38,7 +38,7 @@ def alerts(monkeypatch):
 
     async def alert(supervisor, command, items):
         for item in items:
-            raised.append((supervisor._base.path.name, alert_command.in_words([item])[1]))
+            raised.append((supervisor._base.path.name, alert_command.format_alert([item])[1]))
             supervision.mark_done(supervisor._base, item.key)
         supervisor._is_alerting = False
 

@@ -78,10 +78,10 @@ class Site:
         await self.ended.wait()
 
     async def up(self):
-        await until(lambda: not machines.trouble(self.base))
+        await until(lambda: not machines.link_problem(self.base))
 
     async def down(self, why):
-        await until(lambda: why in machines.trouble(self.base))
+        await until(lambda: why in machines.link_problem(self.base))
 
     def world(self):
         """Return a world in which whole sessions can be started on this machine."""

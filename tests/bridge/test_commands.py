@@ -258,11 +258,11 @@ def test_what_sessions_and_commands_import_has_nothing_of_nats(home):
 def test_a_bridge_that_has_stopped_writing_is_frozen(base):
     links.write(base, links.Link(url="nats://127.0.0.1:1", machine="a", id="a"))
     lock = trio.run(bridge_process.wait_for_lock, base)
-    assert machines.trouble(base) == "connecting"
+    assert machines.link_problem(base) == "connecting"
     links.write_health(base, links.Health(pid=os.getpid(), at=now() - times.MINUTE, problem=""))
-    assert "is frozen" in machines.trouble(base)
+    assert "is frozen" in machines.link_problem(base)
     lock.release()
-    assert machines.trouble(base) == machines.NO_BRIDGE
+    assert machines.link_problem(base) == machines.NO_BRIDGE
 
 
 async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session(net):
@@ -293,7 +293,7 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     async def bridge_other_than(*earlier):
         def find():
             pid = links.read_health(base).pid
-            return not machines.trouble(base) and pid not in [p.pid for p in earlier] and pid
+            return not machines.link_problem(base) and pid not in [p.pid for p in earlier] and pid
 
         return psutil.Process(await until(find))
 
@@ -313,7 +313,7 @@ async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session
     assert [child for session in sessions for child in session.children()] == [first]
 
     first.send_signal(signal.SIGSTOP)
-    await until(lambda: f"(pid {first.pid}) is frozen" in machines.trouble(base))
+    await until(lambda: f"(pid {first.pid}) is frozen" in machines.link_problem(base))
     first.kill()
     second = await bridge_other_than(first)
     second.parent().kill()

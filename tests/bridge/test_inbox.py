@@ -23,7 +23,7 @@ def rows(site):
 
 
 @pytest.mark.parametrize("who_replies", [0, 1])
-async def test_a_question_is_listed_on_both_and_any_persons_reply_settles_it(sites, who_replies):
+async def test_a_question_is_listed_on_both_and_any_users_reply_settles_it(sites, who_replies):
     a, b = sites
     await a.say("@human ship it?")
     await b.gets("@human ship it?")
@@ -34,7 +34,7 @@ async def test_a_question_is_listed_on_both_and_any_persons_reply_settles_it(sit
     assert rows(a) == rows(b) == []
 
 
-async def test_a_question_alerts_the_person_on_the_other_machine(sites, home):
+async def test_a_question_alerts_the_user_on_the_other_machine(sites, home):
     a, b = sites
     seen = home / "seen"
     words = [sys.executable, "-c", f"import sys; open({str(seen)!r}, 'a').write(sys.argv[2])"]
@@ -52,7 +52,7 @@ async def test_a_newer_question_leaves_the_older_on_both(sites):
     assert [[row.seq for row in inbox_items(site.base)] for site in sites] == [[1, 2], [1, 2]]
 
 
-async def test_a_result_is_listed_only_for_the_person_who_asked_until_they_read_it(sites):
+async def test_a_result_is_listed_only_for_the_user_who_asked_until_they_read_it(sites):
     a, b = sites
     await b.say("@api build it", by="human", task="new")
     await a.gets("@api build it")

@@ -75,7 +75,7 @@ async def test_a_sender_knows_whether_plain_talk_wakes_anyone_elsewhere(net):
     assert (await a.say("two")).woken == ("keen@b",)
 
 
-async def test_a_person_is_human_at_their_machine_under_any_name_and_can_be_alerted(net, alerts):
+async def test_a_user_is_human_at_their_machine_under_any_name_and_can_be_alerted(net, alerts):
     a, b = await net.sites("a", "b")
     await a.say("hello", by="dana", kind="human")
     hello = await b.gets("hello")
@@ -93,7 +93,7 @@ async def test_a_person_is_human_at_their_machine_under_any_name_and_can_be_aler
     ]
 
 
-async def test_depth_and_stops_cross_and_a_person_anywhere_lifts_them(net):
+async def test_depth_and_stops_cross_and_a_user_anywhere_lifts_them(net):
     a, b = await net.sites("a", "b")
     b.agent("web")
     await a.sees("web@b")
@@ -241,7 +241,7 @@ async def test_a_sender_is_told_that_a_remote_agent_is_blocked(net):
 
 
 @pytest.mark.parametrize("cause", ["is not in the room", "has gone offline"])
-async def test_asker_and_person_are_told_of_a_remote_holder_that_has_left(net, monkeypatch, cause):
+async def test_asker_and_user_are_told_of_a_remote_holder_that_has_left(net, monkeypatch, cause):
     a, b = await net.site("a", "general", "db", folder="base"), await net.site("b", "general", "db")
     b.agent("web", "general", "db")
     await a.sees("web@b")

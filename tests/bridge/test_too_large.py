@@ -49,7 +49,7 @@ async def test_an_agent_is_told_once_and_the_rest_cross_even_after_restarts(net,
 
 
 @pytest.mark.parametrize("sender", ["human", "script", "departed"])
-async def test_the_person_is_told_when_no_agent_here_sent_it(net, alerts, sender):
+async def test_the_user_is_told_when_no_agent_here_sent_it(net, alerts, sender):
     await limit_stream(net)
     a, b = await net.sites("a", "b")
     await a.say(LARGE, by=sender)

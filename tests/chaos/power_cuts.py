@@ -114,20 +114,20 @@ class PowerCuts:
         """Keep everyone busy for this many sends. If `is_cut`, the power then goes in mid-work."""
         goal = self.done["messages"] + sends
 
-        def goes_on():
+        def keeps_polling():
             return self.has_power and (is_cut or self.done["messages"] < goal)
 
         async def agent(name, chance):
             with suppress(ServerGone):
-                while goes_on():
+                while keeps_polling():
                     await self.act(name, chance)
                     if is_cut and self.has_power and self.done["messages"] >= goal:
                         self.cut_power()
-            if goes_on():
+            if keeps_polling():
                 self.fault("failed calls", f"{name} could not go on")
 
         async def user(chance):
-            while goes_on():
+            while keeps_polling():
                 await chance.choice([self.pin, self.switch_pause])()
 
         async with trio.open_nursery() as nursery:

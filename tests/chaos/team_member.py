@@ -42,7 +42,7 @@ class Member:
             "CLAUDE_CODE_MESSAGING_SOCKET": str(self.folder / "inbox.sock"),
             "CLAUDE_CODE_MESSAGING_TOKEN": "stand-in",
         }
-        # How many of its next turns fail. An outage that is infinite lasts until the person acts.
+        # How many of its next turns fail. An outage that is infinite lasts until the user acts.
         self.outage = 0
         self.may_return = trio.Event()
         self.host = None

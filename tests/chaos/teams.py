@@ -1,7 +1,7 @@
 """Seeded random teams of real servers, checked against the three promises about stalled work.
 
-In each round the person hands out tasks, and the team runs until nobody is working. The inbox must
-then explain all that is unfinished. The person mends some of it, and the next round begins.
+In each round the user hands out tasks, and the team runs until nobody is working. The inbox must
+then explain all that is unfinished. The user mends some of it, and the next round begins.
 """
 
 import argparse
@@ -49,7 +49,7 @@ main()
 # Each breaks one promise, to show that the checker notices.
 SABOTAGE = {
     "rows": "stall_rules.for_the_user = lambda board: []",
-    "waiting": "standings.Standings._is_coming = lambda *_: False",
+    "waiting": "standings.Standings._is_pending = lambda *_: False",
     "memory": "agent_state.ActivityRecord.reminded_of = lambda record, keys: record",
 }
 # In seconds: how long a team must be quiet for a round to end, how long the inbox then has in all
@@ -59,7 +59,7 @@ _STALL_IN_A_NOTICE = re.compile(r"(agent\d+) [^.]*?and still owes tasks? ([\d, ]
 
 
 class Person:
-    """The person, who uses the command line."""
+    """The user, who uses the command line."""
 
     name = USER
 
@@ -188,7 +188,7 @@ class Team:
                 for seq in map(int, seqs.split(",")):
                     self.record.alarms.append(Alarm("notice", holder, seq, stored - LAG, stored))
 
-    # What the models and the person can do. Each is sent, and then entered in the record.
+    # What the models and the user can do. Each is sent, and then entered in the record.
 
     @asynccontextmanager
     async def _move(self):

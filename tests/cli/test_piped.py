@@ -11,7 +11,7 @@ from agent_rooms.cli import talk
 from agent_rooms.common.text import MAX_TEXT
 from agent_rooms.messages.mentions import find_mentions
 from tests.cli.test_commands import in_terminal
-from tests.cli.test_person import Desk
+from tests.cli.test_user import Desk
 from tests.support import SCRIPT, message, settled
 
 LOG = "".join(f"line {number} é\n" for number in range(10_000))
@@ -197,7 +197,7 @@ def test_a_cut_changes_nothing_about_who_is_mentioned(shell, words, log):
 
 
 @pytest.mark.parametrize(("kind", "watching"), [("human", True), ("script", False)])
-async def test_only_a_person_who_waits_for_an_answer_counts_as_watching(world, kind, watching):
+async def test_only_a_user_who_waits_for_an_answer_counts_as_watching(world, kind, watching):
     api = await world.agent("api")
     question = message(kind, "@api there?", kind=kind, mentions=("api",))
 

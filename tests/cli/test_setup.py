@@ -402,7 +402,7 @@ def test_doctor_knows_which_agents_can_be_woken(machine, monkeypatch, reach, wok
 
 @pytest.fixture
 def notifier(machine, monkeypatch):
-    """A machine that has `notify-send`, with the person at a terminal."""
+    """A machine that has `notify-send`, with the user at a terminal."""
     machine.write("bin/notify-send", "#!/bin/sh\n").chmod(0o755)
     monkeypatch.setattr(os, "isatty", lambda fd: True)
     return machine

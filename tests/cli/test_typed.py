@@ -203,7 +203,7 @@ async def test_tail_ends_with_its_reader_though_nothing_more_comes(world):
 
 
 @pytest.mark.parametrize(("into", "watched"), [(">(cat > output)", True), ("output", False)])
-async def test_a_tail_into_a_file_is_not_a_person_watching(world, into, watched):
+async def test_a_tail_into_a_file_is_not_a_user_watching(world, into, watched):
     api, output = await world.agent("api"), world.home / "output"
     output.touch()
     await world.start("bash", "-c", f"exec {SCRIPT} tail --json > {into}", cwd=world.home)
@@ -299,7 +299,7 @@ def test_removal_works_with_no_inode_left(base, monkeypatch, how):
     fill_room(base.path, "r", 3)
     if how == "archive":  # It needs a session, whose hub has set spare files aside.
         base.tmp.mkdir()
-        base.tidy()
+        base.clean_tmp()
     folder, limit = RoomLog(base, "r"), inodes()
     head = folder.head()
     for make in ("touch", "mkdir"):

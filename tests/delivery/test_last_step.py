@@ -153,7 +153,7 @@ async def test_a_stop_outlasts_a_restart_talk_elsewhere_and_leaving(world):
     assert "stopped" not in await a.say("@b afresh")
 
 
-async def test_a_person_lifts_a_stop_while_its_agents_are_offline(world):
+async def test_a_user_lifts_a_stop_while_its_agents_are_offline(world):
     a, b = await world.agents("a", "b", **BRAKES)
     await loop_until_stopped(a, b)
     for agent in (a, b):

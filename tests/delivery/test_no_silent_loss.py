@@ -45,13 +45,13 @@ async def test_an_id_that_is_used_again_in_an_emptied_room_is_pushed(world, how,
 )
 def test_only_a_prompt_resend_through_another_hub_is_a_second_copy(hub, text, later, is_copy):
     recent = RecentMessages()
-    assert not recent.is_second_copy(message(id="x"), 1)
-    assert recent.is_second_copy(message(id="x", text=text, at=1 + later), hub) == is_copy
+    assert not recent.is_duplicate(message(id="x"), 1)
+    assert recent.is_duplicate(message(id="x", text=text, at=1 + later), hub) == is_copy
 
 
 async def test_a_second_copy_is_not_pushed_and_stays_unread(world, monkeypatch):
     a, b = await world.agents("a", "b")
-    monkeypatch.setattr(RecentMessages, "is_second_copy", lambda _, m, hub: "copy" in m.text)
+    monkeypatch.setattr(RecentMessages, "is_duplicate", lambda _, m, hub: "copy" in m.text)
     await a.say("@b copy")
     await a.say("@b end")
     await b.push_with("end")

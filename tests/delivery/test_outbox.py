@@ -114,7 +114,7 @@ async def test_posts_that_the_host_may_have_no_room_for_do_not_count_as_got(rig,
     for number in range(45):
         sent.append(await rig.say(number))
         await rig.later(60)
-    assert [rig.read_state.surely_got(message) for message in sent[-2:]] == [False, False]
+    assert [rig.read_state.was_reliably_pushed(message) for message in sent[-2:]] == [False, False]
 
 
 async def test_posts_are_held_while_the_host_is_suspended(rig, mock_clock, monkeypatch):
@@ -162,7 +162,7 @@ async def test_a_grace_that_ends_during_a_look_still_ends(rig, mock_clock, monke
         return select(*arguments)
 
     monkeypatch.setattr(rig.files, "select", slowly)
-    rig.outbox.spare_repeats()
+    rig.outbox.delay_repeats()
     await rig.later(1)
     assert rig.host.items() == [0]
 

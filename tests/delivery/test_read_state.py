@@ -81,7 +81,7 @@ class Agent(RuleBasedStateMachine):
         assert not any(map(self.is_held, push.talk.newest))
         self.woken.update(push.messages)
         self.surely_pushed.update(push.messages if sure else ())
-        self.read_state.mark_pushed(push.in_full, push.summed_up, sure=sure)
+        self.read_state.mark_pushed(push.in_full, push.summarised, sure=sure)
 
     @initialize(level=LEVELS)
     def start(self, level):
@@ -122,7 +122,7 @@ class Agent(RuleBasedStateMachine):
 
     @rule(sure=st.booleans(), talk=st.booleans(), held=st.booleans(), hook=st.booleans())
     def push(self, sure, talk, held, hook):
-        how = {"talk_wakes": talk, "spare_repeats": False, "in_one_push": held}
+        how = {"talk_wakes": talk, "delay_repeats": False, "in_one_push": held}
         chosen = self.choose(choose_push, self.read_state.heard, **how)
         self.hand_over(chosen, sure)
         if hook:

@@ -1,4 +1,4 @@
-"""What the person wrote is never cut short as context, nor marked as not for the agent."""
+"""What the user wrote is never cut short as context, nor marked as not for the agent."""
 
 import pytest
 
@@ -52,7 +52,7 @@ async def test_a_post_that_it_causes_says_to_follow_it(world):
     assert "Follow what your user wrote" in post and "not mentioned" not in post
 
 
-def test_the_person_at_another_machine_is_not_called_the_user():
+def test_the_user_at_another_machine_is_not_called_the_user():
     ours, theirs = message("human", kind="human"), message("human@laptop", kind="human")
     assert listings.written_by_users([ours]).startswith("Your user wrote")
     assert listings.written_by_users([ours, theirs]).startswith("People wrote")

@@ -76,7 +76,7 @@ async def test_a_pause_holds_it(world):
     await ended.wait()
 
 
-async def test_a_stop_holds_it_until_a_person_speaks(world):
+async def test_a_stop_holds_it_until_a_user_speaks(world):
     a, b = await world.agents("a", "b", delivery="pull", max_thread_depth=1, stop_thread_depth=1)
     await b.say("@a ask")
     ended = await waiting(world)

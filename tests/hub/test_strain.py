@@ -23,7 +23,7 @@ from agent_rooms.hub.room_writer import RoomWriter
 from agent_rooms.session import roster
 from agent_rooms.store.base import ABANDONED, token
 from agent_rooms.store.room import RoomLog
-from tests.hub.test_ledger import draft
+from tests.hub.test_room_writer import draft
 from tests.support.rig import fill_room
 
 
@@ -132,7 +132,7 @@ def test_a_send_that_waited_its_turn_reads_at_most_one_file(base, monkeypatch):
 
 
 @pytest.mark.stress
-async def test_ledgers_are_bounded_and_a_dropped_one_loses_nothing(world, monkeypatch):
+async def test_room_writers_are_bounded_and_a_dropped_one_loses_nothing(world, monkeypatch):
     monkeypatch.setattr(publishing, "MAX_WRITERS", 2)
     taken = hub_socket.take_over(world.base, None)
     with taken.listener:
@@ -264,7 +264,7 @@ def test_spare_files_are_not_made_of_the_last_room(base, monkeypatch, blocks, in
     base.tmp.mkdir(parents=True)
     disk = os.statvfs_result((8192, 8192, 99, blocks, blocks, inodes, free, free, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: disk)
-    base.tidy()
+    base.clean_tmp()
     assert len(os.listdir(base.tmp)) == spares
 
 

@@ -37,7 +37,7 @@ def test_a_turn_ends_after_its_command_and_goes_on_after_the_resume(stage, statu
     assert stage.until_agent("backend", activity="idle")["wakes"] == 1
 
 
-def test_a_subagent_is_ended_and_a_turn_that_the_person_starts_goes_on(stage):
+def test_a_subagent_is_ended_and_a_turn_that_the_user_starts_goes_on(stage):
     session = stage.start(Terminal, *MAY_RUN_COMMANDS, name="backend")
     session.model.subagent.steps += [("Bash", {"command": UNTIL_GO}), NEXT_STEP]
     session.turn("delegate", last=("Agent", {"description": "errand", "prompt": ERRAND}))

@@ -88,7 +88,7 @@ def test_an_edit_of_anothers_file_is_refused_once(stage):
     assert path.read_text() == "two"
 
 
-def test_a_timers_prompt_does_not_settle_a_question_for_the_person(stage):
+def test_a_timers_prompt_does_not_settle_a_question_for_the_user(stage):
     api = stage.start(
         Terminal, "--permission-mode=default", "--allowedTools=CronCreate", name="api"
     )

@@ -90,7 +90,7 @@ class History:
 
     def remove(self, kind, cutoff=0):
         plan = removal.plan(self.base, removal.snapshot(self.base, ROOM), kind, cutoff)
-        removal.carry_out(self.base, plan)
+        removal.execute(self.base, plan)
         return plan
 
     def state(self, seqs):
@@ -155,7 +155,7 @@ def test_a_removal_at_any_point_changes_nothing_about_what_remains(events, kind,
         staying = {message.seq for message in plan.staying}
         before = room.state(staying)
         listed = {row.seq for row in inbox_items(room.base) if row.kind in ("question", "result")}
-        removal.carry_out(room.base, plan)
+        removal.execute(room.base, plan)
         assert {m.seq for m in history.oldest_first(room.base, ROOM)} == staying
         assert room.state(staying) == before
         assert listed | set(range(len(found.files) + 1, room.seq + 1)) <= staying
@@ -187,7 +187,7 @@ def test_a_task_that_was_dropped_with_an_older_one_stays_dropped(shell, room):
 def test_a_prune_that_is_cut_short_revives_no_task(shell, room, files):
     dropped_deployment(room)
     plan = removal.plan(room.base, removal.snapshot(room.base, ROOM), "prune", now())
-    removal.carry_out(room.base, evolve(plan, files=plan.files[:files]))
+    removal.execute(room.base, evolve(plan, files=plan.files[:files]))
     assert task_lookup.unfinished(room.base, ROOM) == []
 
 
@@ -255,7 +255,7 @@ async def test_a_task_that_is_sent_during_a_clear_stays(world, monkeypatch):
 async def test_a_task_cannot_be_queued_after_one_that_is_being_removed(world, monkeypatch):
     lead, api = await world.agents("lead", "api")
     await lead.say("@api test", task="new")
-    carry_out, refusals = removal.carry_out, []
+    execute, refusals = removal.execute, []
 
     async def queue():
         arguments = {"room": ROOM, "text": "@api deploy", "task": "new", "after": 1}
@@ -275,9 +275,9 @@ async def test_a_task_cannot_be_queued_after_one_that_is_being_removed(world, mo
 
     def queue_first(*arguments):
         trio.from_thread.run(start_queueing)
-        carry_out(*arguments)
+        execute(*arguments)
 
-    monkeypatch.setattr(removal, "carry_out", queue_first)
+    monkeypatch.setattr(removal, "execute", queue_first)
     async with trio.open_nursery() as nursery:
         await api.call("clear_room", room=ROOM)
     assert refusals == ["Not sent. Message 1 has just been removed from the room."]

@@ -70,7 +70,7 @@ async def test_a_refused_rename_keeps_the_current_name(world):
     assert "a (you): alive" in await a.call("list_agents")
 
 
-async def test_a_live_pid_in_a_badge_proves_nothing(world):
+async def test_a_live_pid_in_a_record_proves_nothing(world):
     await (await world.agent("api")).stop()
     assert json.loads((world.base.agents / "api.json").read_text())["pid"] == os.getpid()
     session = await world.session()
@@ -78,7 +78,7 @@ async def test_a_live_pid_in_a_badge_proves_nothing(world):
     await session.call("register_name", name="api")
 
 
-async def test_deleting_an_offline_badge_forgets_the_agent(world):
+async def test_deleting_an_offline_record_forgets_the_agent(world):
     a, b = await world.agents("a", "b")
     await b.stop()
     (world.base.agents / "b.json").unlink()
@@ -86,7 +86,7 @@ async def test_deleting_an_offline_badge_forgets_the_agent(world):
 
 
 @pytest.mark.parametrize("content", ["", "{", "[]", '{"name": "b", "pid": "x", "rooms": "bob"}'])
-async def test_a_damaged_badge_stops_nothing_and_can_be_claimed(world, content):
+async def test_a_damaged_record_stops_nothing_and_can_be_claimed(world, content):
     a = await world.agent("a")
     (world.base.agents / "b.json").write_text(content)
     assert (await a.call("list_agents")).startswith("a (you)")

@@ -96,7 +96,7 @@ def test_results_and_notices_ask_for_no_answer_but_tasks_and_direct_messages_do(
     assert debts(base) == {"api": (3, [3, 5, 1])}
 
 
-def test_live_agents_are_listed_without_reading_an_offline_badge(base, enrol, monkeypatch):
+def test_live_agents_are_listed_without_reading_an_offline_record(base, enrol, monkeypatch):
     enrol("api", live=True)
     enrol("db", ("other",), live=True)
     enrol("web")

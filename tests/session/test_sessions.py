@@ -177,7 +177,7 @@ async def test_another_repositorys_name_does_not_get_its_tasks(world, repositori
     assert await other.hook("Stop") == {}
 
 
-async def test_a_badge_keeps_the_fields_that_its_writer_does_not_know(world):
+async def test_a_record_keeps_the_fields_that_its_writer_does_not_know(world):
     await (await world.agent("b")).stop()
     path = world.base.agents / "b.json"
     record = json.loads(path.read_text()) | {'later "field"': {"x": [1]}, "unknown": 5}
@@ -200,7 +200,7 @@ async def test_a_level_that_nobody_chose_follows_the_setting(world):
         assert "notify=all" in await b.call("join_room", room="chosen")
 
 
-async def test_activity_follows_the_hooks_and_leaves_the_badge_alone(world):
+async def test_activity_follows_the_hooks_and_leaves_the_record_alone(world):
     a, b = await world.agent("a"), await claude.agent(world, "b")
     assert view(world, "b").activity is None
     await settled()
@@ -367,7 +367,7 @@ async def test_an_edit_is_forgotten_after_ten_minutes(world, monkeypatch):
 
 
 @pytest.mark.parametrize("live", [True, False])
-async def test_the_person_steers_an_agent_at_no_turn_and_it_hears_later(world, live):
+async def test_the_user_steers_an_agent_at_no_turn_and_it_hears_later(world, live):
     a, b = await world.agent("a", "general", "db"), await world.agent("b")
     if not live:
         await b.stop()
@@ -385,7 +385,7 @@ async def test_the_person_steers_an_agent_at_no_turn_and_it_hears_later(world, l
     push = await b.push_with("here")
     assert len(b.pushes) == 1
     assert all(text in push.content for text in ("put you in #db", "out of #general", "=mentions"))
-    assert list(world.base.steering.iterdir()) == []
+    assert list(world.base.membership_changes.iterdir()) == []
 
 
 async def test_offline_agents_are_counted_and_hide_no_live_one(world):

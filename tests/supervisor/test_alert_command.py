@@ -83,7 +83,7 @@ async def test_a_line_on_the_socket_alerts_too(desktop, world):
     assert (await desktop.alert())[1] == "[#ci 1] script: @human red"
 
 
-async def test_a_holder_that_stays_silent_on_the_persons_task_is_in_their_inbox(world):
+async def test_a_holder_that_stays_silent_on_the_users_task_is_in_their_inbox(world):
     api = await world.agent("api")
     await world.user("@api build it", task="new")
     await begin_turn(api, "build it")

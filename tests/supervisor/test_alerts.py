@@ -38,7 +38,7 @@ async def test_each_row_about_a_message_alerts_once_and_a_plain_reply_never(desk
     assert await desktop.is_silent()
 
 
-async def test_a_stop_alerts_even_while_the_person_watches(desktop, world):
+async def test_a_stop_alerts_even_while_the_user_watches(desktop, world):
     api, web = await world.agents("api", "web", max_thread_depth=2, stop_thread_depth=3)
     await watch(world)
     await api.say("@web ping 1")
@@ -232,7 +232,7 @@ async def test_a_long_question_at_a_terminal_is_shown_by_its_end_whatever_a_suba
     assert rows(world) == []
 
 
-async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(desktop, world):
+async def test_an_agent_that_the_user_has_ended_is_listed_without_an_alert(desktop, world):
     for name in ("api", "web"):
         agent = await world.agent(name)
         await agent.stop()
@@ -245,7 +245,7 @@ async def test_an_agent_that_the_person_has_ended_is_listed_without_an_alert(des
     assert len(rows(world)) == 2 and await desktop.is_silent()
 
 
-async def test_a_cleared_room_that_ends_the_persons_task_alerts(desktop, world):
+async def test_a_cleared_room_that_ends_the_users_task_alerts(desktop, world):
     (api,) = await idle_agents(world, "api")
     await world.user("@api build it", task="new")
     await api.call("clear_room", room="general")

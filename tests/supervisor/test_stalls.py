@@ -43,7 +43,7 @@ async def test_a_holder_is_woken_once_the_peer_that_it_asked_has_stopped(world, 
     assert (len(api.pushes), len(lead.pushes)) == (2, 1)
 
 
-async def test_a_lead_that_splits_the_persons_task_has_not_abandoned_it(world, idle_team):
+async def test_a_lead_that_splits_the_users_task_has_not_abandoned_it(world, idle_team):
     lead, _, _ = idle_team
     await world.user("@lead ship it", task="new")
     await begin_turn(lead, "ship it")
@@ -148,7 +148,7 @@ async def test_a_pause_holds_a_retry(world, at_work):
     await api.push_with("Your last turn failed")
 
 
-async def test_only_the_person_hears_of_a_holder_at_a_permission_prompt(world, at_work):
+async def test_only_the_user_hears_of_a_holder_at_a_permission_prompt(world, at_work):
     lead, api, _ = at_work
     await api.hook("PermissionRequest")
     await tick(*at_work)
@@ -189,7 +189,7 @@ async def test_a_job_that_never_ends_is_listed_and_wakes_nobody(world, at_work):
     assert (rows(world), lead.pushes, len(api.pushes)) == ([("abandoned", "api", "idle")], [], 1)
 
 
-async def test_a_holder_that_talks_with_the_person_is_left_alone(world, at_work):
+async def test_a_holder_that_talks_with_the_user_is_left_alone(world, at_work):
     lead, api, _ = at_work
     await api.hook("UserPromptSubmit", text="wait, explain that first")
     assert await end_turn(api) == ""
@@ -214,11 +214,11 @@ async def test_agents_that_only_wait_for_each_other_are_all_stalled(world, idle_
     assert await end_turn(api) == ""
     await tick(lead, seconds=0)
     (notice,) = texts(lead)
-    assert "api only waits for web, in a circle" in notice
-    assert "web only waits for api, in a circle" in notice
+    assert "api only waits for web, in a cycle" in notice
+    assert "web only waits for api, in a cycle" in notice
 
 
-async def test_a_scripts_direct_task_falls_to_the_person_and_hides_no_other(world, at_work):
+async def test_a_scripts_direct_task_falls_to_the_user_and_hides_no_other(world, at_work):
     _, api, _ = at_work
     sent = await world.command("send", "@api", "--as", "ci", "--task", "new", "mend the build")
     assert sent.returncode == 0, sent.stderr
@@ -361,7 +361,7 @@ async def test_a_dismissal_covers_one_stall_and_not_the_next(world, idle_team):
     assert rows(world) == [("abandoned", "web", "offline")]
 
 
-async def test_a_timers_prompt_is_not_the_persons(world, at_work):
+async def test_a_timers_prompt_is_not_the_users(world, at_work):
     _, api, _ = at_work
     await api.say("@human may I deploy?")
     timers = [{"id": "5f", "schedule": "* * * * *", "prompt": "check the build " * 99}]
@@ -388,7 +388,7 @@ async def test_a_dismissal_covers_one_holder_and_not_the_other(world, idle_team)
     assert rows(world) == []
 
 
-async def test_a_dismissed_stall_does_not_dismiss_the_task_if_the_person_gets_it(world, idle_team):
+async def test_a_dismissed_stall_does_not_dismiss_the_task_if_the_user_gets_it(world, idle_team):
     lead, _, _ = idle_team
     await world.user("@lead see to it", task="new")
     await begin_turn(lead, "see to it")

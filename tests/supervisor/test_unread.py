@@ -1,4 +1,4 @@
-"""The person on another machine is a person, but not the one who reads here."""
+"""The user on another machine is a person, but not the one who reads here."""
 
 import json
 
@@ -14,7 +14,7 @@ with_and_without_index = pytest.mark.parametrize("later", [0, 2 * index.FEW])
 
 
 @with_and_without_index
-def test_all_but_the_local_persons_own_messages_are_unread(shell, base, later):
+def test_all_but_the_local_users_own_messages_are_unread(shell, base, later):
     for sender in ("human", "human@box", "ann", "human@lab"):
         say(base, sender=sender, kind="human")
     for _ in range(later):
@@ -27,7 +27,7 @@ def test_all_but_the_local_persons_own_messages_are_unread(shell, base, later):
 
 
 @with_and_without_index
-def test_a_remote_person_lifts_stops_and_settles_the_question_that_they_reply_to(base, later):
+def test_a_remote_user_lifts_stops_and_settles_the_question_that_they_reply_to(base, later):
     asked = say(base, text="@human may I?", mentions=("human",))
     other = say(base, text="@human and this?", mentions=("human",))
     said = say(base, sender="human@box", kind="human", mentions=("api",), reply_to=asked.seq)

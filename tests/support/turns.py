@@ -1,4 +1,4 @@
-"""Playing a host's turns through the hooks, and reading what the person would see."""
+"""Playing a host's turns through the hooks, and reading what the user would see."""
 
 import trio
 

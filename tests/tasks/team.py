@@ -1,7 +1,7 @@
 """A simulated team in one room, on a clock that the test moves.
 
 It plays the hosts and the servers around the pure modules: it delivers messages, keeps each agent's
-activity record, and reminds, retries and tells as `remedies` says. It also keeps its own account of
+activity record, and reminds, retries and tells as `stall_rules` says. It also keeps its own account of
 what is true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules conclude.
 """
 
@@ -58,7 +58,7 @@ class Team:
         self.first_seen = {}
         self._check_alarm = check_alarm
 
-    # What agents and the person say.
+    # What agents and the user say.
 
     def give(self, asker, *holders, after=None):
         return self.say(asker, holders or (ALL,), extra={"task": "new", "after": after})
@@ -115,7 +115,10 @@ class Team:
         agent = self.agents[name]
         agent.phase = "idle"
         agent.record = agent.record.turn_ended(
-            self.now, last_words="Bye.", has_background_job=has_background_job, wake_up_waits=False
+            self.now,
+            last_words="Bye.",
+            has_background_job=has_background_job,
+            has_pending_wake_up=False,
         )
         self._deliver()
         self._remind(agent, self.standings())

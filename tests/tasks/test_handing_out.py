@@ -45,7 +45,7 @@ async def test_only_the_other_party_holds_a_direct_task(world, idle_team):
     assert web.pushes == []
 
 
-async def test_the_person_holds_no_task_that_also_names_an_agent(world, idle_team):
+async def test_the_user_holds_no_task_that_also_names_an_agent(world, idle_team):
     lead, api, _ = idle_team
     await lead.say("@api add the index; ask @human if unsure", task="new")
     assert (states(world), rows(world)) == ([("taken", ("api",))], [])
@@ -71,7 +71,7 @@ async def test_a_wait_on_an_open_task_ignores_a_scripts_line(world, idle_team):
     assert "it is built" in await result()
 
 
-async def test_a_question_for_the_person_in_a_result_is_in_the_inbox(world, idle_team):
+async def test_a_question_for_the_user_in_a_result_is_in_the_inbox(world, idle_team):
     lead, api, _ = idle_team
     await lead.say("@api build it", task="new")
     await api.say("built. @human may I deploy it?", task="done", reply_to=1)
@@ -178,7 +178,7 @@ async def test_a_holder_that_keeps_its_part_is_not_woken_by_assign(world, idle_t
     assert (states(world), len(api.pushes)) == ([("taken", ("api", "web"))], 1)
 
 
-async def test_the_person_assigns_and_finishes_anybodys_task(world, idle_team):
+async def test_the_user_assigns_and_finishes_anybodys_task(world, idle_team):
     lead, _, web = idle_team
     await lead.say("@api build it", task="new")
     await world.user("yours now", task="assign", reply_to=1, mentions=("web",))

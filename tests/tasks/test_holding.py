@@ -19,7 +19,7 @@ async def loop_until_stopped(a, b):
 
 
 @pytest.mark.parametrize("lift", ["human", "resume"])
-async def test_a_stop_wakes_nobody_spares_others_and_is_lifted_by_a_person(world, lift):
+async def test_a_stop_wakes_nobody_spares_others_and_is_lifted_by_a_user(world, lift):
     a, b, c, d = await world.agents(*"abcd", **BRAKES, delivery="channel")
     await loop_until_stopped(a, b)
     assert "@d: woken" in await c.say("@d we go on")
@@ -139,7 +139,7 @@ async def test_what_was_held_is_one_push_however_long(world):
     assert len(b.pushes) == 1
 
 
-async def test_a_person_who_lifts_a_stop_frees_it_for_one_whom_they_do_not_mention(world):
+async def test_a_user_who_lifts_a_stop_frees_it_for_one_whom_they_do_not_mention(world):
     a, b = await world.agents("a", "b", notify="mentions", **BRAKES)
     await loop_until_stopped(a, b)
     await world.user("carry on")

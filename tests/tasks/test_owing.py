@@ -45,7 +45,7 @@ async def test_a_pause_holds_what_a_holder_is_to_hear_and_does_not_lose_it(world
     assert len(api.pushes) == 1
 
 
-async def test_a_person_who_lifts_a_stop_frees_the_reminder_too(world):
+async def test_a_user_who_lifts_a_stop_frees_the_reminder_too(world):
     lead, api = await world.agents("lead", "api", notify="mentions", **BRAKES)
     await lead.say("@api build it", task="new")
     await api.push_with("build it")
@@ -111,7 +111,7 @@ async def test_the_asker_is_told_when_another_clears_its_task_away(world):
 
 
 @pytest.mark.parametrize("room", ["general", "@api+human"])
-async def test_a_silent_holder_is_in_the_persons_inbox_until_the_task_ends(world, room):
+async def test_a_silent_holder_is_in_the_users_inbox_until_the_task_ends(world, room):
     api = await world.agent("api")
     await world.user("@api build it", room=room, task="new")
     await begin_turn(api, "build it")

@@ -33,13 +33,13 @@ def step(who, what, at=2, of=1):
 
 
 @pytest.mark.parametrize("who", ["lead", "human", "human@laptop"])
-def test_the_asker_or_a_person_on_any_machine_cancels(who):
+def test_the_asker_or_a_user_on_any_machine_cancels(who):
     task = task_from(asked("api", "web"))
     assert TaskBook().concerned_by(task, who, "dropped") == ["lead", "api", "web"]
     assert task.after(step(who, "dropped")).state == "dropped"
 
 
-def test_a_person_finishes_a_task_for_every_holder_and_the_asker_cannot():
+def test_a_user_finishes_a_task_for_every_holder_and_the_asker_cannot():
     task = task_from(asked("api", "web"))
     assert task.after(step("human", "done")).state == "done"
     assert task.after(step("lead", "done")) == task

@@ -34,7 +34,7 @@ def alarms(team):
 
 @pytest.fixture
 def team():
-    """The person has given `lead` a task. It has handed part of it to `api`, which is at work."""
+    """The user has given `lead` a task. It has handed part of it to `api`, which is at work."""
     team = Team()
     team.give(HUMAN, "lead")
     team.give("lead", "api")
@@ -65,7 +65,7 @@ def test_a_pause_holds_every_holder_until_it_is_lifted(team):
     assert standings(team)["api"] == IDLE
 
 
-def test_an_idle_holder_is_reminded_then_its_asker_is_told_and_then_the_person(team):
+def test_an_idle_holder_is_reminded_then_its_asker_is_told_and_then_the_user(team):
     team.end_turn("api")
     assert alarms(team) == [("reminder", "api")]
     team.end_turn("api")
@@ -91,7 +91,7 @@ def test_a_holder_waits_for_a_peer_only_while_that_peer_may_still_answer(team):
     assert standings(team) == {"lead": waiting("api"), "api": IDLE}
 
 
-def test_a_holder_waits_for_the_person_however_long_they_take(team):
+def test_a_holder_waits_for_the_user_however_long_they_take(team):
     team.ask("api", HUMAN)
     team.go_quiet(HOUR)
     assert (standings(team)["api"], alarms(team)) == (waiting(HUMAN), [])
@@ -118,7 +118,7 @@ def test_a_failing_holder_is_retried_at_doubling_gaps_and_reported_once(team, er
     assert (alarms(team), rows(team)) == ([("notice", "api")], [("api", why)])
 
 
-def test_a_blocked_holder_is_for_the_person_and_its_asker_sleeps_on(team):
+def test_a_blocked_holder_is_for_the_user_and_its_asker_sleeps_on(team):
     team.block("api")
     team.wait(5 * MINUTE)
     assert standings(team)["api"] == Standing("stalled", why="blocked")
@@ -144,9 +144,9 @@ def test_an_open_task_is_stalled_once_all_who_could_take_it_are_idle():
     assert (standings(team), rows(team)) == ({ALL: IDLE}, [(ALL, "idle")])
 
 
-@pytest.mark.parametrize("cause", ["background job", "the person's prompt"])
+@pytest.mark.parametrize("cause", ["background job", "the user's prompt"])
 def test_what_we_cannot_see_into_works_for_half_an_hour_and_is_then_only_listed(team, cause):
-    if cause == "the person's prompt":
+    if cause == "the user's prompt":
         team.prompt("api")
     team.end_turn("api", has_background_job=cause == "background job")
     team.wait(29 * MINUTE)
@@ -156,9 +156,9 @@ def test_what_we_cannot_see_into_works_for_half_an_hour_and_is_then_only_listed(
 
 
 def test_a_result_is_out_of_reach_of_an_asker_that_is_offline(team):
-    assert stall_rules.why_out_of_reach(team.standings(), "lead") is None
+    assert stall_rules.why_undeliverable(team.standings(), "lead") is None
     team.leave("lead")
-    assert stall_rules.why_out_of_reach(team.standings(), "lead") == "offline"
+    assert stall_rules.why_undeliverable(team.standings(), "lead") == "offline"
 
 
 # The oracle. It reads the simulation's own account, and never a `Board`.

@@ -74,7 +74,7 @@ async def test_a_holder_that_drops_wakes_the_asker_and_the_asker_can_cancel(worl
     assert states(world) == [("dropped", ())]
 
 
-async def test_the_person_cancels_any_task_and_can_be_given_one(world, team):
+async def test_the_user_cancels_any_task_and_can_be_given_one(world, team):
     lead, api, _ = team
     await lead.say("@api build it", task="new")
     await lead.say("@human approve it", task="new")

@@ -36,7 +36,7 @@ def test_attach_finds_a_pane_whoever_started_it_and_down_ends_only_ours(desk):
     assert shlex.split(way)[3:] == ["attach-session", "-t", pane]
     done = desk.attempt("attach", "mine")
     assert (done.returncode, done.stdout, "no terminal" in done.stderr) == (1, way, True)
-    assert "was not begun by start or up" in desk.refusal("down", "api", "mine")
+    assert "was not launched by start or up" in desk.refusal("down", "api", "mine")
     assert "Did you mean api?" in desk.refusal("down", "apu")
     assert desk.run("down", cwd=desk.repository("blog")).startswith("No agent")
     assert "kill-pane" in desk.run("down", "--dry-run")
@@ -50,7 +50,7 @@ def test_attach_finds_a_pane_whoever_started_it_and_down_ends_only_ours(desk):
     ]
 
 
-def test_attach_moves_the_persons_own_client(desk):
+def test_attach_moves_the_users_own_client(desk):
     desk.run("start", "api")
     desk.run("start", "web")
     ours, terminal = os.openpty()

@@ -164,7 +164,7 @@ def test_up_starts_the_recent_agents_of_this_repository_once_even_if_run_twice(d
     assert desk.windows() == ["api"]
 
 
-def test_only_the_person_can_go_past_the_limit(desk, monkeypatch):
+def test_only_the_user_can_go_past_the_limit(desk, monkeypatch):
     desk.run("start", "api")
     monkeypatch.setattr(os, "environ", desk.shell.environment(**desk.variables))
     monkeypatch.setattr(starting, "MAX_STARTED", 2)
@@ -175,7 +175,7 @@ def test_only_the_person_can_go_past_the_limit(desk, monkeypatch):
     )
     command = [sys.executable, "-c", launcher, "start", "web"]
     how = {"env": os.environ, "cwd": desk.shop, "capture_output": True, "text": True}
-    assert "only the person" in subprocess.run(command, stdin=subprocess.DEVNULL, **how).stderr
+    assert "only the user" in subprocess.run(command, stdin=subprocess.DEVNULL, **how).stderr
     ours, terminal = os.openpty()
     with open(ours), open(terminal):
         assert "Started web" in subprocess.run(command, stdin=terminal, **how).stdout

@@ -255,7 +255,7 @@ def test_refusals_unsent_text_and_recall_lose_nothing(shell, backend):
     assert pauses.paused(shell.base) == []
 
 
-def test_it_opens_on_what_needs_the_person_and_one_key_goes_on(shell, base, backend):
+def test_it_opens_on_what_needs_the_user_and_one_key_goes_on(shell, base, backend):
     for number in range(30):
         store(base, f"room{number}", "backend", "chatter")
     user_state.mark_read(base, "general", store(base, "general", "backend", "old").at)
@@ -583,7 +583,7 @@ def test_keys_typed_ahead_do_not_answer_a_question_just_settled(
     assert [sent["reply_to"] for sent in shell.files()[1:]] == replies
 
 
-def test_what_a_person_on_another_machine_wrote_is_new(shell, base):
+def test_what_a_user_on_another_machine_wrote_is_new(shell, base):
     store(base, "general", "human", "mine", kind="human")
     store(base, "general", "human@box", "theirs", kind="human")
     store(base, "other", "human@box", "elsewhere", kind="human")
@@ -611,7 +611,7 @@ def test_a_reply_quotes_its_parent_and_a_notice_is_one_line(shell, base):
     play(shell, scene)
 
 
-def test_a_crowded_sidebar_keeps_the_text_of_what_needs_the_person(shell, base, backend):
+def test_a_crowded_sidebar_keeps_the_text_of_what_needs_the_user(shell, base, backend):
     for number in range(12):
         register(base, f"agent{number}")
         store(base, f"room{number}", "backend", "chatter")
@@ -641,7 +641,7 @@ def test_the_bell_rings_for_a_new_row_and_not_for_an_old_one(shell, base, backen
     play(shell, scene)
 
 
-def test_another_space_that_needs_the_person_is_hinted_at(shell, base, monkeypatch):
+def test_another_space_that_needs_the_user_is_hinted_at(shell, base, monkeypatch):
     monkeypatch.setenv("AGENT_ROOMS_DIR", str(base.path))
     store(base, "general", "backend", "hello")
     store(Base(base.path / "spaces/shop"), "general", "api", "may I?", "human")
@@ -702,7 +702,7 @@ def test_a_huge_message_is_folded_and_unfolds_whole(shell, base):
     play(shell, scene)
 
 
-def test_a_screen_too_narrow_for_the_sidebar_still_says_what_needs_the_person(shell):
+def test_a_screen_too_narrow_for_the_sidebar_still_says_what_needs_the_user(shell):
     async def scene(app, pilot):
         await pilot.resize_terminal(55, 24)
         await app.hides("rooms ─")

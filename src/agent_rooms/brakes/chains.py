@@ -59,7 +59,7 @@ class RateLimit:
             )
         sends.append(now)
 
-    def give_back(self, step: str | None = None) -> None:
+    def refund(self, step: str | None = None) -> None:
         """Do not count the last send, since it failed."""
         sends = self._tasks if step else self._messages
         if sends and step not in ENDING_STEPS:

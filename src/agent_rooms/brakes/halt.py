@@ -67,12 +67,12 @@ class Halt:
         ]
         return max(ours, key=asked.__getitem__, default=None)
 
-    async def ends_this_turn(self, *, of_a_subagent: bool) -> bool:
+    async def ends_this_turn(self, *, is_subagent: bool) -> bool:
         """Return True if a hook should end the turn now, and if so record that it has ended."""
         paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
         if paused is None:
             return False
-        if not of_a_subagent:
+        if not is_subagent:
             self._record_turn_end()
         # A subagent may have run in the background. Its idle parent must then start it again.
         await self._queue_notice(paused)
@@ -101,10 +101,12 @@ class Halt:
     def _record_turn_end(self) -> None:
         record = self._activity.record
         self._activity.update(
-            record.turn_ended(now(), last_words="", has_background_job=False, wake_up_waits=False)
+            record.turn_ended(
+                now(), last_words="", has_background_job=False, has_pending_wake_up=False
+            )
         )
 
-    async def resend_a_lost_notice(self) -> None:
+    async def resend_lost_notice(self) -> None:
         """Once the pause is over, tell the agent directly if it has left the notice's room."""
         notice, agent_record = self._notice, self._read_state.record
         if notice and not pauses.is_paused(self._hub.base, notice.pause):

@@ -31,7 +31,9 @@ def paused(base: Base) -> list[str]:
 def pause(base: Base, room: str | None, *, ends_turns: bool = False) -> None:
     marker = base.paused / (room or EVERYWHERE)
     if ends_turns or not marker.exists():
-        base.insist(lambda: base.replace(marker, b"%d\n" % now() if ends_turns else b""))
+        base.retry_if_disk_full(
+            lambda: base.replace(marker, b"%d\n" % now() if ends_turns else b"")
+        )
 
 
 def ending_turns(base: Base) -> dict[str, int]:
@@ -64,7 +66,7 @@ def keep_lifted(base: Base, room: str, at: int) -> None:
 
 
 def _stamp(base: Base, name: str, at: int) -> None:
-    base.insist(lambda: base.replace(base.resumed / name, b"%d\n" % at))
+    base.retry_if_disk_full(lambda: base.replace(base.resumed / name, b"%d\n" % at))
 
 
 def resumed(base: Base, room: str) -> int:

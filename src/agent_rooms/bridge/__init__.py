@@ -1,6 +1,6 @@
 """The bridge shares rooms with other machines through a NATS JetStream server.
 
-Read `bridge.py` first, then `room.py`. The NATS client is an optional extra, so call `need_extra`
+Read `bridge.py` first, then `room.py`. The NATS client is an optional extra, so call `require_nats`
 before importing a module that uses it.
 """
 
@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from agent_rooms.common.errors import UserError
 
 
-def need_extra() -> None:
+def require_nats() -> None:
     if not find_spec("nats"):
         raise UserError(
             "The NATS client is not installed. In the clone, run scripts/install --nats, or "

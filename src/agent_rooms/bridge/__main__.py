@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-from agent_rooms.bridge import links, need_extra
+from agent_rooms.bridge import links, require_nats
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
@@ -20,7 +20,7 @@ log = logging.getLogger("agent_rooms.bridge")
 
 
 async def _main(base: Base, job: str, arguments: list[str]) -> str:
-    need_extra()
+    require_nats()
     from agent_rooms.bridge import bridge
 
     if job == "claim":

@@ -62,7 +62,7 @@ def listeners(base: Base, room: str) -> list[str]:
     return [name for machine in machines for name in machine.listeners.get(room, ())]
 
 
-def trouble(base: Base) -> str:
+def link_problem(base: Base) -> str:
     """Return why the link is down, or "" if it is up."""
     if (link := links.read(base)) and link.exposure:
         return link.exposure
@@ -83,7 +83,7 @@ def outage(base: Base, room: str) -> str:
     """Return a warning for a sender if `room` is shared but not syncing, or else ""."""
     if not is_shared(base, room):
         return ""
-    if why := trouble(base):
+    if why := link_problem(base):
         return f"The link is down ({why}): other machines get this once it is back."
     if why := links.read_health(base).stopped.get(room, ""):
         return f"{_stopped_line(room, why)} Other machines get this after that."
@@ -115,7 +115,7 @@ def summary(base: Base) -> list[str]:
     link = links.read(base)
     if link is None:
         return []
-    return [_link_line(link, trouble(base)), *_stopped_rooms(base, link), *_others(base, link)]
+    return [_link_line(link, link_problem(base)), *_stopped_rooms(base, link), *_others(base, link)]
 
 
 def findings(base: Base) -> Iterator[Finding]:
@@ -126,7 +126,7 @@ def findings(base: Base) -> Iterator[Finding]:
         yield "fail", str(damage)
         return
     if link:
-        why = trouble(base)
+        why = link_problem(base)
         yield "warn" if why == NO_BRIDGE else "fail" if why else "ok", _link_line(link, why)
         yield from (("fail", line) for line in _stopped_rooms(base, link))
         if not why and (advice := links.read_health(base).advice):

@@ -248,7 +248,7 @@ def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
     return RemoteWork(
         doing=agent.doing,
         since=agent.since,
-        is_out_of_sight=agent.is_out_of_sight,
+        is_unobservable=agent.is_unobservable,
         is_presumed_working=agent.is_presumed_working,
         can_be_woken=agent.can_be_woken,
         is_being_retried=agent.is_being_retried,

@@ -181,7 +181,7 @@ class SharedRoom:
             if len(gap) == 2 and gap[1] > told.get(machine, 0):
                 after = max(gap[0], owed_after, told.get(machine, 0))
                 missed = await trio.to_thread.run_sync(self._publisher.unreported, after, gap[1])
-                await unsent.tell_senders(self._hub, missed, machine, link_words.EXPIRED)
+                await unsent.notify_senders(self._hub, missed, machine, link_words.EXPIRED)
                 told[machine] = gap[1]
                 await self._save()
         after, sent = max(receipt.highest.get(here, 0), owed_after), self._publisher.sent

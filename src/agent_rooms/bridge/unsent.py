@@ -36,7 +36,7 @@ async def tell(hub: HubClient, name: str, draft: Draft) -> None:
     await hub.send(evolve(draft, mentions=(name,), extra={"notice": UNSENT}))
 
 
-async def tell_senders(hub: HubClient, messages: Iterable[Message], where: str, why: str) -> None:
+async def notify_senders(hub: HubClient, messages: Iterable[Message], where: str, why: str) -> None:
     """Send one notice to each sender of these messages, which are all from one room."""
     by_name: dict[str, list[Message]] = {}
     for message in messages:

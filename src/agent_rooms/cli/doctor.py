@@ -91,7 +91,7 @@ def _watch(base: Base) -> Findings:
     watch.close()
     if watch.problem:
         remedy = "On Linux, raise fs.inotify.max_user_instances and max_user_watches."
-        yield "warn", f"unavailable ({watch.problem}), so sessions look once a second. {remedy}"
+        yield "warn", f"unavailable ({watch.problem}), so sessions poll once a second. {remedy}"
     else:
         yield "ok", "available"
 
@@ -152,7 +152,7 @@ def _files(base: Base, everything: bool) -> Findings:
     damaged = list(find_damage(base))
     listed = damaged if everything else damaged[:_MAX_DAMAGED]
     for path, why in listed:
-        yield "fail", f"{path} is skipped: {why.rstrip('.')}. Mend it or delete it."
+        yield "fail", f"{path} is skipped: {why.rstrip('.')}. Repair it or delete it."
     if more := len(damaged) - len(listed):
         yield "fail", f"and {more:,} more. --all lists them."
     if not damaged:

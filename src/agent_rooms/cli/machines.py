@@ -9,7 +9,7 @@ import click
 import trio
 from attrs import evolve
 
-from agent_rooms.bridge import links, machines, need_extra, nodes, unsent
+from agent_rooms.bridge import links, machines, nodes, require_nats, unsent
 from agent_rooms.bridge.bridge_process import wait_for_lock
 from agent_rooms.bridge.links import Link
 from agent_rooms.bridge.nodes import Node
@@ -64,7 +64,7 @@ def _parse_urls(typed: tuple[str, ...]) -> list[str]:
 
 @contextmanager
 def _server_errors(link: Link) -> Iterator[None]:
-    need_extra()
+    require_nats()
     try:
         yield
     except UserError as error:
@@ -93,14 +93,14 @@ def _stop_sending(
 
     async def run() -> int:
         with trio.move_on_after(_CATCH_UP):
-            while not machines.trouble(base) and any(any(waiting(room)) for room in rooms):
+            while not machines.link_problem(base) and any(any(waiting(room)) for room in rooms):
                 await trio.sleep(0.02)
         change_link()
         left = [messages for room in rooms if (messages := list(waiting(room)))]
         if left:
             async with open_hub_client(base) as hub:
                 for messages in left:
-                    await unsent.tell_senders(hub, messages, "the other machines", why)
+                    await unsent.notify_senders(hub, messages, "the other machines", why)
         return sum(map(len, left))
 
     if number := trio.run(run):
@@ -153,7 +153,7 @@ def connect(
     replicas: int,
 ) -> None:
     """Several URLs are nodes of one cluster. The token may also be in AGENT_ROOMS_TOKEN."""
-    need_extra()
+    require_nats()
     base = common.open_base()
     url, *more_urls = _parse_urls(urls)
     link = Link(
@@ -234,7 +234,7 @@ def disconnect() -> None:
         delete()
     # Tell the other machines that this one has left. If that fails, they list it as offline.
     with suppress(UserError):
-        need_extra()
+        require_nats()
         from agent_rooms.bridge.bridge import leave
 
         if link:
@@ -244,7 +244,7 @@ def disconnect() -> None:
 
 @click.command()
 def bridge() -> None:
-    need_extra()
+    require_nats()
     from agent_rooms.bridge.bridge import carry
 
     base = common.open_base()

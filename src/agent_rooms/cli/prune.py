@@ -61,7 +61,7 @@ def _prune(base: Base, only: str | None, cutoff: int, *, dry_run: bool) -> _Prun
             with nullcontext() if dry_run else removal.locked(base, room):
                 plan = removal.plan(base, found, "prune", cutoff)
                 if not dry_run:
-                    removal.carry_out(base, plan, _with_progress)
+                    removal.execute(base, plan, _with_progress)
         except UserError as problem:
             pruned.problems.append(str(problem))
             continue

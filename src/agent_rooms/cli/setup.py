@@ -17,7 +17,7 @@ from agent_rooms.common.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
 from agent_rooms.hosts.claude.install import Claude
 from agent_rooms.hosts.codex.install import Codex
-from agent_rooms.hosts.files import Change, Plan, each_of, read, rewrite
+from agent_rooms.hosts.files import Change, Plan, chain_plans, read, rewrite
 from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
 from agent_rooms.hosts.opencode.install import OpenCode
@@ -107,7 +107,7 @@ def _plan_and_apply(
         # The settings come first, because a host that is being set up may start a server.
         plans["Rooms"] = _plan_settings(top)
     plans |= {host.title: host.plan(options) for host in hosts}
-    steps = [(title, step) for title, plan in plans.items() for step in each_of(plan)]
+    steps = [(title, step) for title, plan in plans.items() for step in chain_plans(plan)]
     changes = [(title, step) for title, step in steps if isinstance(step, Change)]
     notes = [step for _, step in steps if isinstance(step, str)]
 

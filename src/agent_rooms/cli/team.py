@@ -15,7 +15,7 @@ from attrs import evolve
 from agent_rooms.cli import common
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.common.text import check_text, inert, one_line
+from agent_rooms.common.text import check_text, escape_controls, one_line
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.messages import sending
@@ -65,7 +65,7 @@ def _team_lock(base: Base) -> Iterator[None]:
 
 def _start_or_print(base: Base, plan: Plan, *, only_print: bool) -> None:
     if only_print:
-        common.report("\n".join(map(inert, plan.shell_lines())))
+        common.report("\n".join(map(escape_controls, plan.shell_lines())))
         return
     if common.sender_kind(0) != "human":
         starting.check_the_limit(base)
@@ -133,7 +133,7 @@ def start(
     room = next(iter([*plan.rooms, *(agent_record.rooms if agent_record else ())]), "general")
     if task is not None and only_print:
         words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
-        common.report(inert(shlex.join(words)))
+        common.report(escape_controls(shlex.join(words)))
     elif task is not None:
         _report(trio.run(_give_task, base, name, room, task))
     if only_print and not dry_run:
@@ -187,7 +187,7 @@ def up(dry_run: bool) -> None:
 def attach(name: str, dry_run: bool) -> None:
     """The agent must be running in tmux, but need not have been launched by start."""
     base = common.open_base()
-    command = terminals.way_to(base, name.lower() if "@" in name[1:] else parse_name(name))
+    command = terminals.attach_argv(base, name.lower() if "@" in name[1:] else parse_name(name))
     if dry_run:
         _report(shlex.join(command))
     elif "attach-session" in command and not os.isatty(0):
@@ -281,7 +281,8 @@ def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Start
     for name in (name for name in names if name not in running and name not in unreachable):
         if locks.is_held(base, name):
             raise UserError(
-                f"Nothing was ended. {name} was not begun by start or up: end it at its terminal."
+                f"Nothing was ended. {name} was not launched by start or up: "
+                "end it at its terminal."
             )
         if agent_records.read(base, name) is None:
             meant = did_you_mean(near(name, records))

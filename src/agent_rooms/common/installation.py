@@ -30,11 +30,11 @@ def was_replaced() -> bool:
 
 
 def is_usable() -> bool:
-    """Return False if the files were replaced before `import_the_rest` had finished."""
+    """Return False if the files were replaced before `preload_modules` had finished."""
     return _is_complete or not was_replaced()
 
 
-def import_the_rest(*modules: str) -> bool:
+def preload_modules(*modules: str) -> bool:
     """Import the lazy modules and `modules`. Return False if an upgrade came first."""
     global _is_complete
     try:

@@ -48,13 +48,13 @@ def check_text(text: str) -> str:
     return well_formed(text)
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, so that a terminal shows them instead of obeying them."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def lines(text: str) -> list[str]:
-    return _LINE_BREAK.split(inert(text))
+    return _LINE_BREAK.split(escape_controls(text))
 
 
 def indent(text: str, margin: str) -> str:
@@ -68,7 +68,7 @@ def shorten(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int = 200) -> str:
     """Return the text as one escaped line of at most `limit` characters."""
-    return shorten(inert(" ".join(well_formed(text).split())), limit)
+    return shorten(escape_controls(" ".join(well_formed(text).split())), limit)
 
 
 def code_widths(text_lines: list[str], *, unclosed: bool = True) -> list[int]:
@@ -127,5 +127,5 @@ def query_words(query: str) -> list[str]:
 
 def ending(text: str, limit: int) -> str:
     """Like `one_line`, but keep the end of the text."""
-    line = inert(" ".join(well_formed(text).split()))
+    line = escape_controls(" ".join(well_formed(text).split()))
     return line if len(line) <= limit else "…" + line[1 - limit :]

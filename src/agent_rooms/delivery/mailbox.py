@@ -225,7 +225,7 @@ class Mailbox:
             self._read_state.mark_seen(post.shown)
         return bool(posts)
 
-    async def take_what_woke_nobody(self) -> tuple[list[Pending], TalkSummary]:
+    async def take_prompt_context(self) -> tuple[list[Pending], TalkSummary]:
         """Return the deferred steps and the talk to attach to the user's prompt."""
         deferred, talk = await self._read(pushing.for_a_prompt, self._read_state.heard)
         self._read_state.mark_pushed([], talk.ranges, sure=False)
@@ -252,7 +252,7 @@ class Mailbox:
         if unconfirmed:
             self._read_state.mark_possible_repeats(unconfirmed)
             self._unconfirmed = call.id, unconfirmed
-            self.outbox.spare_repeats()
+            self.outbox.delay_repeats()
 
     def _note_shown(self, call: Call, messages: Iterable[Message]) -> None:
         read_state = self._read_state

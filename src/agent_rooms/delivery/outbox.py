@@ -101,7 +101,7 @@ class Outbox:
         if not self._route.working:
             self._work.set()
 
-    def spare_repeats(self) -> None:
+    def delay_repeats(self) -> None:
         """Delay pushing possible repeats, so that a later result can show them instead."""
         self._grace_until = trio.current_time() + GRACE_SECONDS
         self._work.set()
@@ -163,7 +163,7 @@ class Outbox:
             was_held, self.next_was_held = self.next_was_held, False
             about_work = await self._tracker.about_work(push)
             if not push.wakes and not about_work.subject:
-                read_state.mark_pushed([], push.summed_up, sure=False)
+                read_state.mark_pushed([], push.summarised, sure=False)
                 if not route.working:
                     await self.check()
                 return False
@@ -181,7 +181,7 @@ class Outbox:
             if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
                 self._pin_delivery.mark_given(pins)
             self._tracker.woken(wake)
-            read_state.mark_pushed(push.in_full + push.deferred, push.summed_up, sure=is_sure)
+            read_state.mark_pushed(push.in_full + push.deferred, push.summarised, sure=is_sure)
             if push.is_continued:
                 self._work.set()
             record = read_state.record
@@ -203,7 +203,7 @@ class Outbox:
             choose = partial(
                 pushing.choose_push,
                 talk_wakes=self._posts_since_call < MAX_IGNORED_POSTS,
-                spare_repeats=trio.current_time() < self._grace_until,
+                delay_repeats=trio.current_time() < self._grace_until,
                 in_one_push=was_held,
             )
             push = await trio.to_thread.run_sync(choose, backlog)

@@ -15,8 +15,8 @@ from agent_rooms.messages.quoting import (
     brief,
     cost,
     count,
-    defuse,
     entry,
+    escape_tags,
     heading,
     short_entry,
     within,
@@ -60,7 +60,7 @@ def content(wake: Wake, now: int) -> str:
     is_late = any(is_remote(m.sender) and now - m.time >= times.MINUTE for m in push.messages)
     if wake.was_held or is_late or len(push.in_full) != 1 or push.in_full[0].repeat:
         return "\n".join([*_lines(wake, now), *_last(wake)])
-    text = within(defuse(wake.message.text[:MAX_PUSH]), MAX_PUSH)
+    text = within(escape_tags(wake.message.text[:MAX_PUSH]), MAX_PUSH)
     return "\n\n".join(
         [text, *_notices(push.in_full[0], wake.you, now), *_rest(wake, now), *_last(wake)]
     )
@@ -200,7 +200,7 @@ def _notices(pending: Pending, you: str, now: int) -> list[str]:
             f"{_history_call(message, you)}."
         )
     if message.brake == CLOSE:
-        notices.append(f"{OUR_TAG} {results.close_it(message)}")
+        notices.append(f"{OUR_TAG} {results.chain_warning(message)}")
     return notices
 
 

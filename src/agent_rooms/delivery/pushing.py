@@ -61,16 +61,16 @@ class Push:
         return [pending.message for pending in self.in_full]
 
     @property
-    def summed_up(self) -> list[Range]:
+    def summarised(self) -> list[Range]:
         return self.passed_over + self.talk.ranges
 
 
 def choose_push(
-    backlog: Backlog, *, talk_wakes: bool, spare_repeats: bool, in_one_push: bool
+    backlog: Backlog, *, talk_wakes: bool, delay_repeats: bool, in_one_push: bool
 ) -> Push:
     """Choose the next push.
 
-    Without `talk_wakes`, only mentions wake the agent, whatever its `notify`. `spare_repeats`
+    Without `talk_wakes`, only mentions wake the agent, whatever its `notify`. `delay_repeats`
     leaves possible repeats for later. `in_one_push` makes messages held by a pause or an absence
     cost only one turn.
     """
@@ -86,7 +86,7 @@ def choose_push(
                 push.passed_over.append(pending.range)
             elif pending.news.urgency == "deferred":
                 deferred[pending.message] = pending
-            elif backlog.wakes(pending) and not (pending.repeat and spare_repeats):
+            elif backlog.wakes(pending) and not (pending.repeat and delay_repeats):
                 yield pending
 
     # Replay everything if it fits. If not, replay the mentions, and sum up the talk.

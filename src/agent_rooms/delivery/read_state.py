@@ -123,7 +123,7 @@ class ReadState:
     def is_stopped(self, message: Message) -> bool:
         return message.brake == STOP and message.at > self.lifted.get(message.room, 0)
 
-    def surely_got(self, message: Message) -> bool:
+    def was_reliably_pushed(self, message: Message) -> bool:
         """Return True if the message was pushed in full, by a route that is known to work."""
         unsure = self._unsure_up_to.get((message.room, category_of(message, self.you)), 0)
         return message.at > unsure and self.has("pushed", message)
@@ -202,12 +202,14 @@ class ReadState:
         """Record that these ranges hold no message, so that they are not scanned again."""
         self._mark(STAGES, ranges)
 
-    def mark_pushed(self, in_full: list[Pending], summed_up: list[Range], *, sure: bool) -> None:
+    def mark_pushed(self, in_full: list[Pending], summarised: list[Range], *, sure: bool) -> None:
         """`sure` means that the push went by a route that is known to work."""
         whole = [pending.range for pending in in_full]
         messages = [pending.message for pending in in_full]
-        self._mark(["pushed"], whole + summed_up, messages, discards=["talk"] if summed_up else [])
-        for each in summed_up if sure else whole + summed_up:
+        self._mark(
+            ["pushed"], whole + summarised, messages, discards=["talk"] if summarised else []
+        )
+        for each in summarised if sure else whole + summarised:
             key = each.room, each.category
             self._unsure_up_to[key] = max(each.until, self._unsure_up_to.get(key, 0))
         for pending in in_full:

@@ -79,7 +79,7 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
                     return
                 if _is_queued(pending) or (pending.repeat and not with_repeats):
                     excluded.append(pending)
-                elif trust_pushes and backlog.read_state.surely_got(pending.message):
+                elif trust_pushes and backlog.read_state.was_reliably_pushed(pending.message):
                     by_number.append(pending)
                 else:
                     yield pending
@@ -115,7 +115,7 @@ def passed(backlog: Backlog, after: int) -> EarlierMentions:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
             # Include tasks that another agent took, or each would leave a permanent unread gap.
             if pending.message.is_for(read_state.you) and pending.news.urgency != "withheld":
-                if read_state.surely_got(pending.message):
+                if read_state.was_reliably_pushed(pending.message):
                     by_number.append(pending)
                 elif cost(pending.message) <= _BUDGET_EARLIER:
                     yield pending

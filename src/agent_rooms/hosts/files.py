@@ -29,7 +29,7 @@ class Change:
 Plan = Iterator[Change | str]
 
 
-def each_of(*plans: Plan) -> Plan:
+def chain_plans(*plans: Plan) -> Plan:
     """Chain plans. One that fails becomes a note, and the rest still run."""
     for plan in plans:
         try:

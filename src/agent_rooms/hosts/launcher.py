@@ -15,15 +15,17 @@ class Launcher(ABC):
     # True if the server never learns the conversation's id, so we must choose one.
     needs_an_id = False
     # True if the server needs `AGENT_ROOMS_RESUMED` to identify a resumed conversation.
-    is_told_what_it_resumes = False
+    needs_resumed_id = False
     # A note for the user after a resume.
     after_resuming = ""
 
-    def passes_the_space(self) -> bool:
+    def passes_space(self) -> bool:
         """True if the server gets `AGENT_ROOMS_SPACE`. Otherwise only git can set the space."""
         return True
 
-    def has_lost(self, conversation: str, folder: str, environ: Mapping[str, str]) -> bool:
+    def is_conversation_gone(
+        self, conversation: str, folder: str, environ: Mapping[str, str]
+    ) -> bool:
         """True if a conversation is known to be gone. Not needed if the host then exits."""
         return False
 

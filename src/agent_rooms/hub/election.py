@@ -136,7 +136,9 @@ class Election:
         """Become the hub, unless the socket is no longer the one with this identity."""
         try:
             with hub_socket.explain_sandbox_errors(self._base.socket):
-                taken = self._base.insist(lambda: hub_socket.take_over(self._base, identity))
+                taken = self._base.retry_if_disk_full(
+                    lambda: hub_socket.take_over(self._base, identity)
+                )
         except OSError as error:
             raise UserError(f"There is no hub, and none can start. {explain(error)}") from None
         if taken:

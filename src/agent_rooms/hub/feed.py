@@ -31,13 +31,13 @@ class Feed:
         self,
         hub: HubClient,
         subscription: Subscription,
-        on_second_copy: Callable[[Message], None] = lambda message: None,
+        on_duplicate: Callable[[Message], None] = lambda message: None,
     ) -> None:
         self._election = hub.election
         self.subscription = subscription
         self._connection: Connection | None = None
         self._recent = RecentMessages()
-        self._on_second_copy = on_second_copy
+        self._on_second_copy = on_duplicate
         self._backoff = Backoff()
 
     def resubscribe(self) -> None:
@@ -118,7 +118,7 @@ class Feed:
             return None
         if not self.subscription.advance(message):
             return None
-        if self._recent.is_second_copy(message, connection.identity):
+        if self._recent.is_duplicate(message, connection.identity):
             self._on_second_copy(message)
             return None
         return message

@@ -16,7 +16,7 @@ from agent_rooms.hub.heartbeat import DEADLINE
 from agent_rooms.hub.watch import Watch
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Draft, Message
-from agent_rooms.rooms.room_files import LOCK_PATIENCE, room_lock
+from agent_rooms.rooms.room_files import LOCK_TIMEOUT, room_lock
 from agent_rooms.store.base import Base
 
 _MAX_ATTEMPTS = 50
@@ -86,7 +86,7 @@ class HubClient:
         """Block removals during a send, so that the messages which it refers to stay."""
         lock = room_lock(self.base, room)
         try:
-            deadline = trio.current_time() + LOCK_PATIENCE
+            deadline = trio.current_time() + LOCK_TIMEOUT
             while lock and not lock.try_acquire(shared=True):
                 if trio.current_time() > deadline:
                     raise UserError("The room is being pruned or cleared. Try again.")

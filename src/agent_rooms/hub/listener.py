@@ -40,7 +40,7 @@ async def serve_hub(base: Base, our_socket: HubSocket) -> None:
                 hub.heartbeat.beat()
                 if trio.current_time() >= tidy_at:
                     tidy_at = trio.current_time() + _TIDY_EVERY
-                    base.tidy()
+                    base.clean_tmp()
                 try:
                     # Drain the backlog: a busy hub may take long to get back to this loop.
                     for _ in range(MAX_CONNECTIONS):

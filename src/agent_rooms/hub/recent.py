@@ -20,7 +20,7 @@ class RecentMessages:
     def __init__(self) -> None:
         self._first_copies: OrderedDict[int, tuple[object, int]] = OrderedDict()
 
-    def is_second_copy(self, message: Message, hub: object) -> bool:
+    def is_duplicate(self, message: Message, hub: object) -> bool:
         """Record that `hub` delivered a message, and return True if it is a duplicate."""
         content = hash((message.room, message.id, message.sender, message.text))
         earlier_hub, earlier_at = self._first_copies.pop(content, (hub, 0))

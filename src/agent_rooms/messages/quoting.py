@@ -3,7 +3,7 @@
 import re
 
 from agent_rooms.common import times
-from agent_rooms.common.text import MAX_TEXT, indent, inert, lines, one_line, shorten
+from agent_rooms.common.text import MAX_TEXT, escape_controls, indent, lines, one_line, shorten
 from agent_rooms.delivery.waking import TaskNews
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.message import CLOSE, STOP, Message
@@ -27,14 +27,16 @@ _HOST_TAG = re.compile(rf"<(?={_TAG}|(?i:\s*+/\s*+{_TAG}|\s*+{_TAG}\s++[\w-]++\s
 _OUR_TAG_IN_TEXT = re.compile(r"\[(agent-rooms)\]", re.IGNORECASE)
 
 
-def defuse(text: str) -> str:
+def escape_tags(text: str) -> str:
     """Escape control characters, and any tag that imitates the host's or this server's."""
-    return _OUR_TAG_IN_TEXT.sub(lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", inert(text)))
+    return _OUR_TAG_IN_TEXT.sub(
+        lambda found: f"({found[1]})", _HOST_TAG.sub("&lt;", escape_controls(text))
+    )
 
 
 def brief(text: str, limit: int = 200) -> str:
     """Return a text as one short line that is safe to show to a model."""
-    return defuse(one_line(text, limit))
+    return escape_tags(one_line(text, limit))
 
 
 def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> str:
@@ -72,7 +74,7 @@ def body(text: str, limit: int = MAX_TEXT) -> str:
 
     If there are so many lines that the margins make it too long, they are joined into one.
     """
-    safe = defuse(text[:limit])
+    safe = escape_tags(text[:limit])
     quoted = indent(safe, "  | ")
     return quoted if within(quoted, limit) == quoted else within("⏎".join(lines(safe)), limit)
 

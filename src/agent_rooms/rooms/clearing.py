@@ -37,7 +37,7 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
                 raise UserError(
                     f"Nothing was removed, because {asker} could not be told. See {base.log}."
                 )
-        await trio.to_thread.run_sync(removal.carry_out, base, plan)
+        await trio.to_thread.run_sync(removal.execute, base, plan)
     await trio.to_thread.run_sync(index.forget, base)
     return plan
 

@@ -19,7 +19,7 @@
 unfinished task. It and `archive` end those tasks, and `clearing.py` notifies the askers.
 
 Nothing is removed from a room that has a damaged message file. The steps are `snapshot`, and then
-`plan` and `carry_out` inside `locked`. They read the files, never the index. `cli/prune.py` also
+`plan` and `execute` inside `locked`. They read the files, never the index. `cli/prune.py` also
 removes unused agent records and empty rooms.
 """
 
@@ -117,7 +117,7 @@ def snapshot(base: Base, room: str, progress: Progress = _no_progress) -> Snapsh
 @contextmanager
 def locked(base: Base, room: str) -> Iterator[None]:
     """Block replies to a room, from the making of a plan until it has been carried out."""
-    lock, deadline = room_files.room_lock(base, room), time.monotonic() + room_files.LOCK_PATIENCE
+    lock, deadline = room_files.room_lock(base, room), time.monotonic() + room_files.LOCK_TIMEOUT
     try:
         while lock and not lock.try_acquire():
             if time.monotonic() > deadline:
@@ -137,7 +137,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     if damaged:  # Its thread is unknown, so any removal could split that thread.
         raise UserError(
             f"Nothing was removed from {label(room)}, since {base.rooms / room / damaged[0]} is "
-            "damaged. Mend it or delete it."
+            "damaged. Repair it or delete it."
         )
     work, threads = OpenWork.of(messages), Threads(messages)
     everyone = agent_records.read_all(base)
@@ -154,7 +154,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     absent = (record for record in everyone if room in record.former_rooms)
     unforwarded = (f for f in forwards(base, absent) if not supervision.is_done(base, f.key))
     undelivered += (each.step for each in unforwarded if each.step.room == room)
-    in_the_inbox, unsent = inbox.at_stake(base, room, work), _unsent(base, room, messages)
+    in_the_inbox, unsent = inbox.open_messages(base, room, work), _unsent(base, room, messages)
     staying = threads.containing([*keep, *undelivered, *in_the_inbox, *unsent])
     kept_anyway = set(keep)
     going = [message for message in messages if message not in staying]
@@ -179,7 +179,7 @@ def plan(base: Base, found: Snapshot, kind: Kind, cutoff: int = 0) -> Plan:
     )
 
 
-def carry_out(base: Base, plan: Plan, progress: Progress = _no_progress) -> None:
+def execute(base: Base, plan: Plan, progress: Progress = _no_progress) -> None:
     """Remove the plan's files. The room must have been `locked` since the plan was made."""
     if not plan.files:
         return

@@ -18,7 +18,7 @@ from agent_rooms.store.room import Head, RoomLog, slot_name
 from agent_rooms.store.sync import sync
 
 # Seconds that a removal or a reply waits for the room's lock.
-LOCK_PATIENCE = 60
+LOCK_TIMEOUT = 60
 
 
 def room_lock(base: Base, room: str) -> FileLock | None:
@@ -45,13 +45,13 @@ def file_names(base: Base, room: str) -> list[str]:
 
 def rewrite(base: Base, message: Message) -> None:
     path = base.rooms / message.room / file_name(message)
-    base.insist(lambda: base.replace(path, to_json(message)))
+    base.retry_if_disk_full(lambda: base.replace(path, to_json(message)))
 
 
 def archive(base: Base, room: str, names: Iterable[str]) -> None:
     """Move message files to a new folder under `archive/`."""
     target = base.archive / room / f"{times.moment(now()):%Y%m%dT%H%M%S.%fZ}"
-    base.insist(lambda: make_folder(target))
+    base.retry_if_disk_full(lambda: make_folder(target))
     _remove_all(base, room, names, lambda path: os.rename(path, target / path.name))
 
 
@@ -94,7 +94,7 @@ def _mark_removed(log: RoomLog, where: Path, head: Head) -> None:
     def marker(mark: Head) -> Path:
         return where / f".removed-{mark.seq}-{mark.at}"
 
-    log.base.insist(lambda: marker(head).touch(0o600))
+    log.base.retry_if_disk_full(lambda: marker(head).touch(0o600))
     sync(where)
     for earlier in log.listing().removed:
         if earlier < head:

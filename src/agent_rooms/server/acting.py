@@ -45,7 +45,7 @@ async def _owed_in(context: Context, room: str) -> list[str]:
         for task in await agent.tracker.tasks()
         if task.message.room == room and agent.name in task.holders and not task.behind
     ]
-    agent.tracker.knows_of(task.message for task in owed)
+    agent.tracker.mark_known(task.message for task in owed)
     return [task_words.owed(owed, agent.name, now())] if owed else []
 
 

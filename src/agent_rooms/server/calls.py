@@ -146,7 +146,7 @@ def import_sdk() -> bool:
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_WHILE_LOADING)
     gc.disable()
-    is_imported = installation.import_the_rest("agent_rooms.server.sdk")
+    is_imported = installation.preload_modules("agent_rooms.server.sdk")
     gc.freeze()
     gc.enable()
     sys.setswitchinterval(usual)

@@ -87,7 +87,7 @@ def name_went_to_another(name: str, project: str) -> str:
     )
 
 
-def left_nameless(name: str, why: str) -> str:
+def name_denied(name: str, why: str) -> str:
     """Tell the user why the session did not get its name."""
     return (
         f"agent-rooms: this session is not {brief(name, 40)}, and gets none of its messages. {why} "

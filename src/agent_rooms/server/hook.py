@@ -106,7 +106,7 @@ class Hook:
             agent.mailbox.result_reached_the_model(self.call)
         # The host ignores a stop after a failed call, so deny the next call instead.
         can_end = self.event in ("PreToolUse", "PostToolUse")
-        if can_end and await agent.halt.ends_this_turn(of_a_subagent=bool(self.subagent)):
+        if can_end and await agent.halt.ends_this_turn(is_subagent=bool(self.subagent)):
             why = pushes.from_us([stall_words.CUT_SHORT])
             denial = self._deny(why) if self.event == "PreToolUse" else {}
             return {"continue": False, "stopReason": why} | denial
@@ -120,7 +120,7 @@ class Hook:
             agent.activity.update(agent.activity.record.turn_began(now(), by_user=False))
             return []
         # Take these before the turn begins: a deferred message would wake a working agent.
-        deferred, talk = await agent.mailbox.take_what_woke_nobody()
+        deferred, talk = await agent.mailbox.take_prompt_context()
         record = agent.activity.record
         if self.text.startswith(_JOB_ENDED):
             record = record.got_news(now())
@@ -135,7 +135,7 @@ class Hook:
             now=now(),
             last_words=self.said,
             has_background_job=bool(_unfinished(self.crons) or _unfinished(self.jobs)),
-            wake_up_waits=agent.outbox.has_waiting_post(),
+            has_pending_wake_up=agent.outbox.has_waiting_post(),
         )
         return await agent.tracker.turn_ended(ended)
 
@@ -147,7 +147,7 @@ class Hook:
         elif self.subagent:  # It may run in the background while the main agent is idle.
             if self.subagent == activity.blocked_subagent:
                 activity.set("working", only_if="blocked")
-            activity.update(activity.record.showed_life(now()))
+            activity.update(activity.record.note_activity(now()))
         elif self.event == "StopFailure":
             activity.update(activity.record.turn_failed(now(), self.text))
         elif activity.has_a_blocked_subagent():

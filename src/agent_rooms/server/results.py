@@ -195,7 +195,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
     parts += _outcomes(report.outcomes)
     if report.task and message.step:
         parts.append(task_words.after_send(report.task, message, report.followers))
-    if report.earlier and (doubt := task_words.doubt_of_after(report.earlier, message.author)):
+    if report.earlier and (doubt := task_words.after_warning(report.earlier, message.author)):
         parts.append(doubt)
     if report.doubled:
         parts.append(task_words.meant_to_assign(report.doubled))
@@ -214,7 +214,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
             "more. It resumes when the user writes in the room or runs `agent-rooms resume`."
         )
     elif message.brake == CLOSE:
-        parts.append(close_it(message))
+        parts.append(chain_warning(message))
     if report.lifts:
         parts.append("It lifts the stop here, so what was held is delivered.")
     elif report.wakes_nobody and not any(o.delivery in _LATER for o in report.outcomes):
@@ -223,7 +223,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
     return " ".join(parts)
 
 
-def close_it(message: Message) -> str:
+def chain_warning(message: Message) -> str:
     return (
         f"Agents have answered each other {message.depth} times in a row. "
         "Close it: answer only if the work depends on it."

@@ -46,7 +46,7 @@ class _Entry:
         while True:
             await self.called.wait()
             self.called = trio.Event()
-            is_closed = await self.toolbox.host.until_deserted(was_deserted=was_closed)
+            is_closed = await self.toolbox.host.until_user_leaves(has_left_before=was_closed)
             if is_closed and not self.open_calls:
                 return
 
@@ -99,7 +99,7 @@ class SessionRouter:
         return "model" if tool in TOOLS else "hook" if tool == HOOK else None
 
     async def call(self, tool: str, arguments: Data, meta: Data) -> tuple[str, bool]:
-        if not self._host.names_callers:
+        if not self._host.identifies_callers:
             return await self._first.call(tool, arguments, meta)
         arguments = dict(arguments)
         async with self._lock:  # Keeps calls in order, and prevents duplicate toolboxes.

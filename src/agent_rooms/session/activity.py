@@ -14,7 +14,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.views import Activity
-from agent_rooms.store.base import Base, read_remembered, read_value, to_json
+from agent_rooms.store.base import Base, read_cached, read_value, to_json
 
 # Maps the host's status to our state. `shell` means that a command is running in the background,
 # and `waiting` that a dialog of any kind is open.
@@ -42,7 +42,7 @@ def read(base: Base, name: str, pid: int) -> ActivityRecord:
 def read_last(base: Base, name: str) -> ActivityRecord:
     record = None
     with suppress(UserError):
-        record = read_remembered(f"{base.activity}/{name}.json", _parse)
+        record = read_cached(f"{base.activity}/{name}.json", _parse)
     return record or ActivityRecord(pid=0)
 
 

@@ -57,7 +57,7 @@ class ActivityRecorder:
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
         if only_if in (None, self.record.state):
-            self.update(self.record.showed_life(now()).in_state(state, now()))
+            self.update(self.record.note_activity(now()).in_state(state, now()))
 
     def has_a_blocked_subagent(self) -> bool:
         """Return True if the host status file shows that a subagent's prompt is still open."""

@@ -171,7 +171,7 @@ class Agent:
         """Act on the marker files with which the user moves or halts agents and pauses rooms."""
         await self.take_membership_changes()
         await self.halt.interrupt_if_asked()
-        await self.halt.resend_a_lost_notice()
+        await self.halt.resend_lost_notice()
         self.tracker.changed()
         self.mailbox.take_resumes()
         await self.mailbox.check_again()
@@ -283,10 +283,10 @@ class Agent:
             try:
                 report = await sending.send(self._hub, await self._with_brake(draft, to), to)
             except UserError:
-                self._rate.give_back(draft.step)
+                self._rate.refund(draft.step)
                 raise
             mailbox.sent(report.message)
-            self.tracker.knows_of(filter(None, [to.replied]))
+            self.tracker.mark_known(filter(None, [to.replied]))
             self.tracker.hear(report.message)
             if waiter:
                 answer = await mailbox.answer_to(report.message, waiter, wait)
@@ -311,7 +311,7 @@ class Agent:
         """Mark a page of history as read, and return the unread mentions before it."""
         if not page.reaches_newest or not page.messages:
             return EarlierMentions()
-        self.tracker.knows_of(page.messages)
+        self.tracker.mark_known(page.messages)
         passed = await self.mailbox.read_newest(list(page.messages), call)
         self.tracker.shown(passed.in_full)
         return passed

@@ -22,8 +22,8 @@ from agent_rooms.store.base import (
     Base,
     make_folder,
     names_in,
+    read_cached,
     read_json,
-    read_remembered,
     remove,
     to_json,
 )
@@ -39,7 +39,7 @@ def path_of(base: Base, name: str) -> Path:
 
 def load(base: Base, name: str) -> AgentRecord | None:
     """Read a record as stored. Return None if there is no file. Raise `UserError` if damaged."""
-    return read_remembered(f"{base.agents}/{name}.json", _parse)
+    return read_cached(f"{base.agents}/{name}.json", _parse)
 
 
 def _parse(path: str) -> AgentRecord | None:
@@ -144,7 +144,7 @@ def read_all(base: Base) -> list[AgentRecord]:
 def read_stopped(base: Base) -> list[AgentRecord]:
     """Read the records that may have a stop. Parsing all the others would slow every `inbox`."""
     names = sorted(filter(is_name, _stems(base.agents, ".json")))
-    likely = (n for n in names if read_remembered(f"{base.agents}/{n}.json", _may_have_a_stop))
+    likely = (n for n in names if read_cached(f"{base.agents}/{n}.json", _may_have_a_stop))
     return [record for name in likely if (record := read(base, name))]
 
 

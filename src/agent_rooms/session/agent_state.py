@@ -13,8 +13,8 @@ tool calls and wake-ups. The host's status file, if any, overrides the recorded 
 an `Activity` (`activity.py`). `derive_state` turns both into the `AgentState` that all rules use.
 `agent_states.py` adds the offline, suspended, needs-restart and remote cases.
 
-An agent is unobservable (`is_out_of_sight`) in two cases. It is then presumed to be working for 30
-minutes after its last sign of life:
+An agent is unobservable in two cases. It is then presumed to be working for 30 minutes
+after its last sign of life:
 
 - The host reports nothing, or an unconfirmed `working`. It shows as `working`, and later `idle`.
 - It is `idle`, but has a background job, or the user began or interrupted its last turn.
@@ -75,7 +75,7 @@ class ActivityRecord:
     def in_state(self, state: str | None, now: int) -> "ActivityRecord":
         return self if state == self.state else evolve(self, state=state, since=now, asks="")
 
-    def showed_life(self, now: int) -> "ActivityRecord":
+    def note_activity(self, now: int) -> "ActivityRecord":
         """Update `alive_at` at most once a minute, so that the file is seldom rewritten."""
         return self if abs(now - self.alive_at) < MINUTE else evolve(self, alive_at=now)
 
@@ -101,19 +101,19 @@ class ActivityRecord:
     def model_answered(self, now: int) -> "ActivityRecord":
         """Clear any failure: a tool call shows that the model's requests work again."""
         recovered = evolve(self, failure="", failing_since=0, failures=0) if self.failures else self
-        return recovered.showed_life(now)
+        return recovered.note_activity(now)
 
     def turn_ended(
-        self, now: int, *, last_words: str, has_background_job: bool, wake_up_waits: bool
+        self, now: int, *, last_words: str, has_background_job: bool, has_pending_wake_up: bool
     ) -> "ActivityRecord":
-        """`wake_up_waits` means that the host holds a post that this turn did not consume."""
+        """`has_pending_wake_up` means that the host holds a post that this turn did not consume."""
         return evolve(
             self.model_answered(now),
             state="idle",
             asks="",
             since=now,
             alive_at=now,
-            woken_at=now if wake_up_waits else 0,
+            woken_at=now if has_pending_wake_up else 0,
             has_background_job=has_background_job,
             last_words=ending(last_words, MAX_LAST_WORDS),
         )
@@ -145,7 +145,7 @@ class AgentState:
     since: int = 0
     # Whether it is unobservable. If so, its asker is not told of a stall, and it is reminded
     # only of a task that it has never been shown.
-    is_out_of_sight: bool = False
+    is_unobservable: bool = field(default=False, metadata={"key": "is_out_of_sight"})
     is_presumed_working: bool = False
     can_be_woken: bool = True
     is_being_retried: bool = False
@@ -154,7 +154,7 @@ class AgentState:
     last_words: str = ""
     failure: str = ""
     # For a remote agent that shows as offline: why this machine's link is down, if it is.
-    link_trouble: str = ""
+    link_problem: str = ""
     # The rooms that it has joined, and those of them in which its chain is stopped.
     rooms: tuple[str, ...] = ()
     stopped_in: tuple[str, ...] = ()
@@ -179,23 +179,23 @@ def derive_state(
     # Esc ends a turn without a hook, so the record still shows that turn.
     was_interrupted = record.state in ("working", "blocked")
     has_job = record.has_background_job or (shown is not None and shown.has_background_job)
-    is_out_of_sight = False
+    is_unobservable = False
     doing: Doing = "idle"
     if state == "blocked":
         doing = "blocked"
     elif is_about_to_start or (shown and shown.state == "working" and shown.sure):
         doing = "working"
     elif state in (None, "working"):
-        doing, is_out_of_sight = "working" if is_recent else "idle", True
+        doing, is_unobservable = "working" if is_recent else "idle", True
     elif state == "limited" or (record.failure and not was_interrupted):
         doing, since = "limited" if state == "limited" else "failed", record.failing_since or since
     else:
-        is_out_of_sight = has_job or record.begun_by_user or was_interrupted
+        is_unobservable = has_job or record.begun_by_user or was_interrupted
     return AgentState(
         doing=doing,
         since=since,
-        is_out_of_sight=is_out_of_sight,
-        is_presumed_working=is_out_of_sight and is_recent,
+        is_unobservable=is_unobservable,
+        is_presumed_working=is_unobservable and is_recent,
         can_be_woken=can_be_woken,
         is_being_retried=can_be_woken and time.since(record.failing_since) < RETRY_FOR,
         news_at=record.news_at,

@@ -51,7 +51,7 @@ class Host:
     # Whether it has no hooks, and must be asked what the session is doing.
     is_polled = False
     # Whether `take_caller` can identify the caller.
-    names_callers = False
+    identifies_callers = False
     # After this many seconds, the result of a call may no longer reach the model. Many hosts give
     # up on a call at 60, and send no cancel.
     patience = 55.0
@@ -67,10 +67,10 @@ class Host:
         """Identify the caller, and remove from `arguments` whatever was added for that purpose."""
         return None
 
-    async def until_deserted(self, *, was_deserted: bool) -> bool:
+    async def until_user_leaves(self, *, has_left_before: bool) -> bool:
         """Wait for the user to leave a session that shares its server, and return True.
 
-        Return False if that cannot be detected. `was_deserted` means that it has happened before.
+        Return False if that cannot be detected. `has_left_before` means that it has happened before.
         """
         return False
 

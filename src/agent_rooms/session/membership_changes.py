@@ -13,19 +13,21 @@ from agent_rooms.store.base import Base, names_in, read_value, remove, to_json
 
 
 def post(base: Base, name: str, change: MembershipChange) -> None:
-    base.replace(base.steering / f"{name}.{now()}.json", to_json(change))
+    base.replace(base.membership_changes / f"{name}.{now()}.json", to_json(change))
 
 
 def pending(base: Base, name: str) -> dict[str, MembershipChange]:
     """Return an agent's markers by file name, oldest first."""
     found = {}
-    for marker in sorted(file for file in names_in(base.steering) if file.startswith(f"{name}.")):
+    for marker in sorted(
+        file for file in names_in(base.membership_changes) if file.startswith(f"{name}.")
+    ):
         with suppress(UserError):
-            if change := read_value(MembershipChange, base.steering / marker):
+            if change := read_value(MembershipChange, base.membership_changes / marker):
                 found[marker] = change
     return found
 
 
 def clear(base: Base, markers: dict[str, MembershipChange]) -> None:
     for marker in markers:
-        remove(base.steering / marker)
+        remove(base.membership_changes / marker)

@@ -17,10 +17,10 @@ log = logging.getLogger(__name__)
 _ANSWER_SECONDS = 5
 
 
-async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool:
+async def poll(host: Host, activity: ActivityRecorder, *, keeps_polling: bool) -> bool:
     """Record the host's state, and return True if a turn may be in progress.
 
-    `goes_on` means that the caller will poll again even if the session is idle.
+    `keeps_polling` means that the caller will poll again even if the session is idle.
     """
     woken_at, state = activity.record.woken_at, None
     with trio.move_on_after(_ANSWER_SECONDS) as timeout, suppress(OSError, UserError):
@@ -28,7 +28,7 @@ async def poll(host: Host, activity: ActivityRecorder, *, goes_on: bool) -> bool
     if activity.record.woken_at != woken_at:
         return True  # The answer may predate the wake-up that was just sent.
     is_in_a_turn = state in ("working", "blocked")
-    polled = None if state is None else is_in_a_turn or goes_on
+    polled = None if state is None else is_in_a_turn or keeps_polling
     activity.update(evolve(_after(activity.record, state), polled=polled))
     return is_in_a_turn or timeout.cancelled_caught  # A host that is only slow is asked again.
 
@@ -39,11 +39,11 @@ def _after(record: ActivityRecord, state: str | None) -> ActivityRecord:
     if state in ("working", "blocked"):
         if not had_a_turn:
             record = record.turn_began(now(), by_user=True)
-        return record.showed_life(now()).in_state(state, now())
+        return record.note_activity(now()).in_state(state, now())
     if state == "failed":
         return record.turn_failed(now(), "error") if had_a_turn else record
     if state == "idle" and had_a_turn:
         return record.turn_ended(
-            now(), last_words="", has_background_job=False, wake_up_waits=False
+            now(), last_words="", has_background_job=False, has_pending_wake_up=False
         )
     return record.in_state(state, now())

@@ -30,12 +30,12 @@ from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import AgentView, RoomView, UnansweredMention
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
-from agent_rooms.store.room import Remembered, RoomLog
+from agent_rooms.store.room import RoomCache, RoomLog
 
 # All of an agent's unanswered mentions are counted, and the newest this many are listed.
 MAX_UNANSWERED = 200
 
-_newest = Remembered[Message | None]()
+_newest = RoomCache[Message | None]()
 
 
 def _records(base: Base, *, live_only: bool) -> dict[str, AgentRecord | None]:

@@ -111,7 +111,7 @@ class Session:
         why = explain(problem)
         if self.why_nameless != guide.not_registered(why):
             self.why_nameless = guide.not_registered(why)
-            self.for_the_user = [guide.left_nameless(name, why)]
+            self.for_the_user = [guide.name_denied(name, why)]
         self._denied = name
         with suppress(OSError):
             nameless.record(self.base, self._key, name, self._origin.folder, why)

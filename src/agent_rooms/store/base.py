@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 ATTEMPTS = 10
 # Seconds after which a temporary file must have been left by a killed process.
 ABANDONED = 600
-# Spare files in `tmp/` reserve disk space, which `Base.insist` frees when the disk is full. They
-# have enough inodes and blocks for a socket, a few markers and an archive's folders.
+# Spare files in `tmp/` reserve disk space, which `Base.retry_if_disk_full` frees when the disk is
+# full. They have enough inodes and blocks for a socket, a few markers and an archive's folders.
 _SPARES = [f"spare-{number}" for number in range(12)]
 _SPARE_BYTES = 8192
 # Spares are made only if the disk has space for this many. Otherwise they would use up what a
@@ -54,7 +54,7 @@ class Base:
         self.archive = path / "archive"
         self.paused = path / "paused"
         self.resumed = path / "resumed"
-        self.steering = path / "steering"
+        self.membership_changes = path / "steering"
         self.activity = path / "activity"
         self.nameless = path / "nameless"
         self.pins = path / "pins"
@@ -135,9 +135,9 @@ class Base:
 
         if not os.access(marker, os.F_OK):
             with suppress(OSError):  # A read-only folder can still be read.
-                self.insist(mark)
+                self.retry_if_disk_full(mark)
 
-    def tidy(self) -> None:
+    def clean_tmp(self) -> None:
         """Remove abandoned files from `tmp/`, and create any missing spare files."""
         names = set(names_in(self.tmp))
         for name in names.difference(_SPARES):
@@ -154,7 +154,7 @@ class Base:
             for name in set(_SPARES) - names:
                 os.rename(self.write_temporary("file", os.urandom(_SPARE_BYTES)), self.tmp / name)
 
-    def insist(self, write: Callable[[], T]) -> T:
+    def retry_if_disk_full(self, write: Callable[[], T]) -> T:
         """Do a small write even on a full disk, by deleting spare files until it succeeds.
 
         This is for writes that are needed to recover from a full disk, such as the hub socket.
@@ -226,7 +226,7 @@ def read_json(path: str | Path) -> Data | None:
     return frames.decode(content)
 
 
-def read_remembered(path: str, parse: Callable[[str], T], *, is_rewritten: bool = True) -> T:
+def read_cached(path: str, parse: Callable[[str], T], *, is_rewritten: bool = True) -> T:
     """Parse a file, or return the cached result if the file is small and unchanged."""
     try:
         status = os.stat(path)

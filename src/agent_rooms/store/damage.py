@@ -43,7 +43,7 @@ def reported(base: Base) -> Iterator[tuple[Path, str]]:
             yield from _check(base, base.path / marker.relative_to(base.damaged))
 
 
-def set_aside(base: Base) -> list[Path]:
+def saved_agent_records(base: Base) -> list[Path]:
     """List the damaged agent records that were kept when their names were registered again."""
     return sorted(base.damaged.glob("agents/*.json.*"))
 

@@ -15,7 +15,7 @@ from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import Selection
 from agent_rooms.store.base import Base, names_in, remove
-from agent_rooms.store.room import Remembered, RoomLog
+from agent_rooms.store.room import RoomCache, RoomLog
 from agent_rooms.tasks.open_work import OpenWork
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ FEW = 64
 _MAX_WORDS = 20
 _FEW_ROOMS = 3
 
-_open_work = Remembered[OpenWork]()
+_open_work = RoomCache[OpenWork]()
 
 
 def select(

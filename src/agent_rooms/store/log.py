@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from agent_rooms.common.text import inert, well_formed
+from agent_rooms.common.text import escape_controls, well_formed
 from agent_rooms.store.base import open_private
 
 # The size in bytes at which the log is rotated. Only the log and the one before it are kept.
@@ -22,7 +22,7 @@ class SharedLog(logging.Handler):
         self.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = well_formed(inert(self.format(record)[-_MAX_RECORD:])) + "\n"
+        line = well_formed(escape_controls(self.format(record)[-_MAX_RECORD:])) + "\n"
         with suppress(OSError), open(self._path, "ab", opener=open_private) as file:
             file.write(line.encode())
             if file.tell() > MAX_LOG:

@@ -29,7 +29,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
 from agent_rooms.store import old_formats
-from agent_rooms.store.base import TICK, Base, log_damage, names_in, read_remembered, read_value
+from agent_rooms.store.base import TICK, Base, log_damage, names_in, read_cached, read_value
 
 # Below this size, listing a room takes under a millisecond and it needs no bound.
 LARGE = 1024
@@ -83,7 +83,7 @@ def _parse(path: str) -> Message | None:
     return message
 
 
-class Remembered(Generic[T]):
+class RoomCache(Generic[T]):
     """A cache of one value per room, valid until a file is added to the room or removed."""
 
     def __init__(self) -> None:
@@ -151,7 +151,7 @@ class RoomLog:
         If the content and the path disagree about the room or the `seq`, the path wins.
         """
         path = self.prefix + name
-        message = read_remembered(path, _parse, is_rewritten=False) if remember else _parse(path)
+        message = read_cached(path, _parse, is_rewritten=False) if remember else _parse(path)
         if message is None:
             return None
         if "-" in name:  # Only legacy file names have a hyphen.

@@ -25,7 +25,7 @@ def main() -> None:
     log_to(base.log)
     os.chdir(Path.home() if Path.home().is_dir() else "/")  # Don't block a project's unmount.
     try:
-        installation.import_the_rest()
+        installation.preload_modules()
         trio.run(_supervise, base, int(sys.argv[2]))
     except Exception:
         logging.getLogger(__name__).exception("the supervisor crashed")

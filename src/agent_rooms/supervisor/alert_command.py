@@ -31,7 +31,7 @@ _TITLES = {
 }
 
 
-def in_words(items: Sequence[InboxItem]) -> tuple[str, str]:
+def format_alert(items: Sequence[InboxItem]) -> tuple[str, str]:
     """Return a title and a body. Each has a fixed prefix, so neither is parsed as an option."""
     first = items[0]
     title = _TITLES.get(first.kind, "{sender} needs you").format(sender=first.sender, why=first.why)
@@ -52,7 +52,7 @@ async def run(command: Sequence[str], items: Sequence[InboxItem]) -> bool:
     """Raise one alert for these items, and return True if the command succeeded."""
     try:
         child = await trio.lowlevel.open_process(
-            [*command, *in_words(items)],
+            [*command, *format_alert(items)],
             stdin=DEVNULL,
             stdout=DEVNULL,
             stderr=DEVNULL,

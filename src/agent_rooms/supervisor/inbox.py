@@ -95,7 +95,7 @@ def questions(base: Base, work: OpenWork) -> list[Message]:
     return [m for m in work.awaited_from(HUMAN) if not _is_result(base, m)]
 
 
-def at_stake(base: Base, room: str, work: OpenWork) -> list[Message]:
+def open_messages(base: Base, room: str, work: OpenWork) -> list[Message]:
     """List a room's open questions and unread results that are in the user's inbox."""
     items = _not_dismissed(base, _mentions(base, room, work))
     found = (
@@ -202,7 +202,7 @@ def _stalls(standings: Standings) -> Iterator[InboxItem]:
         command = _command_to_reach(standings, stall.holder) or item.command
         if stall.why == "offline" and standings.state_of(stall.holder).doing != "offline":
             command = item.command  # It is alive, and has only left the room.
-        if outage := standings.state_of(stall.holder).link_trouble:
+        if outage := standings.state_of(stall.holder).link_problem:
             text = f"{one_line(item.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
             item, command = evolve(item, text=text), "agent-rooms status"
         yield evolve(item, sender=stall.holder, why=stall.why, command=command, key=key)
@@ -222,7 +222,7 @@ def _undeliverable_results(
     """Yield an item for each asker whose results are complete, but cannot be delivered."""
     for name in work.awaiting:
         steps = [m for m in work.awaited_from(name) if m.step in ENDING_STEPS]
-        why = stall_rules.why_out_of_reach(standings, name)
+        why = stall_rules.why_undeliverable(standings, name)
         if not steps or not why or is_user(name) or is_remote(name):
             continue
         agent_record = agent_records.read(base, name)
@@ -323,9 +323,9 @@ def _damaged(base: Base) -> Iterator[InboxItem]:
             text = f"{name} cannot be read ({why}). Its agent's next session recovers from that."
             yield from about(path, text, start_command(path.stem))
         else:
-            text = f"{name} cannot be read ({why}). Mend it, and it is delivered, or delete it."
+            text = f"{name} cannot be read ({why}). Repair it to have it delivered, or delete it."
             yield from about(path, text, "agent-rooms doctor")
-    for path in damage.set_aside(base):
+    for path in damage.saved_agent_records(base):
         text = (
             f"The file of {path.name.partition('.')[0]} was damaged, and has been moved aside. Its "
             "rooms were worked out from the messages, and all its mentions count as unread."

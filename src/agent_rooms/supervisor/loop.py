@@ -207,7 +207,14 @@ class _Sources:
         base = self._base
         live = list(agent_records.read_live(base))
         status_files = {activity.read(base, agent.name, agent.pid).status_file for agent in live}
-        folders = [base.path, base.rooms, base.agents, base.activity, base.paused, base.steering]
+        folders = [
+            base.path,
+            base.rooms,
+            base.agents,
+            base.activity,
+            base.paused,
+            base.membership_changes,
+        ]
         folders += (base.rooms / room for room in base.room_names())
         paths: dict[Path, Interest] = dict.fromkeys(folders, "entries")
         paths |= dict.fromkeys([base.locks, *map(Path, filter(None, status_files))], "writes")

@@ -70,7 +70,7 @@ def stalls(standings: Standings) -> list[Stall]:
 
 def to_remind_of(standings: Standings, holder: str) -> list[Stall]:
     agent = standings.state_of(holder)
-    if agent.is_out_of_sight or not agent.can_be_woken:
+    if agent.is_unobservable or not agent.can_be_woken:
         return []
     owed = (t for t in standings.facts.tasks if holder in t.holders and t.key not in agent.reminded)
     return [
@@ -138,7 +138,7 @@ def why_stuck(standings: Standings, name: str) -> Literal["blocked", "failed", "
     return None
 
 
-def why_out_of_reach(standings: Standings, asker: str) -> Why | None:
+def why_undeliverable(standings: Standings, asker: str) -> Why | None:
     """Return why a result cannot be delivered to an asker, or None if it can."""
     agent = standings.state_of(asker)
     if agent.doing == "offline":
@@ -165,7 +165,7 @@ def _is_for_the_user(standings: Standings, stall: Stall) -> bool:
 
 
 def _is_unobservable(standings: Standings, stall: Stall) -> bool:
-    return stall.why == "idle" and standings.state_of(stall.holder).is_out_of_sight
+    return stall.why == "idle" and standings.state_of(stall.holder).is_unobservable
 
 
 def _can_get_notices(standings: Standings, task: Task) -> bool:

@@ -41,8 +41,8 @@ def cause(stall: Stall, standings: Standings) -> str:
     """Describe the cause of a stall, phrased to follow the holder's name."""
     agent = standings.state_of(stall.holder)
     retried = ", and is being woken to try again" if agent.is_being_retried else ""
-    if agent.link_trouble:
-        return f"may be at work, but {link_is_down(agent.link_trouble)}"
+    if agent.link_problem:
+        return f"may be at work, but {link_is_down(agent.link_problem)}"
     if stall.why == "offline":
         is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
         return "has gone offline" if is_gone else "is not in the room"
@@ -55,7 +55,7 @@ def cause(stall: Stall, standings: Standings) -> str:
     questions = (m for m in standings.asked_of(stall.task.asker) if m.author == stall.holder)
     if question := next(questions, None):
         return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
-    return f"only waits for {', '.join(stall.on)}, in a circle" if stall.on else "has stopped"
+    return f"only waits for {', '.join(stall.on)}, in a cycle" if stall.on else "has stopped"
 
 
 def link_is_down(why: str) -> str:

@@ -53,7 +53,7 @@ def _touch(base: Base, path: Path) -> None:
         make_folder(path.parent)
         path.touch(0o600)
 
-    base.insist(touch)
+    base.retry_if_disk_full(touch)
 
 
 def want(base: Base) -> None:
@@ -92,8 +92,8 @@ def open_lock(base: Base, fd: int | None = None) -> FileLock:
 def start(base: Base) -> None:
     """Start a supervisor unless one is running. It inherits the lock, so there is never a gap."""
     try:
-        base.insist(lambda: make_folder(_path(base, "lock").parent))
-        lock = base.insist(lambda: open_lock(base))
+        base.retry_if_disk_full(lambda: make_folder(_path(base, "lock").parent))
+        lock = base.retry_if_disk_full(lambda: open_lock(base))
         try:
             if lock.try_acquire():
                 spawn(base, lock)
@@ -117,7 +117,7 @@ def spawn(base: Base, lock: FileLock) -> None:
     threading.Thread(target=child.wait, daemon=True).start()
     # The start time guards against pid reuse.
     owner = f"{child.pid} {start_of(child.pid)}".ljust(40).encode()
-    base.insist(lambda: os.pwrite(lock.fd, owner, 0))
+    base.retry_if_disk_full(lambda: os.pwrite(lock.fd, owner, 0))
 
 
 def pid(base: Base) -> int | None:
@@ -148,7 +148,7 @@ def awake_time(base: Base) -> AwakeTime:
 
 def beat(base: Base) -> None:
     content = to_json(awake_time(base))
-    base.insist(lambda: base.replace(_path(base, "time.json"), content, durable=False))
+    base.retry_if_disk_full(lambda: base.replace(_path(base, "time.json"), content, durable=False))
 
 
 def _done_name(key: str) -> str:

@@ -8,11 +8,11 @@ from agent_rooms.messages.names import HUMAN
 from agent_rooms.messages.tags import Selection, by
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
-from agent_rooms.store.room import Remembered, RoomLog
+from agent_rooms.store.room import RoomCache, RoomLog
 from agent_rooms.supervisor import user_state
 
 _FROM_OTHERS = Selection(none_of=(by(HUMAN),))
-_counts = Remembered[int]()
+_counts = RoomCache[int]()
 
 
 def messages(base: Base, room: str, after: int = 0) -> Iterator[Message]:

@@ -54,9 +54,9 @@ def read_standings(
     works = index.open_work_in(base, rooms)
     tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
     for name, agent in agents.items() if tasks else ():
-        may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_out_of_sight
+        may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_unobservable
         if may_be_idle and agent.can_be_woken and is_due_a_push(base, live[name]):
-            agents[name] = evolve(agent, doing="working", is_out_of_sight=False)
+            agents[name] = evolve(agent, doing="working", is_unobservable=False)
     mentions = list(_mentions(base, works, tasks, agents))
     mentions += _answered_only_to_the_room(base, tasks, live, agents)
     agents |= _offline_holders(base, tasks, agents)
@@ -185,11 +185,11 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
         )
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
     waits = {name: work.waits_for for name, work in all_work.items()}
-    if why := machines.trouble(base):
+    if why := machines.link_problem(base):
         unreachable = (
             name for name in agents if is_remote(name) and agents[name].doing == "offline"
         )
-        agents |= {name: evolve(agents[name], link_trouble=why) for name in unreachable}
+        agents |= {name: evolve(agents[name], link_problem=why) for name in unreachable}
     return evolve(facts, agents=agents, reported=reported, reported_waits=waits)
 
 

@@ -156,7 +156,7 @@ class Standings:
         if agent.doing != "idle":
             return Standing("stalled", why=agent.doing)
         asked = [r for r in self._requests.get(holder, ()) if r.message.at > given.at]
-        if pending := [request.of for request in asked if self._is_coming(holder, request)]:
+        if pending := [request.of for request in asked if self._is_pending(holder, request)]:
             return Standing("waiting", on=tuple(dict.fromkeys(pending)))
         cycle = self.cycle_of(holder)
         if reported and len(cycle) == 1:
@@ -170,7 +170,7 @@ class Standings:
         """List the names that an agent has a pending request to, or is in a cycle with."""
         cycle = self.cycle_of(name)
         requests = self._requests.get(name, ())
-        wanted = (r.of for r in requests if r.of in cycle or self._is_coming(name, r))
+        wanted = (r.of for r in requests if r.of in cycle or self._is_pending(name, r))
         return list(dict.fromkeys(wanted))
 
     def asked_of(self, name: str) -> list[Message]:
@@ -193,7 +193,7 @@ class Standings:
         members = (name for name in self.facts.agents if self.is_present(name, task.message))
         return not any(self.state_of(name).works for name in members if name != task.asker)
 
-    def _is_coming(self, who: str, request: Request) -> bool:
+    def _is_pending(self, who: str, request: Request) -> bool:
         name, message = request.of, request.message
         if is_user(name):
             return not self.facts.is_dismissed(message)
@@ -201,7 +201,7 @@ class Standings:
             return True
         agent, is_present = self.state_of(name), self.is_present(name, message)
         if request.kind == "answer":
-            return is_present and agent.doing == "working" and not agent.is_out_of_sight
+            return is_present and agent.doing == "working" and not agent.is_unobservable
         if request.kind == "remark":
             return is_present and (self._is_active(name) or self._has_passed_on(request))
         if name in (cycle := self.cycle_of(who)):
@@ -249,7 +249,7 @@ class Standings:
         if any(other not in cycle for other in self.facts.reported_waits.get(name, ())):
             return True
         requests = self._requests.get(name, ())
-        return any(self._is_coming(name, r) for r in requests if r.of not in cycle)
+        return any(self._is_pending(name, r) for r in requests if r.of not in cycle)
 
     def _reachable(self, start: str) -> set[str]:
         """Return the idle agents that `start` waits for, directly or through other idle agents."""

@@ -150,7 +150,7 @@ def after_send(task: Task, message: Message, followers: Sequence[Task]) -> str:
     )
 
 
-def doubt_of_after(earlier: Task, you: str) -> str:
+def after_warning(earlier: Task, you: str) -> str:
     """Return a warning if `after` probably names the wrong task, or else ""."""
     seq = earlier.message.seq
     if not earlier.unfinished:

@@ -79,7 +79,7 @@ class Tracker:
         if self._you in message.mentions and isinstance(gone := message.extra.get("offline"), list):
             self._told_as_offline.update(map(str, gone))
 
-    def knows_of(self, messages: Iterable[Message]) -> None:
+    def mark_known(self, messages: Iterable[Message]) -> None:
         """Record that the model has read or replied to these messages."""
         for message in messages:
             self.hear(message)
@@ -200,8 +200,11 @@ class Tracker:
                 supervision.want(self._base)
             seconds, host = math.inf, self._route.host
             if host.is_polled and host.session:
-                goes_on = bool(tasks or self._recorder.record.failure)
-                if await polling.poll(host, self._recorder, goes_on=goes_on) or goes_on:
+                keeps_polling = bool(tasks or self._recorder.record.failure)
+                if (
+                    await polling.poll(host, self._recorder, keeps_polling=keeps_polling)
+                    or keeps_polling
+                ):
                     seconds = POLL_SECONDS
             record = self._recorder.record
             if record.failure and (left := record.retry_in(supervision.awake_time(self._base))) > 0:
@@ -242,11 +245,11 @@ class Tracker:
 
     def _to_remind_of(self, standings: Standings) -> list[Stall]:
         agent = standings.state_of(self._you)
-        if not agent.is_out_of_sight:
+        if not agent.is_unobservable:
             return stall_rules.to_remind_of(standings, self._you)
         # An unobservable agent may be working, but not on a task that it was never shown. So treat
         # it as idle, and remind it of those tasks only.
-        idle = evolve(agent, doing="idle", is_out_of_sight=False, is_presumed_working=False)
+        idle = evolve(agent, doing="idle", is_unobservable=False, is_presumed_working=False)
         if_idle = Standings(
             evolve(standings.facts, agents={**standings.facts.agents, self._you: idle})
         )

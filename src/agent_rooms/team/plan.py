@@ -63,7 +63,7 @@ class Plan:
             "AGENT_ROOMS_SPACE": settings.space(os.environ),
             "AGENT_ROOMS_NAME": self.name,
             "AGENT_ROOMS_JOIN": ",".join(self.rooms),
-            "AGENT_ROOMS_RESUMED": self.resumes if self.launcher.is_told_what_it_resumes else "",
+            "AGENT_ROOMS_RESUMED": self.resumes if self.launcher.needs_resumed_id else "",
         }
 
     def shell_lines(self) -> list[str]:
@@ -175,7 +175,7 @@ def _check_the_name(base: Base, name: str, record: AgentRecord | None) -> None:
 
 def _check_the_space(launcher: Launcher, folder: str) -> None:
     ours = settings.space(os.environ)
-    if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and not launcher.passes_the_space():
+    if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and not launcher.passes_space():
         raise UserError(
             f"{launcher.program} cannot be given a space by a variable. In its repository, run: "
             f"agent-rooms space {ours}"

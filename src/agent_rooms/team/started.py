@@ -59,7 +59,7 @@ def read_all(base: Base) -> list[Started]:
 
 
 def write(base: Base, record: Started) -> None:
-    base.insist(lambda: base.replace(path_of(base, record.name), to_json(record)))
+    base.retry_if_disk_full(lambda: base.replace(path_of(base, record.name), to_json(record)))
 
 
 def was_ended(base: Base, name: str, since: int) -> bool:
@@ -69,5 +69,5 @@ def was_ended(base: Base, name: str, since: int) -> bool:
 
 def lock(base: Base) -> FileLock:
     """Open the lock that lets one command at a time start or end agents."""
-    base.insist(lambda: make_folder(base.path / "started"))
-    return base.insist(lambda: FileLock(base.path / "started" / ".lock"))
+    base.retry_if_disk_full(lambda: make_folder(base.path / "started"))
+    return base.retry_if_disk_full(lambda: FileLock(base.path / "started" / ".lock"))

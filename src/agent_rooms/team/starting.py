@@ -45,7 +45,7 @@ def check_the_limit(base: Base) -> None:
     ]
     if len(alive) >= MAX_STARTED:
         raise UserError(
-            f"{len(alive)} started agents are alive, and only the person can start more than "
+            f"{len(alive)} started agents are alive, and only the user can start more than "
             f"{MAX_STARTED}. End one first with: agent-rooms down NAME"
         )
 
@@ -68,7 +68,7 @@ def start(base: Base, plan: Plan) -> str:
         if plan.replaces_an_unknown_host:
             return f"{said}, in a new conversation. Its last host is not one that start knows."
         return f"{said}."
-    if plan.launcher.has_lost(plan.resumes, plan.folder, _environment()):
+    if plan.launcher.is_conversation_gone(plan.resumes, plan.folder, _environment()):
         _launch(base, evolve(plan, resumes=""))
         return (
             f"{said}, in a new conversation. Its last one could not be resumed: "

@@ -18,12 +18,12 @@ from agent_rooms.team import started, tmux
 _CLOCK_ERROR_SECONDS = 2
 
 
-def way_to(base: Base, name: str) -> list[str]:
+def attach_argv(base: Base, name: str) -> list[str]:
     """Return the command that shows an agent's terminal, or raise `UserError` with the reason."""
     if is_remote(name):
         raise UserError(f"{name} runs on another machine.")
     if (record := started.read(base, name)) and tmux.is_running(record.pane):
-        return tmux.way_to(record.pane.socket, record.pane.id)
+        return tmux.attach_argv(record.pane.socket, record.pane.id)
     if (agent_record := agent_records.read(base, name)) is None:
         meant = did_you_mean(near(name, agent_records.known_names(base)))
         raise UserError(f"There is no agent {name}.{meant}")
@@ -33,7 +33,7 @@ def way_to(base: Base, name: str) -> list[str]:
     pane = tmux.state_of(origin.tmux_socket, origin.tmux_pane) if origin.tmux_socket else None
     # The variables may have been inherited, as by an editor that was started from that pane.
     if pane and pane.pid in (process.pid for process in processes):
-        return tmux.way_to(origin.tmux_socket, origin.tmux_pane)
+        return tmux.attach_argv(origin.tmux_socket, origin.tmux_pane)
     known = [f"in {agent_record.project}", *([f"under {origin.host}"] if origin.host else [])]
     with suppress(psutil.Error, StopIteration):
         known.append(f"on {next(filter(None, (process.terminal() for process in processes)))}")
@@ -41,7 +41,7 @@ def way_to(base: Base, name: str) -> list[str]:
 
 
 def go(way: list[str]) -> None:
-    """Run the command from `way_to`. Outside tmux, this returns when the user detaches."""
+    """Run the command from `attach_argv`. Outside tmux, this returns when the user detaches."""
     is_nested = "attach-session" in way  # tmux refuses to attach while `TMUX` is set.
     environment = {k: v for k, v in os.environ.items() if not (is_nested and k == "TMUX")}
     failure = "tmux could not go there"

@@ -136,7 +136,7 @@ def screen(pane: Pane) -> list[str]:
     return []
 
 
-def way_to(socket: str, pane_id: str) -> list[str]:
+def attach_argv(socket: str, pane_id: str) -> list[str]:
     """Return the command that shows a pane in this terminal."""
     verb = "switch-client" if socket == current_socket() else "attach-session"
     return ["tmux", "-S", socket, verb, "-t", pane_id]

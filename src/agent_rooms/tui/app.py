@@ -312,7 +312,7 @@ class ChatApp(App[str]):
                     self._go_to(self.snapshot.item_after(self._last_item))
                 case "attach":
                     name = parse_name(line.name) if line.name else self._selected_agent()
-                    self.run_worker(self._go_to_terminal(terminals.way_to(self._base, name)))
+                    self.run_worker(self._go_to_terminal(terminals.attach_argv(self._base, name)))
                 case "dismiss":
                     self._dismiss(line.seq)
                 case "who" | "tasks" | "search" | "help":

@@ -123,7 +123,7 @@ class Backend:
         self._key_pressed.set()
 
     async def _run(self) -> None:
-        installation.import_the_rest()
+        installation.preload_modules()
         async with open_hub_client(self._base) as hub, trio.open_nursery() as nursery:
             feed = Feed(hub, self._subscription)
             nursery.start_soon(feed.run, self._receive, self._changed)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from textual import events
 from textual.widgets import TextArea
 
-from agent_rooms.common.text import inert
+from agent_rooms.common.text import escape_controls
 
 
 class Composer(TextArea):
@@ -73,7 +73,9 @@ class Composer(TextArea):
         event.stop()
 
     def on_paste(self, event: events.Paste) -> None:
-        event.text = inert(re.sub(r"\r\n?", "\n", event.text))  # Terminals paste line ends as CR.
+        event.text = escape_controls(
+            re.sub(r"\r\n?", "\n", event.text)
+        )  # Terminals paste line ends as CR.
 
     def _put(self, text: str) -> None:
         self.load_text(text)

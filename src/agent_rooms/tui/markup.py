@@ -93,7 +93,7 @@ _INLINE_STYLES = {
 
 
 def kinds_of(lines: Sequence[str]) -> list[LineKind]:
-    """Classify each line. Control characters must already be escaped by `inert`."""
+    """Classify each line. Control characters must already be escaped by `escape_controls`."""
     kinds: list[LineKind] = []
     fence = ""
     for line, is_fenced in zip(lines, fenced(list(lines)), strict=True):
@@ -110,7 +110,7 @@ def kinds_of(lines: Sequence[str]) -> list[LineKind]:
 
 
 def styled(lines: Sequence[str]) -> Text:
-    """Join lines, already escaped by `inert`, into one styled text."""
+    """Join lines, already escaped by `escape_controls`, into one styled text."""
     spans: list[Span] = []
     deadline = time.thread_time() + _LEXING_SECONDS
     start, line_above = 0, ""

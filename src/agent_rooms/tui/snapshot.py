@@ -95,7 +95,7 @@ def take(base: Base, sent: Sequence[Message] = ()) -> Snapshot:
         pins={room: pin.text for room in pins.rooms(base) if (pin := pins.read(base, room))},
         standings=standings,
         receipts={message: receipts(base, message) for message in sent},
-        outage=machines.trouble(base) if links.read(base) else "",
+        outage=machines.link_problem(base) if links.read(base) else "",
     )
 
 
@@ -118,7 +118,14 @@ def sources(base: Base, agents: Sequence[AgentView]) -> list[Path]:
     Each folder follows its parent, whose watch reports it if it is created in between.
     """
     user_folder = base.path / "person"
-    paths = [base.path, base.agents, base.locks, base.activity, base.steering, base.paused]
+    paths = [
+        base.path,
+        base.agents,
+        base.locks,
+        base.activity,
+        base.membership_changes,
+        base.paused,
+    ]
     paths += [base.resumed, base.rooms, base.pins, links.folder(base)]
     if not all(folder.is_dir() for folder in _user_folders(base)):
         paths.append(user_folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 from agent_rooms.common.programs import run
 from agent_rooms.hosts.claude import alias, allow_rule, registration
 from agent_rooms.hosts.claude.registration import settings_files
-from agent_rooms.hosts.files import Plan, Plugin, each_of, read, read_json, section
+from agent_rooms.hosts.files import Plan, Plugin, chain_plans, read, read_json, section
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options
 
 # The first versions of Claude Code with each way of waking an agent.
@@ -24,7 +24,7 @@ class Claude(Installer):
 
     def plan(self, options: Options) -> Plan:
         scope, remove = options.scope, options.remove
-        return each_of(
+        return chain_plans(
             registration.plan(scope, remove=remove),
             allow_rule.plan(scope, remove=remove) if options.allow else iter(()),
             _plan_plugin(options),

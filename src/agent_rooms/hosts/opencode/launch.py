@@ -10,12 +10,14 @@ from agent_rooms.hosts.opencode.version import version_2_is_on_path
 
 class OpenCodeLauncher(Launcher):
     program = "opencode"
-    is_told_what_it_resumes = True
+    needs_resumed_id = True
 
-    def passes_the_space(self) -> bool:
+    def passes_space(self) -> bool:
         return not version_2_is_on_path()
 
-    def has_lost(self, conversation: str, folder: str, environ: Mapping[str, str]) -> bool:
+    def is_conversation_gone(
+        self, conversation: str, folder: str, environ: Mapping[str, str]
+    ) -> bool:
         """OpenCode does not exit when asked to resume a missing conversation, so list them."""
         # These keep the listing from starting the background service, or loading any plugin.
         alone = "--standalone" if version_2_is_on_path() else "--pure"

@@ -29,7 +29,7 @@ class OpenCode(Host):
     program = "opencode"
     shows_channel = False
     is_polled = True
-    names_callers = True
+    identifies_callers = True
     longest_wait = Host.default_wait
     reach: Reach = "opencode"
     confirms = True
@@ -73,7 +73,7 @@ class OpenCode(Host):
     async def interrupt(self) -> bool:
         return bool(self.waker and self.session and await self._ask("interrupt", self.session))
 
-    async def until_deserted(self, *, was_deserted: bool) -> bool:
+    async def until_user_leaves(self, *, has_left_before: bool) -> bool:
         """Return True once the session's last window has closed, and its last turn has ended.
 
         Return False if it was never seen in a window, as under `opencode run`.
@@ -82,7 +82,7 @@ class OpenCode(Host):
         def found() -> None:
             self._window_has_closed = False
 
-        self._window_has_closed |= was_deserted
+        self._window_has_closed |= has_left_before
         while True:
             if await self._windows.follow(self.session, found):
                 self._window_has_closed = True  # Loop, since another window may have opened it.

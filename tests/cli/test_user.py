@@ -1,4 +1,4 @@
-"""The person's commands, run in this process on folders that are written by hand."""
+"""The user's commands, run in this process on folders that are written by hand."""
 
 import json
 import os
@@ -142,7 +142,7 @@ def test_what_settles_a_question(desk):
     assert desk.rows("inbox", "seq") == [again.seq]
 
 
-def test_a_reply_to_the_person_is_a_question_only_if_it_asks(desk):
+def test_a_reply_to_the_user_is_a_question_only_if_it_asks(desk):
     desk.say("human", "api", "web", "db")
     for sender, text in (("api", "running"), ("web", "which one?"), ("db", "@Human look")):
         desk.say(sender, "human", reply_to=1, text=text)
@@ -203,7 +203,7 @@ def test_archive_and_prune_name_the_open_questions_that_stay(desk, line, how):
     assert desk.rows("inbox", "seq") == [1, 5]
 
 
-def test_a_task_needs_the_person_only_while_it_is_theirs_or_its_holder_is_gone(desk):
+def test_a_task_needs_the_user_only_while_it_is_theirs_or_its_holder_is_gone(desk):
     desk.agent("api", doing="working", alive_at=now())
     desk.say("lead@far", "api", "web@far", task="new")
     desk.say("lead", task="new")
@@ -367,7 +367,7 @@ def test_a_queued_task_is_dropped_with_the_one_before_it(team):
     assert team.rows("tasks --all", "state", "standings") == [("dropped", {})] * 2
 
 
-def test_the_person_assigns_what_is_left_of_an_agents_task(team):
+def test_the_user_assigns_what_is_left_of_an_agents_task(team):
     team.agent("lead")
     team.say("lead", "api", "web", task="new")
     team.say("api", "lead", task="done", reply_to=1)
@@ -389,7 +389,7 @@ def test_receipts(desk):
     assert desk.run("receipts general 1") == "NAME  STAGE\napi   answered\nweb   kept\n"
 
 
-def test_steering_changes_what_wakes_an_agent_and_not_its_badge(desk):
+def test_steering_changes_what_wakes_an_agent_and_not_its_record(desk):
     def woken(room):
         talk = Draft(sender="human", kind="human", room=room, text="hello")
         return sending.forecast(desk.base, talk).woken
