@@ -178,7 +178,7 @@ async def test_who_status_pause_and_resume(world):
     api = await world.agent("api")
     await api.call("set_status", text="[bold]busy\x1b[2J")
     row = (await world.command("who")).stdout.splitlines()[1]
-    assert re.match(r"api +alive +channel +#general +- +/project +\[bold\]busy\\x1b", row)
+    assert re.match(r"api +alive +inbox +#general +- +/project +\[bold\]busy\\x1b", row)
     await world.command("pause")
     assert "(paused)" in (await world.command("send", "general", "@api held")).stdout
     (status,) = objects(await world.command("status", "--json"))
@@ -191,7 +191,7 @@ async def test_who_status_pause_and_resume(world):
 
 async def test_pruning_during_a_conversation(world):
     fill_room(world.base.path, "general", 300, age=40 * DAY)
-    a, b, gone = await world.agents("a", "b", "gone")
+    a, b, gone = await world.agents("a", "b", "gone", delivery="channel")
     await gone.stop()
     for record in world.base.agents.iterdir():
         os.utime(record, (0, 0))

@@ -57,7 +57,7 @@ async def test_plain_words_through_real_tools(world, api, tool):
     assert (said["seq"], said["mentions"]) == (2, ["api"])
     assert history["messages"] == world.files()[1:]
     push = await api.push_with("@api olá  x")
-    assert (push.meta["from"], push.meta["kind"]) == ("script", "script")
+    assert "[#general 2] script (" in push.content
 
 
 async def test_a_half_closed_tail_goes_on_and_a_closed_one_is_dropped(world, api):

@@ -1,8 +1,8 @@
 """A simulated team in one room, on a clock that the test moves.
 
 It plays the hosts and the servers around the pure modules: it delivers messages, keeps each agent's
-activity record, and reminds, retries and tells as `stall_rules` says. It also keeps its own account of
-what is true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules conclude.
+activity record, and reminds, retries and tells as `stall_rules` says. It also records what is
+true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules conclude.
 """
 
 from attrs import Factory, define, evolve, frozen

@@ -257,6 +257,6 @@ def test_a_second_name_is_not_passed_to_the_host_and_a_tasks_line_is_printed_wit
 
 
 async def test_an_agent_of_an_unknown_host_is_said_to_start_anew(desk, world):
-    agent = await world.agent("api", environ={"CLAUDE_PROJECT_DIR": str(desk.shop)})
+    agent = await world.agent("api", client="other", environ={"CLAUDE_PROJECT_DIR": str(desk.shop)})
     await agent.stop()
     assert "Its last host is not one that start knows" in desk.run("up")

@@ -70,7 +70,7 @@ class Host:
     async def until_user_leaves(self, *, has_left_before: bool) -> bool:
         """Wait for the user to leave a session that shares its server, and return True.
 
-        Return False if that cannot be detected. `has_left_before` means that it has happened before.
+        Return False if that cannot be detected. `has_left_before` is set after the first time.
         """
         return False
 
