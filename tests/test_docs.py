@@ -21,7 +21,7 @@ NOT_SOURCE = ("tmp/", "tools/list")
 
 
 def pages(root):
-    return [root / "README.md", *sorted(root.glob("docs/**/*.md"))]
+    return [*sorted(root.glob("*.md")), *sorted(root.glob("docs/**/*.md"))]
 
 
 def blocks(page):

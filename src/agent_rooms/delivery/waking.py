@@ -2,14 +2,15 @@
 
 A message wakes a live member of its room, other than its sender, if all of these hold:
 
-1. It mentions the agent or `@all`, or it is talk and the agent's `notify` in that room is `all`,
-   the default (`is_woken_by`). `messages/addressing.py` decides the mentions at send time.
-2. If it is a task or a step of one, its `Urgency` for that agent is `now`.
-3. The room is not paused, and the message did not stop a chain. Otherwise it is held until a
-   resume or, for a stop, a user's message (`backlog.py`).
-4. The agent has not already been pushed it or seen it (`read_state.py`).
-5. The agent is in a wait, or its host can be woken (`route.py`). After 20 posts with no tool call,
-   talk is no longer pushed (`outbox.py`).
+1. It mentions the agent or `@all`, or it is ordinary talk and the agent's `notify` in that room is
+   `all`, the default (`is_woken_by`). `messages/addressing.py` decides the mentions at send time.
+2. If it is a task or a step of one (`taken`, `assign`, `done`, `dropped`), its `Urgency` for that
+   agent is `now`.
+3. The room is not paused, and the message did not exceed the limit on a back-and-forth between
+   agents. Otherwise it is held until a resume or, for that limit, a user's message (`backlog.py`).
+4. It has not already been pushed to the agent, or shown in a tool's result (`read_state.py`).
+5. The agent is in `wait_for_messages`, or its host can start a turn (`route.py`). After 20 pushes
+   in a row with no tool call from the agent, only mentions are pushed (`outbox.py`).
 
 So a plain reply wakes the author of the message that it answers, anyone named in its text, and
 every member with `notify=all`. That author is not mentioned if the sender chose other names with

@@ -1,7 +1,8 @@
 """Removing a room's messages with `prune`, `clear_room` or `archive`, and what each one keeps.
 
-`prune` deletes files. The other two move them to `archive/`. All three remove whole threads (see
-`threads.py`), so keeping one message keeps its thread. All three keep:
+`prune` deletes files. The other two move them to `archive/`. All three remove whole threads
+(messages linked by replies or `after`; see `threads.py`), so keeping one message keeps its thread.
+All three keep:
 
 - messages that arrived after the removal began;
 - local messages that have not been sent to the other machines, if the room is shared;
@@ -12,8 +13,8 @@
 
 - the first message sent at or after the cutoff, and everything after it;
 - unfinished tasks;
-- results (`done` or `dropped`) and notices that a mentioned member has not read. Other unread
-  mentions are deleted.
+- results (`done` or `dropped`) and automatic notices that a mentioned member has not read. Other
+  unread mentions are deleted.
 
 `clear_room` also keeps every mention that a member has not read, except in the thread of an
 unfinished task. It and `archive` end those tasks, and `clearing.py` notifies the askers.

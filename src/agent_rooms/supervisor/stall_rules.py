@@ -1,5 +1,7 @@
 """When a stalled holder is reported, and to whom. `tasks/standings.py` defines "stalled".
 
+An agent is unobservable if its host cannot tell us whether it is working.
+
     Cause            Its own session            Notice to the asker         Item in the user's inbox
     idle             reminds it at once         if still stalled after      as a fallback
                                                 the reminder's turn

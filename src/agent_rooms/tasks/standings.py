@@ -5,7 +5,7 @@ decides what an agent is doing. A holder's standing is the first of these that a
 
     queued    `after` names a task that is not done yet.
     waiting   The holder is a user.
-    held      A pause or a stop applies to the room.
+    held      The room is paused, or a back-and-forth there was stopped for being too long.
     stalled   `offline`: it has no live session, or is not in the room.
     working   It is in a turn, a mention is about to wake it, or it was woken less than 30 s ago.
     stalled   `failed` or `limited`: its last turn ended in an error or at a usage limit.
