@@ -179,7 +179,7 @@ async def test_it_stays_until_an_open_task_that_nobody_takes_is_alerted(
     wait, _ = await supervisors.running[world.base.path].make_a_pass()
     assert wait is not None
     await tick(seconds=15)
-    await until(desktop.has_an_alert)
+    assert (await desktop.alert())[0] == "Nobody is taking a task"
 
 
 async def test_a_result_is_open_work_until_it_is_pushed(world, supervisors):

@@ -10,7 +10,7 @@ from subprocess import DEVNULL
 import trio
 
 from agent_rooms.common.text import one_line
-from agent_rooms.messages.names import HUMAN, label
+from agent_rooms.messages.names import ALL, HUMAN, label
 from agent_rooms.supervisor.inbox import InboxItem
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ def format_alert(items: Sequence[InboxItem]) -> tuple[str, str]:
     title = _TITLES.get(first.kind, "{sender} needs you").format(sender=first.sender, why=first.why)
     if len(items) > 1:
         title = f"{len(items)} messages need you"
+    elif first.sender == ALL:
+        title = "Nobody is taking a task"
     lines = [_line(item) for item in items[:_QUOTED]]
     if len(items) > _QUOTED:
         lines.append(f"And {len(items) - _QUOTED} more. Run: agent-rooms inbox")
