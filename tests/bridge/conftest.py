@@ -1,7 +1,8 @@
 import pytest
 import trio
 
-from agent_rooms.bridge import bridge
+from agent_rooms.bridge import bridge, machines
+from agent_rooms.common.times import DAY
 from agent_rooms.hub import handlers
 from agent_rooms.supervisor import alert_command, loop, supervision
 from tests.bridge.sites import Net
@@ -18,6 +19,8 @@ def needs_server():
 async def net(needs_server, home, monkeypatch):
     """A server of the test's own, which takes a twentieth of a second to start."""
     monkeypatch.setattr(bridge, "TICK", 0.05)
+    # A bridge writes its health in real time, so a test that advances the clock would outrun it.
+    monkeypatch.setattr(machines, "_FROZEN_AFTER", DAY)
 
     async def watchdog():
         await trio.sleep(90)

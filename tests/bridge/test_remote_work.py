@@ -13,6 +13,7 @@ from tests.support.turns import (
     stall,
     standings,
     states,
+    tick,
     tick_until,
 )
 
@@ -157,5 +158,5 @@ async def test_a_remote_holder_that_leaves_is_reported_after_an_earlier_stall(tw
     await begin_turn(api, "go on")
     await api.stop()
     await until(lambda: standings(here) == {"api@b": "stalled offline"})
-    await tick_until(lambda: len(lead.pushes) == 2, lead)
-    assert "gone offline" in lead.pushes[1].content
+    await tick(lead)
+    await lead.push_with("gone offline")

@@ -18,7 +18,7 @@ from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
 from tests.support import World
 from tests.support.network import until
-from tests.support.turns import begin_turn, end_turn, tick_until
+from tests.support.turns import begin_turn, end_turn, standings, tick, tick_until
 
 
 def fates(report):
@@ -252,8 +252,9 @@ async def test_asker_and_user_are_told_of_a_remote_holder_that_has_left(net, mon
         b.held.pop().release()
     else:
         b.agent("web", "db")
-    await tick_until(lambda: lead.pushes)
-    await begin_turn(lead, f"web@b {cause}")
+    await until(lambda: standings(a) == {"web@b": "stalled offline"})
+    await tick()
+    assert f"web@b {cause}" in await begin_turn(lead, "web@b")
     assert inbox_items(a.base) == []
     await end_turn(lead)
     assert [(row.kind, row.sender) for row in inbox_items(a.base)] == [("abandoned", "web@b")]

@@ -27,6 +27,7 @@ async def start_hub(world, step="after the link", number="SIGKILL"):
 
 @pytest.mark.parametrize("number", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("step", faulty_hub.STEPS)
+@pytest.mark.stress
 async def test_a_hub_that_fails_at_any_step_of_a_commit(world, step, number):
     hub = await start_hub(world, step, number)
     sender, *idle = await world.agents("a", "b", "c")

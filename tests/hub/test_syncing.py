@@ -64,6 +64,7 @@ async def test_a_file_is_synced_before_its_link_and_the_folder_after(world, disk
 
 
 @pytest.mark.parametrize("slow", [is_a_message, is_the_room, lambda path: True])
+@pytest.mark.stress
 async def test_a_sync_of_several_seconds_causes_no_election_and_holds_up_no_read(world, disk, slow):
     lead, api, web = await world.agents("lead", "api", "web")  # The first is the hub.
     lead.waits_for_the_disk = api.waits_for_the_disk = False

@@ -134,6 +134,7 @@ EVENTS = st.tuples(
 )
 
 
+@pytest.mark.stress
 @settings(max_examples=150)
 @given(
     st.lists(EVENTS, min_size=12, max_size=40),

@@ -210,6 +210,7 @@ async def test_no_reminder_for_a_task_that_is_the_host_has_yet_to_show(world):
     assert "build it" in added(await api.hook("Stop"))
 
 
+@pytest.mark.stress
 async def test_there_is_a_timer_only_while_a_task_is_outstanding(world, team):
     async def next_timer():
         await settled()

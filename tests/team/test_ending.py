@@ -39,6 +39,7 @@ def small_disk(desk):
     subprocess.run(["umount", "--lazy", desk.base.path], check=True)
 
 
+@pytest.mark.stress
 def test_down_ends_every_agent_on_a_full_disk(desk, small_disk):
     for name, host in (("api", "claude"), ("reviewer", "codex"), ("web", "claude")):
         desk.run("start", name, "--host", host)
@@ -80,6 +81,7 @@ def test_down_fails_with_the_cause_if_tmux_cannot_be_reached(desk):
     assert desk.run("down").startswith("No agent")
 
 
+@pytest.mark.stress
 def test_up_starts_everyone_though_its_reader_has_gone(desk):
     desk.run("start", "api")
     desk.run("start", "web")

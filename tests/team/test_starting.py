@@ -19,6 +19,7 @@ from tests.support import SCRIPT
 HOSTILE = ["--model", "a b;", ";", "#{pane_id} $(touch pwned)", "c\\;"]
 
 
+@pytest.mark.stress
 def test_a_team_comes_back_with_its_folders_arguments_conversations_and_tasks(desk):
     assert "agent-rooms attach lead" in desk.run("start", "@Lead", "--", *HOSTILE)
     desk.run("start", "api", "--worktree", "--join", "#db, general", "--task", "ask @lead;")
