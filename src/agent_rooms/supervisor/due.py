@@ -133,7 +133,7 @@ def _forwarding(forward: Forward) -> Draft:
     return Draft(
         room=parse_room(f"@{forward.asker}", SCRIPT),
         text=forward.text,
-        id=forward.id,
+        id=notice_id([forward.key]),
         mentions=(forward.asker,),
         extra={"notice": "forwarded"},
     )

@@ -29,11 +29,11 @@ class Forward:
 
     @property
     def key(self) -> str:
-        return f"forward {self.asker} {self.step.room} {self.step.at}"
+        return key_of(self.asker, self.step)
 
-    @property
-    def id(self) -> str:
-        return notice_id([self.key])
+
+def key_of(asker: str, step: Message) -> str:
+    return f"forward {asker} {step.room} {step.at}"
 
 
 def notice_id(subjects: Iterable[str]) -> str:

@@ -34,8 +34,7 @@ from agent_rooms.session import activity, agent_records
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import damage, index
 from agent_rooms.store.base import Base
-from agent_rooms.supervisor import stall_rules, user_state
-from agent_rooms.supervisor.forwarding import Forward
+from agent_rooms.supervisor import forwarding, stall_rules, user_state
 from agent_rooms.supervisor.stall_words import link_is_down
 from agent_rooms.tasks import task_lookup
 from agent_rooms.tasks.facts import read_standings
@@ -240,9 +239,10 @@ def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Mess
         return result in task_lookup.undelivered_results(work, asker)
     # It has left the room, so the result was forwarded to it in a notice.
     room = parse_room(f"@{asker.name}", SCRIPT)
-    id, has = Forward(asker.name, result, "").id, asker.position(room).has
+    notice_id = forwarding.notice_id([forwarding.key_of(asker.name, result)])
     notices = index.select(base, room, Selection((NOTICE,)))
-    return any(each.id == id and not has("pushed", each, asker.name) for each in notices)
+    forwarded = (notice for notice in notices if notice.id == notice_id)
+    return any(not asker.position(room).has("pushed", each, asker.name) for each in forwarded)
 
 
 def _stopped(base: Base) -> Iterator[InboxItem]:

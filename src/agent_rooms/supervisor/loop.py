@@ -162,7 +162,8 @@ class Supervisor:
         self._lock.unlock()
         if supervision.wanted_at(base) == self._wanted:
             return True
-        with suppress(OSError):  # The loop must not go on without the lock.
+        # An error here would skip taking the lock back, and leave the loop running without it.
+        with suppress(OSError):
             supervision.set_open(base, True)
         return not self._lock.try_acquire()
 
