@@ -1,11 +1,12 @@
 """The interface to a host, the program that runs a model. To add one, see `hosts/__init__.py`."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
 from agent_rooms.session.agent_record import Reach
+from agent_rooms.session.failure import Failure
 
 # The longest wait that a tool call may ask for, in seconds.
 MAX_WAIT = 600
@@ -17,6 +18,26 @@ class Caller:
 
     session: str
     is_subagent: bool = False
+
+
+@frozen
+class HostReport:
+    """What a host that has no hooks says that a session is doing."""
+
+    # It is also `failed` while the host itself waits to try a failed request again.
+    state: Literal["working", "idle", "blocked", "failed"]
+    failure: Failure | None = None
+    # Any value that changes when a turn begins or moves on, a subagent's included. Output of a
+    # running command must not change it, or a server run in the foreground would never look hung.
+    # Empty if the host cannot tell, and its turns then never count as hung.
+    progress: str = ""
+    # The tool call that is running, if any: the tool's name, and its command or main argument.
+    tool: str = ""
+    argument: str = ""
+
+    @property
+    def is_in_a_turn(self) -> bool:
+        return self.state in ("working", "blocked")
 
 
 class Waker(Protocol):
@@ -74,8 +95,8 @@ class Host:
         """
         return False
 
-    async def ask_activity(self) -> str | None:
-        """Return `working`, `idle`, `blocked` or `failed`, or None if the host does not say."""
+    async def ask_activity(self) -> HostReport | None:
+        """Return None if the host does not say."""
         return None
 
     async def interrupt(self) -> bool:

@@ -24,7 +24,7 @@ async def poll(host: Host, activity: ActivityRecorder, *, keeps_polling: bool) -
     """
     woken_at, state = activity.record.woken_at, None
     with trio.move_on_after(_ANSWER_SECONDS) as timeout, suppress(OSError, UserError):
-        state = await host.ask_activity()
+        state = report.state if (report := await host.ask_activity()) else None
     if activity.record.woken_at != woken_at:
         return True  # The answer may predate the wake-up that was just sent.
     is_in_a_turn = state in ("working", "blocked")

@@ -39,6 +39,10 @@ class Started:
     ended_at: int = 0
     # Whether the user ran `down`, and so needs no alert that the agent is offline.
     ended_by_user: bool = False
+    # When its host last crashed.
+    crashed_at: int = 0
+    # Why it was not restarted after that crash although it had work, as sentences for the user.
+    not_restarted: str = ""
 
 
 def path_of(base: Base, name: str) -> Path:

@@ -11,7 +11,7 @@ from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
 from agent_rooms.session.agent_record import Reach
-from agent_rooms.session.host import Host
+from agent_rooms.session.host import Host, HostReport
 
 _HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 
@@ -45,20 +45,22 @@ class Codex(Host):
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
         await self._request("turn/start", threadId=self.session, input=[], toolOutput=output)
 
-    async def ask_activity(self) -> str | None:
+    async def ask_activity(self) -> HostReport | None:
         match await self._request("thread/read", threadId=self.session):
             case {"thread": {"status": {"type": "active", "activeFlags": [_, *_]}}}:
-                return "blocked"  # Every flag means waiting for an approval or an answer.
+                return HostReport(
+                    "blocked"
+                )  # Every flag means waiting for an approval or an answer.
             case {"thread": {"status": {"type": "active"}}}:
-                return "working"
+                return HostReport("working")
             case {"thread": {"status": {"type": "idle"}}}:
-                return "idle"
+                return HostReport("idle")
             case {"thread": {"status": {"type": "systemError"}}}:
-                return "failed"
+                return HostReport("failed")
         return None
 
     async def interrupt(self) -> bool:
-        if not self.session or await self.ask_activity() not in ("working", "blocked"):
+        if not (self.session and (report := await self.ask_activity()) and report.is_in_a_turn):
             return False
         turns = (await self._request("thread/turns/list", threadId=self.session)).get("data", ())
         running = [turn["id"] for turn in turns if turn.get("status") == "inProgress"]

@@ -14,7 +14,7 @@ from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.session.agent_record import Reach
-from agent_rooms.session.host import Caller, Host
+from agent_rooms.session.host import Caller, Host, HostReport
 
 log = logging.getLogger(__name__)
 
@@ -66,9 +66,9 @@ class OpenCode(Host):
             raise UserError("the session's window has been closed")
         await self._ask("prompt", self.session, text)
 
-    async def ask_activity(self) -> str | None:
+    async def ask_activity(self) -> HostReport | None:
         state = await self._ask("activity", self.session) if self.waker else None
-        return str(state) if state in ("working", "idle", "blocked", "failed") else None
+        return HostReport(state) if state in ("working", "idle", "blocked", "failed") else None
 
     async def interrupt(self) -> bool:
         return bool(self.waker and self.session and await self._ask("interrupt", self.session))
@@ -96,7 +96,7 @@ class OpenCode(Host):
     async def _is_in_a_turn(self) -> bool:
         with trio.move_on_after(_ANSWER_SECONDS):
             try:
-                return await self.ask_activity() in ("working", "blocked")
+                return (report := await self.ask_activity()) is not None and report.is_in_a_turn
             except (OSError, UserError):
                 return False
         return False
