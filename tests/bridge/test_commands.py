@@ -21,8 +21,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import agent_rooms.bridge
 from agent_rooms.bridge import bridge, bridge_process, dialing, links, machines
 from agent_rooms.cli import machines as commands
-from agent_rooms.clock import now
-from agent_rooms.common import times
 from agent_rooms.common.errors import UserError
 from agent_rooms.driver import PROGRAM, scratch_environment
 from agent_rooms.store.base import Base
@@ -255,11 +253,14 @@ def test_what_sessions_and_commands_import_has_nothing_of_nats(home):
     )
 
 
-def test_a_bridge_that_has_stopped_writing_is_frozen(base):
+def test_a_bridge_is_frozen_once_it_has_not_written_for_30_seconds_awake(base, clock):
     links.write(base, links.Link(url="nats://127.0.0.1:1", machine="a", id="a"))
     lock = trio.run(bridge_process.wait_for_lock, base)
     assert machines.link_problem(base) == "connecting"
-    links.write_health(base, links.Health(pid=os.getpid(), at=now() - times.MINUTE, problem=""))
+    clock.jump(3600)
+    assert machines.link_problem(base) == "connecting"
+    clock.jump(-7200)
+    clock.advance(31)
     assert "is frozen" in machines.link_problem(base)
     lock.release()
     assert machines.link_problem(base) == machines.NO_BRIDGE

@@ -160,3 +160,36 @@ async def test_a_remote_holder_that_leaves_is_reported_after_an_earlier_stall(tw
     await until(lambda: standings(here) == {"api@b": "stalled offline"})
     await tick(lead)
     await lead.push_with("gone offline")
+
+
+@pytest.mark.parametrize("what_goes", ["machine", "session", "membership"])
+async def test_a_remote_holder_is_reported_each_time_that_it_goes(net, clock, what_goes):
+    a, b = await net.sites("a", "b")
+    here, there = a.world(), b.world()
+    (lead,), (api,) = await idle_agents(here, "lead"), await idle_agents(there, "api")
+    await a.sees("api@b")
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    for count in (1, 2):
+        await until(lambda: standings(here) == {"api@b": "working"})
+        if what_goes == "machine":
+            await b.stop()
+            clock.advance(91)
+        elif what_goes == "session":
+            await api.stop()
+        else:
+            await api.call("leave_room", room="general")
+        await until(lambda: standings(here) == {"api@b": "stalled offline"})
+        await tick()
+        assert sum("stalls" in message.extra for message in a.messages()) == count
+        await a.stop()  # The server's clock has not advanced, so measure the difference again.
+        if what_goes == "machine":
+            await b.start()
+        else:
+            if what_goes == "session":
+                (api,) = await there.agents("api")
+            else:
+                await api.call("join_room", room="general")
+            await api.hook("UserPromptSubmit", text="go on")
+            await api.hook("PreToolUse", tool="Bash")  # Only now is the prompt known to be typed.
+        await a.start()

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from agent_rooms.brakes import stops
-from agent_rooms.bridge import bridge, links, machines, server
+from agent_rooms.bridge import bridge, links, machines
 from agent_rooms.bridge.server import BUCKET, open_server
 from agent_rooms.clock import now
 from agent_rooms.common import times
@@ -177,9 +177,7 @@ async def test_a_take_whose_answer_is_lost_reads_who_holds_the_task(net, monkeyp
         assert await nats.create("task.1", b"api@a") == b"api@a"
 
 
-async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expiry(
-    net, monkeypatch
-):
+async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expiry(net, clock):
     a, b = await net.site("a", "general"), await net.site("b", "general", "theirs")
     b.agent("api", "general", "theirs", "private")
     b.agent("hermit", "private")
@@ -201,13 +199,13 @@ async def test_presence_tells_of_shared_rooms_only_and_readers_work_out_its_expi
 
     await b.stop()
     await a.stop()
-    monkeypatch.setattr(server, "now", lambda: now() + times.HOUR)  # This machine's clock is ahead.
+    clock.jump(3600)  # This machine's clock is ahead of the server's.
     heard = links.read_health(a.base).machines["b"].heard
     links.write_health(a.base, links.Health())
     await a.start()
     await a.sees("api@b")
     assert abs(links.read_health(a.base).machines["b"].heard - heard - times.HOUR) < times.SECOND
-    monkeypatch.setattr(machines, "now", lambda: heard + times.HOUR + 92 * times.SECOND)
+    clock.advance(92)
     (view,) = machines.remote_agents(a.base)
     assert (view.state, view.activity) == ("offline", None)
     assert fates(await a.say("@api hi", by="lead")) == {"api@b": "offline"}

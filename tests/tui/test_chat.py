@@ -17,6 +17,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import links
+from agent_rooms.bridge.machines import just_read
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.file_watch import Changes
@@ -329,7 +330,7 @@ def test_the_sidebar_follows_the_files(shell, base, backend, home):
         links.write(base, links.Link(url="", machine="here", id="1", rooms={"general": 0}))
         await app.shows("The link is down")
         remote = AgentView(name="api@devbox", state="alive", rooms=("general",), status="\x1b[2J")
-        machines = {"devbox": links.Machine(now(), ("general",), (remote,))}
+        machines = {"devbox": just_read(links.Machine(now(), ("general",), (remote,)), None)}
         links.write_health(base, links.Health(machines=machines))
         await app.shows(r"(?s)api@devbox +alive.*\\x1b\[2J")
         backend.release()

@@ -18,12 +18,12 @@ from attrs import evolve
 from agent_rooms.bridge import links, nodes, records
 from agent_rooms.bridge.damage import DamagedFile, has_damage
 from agent_rooms.bridge.links import Health, Link, Machine
-from agent_rooms.bridge.machines import PRESENCE_EVERY
+from agent_rooms.bridge.machines import PRESENCE_EVERY, just_read
 from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.records import NewerFormat, Presence, check_ours, in_hex
 from agent_rooms.bridge.room import SharedRoom
 from agent_rooms.bridge.server import SUBJECTS, Reader, Server, TooLarge, open_server
-from agent_rooms.clock import now
+from agent_rooms.clock import awake
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hub.hub_client import HubClient, open_hub_client
 from agent_rooms.messages import history
@@ -141,7 +141,7 @@ class _Bridge:
             self._health = evolve(self._health, problem=problem)
         try:
             if self._base.link.exists():  # Do not recreate a deleted folder.
-                links.write_health(self._base, evolve(self._health, at=now()))
+                links.write_health(self._base, evolve(self._health, awake=awake()))
         except OSError as error:
             log.warning("cannot record the bridge's health: %s", explain(error))
 
@@ -231,9 +231,9 @@ class _Bridge:
             presence = await trio.to_thread.run_sync(records.describe, self._base, self._link)
             receipts = {room: shared.receipt() for room, shared in self._rooms.items()}
             news = presence, [receipt.gaps for receipt in receipts.values()]
-            if news != published or abs(now() - published_at) > PRESENCE_EVERY:
+            if news != published or awake() - published_at > PRESENCE_EVERY:
                 await self._put_presence(server, evolve(presence, receipts=receipts))
-                published, published_at = news, now()
+                published, published_at = news, awake()
             await trio.sleep(TICK)
 
     async def _put_presence(self, server: Server, presence: Presence) -> None:
@@ -249,6 +249,7 @@ class _Bridge:
         Return if a room must be republished, which needs a new connection.
         """
         machines: dict[str, Machine] = {}
+        earlier = dict(self._health.machines)
         while True:
             entry, receipts = await reader.next(), {}
             try:
@@ -256,7 +257,8 @@ class _Bridge:
                 machines.pop(origin, None)
                 if entry.data and records.owner(entry.data) != self._link.id:
                     presence, here = records.read_presence(entry.data), self._link.machine
-                    machines[origin] = records.as_machine(presence, origin, entry.time, here)
+                    machine = records.as_machine(presence, origin, entry.time, here)
+                    machines[origin] = earlier[origin] = just_read(machine, earlier.get(origin))
                     receipts = presence.receipts
             except UserError as error:
                 log.warning("skipped a machine's presence: %s", error)

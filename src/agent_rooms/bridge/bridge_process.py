@@ -9,7 +9,7 @@ from typing import NoReturn
 import trio
 
 from agent_rooms.bridge import links
-from agent_rooms.clock import now
+from agent_rooms.clock import awake
 from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages.message import Message
@@ -35,7 +35,7 @@ async def wait_for_lock(base: Base) -> FileLock | None:
             if lock.is_in_place() and links.read(base):
                 # The last bridge's health would make the next one look frozen while it starts.
                 machines = links.read_health(base).machines
-                starting = links.Health(pid=os.getpid(), at=now(), machines=machines)
+                starting = links.Health(pid=os.getpid(), awake=awake(), machines=machines)
                 links.write_health(base, starting)
                 return links.bridge_lock(base, os.dup(lock.fd))
         finally:

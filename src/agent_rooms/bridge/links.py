@@ -101,18 +101,22 @@ class Machine:
     # For each room, the agents that every message wakes, even without a mention.
     listeners: dict[str, tuple[str, ...]] = field(factory=dict)
     work: dict[str, RemoteWork] = field(factory=dict)
+    # `heard` on the awake clock, which neither sleep nor setting the time moves.
+    heard_awake: int | None = None
+    # How many times it has come back after counting as offline.
+    returns: int = 0
 
 
 @frozen(kw_only=True)
 class Health:
     """The content of `bridge/health.json`, which a running bridge writes every 5 seconds.
 
-    `at` is the time of that write. `problem` is empty while the link is up. `advice` is a warning
-    about the server's setup. `stopped` maps each stopped room to the reason.
+    `awake` is the awake clock at that write. `problem` is empty while the link is up. `advice` is a
+    warning about the server's setup. `stopped` maps each stopped room to the reason.
     """
 
     pid: int = 0
-    at: int = 0
+    awake: int = 0
     problem: str = "connecting"
     advice: str = ""
     stopped: dict[str, str] = field(factory=dict)

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from agent_rooms.bridge import links
 from agent_rooms.bridge.links import Link, Machine
-from agent_rooms.clock import now
+from agent_rooms.clock import awake, now
 from agent_rooms.common import times
 from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import HUMAN, label
@@ -18,7 +18,8 @@ from agent_rooms.tasks.remote import RemoteWork
 
 Finding = tuple[Literal["ok", "warn", "fail"], str]
 
-# A machine publishes its presence this often, and counts as offline after missing three.
+# A machine publishes its presence this often, and counts as offline after missing three. These
+# deadlines count awake time: a machine that sleeps hears nothing, whoever is there.
 PRESENCE_EVERY = 30 * times.SECOND
 _EXPIRY = 3 * PRESENCE_EVERY
 # A bridge writes its health every 5 seconds, and counts as frozen after this long without.
@@ -32,7 +33,23 @@ def _machines(base: Base, link: Link | None) -> dict[str, Machine]:
 
 
 def _is_gone(machine: Machine) -> bool:
-    return now() - machine.heard > _EXPIRY
+    # A reading in the future is from before this machine was restarted.
+    return machine.heard_awake is None or not 0 <= awake() - machine.heard_awake <= _EXPIRY
+
+
+def just_read(machine: Machine, earlier: Machine | None) -> Machine:
+    """Date a presence that has just been read on the awake clock, and count its machine's returns.
+
+    A new connection rereads the last presence. If the server slept with this machine, that looks as
+    old as the sleep was long, so the earlier date stands until it expires.
+    """
+    heard = awake() - max(0, now() - machine.heard)
+    machine = evolve(machine, heard_awake=heard, returns=earlier.returns if earlier else 0)
+    if earlier is None:
+        return machine
+    if not _is_gone(earlier):
+        return evolve(machine, heard_awake=max(heard, earlier.heard_awake or 0))
+    return machine if _is_gone(machine) else evolve(machine, returns=earlier.returns + 1)
 
 
 def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
@@ -49,8 +66,16 @@ def remote_agents(base: Base, *, users: bool = False) -> list[AgentView]:
 
 
 def remote_work(base: Base) -> dict[str, RemoteWork]:
+    """Return what the other machines report of their agents.
+
+    A machine's return ends its agents' stalls, as a new session does, so it must raise `news_at`.
+    That is on the other machine's clock, so the count of returns is added, and not a time of ours.
+    """
     return {
-        name: RemoteWork(doing="offline", news_at=work.news_at) if _is_gone(machine) else work
+        name: evolve(
+            RemoteWork(doing="offline") if _is_gone(machine) else work,
+            news_at=work.news_at + machine.returns,
+        )
         for machine in _machines(base, links.read(base)).values()
         for name, work in machine.work.items()
     }
@@ -69,7 +94,7 @@ def link_problem(base: Base) -> str:
     if not links.has_bridge(base):
         return NO_BRIDGE
     health = links.read_health(base)
-    if health.pid and (now() - health.at > _FROZEN_AFTER or is_suspended(health.pid)):
+    if health.pid and (awake() - health.awake > _FROZEN_AFTER or is_suspended(health.pid)):
         return f"the bridge (pid {health.pid}) is frozen; continue it or kill it"
     return health.problem
 

@@ -29,7 +29,7 @@ from agent_rooms.messages.names import (
     is_room,
     parse_name,
 )
-from agent_rooms.session import agent_records, roster
+from agent_rooms.session import agent_records, agent_states, roster
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.agent_state import MAX_LAST_WORDS
 from agent_rooms.session.views import AgentView, State
@@ -215,9 +215,12 @@ def read_record(data: bytes, now: int) -> Record:
 def describe(base: Base, link: Link) -> Presence:
     """Build our presence, live agents first. It omits other rooms, paths and statuses."""
     members, standings = [], read_standings(base, rooms_of_live_agents=True)
+    shared = (task for task in standings.facts.tasks if task.message.room in link.rooms)
+    holders = {name for task in shared for name in task.holders}
     for agent in sorted(roster.agents(base), key=lambda agent: agent.state == "offline"):
         rooms = [room for room in agent.rooms if room in link.rooms]
-        if not rooms or is_remote(agent.name):
+        # A holder that has left the room is included, or its asker could not tell a new stall.
+        if is_remote(agent.name) or not (rooms or agent.name in holders):
             continue
         if agent_record := agent_records.read(base, agent.name):
             # An agent listens in a room if a message there that mentions nobody would wake it.
@@ -225,13 +228,15 @@ def describe(base: Base, link: Link) -> Presence:
             listens = [message.room for message in talk if is_woken_by(agent_record, message)]
             with suppress(UserError):
                 member = load(Member, dump(agent) | {"rooms": rooms, "listens": listens})
-                members.append(evolve(member, work=_work_of(agent.name, standings, link)))
+                members.append(evolve(member, work=_work_of(base, agent.name, standings, link)))
     return Presence(link.id, tuple(sorted(link.rooms)), tuple(members[:_MAX_AGENTS]))
 
 
-def _work_of(name: str, standings: Standings, link: Link) -> RemoteWork:
+def _work_of(base: Base, name: str, standings: Standings, link: Link) -> RemoteWork:
     """Report an agent's work. Its last words are included only while it stalls a shared task."""
-    agent, tasks, is_stalled = standings.state_of(name), [], False
+    # The standings lack an offline agent whose rooms have no live member.
+    agent = standings.facts.agents.get(name) or agent_states.of_offline_agent(base, name)
+    tasks, is_stalled = [], False
     for task in standings.facts.tasks:
         if name in task.holders and task.message.room in link.rooms:
             standing = standings.standing(task, name)

@@ -23,8 +23,9 @@ from agent_rooms.bridge.loop import on_loop
 from agent_rooms.bridge.nodes import Node
 from agent_rooms.bridge.storage import BUCKET, BUCKET_STREAM, STREAM
 from agent_rooms.bridge.storage import SUBJECTS as SUBJECTS
-from agent_rooms.clock import now
+from agent_rooms.clock import awake, now
 from agent_rooms.common import times
+from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.errors import UserError
 
 T = TypeVar("T")
@@ -70,7 +71,8 @@ class Reader:
         self._client = client
         self._inbox = inbox
         self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{info.stream_name}.{info.name}"
-        self._clock_ahead = now() - times.from_iso(info.created.isoformat())
+        self._created = AwakeTime(now(), awake())
+        self._clock_ahead = self._created.now - times.from_iso(info.created.isoformat())
         self._left_in_pull = self._received = 0
 
     @on_loop
@@ -82,6 +84,9 @@ class Reader:
                 await self._client.publish(self._pull, pull, reply=self._inbox.subject)
                 self._left_in_pull = _BATCH
             got = await self._client.call(lambda: self._inbox.next_msg(None), 2 * TIMEOUT)
+            # If the clock was set, `_clock_ahead` is wrong. A new connection measures it again.
+            if self._created.later(now(), awake()).jumps:
+                raise UserError("reconnecting, because this machine slept or its clock was set")
             if got.reply:  # A record has a reply subject, and a status from the server has none.
                 break
             # Status 408 says only that the pull has expired, so we make another.

@@ -184,6 +184,8 @@ def _with_other_machines(base: Base, facts: Facts) -> Facts:
             view, work, reminded, facts.time.since(_last_asked(facts, name))
         )
         reported |= {(name, key): Standing(t.standing, t.on) for key, t in told if t.standing}
+    for name in all_work.keys() - agents.keys():  # It is in none of the rooms that we share.
+        agents[name] = AgentState(doing="offline", news_at=all_work[name].news_at)
     waits = {name: work.waits_for for name, work in all_work.items()}
     if why := machines.link_problem(base):
         unreachable = (
