@@ -14,6 +14,7 @@ import click
 import trio
 
 from agent_rooms.cli import common, piped
+from agent_rooms.cli.as_script import ScriptSend, cause_and_remedy
 from agent_rooms.common.convert import dump
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
@@ -141,9 +142,15 @@ def send(
 
     async def deliver(draft: Draft) -> None:
         base = common.open_base()
+        script = ScriptSend(base, draft, room, is_signed=bool(name))
+        try:
+            address = addressing.address(base, draft, force=force)
+        except UserError as refusal:
+            if script.would_the_user_succeed():
+                raise UserError(f"{refusal} {cause_and_remedy()}") from None
+            raise
         if strict and (typos := _typos(sending.forecast(base, draft))):
             raise UserError(f"Not sent. {typos}")
-        address = addressing.address(base, draft, force=force)
         if not force and _has_a_likely_typo(draft, address):
             typos = _typos(sending.forecast(base, draft))
             raise UserError(f"Not sent. {typos} To send it as it is, pass --force.")
@@ -158,6 +165,8 @@ def send(
                 common.write_json(dump(report.message) | {"outcomes": outcomes}, flush=True)
             else:
                 common.write(results.sent(report), flush=True)
+            if left := await trio.to_thread.run_sync(script.what_stays):
+                click.echo(f"agent-rooms: {left}", err=True)
             if wait:
                 answer = await _answer_to(hub, report.message, wait / SECOND)
                 common.write_message(answer, as_json=as_json, room=False)
@@ -165,13 +174,14 @@ def send(
     with piped.compose(words, tail=send_end) as text:
         # When stdin carries the text, stderr shows whether the user is at a terminal.
         kind = common.sender_kind(2 if piped.reads_stdin(words, tail=send_end) else 0)
-        sender = parse_name(name, allow=(kind,)) if name else kind
+        sender = parse_name(name, allow=(kind, HUMAN)) if name else kind
+        if sender == HUMAN and kind != "human":
+            raise UserError(f'Not sent: the name "{HUMAN}" is reserved. {cause_and_remedy()}')
         check_new_name(sender)
-        room = parse_room(room, sender)
         draft = Draft(
             sender=sender,
             kind=kind,
-            room=room,
+            room=parse_room(room, sender),
             text=text,
             reply_to=reply_to,
             mentions=to or None,
