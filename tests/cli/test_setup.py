@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from agent_rooms import __version__
+from agent_rooms.server.toolbox import TOOLS
 from agent_rooms.session import locks, roster
 from agent_rooms.session.views import AgentView
 from agent_rooms.settings import load_settings
@@ -137,6 +138,22 @@ def test_the_allow_rule_can_be_declined_and_a_users_alias_is_kept(home, machine)
     machine.run("setup", "--remove", "--yes")
     assert (home / ".bashrc").read_text() == "alias crooms='claude --mine'"
     assert not (home / ".claude/settings.json").exists()
+
+
+def test_doctor_names_the_tools_that_are_not_allowed_and_setup_allows_them(machine):
+    machine.run("setup", "--yes")
+    machine.write(USER, rules(allow=["mcp__agent-rooms__send_message", "mcp__agent-rooms__list_*"]))
+    named = machine.problem("warn", "allow rule").partition(" for ")[2].partition(".")[0]
+    assert set(named.split(", ")) == {t for t in TOOLS if not t.startswith(("send", "list"))}
+    machine.run("setup", "--yes")
+    assert machine.problems() == []
+
+
+@pytest.mark.parametrize("shell", ["/bin/bash", "/bin/tcsh"])
+def test_setup_says_what_the_alias_is_for_and_that_it_is_optional(machine, monkeypatch, shell):
+    monkeypatch.setenv("SHELL", shell)
+    after = machine.run("setup", "--dry-run").partition("--dangerously-")[2]
+    assert "optional" in after and "through channels" in after
 
 
 def test_a_copy_in_a_cache_is_refused(home, machine, monkeypatch):
@@ -272,6 +289,11 @@ def rules(**kinds):
     return {"permissions": kinds}
 
 
+def sandbox(enabled, *excluded):
+    return {"sandbox": {"enabled": enabled, "excludedCommands": excluded}}
+
+
+ALL = ["mcp__agent-rooms"]
 LOCAL, USER = "repo/.claude/settings.local.json", ".claude/settings.json"
 
 
@@ -284,6 +306,15 @@ LOCAL, USER = "repo/.claude/settings.local.json", ".claude/settings.json"
         ({LOCAL: rules(deny=["mcp__*"])}, ("fail", "allow rule", '"mcp__*"')),
         ({LOCAL: rules(ask=["mcp__agent-rooms"])}, ("warn", "allow rule", "ask rule")),
         ({LOCAL: rules(deny=["mcp__agent-rooms__clear_room", "mcp__agent"])}, None),
+        ({LOCAL: rules(deny=["*join_room"])}, ("fail", "allow rule", "turns off join_room.")),
+        ({LOCAL: rules(ask=["mcp__*__set_*"])}, ("warn", "allow rule", "prompt for set_status.")),
+        ({LOCAL: rules(defaultMode="plan")}, ("warn", "plan mode", "permissions.defaultMode")),
+        ({LOCAL: rules(defaultMode="default"), USER: rules(defaultMode="plan", allow=ALL)}, None),
+        ({LOCAL: sandbox(True)}, ("warn", "sandbox", "sandbox.excludedCommands")),
+        ({LOCAL: sandbox(True, "agent-rooms", "git *")}, ("warn", "sandbox", '"agent-rooms *"')),
+        ({LOCAL: sandbox(True, "agent-rooms:*")}, None),
+        ({LOCAL: sandbox(True), USER: rules(allow=ALL) | sandbox(False, "agent-rooms *")}, None),
+        ({LOCAL: sandbox(False), USER: rules(allow=ALL) | sandbox(True)}, None),
         ({LOCAL: {"crossSessionInbound": "accept"}}, None),
         ({LOCAL: {"crossSessionInbound": "hold"}}, ("warn", "Claude Code", '"hold"')),
         ({LOCAL: {"crossSessionInbound": "refuse"}}, ("warn", "Claude Code", '"refuse"')),

@@ -13,8 +13,9 @@ from typing import NoReturn
 import click
 
 from agent_rooms import __version__
-from agent_rooms.common.errors import UserError, explain
+from agent_rooms.common.errors import SANDBOX_ERRORS, UserError, explain
 from agent_rooms.common.text import one_line
+from agent_rooms.hosts.variables import sandbox_remedies
 from agent_rooms.messages.names import did_you_mean, near
 
 # Heading -> command -> (module, summary). With the summaries here, `--help` imports no command.
@@ -165,5 +166,18 @@ def run(arguments: list[str]) -> NoReturn:
 def _fail(cause: str, status: int) -> int:
     with suppress(OSError):
         sys.stdout.flush()
-    print(f"agent-rooms: {one_line(cause, 1500)}", file=sys.stderr, flush=True)
+    line = _with_sandbox_remedy(one_line(cause, 1500))
+    print(f"agent-rooms: {line}", file=sys.stderr, flush=True)
     return status
+
+
+def _with_sandbox_remedy(cause: str) -> str:
+    """Name the host's setting if an agent's command was denied access.
+
+    This goes by the error's text, since tmux and git give us only that.
+    """
+    is_denied = any(os.strerror(number) in cause for number in SANDBOX_ERRORS)
+    if not is_denied or not (remedies := sandbox_remedies(os.environ)):
+        return cause
+    likely = [] if "a sandbox" in cause else ["The likely cause is a sandbox."]
+    return " ".join([f"{cause.rstrip('.')}.", *likely, *remedies])

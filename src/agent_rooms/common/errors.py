@@ -2,6 +2,9 @@
 
 import errno
 
+# How a sandbox refuses a socket or a write.
+SANDBOX_ERRORS = (errno.EPERM, errno.EACCES, errno.EROFS)
+
 
 class UserError(Exception):
     """The text is one line that names the cause or the next step."""

@@ -30,7 +30,8 @@ Then register them:
 7. In Acme's `__init__.py`, list the variables that mark the commands that its agents run as
    `AGENT_VARIABLES`, so that an agent's `agent-rooms send` is not taken for the user's. List the
    others that it sets for one session as `SESSION_VARIABLES`, so that `start` does not pass them
-   on. Add the package to `_HOSTS` in `hosts/variables.py`.
+   on. Add the package to `_HOSTS` in `hosts/variables.py`. If Acme can run commands in a sandbox,
+   name its setting in `SANDBOX_REMEDY`.
 
 If Acme has several sessions share one server, see `server/session_router.py`.
 

@@ -13,9 +13,11 @@ from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hosts import jsonc
 from agent_rooms.hosts.files import Change, Plan, read, rewrite, section
+from agent_rooms.server import guide
 
 NAME = "agent-rooms"
 SETUP = "Run: agent-rooms setup"
+ALL_TOOLS = tuple(guide.TOOLS)
 # Agents cannot work without these. Users may turn off others, such as `clear_room`.
 NEEDED_TOOLS = ("register_name", "join_room", "send_message", "wait_for_messages", "read_history")
 
@@ -82,6 +84,10 @@ class FileInstaller(Installer):
     @abstractmethod
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
         """Yield each setting that can turn tools off, with the `NEEDED_TOOLS` that it turns off."""
+
+    def tools_that_prompt(self, entry: Data) -> Iterator[tuple[list[str], str]]:
+        """Yield any of `ALL_TOOLS` that a setting makes ask for approval, with the remedy."""
+        return iter(())
 
     def settings(self) -> Data:
         return self._load(read(self.config()))
@@ -210,6 +216,14 @@ class FileInstaller(Installer):
         for setting, tools in self.tools_turned_off(entry):
             if tools:
                 yield "warn", f"{setting} turns off {', '.join(tools)}, which agents need."
+        for tools, remedy in self.tools_that_prompt(entry):
+            if tools:
+                yield "warn", f"{may_prompt(tools)}. {remedy}"
+
+
+def may_prompt(tools: Sequence[str]) -> str:
+    which = "every tool" if len(tools) == len(ALL_TOOLS) else ", ".join(tools)
+    return f"a woken agent may wait at a permission prompt for {which}"
 
 
 def _program(entry: Data) -> str:

@@ -3,7 +3,6 @@
 The socket is never unlinked: a successor renames its own over it.
 """
 
-import errno
 import os
 import socket
 import struct
@@ -16,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from attrs import frozen
 
-from agent_rooms.common.errors import UserError
+from agent_rooms.common.errors import SANDBOX_ERRORS, UserError
 from agent_rooms.hub import heartbeat
 from agent_rooms.store.base import Base, make_folder, remove, token
 
@@ -82,11 +81,11 @@ def explain_sandbox_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.EACCES, errno.EROFS):
+        if error.errno not in SANDBOX_ERRORS:
             raise
         raise UserError(
-            f"Cannot use {path} ({error.strerror}). The likely cause is a sandbox: "
-            f"let it use that socket and write to {path.parent}."
+            f"Cannot use {path} ({error.strerror}). The likely cause is a sandbox that forbids "
+            f"that socket, or writing to {path.parent}."
         ) from None
 
 

@@ -18,3 +18,7 @@ SESSION_VARIABLES = (
     "CLAUDE_PID",
     "CLAUDE_PROJECT_DIR",
 )
+SANDBOX_REMEDY = (
+    "The MCP tools still work. To let commands out of the sandbox, the user can add "
+    '"agent-rooms *" to sandbox.excludedCommands. Agents can then start others outside it.'
+)

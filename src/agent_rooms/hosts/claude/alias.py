@@ -16,6 +16,11 @@ from agent_rooms.hosts.files import Change, Plan, read, rewrite
 SHELLS = ("bash", "zsh", "fish")
 # All three shells read this form.
 ALIAS = "alias crooms='claude --dangerously-load-development-channels server:agent-rooms'"
+WHY = (
+    "The alias is optional: plain claude works, and is not changed. crooms has messages delivered "
+    "through channels, a preview feature for which Claude Code requires that flag. It skips no "
+    "permission prompts."
+)
 
 _MARK = "  # added by agent-rooms setup"
 _OUR_LINE = re.compile(rb"^alias crooms=.*" + _MARK.encode() + rb"\r?(?:\n|\Z)", re.MULTILINE)
@@ -62,7 +67,8 @@ def plan_adding(shell: str) -> Plan:
         rewrite(path, content + gap + f"{ALIAS}{_MARK}\n".encode())
 
     if not is_defined(shell):
-        yield Change(f"add to {path}: {ALIAS}", apply, f"For channels, add this line:\n{ALIAS}")
+        description = f"add to {path}: {ALIAS}\n    {WHY}"
+        yield Change(description, apply, f"For channels, add this line:\n{ALIAS}")
 
 
 def plan_removing(shell: str | None) -> Plan:

@@ -2,29 +2,36 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_rooms.common.git import repository
 from agent_rooms.hosts import jsonc
 from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import Change, Plan, items, read, read_json, rewrite, section
-from agent_rooms.hosts.installer import SETUP, Findings
+from agent_rooms.hosts.installer import ALL_TOOLS, NEEDED_TOOLS, SETUP, Findings, may_prompt
 
 RULE = "mcp__agent-rooms"
 _PERSONAL = b"**/.claude/settings.local.json"
+
+
+class _Ruling(NamedTuple):
+    kind: str
+    rule: str
+    path: Path
 
 
 def _rules(path: Path, kind: str) -> list[object]:
     return items(section(read_json(path), "permissions", path), kind, path)
 
 
-def _covering(path: Path, kind: str) -> str | None:
-    """Return the first rule of this kind that covers `send_message`.
+def _covering(path: Path, kind: str, tool: str) -> str | None:
+    """Return the first rule of this kind that covers one of our tools.
 
     An allow pattern counts only if it names our server. Deny and ask patterns need not.
     """
     for rule in map(str, _rules(path, kind)):
         may_be_a_pattern = kind != "allow" or rule.startswith(f"{RULE}__")
-        if rule == RULE or (may_be_a_pattern and fnmatchcase(f"{RULE}__send_message", rule)):
+        if rule == RULE or (may_be_a_pattern and fnmatchcase(f"{RULE}__{tool}", rule)):
             return rule
     return None
 
@@ -62,16 +69,30 @@ def _change(path: Path, *, remove: bool) -> Change:
     return Change(f'{verb} the allow rule "{RULE}" {to} {path}', apply, by_hand)
 
 
-def check() -> Findings:
+def _ruling(tool: str) -> _Ruling | None:
     # Deny overrides ask, and ask overrides allow, whichever file each rule is in.
     for kind in ("deny", "ask", "allow"):
         for path in settings_files():
-            if not (rule := _covering(path, kind)):
-                continue
-            if kind == "allow":
-                yield "ok", f"in {path}"
-            else:
-                text = f'the {kind} rule "{rule}" in {path} beats any allow rule. Narrow it.'
-                yield "fail" if kind == "deny" else "warn", text
-            return
-    yield "warn", f"none, so a woken agent may wait at a permission prompt. {SETUP}"
+            if rule := _covering(path, kind, tool):
+                return _Ruling(kind, rule, path)
+    return None
+
+
+def check() -> Findings:
+    tools_by_ruling: dict[_Ruling | None, list[str]] = {}
+    for tool in ALL_TOOLS:
+        tools_by_ruling.setdefault(_ruling(tool), []).append(tool)
+    problems = [found for each in tools_by_ruling.items() for found in _problems(*each)]
+    paths = dict.fromkeys(str(r.path) for r in tools_by_ruling if r and r.kind == "allow")
+    yield from problems or [("ok", f"in {', '.join(paths)}")]
+
+
+def _problems(ruling: _Ruling | None, tools: list[str]) -> Findings:
+    if ruling is None:
+        yield "warn", f"missing, so {may_prompt(tools)}. {SETUP}"
+        return
+    cause = f'the {ruling.kind} rule "{ruling.rule}" in {ruling.path} beats any allow rule'
+    if ruling.kind == "ask":
+        yield "warn", f"{cause}, so {may_prompt(tools)}. Narrow it or remove it."
+    elif ruling.kind == "deny" and (needed := [tool for tool in NEEDED_TOOLS if tool in tools]):
+        yield "fail", f"{cause}, and turns off {', '.join(needed)}. Narrow it or remove it."

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from agent_rooms.common.programs import run
-from agent_rooms.hosts.claude import alias, allow_rule, registration
+from agent_rooms.hosts.claude import alias, allow_rule, modes, registration
 from agent_rooms.hosts.claude.registration import settings_files
-from agent_rooms.hosts.files import Plan, Plugin, chain_plans, read, read_json, section
+from agent_rooms.hosts.files import Plan, Plugin, chain_plans, read, read_json
 from agent_rooms.hosts.installer import NAME, SETUP, Checks, Findings, Installer, Options
 
 # The first versions of Claude Code with each way of waking an agent.
@@ -39,6 +39,8 @@ class Claude(Installer):
             self.title: _check_waking,
             "registration": registration.check,
             "allow rule": allow_rule.check,
+            "plan mode": modes.check_plan_mode,
+            "sandbox": modes.check_sandbox,
             "plugin": _check_plugin,
             "alias": _check_alias,
         }
@@ -59,7 +61,7 @@ def _plan_alias(options: Options) -> Plan:
     elif shell := options.shell or alias.login_shell():
         yield from alias.plan_adding(shell)
     else:
-        yield f"$SHELL is not bash, zsh or fish. For channels, add to your shell: {alias.ALIAS}"
+        yield f"$SHELL is not bash, zsh or fish, so this was not added: {alias.ALIAS}\n{alias.WHY}"
 
 
 def _plugin(scope: str) -> Plugin:
@@ -98,12 +100,12 @@ def _check_plugin() -> Findings:
     loss = "so who cannot show activity, and no message counts as seen"
     present = [p for p in map(_plugin, ("project", "user")) if p.is_present()]
     files = {path: read_json(path) for path in settings_files()}
-    switches = {path: section(data, "enabledPlugins", path) for path, data in files.items()}
+    switches = modes.sections("enabledPlugins")
     if not (plugin := next((p for p in present if not _is_someone_elses(p)), None)):
         yield "warn", f"missing, {loss}. {SETUP}"
-    elif path := _set_in(files, "disableAllHooks", True):
+    elif path := modes.set_in(files, "disableAllHooks", True):
         yield "warn", f"disableAllHooks is set in {path}, {loss}."
-    elif path := _set_in(switches, "rooms@skills-dir", False):
+    elif path := modes.set_in(switches, "rooms@skills-dir", False):
         yield "warn", f"turned off in {path}, {loss}. Run: claude plugin enable rooms@skills-dir"
     elif not plugin.is_current():
         scope = "" if plugin == _plugin("user") else " --scope project"
@@ -112,15 +114,9 @@ def _check_plugin() -> Findings:
         yield "ok", f"in {plugin.path}"
 
 
-def _set_in(files: dict[Path, dict[str, object]], key: str, value: bool) -> Path | None:
-    """Return the first file, in order of precedence, that sets `key`, if it is to `value`."""
-    path = next((path for path, data in files.items() if key in data), None)
-    return path if path and files[path][key] is value else None
-
-
 def _check_alias() -> Findings:
     login = alias.login_shell()
     if shell := next(filter(alias.is_defined, [login] if login else alias.SHELLS), None):
         yield "ok", f"crooms is in {alias.startup_file(shell)}"
     else:
-        yield "warn", f"crooms is not defined. It is needed only for channels. {SETUP}"
+        yield "warn", f"crooms is not defined. It is optional, and only for channels. {SETUP}"

@@ -10,3 +10,7 @@ SESSION_VARIABLES = (
     "CODEX_TOOL_CALL_ID",
     "CODEX_VERSION",
 )
+SANDBOX_REMEDY = (
+    "The MCP tools still work. Codex's sandbox_mode confines commands: ask the user to approve "
+    "this one outside the sandbox."
+)

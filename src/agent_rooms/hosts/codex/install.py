@@ -12,8 +12,9 @@ import tomlkit
 
 from agent_rooms.common.convert import Data
 from agent_rooms.common.nesting import parse_shallow
-from agent_rooms.hosts.files import items
+from agent_rooms.hosts.files import items, section
 from agent_rooms.hosts.installer import (
+    ALL_TOOLS,
     NAME,
     NEEDED_TOOLS,
     SETUP,
@@ -67,9 +68,16 @@ class Codex(FileInstaller):
         passed = items(entry, "env_vars", self.config())
         if missing := [name for name in _VARIABLES if name not in passed]:
             yield "warn", f"the server is not given {', '.join(missing[:3])}. {SETUP}"
+
+    def tools_that_prompt(self, entry: Data) -> Iterator[tuple[list[str], str]]:
+        path = self.config()
+        tables = section(entry, "tools", path)
+        modes = {tool: section(tables, tool, path).get("approval_mode") for tool in ALL_TOOLS}
         if entry.get(_APPROVAL) != "approve":
-            remedy = f'Set {_APPROVAL} = "approve" for it in {self.config()}'
-            yield "warn", f"a woken agent may wait at a permission prompt. {remedy}"
+            unset = [tool for tool, mode in modes.items() if mode is None]
+            yield unset, f'Set {_APPROVAL} = "approve" for the server in {path}'
+        overridden = [tool for tool, mode in modes.items() if mode not in (None, "approve")]
+        yield overridden, f"Remove approval_mode from the server's tools in {path}"
 
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
         path = self.config()

@@ -1,11 +1,12 @@
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agent_rooms.common.convert import Data
 from agent_rooms.hosts.files import Plan, Plugin, read, section
 from agent_rooms.hosts.installer import (
+    ALL_TOOLS,
     NAME,
     NEEDED_TOOLS,
     SETUP,
@@ -83,9 +84,15 @@ class OpenCode(FileInstaller):
     def tools_turned_off(self, entry: Data) -> Iterator[tuple[str, list[str]]]:
         path, settings = self.config(), self.settings()
         yield f'"tools" in {path}', _tools_set_to(False, section(settings, "tools", path))
-        permission = settings.get("permission", {})
-        rules = permission if isinstance(permission, dict) else {"*": permission}
-        yield f'"permission" in {path}', _tools_set_to("deny", rules)
+        yield f'"permission" in {path}', _tools_set_to("deny", self._permissions())
+
+    def tools_that_prompt(self, entry: Data) -> Iterator[tuple[list[str], str]]:
+        remedy = f'End "permission" in {self.config()} with "{NAME}_*": "allow"'
+        yield _tools_set_to("ask", self._permissions(), ALL_TOOLS), remedy
+
+    def _permissions(self) -> Data:
+        permission = self.settings().get("permission", {})
+        return permission if isinstance(permission, dict) else {"*": permission}
 
 
 def _plugin() -> Plugin:
@@ -99,14 +106,14 @@ def _window_plugin() -> Plugin:
     return Plugin(folder, {folder / "tui.js": Path(__file__).with_name("tui.js")})
 
 
-def _tools_set_to(value: object, rules: Data) -> list[str]:
-    """Return the needed tools whose last matching pattern has `value`."""
+def _tools_set_to(value: object, rules: Data, tools: Sequence[str] = NEEDED_TOOLS) -> list[str]:
+    """Return those of `tools` whose last matching pattern has `value`."""
 
     def ruling(tool: str) -> object:
         matching = (key for key in reversed(rules) if fnmatchcase(f"{NAME}_{tool}", key))
         return next((rules[key] for key in matching), None)
 
-    return [tool for tool in NEEDED_TOOLS if ruling(tool) == value]
+    return [tool for tool in tools if ruling(tool) == value]
 
 
 def _folder() -> Path:
