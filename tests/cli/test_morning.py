@@ -9,6 +9,7 @@ import pytest
 from agent_rooms.rooms import admin, pins
 from tests.cli.test_commands import HOSTILE, in_terminal, objects
 from tests.support import SCRIPT, settled
+from tests.support.rig import fill_room
 
 
 @pytest.fixture
@@ -102,6 +103,16 @@ def test_the_archive_of_a_room_in_use_is_read_only_when_asked_for(shell):
         assert said(shell, command, "shop", "--archived") == ["first word", "second word"]
     assert said(shell, "search", "word", "--archived") == ["second word", "first word"]
     assert "#other has no archived messages" in shell.run("export", "other", "--archived").stderr
+
+
+def test_exporting_an_archive_fails_if_one_of_its_files_is_damaged(shell):
+    fill_room(shell.base.path, "old", 3)
+    shell.run("archive", "old")
+    (damaged,) = shell.base.archive.glob("old/*/0000000002.json")
+    damaged.write_text("")
+    done = shell.run("export", "old", "--json")
+    assert (done.returncode, len(done.stdout.splitlines())) == (1, 2)
+    assert f"lacks 1 damaged message, such as {damaged}" in done.stderr
 
 
 def test_a_rule_can_be_pinned_from_a_pipe_before_its_room_has_anyone(shell, terminal):

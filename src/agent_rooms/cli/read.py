@@ -177,11 +177,15 @@ def export(room: str, form: str, since: int | None, archived: bool, as_json: boo
         common.write(f"# {_code_span(label(room))}")
         for message in messages:
             common.write(_as_markdown(message))
-    skipped = [path for path, _ in damage.reported(base) if path.parent == base.rooms / room]
-    if skipped and not archives:
+    if archives:
+        skipped, remedy = list(archive.damaged(base, room)), "Repair it or delete it."
+    else:
+        skipped = [path for path, _ in damage.reported(base) if path.parent == base.rooms / room]
+        remedy = "Run: agent-rooms doctor"
+    if skipped:
         raise UserError(
             f"The export lacks {quoting.count(len(skipped), 'damaged message')}, such as "
-            f"{skipped[0]}. Run: agent-rooms doctor"
+            f"{skipped[0]}. {remedy}"
         )
 
 
