@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent_rooms.rooms import admin
 from agent_rooms.supervisor.inbox import inbox_items
 from tests.support import move_all_to_the_archive, settled
 from tests.support.network import until
@@ -193,3 +194,29 @@ async def test_a_remote_holder_is_reported_each_time_that_it_goes(net, clock, wh
             await api.hook("UserPromptSubmit", text="go on")
             await api.hook("PreToolUse", tool="Bash")  # Only now is the prompt known to be typed.
         await a.start()
+
+
+@pytest.mark.parametrize("link", ["up", "down"])
+@pytest.mark.parametrize("how", ["clear", "archive"])
+async def test_emptying_the_askers_room_cancels_its_tasks_on_other_machines(net, how, link):
+    a, b = await net.sites("a", "b")
+    here, there = a.world(), b.world()
+    (lead, tidy), (api,) = await idle_agents(here, "lead", "tidy"), await idle_agents(there, "api")
+    await a.sees("api@b")
+    await lead.say("@api build it", task="new")
+    await lead.say("@api ship it", task="new", after=1)
+    await begin_turn(api, "build it")
+    await b.gets("@api ship it")
+    if link == "down":
+        await a.stop()
+    if how == "clear":
+        await tidy.call("clear_room", room="general")
+    else:
+        assert "2 unfinished tasks ended" in await admin.archive(a.hub, "general")
+    await lead.push_with("ends 2 tasks of yours")
+    if link == "down":
+        await a.start()
+    else:
+        assert a.texts() == []
+    await api.push_with("This task is cancelled")
+    assert states(there) == [("dropped", ())] * 2

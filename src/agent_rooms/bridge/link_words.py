@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agent_rooms.common.text import one_line
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.quoting import count
+from agent_rooms.messages.quoting import brief, count
 
 _MAX_QUOTED = 10
 
@@ -57,4 +57,11 @@ def late_take_notice(task: Message) -> str:
     return (
         f"You hold task {task.seq} after all: the NATS server gave it to you, though your message "
         f"was not sent. Finish it or drop it. The task: {one_line(task.text, 300)}"
+    )
+
+
+def cancelled_by_removal(asked: Message) -> str:
+    return (
+        "This task is cancelled, because the room was cleared or archived on its asker's machine. "
+        f"Do no more on it. The task: {brief(asked.text, 300)}"
     )

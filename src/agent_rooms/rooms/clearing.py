@@ -4,7 +4,9 @@ import logging
 from contextlib import ExitStack
 
 import trio
+from attrs import evolve
 
+from agent_rooms.bridge import cancelling, machines
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import HubClient
@@ -16,6 +18,7 @@ from agent_rooms.store import index
 from agent_rooms.store.base import Base, token
 from agent_rooms.supervisor import stall_words
 from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +32,15 @@ async def empty_room(hub: HubClient, room: str, by: str, kind: removal.Kind) -> 
     base = hub.base
     found = await trio.to_thread.run_sync(removal.snapshot, base, room)
     with ExitStack() as lock, trio.CancelScope(shield=True):
+        ended: list[Task] = []
+        if machines.is_shared(base, room):  # Before the lock, which blocks replies.
+            first = await trio.to_thread.run_sync(removal.plan, base, found, kind)
+            if await cancelling.cancel_elsewhere(hub, room, first.ended):
+                ended = first.ended
+                found = await trio.to_thread.run_sync(removal.snapshot, base, room)
         await trio.to_thread.run_sync(lock.enter_context, removal.locked(base, room))
         plan = await trio.to_thread.run_sync(removal.plan, base, found, kind)
+        plan = evolve(plan, ended=list({task.key: task for task in ended + plan.ended}.values()))
         for asker, text in await trio.to_thread.run_sync(_removal_notices, base, plan, by):
             # Direct conversations are not shared with other machines.
             if not await send_notice(hub, asker, text, CLEARED, room if is_remote(asker) else None):
