@@ -1,6 +1,7 @@
 """`start`, `down` and `up` run a team of real Claude Code sessions."""
 
 import json
+import threading
 
 import psutil
 import pytest
@@ -65,6 +66,45 @@ def test_a_team_comes_back_with_its_names_conversations_and_tasks(stage):
     assert "index it" not in stage.run("tasks")
 
 
+def host_of(stage, name):
+    pane = psutil.Process(started.read(World(stage.home).base, name).pane.pid)
+    return next(child for child in pane.children() if "claude" in child.name())
+
+
+def test_a_lead_that_is_killed_comes_back_by_itself_and_collects_its_results(stage):
+    lead, api, web = (Started(stage, name) for name in ("lead", "api", "web"))
+    busy = threading.Event()
+    for holder in (api, web):
+        holder.script.steps.append(busy)
+    tasks = (
+        ours("send_message", room="general", text=f"@{name} build your part", task="new")
+        for name in ("api", "web")
+    )
+    lead.turn("share out the release", *tasks)
+    stage.until_agent("lead", activity="idle")
+    first = host_of(stage, "lead")
+    first.kill()
+    for seq, holder in enumerate((api, web), 1):
+        holder.shown("build your part")
+        done = {"text": f"{holder.name} is built", "task": "done", "reply_to": seq}
+        holder.script.steps.append(ours("send_message", room="general", **done))
+    busy.set()
+
+    lead.shown("api is built")
+    lead.shown("web is built")
+    assert "share out the release" in lead.script.inputs[-1]
+    assert host_of(stage, "lead") != first
+    record = started.read(World(stage.home).base, "lead")
+    assert (len(record.restarts), record.not_restarted) == (1, "")
+    # The terminal works, and Ctrl-Z does not leave the host stopped.
+    lead.press("C-z")
+    stage.run("send", "general", "@lead still there?")
+    lead.shown("still there?")
+    lead.turn("sum it up")
+    lead.quit()
+    assert sorted(windows(stage)) == ["api", "web"]
+
+
 def test_the_question_about_trust_is_reported_and_left_unanswered(stage):
     (unseen := stage.home / "unseen").mkdir()
     done = stage.attempt(SCRIPT, "start", "api", cwd=unseen)
@@ -91,6 +131,6 @@ def test_an_agent_that_was_never_prompted_comes_back_in_a_new_conversation(stage
 def test_an_agent_that_another_starts_has_nothing_that_the_host_added_for_that_one(stage):
     lead = stage.start(Terminal, *MAY_RUN_COMMANDS, name="lead")
     assert "Started api" in lead.turn("hire", ("Bash", {"command": f"{SCRIPT} start api"}))
-    api = psutil.Process(started.read(World(stage.home).base, "api").pane.pid).environ()
+    api = host_of(stage, "api").environ()
     added = api.keys() - stage.environment.keys()
     assert [name for name in added if "CLAUDE" in name or name == "AI_AGENT"] == []

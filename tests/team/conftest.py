@@ -94,3 +94,13 @@ def desk(shell):
     # A server that is still ending would put a deleted folder back. Each holds this lock.
     with open(desk.home / "running", "a") as running:
         fcntl.flock(running, fcntl.LOCK_EX)
+
+
+@pytest.fixture
+def small_disk(desk):
+    desk.base.path.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs", desk.base.path]
+    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("a tmpfs cannot be mounted")
+    yield desk.base.path
+    subprocess.run(["umount", "--lazy", desk.base.path], check=True)

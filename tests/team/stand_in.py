@@ -1,14 +1,16 @@
 """A stand-in for each host's program. It records how it was started, and then runs our server.
 
-Files in its HOME make it misbehave: `exit`, `trust`, `mute` and `working`.
+Files in its HOME make it misbehave: `exit`, `trust`, `mute`, `working` and `stubborn`.
 """
 
 import fcntl
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import termios
 import uuid
 from pathlib import Path
 
@@ -16,6 +18,7 @@ CLIENTS = {"claude": "claude-code", "codex": "codex-mcp-client", "gemini": "gemi
 program, *arguments = sys.argv[1:]
 home = Path(os.environ["HOME"])
 launch = {"program": program, "arguments": arguments, "folder": os.getcwd(), "pid": os.getpid()}
+launch["echoes"] = os.isatty(0) and bool(termios.tcgetattr(0)[3] & termios.ECHO)
 with (home / "launches").open("a") as launches:
     print(json.dumps(launch | {"environment": dict(os.environ)}), file=launches)
 
@@ -25,6 +28,9 @@ if (home / "trust").exists():
     input("Do you trust the files in this folder?")
 if (home / "mute").exists():
     input("Choose a theme")
+if (home / "stubborn").exists():
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 flag = next((word for word in ("--resume", "resume", "--session-id") if word in arguments), None)
 conversation = arguments[arguments.index(flag) + 1] if flag else str(uuid.uuid4())
@@ -67,3 +73,5 @@ if (home / "working").exists():
     ask("tools/call", name="hook", arguments={"event": "UserPromptSubmit", "text": "go"})
 for _ in server.stdout:
     pass
+if (home / "stubborn").exists():
+    signal.pause()

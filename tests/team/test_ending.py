@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from agent_rooms.session.liveness import start_of
 from agent_rooms.team import started
 from tests.support import SCRIPT
 
@@ -27,16 +28,6 @@ def refuse(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")
 Base.replace = refuse
 """
-
-
-@pytest.fixture
-def small_disk(desk):
-    desk.base.path.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs", desk.base.path]
-    if sys.platform != "linux" or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("a tmpfs cannot be mounted")
-    yield desk.base.path
-    subprocess.run(["umount", "--lazy", desk.base.path], check=True)
 
 
 @pytest.mark.stress
@@ -92,3 +83,11 @@ def test_up_starts_everyone_though_its_reader_has_gone(desk):
         how = {"env": desk.shell.environment(**desk.variables), "cwd": desk.shop}
         assert subprocess.run([SCRIPT, "up"], stdout=gone, **how).returncode == 0
     assert desk.live() == ["api", "web"]
+
+
+@pytest.mark.stress
+def test_down_ends_a_host_that_ignores_signals(desk):
+    (desk.home / "stubborn").touch()
+    desk.run("start", "api")
+    assert desk.run("down") == "Ended api.\n"
+    assert start_of(desk.launches()[0]["pid"]) is None

@@ -253,8 +253,11 @@ def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
             trio.run(_announce, base)
         except (UserError, OSError) as error:
             cause = explain(error)
-    for name in names:
-        if starting.wait_until_free(base, name):
+    for record in closed:
+        name = record.name
+        if not tmux.wait_until_closed(record.pane):
+            problems.append(_not_ended(name, f"Its process {record.pane.pid} still runs."))
+        elif starting.wait_until_free(base, name):
             _report(f"Ended {name}.")
         else:
             problems.append(

@@ -19,9 +19,12 @@ class Launcher(ABC):
     # A note for the user after a resume.
     after_resuming = ""
 
-    def passes_space(self) -> bool:
-        """True if the server gets `AGENT_ROOMS_SPACE`. Otherwise only git can set the space."""
-        return True
+    def runs_in_a_daemon(self) -> bool:
+        """True if one process runs the sessions of every window, and outlives them.
+
+        Our server then gets the first window's variables, so only git can set its space.
+        """
+        return False
 
     def is_conversation_gone(
         self, conversation: str, folder: str, environ: Mapping[str, str]

@@ -102,7 +102,7 @@ def prepare(
     positions = {
         room: position.following(notify) for room, position in (fresh | record.positions).items()
     }
-    if earlier and _unseen_was_lost(base, earlier):
+    if earlier and unseen_was_lost(base, earlier):
         positions = {room: position.unpushed() for room, position in positions.items()}
     read_state = ReadState(
         evolve(record, positions=positions), heads, partial(skipped_in, base, name)
@@ -145,7 +145,7 @@ def _recovered(base: Base, name: str) -> AgentRecord:
     )
 
 
-def _unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
+def unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
     """Return True if the last session's unseen pushes must be pushed again.
 
     An unconfirmed channel may have dropped them. Posts to the session socket queue in the host, and

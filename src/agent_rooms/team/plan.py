@@ -42,14 +42,14 @@ class Plan:
     name: str
     launcher: Launcher
     folder: str
-    worktree: Worktree | None
+    worktree: Worktree | None = None
     # The rooms to join, besides those that it is already in.
-    rooms: tuple[str, ...]
+    rooms: tuple[str, ...] = ()
     arguments: tuple[str, ...]
     # The conversation to resume, if any, and the id for a new one, if the host needs one.
     resumes: str
-    new_id: str
-    replaces_an_unknown_host: bool
+    new_id: str = ""
+    replaces_an_unknown_host: bool = False
 
     def command(self) -> list[str]:
         launcher, prompt = self.launcher, guide.first_prompt(self.name, self.rooms)
@@ -175,7 +175,7 @@ def _check_the_name(base: Base, name: str, record: AgentRecord | None) -> None:
 
 def _check_the_space(launcher: Launcher, folder: str) -> None:
     ours = settings.space(os.environ)
-    if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and not launcher.passes_space():
+    if ours != settings.space({"CLAUDE_PROJECT_DIR": folder}) and launcher.runs_in_a_daemon():
         raise UserError(
             f"{launcher.program} cannot be given a space by a variable. In its repository, run: "
             f"agent-rooms space {ours}"

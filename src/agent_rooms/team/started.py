@@ -10,7 +10,8 @@ from attrs import frozen
 from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_name
 from agent_rooms.store.base import Base, log_damage, make_folder, names_in, read_value, to_json
-from agent_rooms.store.flock import FileLock
+from agent_rooms.store.flock import FileLock, is_locked
+from agent_rooms.team.restart_limits import Restart
 
 
 @frozen(kw_only=True)
@@ -43,6 +44,10 @@ class Started:
     crashed_at: int = 0
     # Why it was not restarted after that crash although it had work, as sentences for the user.
     not_restarted: str = ""
+    # Its restarts since the last `start` or `up`, as far as they can count towards a limit.
+    restarts: tuple[Restart, ...] = ()
+    # Whether `start` has yet to see it come up.
+    is_starting: bool = False
 
 
 def path_of(base: Base, name: str) -> Path:
@@ -75,3 +80,8 @@ def lock(base: Base) -> FileLock:
     """Open the lock that lets one command at a time start or end agents."""
     base.retry_if_disk_full(lambda: make_folder(base.path / "started"))
     return base.retry_if_disk_full(lambda: FileLock(base.path / "started" / ".lock"))
+
+
+def is_being_changed(base: Base) -> bool:
+    """Return True while a command holds `lock`."""
+    return is_locked(base.path / "started" / ".lock")

@@ -7,18 +7,20 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from attrs import evolve
 
+from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.hosts.variables import SESSION_VARIABLES
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.store.base import Base, make_folder, remove, token
-from agent_rooms.team import in_pane, started, tmux, worktrees
+from agent_rooms.team import in_pane, screens, started, tmux, worktrees
 from agent_rooms.team.plan import Plan, project_of
 from agent_rooms.team.started import Pane, Started
 
@@ -118,12 +120,14 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
         arguments=plan.arguments,
         conversation=plan.resumes or plan.new_id,
         pane=pane,
+        is_starting=True,
     )
     try:
         started.write(base, record)  # First, so that `down` finds the pane if we are killed.
         _wait_for_its_name(base, plan, pane, fifo)
         if (agent_record := agent_records.read(base, plan.name)) and agent_record.sessions:
-            started.write(base, evolve(record, conversation=agent_record.sessions[-1]))
+            record = evolve(record, conversation=agent_record.sessions[-1])
+        started.write(base, evolve(record, is_starting=False))
         tmux.close_on_exit(pane)
     except BaseException:
         tmux.close(pane)
@@ -134,14 +138,23 @@ def _open_and_wait(base: Base, plan: Plan, fifo: str) -> None:
         raise
 
 
-def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
-    """Send the host's command to the pane once that is listening, and wait for the agent's name."""
+def launch_of(base: Base, plan: Plan, pane: Pane) -> in_pane.Launch:
+    """Describe a run of the host. Its variables are only those that the plan adds."""
     program, *arguments = plan.command()
     command = [os.path.abspath(shutil.which(program) or program), *arguments]
-    environment, is_sent = _environment() | plan.variables(), False
+    # `-P` keeps a project's own modules, in the working folder, out of the restarter.
+    restarter = [sys.executable, "-P", "-m", "agent_rooms.team.restarting"]
+    after_crash = [*restarter, str(base.path), plan.name, pane.mark, str(now())]
+    return in_pane.Launch(plan.folder, command, plan.variables(), after_crash)
+
+
+def _wait_for_its_name(base: Base, plan: Plan, pane: Pane, fifo: str) -> None:
+    """Send the host's command to the pane once that is listening, and wait for the agent's name."""
+    program, launch, is_sent = plan.launcher.program, launch_of(base, plan, pane), False
+    launch = launch._replace(variables=_environment() | plan.variables())
     nameless_at = no_prompt_at = began = time.monotonic()
     while (now := time.monotonic()) < began + NAME_SECONDS:
-        is_sent = is_sent or in_pane.try_send(fifo, plan.folder, command, environment)
+        is_sent = is_sent or in_pane.try_send(fifo, launch)
         if not tmux.is_running(pane):
             raise _Exited(f"{program} exited at once. {_quote_screen(pane)}")
         if not _has_its_name(base, plan):
@@ -168,11 +181,7 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
 
 
 def _quote_screen(pane: Pane) -> str:
-    # One border of a dialog is as wide as the window, and would crowd out the words.
-    lines = [line for line in tmux.screen(pane) if re.search(r"\w", line)]
-    lines = [line for line in lines if not line.startswith("Pane is dead")]  # Printed by tmux.
-    shown = " / ".join(lines[-12:])
-    return f"Its screen says: {shown[-600:]}" if shown else "Its screen is empty."
+    return screens.quote(tmux.screen(pane, history=50))
 
 
 def wait_until_free(base: Base, name: str, seconds: float = 10) -> bool:

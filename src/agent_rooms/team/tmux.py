@@ -7,6 +7,7 @@ ends in a semicolon. No start folder is passed, because tmux would expand `#(…
 import os
 import re
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from attrs import evolve, frozen
 from agent_rooms.common import programs
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import lines
+from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import token
 from agent_rooms.team.started import Pane
 
@@ -129,9 +131,20 @@ def close(pane: Pane) -> None:
         _run(pane.socket, "kill-pane", "-t", pane.id)
 
 
-def screen(pane: Pane) -> list[str]:
+def wait_until_closed(pane: Pane) -> bool:
+    """Wait for a closed pane's program to exit, which ends the host first. False on timeout."""
+    deadline = time.monotonic() + _ANSWER_SECONDS
+    while start_of(pane.pid) is not None:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def screen(pane: Pane, *, history: int = 0) -> list[str]:
+    """Return the lines that a pane shows, after as many as `history` that have scrolled off."""
     with suppress(UserError):
-        shown = _run(pane.socket, "capture-pane", "-p", "-J", "-S", "-50", "-t", pane.id)
+        shown = _run(pane.socket, "capture-pane", "-p", "-J", "-S", str(-history), "-t", pane.id)
         return [line.strip() for line in lines(shown) if line.strip()]
     return []
 

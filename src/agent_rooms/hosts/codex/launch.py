@@ -6,8 +6,8 @@ from agent_rooms.hosts.launcher import Launcher
 class CodexLauncher(Launcher):
     program = "codex"
 
-    def passes_space(self) -> bool:
-        return False  # The daemon gives every server the first session's variables.
+    def runs_in_a_daemon(self) -> bool:
+        return True
 
     def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         return [*extra, prompt]

@@ -12,8 +12,8 @@ class OpenCodeLauncher(Launcher):
     program = "opencode"
     needs_resumed_id = True
 
-    def passes_space(self) -> bool:
-        return not version_2_is_on_path()
+    def runs_in_a_daemon(self) -> bool:
+        return version_2_is_on_path()
 
     def is_conversation_gone(
         self, conversation: str, folder: str, environ: Mapping[str, str]
