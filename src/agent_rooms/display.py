@@ -30,7 +30,6 @@ from agent_rooms.tasks.task_words import standing_in_words
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
 _QUOTE = "  | "
-_STUCK = ("blocked", "limited")
 _STANDING_STYLES = {
     "queued": "dim",
     "working": "green",
@@ -115,8 +114,7 @@ def name(who: str) -> Text:
 
 
 def activity(view: AgentView, now: int) -> Text:
-    stuck = view.state == "alive" and view.activity in _STUCK
-    return Text.assemble((doing(view, now), "bold red" if stuck else STATE_STYLES[view.state]))
+    return Text.assemble((doing(view, now), "bold red" if view.stuck else STATE_STYLES[view.state]))
 
 
 def _status(view: AgentView, now: int) -> str:
@@ -130,7 +128,7 @@ def _reach(view: AgentView) -> str:
 
 def _command_if_needed(view: AgentView) -> str:
     """Return the command to attach to or restart an agent that is stuck or not running."""
-    return one_line(view.command or "") if view.state != "alive" or view.activity in _STUCK else ""
+    return one_line(view.command or "") if view.state != "alive" or view.stuck else ""
 
 
 def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
@@ -226,19 +224,16 @@ def _first_line(step: Message) -> Text:
 
 
 def item_lines(item: InboxItem, now: int) -> list[Text]:
-    kind = (f"{item.kind} ", "bold red" if item.kind in ("blocked", "stopped") else "bold")
+    kind = (f"{item.kind} ", "bold red" if item.kind in ("hung", "blocked", "stopped") else "bold")
     age = (f", {times.ago(item.time, now)}", "dim")
     why = f" ({item.why})" if item.why else ""
     title = Text.assemble(kind, _where(item.room, item.seq), name(item.sender), why, age)
-    has_two_parts = item.kind in ("blocked", "abandoned") and item.text.count("\n") == 1
-    text = (
-        [_quoted(part) for part in item.text.split("\n")] if has_two_parts else [_quoted(item.gist)]
-    )
-    return [title, *text, Text(f"  {one_line(item.command, 1000)}", "cyan")]
+    parts = [item.gist] if item.is_a_message else item.text.split("\n")
+    return [title, *map(_quoted, parts), Text(f"  {one_line(item.command, 1000)}", "cyan")]
 
 
 def _quoted(text: str) -> Text:
-    return Text.assemble((_QUOTE, "dim"), one_line(text, 330))
+    return Text.assemble((_QUOTE, "dim"), one_line(text, 700))
 
 
 def fitted(shown: Iterable[Text]) -> Iterator[Text]:

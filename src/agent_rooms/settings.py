@@ -1,11 +1,11 @@
 """Settings, from the environment and `config.toml`, and the folders that hold the data."""
 
-import logging
 import os
 import re
 import shlex
 import tomllib
 import unicodedata
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -16,8 +16,10 @@ from agent_rooms.common.convert import load_typed
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.common.nesting import parse_shallow
+from agent_rooms.common.times import END_OF_TIME, parse_span
 from agent_rooms.messages.names import RESERVED, did_you_mean, near, parse_name
 from agent_rooms.session.agent_record import Notify
+from agent_rooms.store.base import log_damage
 
 DeliverySetting = Literal["auto", "channel", "inbox", "pull"]
 
@@ -33,6 +35,8 @@ class Settings:
     notify: Notify = "all"
     delivery: DeliverySetting = "auto"
     alert_command: tuple[str, ...] = ()
+    # A span, or 0 for never.
+    hung_after: str = "30m"
 
 
 def top_folder(environ: Mapping[str, str]) -> Path:
@@ -97,30 +101,54 @@ def _working_folder() -> str:
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
-    """Environment variables override `config.toml`."""
+    return Settings(**{key: _checked(key, *source) for key, source in _given(environ).items()})
+
+
+def _given(environ: Mapping[str, str]) -> dict[str, tuple[object, str]]:
+    """Return each setting as typed, and where. Environment variables override `config.toml`."""
     path = top_folder(environ) / "config.toml"
     given = {key: (value, str(path)) for key, value in _read_config(path).items()}
     for key in attrs.fields_dict(Settings):
         variable = f"AGENT_ROOMS_{key.upper()}"
         if environ.get(variable, "").strip():
             given[key] = (environ[variable], variable)
-    return Settings(**{key: _checked(key, *source) for key, source in given.items()})
+    return given
+
+
+def _environment_of(base_folder: Path) -> Mapping[str, str]:
+    """A space uses the settings of its top folder."""
+    is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
+    top = base_folder.parents[1] if is_space else base_folder
+    return ChainMap({"AGENT_ROOMS_DIR": str(top)}, os.environ)
 
 
 def settings_of(base_folder: Path) -> Settings:
-    """Load the settings that apply in a base folder. A space uses those of its top folder."""
-    is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
-    top = base_folder.parents[1] if is_space else base_folder
-    return load_settings(os.environ | {"AGENT_ROOMS_DIR": str(top)})
+    return load_settings(_environment_of(base_folder))
 
 
 def alert_command_of(base_folder: Path) -> tuple[str, ...]:
-    """Unreadable settings are logged, and count as no command."""
+    return _only(base_folder, "alert_command").alert_command
+
+
+def hung_after_of(base_folder: Path) -> int:
+    return _span_or_never(_only(base_folder, "hung_after").hung_after)
+
+
+def _only(base_folder: Path, key: str) -> Settings:
+    """Load one setting, so that a typo in another cannot turn the alerts off for a night.
+
+    If it is unreadable itself, that is logged and its default applies.
+    """
     try:
-        return settings_of(base_folder).alert_command
+        source = _given(_environment_of(base_folder)).get(key)
+        return Settings(**{key: _checked(key, *source)} if source else {})
     except (UserError, OSError) as error:
-        logging.getLogger(__name__).warning("cannot read alert_command: %s", error)
-        return ()
+        log_damage(f"the setting {key}", str(error))
+        return Settings()
+
+
+def _span_or_never(typed: str) -> int:
+    return (0 if typed.strip() == "0" else parse_span(typed)) or END_OF_TIME
 
 
 def _checked(key: str, value: object, where: str) -> Any:
@@ -141,6 +169,11 @@ def _checked(key: str, value: object, where: str) -> Any:
         raise UserError(f"{where}: {error}.") from None
     if isinstance(checked, int) and checked < 0:
         raise UserError(f"{where}: {key} must be 0 or more, not {checked}.")
+    if key == "hung_after":
+        try:
+            _span_or_never(checked)
+        except UserError as error:
+            raise UserError(f"{where}: {key}: {error}") from None
     if key == "alert_command" and checked:
         return (os.path.expanduser(checked[0]), *checked[1:])
     return checked

@@ -27,12 +27,12 @@ from tests.support.supervising import scratch_folder
 # product's time 1 s.
 LAUNCHER = """
 import sys
-from agent_rooms.session import agent_state
+from agent_rooms.session import failure
 from agent_rooms.common.times import SECOND
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.tasks import standings
-stall_rules.PATIENCE, agent_state.FIRST_RETRY = SECOND, SECOND // 3
-agent_state.LONGEST_RETRY_GAP = 2 * SECOND
+stall_rules.PATIENCE, failure.FIRST_RETRY = SECOND, SECOND // 3
+failure.LONGEST_RETRY_GAP = 2 * SECOND
 from agent_rooms.delivery import outbox
 from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor import due, loop

@@ -3,9 +3,8 @@
 import pytest
 import trio
 
-from agent_rooms.session import agent_state, roster
+from agent_rooms.session import failure, polling, roster
 from agent_rooms.supervisor import inbox
-from agent_rooms.tasks import tracker
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standing
 from tests.hosts.standins import Daemon, codex
@@ -14,7 +13,7 @@ from tests.hosts.test_wake import pair
 
 @pytest.fixture(autouse=True)
 def frequent_reads(monkeypatch):
-    monkeypatch.setattr(tracker, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(polling, "POLL_SECONDS", 0.02)
 
 
 async def shows_as(world, doing):
@@ -67,7 +66,7 @@ async def test_an_idle_holder_is_reminded_by_one_wake_up_and_then_the_asker_is_t
 
 
 async def test_a_thread_whose_turn_has_failed_is_woken_to_try_again(world, monkeypatch):
-    monkeypatch.setattr(agent_state, "FIRST_RETRY", 0)
+    monkeypatch.setattr(failure, "FIRST_RETRY", 0)
     host, _, _ = await at_work(world)
     host.end_turn("systemError")
     await host.turn_with("Your last turn failed")

@@ -199,8 +199,8 @@ async def test_a_host_that_is_slow_to_answer_is_asked_again(world, autojump_cloc
             await trio.sleep_forever()
 
     recorder = ActivityRecorder(world.base, "api", "", lambda old: None)
-    assert await polling.poll(Slow(), recorder, keeps_polling=False)
-    assert not await polling.poll(Host(), recorder, keeps_polling=False)
+    assert await polling.Poller(Slow(), recorder).poll(has_tasks=False) == polling.POLL_SECONDS
+    assert await polling.Poller(Host(), recorder).poll(has_tasks=False) > polling.POLL_SECONDS
 
 
 async def test_a_closed_window_gets_no_turn_and_its_name_is_free_once_the_last_has_ended(world):

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 # The start of a subagent's prompt, by which its requests are told from its parent's.
 ERRAND = "An errand for a subagent."
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
+TOO_LONG = "prompt is too long: 250000 tokens > 200000 maximum"
 
 
 def ours(tool, /, **arguments):
@@ -17,7 +18,7 @@ def ours(tool, /, **arguments):
 
 
 class Script:
-    """A step is a tool call, an event to wait for, or `NO_CREDIT`. With none, the turn ends."""
+    """A step is a tool call, an event to wait for, or an error's text. With none, the turn ends."""
 
     def __init__(self):
         self.steps = deque()
@@ -61,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         if request.get("tools"):  # The rest are for titles and the like.
             is_errand = ERRAND in text_of(request["messages"][0])
             call = (self.server.subagent if is_errand else self.server.main).answer(request)
-        if call == NO_CREDIT:
+        if isinstance(call, str):
             return self._refuse(call)
         with suppress(ConnectionError):  # Esc hangs up.
             self.send_response(200)

@@ -206,13 +206,13 @@ async def test_activity_follows_the_hooks_and_leaves_the_record_alone(world):
     await settled()
     written = (world.base.agents / "b.json").stat().st_ino
     for event, fields, activity, sure in [
-        ("UserPromptSubmit", {}, "working", False),
+        ("UserPromptSubmit", {}, "working", True),
         ("PermissionRequest", {}, "blocked", False),
-        ("PostToolUse", {}, "working", False),
+        ("PostToolUse", {}, "working", True),
         ("Stop", {}, "idle", True),
         ("PostToolUse", {"subagent": "x"}, "idle", True),
         ("PermissionRequest", {"subagent": "x"}, "blocked", False),
-        ("PostToolUse", {"subagent": "x"}, "working", False),
+        ("PostToolUse", {"subagent": "x"}, "working", True),
         ("StopFailure", {"text": "server_error"}, "idle", True),
         ("StopFailure", {"text": "rate_limit"}, "limited", True),
     ]:
@@ -361,9 +361,9 @@ async def test_an_edit_of_a_file_that_another_just_edited_is_refused_once(world,
 
 async def test_an_edit_is_forgotten_after_ten_minutes(world, monkeypatch):
     a, b = [await claude.agent(world, name) for name in "ab"]
-    await a.hook("PreToolUse", file="/x.py")
+    await a.hook("PreToolUse", tool="Edit", file="/x.py")
     monkeypatch.setattr("agent_rooms.session.activity_recorder.EDIT_WINDOW", 0)
-    assert await b.hook("PreToolUse", file="/x.py") == {}
+    assert await b.hook("PreToolUse", tool="Edit", file="/x.py") == {}
 
 
 @pytest.mark.parametrize("live", [True, False])
@@ -419,9 +419,9 @@ async def test_a_session_named_at_launch_gets_the_rules_when_it_registers(world)
 
 async def test_a_note_about_another_worktree_does_not_use_up_the_refusal(world, repositories):
     a, b = [await claude.agent(world, name) for name in "ab"]
-    await a.hook("PreToolUse", file=str(world.home / "one/x.py"))
-    await b.hook("PreToolUse", file=str(world.home / "twig/x.py"))
-    assert "deny" in str(await b.hook("PreToolUse", file=str(world.home / "one/x.py")))
+    await a.hook("PreToolUse", tool="Edit", file=str(world.home / "one/x.py"))
+    await b.hook("PreToolUse", tool="Edit", file=str(world.home / "twig/x.py"))
+    assert "deny" in str(await b.hook("PreToolUse", tool="Edit", file=str(world.home / "one/x.py")))
 
 
 @pytest.mark.parametrize("by", ["prompt", "call"])

@@ -55,4 +55,5 @@ class Desktop:
 
     async def until_idle(self):
         await settled()
-        await until(lambda: not any(s._is_alerting for s in supervising.current.running.values()))
+        running = supervising.current.running.values()
+        await until(lambda: not any(each.alerter.is_running for each in running))

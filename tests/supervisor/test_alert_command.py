@@ -1,6 +1,7 @@
 """How `alert_command` is run."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -51,6 +52,30 @@ async def test_an_alert_whose_command_fails_is_raised_again(desktop, world, home
     assert await desktop.is_silent()
 
 
+async def test_doctor_warns_of_a_failed_alert_until_a_test_alert_works(desktop, world, shell):
+    async def doctor(*options):
+        done = await trio.to_thread.run_sync(shell.run, "doctor", *options)
+        return next(line for line in done.stdout.splitlines() if " alerts " in line), done.stderr
+
+    desktop.runs("echo no such topic >&2; exit 7")
+    await ask(world)
+    assert await desktop.is_silent()
+    assert re.match("warn .* failed .* sh ended with status 7", (await doctor())[0])
+    line, errors = await doctor("--alert")
+    assert line.startswith("fail") and "no such topic" in errors
+    desktop.runs(RECORD)
+    assert (await doctor("--alert"))[0].startswith("ok")
+    assert "agent-rooms: Alerts work" in [desktop.next()[1] for _ in iter(desktop.has_an_alert, 0)]
+    assert (await doctor())[0].startswith("ok")
+
+
+async def test_a_typo_in_another_setting_does_not_turn_the_alerts_off(desktop, world):
+    with (world.base.path / "config.toml").open("a") as config:
+        config.write('\nhung_afer = "1h"')
+    await ask(world)
+    assert (await desktop.alert())[1] == "[#ci 1] script: @human ship it?"
+
+
 async def test_a_burst_is_merged_and_none_of_it_is_dropped(desktop, world):
     go = world.home / "go"
     desktop.runs(f"{RECORD}; until [ -e {go} ]; do {SLEEP} 0.02; done")
@@ -63,7 +88,7 @@ async def test_a_burst_is_merged_and_none_of_it_is_dropped(desktop, world):
     title, body = await desktop.alert()
     assert title == "30 messages need you"
     assert body.splitlines()[9:] == [
-        "[#ci 11] script: @human <9>",
+        "[#ci 11] script (question): @human <9>",
         "And 20 more. Run: agent-rooms inbox",
     ]
 

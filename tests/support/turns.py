@@ -48,6 +48,7 @@ async def tick(*agents, seconds=30):
         for agent in agents:
             await settled()
             await agent.tools._context.agent._identity.try_to_write()
+            agent.tools._context.agent.activity.check()
             agent.tools._context.agent.tracker.changed()
         await settled()
         await supervising.current.make_a_pass()

@@ -1,4 +1,4 @@
-"""A simulated team in one room, on a clock that the test moves.
+"""A simulated team in one room, on clocks that the test moves.
 
 It plays the hosts and the servers around the pure modules: it delivers messages, keeps each agent's
 activity record, and reminds, retries and tells as `stall_rules` says. It also records what is
@@ -8,10 +8,12 @@ true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules 
 from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.common.awake_time import AwakeTime
-from agent_rooms.common.times import DAY, SECOND
+from agent_rooms.common.times import DAY, MINUTE, SECOND
 from agent_rooms.delivery.waking import news_for
 from agent_rooms.messages.names import ALL, HUMAN
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
+from agent_rooms.session.failure import Failure
+from agent_rooms.session.progress import Progress
 from agent_rooms.session.views import Activity
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.supervisor.due import State, what_is_due
@@ -21,14 +23,22 @@ from tests.support import message
 
 AGENTS = ("lead", "api", "web", "db")
 TICK = 10 * SECOND
+HUNG_AFTER = 2 * MINUTE
 
 
 @define
 class Agent:
     name: str
     record: ActivityRecord
-    # `turn`, `idle`, `failed`, `blocked` or `offline`.
+    # `turn`, `stuck` in a command, `idle`, `failed`, `blocked` or `offline`.
     phase: str = "idle"
+    progress: Progress | None = None
+    # Why its turns fail, how many have failed in a row, and the awake time of the first.
+    error: Failure | None = None
+    errors: int = 0
+    failing_from: int = 0
+    # Set if it crashed too often to be restarted.
+    not_restarted: str = ""
     unread: list = Factory(list)
     # How many times something new has reached it, and how many times it has been woken.
     news: int = 0
@@ -43,11 +53,15 @@ class Alarm:
     task: int
     holder: str
     news: int
+    # Which hang, or whether a failure needs the user. Each is a stall of its own.
+    phase: object = None
 
 
 class Team:
     def __init__(self, check_alarm=lambda kind, stall: None):
-        self.now = DAY
+        self.now, self.awake = 30 * DAY, DAY
+        self.last_beat = AwakeTime(self.now, self.awake)
+        self.is_disk_full = False
         self.work = OpenWork()
         self.messages = {}
         self.is_paused = False
@@ -78,11 +92,13 @@ class Team:
         self.say(who, [*holders, *names], reply_to=asked.seq, extra=extra)
 
     def say(self, who, names, text="Here.", **fields):
-        self.now += 1
+        self._pass(1)
+        # The hub keeps a room's times in order, even if the clock has been set back.
+        at = max(self.now, self.messages[len(self.messages)].at + 1 if self.messages else 0)
         kind = who if who in (HUMAN, "script") else "agent"
         names = tuple(name for name in dict.fromkeys(names) if name != who)
         seq = len(self.messages) + 1
-        sent = message(who, text, at=self.now, seq=seq, kind=kind, mentions=names, **fields)
+        sent = message(who, text, at=at, seq=seq, kind=kind, mentions=names, **fields)
         self.messages[seq] = sent
         self.work.add(sent)
         # A reply answers one question. Any other word to an asker answers all of theirs.
@@ -94,6 +110,7 @@ class Team:
         for agent in self.agents.values():
             if agent.name == who:
                 agent.record = agent.record.model_answered(self.now)
+                agent.error, agent.errors = None, 0
             elif sent.is_for(agent.name):
                 agent.unread.append(sent)
         self._deliver()
@@ -109,11 +126,12 @@ class Team:
         agent = self.agents[name]
         agent.phase, agent.news = "turn", agent.news + 1
         agent.record = agent.record.turn_began(self.now, by_user=True)
+        self._moved(agent)
 
     def end_turn(self, name, has_background_job=False):
         """End a turn, unless the `Stop` hook keeps it going with a reminder."""
         agent = self.agents[name]
-        agent.phase = "idle"
+        agent.phase, agent.error, agent.errors = "idle", None, 0
         agent.record = agent.record.turn_ended(
             self.now,
             last_words="Bye.",
@@ -123,39 +141,69 @@ class Team:
         self._deliver()
         self._remind(agent, self.standings())
 
-    def fail(self, name, why="server_error"):
+    def fail(self, name, group="passing", resets_in=0):
         agent = self.agents[name]
-        agent.phase, agent.record = "failed", agent.record.turn_failed(self.now, why)
+        agent.error = Failure(
+            group, "error", "The host's words.", resets_in and self.now + resets_in
+        )
+        agent.failing_from = agent.failing_from if agent.errors else self.awake
+        agent.errors += 1
+        agent.phase, agent.record = "failed", agent.record.turn_failed(self.now, agent.error)
         self._deliver()
+
+    def interrupt(self, name):
+        agent = self.agents[name]
+        agent.phase, agent.record = "idle", agent.record.interrupted(self.now)
+
+    def get_stuck(self, name):
+        self._moved(self.agents[name])
+        self.agents[name].phase = "stuck"
 
     def block(self, name):
         agent = self.agents[name]
         agent.phase, agent.record = "blocked", agent.record.in_state("blocked", self.now)
 
     def unblock(self, name):
+        """The user answers its prompt, or its command ends."""
         agent = self.agents[name]
         agent.phase, agent.record = "turn", agent.record.in_state("working", self.now)
+        self._moved(agent)
 
-    def leave(self, name):
-        self.agents[name].phase = "offline"
+    def leave(self, name, not_restarted=""):
+        agent = self.agents[name]
+        agent.phase, agent.not_restarted = "offline", not_restarted
 
     def come_back(self, name):
         agent = self.agents[name]
         agent.phase, agent.record = "idle", self._new_record()
+        agent.error, agent.errors, agent.not_restarted = None, 0, ""
         agent.news += 1
         self._deliver()
 
     def in_phase(self, *phases):
         return [name for name, agent in self.agents.items() if agent.phase in phases]
 
+    def jump(self, span):
+        """Move only the wall clock, as sleep does, or setting the time."""
+        self.now += span
+
+    @property
+    def time(self):
+        return self.last_beat.later(self.now, self.awake)
+
     # What the servers do.
 
     def wait(self, span):
         """Let time pass. Whoever is in a turn, or is woken meanwhile, stays in that turn."""
         for _ in range(span // TICK):
-            self.now += TICK
+            self._pass(TICK // 2)
+            self.last_beat = self.time
+            self._pass(TICK // 2)
+            self.last_beat = self.time
+            for name in self.in_phase("turn"):
+                self._moved(self.agents[name])
             standings = self.standings()
-            for name in self.in_phase("turn", "idle", "failed", "blocked"):
+            for name in self.in_phase("turn", "stuck", "idle", "failed", "blocked"):
                 for duty in (self._remind, self._retry):
                     if duty(self.agents[name], standings):
                         standings = self.standings()
@@ -176,7 +224,8 @@ class Team:
             if sent.kind == "agent"
         ]
         facts = Facts(
-            time=AwakeTime(self.now),
+            time=self.time,
+            is_disk_full=self.is_disk_full,
             notices_to=lambda asked: [m for m in self.messages.values() if m.is_notice],
             tasks=self.work.tasks,
             mentions=list(filter(None, mentions)),
@@ -185,23 +234,34 @@ class Team:
         )
         return Standings(facts)
 
+    def _pass(self, span):
+        self.now, self.awake = self.now + span, self.awake + span
+
+    def _moved(self, agent):
+        agent.progress = Progress(pid=1, at=self.now, awake=self.awake)
+
     def _new_record(self):
-        return ActivityRecord(pid=1, state="idle", since=self.now, alive_at=self.now)
+        now = self.now
+        return ActivityRecord(pid=1, state="idle", since=now, alive_at=now, news_at=now)
 
     def _state(self, agent):
         record = agent.record
         if agent.phase == "offline":
-            return AgentState(doing="offline", news_at=record.news_at)
+            return AgentState(
+                doing="offline", news_at=record.news_at, not_restarted=agent.not_restarted
+            )
         shown = Activity(record.state, record.since, sure=True)
-        situation = derive_state(record, shown, AwakeTime(self.now), can_be_woken=True)
-        return evolve(situation, rooms=("general",))
+        is_in_a_turn = record.state == "working"
+        hang = agent.progress.hang(self.time, HUNG_AFTER, iter(())) if is_in_a_turn else None
+        state = derive_state(record, shown, hang, self.time, can_be_woken=True)
+        return evolve(state, rooms=("general",))
 
     def _end_all_turns(self):
         for _ in range(100):
             if not (names := self.in_phase("turn")):
                 return
-            if failure := self.agents[names[0]].record.failure:
-                self.fail(names[0], failure)
+            if error := self.agents[names[0]].error:
+                self.fail(names[0], error.group)
             else:
                 self.end_turn(names[0])
         raise AssertionError(f"{names} are woken again and again")
@@ -221,10 +281,11 @@ class Team:
         return news_for(sent, name, self.work.book, lambda: False, lambda: handed_out).urgency
 
     def _wake(self, agent):
-        self.now += 1
+        self._pass(1)
         agent.record = agent.record.woken(self.now)
-        self.now += 1
+        self._pass(1)
         agent.record = agent.record.turn_began(self.now, by_user=False)
+        self._moved(agent)
         agent.phase, agent.wakes = "turn", agent.wakes + 1
 
     def _remind(self, agent, standings):
@@ -235,15 +296,17 @@ class Team:
         return bool(stalls)
 
     def _retry(self, agent, standings):
-        is_time = agent.record.failure and agent.record.retry_in(AwakeTime(self.now)) <= 0
+        is_time = (left := agent.record.retry_in(self.time)) is not None and left <= 0
         if is_due := bool(is_time and stall_rules.to_retry_for(standings, agent.name, None)):
+            assert agent.phase == "failed" and is_retried(agent), "a useless retry"
+            assert self.now >= agent.error.resets_at, "a retry before the limit resets"
             self._wake(agent)
         return is_due
 
     def _supervise(self, standings):
         due = what_is_due(State(standings=standings), self.first_seen)
         self.first_seen = due.first_seen
-        for draft, _ in due.notices:
+        for draft, _ in [] if self.is_disk_full else due.notices:
             listed = draft.extra["stalls"]
             self._raise("notice", [s for s in stall_rules.stalls(standings) if s.digest in listed])
             self.say("script", draft.mentions, extra=draft.extra)
@@ -251,5 +314,21 @@ class Team:
     def _raise(self, kind, stalls):
         for stall in stalls:
             self._check_alarm(kind, stall)
-            news = 0 if stall.holder == ALL else self.agents[stall.holder].news
-            self.alarms.append(Alarm(kind, stall.task.message.seq, stall.holder, news))
+            self.alarms.append(self.alarm_for(kind, stall))
+
+    def alarm_for(self, kind, stall):
+        if (agent := self.agents.get(stall.holder)) is None:
+            return Alarm(kind, stall.task.message.seq, ALL, 0)
+        phase = agent.progress.awake if agent.phase == "stuck" else None
+        if agent.phase == "failed" and needs_the_user(agent):
+            phase = "for good"
+        return Alarm(kind, stall.task.message.seq, stall.holder, agent.news, phase)
+
+
+def is_retried(agent):
+    group = agent.error.group
+    return group != "permanent" and (group != "unknown" or agent.errors <= 3)
+
+
+def needs_the_user(agent):
+    return agent.error.group in ("login", "billing") or not is_retried(agent)

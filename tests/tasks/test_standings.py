@@ -1,16 +1,20 @@
 """Examples of each standing, and the three promises of `standings.py` after any run of events."""
 
+from typing import get_args
+
 import pytest
+from attrs import evolve
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from agent_rooms.common.times import HOUR, MINUTE, SECOND
+from agent_rooms.common.times import DAY, HOUR, MINUTE, SECOND
 from agent_rooms.messages.names import ALL, HUMAN
+from agent_rooms.session.failure import FailureGroup
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.standings import Standing
-from tests.tasks.team import AGENTS, Alarm, Team
+from tests.tasks.team import AGENTS, HUNG_AFTER, Team, is_retried, needs_the_user
 
 WORKING, IDLE = Standing("working"), Standing("stalled", why="idle")
 
@@ -109,13 +113,73 @@ def test_agents_that_only_wait_for_each_other_are_all_stalled(team):
     }
 
 
-@pytest.mark.parametrize(("error", "why"), [("server_error", "failed"), ("rate_limit", "limited")])
+@pytest.mark.parametrize(("error", "why"), [("passing", "failed"), ("limit", "limited")])
 def test_a_failing_holder_is_retried_at_doubling_gaps_and_reported_once(team, error, why):
     team.fail("api", error)
     assert (standings(team)["api"], rows(team)) == (Standing("stalled", why=why), [])
     team.go_quiet(160 * SECOND)
     assert team.agents["api"].wakes == 1 + len([10, 30, 70, 150])
     assert (alarms(team), rows(team)) == ([("notice", "api")], [("api", why)])
+
+
+def test_retries_go_on_for_as_long_as_the_task_is_open(team):
+    team.fail("api")
+    team.go_quiet(13 * HOUR)
+    wakes = team.agents["api"].wakes
+    team.go_quiet(HOUR)
+    assert team.agents["api"].wakes == wakes + 2
+
+
+@pytest.mark.parametrize(
+    ("group", "retries"), [("login", 2), ("billing", 2), ("permanent", 0), ("unknown", 3)]
+)
+def test_each_group_of_errors_has_its_own_retries(team, group, retries):
+    team.fail("api", group)
+    assert bool(rows(team)) == (group != "unknown")
+    team.go_quiet(HOUR + MINUTE)
+    assert team.agents["api"].wakes == 1 + retries
+
+
+def test_a_limit_is_waited_out_until_two_minutes_after_it_resets(team):
+    team.fail("api", "limit", resets_in=HOUR)
+    team.wait(HOUR + 110 * SECOND)
+    assert team.agents["api"].wakes == 1
+    team.wait(20 * SECOND)
+    assert team.agents["api"].wakes == 2
+
+
+def test_the_asker_is_told_again_when_a_passing_failure_becomes_permanent(team):
+    team.fail("api")
+    team.go_quiet(MINUTE)
+    team.wait(20 * SECOND)
+    team.fail("api", "permanent")
+    team.go_quiet(HOUR)
+    assert alarms(team) == [("notice", "api")] * 2
+
+
+def test_a_failed_turn_is_retried_on_waking_from_a_long_sleep(team):
+    team.fail("api", "login")
+    team.jump(13 * HOUR)
+    team.wait(10 * SECOND)
+    assert team.agents["api"].wakes == 2
+
+
+def test_a_hung_holder_is_reported_to_its_asker_and_the_user_until_it_moves(team):
+    team.get_stuck("api")
+    team.jump(8 * HOUR)
+    team.wait(HUNG_AFTER - 10 * SECOND)
+    assert (standings(team)["api"], rows(team)) == (WORKING, [])
+    team.go_quiet(HOUR)
+    assert (alarms(team), rows(team)) == ([("notice", "api")], [("api", "hung")])
+    team.unblock("api")
+    assert (standings(team)["api"], rows(team)) == (WORKING, [])
+
+
+def test_an_interrupted_holder_is_listed_and_is_not_sent_back_to_work(team):
+    team.interrupt("api")
+    assert (standings(team)["api"], rows(team)) == (IDLE, [("api", "idle")])
+    team.wait(HOUR)
+    assert alarms(team) == []
 
 
 def test_a_blocked_holder_is_for_the_user_and_its_asker_sleeps_on(team):
@@ -161,7 +225,7 @@ def test_a_result_is_out_of_reach_of_an_asker_that_is_offline(team):
     assert stall_rules.why_undeliverable(team.standings(), "lead") == "offline"
 
 
-# The oracle. It reads the simulation's own account, and never a `Board`.
+# The oracle. It reads the simulation's own account, and never the standings.
 
 
 def wants(team, name):
@@ -201,7 +265,9 @@ def will_be_woken(team, name, since, path=()):
         if other == HUMAN or (is_a_task and downstream(team, [other]).isdisjoint(path)):
             return True
         phase = team.agents[other].phase
-        if phase in ("turn", "blocked", "failed"):
+        if phase in ("turn", "stuck", "blocked"):
+            return True
+        if phase == "failed" and is_retried(team.agents[other]):
             return True
         if phase == "idle" and will_be_woken(team, other, at, path):
             return True
@@ -214,6 +280,7 @@ def causes_in_the_inbox(team):
     stalls = stall_rules.for_the_user(standings)
     names = {name for name in AGENTS if stall_rules.why_stuck(standings, name)}
     names |= {stall.holder for stall in stalls} - {ALL}
+    names |= {task.asker for task in stall_rules.crashed_askers(standings)}
     is_asked = any(not sent.step for sent in team.work.awaited_from(HUMAN))
     if is_asked or any(HUMAN in task.holders and not task.behind for task in team.work.tasks):
         names.add(HUMAN)
@@ -230,6 +297,9 @@ def pick(options, index):
 
 def someone_is(*phases):
     return precondition(lambda self: self.team.in_phase(*phases))
+
+
+sends = precondition(lambda self: not self.team.is_disk_full)
 
 
 class Promises(RuleBasedStateMachine):
@@ -263,11 +333,13 @@ class Promises(RuleBasedStateMachine):
     def start(self, holder):
         self.team.give(HUMAN, holder)
 
+    @sends
     @rule(name=agents, is_a_task=st.booleans())
     def the_user_asks(self, name, is_a_task):
         (self.team.give if is_a_task else self.team.ask)(HUMAN, name)
 
     @someone_is("turn")
+    @sends
     @rule(who=picks, to=st.lists(anyone, max_size=2), after=picks, then_stop=st.booleans())
     def give(self, who, to, after, then_stop):
         name, tasks = self.actor(who), self.team.work.tasks
@@ -276,6 +348,7 @@ class Promises(RuleBasedStateMachine):
         self.finish(name, then_stop)
 
     @someone_is("turn")
+    @sends
     @rule(who=picks, whom=picks, then_stop=st.booleans())
     def ask(self, who, whom, then_stop):
         name = self.actor(who)
@@ -283,6 +356,7 @@ class Promises(RuleBasedStateMachine):
         self.finish(name, then_stop)
 
     @precondition(answerable)
+    @sends
     @rule(which=picks, then_stop=st.booleans())
     def answer(self, which, then_stop):
         question = pick(self.answerable(), which)
@@ -290,6 +364,7 @@ class Promises(RuleBasedStateMachine):
         self.finish(question.mentions[0], then_stop)
 
     @precondition(lambda self: self.team.work.tasks)
+    @sends
     @rule(which=picks, then_stop=st.booleans())
     def take_finish_or_drop(self, which, then_stop):
         who, step, task = pick(self.possible_steps(["done", "taken", "dropped"]), which)
@@ -297,6 +372,7 @@ class Promises(RuleBasedStateMachine):
         self.finish(who, then_stop)
 
     @precondition(lambda self: self.team.work.tasks)
+    @sends
     @rule(which=picks, to=picks)
     def assign(self, which, to):
         who, step, task = pick(self.possible_steps(["assign"]), which)
@@ -309,17 +385,36 @@ class Promises(RuleBasedStateMachine):
         self.team.end_turn(self.actor(who))
 
     @someone_is("turn")
-    @rule(who=picks, how=st.sampled_from(["server_error", "rate_limit", "blocked"]))
-    def get_stuck(self, who, how):
-        if how == "blocked":
-            self.team.block(self.actor(who))
-        else:
-            self.team.fail(self.actor(who), how)
+    @rule(who=picks, group=st.sampled_from(get_args(FailureGroup)), resets=st.booleans())
+    def fail(self, who, group, resets):
+        self.team.fail(self.actor(who), group, HOUR if resets and group == "limit" else 0)
 
-    @someone_is("blocked")
+    @someone_is("turn")
+    @rule(who=picks, at_a_prompt=st.booleans())
+    def get_stuck(self, who, at_a_prompt):
+        (self.team.block if at_a_prompt else self.team.get_stuck)(self.actor(who))
+
+    @someone_is("blocked", "stuck")
     @rule(who=picks)
     def unblock(self, who):
-        self.team.unblock(pick(self.team.in_phase("blocked"), who))
+        self.team.unblock(pick(self.team.in_phase("blocked", "stuck"), who))
+
+    @someone_is("turn", "stuck", "idle", "failed")
+    @rule(who=picks, is_restarted=st.booleans())
+    def crash(self, who, is_restarted):
+        name = pick(self.team.in_phase("turn", "stuck", "idle", "failed"), who)
+        self.team.leave(name, "" if is_restarted else "It keeps crashing.")
+        if is_restarted:
+            self.team.come_back(name)
+
+    @rule(span=st.sampled_from([HOUR, 13 * HOUR, -MINUTE, -DAY]))
+    def sleep_or_set_the_clock(self, span):
+        self.team.jump(span)
+        self.team.wait(10 * SECOND)
+
+    @rule(which=picks)
+    def fill_or_free_the_disk(self, which):
+        self.team.is_disk_full = which > 7
 
     @rule(name=agents)
     def leave_or_come_back(self, name):
@@ -344,11 +439,15 @@ class Promises(RuleBasedStateMachine):
     @rule()
     def all_go_quiet_and_every_task_leads_to_a_row(self):
         team = self.team
-        team.go_quiet(2 * MINUTE)
+        team.go_quiet(HUNG_AFTER + MINUTE if team.in_phase("stuck") else 2 * MINUTE)
         names, listed = causes_in_the_inbox(team)
         heads = [(task.asker, at_the_head(team, task)) for task in team.work.tasks]
         names |= {asker for asker, head in heads if head in listed and not head.holders} - {HUMAN}
-        for _, head in heads:
+        assert names.issuperset(team.in_phase("stuck", "blocked", "failed")), "a silent stall"
+        for asker, head in heads:
+            assert asker in (HUMAN, *names) or not team.agents[asker].not_restarted, (
+                "a silent stall"
+            )
             assert head in listed or names & downstream(team, head.holders), "a silent stall"
 
     def teardown(self):
@@ -359,8 +458,21 @@ class Promises(RuleBasedStateMachine):
 
     @invariant()
     def every_row_is_about_a_real_stall(self):
-        for stall in stall_rules.for_the_user(self.team.standings()):
+        standings = self.team.standings()
+        for stall in stall_rules.for_the_user(standings):
             self.check_is_real(stall)
+        for name in AGENTS:
+            if why := stall_rules.why_stuck(standings, name):
+                self.check_its_cause(name, why)
+
+    def check_its_cause(self, name, why):
+        team, agent = self.team, self.team.agents[name]
+        assert agent.phase == {"limited": "failed", "hung": "stuck"}.get(why, why), "a false alarm"
+        if why == "hung":
+            assert team.awake - agent.progress.awake >= HUNG_AFTER, "an early alarm"
+        if agent.phase == "failed" and not needs_the_user(agent):
+            # A stall may be reported 5 s early, together with another.
+            assert team.awake - agent.failing_from >= 25 * SECOND, "an early alarm"
 
     def check_is_real(self, stall):
         team, task = self.team, stall.task
@@ -368,20 +480,18 @@ class Promises(RuleBasedStateMachine):
         if stall.holder == ALL:
             assert set(team.in_phase("turn")) <= {task.asker}, "a false alarm"
             return
-        phase = team.agents[stall.holder].phase
-        assert phase == {"limited": "failed"}.get(stall.why, stall.why), "a false alarm"
-        if phase == "idle":
+        self.check_its_cause(stall.holder, stall.why)
+        if stall.why == "idle":
             given_at = task.given_by[stall.holder].at
             assert not will_be_woken(team, stall.holder, given_at), "a false alarm"
 
     def check_alarm(self, kind, stall):
         self.check_is_real(stall)
-        news = 0 if stall.holder == ALL else self.team.agents[stall.holder].news
-        same_stall = stall.task.message.seq, stall.holder, news
-        assert Alarm(kind, *same_stall) not in self.team.alarms, f"a second {kind}"
+        alarm = self.team.alarm_for(kind, stall)
+        assert alarm not in self.team.alarms, f"a second {kind}"
         if kind == "notice" and stall.holder != ALL:
             assert stall.why != "blocked", "the asker cannot help"
-            was_reminded = Alarm("reminder", *same_stall) in self.team.alarms
+            was_reminded = evolve(alarm, kind="reminder") in self.team.alarms
             assert was_reminded or stall.why != "idle", "a notice before the reminder"
 
 

@@ -31,7 +31,7 @@ from agent_rooms.messages.names import (
 )
 from agent_rooms.session import agent_records, agent_states, roster
 from agent_rooms.session.agent_record import Reach
-from agent_rooms.session.agent_state import MAX_LAST_WORDS
+from agent_rooms.session.agent_state import MAX_LAST_WORDS, STUCK, ToolCall
 from agent_rooms.session.views import AgentView, State
 from agent_rooms.store.base import Base
 from agent_rooms.tasks.facts import read_standings
@@ -233,7 +233,10 @@ def describe(base: Base, link: Link) -> Presence:
 
 
 def _work_of(base: Base, name: str, standings: Standings, link: Link) -> RemoteWork:
-    """Report an agent's work. Its last words are included only while it stalls a shared task."""
+    """Report an agent's work. Its last words and error go only while it stalls a shared task.
+
+    A tool call's argument never goes, since a command may hold a secret.
+    """
     # The standings lack an offline agent whose rooms have no live member.
     agent = standings.facts.agents.get(name) or agent_states.of_offline_agent(base, name)
     tasks, is_stalled = [], False
@@ -250,6 +253,7 @@ def _work_of(base: Base, name: str, standings: Standings, link: Link) -> RemoteW
                     reminded=task.key in agent.reminded,
                 )
             )
+    failure = agent.failure
     return RemoteWork(
         doing=agent.doing,
         since=agent.since,
@@ -259,7 +263,9 @@ def _work_of(base: Base, name: str, standings: Standings, link: Link) -> RemoteW
         is_being_retried=agent.is_being_retried,
         news_at=agent.news_at,
         last_words=agent.last_words if is_stalled else "",
-        failure=agent.failure,
+        was_interrupted=agent.was_interrupted,
+        failure=evolve(failure, text="") if failure and not is_stalled else failure,
+        call=evolve(agent.call, argument="") if agent.call else None,
         waits_for=tuple(standings.waits_for(name)),
         tasks=tuple(tasks[:_MAX_TASKS]),
     )
@@ -270,7 +276,8 @@ def _translate_work(work: RemoteWork, origin: str, here: str) -> RemoteWork:
         work,
         since=min(max(work.since, 0), now()),
         last_words=one_line(work.last_words, MAX_LAST_WORDS),
-        failure=one_line(work.failure, 60),
+        call=ToolCall(one_line(work.call.tool, 100), "", work.call.since) if work.call else None,
+        not_restarted="",
         waits_for=renamed(work.waits_for, origin, here),
         tasks=tuple(evolve(t, on=renamed(t.on, origin, here)) for t in work.tasks[:_MAX_TASKS]),
     )
@@ -290,6 +297,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
             since = times.iso(times.from_iso(member.activity_ts)) if member.activity_ts else None
         except (ValueError, OverflowError):
             raise UserError("activity_ts is not a time") from None
+        doing = member.work.doing if member.work else member.activity
         view = AgentView(
             name=f"{parse_name(member.name)}@{origin}",
             state=member.state,
@@ -298,6 +306,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
             activity=member.activity if since else None,
             activity_ts=since,
             activity_sure=member.activity_sure,
+            stuck=doing if member.state == "alive" and since and doing in STUCK else None,
         )
         agents.append(view)
         if member.work:

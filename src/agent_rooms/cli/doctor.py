@@ -23,16 +23,19 @@ from agent_rooms.hosts.installer import Checks, Findings, Level
 from agent_rooms.hub.probe import probe
 from agent_rooms.hub.watch import Watch
 from agent_rooms.messages import history
-from agent_rooms.messages.names import label
+from agent_rooms.messages.names import ALL, label
 from agent_rooms.messages.quoting import count
 from agent_rooms.server import results
 from agent_rooms.server.listings import REACHES
 from agent_rooms.session import agent_records, nameless, roster
 from agent_rooms.session.views import AgentView
-from agent_rooms.settings import load_settings, relative_folder_warning
+from agent_rooms.settings import alert_command_of, load_settings, relative_folder_warning
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
+from agent_rooms.supervisor import alert_command, alerter, stall_rules
+from agent_rooms.supervisor.stall_rules import Stall
+from agent_rooms.tasks.facts import read_standings
 
 _MAX_DAMAGED = 20
 # A message needs one inode, and a registration needs several.
@@ -45,8 +48,24 @@ def _settings() -> Findings:
     # The alert command's arguments may contain a token, and users share this report.
     shown = evolve(settings, alert_command=settings.alert_command[:1])
     yield "ok", repr(shown).removeprefix("Settings(").removesuffix(")")
-    if settings.alert_command and not shutil.which(settings.alert_command[0]):
-        yield "warn", f"alert_command names {settings.alert_command[0]}, which cannot be run."
+
+
+def _alerts(base: Base, send_one: bool) -> Findings:
+    command = alert_command_of(base.path)
+    if not command:
+        text = "no alert_command is set, so only the inbox shows what needs you"
+        yield "fail" if send_one else "ok", text
+    elif send_one:
+        alert_command.send_test(command)
+        alerter.forget_failure(base)
+        yield "ok", f"{command[0]} accepted a test alert. Check that you have received it."
+    elif not shutil.which(command[0]):
+        yield "warn", f"alert_command names {command[0]}, which cannot be run."
+    elif failed := alerter.last_failure(base):
+        when = times.ago(failed.at, now())
+        yield "warn", f"the last one failed {when}: {failed.why} Run: agent-rooms doctor --alert"
+    else:
+        yield "ok", "none has failed. To send one, run: agent-rooms doctor --alert"
 
 
 def _folder(base: Base) -> Findings:
@@ -102,6 +121,9 @@ def _agent(view: AgentView) -> tuple[Level, str]:
         return "warn", "is suspended, and its messages wait. Bring its session back with fg."
     if view.version != __version__:
         return "warn", f"runs version {view.version or '?'}, not {__version__}. Restart it."
+    if view.stuck:
+        cause = f"is hung: it {view.cause}" if view.stuck == "hung" else view.cause
+        return "warn", f"{cause or 'waits at its terminal'}. Run: {view.command}"
     if view.stopped_in:
         return "warn", f"has a stopped chain in {label(view.stopped_in)}. Run: agent-rooms resume"
     if view.reach == "unconfirmed":
@@ -118,6 +140,20 @@ def _agents(base: Base) -> Findings:
     for view in live:
         level, text = _agent(view)
         yield level, f"{view.name} {text}"
+
+
+def _tasks(base: Base) -> Findings:
+    standings = read_standings(base)
+    by_holder: dict[str, list[Stall]] = {}
+    for stall in stall_rules.stalls(standings):
+        by_holder.setdefault(stall.holder, []).append(stall)
+    for holder, (first, *more) in by_holder.items():
+        which = f"task {first.task.message.seq} in {label(first.task.message.room)}"
+        which += f" and {len(more)} more" if more else ""
+        who = "nobody is taking" if holder == ALL else f"{holder} is stalled ({first.why}) on"
+        yield "warn", f"{who} {which}. Run: agent-rooms tasks"
+    if not by_holder:
+        yield "ok", "none is stalled"
 
 
 def _names(base: Base) -> Findings:
@@ -169,17 +205,20 @@ def _index(base: Base) -> Findings:
 
 @click.command()
 @click.option("--all", "everything", is_flag=True, help="List every damaged file, not only 20.")
+@click.option("--alert", "send_alert", is_flag=True, help="Also send a test alert.")
 @common.json_option
-def doctor(everything: bool, as_json: bool) -> None:
+def doctor(everything: bool, send_alert: bool, as_json: bool) -> None:
     """It exits with 1 if a check fails. A warning does not count."""
     base = common.open_base()
     checks: Checks = {name: c for host in found_hosts() for name, c in host.checks().items()}
     checks |= {
         "settings": _settings,
+        "alerts": partial(_alerts, base, send_alert),
         "folder": partial(_folder, base),
         "hub": partial(_hub, base),
         "folder watch": partial(_watch, base),
         "agents": partial(_agents, base),
+        "tasks": partial(_tasks, base),
         "names": partial(_names, base),
         "pauses": partial(_pauses, base),
         "machines": partial(machines.findings, base),

@@ -7,7 +7,7 @@ clock, and deadlines leave the jumps out.
 
 from attrs import frozen
 
-from agent_rooms.common.times import SECOND
+from agent_rooms.common.times import END_OF_TIME, SECOND
 
 # The supervisor reads the clocks about this often, so it cannot date a smaller jump.
 _SMALLEST_JUMP = 5 * SECOND
@@ -40,8 +40,23 @@ class AwakeTime:
 
     def since(self, time: int) -> int:
         """Return how long the machine has been awake since `time`."""
-        for jump in self.jumps:
-            # A time in the future can only be from before the clock was set back.
-            if time < jump.to or (jump.size < 0 and time > self.now):
-                time = min(time + jump.size, jump.to + _SMALLEST_JUMP)
+        for jump in self.jumps[self._jumps_before(time) :]:
+            time = min(time + jump.size, jump.to + _SMALLEST_JUMP)
         return self.now - time
+
+    def _jumps_before(self, time: int) -> int:
+        """Return how many jumps came before `time`.
+
+        A clock that was set back shows some times twice. The later of the two is then assumed.
+        """
+        best, best_error, end = 0, END_OF_TIME, self.now
+        for count in range(len(self.jumps), -1, -1):
+            jump = self.jumps[count - 1] if count else Jump(to=-END_OF_TIME, size=0)
+            # Between this jump and the next, the clock ran from `jump.to` to about `end`.
+            error = max(0, time - end - _SMALLEST_JUMP)
+            if time >= jump.to and error < best_error:
+                best, best_error = count, error
+            if not best_error:
+                break
+            end = jump.to - jump.size
+        return best

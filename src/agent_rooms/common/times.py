@@ -51,12 +51,21 @@ def from_iso(stamp: str) -> int:
     return (parsed.replace(tzinfo=parsed.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
-def ago(time: int, now: int) -> str:
-    span = max(0, now - time)
+def span(length: int) -> str:
     for unit, letter in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")):
-        if span >= unit:
-            return f"{span // unit}{letter} ago"
-    return f"{span // SECOND}s ago"
+        if length >= unit:
+            return f"{length // unit}{letter}"
+    return f"{max(0, length) // SECOND}s"
+
+
+def ago(time: int, now: int) -> str:
+    return f"{span(now - time)} ago"
+
+
+def on_the_clock(time: int, now: int) -> str:
+    """Format a time to come in the local zone, with its date if it is not within 12 hours."""
+    local = moment(min(time, END_OF_TIME)).astimezone()
+    return f"{local:%H:%M}" if time - now < 12 * HOUR else f"{local:%Y-%m-%d %H:%M}"
 
 
 def parse_span(typed: str, *, bare: int | None = None) -> int:

@@ -11,14 +11,14 @@ from agent_rooms.messages.mentions import find_misses
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_remote, is_user, parties
 from agent_rooms.messages.reports import Delivery, Outcome, SendReport
-from agent_rooms.session import activity, agent_records
+from agent_rooms.session import activity, agent_records, progress
 from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import Activity, AgentView
 from agent_rooms.store.base import Base
 from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
 
 _DELIVERY_BY_REACH: dict[str, Delivery] = {"pull": "pull", "unconfirmed": "unconfirmed"}
-_STUCK = ("blocked", "limited")
+_STUCK = ("hung", "blocked", "limited")
 
 
 def report(
@@ -138,7 +138,9 @@ class _Recipients:
             return Outcome(name, "unconfirmed")
         if record.needs_restart:
             return Outcome(name, "outdated")
-        doing = activity.current(base, name, record.pid)
+        doing = activity.reported_activity(recorded := activity.read(base, name, record.pid))
+        if hang := progress.hang_of(base, name, recorded, doing):
+            doing = Activity("hung", hang.since, sure=True)
         stuck = doing if doing and doing.state in _STUCK else None
         return Outcome(name, _DELIVERY_BY_REACH.get(record.reach, "pushed"), activity=stuck)
 
@@ -151,8 +153,8 @@ class _Recipients:
             return Outcome(name, "stopped")
         if view and view.state != "alive":
             return Outcome(name, view.state)
-        if view and view.activity and view.activity in _STUCK and view.activity_ts:
-            stuck = Activity(view.activity, from_iso(view.activity_ts), view.activity_sure)
+        if view and view.stuck and view.stuck in _STUCK and view.activity_ts:
+            stuck = Activity(view.stuck, from_iso(view.activity_ts), view.activity_sure)
             return Outcome(name, "remote", activity=stuck)
         return Outcome(name, "remote")
 

@@ -15,6 +15,7 @@ from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import ending
 from agent_rooms.delivery import pushes
+from agent_rooms.hosts.claude.failures import failure_of
 from agent_rooms.messages.names import split_list
 from agent_rooms.messages.quoting import OUR_TAG
 from agent_rooms.server import naming, results
@@ -25,9 +26,10 @@ from agent_rooms.supervisor import stall_words
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "Stop", "StopFailure"),
-    *("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"),
+    *("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure", "Interrupt"),
 )
 _JOIN = "/rooms:join"
+_EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _JOB_ENDED = "<task-notification"
 _ENDED = ("completed", "failed", "killed", "stopped", "cancelled")
 
@@ -45,10 +47,11 @@ class Hook:
     subagent: str = ""
     tool: str = ""
     call: str = ""
+    command: str = ""
     file: str = ""
     notebook: str = ""
     cwd: str = ""
-    # At the end of a turn: the model's last message, and its background jobs and timers as JSON.
+    # At the end of a turn: the last message or error, and the background jobs and timers as JSON.
     said: str = ""
     jobs: str = ""
     crons: str = ""
@@ -59,6 +62,8 @@ class Hook:
         """Handle the event. On a prompt, also show the user any pending notices."""
         await self._track_session(context)
         answer, session = await self._answer(context), context.session
+        if session.agent:
+            self._record_progress(session.agent, answer)
         if self.event == "UserPromptSubmit" and session.for_the_user:
             if session.agent is None:
                 answer = self._add_context(pushes.from_us([session.why_nameless]))
@@ -111,7 +116,20 @@ class Hook:
             denial = self._deny(why) if self.event == "PreToolUse" else {}
             return {"continue": False, "stopReason": why} | denial
         path = self.file or self.notebook
-        return self._before_edit(agent, path) if self.event == "PreToolUse" and path else {}
+        is_an_edit = self.event == "PreToolUse" and self.tool in _EDITING_TOOLS
+        return self._before_edit(agent, path) if is_an_edit and path else {}
+
+    def _record_progress(self, agent: Agent, answer: Data) -> None:
+        progress = agent.activity.progress
+        if not self.subagent:
+            progress.transcript = self.transcript or progress.transcript
+        is_denied = "permissionDecision" in answer.get("hookSpecificOutput", ())
+        if self.event == "PreToolUse" and not is_denied:
+            progress.call_began(self.call, self.tool, self.command or self.file or self.notebook)
+        else:
+            progress.call_ended(self.call)
+        if self.subagent or agent.activity.record.state in ("working", "blocked"):
+            progress.moved()
 
     async def _prompted(self, agent: Agent, context: Context) -> list[str]:
         """Record that a prompt reached the model, and return the context to add to it."""
@@ -149,7 +167,10 @@ class Hook:
                 activity.set("working", only_if="blocked")
             activity.update(activity.record.note_activity(now()))
         elif self.event == "StopFailure":
-            activity.update(activity.record.turn_failed(now(), self.text))
+            failure = failure_of(self.text, self.said, now())
+            activity.update(activity.record.turn_failed(now(), failure))
+        elif self.event == "Interrupt":
+            activity.update(activity.record.interrupted(now()))
         elif activity.has_a_blocked_subagent():
             activity.update(activity.record.model_answered(now()))
         else:

@@ -44,8 +44,8 @@ def doing(view: AgentView, now: int) -> str:
     """Return, for example, `offline`, `blocked 12m`, or `working? 3m` if it may be stale."""
     if view.state != "alive" or not view.activity or not view.activity_ts:
         return view.state
-    age = times.ago(times.from_iso(view.activity_ts), now).removesuffix(" ago")
-    return f"{brief(view.activity, 20)}{'' if view.activity_sure else '?'} {age}"
+    age = times.span(now - times.from_iso(view.activity_ts))
+    return f"{brief(view.stuck or view.activity, 20)}{'' if view.activity_sure else '?'} {age}"
 
 
 def history(page: Page, room: str, you: str | None, now: int) -> str:
@@ -123,6 +123,7 @@ def agents(views: Sequence[AgentView], offline: Sequence[str], you: str | None, 
 
     def line(view: AgentView) -> str:
         notes = [*dict.fromkeys([view.state, doing(view, now)])]
+        notes += [brief(view.cause)] if view.cause else []
         notes.append(f"rooms: {', '.join(map(label, view.rooms)) or 'none'}")
         if view.project:
             notes.append(f"project: {brief(view.project)}")

@@ -35,7 +35,11 @@ _DELIVERIES: dict[Delivery, str] = {
     "later": "hears of this with its next wake-up.",
     "remote": "on another machine, and passed on.",
 }
-_STUCK = {"blocked": "waiting at a permission prompt", "limited": "out of quota"}
+_STUCK = {
+    "hung": "its turn shows no sign of life",
+    "blocked": "waiting at a permission prompt",
+    "limited": "out of quota",
+}
 
 WARNING = "Warning:"
 RECOVERED = (

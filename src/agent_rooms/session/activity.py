@@ -2,7 +2,7 @@
 
 It is separate from the agent record, in a folder that no session watches.
 
-Hooks report most changes, but not Esc or a granted permission. So the host's own status file takes
+Hooks report most changes, but not a granted permission. So the host's own status file takes
 precedence whenever it can be read.
 """
 
@@ -19,8 +19,6 @@ from agent_rooms.store.base import Base, read_cached, read_value, to_json
 # Maps the host's status to our state. `shell` means that a command is running in the background,
 # and `waiting` that a dialog of any kind is open.
 _REPORTED_STATES = {"busy": "working", "idle": "idle", "shell": "idle", "waiting": "blocked"}
-# Without a host status file, these states may be out of date.
-_MAY_END_WITHOUT_A_HOOK = ("working", "blocked")
 
 
 @frozen
@@ -30,7 +28,7 @@ class _StatusFile:
 
 
 def write(base: Base, name: str, record: ActivityRecord) -> None:
-    base.replace(base.activity / f"{name}.json", to_json(record), durable=False)
+    base.overwrite(base.activity / f"{name}.json", to_json(record))
 
 
 def read(base: Base, name: str, pid: int) -> ActivityRecord:
@@ -54,10 +52,19 @@ def current(base: Base, name: str, pid: int) -> Activity | None:
     return reported_activity(read(base, name, pid))
 
 
-def reported_activity(record: ActivityRecord) -> Activity | None:
-    status_file = None
+def _status_file(record: ActivityRecord) -> _StatusFile | None:
     with suppress(UserError, ValueError):  # ValueError: the path is invalid.
-        status_file = read_value(_StatusFile, record.status_file) if record.status_file else None
+        return read_value(_StatusFile, record.status_file) if record.status_file else None
+    return None
+
+
+def status_changed_at(record: ActivityRecord) -> int:
+    """Return when the host's own status last changed, as when a dialog closed, or else 0."""
+    return status_file.milliseconds * 1000 if (status_file := _status_file(record)) else 0
+
+
+def reported_activity(record: ActivityRecord) -> Activity | None:
+    status_file = _status_file(record)
     reported = _REPORTED_STATES.get(status_file.status) if status_file else None
     # The status file shows an agent at its usage limit as idle.
     agrees = reported == record.state or (reported == "idle" and record.state == "limited")
@@ -65,7 +72,7 @@ def reported_activity(record: ActivityRecord) -> Activity | None:
     if status_file and reported and not agrees:
         doing = Activity(reported, status_file.milliseconds * 1000, True, has_job)
     elif record.state:
-        sure = reported is not None or record.state not in _MAY_END_WITHOUT_A_HOOK
+        sure = reported is not None or record.state != "blocked"
         sure = sure if record.polled is None else record.polled
         doing = Activity(record.state, record.since, sure, has_job)
     else:

@@ -3,7 +3,9 @@
 import logging
 import os
 from collections.abc import Callable
+from typing import NoReturn
 
+import trio
 from attrs import evolve, frozen
 
 from agent_rooms.clock import now
@@ -11,13 +13,17 @@ from agent_rooms.common.git import repository
 from agent_rooms.common.times import MINUTE
 from agent_rooms.session import activity, agent_records
 from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.progress import ProgressRecorder
+from agent_rooms.settings import hung_after_of
 from agent_rooms.store.base import Base
+from agent_rooms.supervisor import supervision
 
 log = logging.getLogger(__name__)
 
 EDIT_WINDOW = 10 * MINUTE
 # Limited because each new edit rewrites the whole record.
 _KEPT_EDITS = 200
+_CHECK_SECONDS = 5
 
 
 @frozen
@@ -39,10 +45,12 @@ class ActivityRecorder:
         self._on_change = on_change
         self._base = base
         self._name = name
-        time = now()
-        self.record = ActivityRecord(
-            pid=os.getpid(), status_file=status_file, alive_at=time, news_at=time
-        )
+        # What the previous session with this name last recorded.
+        self.previous = activity.read_last(base, name)
+        self.record = self.previous.for_the_next_session(os.getpid(), status_file, now())
+        self.progress = ProgressRecorder(base, name)
+        self._is_written = True
+        self._changed = trio.Event()
         # The subagent whose call opened the last permission prompt, or "" for the main agent.
         self.blocked_subagent = ""
         # When this agent was warned of each (other agent, their path, our path).
@@ -52,8 +60,41 @@ class ActivityRecorder:
     def update(self, record: ActivityRecord) -> None:
         if record is not self.record and record != self.record:
             old, self.record = self.record, record
+            if record.state not in ("working", "blocked"):
+                self.progress.turn_ended()
             self.write()
             self._on_change(old)
+
+    async def keep_reporting(self) -> NoReturn:
+        """Repeat a write that has failed, and keep a supervisor running while it may have to alert.
+
+        A turn needs one only once it is long, so that a short exchange starts no process.
+        """
+        while True:
+            while not self._needs_checking():
+                self._changed = trio.Event()
+                await self._changed.wait()
+            await trio.sleep(_CHECK_SECONDS)
+            self.check()
+
+    def _needs_checking(self) -> bool:
+        is_at_rest = self.record.state in (None, "idle") and not self.record.failure
+        return not (is_at_rest and self._is_written and self.progress.is_written)
+
+    def check(self) -> None:
+        if not (self._is_written and self.progress.is_written):
+            self.write()
+            self.progress.write()
+        if supervision.is_open(self._base):
+            return
+        doing = activity.reported_activity(self.record)
+        if doing and doing.state == "working":
+            long_turn = min(MINUTE, hung_after_of(self._base.path))
+            is_needed = doing.sure and abs(now() - doing.since) >= long_turn
+        else:
+            is_needed = doing is not None and doing.state == "blocked"
+        if is_needed:
+            supervision.want(self._base)
 
     def set(self, state: str, *, only_if: str | None = None) -> None:
         if only_if in (None, self.record.state):
@@ -96,10 +137,14 @@ class ActivityRecorder:
         return found
 
     def write(self) -> None:
+        self._changed.set()
         try:
             activity.write(self._base, self._name, self.record)
+            self._is_written = True
         except OSError as error:
-            log.warning("cannot record the activity of %s: %s", self._name, error)
+            if self._is_written:
+                log.warning("cannot record the activity of %s: %s", self._name, error)
+            self._is_written = False
 
 
 def _collides(ours: str, theirs: str) -> bool:

@@ -34,14 +34,14 @@ from agent_rooms.messages.names import parties
 from agent_rooms.messages.reports import Page, SendReport
 from agent_rooms.rooms import clearing, removal
 from agent_rooms.server import results
-from agent_rooms.session import membership_changes, roster
+from agent_rooms.session import agent_states, membership_changes, roster
 from agent_rooms.session.activity_recorder import ActivityRecorder
 from agent_rooms.session.agent_record import AgentRecord, MembershipChange, Notify
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.identity import Identity
 from agent_rooms.session.registration import Registration
 from agent_rooms.settings import Settings
-from agent_rooms.supervisor import supervision
+from agent_rooms.supervisor import stall_words, supervision
 from agent_rooms.supervisor.keepalive import keep_supervisor
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.tracker import Tracker
@@ -105,6 +105,11 @@ class Agent:
         self.mailbox = Mailbox(self._base, self._read_state, route, self.outbox)
         for found in registration.missed.newest:
             self.mailbox.chain.hear(found.message, now())
+        previous = self.activity.previous
+        was_in_a_turn = previous.state in ("working", "blocked")
+        has_crashed = agent_states.crash_of(self._base, self.name, previous) is not None
+        if (was_in_a_turn or has_crashed) and previous.alive_at > self._read_state.record.moved:
+            self.tell(stall_words.SESSION_ENDED)
         feed.subscription = Subscription(dict(self._read_state.heard), "direct", self.name)
         feed.resubscribe()
         self._read_state.on_change = self._record_changed
@@ -143,7 +148,8 @@ class Agent:
         watch = partial(self.tracker.keep_watching, self.outbox.nudge)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
-            for job in (watch, self.outbox.run, partial(keep_supervisor, self._hub)):
+            keep_alive = partial(keep_supervisor, self._hub)
+            for job in (watch, self.outbox.run, keep_alive, self.activity.keep_reporting):
                 nursery.start_soon(self._run_with_restart, job)
 
     async def _run_with_restart(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
@@ -289,7 +295,8 @@ class Agent:
             self.tracker.mark_known(filter(None, [to.replied]))
             self.tracker.hear(report.message)
             if waiter:
-                answer = await mailbox.answer_to(report.message, waiter, wait)
+                with self.activity.progress.waiting():
+                    answer = await mailbox.answer_to(report.message, waiter, wait)
             if not call.by_subagent:
                 maybe_abandoned = waiter is not None and waiter.maybe_abandoned
                 passed = await mailbox.finish_send(
@@ -303,7 +310,8 @@ class Agent:
         return Sent(report, must_join, to.replied, to.task, passed, answer)
 
     async def wait(self, seconds: float, call: Call) -> Unread:
-        unread = await self.mailbox.wait(seconds, call)
+        with self.activity.progress.waiting() if seconds else nullcontext():
+            unread = await self.mailbox.wait(seconds, call)
         self.tracker.shown(unread.in_full)
         return unread
 

@@ -6,7 +6,7 @@ from attrs import evolve
 
 from agent_rooms.brakes import stops
 from agent_rooms.common import times
-from agent_rooms.session import activity
+from agent_rooms.session import activity, progress
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
 from agent_rooms.session.liveness import is_suspended
@@ -14,6 +14,7 @@ from agent_rooms.session.views import Activity, AgentView
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision
 from agent_rooms.tasks.remote import RemoteWork
+from agent_rooms.team import started
 
 # Roughly how long another machine takes to get a message, wake its agent and report that.
 _ROUND_TRIP = 10 * times.SECOND
@@ -29,7 +30,8 @@ def of_live_agent(
     record = record or activity.read(base, agent_record.name, agent_record.pid)
     reported = reported or activity.reported_activity(record)
     time = supervision.awake_time(base)
-    state = derive_state(record, reported, time, can_be_woken=agent_record.reach != "pull")
+    hang = progress.hang_of(base, agent_record.name, record, reported)
+    state = derive_state(record, reported, hang, time, can_be_woken=agent_record.reach != "pull")
     if agent_record.needs_restart or is_suspended(agent_record.pid):
         state = AgentState(
             doing="blocked", since=state.since, news_at=state.news_at, reported=reported
@@ -40,7 +42,20 @@ def of_live_agent(
 
 def of_offline_agent(base: Base, name: str) -> AgentState:
     record = activity.read_last(base, name)
-    return AgentState(doing="offline", news_at=record.news_at, last_words=record.last_words)
+    crash = crash_of(base, name, record)
+    return AgentState(
+        doing="offline",
+        since=crash.crashed_at if crash else 0,
+        news_at=record.news_at,
+        last_words=record.last_words,
+        not_restarted=crash.not_restarted if crash else "",
+    )
+
+
+def crash_of(base: Base, name: str, last: ActivityRecord) -> started.Started | None:
+    """Return the record of an agent's `start`, if the session that wrote `last` crashed."""
+    record = started.read(base, name)
+    return record if record and record.crashed_at > max(last.alive_at, record.ended_at) else None
 
 
 def of_remote_agent(

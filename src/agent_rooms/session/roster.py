@@ -24,13 +24,15 @@ from agent_rooms.messages.names import (
 )
 from agent_rooms.messages.tags import CALL_TO_ALL, Selection, by, to
 from agent_rooms.server.listings import attach_command, start_command
-from agent_rooms.session import activity, agent_records
+from agent_rooms.session import agent_records, agent_states
 from agent_rooms.session.agent_record import AgentRecord
+from agent_rooms.session.agent_state import STUCK
 from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import AgentView, RoomView, UnansweredMention
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomCache, RoomLog
+from agent_rooms.supervisor import stall_words, supervision
 
 # All of an agent's unanswered mentions are counted, and the newest this many are listed.
 MAX_UNANSWERED = 200
@@ -67,10 +69,13 @@ def members(base: Base, room: str) -> tuple[list[AgentView], int]:
 
 def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[AgentView]:
     """Leave out an agent with no readable record, unless it is live."""
+    time = supervision.awake_time(base)
     for name, record in named.items():
         state = state_of(base, name, record.pid if record else None)
         if record:
-            doing = activity.current(base, name, record.pid) if state != "offline" else None
+            agent = agent_states.of_live_agent(base, record) if state != "offline" else None
+            doing = agent.reported if agent else None
+            is_stuck = agent is not None and agent.doing in STUCK and state == "alive"
             stopped = tuple(stops.holding(base, record))
             yield AgentView(
                 name=name,
@@ -88,6 +93,8 @@ def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[Agen
                 activity=doing.state if doing else None,
                 activity_ts=times.iso(doing.since) if doing else None,
                 activity_sure=doing.sure if doing else False,
+                stuck=agent.doing if agent and is_stuck and not record.needs_restart else None,
+                cause=(stall_words.trouble(agent, time) or None) if agent else None,
                 wakes=record.wakes,
                 wakes_mentioned=record.wakes_mentioned,
                 command=start_command(name) if state == "offline" else attach_command(name),

@@ -47,6 +47,9 @@ class AgentView:
     activity: str | None = None
     activity_ts: str | None = None
     activity_sure: bool = False
+    # `hung`, `blocked`, `failed` or `limited`, and the call or the host's error that is the cause.
+    stuck: str | None = None
+    cause: str | None = None
     wakes: int = 0
     wakes_mentioned: int = 0
     # The command that attaches to its terminal or restarts it. None for a remote agent.

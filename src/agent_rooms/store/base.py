@@ -3,11 +3,12 @@
 import errno
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -56,6 +57,7 @@ class Base:
         self.resumed = path / "resumed"
         self.membership_changes = path / "steering"
         self.activity = path / "activity"
+        self.progress = path / "progress"
         self.nameless = path / "nameless"
         self.pins = path / "pins"
         self.damaged = path / "damaged"
@@ -114,6 +116,38 @@ class Base:
                 make_folder(self.tmp)
                 make_folder(path.parent)
 
+    def overwrite(self, path: Path, content: bytes) -> None:
+        """Replace a small JSON file that reports a current state, even on a full disk.
+
+        If there is no space for a new file, the old one is rewritten in place. That is not atomic,
+        so a reader must tolerate damage.
+        """
+        try:
+            self.replace(path, content, durable=False)
+        except OSError:
+            if not path.exists():
+                self.retry_if_disk_full(lambda: self.replace(path, content, durable=False))
+                return
+            with path.open("r+b", buffering=0) as file:
+                size = file.seek(0, os.SEEK_END)
+                # Grow it with white space first. If that fails, it still holds its old value.
+                while padding := b" " * (len(content) - size):
+                    size += self.retry_if_disk_full(partial(file.write, padding))
+                os.pwrite(file.fileno(), content.ljust(size), 0)
+
+    def is_full(self) -> bool:
+        """Return True if the disk has too little space, or too few inodes, for a few messages."""
+        return self._room_for_spares() < 2
+
+    def _room_for_spares(self) -> float:
+        """Return how many files of a spare's size fit on the disk."""
+        with suppress(OSError):
+            disk = os.statvfs(self.path)
+            # Some file systems count neither blocks nor inodes, and report a total of 0.
+            by_bytes = disk.f_bavail * disk.f_frsize // _SPARE_BYTES if disk.f_blocks else math.inf
+            return min(by_bytes, disk.f_favail if disk.f_files else math.inf)
+        return math.inf
+
     def delete(self, path: Path) -> None:
         """Remove a file, if it is there, so that a power cut does not bring it back."""
         with suppress(FileNotFoundError):
@@ -144,13 +178,9 @@ class Base:
             with suppress(OSError):
                 if (self.tmp / name).lstat().st_mtime < time.time() - ABANDONED:
                     remove(self.tmp / name)
+        if not self.tmp.is_dir() or self._room_for_spares() < _MIN_FREE:
+            return
         with suppress(OSError):
-            disk = os.statvfs(self.tmp)
-            # Some file systems do not count inodes, and report a total of 0.
-            fit_by_inodes = disk.f_favail if disk.f_files else _MIN_FREE
-            fit_by_bytes = disk.f_bavail * disk.f_frsize // _SPARE_BYTES
-            if min(fit_by_inodes, fit_by_bytes) < _MIN_FREE:
-                return
             for name in set(_SPARES) - names:
                 os.rename(self.write_temporary("file", os.urandom(_SPARE_BYTES)), self.tmp / name)
 

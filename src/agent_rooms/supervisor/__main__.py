@@ -23,7 +23,7 @@ async def _supervise(base: Base, fd: int) -> None:
 def main() -> None:
     base = Base(Path(sys.argv[1]))
     log_to(base.log)
-    os.chdir(Path.home() if Path.home().is_dir() else "/")  # Don't block a project's unmount.
+    os.chdir(supervision.working_folder())
     try:
         installation.preload_modules()
         trio.run(_supervise, base, int(sys.argv[2]))

@@ -8,14 +8,15 @@ gets one notice for all its stalls that are due, or will be within 5 s, up to 60
 
 Alerts. Each inbox item is alerted once, as soon as it appears, except as follows:
 
-- An item about an offline or blocked agent waits 30 s, since it often clears by itself.
+- An item about an offline or blocked agent waits 30 s, since it often clears by itself. One about
+  an agent that the user interrupted waits 2 minutes.
 - If the user is watching its room, it waits until 2 minutes after it was first seen.
-- It is skipped if the user presses a key in the chat screen after it appeared (and after those
-  30 s), or if it is about an agent that the user ended with `down`.
+- It is skipped if the user presses a key in the chat screen after it appeared (and after that
+  wait), or if it is about an agent that the user ended with `down`.
 - None of these applies to a stopped chain.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from attrs import Factory, define, frozen
 
@@ -75,15 +76,22 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
         name for task in standings.facts.tasks for name in task.holders if not is_remote(name)
     }
     due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(standings, name)]
+    _add_notices(due, state, seen_at)
+    _add_alerts(due, state, seen_at)
+    return due
+
+
+def _add_notices(due: Due, state: State, seen_at: Callable[[str], int]) -> None:
+    standings = state.standings
     due.notices = [(_forwarding(each), each.key) for each in state.forwards]
-
-    # A stall also becomes due for the user's inbox, when its asker can get no notice.
-    due.waits += filter(None, (stall_rules.time_left(standings, s) for s in stalls(standings)))
-
     by_asker: dict[str, dict[Stall, int]] = {}
-    for stall in stall_rules.to_tell(standings):
+    for stall in stalls(standings):
         left = stall_rules.time_left(standings, stall)
-        if stall.why == "offline":  # Its session may only be restarting.
+        if not stall_rules.needs_a_notice(standings, stall):
+            due.waits += [left] if left else []  # It may become due for the user's inbox.
+            continue
+        # Its session may only be restarting.
+        if stall.why == "offline" and not standings.state_of(stall.holder).not_restarted:
             left = PATIENCE - standings.facts.time.since(seen_at(stall.key))
         if left is not None:
             by_asker.setdefault(stall.task.asker, {})[stall] = left
@@ -97,6 +105,8 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
             due.notices.append((_notice(standings, asker, together[:_MAX_STALLS]), None))
         due.waits += (left for left in waiting.values() if left > 0)
 
+
+def _add_alerts(due: Due, state: State, seen_at: Callable[[str], int]) -> None:
     for item in {item.key: item for item in state.items}.values():
         left = _until_its_alert(state, item, seen_at(item.key))
         if left is None:
@@ -105,7 +115,6 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
             due.waits.append(left)
         else:
             due.alerts.append(item)
-    return due
 
 
 def _could_end(stall: Stall, woken: set[str]) -> bool:
@@ -119,7 +128,7 @@ def _until_its_alert(state: State, item: InboxItem, first_seen: int) -> int | No
         return 0
     if item.why == "offline" and item.sender in state.ended:
         return None
-    delay = PATIENCE if item.kind == "blocked" or item.why in ("offline", "blocked") else 0
+    delay = item.alert_delay
     age = time.since(item.time if item.kind == "blocked" else first_seen)
     if state.last_key > first_seen and time.since(state.last_key) < age - delay:
         return None

@@ -32,10 +32,11 @@ from agent_rooms.messages.tags import NOTICE, RESULT_FOR_THE_USER, STOPPED, USER
 from agent_rooms.server.listings import attach_command, start_command
 from agent_rooms.session import activity, agent_records
 from agent_rooms.session.agent_record import AgentRecord
+from agent_rooms.session.agent_state import AgentState
 from agent_rooms.store import damage, index
 from agent_rooms.store.base import Base
-from agent_rooms.supervisor import forwarding, stall_rules, user_state
-from agent_rooms.supervisor.stall_words import link_is_down
+from agent_rooms.supervisor import forwarding, stall_rules, stall_words, user_state
+from agent_rooms.supervisor.stall_rules import PATIENCE
 from agent_rooms.tasks import task_lookup
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.open_work import OpenWork
@@ -43,8 +44,8 @@ from agent_rooms.tasks.standings import Standings, Why
 from agent_rooms.tasks.task import ENDING_STEPS
 
 ItemKind = Literal[
-    "question", "task", "result", "abandoned", "stopped", "blocked", "limited", "failed",
-    "outdated", "damaged",
+    "question", "task", "result", "abandoned", "stopped", "hung", "blocked", "limited",
+    "failed", "outdated", "damaged",
 ]  # fmt: skip
 
 
@@ -63,14 +64,21 @@ class InboxItem:
     why: Why | None = field(default=None, metadata=RARE)
     # Items with the same key share one alert and one dismissal.
     key: str = ""
+    # How long its alert waits, because it often clears by itself.
+    alert_delay: int = 0
+
+    @property
+    def is_a_message(self) -> bool:
+        """Whether `text` is a message's own. Otherwise each of its lines is one fact."""
+        return self.kind in ("question", "task", "result", "stopped")
 
     @property
     def gist(self) -> str:
         """The text in one line. A long question keeps its end, where the question usually is."""
-        return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 500)
+        return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 800)
 
     def as_data(self) -> Data:
-        shown = {name: v for name, v in dump(self).items() if name != "key"}
+        shown = {name: v for name, v in dump(self).items() if name not in ("key", "alert_delay")}
         return shown | {"ts": times.iso(self.time)}
 
 
@@ -79,6 +87,7 @@ def inbox_items(base: Base, standings: Standings | None = None) -> list[InboxIte
     standings = standings or read_standings(base)
     stalls = _not_dismissed(base, _stalls(standings))
     found = [*_tasks(standings), *_stopped(base), *stalls, *_stuck_agents(base, standings, stalls)]
+    found += _crashed_askers(standings, stalls)
     for room in base.room_names():
         work = index.open_work(base, room)
         found += (
@@ -185,26 +194,53 @@ def _tasks(standings: Standings) -> Iterator[InboxItem]:
             yield _about(task.message, "task", "--task", "done", "RESULT")
 
 
-def _failing(standings: Standings, name: str) -> str:
-    """Return the key for an agent whose turns fail, which is the same through all its retries."""
-    return f"failing {name} {standings.state_of(name).since}"
+def _stuck_key(name: str, agent: AgentState) -> str:
+    """Return the key for a hung or failing agent, which is the same through all its retries."""
+    return f"stuck {name} {agent.since}{stall_rules.phase_of(agent)}"
 
 
 def _stalls(standings: Standings) -> Iterator[InboxItem]:
     for stall in stall_rules.for_the_user(standings):
+        agent = standings.state_of(stall.holder)
         item = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
-        if words := standings.state_of(stall.holder).last_words:
-            item = evolve(item, text=f"{one_line(item.text, 150)}\nIts last words: {words}")
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
-        if stall.why in ("failed", "limited"):
-            key = _failing(standings, stall.holder)
+        if stall.why in ("hung", "failed", "limited"):
+            key = _stuck_key(stall.holder, agent)
         command = _command_to_reach(standings, stall.holder) or item.command
-        if stall.why == "offline" and standings.state_of(stall.holder).doing != "offline":
+        if stall.why == "offline" and agent.doing != "offline":
             command = item.command  # It is alive, and has only left the room.
-        if outage := standings.state_of(stall.holder).link_problem:
-            text = f"{one_line(item.text, 150)}\nIt may be at work, but {link_is_down(outage)}."
-            item, command = evolve(item, text=text), "agent-rooms status"
-        yield evolve(item, sender=stall.holder, why=stall.why, command=command, key=key)
+        delay = PATIENCE if stall.why in ("offline", "blocked") and not agent.not_restarted else 0
+        if agent.was_interrupted:  # The user is probably typing its next prompt.
+            delay = user_state.WATCHING_LASTS
+        yield evolve(
+            item,
+            sender=stall.holder,
+            why=stall.why,
+            text=_with_cause(item.text, agent, standings),
+            command="agent-rooms status" if agent.link_problem else command,
+            key=key,
+            alert_delay=delay,
+        )
+
+
+def _with_cause(text: str, agent: AgentState, standings: Standings) -> str:
+    causes = stall_words.for_the_user(agent, standings.facts)
+    return "\n".join([one_line(text, 150 if causes else 330), *causes])
+
+
+def _crashed_askers(standings: Standings, stalls: list[InboxItem]) -> Iterator[InboxItem]:
+    listed = {item.sender for item in stalls}
+    for task in stall_rules.crashed_askers(standings):
+        if task.asker not in listed:
+            agent = standings.state_of(task.asker)
+            yield evolve(
+                _about(task.message, "abandoned"),
+                sender=task.asker,
+                why="offline",
+                text=_with_cause(task.message.text, agent, standings),
+                command=start_command(task.asker),
+                key=f"crashed {task.asker} {agent.since}",
+            )
 
 
 def _command_to_reach(standings: Standings, name: str) -> str | None:
@@ -231,7 +267,14 @@ def _undeliverable_results(
             if not (asked and book and has_more_to_come(book.tasks[asked.seq], book)):
                 item = _about(steps[-1], "abandoned")
                 command = _command_to_reach(standings, name) or item.command
-                yield evolve(item, sender=name, why=why, command=command)
+                yield evolve(
+                    item,
+                    sender=name,
+                    why=why,
+                    text=stall_words.undeliverable(steps[-1], name),
+                    command=command,
+                    alert_delay=PATIENCE if why == "offline" else 0,
+                )
 
 
 def _has_yet_to_get(base: Base, work: OpenWork, asker: AgentRecord, result: Message) -> bool:
@@ -266,8 +309,8 @@ def _stopped(base: Base) -> Iterator[InboxItem]:
 
 
 def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> Iterator[InboxItem]:
-    """Yield blocked, failing and outdated agents, unless a stall already reports the failure."""
-    listed = {item.sender for item in stalls if item.why in ("failed", "limited")}
+    """Yield stuck and outdated agents, unless a stall already reports the cause."""
+    listed = {item.sender for item in stalls if item.why in ("hung", "failed", "limited")}
     for agent_record in agent_records.read_live(base):
         name = agent_record.name
         where = f", in {agent_record.project}" if agent_record.project else ""
@@ -279,8 +322,8 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
         record = activity.read(base, name, agent_record.pid)
         doing, key = agent.reported, f"blocked {name} {agent.since}"
         if kind != "blocked":
-            text = f"Its turns fail ({agent.failure or kind}){where}."
-            key = _failing(standings, name)
+            text = f"It {stall_words.trouble(agent, standings.facts.time)}{where}."
+            key = _stuck_key(name, agent)
         elif doing and doing.state == "blocked":
             waits = "Waits" if doing.sure else "May still wait"
             text = f"{waits} for a permission at its own terminal{where}."
@@ -290,9 +333,14 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
             text = f"Is suspended{where}. Bring it back with fg."
         else:
             continue
-        command = attach_command(name)
         yield InboxItem(
-            kind=kind, sender=name, text=text, time=agent.since, command=command, key=key
+            kind=kind,
+            sender=name,
+            text=text,
+            time=agent.since,
+            command=attach_command(name),
+            key=key,
+            alert_delay=PATIENCE if kind == "blocked" else 0,
         )
 
 

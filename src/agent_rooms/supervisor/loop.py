@@ -1,6 +1,7 @@
 """The supervisor's loop: reading the state, carrying out what is due, and deciding when to exit."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,11 +21,13 @@ from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.hub.probe import probe
 from agent_rooms.messages.names import is_name
 from agent_rooms.session import activity, agent_records, locks
+from agent_rooms.session.agent_state import STUCK
 from agent_rooms.settings import alert_command_of
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.flock import FileLock
-from agent_rooms.supervisor import alert_command, forwarding, supervision, user_state
+from agent_rooms.supervisor import forwarding, supervision, user_state
+from agent_rooms.supervisor.alerter import Alerter, Backoff
 from agent_rooms.supervisor.due import Due, State, what_is_due
 from agent_rooms.supervisor.inbox import InboxItem, inbox_items
 from agent_rooms.tasks import task_lookup
@@ -40,9 +43,11 @@ _LONGEST_SLEEP = 5 * SECOND
 _SETTLE = 0.05
 # To limit CPU use, rest this many times as long as a pass took, for at most 2 s.
 _REST_FACTOR = 4
-# The minimum time between alerts, about as long as a desktop shows one. It doubles on each failure.
-_ALERT_GAP = 5 * SECOND
-_LONGEST_ALERT_GAP = 10 * MINUTE
+# A pass that takes longer than this many seconds is stuck, and the sessions should replace us.
+# It is long enough to build the index of a year's messages.
+_LONGEST_PASS = 180
+# With no live session, stop after passes have failed for this long. The next command starts anew.
+_GIVE_UP_AFTER = 10 * MINUTE
 
 
 class Supervisor:
@@ -53,27 +58,34 @@ class Supervisor:
         # This state affects only timing, so a successor needs none of it.
         self._first_seen: dict[str, int] = {}
         self._reminded_at: dict[str, int] = {}
-        self._is_alerting = False
-        self._next_alert_at = 0
-        self._alert_failures = 0
+        self.alerter = Alerter(base, nursery, lock.is_in_place, self._mark_done)
+        self._sending = Backoff(0, MINUTE)
+        # The keys that are done, but could not be marked on a full disk.
+        self._unmarked: set[str] = set()
+        self._pass_began = math.inf
         self._wanted, self._wanted_at = 0, clock.awake()
 
     async def run(self) -> None:
         """Make passes until there is nothing left to do, or the base folder is deleted."""
         self._nursery.start_soon(self._keep_beating)
+        passed_at = clock.awake()
         with closing(_Sources(self._base)) as sources:
             while self._lock.is_in_place() and not installation.was_replaced():
                 began, wanted = trio.current_time(), supervision.wanted_at(self._base)
                 if wanted != self._wanted:
                     self._wanted, self._wanted_at = wanted, clock.awake()
                 sources.watch()
+                self._pass_began = began
                 try:
                     wait, is_open = await self.make_a_pass()
+                    passed_at = clock.awake()
                     if wait is None and self._may_exit(is_open):
                         return
                 except (UserError, OSError) as error:
                     log.warning("the supervisor will try again: %s", explain(error))
                     wait = None
+                    if clock.awake() - passed_at > _GIVE_UP_AFTER and self._may_exit(True):
+                        return
                 rest = min(2, _REST_FACTOR * (trio.current_time() - began))
                 with trio.move_on_after(min(wait or _LONGEST_SLEEP, _LONGEST_SLEEP) / SECOND):
                     await trio.sleep(rest)
@@ -87,16 +99,14 @@ class Supervisor:
             state = evolve(state, watched=(await probe(self._base)).watched)
         due = await trio.to_thread.run_sync(what_is_due, state, self._first_seen)
         self._first_seen = due.first_seen
-        for key in due.skipped:
-            supervision.mark_done(self._base, key)
+        for key in (*due.skipped, *self._unmarked):
+            self._mark_done(key)
         # An alert may have ended while this pass was reading.
-        if alerts := [item for item in due.alerts if not supervision.is_done(self._base, item.key)]:
-            if not self._is_alerting and clock.awake() >= self._next_alert_at:
-                self._is_alerting = True
-                self._nursery.start_soon(self._alert, command, alerts)
-            due.waits.append(max(self._next_alert_at - clock.awake(), SECOND))
+        if alerts := [item for item in due.alerts if not self._is_done(item.key)]:
+            due.waits.append(self.alerter.offer(command, alerts))
         await self._send(due)
-        waits = [*due.waits, SECOND] if due.notices or self._is_alerting else due.waits
+        waits = [*due.waits, SECOND] if self.alerter.is_running else due.waits
+        waits += [max(self._sending.time_left(), SECOND)] if due.notices else []
         is_open = await trio.to_thread.run_sync(_has_open_work, self._base, state.standings)
         return min(waits, default=None), is_open
 
@@ -105,12 +115,11 @@ class Supervisor:
         standings = read_standings(base)
         forwards = list(forwarding.forwards(base, agent_records.read_all(base)))
         items = inbox_items(base, standings) if command else []
-        if command:
-            supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
-        items = [item for item in items if not supervision.is_done(base, item.key)]
+        supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
+        items = [item for item in items if not self._is_done(item.key)]
         state = State(
             standings=standings,
-            forwards=[each for each in forwards if not supervision.is_done(base, each.key)],
+            forwards=[each for each in forwards if not self._is_done(each.key)],
             items=items,
             ended={item.sender for item in items if _was_ended(base, item)},
             last_key=user_state.last_key(base),
@@ -122,33 +131,35 @@ class Supervisor:
         now = clock.awake()
         self._reminded_at = {n: t for n, t in self._reminded_at.items() if n in due.reminders}
         to_remind = [n for n in due.reminders if self._reminded_at.get(n, 0) < now - _LONGEST_SLEEP]
-        if not due.notices and not to_remind:
+        notices = due.notices if self._sending.time_left() <= 0 else []
+        if not notices and not to_remind:
             return
+        refused = False
         # Close the client after each pass, so that this process does not remain the hub.
         async with open_hub_client(self._base) as hub:
             for name in to_remind:
                 await hub.announce(name)
                 self._reminded_at[name] = now
-            for draft, key in due.notices:
+            for draft, key in notices:
                 try:
                     await hub.send(evolve(draft, since=min(draft.since, clock.now())))
                 except UserError as error:
                     log.warning("cannot send a notice to %s: %s", draft.mentions, error)
+                    refused = True
                 else:
                     if key:
-                        supervision.mark_done(self._base, key)
+                        self._mark_done(key)
+        if notices:
+            self._sending.record(now, succeeded=not refused)
 
-    async def _alert(self, command: Sequence[str], items: list[InboxItem]) -> None:
-        began, succeeded = clock.awake(), False
+    def _is_done(self, key: str) -> bool:
+        return key in self._unmarked or supervision.is_done(self._base, key)
+
+    def _mark_done(self, key: str) -> None:
+        self._unmarked.add(key)
         with suppress(OSError):
-            if await alert_command.run(command, items) and self._lock.is_in_place():
-                for item in items:
-                    supervision.mark_done(self._base, item.key)
-                succeeded = True
-        self._alert_failures = 0 if succeeded else self._alert_failures + 1
-        gap = _ALERT_GAP * 2 ** min(self._alert_failures, 10)
-        self._next_alert_at = began + min(gap, _LONGEST_ALERT_GAP)
-        self._is_alerting = False
+            supervision.mark_done(self._base, key)
+            self._unmarked.remove(key)
 
     def _may_exit(self, is_open: bool) -> bool:
         """Release the lock and return True, unless work could then go unsupervised."""
@@ -169,7 +180,8 @@ class Supervisor:
 
     async def _keep_beating(self) -> NoReturn:
         while True:
-            if self._lock.is_in_place():
+            is_stuck = trio.current_time() - self._pass_began > _LONGEST_PASS
+            if self._lock.is_in_place() and not is_stuck:
                 with suppress(OSError):
                     supervision.beat(self._base)
             await trio.sleep(_LONGEST_SLEEP / SECOND)
@@ -177,7 +189,8 @@ class Supervisor:
 
 def _has_open_work(base: Base, standings: Standings) -> bool:
     """Return True if something could become due without a new message."""
-    stuck = (a.doing in ("blocked", "failed", "limited") for a in standings.facts.agents.values())
+    # A turn may hang.
+    stuck = (a.doing in STUCK or a.is_in_a_turn for a in standings.facts.agents.values())
     # An asker may die, or stop being reachable, before its results are pushed to it.
     undelivered = (
         task_lookup.undelivered_results(work, asker)

@@ -5,15 +5,19 @@ A notice's first line must make sense alone, since the chat screen shows only th
 
 from collections.abc import Sequence
 
+from agent_rooms.common import times
+from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.text import MAX_TEXT, ending, one_line, shorten
 from agent_rooms.messages.mentions import has_a_question
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, is_remote, label, parties
-from agent_rooms.messages.quoting import OUR_TAG, bounded, brief, count
+from agent_rooms.messages.quoting import OUR_TAG, bounded, brief, count, short_entry
 from agent_rooms.server.listings import start_command
+from agent_rooms.session.agent_state import AgentState
+from agent_rooms.session.failure import Failure
 from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_words
-from agent_rooms.tasks.standings import Standings
+from agent_rooms.tasks.standings import Facts, Standings
 from agent_rooms.tasks.task import Task
 
 _MAX_NAMED = 20
@@ -33,29 +37,85 @@ def reminder(stalls: Sequence[Stall], you: str, now: int) -> list[str]:
     return lines
 
 
-def retry(failure: str) -> str:
-    return f"{OUR_TAG} Your last turn failed ({brief(failure, 60)}). Go on from where you stopped."
+def retry(failure: Failure | None) -> str:
+    kind = brief(failure.kind if failure else "", 60)
+    return f"{OUR_TAG} Your last turn failed ({kind}). Go on from where you stopped."
+
+
+SESSION_ENDED = (
+    f"{OUR_TAG} Your last session ended abruptly, so your last command may have half run. "
+    "Check what it did before you repeat it."
+)
+
+
+def cut_off(mention: Message, you: str, now: int) -> list[str]:
+    intro = f"{OUR_TAG} Your turn about this message did not finish. Do what is left, if anything:"
+    return [intro, short_entry(mention, you, now, 2_000)]
+
+
+def trouble(agent: AgentState, time: AwakeTime) -> str:
+    """Describe why an agent is hung or failing, phrased to follow its name, or else return ""."""
+    if agent.doing == "hung":
+        silence = f"has shown no sign of life for {times.span(time.since(agent.since))}"
+        if (call := agent.call) is None:
+            return f"{silence}, in no tool call"
+        age, named = times.span(time.since(call.since)), filter(None, (call.tool, call.argument))
+        return f"{silence}, in a call that began {age} ago ({': '.join(named)})"
+    if agent.doing not in ("failed", "limited"):
+        return ""
+    failure = agent.failure
+    what = "is out of quota" if agent.doing == "limited" else "failed in its last turn"
+    if failure and failure.resets_at > time.now:
+        until = times.on_the_clock(failure.resets_at, time.now)
+        what += f" until {until}" if agent.doing == "limited" else f", and waits until {until}"
+    return f"{what} ({failure})" if failure else what
 
 
 def cause(stall: Stall, standings: Standings) -> str:
     """Describe the cause of a stall, phrased to follow the holder's name."""
     agent = standings.state_of(stall.holder)
-    retried = ", and is being woken to try again" if agent.is_being_retried else ""
     if agent.link_problem:
         return f"may be at work, but {link_is_down(agent.link_problem)}"
+    if agent.not_restarted:
+        return "has crashed, and is not being restarted"
     if stall.why == "offline":
         is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
         return "has gone offline" if is_gone else "is not in the room"
-    if stall.why == "limited":
-        return f"is out of quota{retried}"
-    if stall.why == "failed":
-        return f"failed in its last turn ({agent.failure}){retried}"
+    if why := brief(trouble(agent, standings.facts.time), 800):
+        return why if agent.doing == "hung" else f"{why}, {retrying(agent)}"
     if stall.why == "blocked":
         return "waits for the user at its terminal"
     questions = (m for m in standings.asked_of(stall.task.asker) if m.author == stall.holder)
     if question := next(questions, None):
         return f"waits for your answer to {label(question.room, stall.task.asker)} {question.seq}"
     return f"only waits for {', '.join(stall.on)}, in a cycle" if stall.on else "has stopped"
+
+
+def retrying(agent: AgentState) -> str:
+    if not agent.is_being_retried:
+        return "will not be retried"
+    is_slow = agent.failure is not None and agent.failure.needs_the_user
+    return "is retried every 30 minutes" if is_slow else "is being woken to try again"
+
+
+def for_the_user(agent: AgentState, facts: Facts) -> list[str]:
+    """Return what an inbox item says about a stalled agent, with one fact in each line."""
+    lines = []
+    if agent.link_problem:
+        lines.append(f"It may be at work, but {link_is_down(agent.link_problem)}.")
+    elif why := trouble(agent, facts.time):
+        lines.append(f"It {why}." if agent.doing == "hung" else f"It {why}, and {retrying(agent)}.")
+    elif agent.not_restarted:
+        lines.append(one_line(agent.not_restarted, 700))
+    elif agent.was_interrupted:
+        lines.append("You interrupted its turn, and it waits for your next prompt.")
+    elif agent.last_words:
+        lines.append(f"Its last words: {agent.last_words}")
+    return [*lines, "The disk is full, so no message can be sent."] if facts.is_disk_full else lines
+
+
+def undeliverable(result: Message, asker: str) -> str:
+    return f"{asker} has not got this result from {result.sender}:\n{one_line(result.text, 330)}"
 
 
 def link_is_down(why: str) -> str:
@@ -78,9 +138,11 @@ def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
     # Nobody else could see a task in a direct conversation.
     can_move = not all(parties(stall.task.message.room) for stall in stalls)
     moving = "give the task to others (task=assign, with reply_to and to), " if can_move else ""
+    # A mention would only fail again, or wait behind the call that hangs.
+    mentioning = "" if all(stall.phase for stall in stalls) else "mention the holder, "
     advice = (
-        "A result will still wake you if it comes. You can wait, mention the holder, "
-        f"{moving}or cancel it (task=dropped)."
+        "A result will still wake you if it comes. "
+        f"You can wait, {mentioning}{moving}or cancel it (task=dropped)."
     )
     gone = dict.fromkeys(
         s.holder for s in stalls if standings.state_of(s.holder).doing == "offline"

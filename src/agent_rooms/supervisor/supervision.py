@@ -103,14 +103,23 @@ def start(base: Base) -> None:
         log.warning("cannot start the supervisor: %s", error)
 
 
-def spawn(base: Base, lock: FileLock) -> None:
+def environment() -> dict[str, str]:
     allowed = set(filter(_ALLOWED_VARIABLES.fullmatch, os.environ)) - SESSION_VARIABLES
+    return {name: os.environ[name] for name in allowed}
+
+
+def working_folder() -> Path:
+    """The supervisor must not stay in a project's folder, which could then not be unmounted."""
+    return Path.home() if Path.home().is_dir() else Path("/")
+
+
+def spawn(base: Base, lock: FileLock) -> None:
     child = subprocess.Popen(
         (*PROGRAM, base.path, str(lock.fd)),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env={name: os.environ[name] for name in allowed},
+        env=environment(),
         pass_fds=[lock.fd],
         start_new_session=True,
     )
@@ -147,8 +156,7 @@ def awake_time(base: Base) -> AwakeTime:
 
 
 def beat(base: Base) -> None:
-    content = to_json(awake_time(base))
-    base.retry_if_disk_full(lambda: base.replace(_path(base, "time.json"), content, durable=False))
+    base.overwrite(_path(base, "time.json"), to_json(awake_time(base)))
 
 
 def _done_name(key: str) -> str:

@@ -59,7 +59,7 @@ def read_standings(
             agents[name] = evolve(agent, doing="working", is_unobservable=False)
     mentions = list(_mentions(base, works, tasks, agents))
     mentions += _answered_only_to_the_room(base, tasks, live, agents)
-    agents |= _offline_holders(base, tasks, agents)
+    agents |= _offline_agents(base, tasks, agents)
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: user_state.dismissed(base, room))
 
@@ -82,6 +82,7 @@ def read_standings(
         agents=agents,
         is_held=is_held,
         is_dismissed=is_dismissed,
+        is_disk_full=base.is_full(),
     )
     return Standings(_with_other_machines(base, facts))
 
@@ -159,10 +160,10 @@ def _yet_to_speak(base: Base, to_all: Message, agents: dict[str, AgentState]) ->
     ]
 
 
-def _offline_holders(
+def _offline_agents(
     base: Base, tasks: Iterable[Task], live: dict[str, AgentState]
 ) -> dict[str, AgentState]:
-    names = {name for task in tasks for name in task.holders if name not in live}
+    names = {name for task in tasks for name in (task.asker, *task.holders) if name not in live}
     local = (name for name in names if is_name(name) and not is_user(name))
     return {name: agent_states.of_offline_agent(base, name) for name in local}
 

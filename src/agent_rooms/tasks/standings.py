@@ -8,12 +8,13 @@ decides what an agent is doing. A holder's standing is the first of these that a
     held      The room is paused, or a back-and-forth there was stopped for being too long.
     stalled   `offline`: it has no live session, or is not in the room.
     working   It is in a turn, a mention is about to wake it, or it was woken less than 30 s ago.
-    stalled   `failed` or `limited`: its last turn ended in an error or at a usage limit.
+    stalled   `hung`: its turn has shown no sign of life for `hung_after`.
+              `failed` or `limited`: its last turn ended in an error or at a usage limit.
               `blocked`: it is at a permission prompt, is suspended, or needs a restart.
     waiting   It is idle, and a request that it made after getting the task is pending.
     working   It is *unobservable*, and its last sign of life was less than 30 minutes ago. That
               means that its host does not report the end of a turn, it has a background job, or
-              the user began or interrupted its last turn.
+              the user began its last turn.
     stalled   `idle`: none of the above.
 
 An open task is stalled (`idle`, with holder `all`) while no member but its asker is working.
@@ -22,8 +23,8 @@ A request is *pending* if it is:
 
 - to the user, and still in their inbox;
 - a task, whatever the holder of that task is doing;
-- an unanswered mention of an agent that is working, waiting, blocked or being retried. A reply
-  without a question may be only an answer, and has stricter conditions: see `Request`.
+- an unanswered mention of an agent that is working, waiting, hung, blocked or being retried. A
+  reply without a question may be only an answer, and has stricter conditions: see `Request`.
 
 Example: the user gives `lead` a task, and `lead` hands part of it to `api`, which asks `web` a
 question. While `web` is in its turn, `api` waits on `web`, and `lead` on `api`. If `web` ends its
@@ -53,7 +54,7 @@ from agent_rooms.session.agent_state import AgentState
 from agent_rooms.tasks.task import Task
 
 StandingName = Literal["queued", "working", "waiting", "held", "stalled"]
-Why = Literal["idle", "failed", "limited", "blocked", "offline"]
+Why = Literal["idle", "hung", "failed", "limited", "blocked", "offline"]
 
 
 @frozen
@@ -99,12 +100,14 @@ class Facts:
     tasks: Sequence[Task]
     # The mentions that have not been answered.
     mentions: Sequence[Request]
-    # The live agents, and the offline holders.
+    # The live agents, and the offline holders and askers.
     agents: Mapping[str, AgentState]
     # Whether a pause or a stop keeps this message from waking anyone.
     is_held: Callable[[Message], bool]
     # Whether the user has dismissed this message from their inbox.
     is_dismissed: Callable[[Message], bool] = lambda message: False
+    # Whether the disk is too full to store a notice.
+    is_disk_full: bool = False
     # The notices that the asker of this task has been sent since it gave the task.
     notices_to: Callable[[Message], Sequence[Message]]
     # What other machines report about their own agents: those that are `waiting` or
@@ -161,7 +164,7 @@ class Standings:
         cycle = self.cycle_of(holder)
         if reported and len(cycle) == 1:
             return reported
-        if agent.works:
+        if agent.works and not agent.was_interrupted:
             return Standing("working")
         in_cycle = (request.of for request in asked if request.of in cycle)
         return Standing("stalled", on=tuple(dict.fromkeys(in_cycle)), why="idle")
@@ -215,7 +218,7 @@ class Standings:
         agent = self.state_of(name)
         if agent.doing in ("failed", "limited"):
             return agent.is_being_retried
-        return agent.works or agent.doing == "blocked"
+        return agent.works or agent.doing in ("hung", "blocked")
 
     def _has_passed_on(self, request: Request) -> bool:
         """Return True if a remark's recipient has since asked the user or an active agent.

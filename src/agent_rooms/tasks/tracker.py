@@ -1,4 +1,4 @@
-"""Reminding an agent of its tasks, and waking it again after a failed turn.
+"""Reminding an agent of its tasks, and waking it again after a turn that failed or was cut off.
 
 Both need the agent's host, so its own session does them, by `supervisor/stall_rules.py`. It checks
 for a reminder when a turn ends, and when the supervisor announces that the agent has stalled.
@@ -18,10 +18,12 @@ from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.route import Route
 from agent_rooms.delivery.stored_backlog import rooms_of, rooms_with_its_tasks
 from agent_rooms.delivery.waking import to_start_from
+from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
-from agent_rooms.session import activity, agent_states, polling
+from agent_rooms.session import activity, agent_states
 from agent_rooms.session.activity_recorder import ActivityRecorder
-from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.agent_state import ActivityRecord, MessageAddress
+from agent_rooms.session.polling import Poller
 from agent_rooms.session.views import Activity
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
@@ -32,8 +34,8 @@ from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Task, task_from
 
-# How often a host that has no hooks is asked what its session is doing.
-POLL_SECONDS = 2.0
+# Timers stop while the machine sleeps, so the time of a retry is worked out again this often.
+_RETRY_CHECK_SECONDS = 10
 
 
 class Tracker:
@@ -44,6 +46,7 @@ class Tracker:
         self._read_state = read_state
         self._recorder = recorder
         self._route = route
+        self._poller = Poller(route.host, recorder)
         self._you = read_state.you
         self._changed = trio.Event()
         # When the user last typed at the agent's terminal. Reset once its questions are dismissed.
@@ -54,8 +57,6 @@ class Tracker:
         self._wants_a_wake_up = False
         # The keys of the tasks that this session's model has been shown. A resumed one has none.
         self._known: set[str] = set()
-        # What the last wake-up was about, in case its turn fails.
-        self._last_woken_for: Message | None = None
         # The holders that a notice reported as offline. The agent is told when they return.
         self._told_as_offline: set[str] = set()
         # The keys of the tasks that the wake-up in flight reminds the agent of, and that it lists.
@@ -145,10 +146,9 @@ class Tracker:
         wanted, self._wants_a_wake_up = self._wants_a_wake_up, False
         has_steps = any(message.step for message in push.messages)
         self._in_this_wake_up = [], []
-        if (
-            not (push.wakes and (self._may_owe or has_steps or self._told_as_offline))
-            and not wanted
-        ):
+        was_cut_off = self._recorder.record.was_cut_off
+        may_add = self._may_owe or has_steps or self._told_as_offline or was_cut_off
+        if not (push.wakes and may_add) and not wanted:
             return AboutWork()
         owed = self._owed(await self.tasks())
         subject, lines, reminded = None, [], []
@@ -168,6 +168,10 @@ class Tracker:
             elif subject := self._to_retry(standings):
                 lines = [stall_words.retry(self._recorder.record.failure)]
             listed = reminded
+        cut_off = self._cut_off_from(await self._read_current()) if was_cut_off else None
+        if cut_off and cut_off not in push.messages:
+            subject = subject or cut_off
+            lines = [*stall_words.cut_off(cut_off, self._you, now()), *lines]
         self._in_this_wake_up = reminded, listed
         return AboutWork(subject, tuple(lines), task_words.owed_in_one_line(owed, self._you))
 
@@ -175,11 +179,12 @@ class Tracker:
         """Record a wake-up that the host has accepted."""
         reminded, listed = self._in_this_wake_up
         self._known.update(listed)
-        record = self._recorder.record.woken(now())
+        about = wake.message
+        mention = MessageAddress(about.room, about.seq) if wake.mentioned and about.seq else None
+        record = self._recorder.record.woken(now(), mention)
         if any(_is_news(message, self._you) for message in wake.push.messages):
             record = record.got_news(now())
         self._recorder.update(record.reminded_of(reminded))
-        self._last_woken_for = wake.message if wake.mentioned else None
         if self._route.host.is_polled:
             self._changed.set()
 
@@ -200,18 +205,18 @@ class Tracker:
                 supervision.want(self._base)
             seconds, host = math.inf, self._route.host
             if host.is_polled and host.session:
-                keeps_polling = bool(tasks or self._recorder.record.failure)
-                if (
-                    await polling.poll(host, self._recorder, keeps_polling=keeps_polling)
-                    or keeps_polling
-                ):
-                    seconds = POLL_SECONDS
+                seconds = await self._poller.poll(has_tasks=bool(tasks))
             record = self._recorder.record
-            if record.failure and (left := record.retry_in(supervision.awake_time(self._base))) > 0:
+            left = record.retry_in(supervision.awake_time(self._base)) if record.failure else None
+            if left is not None:
+                seconds = min(seconds, _RETRY_CHECK_SECONDS)
+            if left is not None and left > 0:
                 seconds = min(seconds, left / SECOND)
-            if (self._may_owe or record.failure) and self._may_be_stalled():
+            may_be_due = left is not None and left <= 0 if record.failure else self._may_owe
+            if record.was_cut_off or (may_be_due and self._may_be_stalled()):
                 standings = await self._read_current()
-                if self._to_remind_of(standings) or self._to_retry(standings):
+                reasons = self._to_remind_of, self._to_retry, self._cut_off_from
+                if any(reason(standings) for reason in reasons):
                     self._wants_a_wake_up = True
                     wake_up()
             with trio.move_on_after(seconds):
@@ -259,9 +264,18 @@ class Tracker:
     def _to_retry(self, standings: Standings) -> Message | None:
         """Return the message to retry a failed turn for, once the backoff has passed."""
         record = self._recorder.record
-        interrupted = None if record.begun_by_user else self._last_woken_for
-        is_time = bool(record.failure) and record.retry_in(standings.facts.time) <= 0
-        return stall_rules.to_retry_for(standings, self._you, interrupted) if is_time else None
+        if (left := record.retry_in(standings.facts.time)) is None or left > 0:
+            return None
+        mention = None if record.begun_by_user else self._woken_for()
+        return stall_rules.to_retry_for(standings, self._you, mention)
+
+    def _cut_off_from(self, standings: Standings) -> Message | None:
+        mention = self._woken_for() if self._recorder.record.was_cut_off else None
+        return stall_rules.to_go_on_with(standings, self._you, mention)
+
+    def _woken_for(self) -> Message | None:
+        address = self._recorder.record.woken_for
+        return history.message(self._base, address.room, address.seq) if address else None
 
     async def _reminder(self, stalls: list[Stall]) -> list[str]:
         def earlier_results() -> list[Message]:

@@ -446,9 +446,7 @@ class ChatApp(App[str]):
 
     def _refresh_standings(self) -> None:
         """Refresh while a task is open or an agent is blocked: time alone can cause a stall."""
-        if self.snapshot.tasks or any(
-            agent.activity in ("blocked", "limited") for agent in self.snapshot.agents
-        ):
+        if self.snapshot.tasks or any(agent.stuck for agent in self.snapshot.agents):
             self._backend.refresh.request()
 
     def _draw_arrivals(self) -> None:

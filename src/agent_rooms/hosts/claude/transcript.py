@@ -1,4 +1,4 @@
-"""Reads Claude Code's transcript to find out who wrote a prompt.
+"""Reads Claude Code's transcript to find out who wrote a prompt, and when a turn last moved.
 
 `UserPromptSubmit` also fires for the host's own prompts, such as a timer or the continuation after
 a usage limit, and does not say which it is. The prompt's row in the transcript does, and the host
@@ -8,14 +8,46 @@ found or understood is not the user's.
 
 import json
 import os
+import re
 from collections import deque
 from contextlib import suppress
+from itertools import filterfalse
+from pathlib import Path
 
 import trio
 from attrs import define
 
+from agent_rooms.common.times import from_iso
+
 # The longest that one hook waits for a prompt's row, in seconds.
 _MAX_WAIT = 0.5
+# How many bytes at the end of a transcript are searched for the last sign of life.
+_TAIL = 256 * 1024
+
+
+def last_progress(path: str) -> int:
+    """Return when a transcript, or that of one of its subagents, last grew, or else 0."""
+    subagents = Path(path.removesuffix(".jsonl"), "subagents")
+    found = [0]
+    with suppress(OSError, ValueError):
+        found.append(_last_row_time(path))
+        found += (file.stat().st_mtime_ns // 1000 for file in subagents.rglob("*.jsonl"))
+    return max(found)
+
+
+def _last_row_time(path: str) -> int:
+    """Skip the rows for prompts that are only queued, since a hung turn still gets those."""
+    with open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        file.seek(max(0, status.st_size - _TAIL))
+        lines = file.read().splitlines()
+    is_queued = re.compile(rb'\{"type": ?"queue-operation"').match
+    if not lines or not is_queued(lines[-1]):
+        return status.st_mtime_ns // 1000
+    for line in filterfalse(is_queued, reversed(lines)):
+        with suppress(ValueError, RecursionError, KeyError, TypeError):
+            return from_iso(json.loads(line)["timestamp"])
+    return 0
 
 
 @define

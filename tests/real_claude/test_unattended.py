@@ -1,0 +1,63 @@
+"""A hung command, a full context and Esc, as the user and the asker come to hear of them."""
+
+import json
+import threading
+
+from tests.real_claude.model import TOO_LONG
+from tests.real_claude.stage import MAY_RUN_COMMANDS, UNTIL_GO, Terminal
+
+
+def configure(stage, *lines):
+    """Returns a function that gives the alerts so far."""
+    path = stage.home / "alerts"
+    path.touch()
+    command = json.dumps(["sh", "-c", 'echo "$1 $2" >> "$0"', str(path)])
+    (stage.home / ".agent-rooms/config.toml").write_text(
+        "\n".join([f"alert_command = {command}", *lines])
+    )
+    return path.read_text
+
+
+def standing(stage):
+    return stage.rows("tasks")[0]["standings"]["api"]
+
+
+def test_a_hung_command_is_reported_by_name_until_it_ends(stage):
+    alerts = configure(stage, 'hung_after = "6s"')
+    api = stage.start(Terminal, *MAY_RUN_COMMANDS, name="api")
+    serving = UNTIL_GO.replace("sleep", "echo listening; sleep")
+    hold = threading.Event()
+    api.script.steps += [("Bash", {"command": serving}), hold]
+    stage.run("send", "general", "--task", "new", "@api start the server")
+    stage.until(lambda: f"Bash: {serving}" in alerts(), "an alert with the command")
+    assert "is hung" in stage.run("send", "general", "@api are you there?")
+    stage.until_receipt(2, "api", "pushed")
+    api.displays("are you there?")
+    assert standing(stage) == {"standing": "stalled", "why": "hung"}
+    (stage.project / "go").touch()
+    stage.until(lambda: standing(stage) == {"standing": "working"}, "it at work again")
+    assert alerts().count("hung") == 1
+    hold.set()
+
+
+def test_a_full_context_is_reported_in_the_hosts_words_and_not_retried(stage):
+    alerts = configure(stage)
+    api = stage.start(Terminal, name="api")
+    api.script.steps += [TOO_LONG] * 20
+    stage.run("send", "general", "--task", "new", "@api read everything")
+    stage.until(lambda: "Prompt is too long" in alerts(), "an alert with the host's words")
+    (item,) = stage.rows("inbox")
+    assert item["why"] == "failed" and "will not be retried" in item["text"]
+    assert stage.who("api")["wakes"] == 1
+
+
+def test_after_esc_at_a_prompt_every_listing_agrees(stage):
+    api = stage.start(Terminal, "--permission-mode=default", name="api")
+    api.script.steps += [("Bash", {"command": "touch pushed"})]
+    stage.run("send", "general", "--task", "new", "@api push it")
+    stage.until_agent("api", activity="blocked")
+    api.displays("Esc")
+    api.press("Escape")
+    stage.until_agent("api", activity="idle")
+    assert standing(stage) == {"standing": "stalled", "why": "idle"}
+    assert "You interrupted its turn" in stage.rows("inbox")[0]["text"]
