@@ -2,6 +2,7 @@
 
 import base64
 import datetime
+import errno
 import ipaddress
 import json
 import os
@@ -264,6 +265,19 @@ def test_a_bridge_is_frozen_once_it_has_not_written_for_30_seconds_awake(base, c
     assert "is frozen" in machines.link_problem(base)
     lock.release()
     assert machines.link_problem(base) == machines.NO_BRIDGE
+
+
+def test_a_full_disk_does_not_make_a_bridge_look_frozen(base, clock, monkeypatch):
+    def no_space(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    links.write(base, links.Link(url="nats://127.0.0.1:1", machine="a", id="a"))
+    lock = trio.run(bridge_process.wait_for_lock, base)
+    monkeypatch.setattr(Base, "write_temporary", no_space)
+    clock.advance(31)
+    links.write_health(base, links.Health(pid=os.getpid(), awake=clock.awake(), problem=""))
+    assert machines.link_problem(base) == ""
+    lock.release()
 
 
 async def test_sessions_keep_one_bridge_between_them_which_ends_with_its_session(net):

@@ -203,7 +203,8 @@ def read_health(base: Base) -> Health:
 
 
 def write_health(base: Base, health: Health) -> None:
-    base.replace(folder(base) / "health.json", to_json(health), durable=False)
+    """This works on a full disk too, where a healthy bridge would otherwise look frozen."""
+    base.overwrite(folder(base) / "health.json", to_json(health))
 
 
 def bridge_lock(base: Base, fd: int | None = None) -> FileLock:
