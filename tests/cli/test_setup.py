@@ -378,7 +378,7 @@ def test_doctor_warns_of_a_relative_folder_and_of_an_alert_that_cannot_run(machi
     assert "is relative" in machine.problem("warn", "folder")
     monkeypatch.delenv("AGENT_ROOMS_DIR")
     monkeypatch.setenv("AGENT_ROOMS_ALERT_COMMAND", "gone --token secret")
-    assert "gone, which cannot be run" in machine.problem("warn", "settings")
+    assert "gone, which cannot be run" in machine.problem("warn", "alerts")
     assert "secret" not in machine.run("doctor")
 
 
@@ -447,7 +447,23 @@ def test_setup_offers_alerts_at_a_terminal_and_only_until_they_are_set(home, not
     assert "Added alert_command" in notifier.run("setup", stdin="y\n")
     settings = load_settings(os.environ)
     assert (settings.alert_command[0], settings.notify) == (program, "mentions")
-    assert notifier.run("setup") == "Nothing needs to change.\n"
+    assert "Notify you" not in notifier.run("setup")
+
+
+def test_setup_offers_a_test_alert_and_says_why_it_failed(home, notifier):
+    notifier.write("bin/notify-send", f'#!/bin/sh\necho "$2" >> {home}/alerts')
+    assert "Sent." in notifier.run("setup", stdin="y\ny\n\n")
+    assert "Send a test alert with notify-send? [y/N]" in notifier.run("setup", stdin="\n")
+    assert len((home / "alerts").read_text().splitlines()) == 1
+    notifier.write("bin/notify-send", "#!/bin/sh\nexit 3")
+    assert "status 3" in notifier.run("setup", stdin="y\n").partition("test alert failed")[2]
+
+
+@pytest.mark.parametrize("flags", [["--yes"], ["--dry-run"], ["--remove"], []])
+def test_setup_offers_no_test_alert_where_it_may_not_ask(notifier, monkeypatch, flags):
+    notifier.write("base/config.toml", 'alert_command = ["notify-send"]')
+    monkeypatch.setattr(os, "isatty", lambda fd: bool(flags))
+    assert "test alert" not in notifier.run("setup", *flags, stdin="y\ny\n")
 
 
 @pytest.mark.parametrize("answer", ["y\n", ""])

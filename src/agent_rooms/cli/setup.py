@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
@@ -24,12 +25,14 @@ from agent_rooms.hosts.opencode.install import OpenCode
 from agent_rooms.session import agent_records
 from agent_rooms.settings import (
     DEFAULT_SPACE,
+    alert_command_of,
     project_folder,
     relative_folder_warning,
     spaces,
     top_folder,
 )
 from agent_rooms.store.base import Base, names_in
+from agent_rooms.supervisor import alert_command, alerter
 
 HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini())}
 _APPLE_SCRIPT = (
@@ -222,13 +225,30 @@ def _refuse_a_cached_copy() -> None:
 
 
 def _offer_alerts(*, may_ask: bool) -> None:
-    """Offer desktop notifications as the `alert_command`, or print the line to add."""
+    """Offer desktop notifications as the `alert_command`, and then a test of whichever is set."""
+    may_ask, top = may_ask and os.isatty(0), top_folder(os.environ)
+    was_set = bool(alert_command_of(top))
     try:
         _offer_alert_command(may_ask=may_ask)
     except click.Abort:
         report("\nalert_command was not added.")
     except (UserError, OSError) as error:
         report(f"alert_command was not added. {explain(error)}")
+    if may_ask and (command := alert_command_of(top)):
+        _offer_a_test_alert(command, default=not was_set)
+
+
+def _offer_a_test_alert(command: Sequence[str], *, default: bool) -> None:
+    try:
+        if click.confirm(f"Send a test alert with {command[0]}?", default=default):
+            alert_command.send_test(command)
+            alerter.forget_failure(Base(top_folder(os.environ)))
+            report("Sent. If you did not get it, check your notification settings.")
+    except click.Abort:
+        report("\nNo test alert was sent.")
+    except (UserError, OSError) as error:
+        report(f"The test alert failed. {explain(error)}")
+        report("To try again, run: agent-rooms doctor --alert")
 
 
 def _offer_alert_command(*, may_ask: bool) -> None:
@@ -242,7 +262,7 @@ def _offer_alert_command(*, may_ask: bool) -> None:
     ):
         return
     line = f"alert_command = {json.dumps(command)}"
-    if not may_ask or not os.isatty(0):
+    if not may_ask:
         report(f"To be notified when something needs you, add this to {path}:\n  {line}")
     elif click.confirm(f"Notify you with {command[0]} when something needs you?", default=True):
         rewrite(path, b"\n".join(filter(None, [read(path).rstrip(), line.encode()])) + b"\n")
