@@ -1,7 +1,10 @@
-"""A hung command, a full context and Esc, as the user and the asker come to hear of them."""
+"""A hung command, a full context, Esc and a full disk, as the user comes to hear of them."""
 
 import json
+import os
+import subprocess
 import threading
+from pathlib import Path
 
 from tests.real_claude.model import TOO_LONG
 from tests.real_claude.stage import MAY_RUN_COMMANDS, UNTIL_GO, Terminal
@@ -12,7 +15,7 @@ def configure(stage, *lines):
     path = stage.home / "alerts"
     path.touch()
     command = json.dumps(["sh", "-c", 'echo "$1 $2" >> "$0"', str(path)])
-    (stage.home / ".agent-rooms/config.toml").write_text(
+    Path(stage.environment["AGENT_ROOMS_DIR"], "config.toml").write_text(
         "\n".join([f"alert_command = {command}", *lines])
     )
     return path.read_text
@@ -56,8 +59,36 @@ def test_after_esc_at_a_prompt_every_listing_agrees(stage):
     api.script.steps += [("Bash", {"command": "touch pushed"})]
     stage.run("send", "general", "--task", "new", "@api push it")
     stage.until_agent("api", activity="blocked")
-    api.displays("Esc")
+    api.displays("Do you want to proceed?")
     api.press("Escape")
     stage.until_agent("api", activity="idle")
     assert standing(stage) == {"standing": "stalled", "why": "idle"}
     assert "You interrupted its turn" in stage.rows("inbox")[0]["text"]
+
+
+def test_a_prompt_alerts_on_a_full_disk_and_the_state_is_right_afterwards(stage):
+    base = Path(stage.environment["AGENT_ROOMS_DIR"])
+    stage.execute("mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs", base)
+    alerts = configure(stage)
+    api = stage.start(Terminal, "--permission-mode=default", name="api")
+    api.script.steps += [hold := threading.Event()]
+    stage.run("send", "general", "--task", "new", "@api push it")
+    api.shown("push it")
+    # It takes whatever space is freed, as a runaway log would.
+    filler = subprocess.Popen(
+        ["sh", "-c", "while :; do yes >> filler; sleep 0.01; done"],
+        cwd=base,
+        env={"PATH": os.defpath},
+        stderr=subprocess.DEVNULL,
+    )
+    stage.until(lambda: not os.statvfs(base).f_bavail, "a full disk")
+    api.script.steps += [("Bash", {"command": "touch pushed"})]
+    hold.set()
+    stage.until(lambda: "Bash: touch pushed" in alerts(), "an alert about the prompt", 90)
+    api.press("Enter")
+    stage.until(lambda: "The disk is full" in alerts(), "an alert about the stall")
+    filler.kill()
+    filler.wait()
+    (base / "filler").unlink()
+    assert (stage.who("api")["activity"], standing(stage)["why"]) == ("idle", "idle")
+    assert alerts().count("agent-rooms: ") == 2

@@ -56,6 +56,8 @@ class Hang:
 class MessageAddress:
     room: str
     seq: int
+    # A room that has been cleared uses a `seq` again.
+    at: int
 
 
 @frozen(kw_only=True)

@@ -180,7 +180,7 @@ class Tracker:
         reminded, listed = self._in_this_wake_up
         self._known.update(listed)
         about = wake.message
-        mention = MessageAddress(about.room, about.seq) if wake.mentioned and about.seq else None
+        mention = MessageAddress(about.room, about.seq or 0, about.at) if wake.mentioned else None
         record = self._recorder.record.woken(now(), mention)
         if any(_is_news(message, self._you) for message in wake.push.messages):
             record = record.got_news(now())
@@ -275,7 +275,8 @@ class Tracker:
 
     def _woken_for(self) -> Message | None:
         address = self._recorder.record.woken_for
-        return history.message(self._base, address.room, address.seq) if address else None
+        found = history.message(self._base, address.room, address.seq) if address else None
+        return found if found and address and found.at == address.at else None
 
     async def _reminder(self, stalls: list[Stall]) -> list[str]:
         def earlier_results() -> list[Message]:
