@@ -109,12 +109,26 @@ def test_the_question_about_trust_is_reported_and_left_unanswered(stage):
     (unseen := stage.home / "unseen").mkdir()
     done = stage.attempt(SCRIPT, "start", "api", cwd=unseen)
     assert done.returncode == 1
-    assert "claude asks whether you trust the folder" in done.stderr
-    assert f"`cd {unseen} && claude`" in done.stderr
-    assert "Its screen says: Trust this folder?" in done.stderr
-    assert (windows(stage), stage.rows("who")) == ([], [])
+    assert "agent-rooms attach api" in done.stderr
+    assert "Trust this folder?" in done.stderr
+    assert (windows(stage), stage.rows("who")) == (["api"], [])
     projects = json.loads((stage.home / ".claude.json").read_text())["projects"]
     assert not projects.get(str(unseen), {}).get("hasTrustDialogAccepted")
+
+
+@pytest.mark.parametrize("dialog", ["API key", "MCP server"])
+def test_a_task_is_kept_until_a_dialog_has_been_answered(stage, dialog):
+    model = Model()
+    stage.environment["ANTHROPIC_BASE_URL"] = model.url
+    if dialog == "API key":
+        stage.environment["ANTHROPIC_API_KEY"] = "another-made-up"
+    else:
+        (stage.project / ".mcp.json").write_text('{"mcpServers": {"x": {"command": "true"}}}')
+    done = stage.attempt(SCRIPT, "start", "api", "--task", "index it")
+    assert done.returncode == 1
+    assert dialog in done.stderr and "agent-rooms attach api" in done.stderr
+    stage.execute("tmux", "send-keys", *(["Up"] if dialog == "API key" else []), "Enter")
+    stage.until(lambda: any("index it" in news for news in model.main.news), "the task")
 
 
 def test_an_agent_that_was_never_prompted_comes_back_in_a_new_conversation(stage):
@@ -130,7 +144,11 @@ def test_an_agent_that_was_never_prompted_comes_back_in_a_new_conversation(stage
 
 def test_an_agent_that_another_starts_has_nothing_that_the_host_added_for_that_one(stage):
     lead = stage.start(Terminal, *MAY_RUN_COMMANDS, name="lead")
-    assert "Started api" in lead.turn("hire", ("Bash", {"command": f"{SCRIPT} start api"}))
+    command = f"{SCRIPT} start api --join db --task 'index it'"
+    assert "Started api" in lead.turn("hire", ("Bash", {"command": command}))
     api = host_of(stage, "api").environ()
     added = api.keys() - stage.environment.keys()
-    assert [name for name in added if "CLAUDE" in name or name == "AI_AGENT"] == []
+    assert [name for name in added if "CLAUDE" in name or name in ("AI_AGENT", "GIT_EDITOR")] == []
+    # The task is the lead's, so news of it wakes the lead, in a room that it had not joined.
+    assert [task["from"] for task in stage.rows("tasks")] == ["lead"]
+    lead.shown("api has stopped, and still owes task 1")

@@ -1,6 +1,7 @@
 """A stand-in for each host's program. It records how it was started, and then runs our server.
 
-Files in its HOME make it misbehave: `exit`, `trust`, `mute`, `working` and `stubborn`.
+Files in its HOME make it misbehave: `exit`, `trust`, `mute`, `working` and `stubborn`. If there is
+a file `run-NAME`, that agent runs the command in it, and saves the output in `ran-NAME`.
 """
 
 import fcntl
@@ -34,9 +35,11 @@ if (home / "stubborn").exists():
 
 flag = next((word for word in ("--resume", "resume", "--session-id") if word in arguments), None)
 conversation = arguments[arguments.index(flag) + 1] if flag else str(uuid.uuid4())
-if flag in ("--resume", "resume") and not (home / f"conversation-{conversation}").exists():
+stored = Path(os.environ.get("CLAUDE_CONFIG_DIR", home), f"conversation-{conversation}")
+if flag in ("--resume", "resume") and not stored.exists():
     sys.exit(f"No conversation found with session ID: {conversation}")
-(home / f"conversation-{conversation}").touch()
+if stored.parent.exists():
+    stored.touch()
 
 environment = os.environ | {"CLAUDE_CODE_SESSION_ID": conversation}
 if program == "codex":
@@ -71,6 +74,14 @@ if program == "codex":
     (home / f"daemon-{daemon.pid}").touch()
 if (home / "working").exists():
     ask("tools/call", name="hook", arguments={"event": "UserPromptSubmit", "text": "go"})
+if (asked := home / f"run-{os.environ.get('AGENT_ROOMS_NAME')}").exists():
+    command = json.loads(asked.read_text())  # It is a FIFO, so this waits for the test.
+    marks = {"CLAUDE_CODE_CHILD_SESSION": "1", "GIT_EDITOR": "true"}
+    if program == "codex":
+        marks = {"CODEX_THREAD_ID": conversation, "PAGER": "cat", "NO_COLOR": "1"}
+    how = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, env=os.environ | marks, **how)
+    asked.with_name(asked.name.replace("run-", "ran-", 1)).write_bytes(done.stdout)
 for _ in server.stdout:
     pass
 if (home / "stubborn").exists():

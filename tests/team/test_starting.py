@@ -13,10 +13,10 @@ import pytest
 
 from agent_rooms.common.errors import UserError
 from agent_rooms.session import agent_records
-from agent_rooms.team import plan, starting
+from agent_rooms.team import plan, screens, starting
 from tests.support import SCRIPT
 
-HOSTILE = ["--model", "a b;", ";", "#{pane_id} $(touch pwned)", "c\\;"]
+HOSTILE = ["--allowedTools", "a b;", ";", "#{pane_id} $(touch pwned)", "c\\;"]
 
 
 @pytest.mark.stress
@@ -66,13 +66,9 @@ def test_inside_tmux_the_window_joins_the_current_session_in_the_background(desk
     assert listed.splitlines() == ["mine shell 1", "mine api 0"]
 
 
-@pytest.mark.parametrize(
-    ("fault", "said"),
-    [("exit", "exited at once. Its screen says: Invalid API key"), ("trust", "Do you trust the")],
-)
-def test_a_host_that_does_not_come_up_is_reported_and_closed(desk, fault, said):
-    (desk.home / fault).touch()
-    assert said in desk.refusal("start", "api")
+def test_a_host_that_does_not_come_up_is_reported_and_closed(desk):
+    (desk.home / "exit").touch()
+    assert "exited at once. Its screen says: Invalid API key" in desk.refusal("start", "api")
     assert (desk.windows(), list(desk.base.path.glob("started/*.json"))) == ([], [])
 
 
@@ -95,7 +91,7 @@ def test_a_lost_conversation_is_replaced_and_fresh_forgets_everything(desk):
     assert "in a new conversation" in said and "No conversation found" in said
     assert desk.launches()[-1]["arguments"] == ["--verbose"]
     desk.run("down", "api")
-    desk.run("start", "api", "--fresh")
+    assert "of its last start: --verbose." in desk.run("start", "api", "--fresh")
     assert [desk.launches()[-1][key] for key in ("arguments", "folder")] == [[], str(desk.shop)]
 
 
@@ -120,7 +116,11 @@ def test_what_cannot_work_is_refused_before_anything_starts(desk):
         (["api"], blog, "agent-rooms space"),
         (["web", "--host", "opencode"], None, "opencode is not on PATH"),
         (["web", "--host", "acme"], None, "'acme' is not one of"),
-        (["web", "db"], None, "Give one NAME"),
+        (["web", "api"], None, "api is live already"),
+        (["--", "--verbose"], None, "Give a NAME"),
+        (["web", "--", "--continue"], None, "--continue chooses a conversation"),
+        (["web", "--", "--verbose", "fix it"], None, "use --task TEXT"),
+        (["web", "db", "--branch", "x"], None, "only one agent"),
         (["web", "--worktree"], desk.home, "needs a git repository"),
         (["main", "--worktree"], None, "The branch main is checked out"),
         (["web", "--task", " "], None, "The text is empty"),
@@ -251,10 +251,102 @@ def test_a_signal_leaves_nothing_half_started(desk, number):
     assert desk.windows() == []
 
 
-def test_a_second_name_is_not_passed_to_the_host_and_a_tasks_line_is_printed_without_tmux(desk):
-    assert "Give one NAME" in desk.refusal("start", "api", "web", "--", "--verbose")
+def test_a_tasks_line_is_printed_without_tmux(desk):
     (desk.bin / "tmux").unlink()
-    assert "send --task new" in desk.attempt("start", "api", "--task", "build it").stdout
+    printed = desk.attempt("start", "api", "web", "--task", "build it").stdout
+    assert "send --task new --to api,web -- general" in printed
+
+
+@pytest.mark.stress
+def test_several_agents_start_and_share_a_task_though_one_fails(desk):
+    (desk.home / f"{desk.shop.name}.worktrees/db").mkdir(parents=True)
+    (desk.home / f"{desk.shop.name}.worktrees/db/in-the-way").touch()
+    asked = ("@api,db", "web", "--worktree", "--task", "build it", "--", "--model", "sonnet")
+    assert "Not started: db." in desk.refusal("start", *asked)
+    assert [launch["arguments"] for launch in desk.launches()] == [["--model", "sonnet"]] * 2
+    assert [task["holders"] for task in desk.rows("tasks")] == [["api", "web"]]
+    desk.run("down")
+    assert "There is no agent wbe. Did you mean web" in desk.refusal("up", "api", "wbe")
+    desk.run("up", "@web")
+    assert desk.live() == ["web"]
+
+
+@pytest.mark.stress
+def test_a_host_at_a_dialog_keeps_its_window_and_its_task_and_is_restarted_later(desk):
+    (desk.home / "trust").touch()
+    said = desk.refusal("start", "api", "--join", "db", "--task", "build it")
+    assert "Do you trust the files" in said and "agent-rooms attach api" in said
+    (desk.home / "trust").unlink()
+    desk.program("tmux", "send-keys", "Enter")
+    desk.until(lambda: agent_records.read(desk.base, "api").sessions)
+    assert [(task["room"], task["holders"]) for task in desk.rows("tasks")] == [("db", ["api"])]
+    os.kill(desk.launches()[0]["pid"], signal.SIGKILL)
+    desk.until(lambda: len(desk.launches()) == 2)
+
+
+@pytest.mark.parametrize(
+    ("screen", "seconds"),
+    [
+        (["Use this API key?", "Yes", "No", "enter to confirm · esc to cancel"], 3),
+        (["An update is out", "│ ● 1. Update now │", "│   2. Skip │", "╰───╯"], 3),
+        (["Overwrite it? [y/N]"], 3),
+        (["Paste the code here:"], 3),
+        (["Something that no host has said yet"], 15),
+        ([], None),
+    ],
+)
+def test_any_dialog_is_recognised(screen, seconds):
+    watch = screens.DialogWatch()
+    assert next((now for now in range(120) if watch.is_waiting(screen, now)), None) == seconds
+
+
+def test_a_working_host_is_not_at_a_dialog_but_an_animated_one_may_be():
+    def waits(line):
+        watch = screens.DialogWatch()
+        return any(watch.is_waiting([f"frame {now}", line], now) for now in range(120))
+
+    assert waits("Press Enter to continue") and not waits("Working (esc to cancel)")
+
+
+@pytest.mark.stress
+def test_a_conversation_outlasts_starts_with_the_wrong_config_folder(desk):
+    desk.run("start", "api", "--", "--verbose")
+    real = agent_records.read(desk.base, "api").origin.conversation
+    (wrong := desk.home / "wrong").mkdir()
+    desk.run("down")
+    assert "with the CLAUDE_CONFIG_DIR" in desk.run("up", CLAUDE_CONFIG_DIR=str(wrong))
+    desk.run("down")
+    desk.run("up", CLAUDE_CONFIG_DIR=str(wrong))
+    desk.run("down")
+    assert "with its conversation" in desk.run("up")
+    assert desk.launches()[-1]["arguments"] == ["--resume", real, "--verbose"]
+
+
+def test_it_starts_though_tmux_is_set_to_end_what_is_unattached(desk):
+    settings = "set -g destroy-unattached on\nset -s exit-unattached on\n"
+    (desk.home / ".tmux.conf").write_text(settings)
+    desk.run("start", "api")
+    assert desk.windows() == ["api"]
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize("host", ["claude", "codex"])
+def test_an_agents_task_comes_from_it_and_its_hosts_overrides_are_undone(desk, host):
+    for name in ("run-lead", "ran-lead"):
+        os.mkfifo(desk.home / name)
+    desk.run("start", "other", "lead", "--host", host, PAGER="less", GIT_EDITOR="vi")
+    asked = ["start", "api", "--join", "db", "--task", "build it"]
+    (desk.home / "run-lead").write_text(
+        json.dumps(["env", "AGENT_ROOMS_NAME=other", str(SCRIPT), *asked])
+    )
+    assert "lead has joined #db" in (desk.home / "ran-lead").read_text()
+    assert [(task["from"], task["holders"]) for task in desk.rows("tasks")] == [("lead", ["api"])]
+    got = desk.launches()[-1]["environment"]
+    assert (got["PAGER"], got["GIT_EDITOR"], got.get("NO_COLOR")) == ("less", "vi", None)
+
+    stale = {"AGENT_ROOMS_NAME": "lead", "CLAUDE_CODE_CHILD_SESSION": "1"}
+    assert "send_message" in desk.refusal("start", "web", "--task", "build it", **stale)
+    assert "web" not in desk.windows()
 
 
 async def test_an_agent_of_an_unknown_host_is_said_to_start_anew(desk, world):

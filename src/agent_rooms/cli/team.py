@@ -10,7 +10,7 @@ from functools import partial
 
 import click
 import trio
-from attrs import evolve
+from attrs import define, evolve, field
 
 from agent_rooms.cli import common
 from agent_rooms.clock import now
@@ -18,8 +18,6 @@ from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, escape_controls, one_line
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hub.hub_client import open_hub_client
-from agent_rooms.messages import sending
-from agent_rooms.messages.message import Draft
 from agent_rooms.messages.names import (
     did_you_mean,
     near,
@@ -28,12 +26,12 @@ from agent_rooms.messages.names import (
     parties,
     split_list,
 )
-from agent_rooms.server import results
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import activity, agent_records, locks
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
+from agent_rooms.team import caller, first_task, started, starting, terminals, tmux
 from agent_rooms.team import plan as planning
-from agent_rooms.team import started, starting, terminals, tmux
 from agent_rooms.team.plan import Plan, StartOptions
 
 _NO_TMUX = (
@@ -63,13 +61,48 @@ def _team_lock(base: Base) -> Iterator[None]:
         lock.release()
 
 
+def _names(words: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(parse_name, split_list(" ".join(words)))))
+
+
 def _start_or_print(base: Base, plan: Plan, *, only_print: bool) -> None:
     if only_print:
-        common.report("\n".join(map(escape_controls, plan.shell_lines())))
+        first = evolve(plan, resumes=next(iter(plan.conversations()), ""))
+        common.report("\n".join(map(escape_controls, first.shell_lines())))
+        for note in plan.notes:
+            click.echo(f"agent-rooms: {plan.name}: {one_line(note, 2000)}", err=True)
         return
     if common.sender_kind(0) != "human":
         starting.check_the_limit(base)
     _report(starting.start(base, plan))
+
+
+@define
+class _Outcome:
+    """The names of the agents that are up, that wait at a dialog, and that failed."""
+
+    up: list[str] = field(factory=list)
+    waiting: list[str] = field(factory=list)
+    failed: list[str] = field(factory=list)
+
+    @contextmanager
+    def of(self, name: str) -> Iterator[None]:
+        """Report a failure to start one agent, so that the others can still start."""
+        try:
+            yield
+            self.up.append(name)
+        except (UserError, OSError) as error:
+            click.echo(f"agent-rooms: {name}: {one_line(explain(error), 2000)}", err=True)
+            (self.waiting if isinstance(error, starting.AtADialog) else self.failed).append(name)
+
+    def finish(self, *, only_print: bool, dry_run: bool) -> None:
+        if self.up and only_print and not dry_run:
+            raise UserError(_NO_TMUX)
+        if self.up and not only_print:
+            _suggest_attach(self.up[0])
+        groups = {"Not started": self.failed, "Waiting for your answer": self.waiting}
+        if problems := [f"{what}: {', '.join(names)}." for what, names in groups.items() if names]:
+            raise UserError(" ".join(problems))
 
 
 def _suggest_attach(name: str) -> None:
@@ -78,8 +111,13 @@ def _suggest_attach(name: str) -> None:
 
 
 @click.command()
-@click.argument("name", shell_complete=common.complete_agent)
-@click.argument("arguments", metavar="[-- ARGS]", nargs=-1)
+@click.argument(
+    "words",
+    metavar="NAME... [-- ARGS]",
+    nargs=-1,
+    required=True,
+    shell_complete=common.complete_agent,
+)
 @click.option(
     "--host",
     type=click.Choice(list(LAUNCHERS), case_sensitive=False),
@@ -95,90 +133,102 @@ def _suggest_attach(name: str) -> None:
 @click.option(
     "--worktree", is_flag=True, help="Make or reuse a git worktree and branch of its name."
 )
-@click.option("--task", metavar="TEXT", help="Give it this task.")
+@click.option("--branch", metavar="NAME", help="Use this branch. It implies --worktree.")
+@click.option("--task", metavar="TEXT", help="Give this task. Several agents hold it together.")
 @click.option("--fresh", is_flag=True, help="Start here, in a new conversation.")
 @_dry_run_option
 def start(
-    name: str,
-    arguments: tuple[str, ...],
+    words: tuple[str, ...],
     host: str | None,
     join: tuple[str, ...],
     worktree: bool,
+    branch: str | None,
     task: str | None,
     fresh: bool,
     dry_run: bool,
 ) -> None:
     """ARGS go to the host. A known agent comes back with its folder, ARGS and conversation."""
-    base, name = common.open_base(), parse_name(name)
     after_the_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
-    if len(arguments) > after_the_dashes:
-        raise click.UsageError(
-            f"Give one NAME. To pass {arguments[0]} to the host, put -- before it."
-        )
-    rooms = tuple(dict.fromkeys(parse_room(word, name) for word in split_list(" ".join(join))))
+    names_end = max(0, len(words) - after_the_dashes)
+    base, names, arguments = common.open_base(), _names(words[:names_end]), words[names_end:]
+    if not names:
+        raise click.UsageError("Give a NAME, before any --.")
+    if branch is not None and (len(names) > 1 or not branch):
+        raise click.UsageError("--branch needs a branch's name, and takes only one agent.")
+    rooms = tuple(dict.fromkeys(parse_room(word, names[0]) for word in split_list(" ".join(join))))
     if any(map(parties, rooms)):
         raise UserError(
             "A direct conversation needs no joining. Give --join a room, such as general."
         )
     if task is not None:
         check_text(task)
-    options = StartOptions(
-        name=name, host=host or "", rooms=rooms, arguments=arguments, worktree=worktree, fresh=fresh
+    options = partial(
+        StartOptions,
+        host=host or "",
+        rooms=rooms,
+        arguments=arguments,
+        worktree=worktree,
+        branch=branch or "",
+        fresh=fresh,
     )
-    only_print = dry_run or not tmux.is_installed()
+    only_print, outcome = dry_run or not tmux.is_installed(), _Outcome()
+    asker = _asker(base) if task is not None and not only_print else None
     with nullcontext() if only_print else _team_lock(base):
-        plan = planning.plan_for(base, options)
-        _start_or_print(base, plan, only_print=only_print)
-    agent_record = agent_records.read(base, name)
-    room = next(iter([*plan.rooms, *(agent_record.rooms if agent_record else ())]), "general")
-    if task is not None and only_print:
-        words = ["agent-rooms", "send", "--task", "new", "--to", name, "--", room, task]
-        common.report(escape_controls(shlex.join(words)))
-    elif task is not None:
-        _report(trio.run(_give_task, base, name, room, task))
-    if only_print and not dry_run:
-        raise UserError(_NO_TMUX)
-    if not only_print:
-        _suggest_attach(name)
+        plans = [planning.plan_for(base, options(name=name)) for name in names]
+        for plan in plans:
+            with outcome.of(plan.name):
+                _start_or_print(base, plan, only_print=only_print)
+    holders = [plan for plan in plans if plan.name not in outcome.failed]
+    if task is not None and holders and only_print:
+        room = first_task.room_for(base, holders, None)
+        line = ["agent-rooms", "send", "--task", "new", "--to", ",".join(names), "--", room, task]
+        common.report(escape_controls(shlex.join(line)))
+    elif task is not None and holders:
+        _report(trio.run(first_task.give, base, holders, task, common.sender_kind(0), asker))
+    outcome.finish(only_print=only_print, dry_run=dry_run)
 
 
-async def _give_task(base: Base, name: str, room: str, text: str) -> str:
-    kind = common.sender_kind(0)
-    draft = Draft(sender=kind, kind=kind, room=room, text=text, mentions=(name,)).as_step("new")
-    async with open_hub_client(base) as hub:
-        return results.sent(await sending.send(hub, draft))
+def _asker(base: Base) -> AgentRecord | None:
+    """Return the agent that runs this command, or None if the user or a script does."""
+    if common.sender_kind(0) == "human":
+        return None
+    if (agent := caller.calling_agent(base)) is None and common.run_by_agent():
+        raise UserError(
+            "Nothing was started. It is not known which agent runs this command, so the task's "
+            "result would reach nobody. Run it without --task, and then give the task with the "
+            'send_message tool and task="new". If you have no name yet, call register_name first.'
+        )
+    return agent
 
 
 @click.command()
+@click.argument("words", metavar="[NAME]...", nargs=-1, shell_complete=common.complete_agent)
 @_dry_run_option
-def up(dry_run: bool) -> None:
-    """It starts those last active within a day of the most recently active one."""
-    base = common.open_base()
-    only_print = dry_run or not tmux.is_installed()
-    succeeded, failed = [], []
+def up(words: tuple[str, ...], dry_run: bool) -> None:
+    """With no NAME, it starts those last active within a day of the most recently active one."""
+    base, names = common.open_base(), _names(words)
+    known = agent_records.known_names(base)
+    for name in (name for name in names if name not in known):
+        raise UserError(
+            f"Nothing was started. There is no agent {name}.{did_you_mean(near(name, known))} "
+            f"To make a new one, run: agent-rooms start {name}"
+        )
+    only_print, outcome = dry_run or not tmux.is_installed(), _Outcome()
     with nullcontext() if only_print else _team_lock(base):
-        if not (team := planning.team_of(base, planning.here())):
+        names = names or [record.name for record in planning.team_of(base, planning.here())]
+        if not names:
             click.echo(
                 "No agent has worked here yet. Start one with: agent-rooms start NAME", err=True
             )
-        for name in (record.name for record in team):
+        for name in names:
             if locks.is_held(base, name):
                 say = partial(click.echo, err=True) if only_print else _report
                 say(f"{name} is live already.")
                 continue
-            try:
+            with outcome.of(name):
                 plan = planning.plan_for(base, StartOptions(name=name))
                 _start_or_print(base, plan, only_print=only_print)
-                succeeded.append(name)
-            except (UserError, OSError) as error:
-                click.echo(f"agent-rooms: {name}: {one_line(explain(error), 1500)}", err=True)
-                failed.append(name)
-    if succeeded and only_print and not dry_run:
-        raise UserError(_NO_TMUX)
-    if succeeded and not only_print:
-        _suggest_attach(succeeded[0])
-    if failed:
-        raise UserError(f"Not started: {', '.join(failed)}.")
+    outcome.finish(only_print=only_print, dry_run=dry_run)
 
 
 @click.command()
@@ -205,9 +255,7 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     """With no NAME, it ends those of this repository. Their conversations and tasks are kept."""
     base = common.open_base()
     with _team_lock(base):
-        chosen, problems = _agents_to_end(
-            base, [parse_name(w) for w in split_list(" ".join(names))]
-        )
+        chosen, problems = _agents_to_end(base, _names(names))
         if dry_run:
             for record in chosen:
                 command = ["tmux", "-S", record.pane.socket, "kill-pane", "-t", record.pane.id]

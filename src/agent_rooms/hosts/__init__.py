@@ -17,7 +17,8 @@ member.
    plugin must be copied into the host. Otherwise subclass `Installer`.
 
 3. `launch.py` is used by `start` and `up`. Write `class AcmeLauncher(Launcher)`, with the same
-   `program`. It gives the arguments for a new conversation and for a resumed one.
+   `program`. It gives the arguments for a new conversation and for a resumed one, and its `syntax`
+   says which of the user's arguments are a prompt or choose a conversation.
 
 Then register them:
 

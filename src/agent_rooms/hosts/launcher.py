@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from agent_rooms.hosts.arguments import Syntax
 
 
 class Launcher(ABC):
@@ -12,6 +15,14 @@ class Launcher(ABC):
     """
 
     program: str
+    syntax: Syntax
+    # The variables that choose where the host keeps its conversations.
+    store_variables: tuple[str, ...] = ("HOME",)
+    # The variables that mark an agent's commands, and those that the host overrides for them.
+    agent_variables: tuple[str, ...] = ()
+    command_variables: ClassVar[Mapping[str, str]] = {}
+    # If it `runs_in_a_daemon`, the variable that gives a command its session's id.
+    session_variable = ""
     # True if the server never learns the conversation's id, so we must choose one.
     needs_an_id = False
     # True if the server needs `AGENT_ROOMS_RESUMED` to identify a resumed conversation.
@@ -25,6 +36,10 @@ class Launcher(ABC):
         Our server then gets the first window's variables, so only git can set its space.
         """
         return False
+
+    def missing_in(self, folder: str) -> str:
+        """If `folder` is a worktree that lacks what `setup` gave the main folder, explain that."""
+        return ""
 
     def is_conversation_gone(
         self, conversation: str, folder: str, environ: Mapping[str, str]

@@ -11,6 +11,7 @@ decides what happens, and prints the next `Launch` if there is one.
 This file runs as a script in any environment of tmux, so it imports only the standard library.
 """
 
+import atexit
 import errno
 import marshal
 import os
@@ -159,10 +160,10 @@ def _main(fifo: str) -> int:
         termios.tcsetattr(0, termios.TCSANOW, modes)
         for stream in (0, 1, 2):
             os.set_blocking(stream, True)
-        # It shares our process group, so it gets SIGHUP when we exit.
         restarter = subprocess.Popen(
             [*after_crash, str(code)], stdout=subprocess.PIPE, env=environment
         )
+        atexit.register(restarter.kill)
         assert restarter.stdout
         with restarter.stdout as answer:
             launch = answer.read()

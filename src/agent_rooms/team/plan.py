@@ -4,13 +4,15 @@ import os
 import shlex
 import shutil
 from collections.abc import Sequence
+from hashlib import sha256
 from uuid import uuid4
 
-from attrs import frozen
+from attrs import field, frozen
 
 from agent_rooms import settings
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
+from agent_rooms.common.text import shorten
 from agent_rooms.common.times import DAY
 from agent_rooms.hosts.known import LAUNCHERS
 from agent_rooms.hosts.launcher import Launcher
@@ -20,7 +22,7 @@ from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.store.base import Base
-from agent_rooms.team import started, worktrees
+from agent_rooms.team import started, tmux, worktrees
 from agent_rooms.team.started import Started
 from agent_rooms.team.worktrees import Worktree
 
@@ -34,6 +36,7 @@ class StartOptions:
     rooms: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
     worktree: bool = False
+    branch: str = ""
     fresh: bool = False
 
 
@@ -50,6 +53,24 @@ class Plan:
     resumes: str
     new_id: str = ""
     replaces_an_unknown_host: bool = False
+    # The store that the host will use, and `Started.store` and `.elsewhere` of the last start.
+    store: str = ""
+    last_store: str = ""
+    elsewhere: dict[str, str] = field(factory=dict)
+    # Sentences for the user.
+    notes: tuple[str, ...] = ()
+
+    def conversations(self) -> list[str]:
+        """List the conversations to try, beginning with one that was left behind in this store."""
+        ids = (self.elsewhere.get(self.store), self.resumes, self.elsewhere.get(""))
+        return list(dict.fromkeys(filter(None, ids)))
+
+    def elsewhere_after(self, conversation: str) -> dict[str, str]:
+        """Return what is left behind once the agent runs in this conversation, or a new one."""
+        known = dict(self.elsewhere)
+        if self.resumes and self.last_store != self.store:
+            known.setdefault(self.last_store, self.resumes)
+        return {s: each for s, each in known.items() if each != conversation and s != self.store}
 
     def command(self) -> list[str]:
         launcher, prompt = self.launcher, guide.first_prompt(self.name, self.rooms)
@@ -72,8 +93,7 @@ class Plan:
         line = (
             f"cd {shlex.quote(self.folder)} && {' '.join(variables)} {shlex.join(self.command())}"
         )
-        making = self.worktree.command if self.worktree else ()
-        return [shlex.join(making), line] if making else [line]
+        return [*(worktrees.shell_lines(self.worktree) if self.worktree else ()), line]
 
 
 def project_of(folder: str) -> str:
@@ -90,16 +110,28 @@ def here() -> str:
 def plan_for(base: Base, options: StartOptions) -> Plan:
     name, record = options.name, agent_records.read(base, options.name)
     _check_the_name(base, name, record)
+    stored = started.read(base, name)
+    if stored and tmux.is_running(stored.pane):
+        raise UserError(
+            f"{name} is offline, but its window is still open. Look at it with "
+            f"`{attach_command(name)}`, or close it with `agent-rooms down {name}`."
+        )
     origin = record.origin if record and not options.fresh else Origin()
     launcher = LAUNCHERS[options.host or (origin.host if origin.host in LAUNCHERS else "claude")]
     if not shutil.which(launcher.program):
         raise UserError(
             f"{launcher.program} is not on PATH. Install it, or choose another with --host."
         )
+    _check_the_arguments(launcher, options.arguments)
     folder = origin.folder or here()
     worktree = None
-    if options.worktree:
-        worktree = worktrees.for_agent(folder if os.path.isdir(folder) else here(), name)
+    if options.worktree or options.branch:
+        worktree = worktrees.for_agent(
+            folder if os.path.isdir(folder) else here(),
+            name,
+            branch=options.branch,
+            last_branch=stored.made_branch if stored else "",
+        )
     elif not os.path.isdir(folder):
         raise UserError(
             f"The folder of {name} has gone: {folder}. Pass --worktree to make its worktree again, "
@@ -110,30 +142,60 @@ def plan_for(base: Base, options: StartOptions) -> Plan:
 
     is_same_host = origin.host == launcher.program
     continues = is_same_host and os.path.realpath(folder) == os.path.realpath(origin.folder)
-    last = _last_start(base, record) if record and is_same_host else None
+    last = _last_start(stored, record) if record and is_same_host else None
+    # An earlier release may have stored a prompt, or a flag that chooses a conversation.
+    arguments = options.arguments or launcher.syntax.settings_in(last.arguments if last else ())
+    dropped = [word for word in stored.arguments if word not in arguments] if stored else []
+    note = f"It no longer has these arguments of its last start: {shlex.join(dropped)}."
     return Plan(
         name=name,
         launcher=launcher,
         folder=folder,
         worktree=worktree,
         rooms=options.rooms or (() if record and record.rooms else ("general",)),
-        arguments=options.arguments or (last.arguments if last else ()),
+        arguments=arguments,
         resumes=(origin.conversation or (last.conversation if last else "")) if continues else "",
         new_id=str(uuid4()) if launcher.needs_an_id else "",
         replaces_an_unknown_host=bool(origin.folder) and not options.host and not origin.host,
+        store=_store_of(launcher),
+        last_store=last.store if last else "",
+        elsewhere=last.elsewhere if last and continues else {},
+        notes=(note,) if dropped and not options.arguments else (),
     )
 
 
-def _last_start(base: Base, record: AgentRecord) -> Started | None:
+def _store_of(launcher: Launcher) -> str:
+    """Identify where the host would keep a conversation. The environment itself is never stored."""
+    values = [os.environ.get(name, "") for name in launcher.store_variables]
+    return sha256(os.fsencode("\0".join(values))).hexdigest()[:16]
+
+
+def _check_the_arguments(launcher: Launcher, arguments: Sequence[str]) -> None:
+    for kind, words in launcher.syntax.split(arguments):
+        given = shorten(shlex.join(words), 70)
+        if kind == "conversation":
+            raise UserError(
+                f"{given} chooses a conversation, and would do so at every later start. Leave it "
+                "out: an agent comes back in its own conversation, or in a new one with --fresh."
+            )
+        if kind == "prompt":
+            raise UserError(
+                f"{launcher.program} would take {given} as a prompt or a command, and run it again "
+                "at every later start. To give the agent work, use --task TEXT, before the --."
+            )
+
+
+def _last_start(last: Started | None, record: AgentRecord) -> Started | None:
     """Return the record of an agent's last `start`, unless another session has had its name since.
 
     Its arguments may loosen the host's permissions, so they must not pass to another conversation.
     """
-    last, origin = started.read(base, record.name), record.origin
+    origin = record.origin
     if last is None or last.host != origin.host:
         return None
     if record.sessions and last.conversation:
-        return last if last.conversation in record.sessions else None
+        ours = {last.conversation, *last.elsewhere.values()}
+        return None if ours.isdisjoint(record.sessions) else last
     return last if os.path.realpath(last.folder) == os.path.realpath(origin.folder) else None
 
 

@@ -74,16 +74,14 @@ def _is_of_this_pane(agent: AgentRecord, record: Started) -> bool:
     if not LAUNCHERS[record.host].runs_in_a_daemon():
         return (origin.tmux_socket, origin.tmux_pane) == (record.pane.socket, record.pane.id)
     is_same_folder = os.path.realpath(origin.folder) == os.path.realpath(record.folder)
-    return not record.conversation and origin.host == record.host and is_same_folder
+    return (not record.conversation) and origin.host == record.host and is_same_folder
 
 
 def _decide(base: Base, crash: _Crash) -> Launch | None:
     """Record the crash, and return what to run next, if anything."""
     record, agent = _record_of(base, crash.name, crash.mark), agent_records.read(base, crash.name)
-    if record is None or agent is None or not agent.pid:
+    if record is None or agent is None or not agent.pid:  # It has never had its name.
         return None
-    if record.is_starting and started.is_being_changed(base):
-        return None  # `start` is still watching, and reports the exit itself.
     is_ours = _is_of_this_pane(agent, record)
     # A daemon keeps the name through a restart, so its session does not register again.
     is_kept = LAUNCHERS[record.host].runs_in_a_daemon() and locks.is_held(base, crash.name)
@@ -194,8 +192,9 @@ def main(folder: str, name: str, mark: str, launched_at: str, code: str) -> None
     crash = _Crash(
         name=name, mark=mark, launched_at=int(launched_at), at=at, code=int(code), screen=screen
     )
-    if not record.is_starting:  # `start` would quote the screen.
-        _show(_RESET_TERMINAL)
+    if record.is_starting and started.is_being_changed(base):
+        return  # `start` is still watching, and reports the exit itself.
+    _show(_RESET_TERMINAL)
     if not LAUNCHERS[record.host].runs_in_a_daemon():
         starting.wait_until_free(base, name)  # Its server may be outside the host's process group.
     try:

@@ -5,7 +5,7 @@ A record outlives its agent, since it holds the arguments for restarting it.
 
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 
 from agent_rooms.common.errors import UserError
 from agent_rooms.messages.names import is_name
@@ -25,6 +25,10 @@ class Pane:
     mark: str
 
 
+# In the record of an agent whose worktree was made, but whose host has never come up.
+NO_PANE = Pane(socket="", id="", pid=0, mark="")
+
+
 @frozen(kw_only=True)
 class Started:
     name: str
@@ -35,6 +39,13 @@ class Started:
     arguments: tuple[str, ...] = ()
     # The id of the conversation that was begun or resumed, if that is known.
     conversation: str = ""
+    # Identifies the folder in which the host kept that conversation. Empty if that is not known.
+    store: str = ""
+    # By store, each conversation that was left behind when the agent was started with another.
+    elsewhere: dict[str, str] = field(factory=dict)
+    # The worktree's folder and the branch, if any `start` of this agent created them.
+    made_worktree: str = ""
+    made_branch: str = ""
     pane: Pane
     # When `down` ended it.
     ended_at: int = 0

@@ -11,6 +11,7 @@ from agent_rooms.messages.names import did_you_mean, is_remote, near
 from agent_rooms.server.listings import start_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord
+from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import Base
 from agent_rooms.team import started, tmux
 
@@ -54,7 +55,7 @@ def why_unreachable(base: Base, record: started.Started) -> str:
         # A process younger than the record has merely reused the pid.
         written = started.path_of(base, record.name).stat().st_mtime
         is_there = psutil.Process(record.pane.pid).create_time() < written + _CLOCK_ERROR_SECONDS
-        if is_there and not record.ended_at and locks.is_held(base, record.name):
+        if is_there and not record.ended_at and record.pane.pid and start_of(record.pane.pid):
             try:
                 tmux.check(record.pane.socket)
             except UserError as error:

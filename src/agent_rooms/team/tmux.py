@@ -18,7 +18,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import lines
 from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import token
-from agent_rooms.team.started import Pane
+from agent_rooms.team.started import NO_PANE, Pane
 
 _MARK = "@agent-rooms"
 _ANSWER_SECONDS = 10
@@ -52,9 +52,12 @@ def is_current(pane: Pane) -> bool:
     return (pane.socket, pane.id) == (current_socket(), os.environ.get("TMUX_PANE"))
 
 
-def _run(socket: str, *words: str) -> str:
-    escaped = [f"{word[:-1]}\\;" if word.endswith(";") else word for word in words]
-    command = ["tmux", "-u", *(["-S", socket] if socket else []), *escaped]
+def _run(socket: str, *words: str, then: Sequence[Sequence[str]] = ()) -> str:
+    """Run a tmux command, and `then` others before tmux does anything else."""
+    command = ["tmux", "-u", *(["-S", socket] if socket else [])]
+    for number, each in enumerate((words, *then)):
+        command += [";"] if number else []
+        command += (f"{word[:-1]}\\;" if word.endswith(";") else word for word in each)
     return programs.run(
         *command,
         failure=f"tmux could not do {words[0]}",
@@ -71,15 +74,21 @@ def open_window(name: str, command: Sequence[str], project: str) -> Pane:
     project.
     """
     socket, where = current_socket(), ["new-window"]
+    keep: list[list[str]] = []
     if not socket:
         session = "agent-rooms-" + re.sub(r"[^\w-]+", "-", os.path.basename(project))
         where = ["new-session", "-s", session, "-x", "160", "-y", "48"]
+        # The user's configuration may end a detached session at once, or the whole server.
+        keep = [
+            ["set-option", "-t", f"={session}:", "destroy-unattached", "off"],
+            ["set-option", "-s", "exit-unattached", "off"],
+        ]
         with suppress(UserError):
             _run(socket, "has-session", "-t", f"={session}")
-            where = ["new-window", "-t", f"={session}:"]
+            where, keep = ["new-window", "-t", f"={session}:"], []
     # Run `sleep` until `remain-on-exit` is set, or a failing command would close the pane.
     described = ["-d", "-n", name, "-P", "-F", "#{pane_id} #{socket_path}"]
-    made = _run(socket, *where, *described, "sleep", "60")
+    made = _run(socket, *where, *described, "sleep", "60", then=keep)
     pane_id, _, socket = made.rstrip("\n").partition(" ")
     pane = Pane(socket=socket, id=pane_id, pid=0, mark=token())
     try:
@@ -115,7 +124,7 @@ def check(socket: str) -> None:
 
 
 def _state_if_ours(pane: Pane) -> PaneState | None:
-    state = state_of(pane.socket, pane.id)
+    state = None if pane == NO_PANE else state_of(pane.socket, pane.id)
     return state if state and (state.mark, state.pid) == (pane.mark, pane.pid) else None
 
 

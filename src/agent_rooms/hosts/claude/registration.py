@@ -53,6 +53,15 @@ def registered(scope: str) -> Data:
     return _entry(read_json(path), path)
 
 
+def is_registered_for(folder: Path) -> bool:
+    """Return True if any scope has our entry for a session in `folder`."""
+    state, found = read_json(path := state_file()), repository(str(folder))
+    local = section(section(state, "projects", path), found.common if found else str(folder), path)
+    shared = (each / ".mcp.json" for each in (folder, *folder.parents))
+    has_own = _entry(state, path) or _entry(local, path)
+    return bool(has_own) or any(_entry(read_json(file), file) for file in shared)
+
+
 def _commands(scope: str, *, remove: bool) -> list[list[str]]:
     """Return the `claude` commands to run. An outdated entry is re-added with its variables."""
     entry = registered(scope)

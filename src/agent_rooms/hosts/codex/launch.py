@@ -1,10 +1,32 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
+from agent_rooms.hosts.arguments import Syntax
+from agent_rooms.hosts.codex import AGENT_VARIABLES
 from agent_rooms.hosts.launcher import Launcher
 
 
 class CodexLauncher(Launcher):
     program = "codex"
+    syntax = Syntax(
+        switches="""
+            --approve-for-me --dangerously-bypass-approvals-and-sandbox --full-auto --yolo --oss
+            --dangerously-bypass-hook-trust --no-alt-screen --no-daemon --search --strict-config
+            --worktree --cloud --last --all
+        """,
+        lists="-i --image",
+        conversation="resume fork --last --all",
+        prompt="-i --image",
+    )
+    store_variables = ("CODEX_HOME", "HOME")
+    command_variables: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat"),
+        **dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"), "C.UTF-8"),
+        "NO_COLOR": "1",
+        "COLORTERM": "",
+    }
+    session_variable = "CODEX_THREAD_ID"
+    agent_variables = AGENT_VARIABLES
 
     def runs_in_a_daemon(self) -> bool:
         return True

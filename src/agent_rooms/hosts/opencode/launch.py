@@ -4,12 +4,26 @@ from contextlib import suppress
 
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.programs import run
+from agent_rooms.hosts.arguments import Syntax
 from agent_rooms.hosts.launcher import Launcher
+from agent_rooms.hosts.opencode import AGENT_VARIABLES
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
 
 
 class OpenCodeLauncher(Launcher):
     program = "opencode"
+    syntax = Syntax(
+        switches="""
+            --auto --mdns --mini --no-replay --print-logs --pure --standalone -c --continue --fork
+        """,
+        lists="--cors",
+        conversation="-c --continue -s --session --fork",
+        prompt="--prompt",
+        takes_a_folder=True,
+    )
+    store_variables = ("XDG_DATA_HOME", "HOME")
+    session_variable = "OPENCODE_SESSION_ID"
+    agent_variables = AGENT_VARIABLES
     needs_resumed_id = True
 
     def runs_in_a_daemon(self) -> bool:
