@@ -50,9 +50,14 @@ def clock(supervisors):
 
 
 @pytest.fixture
-def home():
+def scratch_folder():
+    return SCRATCH
+
+
+@pytest.fixture
+def home(scratch_folder):
     """Shorter than `tmp_path`, so that `nc` and `socat` can take a socket's address in it."""
-    with supervising.scratch_folder(prefix="ar-", dir=SCRATCH) as folder:
+    with supervising.scratch_folder(prefix="ar-", dir=scratch_folder) as folder:
         yield Path(folder)
 
 

@@ -42,15 +42,34 @@ class Daemon(Way):
         self.loaded = ["thread-1"]
         self.status = {"type": "idle"}
         self.interruptions = 0
+        self.turn = {"id": "turn-0", "status": "completed"}
+        # The error with which it refuses to start a turn, and how often it has done so.
+        self.refusal, self.refused = None, 0
+        self.parents = {}
 
     def begin_turn(self, *flags):
+        if self.status["type"] != "active":
+            self.turn = {"id": self.turn["id"] + "+", "status": "inProgress"}
+            self.write(type="task_started")
         self.status = {"type": "active", "activeFlags": list(flags)}
 
-    def end_turn(self, how="idle"):
-        self.status = {"type": how}
+    def end_turn(self):
+        self.status = {"type": "idle"}
+        self.turn["status"] = "completed"
+
+    def fail_turn(self, kind, message="", at=0):
+        self.status = {"type": "systemError"}
+        error = {"codexErrorInfo": kind, "message": message}
+        self.turn |= {"status": "failed", "error": error, "completedAt": at}
+
+    def write(self, thread="thread-1", **payload):
+        """Add a row to a thread's rollout file."""
+        with (self.home / f"{thread}.jsonl").open("a") as file:
+            print(json.dumps({"payload": payload}), file=file)
 
     async def open(self, world, folder=".codex"):
         """Its address is a link, and here one that is too long to connect to."""
+        self.home = world.home
         control = world.home / folder / "app-server-control"
         control.mkdir(parents=True)
         (control / "app-server-control.sock").symlink_to(world.home / "daemon.sock")
@@ -70,14 +89,15 @@ class Daemon(Way):
         assert hello["method"] == "initialize" and hello["params"]["clientInfo"]["version"]
         await link.send_message(json.dumps({"id": hello["id"], "result": {}}))
         assert json.loads(await link.get_message()) == {"method": "initialized"}
-        request = json.loads(await link.get_message())
-        await link.send_message(json.dumps({"method": "configWarning", "params": {}}))
-        await link.send_message(json.dumps({"method": "approval", "id": request["id"]}))
-        if self.fault != "hangs up":
+        while True:
+            request = json.loads(await link.get_message())
+            await link.send_message(json.dumps({"method": "configWarning", "params": {}}))
+            await link.send_message(json.dumps({"method": "approval", "id": request["id"]}))
+            if self.fault == "hangs up":
+                return
             reply = json.dumps({"id": request["id"], **self._answer(**request)})
             async with self.answering:
                 await link.send_message("what?" if self.fault == "babbles" else reply)
-            await link.get_message()
 
     def _answer(self, id, method, params):
         loaded = [] if self.fault else self.loaded
@@ -86,17 +106,21 @@ class Daemon(Way):
         if params["threadId"] not in loaded:
             return {"error": {"code": -32600, "message": "thread not found"}}
         if method == "thread/read":
-            return {"result": {"thread": {"id": params["threadId"], "status": self.status}}}
+            thread = {"id": (name := params["threadId"]), "parentThreadId": self.parents.get(name)}
+            thread |= {"status": self.status, "path": f"{self.home}/{name}.jsonl"}
+            return {"result": {"thread": thread}}
         if method == "thread/turns/list":
-            latest = "inProgress" if self.status["type"] == "active" else "completed"
-            turns = [{"id": "latest", "status": latest}, {"id": "first", "status": "completed"}]
-            return {"result": {"data": turns}}
+            turns = [self.turn, {"id": "first", "status": "completed"}]
+            return {"result": {"data": turns[: params["limit"]]}}
         if method == "turn/interrupt":
-            assert params["turnId"] == "latest"
+            assert params["turnId"] == self.turn["id"]
             self.interruptions += 1
             self.end_turn()
             return {"result": {}}
         assert (method, params["input"]) == ("turn/start", [])
+        if self.refusal:
+            self.refused += 1
+            return {"error": {"code": -32603, "message": self.refusal}}
         self.begin_turn()
         self.take(params["toolOutput"]["output"])
         return {"result": {"turn": {}}}

@@ -68,7 +68,7 @@ async def test_an_idle_holder_is_reminded_by_one_wake_up_and_then_the_asker_is_t
 async def test_a_thread_whose_turn_has_failed_is_woken_to_try_again(world, monkeypatch):
     monkeypatch.setattr(failure, "FIRST_RETRY", 0)
     host, _, _ = await at_work(world)
-    host.end_turn("systemError")
+    host.fail_turn("serverOverloaded")
     await host.turn_with("Your last turn failed")
 
 

@@ -164,21 +164,26 @@ async def test_activity_follows_turns_prompts_and_failures(world, version):
     stage = await Stage().open(world, version)
     host = OpenCode(stage.environ)
     host.session = "main"
+
+    async def state():
+        return (await host.ask_activity()).state
+
     await stage.turn("another", "started")
-    assert (await host.ask_activity(), await host.interrupt()) == ("idle", False)
+    assert (await state(), await host.interrupt()) == ("idle", False)
     await stage.turn("main", "started")
-    assert await host.ask_activity() == "working"
+    assert await state() == "working"
     await stage.event("permission.asked", id="p", sessionID="main/child")
-    assert await host.ask_activity() == "blocked"
+    assert await state() == "blocked"
     await stage.event("permission.replied", requestID="p", sessionID="main/child")
-    assert await host.ask_activity() == "working"
+    assert await state() == "working"
     await stage.event("permission.asked", id="q", sessionID="main")
     await stage.turn("main", "interrupted")
-    assert await host.ask_activity() == "idle"
+    assert await state() == "idle"
+    await stage.turn("main", "started")
     await stage.turn("main", "failed")
-    assert await host.ask_activity() == "failed"
+    assert await state() == "failed"
     await host.post("try again")
-    assert await host.ask_activity() == "working"
+    assert await state() == "working"
 
 
 @both

@@ -6,6 +6,7 @@ import psutil
 import pytest
 import trio
 
+from agent_rooms.delivery import outbox
 from agent_rooms.session import agent_records
 from tests import claude
 from tests.hosts.standins import Daemon, Plugin, codex, opencode
@@ -72,6 +73,26 @@ async def test_a_way_that_fails_loses_nothing_and_is_tried_again(world, way, ses
     await a.say("@b third")
     assert "first" not in await host.turn_with("third")
     await record_has(world, "reach", session.__name__)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "reach"),
+    [("ActiveTurnNotSteerable { turn_kind: Review }", "codex"), ("something broke", "pull")],
+    ids=["busy", "failing"],
+)
+async def test_a_post_is_retried_until_the_host_takes_it(world, monkeypatch, refusal, reach):
+    monkeypatch.setattr(outbox, "RETRY_SECONDS", 0.001)
+    monkeypatch.setattr(outbox, "LONGEST_RETRY_SECONDS", 0.002)
+    host, a, _ = await pair(world, Daemon, codex)
+    host.refusal = refusal
+    await a.say("@b look at this")
+    while host.refused < 10:
+        await trio.sleep(0.01)
+    assert agent_records.read(world.base, "b").reach == reach
+    host.refusal = None
+    await host.turn_with("look at this")
+    await record_has(world, "wakes", 1)
+    assert (len(host.turns), agent_records.read(world.base, "b").reach) == (1, "codex")
 
 
 @both

@@ -21,3 +21,9 @@ def stage(home):
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     return run_isolated(pyfuncitem, VARIABLE)
+
+
+@pytest.fixture
+def scratch_folder():
+    """Codex's sandbox has a /dev of its own, so it cannot run a command from a home in /dev/shm."""
+    return "/tmp"

@@ -12,6 +12,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from attrs import Factory, frozen
 
 from tests.support import SCRIPT, World
 
@@ -24,17 +25,39 @@ model_provider = "scripted"
 name = "scripted"
 base_url = "http://127.0.0.1:{port}/v1"
 env_key = "SCRIPTED_KEY"
+request_max_retries = 0
+stream_max_retries = 0
 """
 
 
-def ours(tool, /, **arguments):
-    """Return a call of one of our tools, which Codex offers only inside its JavaScript tool."""
-    code = f"text(await tools.mcp__agent_rooms__{tool}({json.dumps(arguments)}))"
+def tool(name, /, **arguments):
+    """Return a call of a tool. Codex offers most of them only inside its JavaScript tool."""
+    code = f"text(await tools.{name}({json.dumps(arguments)}))"
     return {"type": "custom_tool_call", "name": "exec", "input": code}
 
 
+def ours(name, /, **arguments):
+    return tool(f"mcp__agent_rooms__{name}", **arguments)
+
+
+@frozen
+class ApiError:
+    """A step that fails the request. With status 200, the error comes in the event stream."""
+
+    status: int
+    error: dict
+    headers: dict = Factory(dict)
+
+    def send(self, handler):
+        handler.send_response(self.status)
+        for name, value in ({"Content-Type": "application/json"} | self.headers).items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(json.dumps({"error": self.error}).encode())
+
+
 class Model(ThreadingHTTPServer):
-    """A step is a tool call, or an event to wait for. With no step left, the turn ends."""
+    """A step is a tool call, an event to wait for, or an `ApiError`. With none, the turn ends."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -48,6 +71,8 @@ class Model(ThreadingHTTPServer):
             self.inputs.append(text)
         if isinstance(step, dict):
             return step | {"call_id": os.urandom(8).hex()}
+        if isinstance(step, ApiError):
+            return step
         if step:
             step.wait()
         words = [{"type": "output_text", "text": "noted"}]
@@ -61,15 +86,20 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         item, response = self.server.answer(json.dumps(request["input"])), {"id": "scripted"}
+        events = [
+            {"type": "response.output_item.done", "item": item},
+            {"type": "response.completed", "response": response},
+        ]
+        if isinstance(item, ApiError):
+            if item.status != 200:
+                item.send(self)
+                return
+            events = [{"type": "response.failed", "response": response | {"error": item.error}}]
         with suppress(ConnectionError):  # An interruption hangs up.
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
-            for event in (
-                {"type": "response.created", "response": response},
-                {"type": "response.output_item.done", "item": item},
-                {"type": "response.completed", "response": response},
-            ):
+            for event in ({"type": "response.created", "response": response}, *events):
                 self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
 
 

@@ -11,8 +11,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.real_codex import stage as codex
 from tests.support import World
 
-FAIL = "fail"
-
 
 def tool(name, /, **arguments):
     return {"name": name, "arguments": json.dumps(arguments)}
@@ -23,7 +21,7 @@ def ours(name, /, **arguments):
 
 
 class Model(ThreadingHTTPServer):
-    """A step is a tool call, an event to wait for, or `FAIL`. With no step left, the turn ends."""
+    """A step is a tool call, an event to wait for, or an `ApiError`. With none, the turn ends."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -45,8 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         step, delta, reason = self.server.next_step(request), {"content": "noted"}, "stop"
-        if step == FAIL:
-            self.send_error(400)
+        if isinstance(step, codex.ApiError):
+            step.send(self)
             return
         if isinstance(step, dict):
             call = {"index": 0, "id": os.urandom(6).hex(), "function": step}

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tests.real_opencode.stage import FAIL, ours, tool
+from tests.real_opencode.stage import ours, tool
 
 # Version 1 can take a minute to start, and one test starts it three times.
 pytestmark = pytest.mark.timeout(600)
@@ -48,11 +48,6 @@ def test_activity_subagents_and_pause_now(stage):
     stage.run("resume")
     stage.until(lambda: len(stage.model.inputs) > turns, "the turn go on")
     stage.until_agent(activity="idle")
-
-    stage.model.steps.append(FAIL)
-    stage.run("send", "general", "@api try this")
-    record = stage.home / "base/activity/api.json"
-    stage.until(lambda: json.loads(record.read_text()).get("failure"), "the failure")
 
 
 def test_an_agent_comes_back_with_its_conversation_or_is_said_not_to(stage):

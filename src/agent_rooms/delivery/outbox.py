@@ -28,7 +28,7 @@ from agent_rooms.delivery.pushing import Push, Wake
 from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.delivery.route import Route
 from agent_rooms.messages.message import Message
-from agent_rooms.session.host import Waker
+from agent_rooms.session.host import HostBusyError, Waker
 from agent_rooms.session.liveness import is_suspended
 from agent_rooms.store.base import token
 from agent_rooms.tasks.tracker import Tracker
@@ -45,8 +45,9 @@ GAP_SECONDS = 0.3
 MAX_IGNORED_POSTS = 20
 # Possible repeats are pushed after this long, unless a later result has shown them.
 GRACE_SECONDS = 30
-# After this many retries, a failed post waits for the next message or tool call.
-_RETRIES = 5
+# A post is retried until the host takes it: at a fixed gap while the host is busy, and at gaps that
+# double up to the longest while the waker fails.
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = 2.0, 30.0
 _POST_SECONDS = 5
 _KEPT_NOTES = 10
 
@@ -78,6 +79,7 @@ class Outbox:
         self.pushing = EagerLock()
         self._work = trio.Event()
         self._posts_since_call = 0
+        self._host_is_busy = False
         self._grace_until = -math.inf
         # Whether the next push delivers messages that were held back.
         self.next_was_held = False
@@ -134,9 +136,9 @@ class Outbox:
     async def run(self) -> NoReturn:
         """Push when nudged, when a retry is due, or when the delay for repeats ends."""
         full_at = trio.current_time()  # When the bucket is full again.
-        failures, checked_at = 0, -math.inf
+        retry_in, checked_at = math.inf, -math.inf
         while True:
-            retry_at = trio.current_time() + 2**failures if 0 < failures <= _RETRIES else math.inf
+            retry_at = trio.current_time() + retry_in
             has_spared = self._read_state.possible_repeats and self._grace_until > checked_at
             repeats_due_at = self._grace_until if has_spared else math.inf
             with trio.move_on_at(min(retry_at, repeats_due_at)):
@@ -146,10 +148,16 @@ class Outbox:
                 while is_suspended(os.getpid()):
                     await trio.sleep(0.5)
             self._work, checked_at = trio.Event(), trio.current_time()
+            self._host_is_busy = False
             if await self._push(None):
                 full_at = max(full_at, trio.current_time()) + REFILL_SECONDS
                 await trio.sleep(GAP_SECONDS)
-            failures = 0 if self._route.working else failures + 1
+            if self._route.working:
+                retry_in = RETRY_SECONDS if self._host_is_busy else math.inf
+            elif retry_in == math.inf:
+                retry_in = RETRY_SECONDS
+            else:
+                retry_in = min(2 * retry_in, LONGEST_RETRY_SECONDS)
 
     async def _push(self, arrived: Message | None) -> bool:
         """Choose a push, deliver it and mark it as pushed. Return True if one was delivered."""
@@ -226,23 +234,31 @@ class Outbox:
         # The opening line also keeps posts apart, since Claude Code drops a repeated text.
         opening = pushes.post_opening(token()[:6])
         self.posts.append(post := Post(opening, wake.push.in_full + wake.push.deferred))
-        await self._attempt(waker, pushes.post(wake, opening, waker.send_tool, now()))
-        if self._route.working:
+        is_taken = await self._attempt(waker, pushes.post(wake, opening, waker.send_tool, now()))
+        if is_taken:
             self._posts_since_call += 1
         else:
             post.is_waiting = False
-        return self._route.working
+        return is_taken
 
-    async def _attempt(self, waker: Waker, text: str | None) -> None:
-        """Post `text`, or only test the waker if it is None, and record whether that worked."""
+    async def _attempt(self, waker: Waker, text: str | None) -> bool:
+        """Post `text`, or only test the waker if it is None. Return True if the host took it.
+
+        A host that is only busy can still be woken, so senders and stall rules see no change.
+        """
+        is_busy = False
         problem: str | None = f"no answer within {_POST_SECONDS} s"
         with trio.move_on_after(_POST_SECONDS):
             try:
                 await (waker.check() if text is None else waker.post(text))
                 problem = None
+            except HostBusyError:
+                problem, is_busy = None, True
             except (OSError, UserError) as error:
                 problem = explain(error)
         if problem is not None and self._route.working:
             log.warning("cannot wake %s by %s: %s", self._read_state.you, waker.reach, problem)
         self._route.working = problem is None
         self._read_state.update(reach=self._route.reach)
+        self._host_is_busy |= is_busy
+        return problem is None and not is_busy

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 from attrs import frozen
 
 from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import UserError
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.failure import Failure
 
@@ -38,6 +39,10 @@ class HostReport:
     @property
     def is_in_a_turn(self) -> bool:
         return self.state in ("working", "blocked")
+
+
+class HostBusyError(UserError):
+    """The host is working, and will take a post when it has finished what it is doing."""
 
 
 class Waker(Protocol):

@@ -1,19 +1,18 @@
-"""Wakes a Codex thread through Codex's daemon, with JSON-RPC over a WebSocket."""
+"""Wakes a Codex thread, and follows its turns, through Codex's daemon."""
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
 import trio
 
-from agent_rooms import __version__
-from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
+from agent_rooms.hosts.codex import rollout
+from agent_rooms.hosts.codex.daemon import Daemon, RefusedError, connect
+from agent_rooms.hosts.codex.failures import failure_of
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Host, HostReport
-
-_HELLO = {"clientInfo": {"name": "agent-rooms", "version": __version__}}
 
 
 class Codex(Host):
@@ -31,81 +30,77 @@ class Codex(Host):
         self.waker = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
         self._socket = f"{folder}/app-server-control/app-server-control.sock"
+        # What the daemon first said of each other loaded thread.
+        self._others: dict[str, Data] = {}
 
     def called(self, meta: Data) -> str:
         self.session = str(meta.get("threadId") or self.session)  # Each thread has its own server.
         return ""
 
     async def check(self) -> None:
-        if self.session not in (await self._request("thread/loaded/list")).get("data", ()):
-            raise UserError("this thread is not known to run in Codex's daemon")
+        async with self._connect() as daemon:
+            await daemon.require_a_window()
+            if self.session not in (await daemon.call("thread/loaded/list")).get("data", ()):
+                raise UserError("this thread is not known to run in Codex's daemon")
 
     async def post(self, text: str) -> None:
         """Send `text` as tool output, so that the model does not mistake it for its user's."""
         output = {"namespace": "mcp__agent_rooms", "name": "wait_for_messages", "output": text}
-        await self._request("turn/start", threadId=self.session, input=[], toolOutput=output)
+        async with self._connect() as daemon:
+            await daemon.require_a_window()
+            await daemon.call("turn/start", threadId=self.session, input=[], toolOutput=output)
 
     async def ask_activity(self) -> HostReport | None:
-        match await self._request("thread/read", threadId=self.session):
-            case {"thread": {"status": {"type": "active", "activeFlags": [_, *_]}}}:
-                return HostReport(
-                    "blocked"
-                )  # Every flag means waiting for an approval or an answer.
-            case {"thread": {"status": {"type": "active"}}}:
-                return HostReport("working")
-            case {"thread": {"status": {"type": "idle"}}}:
-                return HostReport("idle")
-            case {"thread": {"status": {"type": "systemError"}}}:
-                return HostReport("failed")
-        return None
+        """None of these requests subscribes to a thread, which would keep it loaded."""
+        async with self._connect() as daemon:
+            thread = (await daemon.call("thread/read", threadId=self.session))["thread"]
+            turn: Data = next(iter(await self._latest_turns(daemon, 1)), {})
+            status = thread["status"]["type"]
+            progress = f"{turn['id']} {status}" if turn else ""
+            if thread["status"].get("activeFlags"):  # Each waits for an approval or an answer.
+                return HostReport("blocked", progress=progress)
+            if status == "idle":
+                return HostReport("idle", progress=progress)
+            # The status changes before the turn's error is stored.
+            if status == "systemError" and turn.get("status") != "inProgress":
+                return HostReport("failed", failure_of(turn), progress)
+            if status not in ("active", "systemError"):
+                return None
+            threads = [thread, *await self._subagents(daemon, thread)]
+            paths = [each["path"] for each in threads if each.get("path")]
+            return await trio.to_thread.run_sync(rollout.working_report, progress, paths)
 
     async def interrupt(self) -> bool:
         if not (self.session and (report := await self.ask_activity()) and report.is_in_a_turn):
             return False
-        turns = (await self._request("thread/turns/list", threadId=self.session)).get("data", ())
-        running = [turn["id"] for turn in turns if turn.get("status") == "inProgress"]
-        for turn in running:
-            await self._request("turn/interrupt", threadId=self.session, turnId=turn)
-        return bool(running)
+        async with self._connect() as daemon:
+            # A review is listed as two running turns, and only one of them can be interrupted.
+            turns = await self._latest_turns(daemon, 2)
+            for running in (turn["id"] for turn in turns if turn["status"] == "inProgress"):
+                with suppress(RefusedError):
+                    await daemon.call("turn/interrupt", threadId=self.session, turnId=running)
+                    return True
+        return False
 
-    async def _request(self, method: str, **params: object) -> Data:
-        import trio_websocket  # It is slow to import, and an unused session never needs it.
+    def _connect(self) -> AbstractAsyncContextManager[Daemon]:
+        return connect(os.path.realpath(self._socket))
 
-        async def call(method: str, params: Data) -> Data:
-            request = {"id": method, "method": method, "params": params}
-            await daemon.send_message(frames.encode(request).decode())
-            while "method" in (reply := frames.parse(str(await daemon.get_message()))):
-                pass  # Skip the daemon's own notifications and requests.
-            if "error" in reply:
-                raise UserError(reply["error"])
-            return dict(reply["result"])
+    async def _latest_turns(self, daemon: Daemon, limit: int) -> list[Data]:
+        with suppress(RefusedError):  # A thread that is not saved has no list of turns.
+            listed = await daemon.call(
+                "thread/turns/list", threadId=self.session, limit=limit, itemsView="notLoaded"
+            )
+            return list(listed["data"])
+        return []
 
-        stream = await trio.open_unix_socket(path := os.path.realpath(self._socket))
-        try:
-            async with stream, trio.open_nursery() as nursery:
-                daemon = await trio_websocket.wrap_client_stream(nursery, stream, "localhost", "/")
-                await call("initialize", _HELLO)
-                await daemon.send_message('{"method": "initialized"}')
-                is_to_wake = method in ("thread/loaded/list", "turn/start")
-                if is_to_wake and await trio.to_thread.run_sync(_all_windows_closed, path):
-                    raise UserError("every Codex window has been closed")
-                result = await call(method, params)
-                nursery.cancel_scope.cancel()
-        except ExceptionGroup as group:
-            raise UserError(f"Codex's daemon: {group.exceptions[0]!r}") from group
-        return result
-
-
-def _all_windows_closed(path: str) -> bool:
-    """Count the daemon's sockets, since it does not report which windows are connected.
-
-    A thread outlives its window. The daemon is an ancestor of this process: if its only two sockets
-    at `path` are its listener and our connection, no window is open.
-    """
-    import psutil
-
-    with suppress(psutil.Error):
-        for process in psutil.Process().parents():
-            if "codex" in process.name():
-                return sum(str(one.laddr) == path for one in process.net_connections("unix")) == 2
-    return False
+    async def _subagents(self, daemon: Daemon, thread: Data) -> list[Data]:
+        """Return the loaded threads that descend from `thread`. Each is read only once."""
+        loaded = set((await daemon.call("thread/loaded/list"))["data"]) - {self.session}
+        self._others = {id: other for id, other in self._others.items() if id in loaded}
+        for id in loaded - self._others.keys():
+            with suppress(RefusedError):  # It has just been unloaded.
+                self._others[id] = (await daemon.call("thread/read", threadId=id))["thread"]
+        family = [thread]
+        for member in family:
+            family += [t for t in self._others.values() if t.get("parentThreadId") == member["id"]]
+        return family[1:]

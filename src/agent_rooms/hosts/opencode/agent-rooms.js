@@ -4,7 +4,8 @@
 // The server connects to a socket, sends one line of JSON, {"ask": …, "session": …, "text": …}, and
 // gets {"ok": true, "answer": …} or {"ok": false, "error": …} back. It can ask for:
 //   prompt     Start a turn with the text. An empty text only checks.
-//   activity   Return working, idle, blocked or failed.
+//   activity   Return {state, progress, error, tool, argument}. The state is working, idle,
+//              blocked, failed or retrying. An error is {kind, text, status, retryAt}.
 //   interrupt  End the running turn, and return true if there was one.
 //   main       Return a subagent's top-level session, or else this one.
 import { mkdtempSync, rmSync } from "node:fs"
@@ -13,52 +14,103 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 
 const NAME = "agent-rooms"
+const MAX_TEXT = 1000
+const MAIN_ARGUMENTS = ["command", "filePath", "path", "url", "pattern", "query", "description"]
+
+const isInATurn = ({ state }) => ["working", "blocked", "retrying"].includes(state)
+const shorten = (text) => String(text ?? "").slice(0, MAX_TEXT)
 
 // Session states, tracked from events. `host` holds the version-specific calls.
 class Sessions {
-  states = new Map()
+  records = new Map()
+  mains = new Map()
   // The session behind each permission prompt or question that is waiting for the user.
   dialogs = new Map()
+  // Counts signs of life. A record's `progress` is the count at its latest one.
+  count = 0
 
   constructor(host) {
     this.host = host
   }
 
-  ended(session, state) {
-    this.states.set(session, state)
+  record(session) {
+    if (!this.records.has(session)) {
+      this.records.set(session, { state: "idle", progress: 0, calls: new Map() })
+    }
+    return this.records.get(session)
+  }
+
+  set(session, state, error) {
+    Object.assign(this.record(session), { state, error, progress: ++this.count })
+  }
+
+  ended(session, error) {
+    this.set(session, error ? "failed" : "idle", error)
+    this.record(session).calls.clear()
     for (const [dialog, owner] of this.dialogs) if (owner === session) this.dialogs.delete(dialog)
   }
 
+  // Some of a turn's events come after its end, and must not look like another turn.
+  moved(session) {
+    if (isInATurn(this.record(session))) this.set(session, "working")
+  }
+
+  // Version 1 repeats this with each piece of a command's output, which is no sign of life.
+  callBegan(session, id, tool, input) {
+    const record = this.record(session)
+    if (!isInATurn(record)) return
+    if (!record.calls.has(id)) this.moved(session)
+    const argument = MAIN_ARGUMENTS.map((key) => input?.[key]).find((it) => typeof it === "string")
+    record.calls.set(id, { tool: tool ?? record.calls.get(id)?.tool, argument: shorten(argument) })
+  }
+
+  callEnded(session, id) {
+    if (this.record(session).calls.delete(id)) this.moved(session)
+  }
+
   async main(session) {
-    const { parentID } = await this.host.get(session)
-    return parentID ? this.main(parentID) : session
+    if (!this.mains.has(session)) {
+      const { parentID } = await this.host.get(session)
+      this.mains.set(session, parentID ? await this.main(parentID) : session)
+    }
+    return this.mains.get(session)
   }
 
   async activity(session) {
+    const isOurs = async (other) => (await this.main(other).catch(() => other)) === session
+    const own = this.record(session)
     for (const owner of this.dialogs.values()) {
-      if ((await this.main(owner).catch(() => owner)) === session) return "blocked"
+      if (await isOurs(owner)) return { state: "blocked", progress: own.progress }
     }
-    return this.states.get(session) ?? "idle"
+    const family = [own]
+    for (const [other, record] of this.records) {
+      if (record !== own && isInATurn(record) && (await isOurs(other))) family.push(record)
+    }
+    if (own.state !== "working") return { state: own.state, progress: own.progress, error: own.error }
+    // A turn that waits for a subagent does whatever that does, such as waiting to retry.
+    family.sort((a, b) => a.progress - b.progress)
+    const { state, progress, error } = family.at(-1)
+    return { state, progress, error, ...family.flatMap(({ calls }) => [...calls.values()]).at(-1) }
   }
 
   async prompt(session, text) {
     await this.host.get(session) // This fails if the session has been deleted.
     if (!text) return
+    const before = { ...this.record(session) }
     // Set this now: the server may ask for the activity before the turn's first event.
-    const before = this.states.get(session)
-    this.states.set(session, "working")
+    if (!isInATurn(before)) this.set(session, "working")
     try {
       await this.host.prompt(session, text)
     } catch (error) {
-      if (before !== "working") this.states.set(session, before)
+      if (!isInATurn(before)) Object.assign(this.record(session), before)
       throw error
     }
   }
 
   async interrupt(session) {
-    const isInATurn = ["working", "blocked"].includes(await this.activity(session))
-    if (isInATurn) await this.host.interrupt(session)
-    return isInATurn
+    const wasInATurn = isInATurn(await this.activity(session))
+    if (wasInATurn) await this.host.interrupt(session)
+    return wasInATurn
   }
 
   async answer({ ask, session, text }) {
@@ -69,7 +121,7 @@ class Sessions {
     if (ask === "interrupt") return this.interrupt(session)
     if (ask !== "main") throw new Error(`this plugin cannot answer ${ask}`)
     // The session is calling a tool, in a turn that may have begun before this plugin was loaded.
-    if (!this.states.has(session)) this.states.set(session, "working")
+    if (!this.record(session).progress) this.set(session, "working")
     return this.main(session)
   }
 }
@@ -128,6 +180,30 @@ async function server({ client }) {
     },
   })
   const { address, close } = listen(sessions)
+  // A full context ends a turn only if the compaction that follows it fails too.
+  const overflows = new Map()
+
+  function onStatus(session, { type, message, next, action }) {
+    const overflow = overflows.get(session)
+    overflows.delete(session)
+    if (type === "retry") {
+      const error = { kind: action?.reason ?? type, text: shorten(message), retryAt: next }
+      sessions.set(session, "retrying", error)
+    } else if (type !== "idle") sessions.set(session, "working")
+    else if (isInATurn(sessions.record(session))) sessions.ended(session, overflow)
+  }
+
+  function onError(session, { name, data }) {
+    const error = { kind: name, text: shorten(data?.message), status: data?.statusCode }
+    if (name === "MessageAbortedError") return
+    if (name === "ContextOverflowError") overflows.set(session, error)
+    else if (sessions.record(session).state !== "failed") sessions.ended(session, error)
+  }
+
+  function onToolPart({ sessionID, callID, tool, state: { status, input } }) {
+    if (["pending", "running"].includes(status)) sessions.callBegan(sessionID, callID, tool, input)
+    else sessions.callEnded(sessionID, callID)
+  }
 
   return {
     dispose: async () => close(),
@@ -148,14 +224,12 @@ async function server({ client }) {
       if ((await sessions.main(sessionID).catch(() => sessionID)) === sessionID) usual = sessionID
     },
     async event({ event: { type, properties } }) {
-      const { sessionID, id, requestID, status, error } = properties ?? {}
-      if (type === "session.status" && status.type !== "idle") {
-        sessions.states.set(sessionID, "working")
-      } else if (type === "session.status" && sessions.states.get(sessionID) !== "failed") {
-        sessions.ended(sessionID, "idle")
-      } else if (type === "session.error" && error?.name !== "MessageAbortedError") {
-        sessions.ended(sessionID, "failed")
-      } else if (/^(permission|question)\.asked$/.test(type)) {
+      const { sessionID, id, requestID, status, error, part } = properties ?? {}
+      if (type === "session.status") onStatus(sessionID, status)
+      else if (type === "session.error") onError(sessionID, error ?? {})
+      else if (type === "message.part.delta") sessions.moved(sessionID)
+      else if (type === "message.part.updated" && part.type === "tool") onToolPart(part)
+      else if (/^(permission|question)\.asked$/.test(type)) {
         sessions.dialogs.set(id, sessionID)
       } else if (/^(permission|question)\.(replied|rejected)$/.test(type)) {
         sessions.dialogs.delete(requestID)
@@ -174,18 +248,35 @@ async function setup({ mcp, session, event }) {
   const { address, close } = listen(sessions)
   let isLoaded = true
 
+  const errorOf = ({ error, at }) => ({
+    kind: error?.type,
+    text: shorten(error?.message),
+    status: error?.status,
+    retryAt: at,
+  })
+
+  function onEvent(type, data) {
+    const { sessionID, id } = data ?? {}
+    if (type === "session.execution.started") sessions.set(sessionID, "working")
+    else if (type === "session.execution.failed") sessions.ended(sessionID, errorOf(data))
+    else if (/^session\.execution\.(succeeded|interrupted)$/.test(type)) sessions.ended(sessionID)
+    else if (type === "session.retry.scheduled") sessions.set(sessionID, "retrying", errorOf(data))
+    else if (/^session\.tool\.(input\.started|called)$/.test(type)) {
+      sessions.callBegan(sessionID, id, data.name, data.input)
+    } else if (/^session\.tool\.(success|failed)$/.test(type)) sessions.callEnded(sessionID, id)
+    else if (/^session\.(step|text|reasoning|compaction|tool\.input)\./.test(type)) {
+      sessions.moved(sessionID)
+    } else if (type === "permission.asked") sessions.dialogs.set(id, sessionID)
+    else if (type === "form.created") sessions.dialogs.set(data.form.id, data.form.sessionID)
+    else if (/^(permission\.(replied|rejected)|form\.(replied|cancelled))$/.test(type)) {
+      sessions.dialogs.delete(data.requestID ?? id)
+    }
+  }
+
   async function follow() {
     for await (const { type, data } of event.subscribe()) {
       if (!isLoaded) break
-      if (type === "session.execution.started") sessions.states.set(data.sessionID, "working")
-      else if (type === "session.execution.failed") sessions.ended(data.sessionID, "failed")
-      else if (/^session\.execution\.(succeeded|interrupted)$/.test(type)) {
-        sessions.ended(data.sessionID, "idle")
-      } else if (type === "permission.asked") sessions.dialogs.set(data.id, data.sessionID)
-      else if (type === "form.created") sessions.dialogs.set(data.form.id, data.form.sessionID)
-      else if (/^(permission\.(replied|rejected)|form\.(replied|cancelled))$/.test(type)) {
-        sessions.dialogs.delete(data.requestID ?? data.id)
-      }
+      onEvent(type, data)
     }
   }
   follow().catch(() => {}) // The stream is cut when the folder is unloaded.

@@ -5,6 +5,7 @@ Version 1 runs one server per window, and version 2 one per folder.
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 
 import trio
 
@@ -12,6 +13,7 @@ from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.streams import LineReader, LineWriter
+from agent_rooms.hosts.opencode.failures import failure_of
 from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Caller, Host, HostReport
@@ -67,8 +69,13 @@ class OpenCode(Host):
         await self._ask("prompt", self.session, text)
 
     async def ask_activity(self) -> HostReport | None:
-        state = await self._ask("activity", self.session) if self.waker else None
-        return HostReport(state) if state in ("working", "idle", "blocked", "failed") else None
+        match await self._ask("activity", self.session) if self.waker else None:
+            case {"state": "failed" | "retrying", "progress": progress, "error": dict(error)}:
+                return HostReport("failed", failure_of(error), str(progress))
+            case {"state": "working" | "idle" | "blocked" as state, "progress": progress, **call}:
+                tool, argument = str(call.get("tool", "")), str(call.get("argument", ""))
+                return HostReport(state, None, str(progress), tool, argument)
+        return None
 
     async def interrupt(self) -> bool:
         return bool(self.waker and self.session and await self._ask("interrupt", self.session))
@@ -94,11 +101,10 @@ class OpenCode(Host):
                 return True
 
     async def _is_in_a_turn(self) -> bool:
-        with trio.move_on_after(_ANSWER_SECONDS):
-            try:
-                return (report := await self.ask_activity()) is not None and report.is_in_a_turn
-            except (OSError, UserError):
-                return False
+        with trio.move_on_after(_ANSWER_SECONDS), suppress(OSError, UserError):
+            match await self._ask("activity", self.session):
+                case {"state": "working" | "blocked" | "retrying"}:
+                    return True
         return False
 
     async def _ask(self, ask: str, session: str, text: str = "") -> object:
