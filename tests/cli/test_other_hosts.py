@@ -61,7 +61,7 @@ def test_each_host_that_is_found_is_set_up_without_claude_code(home, monkeypatch
     assert {"CODEX_HOME", "AGENT_ROOMS_DIR", "AGENT_ROOMS_NOTIFY"} < set(codex.pop("env_vars"))
     assert not re.search("_(NAME|JOIN|SPACE)", (home / CONFIGS["codex"]).read_text())
     server = {"command": SCRIPT, "args": ["serve"]}
-    assert codex == server | {"default_tools_approval_mode": "approve"}
+    assert codex == server | {"default_tools_approval_mode": "approve", "startup_timeout_sec": 120}
     assert entry(home, "opencode") == {"type": "local", "command": [SCRIPT, "serve"]}
     gemini = json.loads((home / CONFIGS["gemini"]).read_text())
     assert gemini == {"mcpServers": {"agent-rooms": server | {"trust": True}}}
@@ -107,6 +107,20 @@ A = "1"
     assert "permission prompt" in machine.problem("warn", "Codex")
     machine.run("setup", "--remove", "--yes")
     assert path.read_text() == TOML
+
+
+def test_an_entry_of_codex_that_would_lose_alerts_is_reported_and_mended(home, monkeypatch):
+    machine = Machine(home, monkeypatch, "codex")
+    machine.run("setup", "--yes")
+    path, needed = home / CONFIGS["codex"], ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "https_proxy")
+    for name in needed:
+        path.write_text(path.read_text().replace(f'"{name}", ', ""))
+        assert f"not given {name}, so alerts may fail" in machine.problem("warn", "Codex")
+        machine.run("setup", "--yes")
+    path.write_text(path.read_text().replace("startup_timeout_sec = 120", ""))
+    assert "machine is busy" in machine.problem("warn", "Codex")
+    machine.run("setup", "--yes")
+    assert machine.problems() == []
 
 
 def test_an_inline_entry_of_codex_is_mended_and_removed(home, monkeypatch):
@@ -162,7 +176,7 @@ def test_options_narrow_what_is_changed(home, monkeypatch):
     assert "leave out --scope" in machine.refusal("setup", "--yes", "--scope", "project")
     machine.run("setup", "--yes", "--no-allow", "--host", "gemini", "--host", "Codex")
     assert set(entry(home, "gemini")) == {"command", "args"}
-    assert set(entry(home, "codex")) == {"command", "args", "env_vars"}
+    assert set(entry(home, "codex")) == {"command", "args", "env_vars", "startup_timeout_sec"}
     assert "permission prompt" in machine.problems()[-1][2]
     assert not (home / ".config").exists()
 

@@ -145,13 +145,13 @@ class Stage:
     def screen(self):
         return self._tmux("capture-pane", "-p", "-J").rstrip()
 
-    def until(self, find, what):
+    def until(self, find, what, seconds=PATIENCE):
         """Files and screens send no event, so look until it is there."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + seconds
         while not (found := find()):
             if time.monotonic() > deadline:
                 inputs = [text[-500:] for text in self.model.inputs[-3:]]
-                who = self.run("who", "--json")
+                who = [self.run(listing, "--json") for listing in ("who", "tasks", "inbox")]
                 pytest.fail(f"Never saw {what}.\n{self.screen()}\n{inputs}\n{who}")
             time.sleep(0.05)
         return found
@@ -162,6 +162,40 @@ class Stage:
             return any(wanted.items() <= row.items() for row in rows)
 
         self.until(find, f"an agent with {wanted}")
+
+    def configure(self, **settings):
+        """Write our settings. Alerts go to a stand-in for `notify-send`, which records them."""
+        program = self.home / "bin/notify-send"
+        program.write_text(f'#!/bin/sh\n{{ env; echo "$@"; }} >> {self.home}/alerts\n')
+        program.chmod(0o755)
+        (self.home / "alerts").touch()
+        settings["alert_command"] = ["notify-send", "--"]
+        (self.home / "base").mkdir(mode=0o700, exist_ok=True)
+        lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+        (self.home / "base/config.toml").write_text("".join(lines))
+
+    def slow_down_our_server(self, config, seconds):
+        """Have the host's `config` file name a server that starts as on a very busy machine."""
+        slow = self.home / "bin/slow-server"
+        slow.write_text(f'#!/bin/sh\nsleep {seconds}\nexec {SCRIPT} "$@"\n')
+        slow.chmod(0o755)
+        config.write_text(config.read_text().replace(str(SCRIPT), str(slow)))
+
+    def alert_with(self, text):
+        """Return the environment and the arguments of every alert so far."""
+        self.until(lambda: text in (self.home / "alerts").read_text(), f"an alert with {text!r}")
+        return (self.home / "alerts").read_text()
+
+    def until_output(self, text, *arguments):
+        """Run a command of ours until its output holds `text`, and return that output."""
+        return self.until(lambda: text in (said := self.run(*arguments)) and said, text)
+
+    def stays(self, holds, seconds):
+        """Fail if `holds` stops being true in that time. The hosts' clocks cannot be advanced."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            assert holds()
+            time.sleep(0.5)
 
     def shown(self, text):
         """Return the first of the model's inputs that holds `text`."""

@@ -28,7 +28,18 @@ _APPROVAL = "default_tools_approval_mode"
 # Codex passes a server only a few standard variables, plus those that its entry names. Its daemon
 # reuses the first session's values, so never pass an agent's name, rooms or space.
 _OURS = ("dir", *attrs.fields_dict(Settings))
-_VARIABLES = ("CODEX_HOME", *(f"AGENT_ROOMS_{name.upper()}" for name in _OURS))
+# Any server may start the supervisor, whose `alert_command` needs these to reach a desktop or a
+# network. They are the supervisor's allowed variables, spelled out, since Codex takes no patterns.
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_FOR_ALERTS = (
+    *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_DATA_DIRS", "XDG_CURRENT_DESKTOP"),
+    *(*_PROXIES, *map(str.upper, _PROXIES), "SSL_CERT_FILE", "SSL_CERT_DIR", "TZ"),
+)
+_VARIABLES = ("CODEX_HOME", *(f"AGENT_ROOMS_{name.upper()}" for name in _OURS), *_FOR_ALERTS)
+# A busy machine can take longer than Codex's default to start the server. The entry does not set
+# `required`: Codex would then refuse to open any session whenever the server cannot start.
+_TIMEOUT, _STARTUP_SECONDS = "startup_timeout_sec", 120
 # One of our tables, from the blank line above its header to its last value.
 _OUR_TABLE = re.compile(
     rf"""(?:^\r?\n)?^[ \t]*\[mcp_servers\.["']?{NAME}["']?[.\]].*\n?"""
@@ -62,12 +73,17 @@ class Codex(FileInstaller):
         passed = items(entry, "env_vars", self.config())
         variables = passed + [name for name in _VARIABLES if name not in passed]
         approval = {_APPROVAL: entry.get(_APPROVAL, "approve")} if allow else {}
-        return {"command": command, "args": arguments, "env_vars": variables} | approval
+        timeout = {} if _has_a_timeout(entry) else {_TIMEOUT: _STARTUP_SECONDS}
+        return {"command": command, "args": arguments, "env_vars": variables} | timeout | approval
 
     def remarks(self, entry: Data) -> Findings:
         passed = items(entry, "env_vars", self.config())
         if missing := [name for name in _VARIABLES if name not in passed]:
-            yield "warn", f"the server is not given {', '.join(missing[:3])}. {SETUP}"
+            names = ", ".join(missing[:3]) + (" and others" if missing[3:] else "")
+            effect = "" if set(missing).isdisjoint(_FOR_ALERTS) else ", so alerts may fail"
+            yield "warn", f"the server is not given {names}{effect}. {SETUP}"
+        elif not _has_a_timeout(entry):
+            yield "warn", f"Codex may give up on the server when the machine is busy. {SETUP}"
 
     def tools_that_prompt(self, entry: Data) -> Iterator[tuple[list[str], str]]:
         path = self.config()
@@ -111,3 +127,7 @@ class Codex(FileInstaller):
         else:
             parent[keys[-1]] = value
         return document.as_string()
+
+
+def _has_a_timeout(entry: Data) -> bool:
+    return _TIMEOUT in entry or "startup_timeout_ms" in entry

@@ -5,6 +5,9 @@ from agent_rooms.hosts.arguments import Syntax
 from agent_rooms.hosts.codex import AGENT_VARIABLES
 from agent_rooms.hosts.launcher import Launcher
 
+# Codex begins a turn without a server that is still starting, unless the prompt links to it.
+_LINK = "[$agent-rooms](mcp://agent-rooms)"
+
 
 class CodexLauncher(Launcher):
     program = "codex"
@@ -32,7 +35,7 @@ class CodexLauncher(Launcher):
         return True
 
     def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return [*extra, prompt]
+        return [*extra, f"{prompt} {_LINK}"]
 
     def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
-        return ["resume", conversation, *extra, prompt]
+        return ["resume", conversation, *extra, f"{prompt} {_LINK}"]
