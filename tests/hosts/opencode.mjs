@@ -31,9 +31,14 @@ if (process.argv[2] === "1") {
   hooks = await plugin.server({ client: { session } })
   await hooks.config({ mcp: { "agent-rooms": entry } })
 } else {
+  let onPrompt, statuses
   const dispose = await plugin.setup({
-    mcp: { transform: async (edit) => edit({ get: () => entry, update: (_, how) => how(entry) }) },
+    mcp: {
+      transform: async (edit) => edit({ get: () => entry, update: (_, how) => how(entry) }),
+      list: async () => ({ data: [{ name: "agent-rooms", status: { status: statuses.shift() } }] }),
+    },
     session: {
+      hook: async (_, hook) => (onPrompt = hook),
       get: ({ sessionID }) => get(sessionID),
       interrupt: async ({ sessionID }) => say({ interrupted: sessionID }),
       prompt: async ({ sessionID, text }) => say({ session: sessionID, text }),
@@ -45,6 +50,8 @@ if (process.argv[2] === "1") {
     },
   })
   hooks = { dispose, event: ({ event }) => events.emit("event", { ...event, data: event.properties }) }
+  // Each look at our server takes one status from the list.
+  hooks.prompt = (list) => ((statuses = list), onPrompt())
   hooks.open = (sessionID) => {
     const ui = { router: { current: () => ({ sessionID }) }, tabs: { enabled: () => false } }
     windows.set(sessionID, window.setup({ ui }))

@@ -151,6 +151,12 @@ async def test_version_1_wakes_a_session_that_has_called_no_tool(world):
     assert (await stage.act())["session"] == "ours"
 
 
+async def test_version_2_holds_a_prompt_only_while_our_server_is_starting(world):
+    stage = await Stage().open(world, 2)
+    for outcome in ("connected", "failed"):
+        assert await stage.hook("prompt", ["pending", outcome, "unread"]) == [["unread"]]
+
+
 @both
 async def test_a_deleted_session_is_pull_only_and_the_plugin_tidies_up(world, version):
     stage = await Stage().open(world, version)

@@ -12,8 +12,10 @@ import { mkdtempSync, rmSync } from "node:fs"
 import net from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { setTimeout as sleep } from "node:timers/promises"
 
 const NAME = "agent-rooms"
+const STARTUP_MS = 60_000
 const MAX_TEXT = 1000
 const MAIN_ARGUMENTS = ["command", "filePath", "path", "url", "pattern", "query", "description"]
 
@@ -290,6 +292,15 @@ async function setup({ mcp, session, event }) {
       // In Code Mode our tools have no names of their own, and their descriptions are cut.
       ours.codemode ??= false
     })
+  })
+
+  // Version 2 would begin a turn without our tools while the server is still starting.
+  await session.hook("prompt", async () => {
+    const isStarting = ({ name, status }) => name === NAME && status.status === "pending"
+    const deadline = Date.now() + STARTUP_MS
+    try {
+      while (Date.now() < deadline && (await mcp.list()).data.some(isStarting)) await sleep(200)
+    } catch {} // An error here would lose the user's prompt.
   })
   return () => {
     isLoaded = false
