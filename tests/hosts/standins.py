@@ -45,7 +45,7 @@ class Daemon(Way):
         self.turn = {"id": "turn-0", "status": "completed"}
         # The error with which it refuses to start a turn, and how often it has done so.
         self.refusal, self.refused = None, 0
-        self.parents = {}
+        self.parents, self.statuses = {}, {}
 
     def begin_turn(self, *flags):
         if self.status["type"] != "active":
@@ -107,7 +107,8 @@ class Daemon(Way):
             return {"error": {"code": -32600, "message": "thread not found"}}
         if method == "thread/read":
             thread = {"id": (name := params["threadId"]), "parentThreadId": self.parents.get(name)}
-            thread |= {"status": self.status, "path": f"{self.home}/{name}.jsonl"}
+            thread["status"] = self.statuses.get(name, self.status)
+            thread["path"] = f"{self.home}/{name}.jsonl"
             return {"result": {"thread": thread}}
         if method == "thread/turns/list":
             turns = [self.turn, {"id": "first", "status": "completed"}]

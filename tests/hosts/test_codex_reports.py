@@ -79,3 +79,5 @@ async def test_a_subagents_steps_count_and_another_threads_do_not(world):
     daemon.write("grandchild", call_id="3", name="exec_command", arguments='{"cmd": "make"}')
     moved = await host.ask_activity()
     assert (moved.argument, moved.progress == waiting.progress) == ("make", False)
+    daemon.statuses["child"] = {"type": "active", "activeFlags": ["waitingOnApproval"]}
+    assert (await host.ask_activity()).state == "blocked"

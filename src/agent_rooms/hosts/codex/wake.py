@@ -30,8 +30,8 @@ class Codex(Host):
         self.waker = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
         self._socket = f"{folder}/app-server-control/app-server-control.sock"
-        # What the daemon first said of each other loaded thread.
-        self._others: dict[str, Data] = {}
+        # The parent of each loaded thread, so that a poll need not read the unrelated ones.
+        self._parents: dict[str, str | None] = {}
 
     def called(self, meta: Data) -> str:
         self.session = str(meta.get("threadId") or self.session)  # Each thread has its own server.
@@ -57,8 +57,6 @@ class Codex(Host):
             turn: Data = next(iter(await self._latest_turns(daemon, 1)), {})
             status = thread["status"]["type"]
             progress = f"{turn['id']} {status}" if turn else ""
-            if thread["status"].get("activeFlags"):  # Each waits for an approval or an answer.
-                return HostReport("blocked", progress=progress)
             if status == "idle":
                 return HostReport("idle", progress=progress)
             # The status changes before the turn's error is stored.
@@ -66,7 +64,10 @@ class Codex(Host):
                 return HostReport("failed", failure_of(turn), progress)
             if status not in ("active", "systemError"):
                 return None
-            threads = [thread, *await self._subagents(daemon, thread)]
+            threads = await self._with_subagents(daemon, thread)
+            # Every flag means waiting for an approval or an answer.
+            if any(each["status"].get("activeFlags") for each in threads):
+                return HostReport("blocked", progress=progress)
             paths = [each["path"] for each in threads if each.get("path")]
             return await trio.to_thread.run_sync(rollout.working_report, progress, paths)
 
@@ -93,14 +94,21 @@ class Codex(Host):
             return list(listed["data"])
         return []
 
-    async def _subagents(self, daemon: Daemon, thread: Data) -> list[Data]:
-        """Return the loaded threads that descend from `thread`. Each is read only once."""
-        loaded = set((await daemon.call("thread/loaded/list"))["data"]) - {self.session}
-        self._others = {id: other for id, other in self._others.items() if id in loaded}
-        for id in loaded - self._others.keys():
+    async def _with_subagents(self, daemon: Daemon, thread: Data) -> list[Data]:
+        """Return `thread`, and then the loaded threads that descend from it."""
+
+        async def read(id: str) -> Data:
             with suppress(RefusedError):  # It has just been unloaded.
-                self._others[id] = (await daemon.call("thread/read", threadId=id))["thread"]
+                return dict((await daemon.call("thread/read", threadId=id))["thread"])
+            return {}
+
+        known = self._parents
+        self._parents = {
+            id: known[id] if id in known else (await read(id)).get("parentThreadId")
+            for id in (await daemon.call("thread/loaded/list"))["data"]
+        }
         family = [thread]
         for member in family:
-            family += [t for t in self._others.values() if t.get("parentThreadId") == member["id"]]
-        return family[1:]
+            children = [id for id, parent in self._parents.items() if parent == member["id"]]
+            family += filter(None, [await read(id) for id in children])
+        return family
