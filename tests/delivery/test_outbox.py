@@ -139,15 +139,17 @@ async def test_a_failed_post_is_tried_again_unprompted_with_its_notes(rig, mock_
     assert "a note" in rig.host.posts[0]
 
 
-async def test_retries_end_and_a_tool_call_starts_them_again(rig, mock_clock):
-    rig.host.failures = 100
+@pytest.mark.parametrize("is_called", [False, True])
+async def test_retries_never_end_and_a_tool_call_brings_one_forward(rig, mock_clock, is_called):
+    rig.host.failures = 11
     await rig.say(0)
     for _ in range(10):
-        await rig.later(1000)
-    assert rig.host.failures == 94
-    rig.host.failures = 0
-    rig.outbox.note_call()
-    await rig.later(1)
+        await rig.later(30)
+    await rig.later(20)
+    assert (rig.host.failures, rig.host.items()) == (0, [])
+    if is_called:
+        rig.outbox.note_call()
+    await rig.later(1 if is_called else 10)
     assert rig.host.items() == [0]
 
 

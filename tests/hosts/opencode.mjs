@@ -37,6 +37,7 @@ if (process.argv[2] === "1") {
       transform: async (edit) => edit({ get: () => entry, update: (_, how) => how(entry) }),
       list: async () => ({ data: [{ name: "agent-rooms", status: { status: statuses.shift() } }] }),
     },
+    tool: { list: async () => [{ id: statuses.shift() }] },
     session: {
       hook: async (_, hook) => (onPrompt = hook),
       get: ({ sessionID }) => get(sessionID),
@@ -50,7 +51,7 @@ if (process.argv[2] === "1") {
     },
   })
   hooks = { dispose, event: ({ event }) => events.emit("event", { ...event, data: event.properties }) }
-  // Each look at our server takes one status from the list.
+  // Each look at our server's status, or at the tools, takes one answer from the list.
   hooks.prompt = (list) => ((statuses = list), onPrompt())
   hooks.open = (sessionID) => {
     const ui = { router: { current: () => ({ sessionID }) }, tabs: { enabled: () => false } }

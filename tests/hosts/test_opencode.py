@@ -153,8 +153,8 @@ async def test_version_1_wakes_a_session_that_has_called_no_tool(world):
 
 async def test_version_2_holds_a_prompt_only_while_our_server_is_starting(world):
     stage = await Stage().open(world, 2)
-    for outcome in ("connected", "failed"):
-        assert await stage.hook("prompt", ["pending", outcome, "unread"]) == [["unread"]]
+    for answers in (["failed"], ["connected", "shell", "connected", "agent-rooms_who"]):
+        assert await stage.hook("prompt", ["pending", *answers, "unread"]) == [["unread"]]
 
 
 @both

@@ -153,7 +153,7 @@ class Stage:
                 inputs = [text[-500:] for text in self.model.inputs[-3:]]
                 who = [self.run(listing, "--json") for listing in ("who", "tasks", "inbox")]
                 pytest.fail(f"Never saw {what}.\n{self.screen()}\n{inputs}\n{who}")
-            time.sleep(0.05)
+            time.sleep(0.25)
         return found
 
     def until_agent(self, **wanted):
@@ -195,7 +195,7 @@ class Stage:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             assert holds()
-            time.sleep(0.5)
+            time.sleep(2)
 
     def shown(self, text):
         """Return the first of the model's inputs that holds `text`."""

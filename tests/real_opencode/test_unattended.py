@@ -1,6 +1,6 @@
 """What the user is told when a turn of the real OpenCode fails, hangs or waits for quota."""
 
-import json
+import re
 import time
 
 import pytest
@@ -19,10 +19,11 @@ def test_a_wait_for_quota_is_a_limit_with_its_time_and_pause_now_ends_it(stage):
     stage.start("api")
     give_a_task(stage, ApiError(429, {"message": "Quota used up"}, {"retry-after": "14400"}))
     stage.until_agent(activity="limited")
-    record = json.loads((stage.home / "base/activity/api.json").read_text())
+    record = (stage.home / "base/activity/api.json").read_text()
+    resets_at = re.search(r'"resets_at": ?(\d+)', record)
     # Version 2 tries again after 15 minutes at the most.
     wait = 14400 if stage.is_version_1 else 900
-    assert record["failure"]["resets_at"] / 1e6 == pytest.approx(time.time() + wait, abs=120)
+    assert int(resets_at[1]) / 1e6 == pytest.approx(time.time() + wait, abs=120)
     stage.until_output("Quota used up", "inbox", "--json")
     assert '"limited"' in stage.run("tasks", "--json")
     stage.run("pause", "--now")

@@ -240,7 +240,7 @@ async function server({ client }) {
   }
 }
 
-async function setup({ mcp, session, event }) {
+async function setup({ mcp, session, event, tool }) {
   if (!mcp) return // Version 1 calls this too, without `mcp`.
   const sessions = new Sessions({
     get: (sessionID) => session.get({ sessionID }),
@@ -294,12 +294,18 @@ async function setup({ mcp, session, event }) {
     })
   })
 
-  // Version 2 would begin a turn without our tools while the server is still starting.
+  // Version 2 would begin a turn without our tools while the server is still starting. It lists
+  // them a moment after the server has connected.
+  async function isStarting() {
+    const status = (await mcp.list()).data.find(({ name }) => name === NAME)?.status.status
+    if (status !== "connected") return status === "pending"
+    return !(await tool.list()).some(({ id }) => id.startsWith(`${NAME}_`))
+  }
+  let deadline // It is set once, so that a server that never gets ready delays only one prompt.
   await session.hook("prompt", async () => {
-    const isStarting = ({ name, status }) => name === NAME && status.status === "pending"
-    const deadline = Date.now() + STARTUP_MS
+    deadline ??= Date.now() + STARTUP_MS
     try {
-      while (Date.now() < deadline && (await mcp.list()).data.some(isStarting)) await sleep(200)
+      while (Date.now() < deadline && (await isStarting())) await sleep(100)
     } catch {} // An error here would lose the user's prompt.
   })
   return () => {
