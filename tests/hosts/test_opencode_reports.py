@@ -128,3 +128,11 @@ async def test_a_command_is_named_and_its_output_is_no_progress(world, version, 
     after = await host.ask_activity()
     assert after.tool == ""
     assert len({before.progress, running.progress, after.progress}) == 3
+
+
+async def test_a_calls_input_is_progress_after_its_name(world):
+    stage, host = await in_a_turn(world, 2)
+    await stage.event("session.tool.input.started", sessionID="main", id="1", name="bash")
+    named = await host.ask_activity()
+    await stage.event("session.tool.called", sessionID="main", id="1", input={"command": "ls"})
+    assert (await host.ask_activity()).progress != named.progress

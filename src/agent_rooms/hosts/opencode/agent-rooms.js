@@ -61,9 +61,11 @@ class Sessions {
   callBegan(session, id, tool, input) {
     const record = this.record(session)
     if (!isInATurn(record)) return
-    if (!record.calls.has(id)) this.moved(session)
-    const argument = MAIN_ARGUMENTS.map((key) => input?.[key]).find((it) => typeof it === "string")
-    record.calls.set(id, { tool: tool ?? record.calls.get(id)?.tool, argument: shorten(argument) })
+    const given = MAIN_ARGUMENTS.map((key) => input?.[key]).find((it) => typeof it === "string")
+    const known = record.calls.get(id)
+    const call = { tool: tool ?? known?.tool, argument: shorten(given) }
+    record.calls.set(id, call)
+    if (call.argument !== known?.argument) this.moved(session) // The name comes before the input.
   }
 
   callEnded(session, id) {
