@@ -166,12 +166,12 @@ def run(arguments: list[str]) -> NoReturn:
 def _fail(cause: str, status: int) -> int:
     with suppress(OSError):
         sys.stdout.flush()
-    line = _with_sandbox_remedy(one_line(cause, 1500))
+    line = with_sandbox_remedy(one_line(cause, 1500))
     print(f"agent-rooms: {line}", file=sys.stderr, flush=True)
     return status
 
 
-def _with_sandbox_remedy(cause: str) -> str:
+def with_sandbox_remedy(cause: str) -> str:
     """Name the host's setting if an agent's command was denied access.
 
     This goes by the error's text, since tmux and git give us only that.

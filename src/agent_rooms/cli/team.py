@@ -13,6 +13,7 @@ import trio
 from attrs import define, evolve, field
 
 from agent_rooms.cli import common
+from agent_rooms.cli.main import with_sandbox_remedy
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, escape_controls, one_line
@@ -92,7 +93,8 @@ class _Outcome:
             yield
             self.up.append(name)
         except (UserError, OSError) as error:
-            click.echo(f"agent-rooms: {name}: {one_line(explain(error), 2000)}", err=True)
+            cause = with_sandbox_remedy(one_line(explain(error), 2000))
+            click.echo(f"agent-rooms: {name}: {cause}", err=True)
             (self.waiting if isinstance(error, starting.AtADialog) else self.failed).append(name)
 
     def finish(self, *, only_print: bool, dry_run: bool) -> None:
