@@ -47,6 +47,7 @@ class _Crash:
     at: int
     code: int
     screen: str
+    runs_in_a_daemon: bool
 
     def describe(self, host: str) -> str:
         if self.code > 0:
@@ -66,15 +67,15 @@ def _record_of(base: Base, name: str, mark: str) -> Started | None:
     return record if record and record.pane.mark == mark and not record.ended_at else None
 
 
-def _is_of_this_pane(agent: AgentRecord, record: Started) -> bool:
+def _is_of_this_pane(agent: AgentRecord, record: Started, crash: _Crash) -> bool:
     """Return True if the last session to take the name was the one in the record's pane."""
     origin = agent.origin
     if record.conversation in agent.sessions:
         return True
-    if not LAUNCHERS[record.host].runs_in_a_daemon():
+    if not crash.runs_in_a_daemon:
         return (origin.tmux_socket, origin.tmux_pane) == (record.pane.socket, record.pane.id)
     is_same_folder = os.path.realpath(origin.folder) == os.path.realpath(record.folder)
-    return (not record.conversation) and origin.host == record.host and is_same_folder
+    return not record.conversation and origin.host == record.host and is_same_folder
 
 
 def _decide(base: Base, crash: _Crash) -> Launch | None:
@@ -82,9 +83,9 @@ def _decide(base: Base, crash: _Crash) -> Launch | None:
     record, agent = _record_of(base, crash.name, crash.mark), agent_records.read(base, crash.name)
     if record is None or agent is None or not agent.pid:  # It has never had its name.
         return None
-    is_ours = _is_of_this_pane(agent, record)
+    is_ours = _is_of_this_pane(agent, record, crash)
     # A daemon keeps the name through a restart, so its session does not register again.
-    is_kept = LAUNCHERS[record.host].runs_in_a_daemon() and locks.is_held(base, crash.name)
+    is_kept = crash.runs_in_a_daemon and locks.is_held(base, crash.name)
     has_registered = agent.registered_at >= times.iso(crash.launched_at)
     if agent.registered_at > times.iso(crash.at) or (has_registered and not is_ours):
         return None  # Another session has taken the name.
@@ -188,14 +189,20 @@ def main(folder: str, name: str, mark: str, launched_at: str, code: str) -> None
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if (record := _record_of(base, name, mark)) is None:
         return
-    screen = screens.quote(tmux.screen(record.pane))
-    crash = _Crash(
-        name=name, mark=mark, launched_at=int(launched_at), at=at, code=int(code), screen=screen
-    )
     if record.is_starting and started.is_being_changed(base):
         return  # `start` is still watching, and reports the exit itself.
+    screen = screens.quote(tmux.screen(record.pane))
+    crash = _Crash(
+        name=name,
+        mark=mark,
+        launched_at=int(launched_at),
+        at=at,
+        code=int(code),
+        screen=screen,
+        runs_in_a_daemon=LAUNCHERS[record.host].runs_in_a_daemon(),
+    )
     _show(_RESET_TERMINAL)
-    if not LAUNCHERS[record.host].runs_in_a_daemon():
+    if not crash.runs_in_a_daemon:
         starting.wait_until_free(base, name)  # Its server may be outside the host's process group.
     try:
         launch = _decide_when_possible(base, crash)
