@@ -105,10 +105,40 @@ async def test_an_agent_in_one_of_our_waits_is_never_hung(world, team, nursery):
     assert rows(world) == []
 
 
-@pytest.mark.parametrize(("line", "is_hung"), [('"5 mins"', True), ("0", False), ('"soon"', False)])
-async def test_hung_after_applies_without_a_restart(world, desktop, team, line, is_hung):
+@pytest.mark.parametrize(
+    ("command", "is_hung"),
+    [
+        ("cd /app && AGENT_ROOMS_NAME=api ~/bin/agent-rooms wait 2>&1", False),
+        (f"agent-rooms send general '@lead {'a; b ' * 80}?' --wait=1h", False),
+        ("/bin/bash -lc 'agent-rooms wait'", False),
+        ("agent-rooms wait --timeout 5; npm run dev", True),
+        ("agent-rooms wait\nnpm run dev", True),
+        ("agent-rooms send general 'it has --wait' && npm run dev", True),
+        ("agent-rooms wait 'unclosed", True),
+    ],
+    ids=range(7),
+)
+async def test_a_command_is_our_wait_only_if_it_does_nothing_else(world, team, command, is_hung):
+    await team[1].hook("PreToolUse", **SERVER | {"command": command})
+    await tick(seconds=HALF_AN_HOUR + 60)
+    assert bool(rows(world)) == is_hung
+
+
+async def test_a_row_written_after_the_clock_was_read_is_a_sign_of_life(world, team):
+    await tick(seconds=HALF_AN_HOUR - 60)
+    write_row(team[1].transcript, type="assistant")
+    os.utime(team[1].transcript, ns=((now() + 80 * times.SECOND) * 1000,) * 2)
+    await tick(seconds=61)
+    assert rows(world) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "seconds", "is_hung"),
+    [('"5 mins"', 301, True), ("0", 86400, False), ('"soon"', HALF_AN_HOUR, True)],
+)
+async def test_hung_after_applies_without_a_restart(world, desktop, team, line, seconds, is_hung):
     desktop.configure(f"hung_after = {line}")
-    await tick(seconds=301)
+    await tick(seconds=seconds)
     assert bool(rows(world)) == is_hung
 
 
@@ -159,6 +189,7 @@ async def test_a_limit_is_waited_out(world, team, continues_by_itself):
         ("Weekly limit · resets Mon 12am (America/New_York)", "2027-01-04T05:00Z"),
         ("Weekly limit · resets Jan 3, 9am (UTC)", "2027-01-03T09:00Z"),
         ("Weekly limit · resets Jan 3, 2027 at 9am (UTC)", "2027-01-03T09:00Z"),
+        ("You've hit your weekly limit · resets Jan 3, 2027, 8:04am (UTC)", "2027-01-03T08:04Z"),
         ("resets 3pm (No/Where)", None),
         ("resets 3:99pm (UTC)", None),
         ("API Error: 429", None),

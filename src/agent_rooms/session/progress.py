@@ -11,8 +11,10 @@ the supervisor and the chat screen read everything again.
 import logging
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import dropwhile, groupby
 
 from attrs import frozen
 
@@ -20,6 +22,7 @@ from agent_rooms import clock
 from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line
+from agent_rooms.common.times import MINUTE
 from agent_rooms.hosts.claude import transcript
 from agent_rooms.session import activity
 from agent_rooms.session.agent_state import MAX_LAST_WORDS, ActivityRecord, Hang, ToolCall
@@ -32,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # A call that the user denies never ends, so only the newest are kept.
 _KEPT_CALLS = 50
-_OUR_WAIT = re.compile(r"\S*agent-rooms (wait\b|send .*--wait\b)")
+_SEPARATOR = re.compile(r"[;&|\n]+")
 
 
 @frozen(kw_only=True)
@@ -50,7 +53,8 @@ class Progress:
         """`other_signs` are wall-clock times. They are read only if they could matter."""
         if self.is_waiting or time.awake - self.awake < hung_after:
             return None
-        signs = [sign for sign in other_signs if time.since(sign) >= 0]
+        # One may be newer than `time`. One far ahead is from a wrong clock, and would hide a hang.
+        signs = [sign for sign in other_signs if time.since(sign) > -MINUTE]
         if any(time.since(sign) < hung_after for sign in signs):
             return None
         return Hang(max([self.at, *signs]), self.call)
@@ -76,6 +80,32 @@ def _parse(path: str) -> Progress | None:
     return read_value(Progress, path)
 
 
+def _only_waits(script: str) -> bool:
+    """Return True if a shell command waits for messages, and does nothing else that could hang."""
+    if "agent-rooms" not in script or "wait" not in script:
+        return False
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|<>\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    try:
+        groups = groupby(lexer, lambda word: bool(_SEPARATOR.fullmatch(word)))
+        commands = [list(words) for is_separator, words in groups if not is_separator]
+    except ValueError:
+        return False
+    return all(_is_our_wait(words) for words in commands if words[0] != "cd")
+
+
+def _is_our_wait(words: list[str]) -> bool:
+    program, *arguments = [*dropwhile(lambda word: "=" in word, words)] or [""]
+    match os.path.basename(program), arguments:
+        case "agent-rooms", ["wait", *_]:
+            return True
+        case "agent-rooms", ["send", *_]:
+            return any(word.partition("=")[0] == "--wait" for word in arguments)
+        case "sh" | "bash" | "zsh", ["-c" | "-lc", script]:
+            return _only_waits(script)
+    return False
+
+
 class ProgressRecorder:
     """Keeps one agent's progress file up to date, once its host has reported anything."""
 
@@ -83,7 +113,8 @@ class ProgressRecorder:
         self._base = base
         self._path = base.progress / f"{name}.json"
         self._last: Progress | None = None
-        self._calls: dict[str, ToolCall] = {}
+        # Each running call by its id, and whether it is one of our waits.
+        self._calls: dict[str, tuple[ToolCall, bool]] = {}
         self._waits = 0
         self.transcript = ""
         self.is_written = True
@@ -93,7 +124,8 @@ class ProgressRecorder:
 
     def call_began(self, id: str, tool: str, argument: str) -> None:
         call = ToolCall(one_line(tool, 100), one_line(argument, MAX_LAST_WORDS), clock.now())
-        self._calls = dict([*self._calls.items(), (id, call)][-_KEPT_CALLS:])
+        entry = id, (call, _only_waits(argument))
+        self._calls = dict([*self._calls.items(), entry][-_KEPT_CALLS:])
 
     def call_ended(self, id: str) -> None:
         self._calls.pop(id, None)
@@ -107,13 +139,13 @@ class ProgressRecorder:
 
     def moved(self) -> None:
         """Record a sign of life, with the changes made by the methods above."""
-        call = next(reversed(self._calls.values()), None)
+        call, is_our_wait = next(reversed(self._calls.values()), (None, False))
         self._last = Progress(
             pid=os.getpid(),
             at=clock.now(),
             awake=clock.awake(),
             call=call,
-            is_waiting=bool(self._waits or (call and _OUR_WAIT.match(call.argument))),
+            is_waiting=bool(self._waits) or is_our_wait,
             transcript=self.transcript,
         )
         self.write()
