@@ -15,6 +15,7 @@ from agent_rooms.session import roster
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision
 from agent_rooms.supervisor.inbox import inbox_items
+from agent_rooms.tasks.facts import read_standings
 from tests.support import settled, supervising
 from tests.support.turns import begin_turn, end_turn, idle_agents, rows, stall, standings, tick
 
@@ -140,6 +141,55 @@ async def test_hung_after_applies_without_a_restart(world, desktop, team, line, 
     desktop.configure(f"hung_after = {line}")
     await tick(seconds=seconds)
     assert bool(rows(world)) == is_hung
+
+
+async def retry(api, seconds):
+    """Begin the turn that a retry starts, which has to come within this time."""
+    before = len(api.pushes)
+    await tick(api, seconds=seconds)
+    while len(api.pushes) == before:
+        await settled()
+    await api.hook("UserPromptSubmit", origin="peer", text=api.pushes[-1].content)
+
+
+async def test_a_turn_that_calls_a_tool_before_each_failure_backs_off(world, desktop, team):
+    api = team[1]
+    for gap in (10, 20, 40, 80):
+        await api.hook("PostToolUse", tool="Read", call="c1")
+        await api.hook("StopFailure", text="max_output_tokens")
+        await tick(api, seconds=gap - 8)
+        assert standings(world) == {"api": "stalled failed"}
+        await retry(api, 8)
+    assert "max_output_tokens" in (await desktop.alert())[1]
+    assert await desktop.is_silent()
+    await tick(api, seconds=600)
+    await api.hook("PostToolUse", tool="Read", call="c1")
+    await api.hook("StopFailure", text="overloaded")
+    assert rows(world) == []
+    await retry(api, 10)
+
+
+async def test_an_unknown_error_gets_its_three_retries_after_an_outage(world, team):
+    api = team[1]
+    for kind in ["overloaded"] * 3 + ["unknown"] * 3:
+        await api.hook("StopFailure", text=kind)
+        assert read_standings(world.base).state_of("api").is_being_retried
+        await retry(api, HALF_AN_HOUR)
+    await api.hook("StopFailure", text="unknown")
+    assert "will not be retried" in inbox_items(world.base)[0].text
+
+
+async def test_a_mention_that_was_queued_at_an_esc_is_retried_if_its_turn_fails(world):
+    lead, api = await idle_agents(world, "lead", "api")
+    await api.hook("UserPromptSubmit", text="think")
+    await lead.say("@api rename the column")
+    await api.push_with("rename the column")
+    await settled()
+    await api.hook("Interrupt")
+    await api.hook("UserPromptSubmit", origin="peer", text=api.pushes[-1].content)
+    await api.hook("StopFailure", text="overloaded")
+    await tick(api, seconds=10)
+    await api.push_with("Your last turn failed")
 
 
 async def test_a_full_context_is_reported_at_once_and_never_retried(world, desktop, team):

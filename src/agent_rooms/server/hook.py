@@ -170,7 +170,8 @@ class Hook:
             failure = failure_of(self.text, self.said, now())
             activity.update(activity.record.turn_failed(now(), failure))
         elif self.event == "Interrupt":
-            activity.update(activity.record.interrupted(now()))
+            is_queued = agent.outbox.has_waiting_post()
+            activity.update(activity.record.interrupted(now(), has_pending_wake_up=is_queued))
         elif activity.has_a_blocked_subagent():
             activity.update(activity.record.model_answered(now()))
         else:

@@ -34,6 +34,8 @@ from agent_rooms.session.views import Activity
 PRESUME_WORKING_FOR = 30 * MINUTE
 # A wake-up that has started no turn after this long was dropped by the host.
 WAKE_UP_TIMEOUT = 30 * SECOND
+# A turn that still calls tools after this long has got over the failures before it.
+RECOVERED_AFTER = 5 * MINUTE
 MAX_LAST_WORDS = 300
 
 
@@ -91,12 +93,13 @@ class ActivityRecord:
     has_background_job: bool = False
     # The end of the model's last message, which usually says why it stopped.
     last_words: str = ""
-    # While it is blocked: the command that it wants to run, or the question that it asks.
+    # What a dialog is about: the command that it wants to run, its question, or its last error.
     asks: str = ""
-    # Why its turns fail, since when, and how many have failed in a row.
+    # Why its turns fail, since when, how many have failed in a row, and how many as `unknown`.
     failure: Failure | None = field(default=None, metadata={"key": "error"})
     failing_since: int = 0
     failures: int = 0
+    unknown_failures: int = 0
 
     def in_state(self, state: str | None, now: int) -> "ActivityRecord":
         if state == self.state:
@@ -140,17 +143,26 @@ class ActivityRecord:
         return evolve(self, state="blocked", since=now, alive_at=now, asks=shown)
 
     def model_answered(self, now: int) -> "ActivityRecord":
-        """Clear any failure: a tool call shows that the model's requests work again."""
-        if self.failure:
-            return evolve(self, failure=None, failing_since=0, failures=0).note_activity(now)
-        return self.note_activity(now)
+        """Clear any failure: a tool call shows that the model's requests work again.
+
+        The counts stay for a while. Otherwise a turn that always fails after its first call would
+        be retried every 10 s for ever, and never be reported.
+        """
+        if not (self.failure or self.failures):
+            return self.note_activity(now)
+        has_recovered = self.state == "working" and now - self.since > RECOVERED_AFTER
+        answered = self._recovered() if has_recovered else evolve(self, failure=None)
+        return answered.note_activity(now)
+
+    def _recovered(self) -> "ActivityRecord":
+        return evolve(self, failure=None, failing_since=0, failures=0, unknown_failures=0)
 
     def turn_ended(
         self, now: int, *, last_words: str, has_background_job: bool, has_pending_wake_up: bool
     ) -> "ActivityRecord":
         """`has_pending_wake_up` means that the host holds a post that this turn did not consume."""
         return evolve(
-            self.model_answered(now),
+            self._recovered(),
             state="idle",
             asks="",
             since=now,
@@ -162,30 +174,41 @@ class ActivityRecord:
             last_words=ending(last_words, MAX_LAST_WORDS),
         )
 
-    def interrupted(self, now: int) -> "ActivityRecord":
+    def interrupted(self, now: int, *, has_pending_wake_up: bool = False) -> "ActivityRecord":
         """Record that the user has ended the turn, with Esc."""
         ended = self.turn_ended(
             now,
             last_words="",
             has_background_job=self.has_background_job,
-            has_pending_wake_up=False,
+            has_pending_wake_up=has_pending_wake_up,
         )
         return evolve(ended, was_interrupted=True)
 
     def turn_failed(self, now: int, failure: Failure) -> "ActivityRecord":
+        # A retry that got somewhere earns another 30 s before a report, but only twice.
+        is_still_failing = self.failure is not None or self.failures > 2
+        return evolve(
+            self.failure_changed(now, failure),
+            failing_since=self.failing_since if is_still_failing else now,
+            failures=self.failures + 1,
+            unknown_failures=self.unknown_failures + (failure.group == "unknown"),
+        )
+
+    def failure_changed(self, now: int, failure: Failure) -> "ActivityRecord":
         return evolve(
             self.in_state("limited" if failure.is_about_quota else "idle", now),
             since=now,
             alive_at=now,
             woken_at=0,
             failure=failure,
-            failing_since=self.failing_since or now,
-            failures=self.failures + 1,
+            asks=one_line(str(failure), MAX_LAST_WORDS),
         )
 
     def retry_in(self, time: AwakeTime) -> int | None:
         """Return the time until a failed turn is tried again, or None if it is not."""
-        if self.failure is None or (gap := self.failure.retry_gap(self.failures)) is None:
+        if self.failure is None:
+            return None
+        if (gap := self.failure.retry_gap(self.failures, self.unknown_failures)) is None:
             return None
         # Sleep counts here: whatever made the turn fail has had that time to pass.
         last_try = max(self.since, self.woken_at)

@@ -51,9 +51,12 @@ class Failure:
         """Whether waiting cannot help."""
         return self.group in ("login", "billing", "permanent")
 
-    def retry_gap(self, failures: int) -> int | None:
-        """Return how long to wait after this many failures in a row, or None for no retry."""
-        if self.group == "permanent" or (self.group == "unknown" and failures > _UNKNOWN_RETRIES):
+    def retry_gap(self, failures: int, unknown: int) -> int | None:
+        """Return how long to wait after this many failures in a row, or None for no retry.
+
+        `unknown` is how many of them were in that group.
+        """
+        if self.group == "permanent" or (self.group == "unknown" and unknown > _UNKNOWN_RETRIES):
             return None
         if self.needs_the_user:
             return LONGEST_RETRY_GAP

@@ -68,7 +68,7 @@ def _after(record: ActivityRecord, report: HostReport, has_moved: bool | None) -
         if was_in_a_turn or (had_a_turn if has_moved is None else has_moved):
             return record.turn_failed(now(), failure)
         if record.failure and record.failure != failure:  # The host has put off its own retry.
-            return evolve(record.turn_failed(now(), failure), failures=record.failures)
+            return record.failure_changed(now(), failure)
         return record
     if had_a_turn or record.failure:
         return record.turn_ended(
