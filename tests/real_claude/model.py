@@ -7,6 +7,8 @@ from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from attrs import Factory, frozen
+
 # The start of a subagent's prompt, by which its requests are told from its parent's.
 ERRAND = "An errand for a subagent."
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
@@ -17,8 +19,23 @@ def ours(tool, /, **arguments):
     return f"mcp__agent-rooms__{tool}", arguments
 
 
+@frozen
+class Error:
+    status: int
+    type: str
+    message: str
+    headers: dict = Factory(dict)
+
+
+def usage_limit(resets_at, window="five_hour"):
+    """The refusal that a subscriber gets. Claude Code reads its headers only after a login."""
+    facts = {"status": "rejected", "reset": resets_at, "representative-claim": window}
+    headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in facts.items()}
+    return Error(429, "rate_limit_error", "Rate limited", headers)
+
+
 class Script:
-    """A step is a tool call, an event to wait for, or an error's text. With none, the turn ends."""
+    """A step is a tool call, an event to wait for, or an error or its text. None ends the turn."""
 
     def __init__(self):
         self.steps = deque()
@@ -63,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
             is_errand = ERRAND in text_of(request["messages"][0])
             call = (self.server.subagent if is_errand else self.server.main).answer(request)
         if isinstance(call, str):
+            call = Error(400, "invalid_request_error", call)
+        if isinstance(call, Error):
             return self._refuse(call)
         with suppress(ConnectionError):  # Esc hangs up.
             self.send_response(200)
@@ -72,12 +91,13 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
         return None
 
-    def _refuse(self, why):
-        self.send_response(400)
-        self.send_header("Content-Type", "application/json")
+    def _refuse(self, error):
+        self.send_response(error.status)
+        for name, value in {"Content-Type": "application/json", **error.headers}.items():
+            self.send_header(name, value)
         self.end_headers()
-        error = {"type": "invalid_request_error", "message": why}
-        self.wfile.write(json.dumps({"type": "error", "error": error}).encode())
+        body = {"type": "error", "error": {"type": error.type, "message": error.message}}
+        self.wfile.write(json.dumps(body).encode())
 
 
 def _events(call):

@@ -4,9 +4,10 @@ import json
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 
-from tests.real_claude.model import TOO_LONG
+from tests.real_claude.model import TOO_LONG, usage_limit
 from tests.real_claude.stage import MAY_RUN_COMMANDS, UNTIL_GO, Terminal
 
 
@@ -52,6 +53,19 @@ def test_a_full_context_is_reported_in_the_hosts_words_and_not_retried(stage):
     (item,) = stage.rows("inbox")
     assert item["why"] == "failed" and "will not be retried" in item["text"]
     assert stage.who("api")["wakes"] == 1
+
+
+def test_a_weekly_limit_is_reported_with_its_reset_time_despite_its_dialog(stage):
+    del stage.environment["ANTHROPIC_API_KEY"]
+    stage.environment["CLAUDE_CODE_OAUTH_TOKEN"] = "made-up"
+    api = stage.start(Terminal, name="api")
+    reset = int(time.time()) + 4 * 86400
+    api.script.steps += [usage_limit(reset, "seven_day")]
+    stage.run("send", "general", "--task", "new", "@api build it")
+    api.displays("What do you want to do?")
+    cause = stage.until_agent("api", stuck="limited")["cause"]
+    assert time.strftime("until %Y-%m-%d %H:%M", time.localtime(reset)) in cause
+    assert "You've hit your weekly limit" in cause
 
 
 def test_after_esc_at_a_prompt_every_listing_agrees(stage):

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 import trio
+from attrs import evolve
 
 from agent_rooms.clock import now
 from agent_rooms.common import times
@@ -177,6 +178,24 @@ async def test_an_unknown_error_gets_its_three_retries_after_an_outage(world, te
         await retry(api, HALF_AN_HOUR)
     await api.hook("StopFailure", text="unknown")
     assert "will not be retried" in inbox_items(world.base)[0].text
+
+
+async def test_the_dialog_that_a_weekly_limit_opens_does_not_hide_it(world, desktop, team):
+    lead, api = team
+    reset = times.moment(now() + 4 * times.DAY)
+    said = f"You've hit your weekly limit · resets {reset:%b %d, %Y, %I:%M%p} (UTC)"
+    await api.hook("StopFailure", text="rate_limit", said=said)
+    status_file = world.base.path / "status.json"
+    status_file.write_text(json.dumps({"status": "waiting", "statusUpdatedAt": now() // 1000}))
+    recorder = api.tools._context.agent.activity
+    recorder.update(evolve(recorder.record, status_file=str(status_file)))
+    await tick(api, seconds=31)
+    assert standings(world) == {"api": "stalled limited"}
+    assert said in (await desktop.alert())[1]
+    await lead.push_with("weekly limit")
+    await tick(api, seconds=4 * 86400 + 120)
+    title, body = await desktop.alert()
+    assert title == "api waits at its terminal" and said in body
 
 
 async def test_a_mention_that_was_queued_at_an_esc_is_retried_if_its_turn_fails(world):

@@ -10,9 +10,11 @@ from contextlib import suppress
 
 from attrs import field, frozen
 
+from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.session.agent_state import ActivityRecord
+from agent_rooms.session.failure import AFTER_A_RESET
 from agent_rooms.session.views import Activity
 from agent_rooms.store.base import Base, read_cached, read_value, to_json
 
@@ -63,11 +65,18 @@ def status_changed_at(record: ActivityRecord) -> int:
     return status_file.milliseconds * 1000 if (status_file := _status_file(record)) else 0
 
 
+def _is_how_a_limit_shows(record: ActivityRecord, reported: str | None) -> bool:
+    """A host at its limit is idle, or shows a dialog, which matters only after the reset."""
+    if record.state != "limited":
+        return False
+    retry_at = record.failure.resets_at + AFTER_A_RESET if record.failure else 0
+    return reported == "idle" or (reported == "blocked" and now() < retry_at)
+
+
 def reported_activity(record: ActivityRecord) -> Activity | None:
     status_file = _status_file(record)
     reported = _REPORTED_STATES.get(status_file.status) if status_file else None
-    # The status file shows an agent at its usage limit as idle.
-    agrees = reported == record.state or (reported == "idle" and record.state == "limited")
+    agrees = reported == record.state or _is_how_a_limit_shows(record, reported)
     has_job = status_file is not None and status_file.status == "shell"
     if status_file and reported and not agrees:
         doing = Activity(reported, status_file.milliseconds * 1000, True, has_job)
