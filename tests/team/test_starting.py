@@ -291,7 +291,7 @@ def test_a_host_at_a_dialog_keeps_its_window_and_its_task_and_is_restarted_later
         (["An update is out", "│ ● 1. Update now │", "│   2. Skip │", "╰───╯"], 3),
         (["Overwrite it? [y/N]"], 3),
         (["Paste the code here:"], 3),
-        (["Something that no host has said yet"], 15),
+        (["Something that no host has said yet"], 60),
         ([], None),
     ],
 )

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 # A dialog counts only after this long, since a resumed conversation may quote one.
 DIALOG_SECONDS = 3
 # A screen that says nothing familiar counts as a dialog once it has not changed for this long.
-STILL_SECONDS = 15
+# On a busy machine, a host that is still starting has shown the same screen for over 15 s.
+STILL_SECONDS = 60
 # Dialogs are told by their form, since their questions change with each release of a host: a key to
 # press, a yes or no, a selected choice in a numbered list, or a question on the last line.
 _DIALOG = re.compile(
