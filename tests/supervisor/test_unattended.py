@@ -55,6 +55,7 @@ async def test_a_hung_command_is_reported_by_name_until_the_turn_moves(world, de
     title, body = await desktop.alert()
     assert title == "api is stalled (hung)" and cause in body
     assert cause in (await lead.push_with("still owes task 1")).content
+    assert "npm" not in str(world.files())  # The room may be shared with other machines.
     assert (standings(world), who(world, "api").stuck) == ({"api": "stalled hung"}, "hung")
     assert "is hung" in await lead.say("@api are you there?")
     await api.push_with("are you there?")

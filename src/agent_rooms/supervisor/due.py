@@ -153,6 +153,8 @@ def _notice(standings: Standings, asker: str, told: list[Stall]) -> Draft:
     first = told[0].task.message
     rooms = {stall.task.message.room for stall in told}
     is_a_reply = len(rooms) == 1 and not parties(first.room) and standings.is_present(asker, first)
+    # The command that hangs may hold a secret, and a room may be shared with other machines.
+    is_a_reply &= not any(stall.why == "hung" for stall in told)
     offline = {s.holder for s in told if standings.state_of(s.holder).doing == "offline"}
     return Draft(
         room=first.room if is_a_reply else parse_room(f"@{asker}", SCRIPT),

@@ -326,7 +326,7 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
             key = _stuck_key(name, agent)
         elif doing and doing.state == "blocked":
             waits = "Waits" if doing.sure else "May still wait"
-            text = f"{waits} for a permission at its own terminal{where}."
+            text = f"{waits} at a dialog in its own terminal{where}."
             if record.asks:
                 text = f"{record.asks}\n{waits} at its own terminal{where}."
         elif standings.is_needed(name):

@@ -82,7 +82,9 @@ def cause(stall: Stall, standings: Standings) -> str:
         is_gone = agent.doing == "offline" or stall.task.message.at < agent.moved
         return "has gone offline" if is_gone else "is not in the room"
     if why := brief(trouble(agent, standings.facts.time), 800):
-        return why if agent.doing == "hung" else f"{why}, {retrying(agent)}"
+        return (
+            why if agent.doing == "hung" else f"{why}, {retrying(agent, standings.facts.time.now)}"
+        )
     if stall.why == "blocked":
         return "waits for the user at its terminal"
     questions = (m for m in standings.asked_of(stall.task.asker) if m.author == stall.holder)
@@ -91,11 +93,17 @@ def cause(stall: Stall, standings: Standings) -> str:
     return f"only waits for {', '.join(stall.on)}, in a cycle" if stall.on else "has stopped"
 
 
-def retrying(agent: AgentState) -> str:
+def retrying(agent: AgentState, now: int) -> str:
     if not agent.is_being_retried:
         return "will not be retried"
+    if _waits_for_a_reset(agent, now):
+        return "is retried after that"
     is_slow = agent.failure is not None and agent.failure.needs_the_user
     return "is retried every 30 minutes" if is_slow else "is being woken to try again"
+
+
+def _waits_for_a_reset(agent: AgentState, now: int) -> bool:
+    return agent.failure is not None and agent.failure.resets_at > now
 
 
 def for_the_user(agent: AgentState, facts: Facts) -> list[str]:
@@ -104,7 +112,11 @@ def for_the_user(agent: AgentState, facts: Facts) -> list[str]:
     if agent.link_problem:
         lines.append(f"It may be at work, but {link_is_down(agent.link_problem)}.")
     elif why := trouble(agent, facts.time):
-        lines.append(f"It {why}." if agent.doing == "hung" else f"It {why}, and {retrying(agent)}.")
+        lines.append(
+            f"It {why}."
+            if agent.doing == "hung"
+            else f"It {why}, and {retrying(agent, facts.time.now)}."
+        )
     elif agent.not_restarted:
         lines.append(one_line(agent.not_restarted, 700))
     elif agent.was_interrupted:
@@ -139,7 +151,9 @@ def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
     can_move = not all(parties(stall.task.message.room) for stall in stalls)
     moving = "give the task to others (task=assign, with reply_to and to), " if can_move else ""
     # A mention would only fail again, or wait behind the call that hangs.
-    mentioning = "" if all(stall.phase for stall in stalls) else "mention the holder, "
+    now = standings.facts.time.now
+    is_useless = (s.phase or _waits_for_a_reset(standings.state_of(s.holder), now) for s in stalls)
+    mentioning = "" if all(is_useless) else "mention the holder, "
     advice = (
         "A result will still wake you if it comes. "
         f"You can wait, {mentioning}{moving}or cancel it (task=dropped)."
