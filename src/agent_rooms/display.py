@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_rooms.common import times
-from agent_rooms.common.text import FENCE_LINE, fenced, lines, one_line
+from agent_rooms.common.text import fenced, first_line, lines, one_line
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.mentions import find_mentions
 from agent_rooms.messages.message import CLOSE, STOP, Message
@@ -31,6 +31,7 @@ _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
 _QUOTE = "  | "
 _STANDING_STYLES = {
+    "checking": "cyan",
     "queued": "dim",
     "working": "green",
     "waiting": "cyan",
@@ -201,7 +202,7 @@ def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Te
         line = Text.assemble(_where(asked.room, asked.seq), (task.state, _TASK_STYLES[task.state]))
         line += Text.assemble(" from ", name(asked.sender), f", {times.ago(asked.time, now)}")
         if task.behind:
-            line.append(f", after {task.behind}")
+            line.append(f", after {', '.join(map(str, task.behind))}")
         if task.ended_by:
             took = times.ago(asked.time, task.ended_by.time).removesuffix(" ago")
             ended_by = dict.fromkeys(step.sender for step in task.results or [task.ended_by])
@@ -213,12 +214,7 @@ def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Te
 
 
 def _first_line(step: Message) -> Text:
-    text_lines = lines(step.text.strip())
-    # Skip code fences, which say nothing about the result.
-    worded = (
-        line for line in map(str.strip, text_lines) if line and not FENCE_LINE.fullmatch(line)
-    )
-    first = one_line(next(worded, text_lines[0]), 200)
+    first = first_line(step.text)
     dropped = " (dropped)" if step.step == "dropped" else ""
     return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")
 

@@ -81,7 +81,9 @@ async def test_a_task_that_is_queued_across_a_drop_is_dropped_and_its_asker_is_t
 
 async def test_a_task_whose_earlier_one_is_dropped_while_it_is_sent_does_not_start(team):
     a, *_ = team
-    draft = Draft(sender="human", kind="human", room="general", text="@db deploy").as_step("new", 1)
+    draft = Draft(sender="human", kind="human", room="general", text="@db deploy").as_step(
+        "new", [1]
+    )
     to = await sending.address(a.base, draft)
     await a.say("never mind", by="human", task="dropped", reply_to=1)
     with pytest.raises(UserError, match="Too late: task 1 has just been dropped"):

@@ -90,11 +90,11 @@ async def test_after_names_the_same_task_where_its_seq_is_another(net):
     await a.say("first", by="lead", task="new")
     await a.say("second", by="lead", task="new", extra={"after": 1})
     first, second = await b.gets("first"), await b.gets("second")
-    assert (first.seq, second.after) == (4, 4)
+    assert (first.seq, second.after) == (4, (4,))
     await b.say("third", by="web", task="new", extra={"after": second.seq})
     await b.say("behind a local one", by="web", task="new", extra={"after": 1})
-    assert (await a.gets("third")).after == 2
-    assert (await a.gets("behind a local one")).after is None
+    assert (await a.gets("third")).after == (2,)
+    assert (await a.gets("behind a local one")).after == ()
 
 
 async def test_a_stall_is_told_although_the_holders_machine_has_lost_the_task(two_machines):

@@ -3,6 +3,7 @@
 import re
 
 from tests.support import blocked, move_all_to_the_archive, texts
+from tests.support.turns import idle_agents, tick
 
 
 async def test_a_push_is_not_a_read(world):
@@ -76,7 +77,7 @@ async def test_history_reads_only_when_it_reaches_the_newest(world):
     await b.push_with("three")
     await b.call("read_history", room="general", before=3)
     assert "yours, 3 unread" in await b.call("list_rooms")
-    assert "marked read: #general 1." in await b.call("read_history", room="general", count=1)
+    assert "also sent #general 1." in await b.call("read_history", room="general", count=1)
     assert "yours, 0 unread" in await b.call("list_rooms")
 
 
@@ -116,3 +117,13 @@ async def test_a_mention_that_was_cleared_away_is_not_named(world):
     await b.push_with("look")
     move_all_to_the_archive(world.base, "general")
     assert "Unread mentions" not in await b.call("list_rooms")
+
+
+async def test_a_result_does_not_name_a_mention_that_arrives_beside_it(world):
+    a, b = await idle_agents(world, "a", "b")
+    await b.hook("UserPromptSubmit", text="work")
+    await a.say("@b hello")
+    await b.push_with("hello")
+    assert "Unread mentions" not in await b.call("list_rooms")
+    await tick(seconds=30)
+    assert "Unread mentions: #general 1" in await b.call("list_rooms")

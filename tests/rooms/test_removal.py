@@ -48,14 +48,14 @@ class History:
     def say(self, sender, text, step=None, reply_to=None, after=None, brake=None):
         kind = "human" if sender == "human" else "agent"
         draft = Draft(sender=sender, kind=kind, room=ROOM, text=text, reply_to=reply_to)
-        draft = draft.as_step(step, after)
+        draft = draft.as_step(step, [after])
         try:
             to = addressing.address(self.base, draft)
         except UserError:
             return
         draft = evolve(draft, id=token(), mentions=to.mentions, brake=brake)
         self.seq, self.at = self.seq + 1, self.at + times.SECOND
-        said = draft.with_extra(holders=to.assigned).stamp(seq=self.seq, after=0, now=self.at)
+        said = draft.with_extra(**to.fields).stamp(seq=self.seq, after=0, now=self.at)
         Path(RoomLog(self.base, ROOM).slot(self.seq)).write_bytes(to_json(said))
         if brake:
             self.change(sender, stops={ROOM: self.at})

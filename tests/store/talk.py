@@ -12,8 +12,8 @@ from agent_rooms.store import index
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.open_work import OpenWork
-from agent_rooms.tasks.task import TaskBook
 
 NAMES = ("api", "web", "db")
 WORDS = ("Zürich", "ZURICH", "deploy", "数据库", "a\nb", "nul\0byte", "50%_off", "plain", "talk")

@@ -9,7 +9,7 @@ from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.times import DAY, MINUTE, SECOND
-from agent_rooms.delivery.waking import news_for
+from agent_rooms.delivery.waking import Recipient, news_for
 from agent_rooms.messages.names import ALL, HUMAN
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
 from agent_rooms.session.failure import Failure
@@ -278,7 +278,8 @@ class Team:
 
     def _urgency(self, sent, name):
         handed_out = [task for task in self.work.tasks if task.asker == name]
-        return news_for(sent, name, self.work.book, lambda: False, lambda: handed_out).urgency
+        to = Recipient(name, lambda: False, lambda: handed_out)
+        return news_for(sent, to, self.work.book).urgency
 
     def _wake(self, agent):
         self._pass(1)

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from agent_rooms.bridge.records import rename
 from agent_rooms.common.convert import dump
-from agent_rooms.tasks.task import TaskBook
+from agent_rooms.tasks.book import TaskBook
 from tests.support import message
 
 MACHINES = "abc"
@@ -67,7 +67,7 @@ class Machine:
                 task.state,
                 set(map(self.full, task.holders)),
                 {result.text for result in task.results},
-                texts.get(task.behind),
+                set(map(texts.get, task.behind)),
             )
             for task in self.book.tasks.values()
         }

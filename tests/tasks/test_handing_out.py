@@ -248,7 +248,7 @@ async def test_a_holder_that_loses_a_task_is_shown_what_it_has_handed_out(idle_t
         ("lead", {"task": "assign", "to": ["web"]}, "needs reply_to"),
         ("lead", {"task": "assign", "reply_to": 1}, "needs to"),
         ("lead", {"task": "assign", "reply_to": 1, "to": ["all"]}, "needs to"),
-        ("lead", {"task": "assign", "reply_to": 2, "to": ["web"]}, "is already dropped"),
+        ("lead", {"task": "dropped", "reply_to": 2}, "is already dropped"),
         ("api", {"task": "assign", "reply_to": 1, "to": ["web"]}, "only by lead or the user"),
     ],
 )

@@ -3,8 +3,9 @@ from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_rooms.delivery.waking import urgency
-from agent_rooms.tasks.task import TaskBook, task_from
+from agent_rooms.delivery.waking import Recipient, urgency
+from agent_rooms.tasks.book import TaskBook
+from agent_rooms.tasks.task import task_from
 from tests.support import message
 
 AGENTS = ("api", "web", "db")
@@ -24,7 +25,7 @@ def assign(who, *holders, at=2, also=()):
 
 
 def when(book, sent, you, at_work=False):
-    return urgency(sent, you, book, lambda task: at_work)
+    return urgency(sent, Recipient(you, lambda: at_work), book)
 
 
 def step(who, what, at=2, of=1):
@@ -52,9 +53,9 @@ def test_in_a_direct_conversation_only_the_other_party_holds():
 def test_a_queued_task_wakes_its_holder_once_the_earlier_one_is_done():
     second, result = queued("web", 2, after=1), step("api", "done", 3)
     book = TaskBook([asked("api"), second])
-    assert (book.tasks[2].behind, when(book, second, "web")) == (1, "withheld")
+    assert (book.tasks[2].behind, when(book, second, "web")) == ((1,), "withheld")
     book.add(result)
-    assert (book.tasks[2].behind, when(book, second, "web")) == (None, "now")
+    assert (book.tasks[2].behind, when(book, second, "web")) == ((), "now")
     assert book.tasks[2].given_by == {"web": result}
 
 
@@ -69,12 +70,12 @@ def test_the_asker_of_a_queue_is_woken_only_at_its_end():
 def test_a_queue_moves_one_task_at_a_time():
     queue = [asked("api"), queued("web", 2, after=1), queued("db", 3, after=2)]
     book = TaskBook([*queue, step("api", "done", 4)])
-    assert [book.tasks[2].behind, book.tasks[3].behind] == [None, 2]
+    assert [book.tasks[2].behind, book.tasks[3].behind] == [(), (2,)]
 
 
 def test_a_task_after_one_that_is_done_starts_at_once():
     book = TaskBook([asked("api"), step("api", "done"), queued("web", 3, after=1)])
-    assert book.tasks[3].behind is None
+    assert book.tasks[3].behind == ()
 
 
 def test_a_dropped_task_drops_the_whole_queue_and_only_the_askers_hear():

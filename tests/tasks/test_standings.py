@@ -240,7 +240,7 @@ def wants(team, name):
 
 
 def at_the_head(team, task):
-    return at_the_head(team, team.work.book.tasks[task.behind]) if task.behind else task
+    return at_the_head(team, team.work.book.tasks[task.behind[0]]) if task.behind else task
 
 
 def downstream(team, names):

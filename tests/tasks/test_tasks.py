@@ -25,7 +25,7 @@ async def test_a_job_for_two_wakes_its_asker_once_with_both_results(world, team)
     push = await api.push_with("build it")
     assert "mentions you, task): @api" in push.content
     assert "task=done" in push.content
-    assert "It wakes nobody." in await api.say("@lead on it", task="taken", reply_to=1)
+    assert "@lead" not in await api.say("@lead on it", task="taken", reply_to=1)
     first = await api.say("api is up", task="done", reply_to=1)
     assert "@lead: will get this with the rest of its results. Task 1 waits for web." in first
     assert "taken, owed by web [working]" in await lead.call("list_tasks")

@@ -163,7 +163,8 @@ class Publisher:
 
     async def _record(self, message: Message, after: int) -> Record:
         parent = history.message(self._base, self._room, message.reply_to)
-        earlier = history.message(self._base, self._room, message.after)
+        found = (history.message(self._base, self._room, seq) for seq in message.after)
+        earlier = [global_id(each, self._link.machine) for each in found if each]
         context = None
         if message.step:
             context = await trio.to_thread.run_sync(self._context, message, parent)
@@ -180,7 +181,8 @@ class Publisher:
             parent=global_id(parent, self._link.machine) if parent else None,
             depth=message.depth,
             brake=message.brake if message.brake in (CLOSE, STOP) else None,
-            follows=global_id(earlier, self._link.machine) if earlier else None,
+            follows=next(iter(earlier), None),
+            also_follows=tuple(earlier[1:]),
             extra=without_local_fields(message.extra),
             context=context,
         )

@@ -19,7 +19,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text, one_line
 from agent_rooms.delivery.waking import is_woken_by
 from agent_rooms.hub.protocol import checked_extra
-from agent_rooms.messages.message import CLOSE, STOP, Message, SenderKind
+from agent_rooms.messages.message import CLOSE, MAX_AFTER, STOP, Message, SenderKind
 from agent_rooms.messages.names import (
     ALL,
     HUMAN,
@@ -78,11 +78,16 @@ class Record:
     parent: str | None = None
     # The global id of the task that this one is queued behind. Its `seq` differs by machine.
     follows: str | None = None
+    also_follows: tuple[str, ...] = field(default=(), metadata=RARE)
     depth: int = 0
     brake: str | None = None
     extra: Data = field(factory=dict)
     # For a task or a step, what its origin knew of the task. Format 1 lacks it.
     context: Context | None = field(default=None, metadata=RARE)
+
+    @property
+    def comes_after(self) -> tuple[str, ...]:
+        return (self.follows, *self.also_follows)[:MAX_AFTER] if self.follows else ()
 
     def sent_by_our_clock(self, stored: int) -> int:
         """Return when the message was sent, given when the server `stored` it, both on our clock.

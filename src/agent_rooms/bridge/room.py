@@ -257,7 +257,8 @@ class SharedRoom:
 
         def can_go(queue: deque[_Arrival]) -> bool:
             origin, record, _ = queue[0]
-            return not any(may_still_arrive(id, origin) for id in (record.parent, record.follows))
+            needed = record.parent, *record.comes_after
+            return not any(may_still_arrive(id, origin) for id in needed)
 
         queues = [queue for queue in waiting.values() if queue]
         return next(chain(filter(can_go, queues), queues if is_due else ()), None)
@@ -315,9 +316,8 @@ class SharedRoom:
                 mentions=(),
             )
             drafts.append(notice)
-        parent, earlier, extra = None, None, records.without_local_fields(record.extra)
-        if record.follows:
-            earlier = await trio.to_thread.run_sync(self._find, record.follows)
+        parent, extra = None, records.without_local_fields(record.extra)
+        earlier = [await trio.to_thread.run_sync(self._find, id) for id in record.comes_after]
         if record.parent:
             parent = await trio.to_thread.run_sync(self._find, record.parent)
         starts_a_task = extra.get("task") == "new"
@@ -338,7 +338,8 @@ class SharedRoom:
             brake=record.brake,
             extra=extra,
         )
-        draft = _with_extra_if_it_fits(draft, after=earlier.seq if earlier else None)
+        after = [each.seq for each in earlier if each]
+        draft = _with_extra_if_it_fits(draft, after=after[0] if len(after) == 1 else after)
         if draft.step and record.context:
             # An empty context still counts, and `with_extra` would leave it out.
             draft = _with_extra_if_it_fits(draft, context=dump(record.context) or {"clock": 0})

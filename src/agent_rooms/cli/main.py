@@ -46,6 +46,7 @@ _GROUPS = {
         "pause": ("control", "Hold wake-ups, and with --now end running turns."),
         "resume": ("control", "Deliver what was held, and lift stopped chains."),
         "pin": ("control", "Give a room a standing note."),
+        "check": ("check", "Set the command that must pass before a task is done."),
         "invite": ("control", "Put an agent in a room."),
         "kick": ("control", "Take an agent out of a room."),
         "notify": ("control", "Choose what wakes agents: all, or mentions."),

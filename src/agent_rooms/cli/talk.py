@@ -33,6 +33,7 @@ from agent_rooms.messages.names import (
     label,
     parse_name,
     parse_room,
+    split_seqs,
 )
 from agent_rooms.messages.reports import SendReport
 from agent_rooms.server import results
@@ -108,7 +109,9 @@ def _seq(typed: str) -> int:
 @click.option(
     "--to", multiple=True, metavar="NAMES", help="Mention exactly these, whatever the text says."
 )
-@click.option("--after", type=_seq, metavar="SEQ", help="Start the new task when that one is done.")
+@click.option(
+    "--after", multiple=True, metavar="SEQS", help="Start the new task when all of those are done."
+)
 @click.option("--wait", type=common.SPAN, help="Wait this long for the answer, and print it.")
 @click.option("--strict", is_flag=True, help="Send nothing if the room is new or a name is missed.")
 @click.option("--force", is_flag=True, help="Send it even if a room or a name looks like a typo.")
@@ -126,7 +129,7 @@ def send(
     reply_to: int | None,
     task: Step | None,
     to: tuple[str, ...],
-    after: int | None,
+    after: tuple[str, ...],
     wait: int | None,
     strict: bool,
     force: bool,
@@ -185,7 +188,7 @@ def send(
             text=text,
             reply_to=reply_to,
             mentions=to or None,
-        ).as_step(task, after)
+        ).as_step(task, map(_seq, split_seqs(" ".join(after))))
         trio.run(deliver, draft)
 
 

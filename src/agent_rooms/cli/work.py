@@ -8,25 +8,32 @@ from agent_rooms.clock import now
 from agent_rooms.common.convert import Data, dump
 from agent_rooms.common.errors import UserError
 from agent_rooms.messages import history
+from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.messages.receipts import receipts as stages
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_lookup import ended_since, listed
+from agent_rooms.tasks.work_facts import facts_of
 
 
 def _as_data(task: Task, standings: Standings) -> Data:
     asked = dump(task.message)
     fields = {key: asked[key] for key in ("room", "seq", "from", "text", "ts")}
     by_holder = {name: _standing_as_data(each) for name, each in standings.of_task(task).items()}
-    queue = {"after": task.message.after} if task.message.after else {}
-    fields["results"] = [
-        {key: dump(result)[key] for key in ("from", "seq", "ts", "text")} for result in task.results
-    ]
+    after = task.message.after
+    queue = {"after": after[0] if len(after) == 1 else after} if after else {}
+    fields["results"] = list(map(_step_as_data, task.results))
+    if task.given_up:
+        fields["gave_up"] = list(map(_step_as_data, task.given_up))
     if task.ended_by:
         fields["ended_ts"] = task.ended_by.ts
     return fields | {"state": task.state, "holders": task.holders, "standings": by_holder} | queue
+
+
+def _step_as_data(step: Message) -> Data:
+    return {key: dump(step)[key] for key in ("from", "seq", "ts", "text")} | facts_of(step)
 
 
 def _standing_as_data(standing: Standing) -> Data:

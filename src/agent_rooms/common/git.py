@@ -78,6 +78,16 @@ def repository(folder: str) -> Repository | None:
     return None
 
 
+def run(folder: str, *arguments: str) -> str:
+    """Run a git command that only reads, beside an agent that is working there.
+
+    An optional lock would make the agent's own git fail, and `core.fsmonitor` names a program.
+    """
+    command = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", folder, *arguments)
+    failure = f"git {arguments[0]} failed in {folder}"
+    return programs.run(*command, failure=failure, timeout=20, errors="surrogateescape")
+
+
 def _read(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes()).strip()

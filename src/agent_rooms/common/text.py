@@ -129,3 +129,9 @@ def ending(text: str, limit: int) -> str:
     """Like `one_line`, but keep the end of the text."""
     line = escape_controls(" ".join(well_formed(text).split()))
     return line if len(line) <= limit else "…" + line[1 - limit :]
+
+
+def first_line(text: str, limit: int = 200) -> str:
+    """Return a text's first line that has words, which a code fence does not."""
+    worded = (line for line in map(str.strip, lines(text)) if not FENCE_LINE.fullmatch(line))
+    return one_line(next(filter(None, worded), text), limit)

@@ -58,6 +58,15 @@ def span(length: int) -> str:
     return f"{max(0, length) // SECOND}s"
 
 
+def exact_span(length: int) -> str:
+    """Format a span to the second, as in `1h30m`."""
+    parts, left = [], max(0, length)
+    for unit, letter in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s")):
+        amount, left = divmod(left, unit)
+        parts += [f"{amount}{letter}"] if amount else []
+    return "".join(parts) or "0s"
+
+
 def ago(time: int, now: int) -> str:
     return f"{span(now - time)} ago"
 

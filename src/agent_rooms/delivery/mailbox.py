@@ -17,6 +17,7 @@ import trio
 from agent_rooms.brakes import pauses
 from agent_rooms.brakes.chains import Chain
 from agent_rooms.clock import now
+from agent_rooms.common.times import SECOND
 from agent_rooms.delivery import pushing, showing
 from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog
 from agent_rooms.delivery.call import Call
@@ -39,6 +40,7 @@ T = TypeVar("T")
 
 # A result includes unread mentions from this many messages back. Older ones stay unread.
 _EARLIER_LOOK_BACK = 200
+_ARRIVES_WITHIN = 30 * SECOND
 
 
 class Mailbox:
@@ -171,6 +173,7 @@ class Mailbox:
         await trio.lowlevel.checkpoint_if_cancelled()
         if not pauses.is_paused(self._base, message.room):
             read_state.spoke(message, is_pushed_to=route.is_channel or route.waker is not None)
+        read_state.mark_seen(passed.obsolete)
         self._show(
             call, answer + passed.in_full + passed.by_number, answer if maybe_abandoned else []
         )
@@ -182,10 +185,11 @@ class Mailbox:
         await trio.lowlevel.checkpoint_if_cancelled()
         self._note_shown(call, page)
         self._read_state.read(page, paused=pauses.is_paused(self._base, page[0].room))
+        self._read_state.mark_seen(passed.obsolete)
         self._show(call, passed.in_full + passed.by_number)
         return passed
 
-    async def overdue(self, call: Call) -> Overdue:
+    async def overdue(self, call: Call, *, is_in_a_known_turn: bool) -> Overdue:
         read_state = self._read_state
         heard = {r: at for r, at in read_state.heard.items() if not pauses.is_paused(self._base, r)}
         may_have_unlisted = any(
@@ -195,6 +199,12 @@ class Mailbox:
         unnamed = await self._read(showing.unnamed, heard) if may_have_unlisted else []
         await trio.lowlevel.checkpoint_if_cancelled()
         read_state.listed_up_to |= heard
+        # A post on its way arrives beside this result. If it does not, a later result lists it.
+        if is_in_a_known_turn and self._route.waker and self._route.working:
+            for each in [p for p in unnamed if 0 <= now() - p.message.time < _ARRIVES_WITHIN]:
+                room, before = each.message.room, each.message.at - 1
+                read_state.listed_up_to[room] = min(before, read_state.listed_up_to[room])
+                unnamed.remove(each)
         repeats = [each for (room, _), each in read_state.possible_repeats.items() if room in heard]
         self._note_shown(call, (each.message for each in repeats))
         self._read_state.mark_seen(repeats)

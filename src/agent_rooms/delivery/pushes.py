@@ -1,5 +1,6 @@
 """The text of a push, for the channel or a waker. `pushing.py` chooses its messages."""
 
+import re
 from collections.abc import Sequence
 
 from agent_rooms.common import times
@@ -23,10 +24,12 @@ from agent_rooms.messages.quoting import (
 )
 from agent_rooms.server import results
 from agent_rooms.server.listings import READ_OR_SKIP, written_by_users
-from agent_rooms.tasks import task_words
+from agent_rooms.tasks import task_words, work_facts
 
 # A user's message up to this long is quoted even if the push is over budget.
 _ALWAYS_FITS = 200
+# How people and models refer to a message, as in "see #9", "seq 9" or "[9]".
+_CITED = re.compile(r"(?i)(?:#|\[|\b(?:seq|message|msg|task) )(\d{1,10})\b")
 
 
 def meta(wake: Wake) -> dict[str, str]:
@@ -61,6 +64,8 @@ def content(wake: Wake, now: int) -> str:
     if wake.was_held or is_late or len(push.in_full) != 1 or push.in_full[0].repeat:
         return "\n".join([*_lines(wake, now), *_last(wake)])
     text = within(escape_tags(wake.message.text[:MAX_PUSH]), MAX_PUSH)
+    if work := work_facts.in_one_line(wake.message):
+        text += f"\n\n{OUR_TAG} The work: {brief(work)}."
     return "\n\n".join(
         [text, *_notices(push.in_full[0], wake.you, now), *_rest(wake, now), *_last(wake)]
     )
@@ -87,7 +92,9 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
     lines = (line for line in _lines(wake, now) if line != you_are(wake.you))
     parts = [f"{opening} You are {wake.you}.", *lines]
     if from_the_user := [
-        pending for pending in wake.push.in_full if pending.message.author == HUMAN
+        pending
+        for pending in wake.push.in_full
+        if pending.message.author == HUMAN and not pending.message.is_only_for_others(wake.you)
     ]:
         parts.append(
             f"{OUR_TAG} Your user wrote {results.numbers(from_the_user, wake.you)} in person. "
@@ -133,19 +140,30 @@ def deferred(pending: Sequence[Pending], you: str, now: int) -> list[str]:
     return [f"{OUR_TAG} Meanwhile, and needing no answer:", *lines] if lines else []
 
 
-def context(talk: TalkSummary, you: str, now: int, spent: int = 0) -> str:
-    """Format the talk that woke nobody: users' messages in full, the rest shortened.
+def context(talk: TalkSummary, you: str, now: int, pushed: Sequence[Message] = ()) -> str:
+    """Format the talk that woke nobody, to go with the messages that are `pushed`.
 
-    `spent` is how many characters the push has used on other messages.
+    It is shortened, except for what a user wrote to the room, and for what those messages cite.
     """
-    parts = _from_the_user(talk.from_users, you, now, BUDGET - spent)
-    if (rest := talk.without(talk.from_users)).total:
+    left = BUDGET - sum(cost(message, MAX_PUSH) for message in pushed)
+    cited = {
+        (m.room, seq) for m in pushed for seq in (m.reply_to, *map(int, _CITED.findall(m.text)))
+    }
+    for_you = [message for message in talk.from_users if not message.is_only_for_others(you)]
+    parts = _from_the_user(for_you, you, now, left)
+    if (rest := talk.without(for_you)).total:
         shown = len(rest.newest)
         part = f", the last {shown} here; read_history has all" if rest.total > shown else ""
         parts.append(
             f"{OUR_TAG} Context, not for you to answer ({count(rest.total, 'message')}{part}):"
         )
-        parts += (short_entry(message, you, now, 160) for message in rest.newest)
+        for message in rest.newest:
+            if (message.room, message.seq) not in cited:
+                parts.append(short_entry(message, you, now, 160))
+            elif (left := left - cost(message)) >= 0:
+                parts.append(entry(message, you, now))
+            else:
+                parts.append(_too_long(message, you))
     return "\n".join(parts)
 
 
@@ -158,10 +176,13 @@ def _from_the_user(messages: Sequence[Message], you: str, now: int, budget: int)
             budget -= len(whole)
             lines.append(whole)
         else:
-            call = _history_call(message, you)
-            lines.append(f"{OUR_TAG} This one is too long to fit here. Read it: {call}.")
+            lines.append(_too_long(message, you))
     intro = f"{OUR_TAG} {written_by_users(messages)}"
     return [intro, *reversed(lines)] if lines else []
+
+
+def _too_long(message: Message, you: str) -> str:
+    return f"{OUR_TAG} This one is too long to fit here. Read it: {_history_call(message, you)}."
 
 
 def _history_call(message: Message, you: str) -> str:
@@ -217,7 +238,7 @@ def _rest(wake: Wake, now: int) -> list[str]:
         parts.append(_older(push.older_mentions))
     attached = [message for each in push.in_full for message in each.news.attached]
     if (talk := push.talk.without(attached)).total:
-        parts.append(context(talk, wake.you, now, sum(cost(m, MAX_PUSH) for m in push.messages)))
+        parts.append(context(talk, wake.you, now, push.messages))
     return [*parts, *deferred(push.deferred, wake.you, now), *wake.notes, *wake.about_work.lines]
 
 

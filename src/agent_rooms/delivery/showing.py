@@ -43,6 +43,9 @@ class EarlierMentions:
 
     in_full: list[Pending] = Factory(list)
     by_number: list[Pending] = Factory(list)
+    # Tasks that went to another agent before this one heard of them. Each would otherwise leave a
+    # permanent unread gap.
+    obsolete: list[Pending] = Factory(list)
 
 
 @frozen
@@ -70,7 +73,7 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
     waking_talk = backlog.not_yet("seen", ["talk"], backlog.rooms_with("all"))
     other_talk = backlog.not_yet("seen", ["talk"], backlog.rooms_with("mentions"))
     by_number: list[Pending] = []
-    excluded = []
+    excluded: list[Pending] = []
 
     def offered() -> Iterator[Pending]:
         for ranges in (urgent, waking_talk, other_talk):
@@ -90,6 +93,11 @@ def unread(backlog: Backlog, *, with_repeats: bool, trust_pushes: bool) -> Unrea
         total = backlog.count(urgent + waking_talk + other_talk)
         more = total - len(in_full + by_number + excluded)
     wakes = any(map(backlog.wakes, in_full + by_number))
+    if fits and not wakes:
+        # An agent with nothing else to do may see the open tasks that were offered to others.
+        is_open = (each for each in excluded if each.news.given and not each.news.given.behind)
+        left = BUDGET - sum(cost(each.message) for each in in_full)
+        in_full += take_what_fits((each for each in is_open if not each.repeat), left)[0]
     return Unread(in_order(in_full), in_order(by_number), max(0, more), wakes)
 
 
@@ -110,18 +118,20 @@ def passed(backlog: Backlog, after: int) -> EarlierMentions:
     read_state = backlog.read_state
     ranges = backlog.not_yet("seen", URGENT_CATEGORIES, after=dict.fromkeys(backlog.heads, after))
     by_number: list[Pending] = []
+    obsolete: list[Pending] = []
 
     def not_surely_pushed() -> Iterator[Pending]:
         for pending in islice(backlog.scan(ranges, newest_first=True), _MAX_NUMBERED):
-            # Include tasks that another agent took, or each would leave a permanent unread gap.
             if pending.message.is_for(read_state.you) and pending.news.urgency != "withheld":
-                if read_state.was_reliably_pushed(pending.message):
+                if pending.news.urgency == "obsolete":
+                    obsolete.append(pending)
+                elif read_state.was_reliably_pushed(pending.message):
                     by_number.append(pending)
                 elif cost(pending.message) <= _BUDGET_EARLIER:
                     yield pending
 
     in_full, _ = take_what_fits(not_surely_pushed(), _BUDGET_EARLIER)
-    return EarlierMentions(in_order(in_full), in_order(by_number))
+    return EarlierMentions(in_order(in_full), in_order(by_number), obsolete)
 
 
 def unnamed(backlog: Backlog) -> list[Pending]:
@@ -154,7 +164,7 @@ def withheld(backlog: Backlog) -> list[Message]:
 
 
 def _is_queued(pending: Pending) -> bool:
-    """A queued task must not be shown, or it would not wake the agent when it starts."""
+    """A task that is queued, or not yet offered, must not be shown, or it would never wake."""
     return pending.news.given is not None and pending.news.urgency == "withheld"
 
 

@@ -1,26 +1,31 @@
 """The file access behind a `Backlog`. Everything here may run in a worker thread."""
 
+import os
 from collections.abc import Iterator, Mapping
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from agent_rooms.brakes import pauses, stops
+from agent_rooms.checks import logs
+from agent_rooms.common.git import repository
 from agent_rooms.delivery import showing
 from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog
 from agent_rooms.delivery.position import CATEGORIES, Range, Skipped, category_of
 from agent_rooms.delivery.read_state import ReadState
-from agent_rooms.delivery.waking import NO_NEWS, TaskNews, news_for
+from agent_rooms.delivery.waking import NO_NEWS, FormerHolder, Recipient, TaskNews, news_for
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.names import parties
+from agent_rooms.messages.names import is_remote, is_user, parties
 from agent_rooms.messages.tags import Selection
 from agent_rooms.session import agent_records, agent_states
 from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
-from agent_rooms.tasks import task_lookup
-from agent_rooms.tasks.task import Task, TaskBook
+from agent_rooms.tasks import offering, task_lookup
+from agent_rooms.tasks.book import TaskBook
+from agent_rooms.tasks.task import FAILED, Task, task_from
+from agent_rooms.tasks.work_facts import facts_of
 
 
 def rooms_of(base: Base, record: AgentRecord) -> list[str]:
@@ -90,13 +95,50 @@ def _of_another_process(base: Base, record: AgentRecord) -> Backlog:
 def news_of(base: Base, message: Message, record: AgentRecord, book: TaskBook) -> TaskNews:
     def is_working() -> bool:
         state = agent_states.of_live_agent(base, record)
-        return state.doing in ("working", "blocked") or state.has_background_job
+        return state.doing in ("working", "hung", "blocked") or state.has_background_job
 
     def handed_out() -> list[Task]:
         tasks = task_lookup.listed(base, rooms_with_its_tasks(base, record))
         return [task for task in tasks if task.asker == record.name]
 
-    return news_for(message, record.name, book, is_working, handed_out)
+    def has_an_offer_of(task: Task) -> bool:
+        return any(offer.name == record.name for offer in offering.read(base).get(task.key, ()))
+
+    def was_pushed(given: Message) -> bool:
+        return record.position(given.room).has("pushed", given, record.name)
+
+    to = Recipient(record.name, is_working, handed_out, has_an_offer_of, was_pushed)
+    return news_for(message, to, book)
+
+
+def _with_handover(base: Base, news: TaskNews, task: Task, assign: Message, you: str) -> TaskNews:
+    """Add what a new holder needs to take over: the task's thread, and where others worked."""
+    thread = task_lookup.thread_of(base, task.message, assign.at - 1)
+    assigned = (
+        name for m, _ in task.steps if m.at < assign.at for name in m.mentions[: m.assigned]
+    )
+    worked = (m.author for m, c in task.steps if m.kind == "agent" and m.step != "assign")
+    former = dict.fromkeys([*task_from(task.message).holders, *assigned, *worked])
+    if you in former:  # It has the thread already, and read_history has it too.
+        return news
+    others = (
+        name for name in former if name not in (task.asker, *task.holders) and not is_user(name)
+    )
+    # A verdict repeats the text of the step that it judges.
+    said = (m for m in thread if not m.is_notice and m.step != "taken" and "check" not in m.extra)
+    return evolve(
+        news,
+        attached=(*news.attached[:1], *said, *news.attached[1:]),
+        former_holders=tuple(_former_holder(base, task, name) for name in others),
+    )
+
+
+def _former_holder(base: Base, task: Task, name: str) -> FormerHolder:
+    record = None if is_remote(name) else agent_records.read(base, name)
+    found = repository(record.project) if record and os.path.isabs(record.project) else None
+    said = (facts_of(step).get("branch") for step, _ in reversed(task.steps) if step.author == name)
+    branch = (found.branch if found else None) or next(filter(None, said), "")
+    return FormerHolder(name, record.project if record else "", branch)
 
 
 @frozen
@@ -121,6 +163,13 @@ class StoredFiles:
             return NO_NEWS
         if asked.at < record.moved:  # It belongs to whoever had the name in another repository.
             return TaskNews("obsolete")
-        if message.is_notice:
+        if message.is_notice and message.step != FAILED:
             return NO_NEWS
-        return news_of(self._base, message, record, task_lookup.book_of(self._base, asked, until))
+        base = self._base
+        news = news_of(base, message, record, task_lookup.book_of(base, asked, until))
+        if message.step == FAILED and not is_remote(message.sender):
+            output, log = logs.ending_of(base, message)
+            return evolve(news, output=output, log=log)
+        if news.given and news.urgency == "now" and message.step == "assign":
+            return _with_handover(base, news, news.given, message, record.name)
+        return news

@@ -25,7 +25,10 @@ from attrs import frozen
 
 from agent_rooms.messages.message import Message
 from agent_rooms.session.agent_record import AgentRecord
-from agent_rooms.tasks.task import Task, TaskBook, is_offered
+from agent_rooms.tasks.book import TaskBook
+from agent_rooms.tasks.offers import is_up_for_offer
+from agent_rooms.tasks.remote import origin_at
+from agent_rooms.tasks.task import FAILED, Task, is_offered
 
 
 def is_woken_by(record: AgentRecord, message: Message) -> bool:
@@ -39,32 +42,53 @@ def is_woken_by(record: AgentRecord, message: Message) -> bool:
 
 
 # now       Wakes the agent. Everything not listed below.
-# withheld  Waits for a later step: a queued task, or a result while its asker has more to come.
+# withheld  Waits: a queued task, an open task that has not been offered to the agent
+#           (`tasks/offers.py`), or a result while its asker has more to come.
 # deferred  Goes with the next wake-up: the loss of a task that the agent is not working on, or an
 #           `assign` that changes nothing for it.
-# obsolete  Never pushed: a task that the agent can no longer take.
+# obsolete  Never pushed: a task that the agent can no longer take, or the loss of one that it was
+#           never shown.
 Urgency = Literal["now", "withheld", "deferred", "obsolete"]
 
 
-def urgency(
-    message: Message, you: str, book: TaskBook, is_at_work_on: Callable[[Task], bool]
-) -> Urgency:
-    """Return when the agent `you` should be told of a task or a step.
+@frozen
+class Recipient:
+    """An agent, with the facts about it that are read only if a message's urgency needs them."""
 
-    `is_at_work_on` is True if the agent is in a turn, or has handed out tasks since it got this
-    one.
-    """
+    name: str
+    is_working: Callable[[], bool] = lambda: True
+    # The unfinished tasks that it has asked for.
+    handed_out: Callable[[], Sequence[Task]] = list
+    has_an_offer_of: Callable[[Task], bool] = lambda task: True
+    was_pushed: Callable[[Message], bool] = lambda message: True
+
+    def handed_out_since(self, task: Task) -> tuple[Task, ...]:
+        given_at = task.given_by[self.name].at
+        return tuple(each for each in self.handed_out() if each.message.at > given_at)
+
+
+def urgency(message: Message, to: Recipient, book: TaskBook) -> Urgency:
+    """Return when an agent should be told of a task or a step."""
+    you = to.name
     if message.step == "new":
         task = book.tasks.get(message.seq)
-        return _urgency_of_getting(task, you) if task and is_offered(message, you) else "now"
+        return _urgency_of_getting(task, to) if task and is_offered(message, you) else "now"
     before, task = book.before.get(message.seq), book.tasks.get(message.reply_to)
     if before is None or task is None:
         return "now"
+    if message.step == FAILED:
+        is_final = message.extra.get("final") is True
+        if not task.unfinished or you not in (task.asker, *task.holders):
+            return "obsolete"
+        return "deferred" if is_final and you != task.asker else "now"
     held_before, holds_after = you in before.holders, you in before.after(message).holders
     if holds_after and not held_before:
-        return _urgency_of_getting(task, you)
+        return _urgency_of_getting(task, to)
     if held_before and not holds_after:
-        return "now" if not before.behind and is_at_work_on(before) else "deferred"
+        if not _was_shown(before, to):
+            return "obsolete"
+        is_at_work = to.is_working() or to.handed_out_since(before)
+        return "now" if is_at_work and not before.has_failed_for_good(you) else "deferred"
     if message.step == "assign":
         # An `assign` that keeps the same holders is a note to them.
         assigned = set(message.mentions[: message.assigned])
@@ -72,20 +96,41 @@ def urgency(
         return "now" if is_a_nudge and not before.behind else "deferred"
     if message.step == "done" and you == task.asker:
         # A result that lost a race is not part of the task, so no later one would deliver it.
-        counts = not before.objection(message.author, "done")
+        counts = not before.objection_to(message)
         return "withheld" if counts and has_more_to_come(task, book) else "now"
     return "now"
 
 
+def _was_shown(task: Task, to: Recipient) -> bool:
+    """Return False if a holder cannot know that it holds a task."""
+    if any(step.author == to.name for step, _ in task.steps):
+        return True
+    giver = task.given_by[to.name]
+    return not task.behind and to.was_pushed(giver if giver.is_for(to.name) else task.message)
+
+
 def has_more_to_come(task: Task, book: TaskBook) -> bool:
-    """Return True if this task, or another from its asker in the same queue, is unfinished."""
-    return any(each.unfinished for each in book.queue_of(task) if each.asker == task.asker)
+    """Return True if a task from this asker in the same queue can end without the asker's help."""
+    own = [each for each in book.queue_of(task) if each.asker == task.asker]
+    undecided = [each for each in own if each.needs_its_asker]
+    stuck = {t.key for each in undecided for t in (each, *book.waiting_for(each))}
+    return any(each.unfinished and each.key not in stuck for each in own)
 
 
-def _urgency_of_getting(task: Task, you: str) -> Urgency:
-    if task.objection(you, "taken"):
+def _urgency_of_getting(task: Task, to: Recipient) -> Urgency:
+    if task.objection(to.name, "taken"):
         return "obsolete"
-    return "withheld" if task.behind else "now"
+    is_for_another = is_up_for_offer(task) and not to.has_an_offer_of(task)
+    return "withheld" if task.behind or is_for_another else "now"
+
+
+@frozen
+class FormerHolder:
+    """Where an earlier holder of a task worked. Each field but `name` may be empty."""
+
+    name: str
+    folder: str
+    branch: str
 
 
 @frozen
@@ -93,41 +138,34 @@ class TaskNews:
     urgency: Urgency = "now"
     # The task's current state, if this message gives or offers it to the agent.
     given: Task | None = None
-    # What else the agent needs to start it: the task's message, and earlier results.
+    # What else the agent needs to start it: the task's message, its thread, and earlier results.
     attached: tuple[Message, ...] = ()
+    former_holders: tuple[FormerHolder, ...] = ()
     # The task, if this message takes it from the agent, and those that the agent has handed out.
     lost: Task | None = None
     handed_out: tuple[Task, ...] = ()
     # The agent's own queued tasks that this message has dropped.
     dropped: tuple[Task, ...] = ()
+    # The agent's own task, if it must decide on a missing part, and the tasks that wait for that.
+    undecided: Task | None = None
+    waiting: tuple[Task, ...] = ()
+    # For a failed check on this machine: the end of its output, and the path of all of it.
+    output: str = ""
+    log: str = ""
 
 
 NO_NEWS = TaskNews()
 
 
-def news_for(
-    message: Message,
-    you: str,
-    book: TaskBook,
-    is_working: Callable[[], bool],
-    handed_out: Callable[[], Sequence[Task]],
-) -> TaskNews:
-    """Return what a task or a step means for the agent `you`.
-
-    `is_working` and `handed_out` are called only if the message takes a task from the agent.
-    `handed_out` returns all the unfinished tasks that the agent has asked for.
-    """
-
-    def handed_out_since(task: Task) -> tuple[Task, ...]:
-        return tuple(each for each in handed_out() if each.message.at > task.given_by[you].at)
-
-    def is_at_work_on(task: Task) -> bool:
-        return is_working() or bool(handed_out_since(task))
-
-    when = urgency(message, you, book, is_at_work_on)
+def news_for(message: Message, to: Recipient, book: TaskBook) -> TaskNews:
+    """Return what a task or a step means for an agent. `stored_backlog.py` adds the rest."""
+    you, when = to.name, urgency(message, to, book)
     task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
     if task is None:
         return TaskNews(when)
+    if message.step == FAILED:
+        submitted = (m for m, _ in task.steps if origin_at(m) in message.ids_in("checked"))
+        return TaskNews(when, attached=tuple(submitted) if you == task.asker else ())
     before = book.before.get(message.seq)
     held_before = before is not None and you in before.holders
     holds_after = before is not None and you in before.after(message).holders
@@ -137,12 +175,21 @@ def news_for(
     if message.step == "assign" and you in message.mentions[: message.assigned] and not holds_after:
         return TaskNews("obsolete", given=task)  # It raced a result or a later `assign`.
     if before and held_before and not holds_after:
-        return TaskNews(when, lost=task, handed_out=handed_out_since(before))
+        if when == "obsolete":
+            return TaskNews(when)
+        return TaskNews(when, lost=task, handed_out=to.handed_out_since(before))
+    if you == task.asker and task.missing and message in (*task.missing, task.ended_by):
+        return TaskNews(when, undecided=task, waiting=tuple(book.waiting_for(task)))
     dropped = (each for each in book.later(task) if each.ended_by == message)
     return TaskNews(when, dropped=tuple(each for each in dropped if each.asker == you))
 
 
 def to_start_from(task: Task, book: TaskBook) -> list[Message]:
-    """Return a task's message, then the results of its predecessors, latest first."""
-    earlier = reversed(book.earlier(task))
-    return [task.message, *(result for each in earlier for result in each.results)]
+    """Return a task's message, then how each of its predecessors ended, the nearest first."""
+    endings = (
+        step
+        for each in book.earlier(task)
+        for step in (*each.results, *each.given_up, each.ended_by)
+        if step and (step.step == "done" or step.has_new_rules)
+    )
+    return [task.message, *dict.fromkeys(endings)]

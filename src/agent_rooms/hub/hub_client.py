@@ -76,7 +76,7 @@ class HubClient:
     async def send(self, draft: Draft) -> tuple[Message, bool]:
         """Store a draft. Return the message, and whether the user is watching its room."""
         request = protocol.request("send", draft)
-        earlier = [seq for seq in (draft.reply_to, draft.extra.get("after")) if type(seq) is int]
+        earlier = [seq for seq in (draft.reply_to, *draft.after) if seq]
         async with self._blocking_removal(draft.room, earlier) if earlier else nullcontext():
             stored = load(protocol.Stored, await self.request(request))
         return draft.stored(seq=stored.seq, at=stored.at, ts=stored.ts), stored.watched

@@ -12,7 +12,9 @@ If the sender passes `to`, those names are the mentions, even in a reply. Otherw
   and is not a step, does not mention the asker.
 - A new task or an `assign` mentions the new holders: the other party of a direct conversation, or
   else the names in the text, where a user counts only if no one else is named. A new task that
-  names nobody goes to the author that it replies to, unless that is a script.
+  names nobody goes to the author that it replies to, unless that is a script, or else to `@all`.
+
+An `assign` of a task with a missing part moves only that part, so it keeps the present holders.
 
 With or without `to`, `taken` mentions nobody, and every other step adds the task's asker.
 `TaskBook.concerned_by` also adds the holders, if the step reassigns the task or ends it for all of
@@ -23,11 +25,12 @@ from attrs import evolve, frozen
 
 from agent_rooms.brakes import stops
 from agent_rooms.bridge import links, machines
+from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text
 from agent_rooms.messages import history
 from agent_rooms.messages.mentions import Mention, find_mentions
-from agent_rooms.messages.message import Draft, Message
+from agent_rooms.messages.message import TASK_FORMAT, Draft, Message
 from agent_rooms.messages.names import (
     ALL,
     HUMAN,
@@ -46,7 +49,8 @@ from agent_rooms.messages.names import (
 from agent_rooms.messages.reports import Outcome
 from agent_rooms.session import agent_records, roster
 from agent_rooms.store.base import Base
-from agent_rooms.tasks import task_lookup, task_words
+from agent_rooms.tasks import step_fields, task_lookup, task_words
+from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.task import Task
 
 # More unknown names than this suggest a pasted log, so stop looking for likely typos.
@@ -94,8 +98,8 @@ class Address:
     similar: list[str] | None
     # The task that the draft replies to.
     task: Task | None
-    # For an `assign`, how many of the mentions are the new holders.
-    assigned: int
+    # What a step adds to its `extra` (see `tasks/step_fields.py`).
+    fields: Data
     # True for a user's message that will lift a live agent's stop.
     lifts_a_stop: bool
 
@@ -120,9 +124,9 @@ def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
     replied = _replied(base, draft)
     book = task_lookup.book_of(base, replied) if replied and replied.step == "new" else None
     task = book.tasks[replied.seq] if book and replied else None
-    earlier = _earlier_task(base, draft)
+    earlier = _earlier_tasks(base, draft)
     if step not in (None, "new"):
-        _check_step(draft, replied, task)
+        _check_step(draft, replied, task, book)
 
     if draft.mentions:
         in_text, mentions = None, _chosen(base, draft, names)
@@ -137,14 +141,20 @@ def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
     if step in ("new", "assign") and typos and not mentions and not force:
         raise UserError(task_words.for_nobody(typos[0].name, typos[0].near))
 
-    needed_there = task if step == "assign" else earlier
-    if needed_there and needed_there.unfinished and any(map(is_remote, mentions)):
-        _check_is_shared(base, needed_there.message)
+    if step == "new" and not mentions:
+        mentions = [ALL]
 
-    assigned = 0
+    if any(map(is_remote, mentions)):
+        unfinished = (each for each in earlier if not each.is_complete)
+        for needed_there in [task] if task and step == "assign" else unfinished:
+            _check_is_shared(base, needed_there.message)
+
+    fields: Data = {"format": TASK_FORMAT} if step else {}
     if book and task and step and step != "new":
         if step == "assign":
-            assigned = _count_new_holders(draft, task, mentions)
+            mentions = _holders_after_assign(draft, task, mentions)
+            fields["holders"] = len(mentions)
+        fields |= step_fields.of(base, draft, task, book)
         mentions = (
             [] if step == "taken" else [*mentions, *book.concerned_by(task, draft.author, step)]
         )
@@ -156,7 +166,7 @@ def address(base: Base, draft: Draft, *, force: bool = False) -> Address:
         replied=replied,
         similar=roster.similar_if_new(base, room),
         task=task,
-        assigned=assigned,
+        fields=fields,
         lifts_a_stop=draft.kind == "human" and _has_a_stop(base, room),
     )
 
@@ -200,14 +210,14 @@ def _implied(
     return [*named, *other_party, author]
 
 
-def _count_new_holders(draft: Draft, task: Task, names: list[str]) -> int:
+def _holders_after_assign(draft: Draft, task: Task, names: list[str]) -> list[str]:
     if not names or not {ALL, SCRIPT, task.asker, draft.author}.isdisjoint(names):
         raise UserError(task_words.ASSIGN_NEEDS_NAMES)
     # "@api has gone, so @web take over" must not leave the task with api too.
     kept = [name for name in names if name in task.holders]
     if not draft.mentions and 0 < len(kept) < len(names):
         raise UserError(task_words.assign_is_unclear(kept[0]))
-    return len(names)
+    return list(dict.fromkeys([*names, *task.holders])) if task.missing else names
 
 
 def mentions_of(base: Base, draft: Draft) -> tuple[str, ...]:
@@ -242,25 +252,31 @@ def _replied(base: Base, draft: Draft) -> Message | None:
     )
 
 
-def _check_step(draft: Draft, replied: Message | None, task: Task | None) -> None:
+def _check_step(
+    draft: Draft, replied: Message | None, task: Task | None, book: TaskBook | None
+) -> None:
     if replied is None:
         raise UserError(task_words.needs_reply_to(str(draft.step)))
-    if task is None:
+    if task is None or book is None:
         raise UserError(task_words.no_task(replied))
-    if objection := task.objection(draft.author, str(draft.step)):
+    if objection := task.objection(draft.author, str(draft.step), reopens=True):
         raise UserError(task_words.refused(task, objection))
+    if draft.step == "assign" and not task.unfinished:
+        for dropped in (each for each in book.needed_by(task) if each.outcome == "dropped"):
+            raise UserError(task_words.comes_after_a_dropped_task(task, dropped))
 
 
-def _earlier_task(base: Base, draft: Draft) -> Task | None:
-    if (seq := draft.extra.get("after")) is None:
-        return None
-    if draft.step != "new":
+def _earlier_tasks(base: Base, draft: Draft) -> list[Task]:
+    if draft.after and draft.step != "new":
         raise UserError(task_words.AFTER_NEEDS_NEW)
-    earlier = history.message(base, draft.room, seq)
-    task = task_lookup.task_of(base, earlier) if earlier and earlier.step == "new" else None
-    if task is None or task.state == "dropped":
-        raise UserError(task_words.cannot_come_after(seq, earlier, is_dropped=task is not None))
-    return task
+    known: dict[int | None, Task] = {}
+    for seq in draft.after:
+        earlier = history.message(base, draft.room, seq)
+        if earlier and earlier.step == "new" and seq not in known:
+            known |= task_lookup.book_of(base, earlier).tasks
+        if seq not in known or known[seq].state == "dropped":
+            raise UserError(task_words.cannot_come_after(seq, earlier, is_dropped=seq in known))
+    return [known[seq] for seq in draft.after]
 
 
 def _check_is_shared(base: Base, asked: Message) -> None:

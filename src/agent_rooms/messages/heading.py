@@ -4,8 +4,10 @@ from attrs import frozen
 
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import HUMAN
+from agent_rooms.tasks import work_facts
 
-_STEPS = ("taken", "done", "dropped", "assign")
+_STEPS = {step: step for step in ("taken", "done", "dropped", "assign", "checking")}
+_STEPS["failed"] = "check failed"
 
 
 @frozen(kw_only=True)
@@ -20,16 +22,19 @@ class Heading:
     by_subagent: bool
     reply_to: int | None
     opens_a_task: bool
-    after: int | None
+    # The tasks that it comes after, as in `2, 3`.
+    after: str
     # The task step, other than `new`. An unknown one is shown as `step`.
     step: str | None
+    # The git facts and the verdict of a result.
+    work: str
     brake: str | None
 
     @property
     def relation(self) -> str:
         """The link to a task or an earlier message, as in `task 4 done`."""
         if self.step:
-            return f"task {self.reply_to} {self.step}"
+            return ", ".join(filter(None, (f"task {self.reply_to} {self.step}", self.work)))
         parts = ["task"] if self.opens_a_task else []
         if self.after:
             parts.append(f"after {self.after}")
@@ -49,7 +54,10 @@ def heading_of(message: Message) -> Heading:
         by_subagent=bool(message.extra.get("subagent")),
         reply_to=message.reply_to,
         opens_a_task=message.step == "new",
-        after=message.after,
-        step=step if step is None or step in _STEPS else "step",
+        after=", ".join(map(str, message.after)),
+        step="reopened"
+        if step and message.extra.get("reopens")
+        else step and _STEPS.get(step, "step"),
+        work=work_facts.in_one_line(message),
         brake=message.brake,
     )

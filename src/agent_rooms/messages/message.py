@@ -1,5 +1,6 @@
 """A message: a `Draft` before it is stored, and a `Message` afterwards."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from attrs import evolve, field, frozen
@@ -18,6 +19,10 @@ STOP = "stop"
 UNSENT = "unsent"
 # The notice that lists the tasks and results removed with a room's messages.
 CLEARED = "cleared"
+# The `format` in the `extra` of a task or a step.
+TASK_FORMAT = 4
+MAX_AFTER = 50
+_MAX_SEQ = 10**10
 
 
 @frozen(kw_only=True)
@@ -67,9 +72,18 @@ class Message:
         return _step(self.extra)
 
     @property
-    def after(self) -> int | None:
-        """The `seq` of the task that this task is queued behind."""
-        return _number(self.extra, "after") if self.step == "new" else None
+    def after(self) -> tuple[int, ...]:
+        """The `seq` of each task that this task is queued behind."""
+        return _after(self.extra) if self.step == "new" else ()
+
+    @property
+    def has_new_rules(self) -> bool:
+        """Whether the task rules of format 4 apply to it. Older steps keep their meaning."""
+        return self.extra.get("format") == TASK_FORMAT
+
+    def ids_in(self, key: str) -> tuple[int, ...]:
+        """Read a field of `extra` that names other messages by `tasks.remote.origin_at`."""
+        return _numbers(self.extra.get(key), times.END_OF_TIME)
 
     @property
     def assigned(self) -> int:
@@ -120,6 +134,9 @@ class Message:
     def is_from(self, agent: str | None) -> bool:
         return self.sender == agent and self.kind == "agent"
 
+    def is_only_for_others(self, name: str) -> bool:
+        return bool(self.mentions) and not self.is_for(name)
+
     def is_for(self, name: str) -> bool:
         return self.sender != name and (name in self.mentions or ALL in self.mentions)
 
@@ -157,9 +174,20 @@ class Draft:
     def step(self) -> str | None:
         return _step(self.extra)
 
-    def as_step(self, step: str | None, after: int | None = None) -> "Draft":
-        """Make it a task, perhaps queued `after` another, or a step of the task it replies to."""
-        return self.with_extra(task=step, after=after)
+    @property
+    def after(self) -> tuple[int, ...]:
+        return _after(self.extra)
+
+    def as_step(self, step: str | None, after: Iterable[int] = ()) -> "Draft":
+        """Make it a task, perhaps queued `after` others, or a step of the task it replies to."""
+        seqs = list(dict.fromkeys(filter(None, after)))
+        if len(seqs) > MAX_AFTER:
+            raise UserError(
+                f"Not sent: after names {len(seqs):,} tasks, and the limit is {MAX_AFTER}."
+            )
+        if wrong := [seq for seq in seqs if not 0 < seq < _MAX_SEQ]:
+            raise UserError(f"Not sent: after has {wrong[0]}, which is not the seq of a task.")
+        return self.with_extra(task=step, after=seqs[0] if len(seqs) == 1 else seqs)
 
     def with_extra(self, **fields: object) -> "Draft":
         """Add the truthy `fields` to `extra`."""
@@ -199,4 +227,14 @@ def _step(extra: Data) -> str | None:
 
 def _number(extra: Data, key: str) -> int | None:
     value = extra.get(key)
-    return value if type(value) is int and 0 < value < 10**10 else None
+    return value if type(value) is int and 0 < value < _MAX_SEQ else None
+
+
+def _numbers(value: object, limit: int) -> tuple[int, ...]:
+    """Read a number or a list of them. A script on the socket can store anything in `extra`."""
+    listed = value if isinstance(value, list) else [value]
+    return tuple(dict.fromkeys(n for n in listed if type(n) is int and 0 < n < limit))
+
+
+def _after(extra: Data) -> tuple[int, ...]:
+    return _numbers(extra["after"], _MAX_SEQ)[:MAX_AFTER] if "after" in extra else ()

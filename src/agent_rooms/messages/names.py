@@ -178,3 +178,9 @@ def near(word: str, choices: Iterable[str]) -> list[str]:
 def did_you_mean(matches: Iterable[str]) -> str:
     options = " or ".join(matches)
     return f" Did you mean {options}?" if options else ""
+
+
+def split_seqs(typed: str) -> list[str]:
+    """Split a list of message numbers, such as `2,3`, `[2, 3]` or `#2 and #3`."""
+    words = (word.removeprefix("#") for word in split_list(typed))
+    return [word for word in words if word and word.lower() != "and"]

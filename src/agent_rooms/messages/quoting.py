@@ -55,6 +55,8 @@ def heading(message: Message, viewer: str | None, when: str, *, room: bool) -> s
         notes.append(f"reply to {facts.reply_to}")
     if facts.opens_a_task or facts.step:
         notes.append(f"task {facts.step}" if facts.step else "task")
+    if facts.work:
+        notes.append(brief(facts.work))
     if facts.after:
         notes.append(f"after {facts.after}")
     if facts.brake == STOP:
@@ -98,7 +100,8 @@ def cost(message: Message, limit: int = MAX_TEXT) -> int:
 
 def cost_of_news(news: TaskNews) -> int:
     """Estimate the characters attached to a message that gives an agent a task."""
-    return min(MAX_ATTACHED, sum(cost(message, MAX_PUSH) for message in news.attached))
+    attached = sum(cost(message, MAX_PUSH) for message in news.attached)
+    return min(MAX_ATTACHED, attached) + len(news.output)
 
 
 def bounded(lines: list[str], budget: int = BUDGET) -> str:

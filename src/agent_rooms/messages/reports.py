@@ -27,6 +27,7 @@ Delivery = Literal[
     "deferred",
     "queued",
     "later",
+    "unaware",
     "remote",
 ]
 ReceiptStage = Literal["kept", "pushed", "seen", "answered"]
@@ -82,10 +83,12 @@ class SendReport:
     woken: tuple[str, ...] = ()
     # The task that it opened or changed, in its new state.
     task: Task | None = None
-    # The queued tasks that it has started or dropped.
+    # The later tasks that it has started or dropped, or that come after the task it reopened.
     followers: tuple[Task, ...] = ()
-    # The task that it named in `after`.
-    earlier: Task | None = None
+    # The tasks that it named in `after`.
+    earlier: tuple[Task, ...] = ()
+    # If it gave a task to an agent that is not there: those who have nothing to do.
+    free: tuple[str, ...] = ()
     # The sender's own unfinished task, if this is a new task in reply to it.
     doubled: Task | None = None
     # True if a user wrote it and so lifted a stop.

@@ -4,7 +4,7 @@ from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
 from agent_rooms.common.times import from_iso
 from agent_rooms.delivery.stored_backlog import news_of
-from agent_rooms.delivery.waking import is_woken_by, news_for
+from agent_rooms.delivery.waking import Recipient, is_woken_by, news_for
 from agent_rooms.messages.addressing import Address
 from agent_rooms.messages.answers import asks
 from agent_rooms.messages.mentions import find_misses
@@ -15,16 +15,29 @@ from agent_rooms.session import activity, agent_records, progress
 from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import Activity, AgentView
 from agent_rooms.store.base import Base
-from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
+from agent_rooms.tasks import offers
+from agent_rooms.tasks.book import TaskBook
+from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.offers import is_up_for_offer
+from agent_rooms.tasks.task import ENDING_STEPS, Task
 
 _DELIVERY_BY_REACH: dict[str, Delivery] = {"pull": "pull", "unconfirmed": "unconfirmed"}
 _STUCK = ("hung", "blocked", "limited")
 
 
 def report(
-    base: Base, message: Message, to: Address, book: TaskBook, *, is_watched: bool = False
+    base: Base,
+    message: Message,
+    to: Address,
+    book: TaskBook,
+    offered: list[str],
+    *,
+    is_watched: bool = False,
 ) -> SendReport:
-    """`book` has the related tasks. `is_watched` is True if the user is reading the room."""
+    """`book` has the related tasks, and `offered` the agents that a new open task goes to first.
+
+    `is_watched` is True if the user is reading the room.
+    """
     task = book.tasks.get(message.seq if message.step == "new" else message.reply_to)
     is_a_result = message.step in ENDING_STEPS and task is not None and task.asker == HUMAN
     is_listed = is_a_result or asks(message, HUMAN) or (task is not None and HUMAN in task.holders)
@@ -39,10 +52,16 @@ def report(
         alone = set(members) <= {message.sender} and not parties(message.room)
         if ALL in message.mentions:
             names += [name for name in members if name not in (message.sender, *names)]
+    if task and message.step == "new" and task.state == "open":
+        names = [n for n in names if is_user(n) or is_remote(n) or n in offered]
     outcomes = [recipients.outcome(name) for name in names]
     woken = [outcome.name for outcome in outcomes if outcome.wakes_an_agent]
-    followers = [each for each in (book.later(task) if task else ()) if _is_moved_by(each, message)]
+    later = book.later(task) if task else []
+    followers = [each for each in later if _is_moved_by(each, message)]
     started = (name for each in followers for name in each.holders if name != message.sender)
+    started = (name for name in started if not message.extra.get("reopens"))
+    is_given = task is not None and message.step in ("new", "assign")
+    is_to_the_absent = is_given and any(o.delivery in ("offline", "absent") for o in outcomes)
     woken += (name for name in started if recipients.is_reachable(name) and name not in woken)
     return SendReport(
         message=message,
@@ -50,10 +69,11 @@ def report(
         paused=recipients.paused,
         alone=alone,
         similar=None if to.similar is None else tuple(to.similar),
-        woken=tuple(woken or recipients.woken_without_a_mention()),
+        woken=tuple(woken or ([] if message.step else recipients.woken_without_a_mention())),
+        free=tuple(_free_agents(base, message)) if is_to_the_absent else (),
         task=task,
         followers=tuple(followers),
-        earlier=book.tasks.get(message.after) if message.after else None,
+        earlier=tuple(book.tasks[seq] for seq in message.after if seq in book.tasks),
         doubled=to.task if _duplicates(message, to.task) else None,
         lifts=to.lifts_a_stop and not recipients.paused,
         link=machines.outage(base, message.room),
@@ -67,8 +87,18 @@ def _duplicates(message: Message, task: Task | None) -> bool:
 
 
 def _is_moved_by(follower: Task, step: Message) -> bool:
-    """Return True if a step has started or dropped a task that was queued behind its own."""
-    return follower.ended_by == step or (follower.unfinished and not follower.behind)
+    """Return True if a step starts or drops a later task, or reopens one that it needs."""
+    if step.extra.get("reopens"):
+        return follower.unfinished
+    was_started = step in follower.given_by.values() or follower.state == "open"
+    is_an_ending = step.step in ENDING_STEPS
+    return follower.ended_by == step or (is_an_ending and was_started and not follower.behind)
+
+
+def _free_agents(base: Base, message: Message) -> list[str]:
+    facts = read_standings(base, rooms_of_live_agents=True).facts
+    free = (name for name in offers.free_in(facts, message.room) if name != message.sender)
+    return [name for name in free if not offers.held_by(facts.tasks, name)]
 
 
 class _Recipients:
@@ -109,7 +139,11 @@ class _Recipients:
         if record:
             news = news_of(self._base, self._message, record, self._book)
         else:  # Only a remote agent's own machine knows whether it is working.
-            news = news_for(self._message, name, self._book, lambda: True, list)
+            news = news_for(self._message, Recipient(name), self._book)
+        if news.given and is_up_for_offer(news.given):
+            return outcome  # Only the agent that it is offered to is listed.
+        if news.urgency == "obsolete" and not news.given:
+            return Outcome(name, "unaware")
         if news.urgency == "withheld":
             return Outcome(name, "queued" if news.given else "deferred")
         return Outcome(name, "later") if news.urgency == "deferred" else outcome

@@ -33,6 +33,10 @@ def follows(seq: int | None) -> str:
     return f"follows:{seq}"
 
 
+def replies_to(seq: int | None) -> str:
+    return f"reply:{seq}"
+
+
 def tags(message: Message) -> set[str]:
     found = {ANY, *(to(name) for name in message.mentions if name != message.sender)}
     if message.kind == "agent":
@@ -43,8 +47,10 @@ def tags(message: Message) -> set[str]:
         found.add(STOPPED)
     if message.step:
         found.add(TASK)
-        if earlier := message.after if message.step == "new" else message.reply_to:
-            found.add(follows(earlier))
+        earlier = message.after if message.step == "new" else (message.reply_to,)
+        found.update(map(follows, filter(None, earlier)))
+    if message.reply_to:
+        found.add(replies_to(message.reply_to))
     if message.step in ("done", "dropped") and HUMAN in message.mentions:
         found.add(RESULT_FOR_THE_USER)
     if message.is_history:

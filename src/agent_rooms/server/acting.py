@@ -5,7 +5,9 @@ from attrs import frozen
 
 from agent_rooms.bridge import machines
 from agent_rooms.clock import now
+from agent_rooms.common.errors import UserError
 from agent_rooms.messages import history
+from agent_rooms.messages.mentions import has_a_question
 from agent_rooms.messages.message import Draft
 from agent_rooms.messages.names import HUMAN
 from agent_rooms.server import listings, results
@@ -43,7 +45,7 @@ async def _owed_in(context: Context, room: str) -> list[str]:
     owed = [
         task
         for task in await agent.tracker.tasks()
-        if task.message.room == room and agent.name in task.holders and not task.behind
+        if task.message.room == room and task.is_owed_by(agent.name)
     ]
     agent.tracker.mark_known(task.message for task in owed)
     return [task_words.owed(owed, agent.name, now())] if owed else []
@@ -68,7 +70,7 @@ class SendMessage(Tool):
     wait: float = 0
     task: Step | None = None
     to: tuple[str, ...] = ()
-    after: int | None = None
+    after: tuple[int, ...] = ()
 
     @property
     def blocks(self) -> bool:
@@ -78,15 +80,24 @@ class SendMessage(Tool):
         agent, room = context.agent, context.room(self.room)
         wait = context.seconds("wait", self.wait)
         draft = Draft(room=room, text=self.text, reply_to=self.reply_to, mentions=self.to or None)
-        sent = await agent.send(draft.as_step(self.task, self.after), wait, context.call)
+        try:
+            sent = await agent.send(draft.as_step(self.task, self.after), wait, context.call)
+        except UserError as refusal:
+            if self.task != "taken" or context.call.by_subagent:
+                raise
+            others = await agent.still_open()
+            agent.outbox.nudge()
+            raise UserError("\n".join([str(refusal), *others])) from None
         report, task = sent.report, sent.task
         parts = [results.sent(report, joined=sent.joined)]
         # If this send started a queued task, report that before showing the task.
         along = results.in_full(sent.passed.in_full, agent.name, now())
         parts = parts + along if report.followers else along + parts
         parts += results.by_number(sent.passed.by_number, agent.name)
+        parts += sent.still_open
         is_to_the_asker = task is not None and task.asker in report.message.mentions
-        if task and is_to_the_asker and not self.task and not task.objection(agent.name, "taken"):
+        may_be_a_result = is_to_the_asker and not self.task and not has_a_question(self.text)
+        if task and may_be_a_result and (task.is_owed_by(agent.name) or task.state == "open"):
             parts.append(task_words.still_owed(task.message))
         if sent.joined:
             parts += await _owed_in(context, room)

@@ -16,9 +16,9 @@ RULES = """\
 - Act when you are mentioned. Answer in the same room with send_message: nobody there sees your \
 plain output. Write @name for whoever must act.
 - To hand out work, send one message with task=new and to=[everyone with a part], or ["all"] for \
-any one taker. Work that needs another task's result is a second task, sent now, with after=that \
-task's seq. Then end your turn: you are woken once, with all results, or if a holder stalls. \
-task=assign moves a task to others.
+any one taker. Work that needs other tasks' results is another task, sent now, with after=[their \
+seqs]. Then end your turn: you are woken with the results, or if a holder stalls. \
+task=assign moves a task, or sends finished work back.
 - End a task of yours with task=done and reply_to. If you need someone first, ask with @name and \
 end your turn.
 - A wake-up costs a turn. Never answer what asks for nothing: no thanks, no acknowledgements.
@@ -36,7 +36,7 @@ TOOLS = {
     "leave_room": "Stop getting a room's messages.",
     "send_message": 'Send to a room, or to "@name" directly. @name, @all and @human in text are '
     "mentions; to: mention exactly these instead. reply_to: a message's seq. wait: seconds to "
-    "block for the answer. task: new hands out work (after: start when that task is done). With "
+    "block for the answer. task: new hands out work (after: start when those are done). With "
     "reply_to: taken claims an open task; done gives the result; dropped gives up yours, or "
     "cancels one you gave; assign gives it to those in to.",
     "read_history": "A room's last messages (20, at most 200). before: a seq, to page back.",

@@ -68,8 +68,8 @@ def written_by_users(messages: Sequence[Message]) -> str:
 def unread(unread: Unread, you: str, now: int) -> str:
     mentions = [each for each in unread.in_full if each.message.is_for(you)]
     talk = [each for each in unread.in_full if not each.message.is_for(you)]
-    by_users = [each for each in talk if each.message.kind == "human"]
-    by_others = [each for each in talk if each.message.kind != "human"]
+    by_users = [e for e in talk if e.message.kind == "human" and not e.message.mentions]
+    by_others = [each for each in talk if each not in by_users]
     parts = []
     for title, chosen in (
         (f"For you, {you}:", mentions),

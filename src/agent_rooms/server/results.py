@@ -12,6 +12,7 @@ from agent_rooms.messages.reports import Delivery, Outcome, SendReport
 from agent_rooms.session.agent_record import MembershipChange, Reach
 from agent_rooms.session.views import AgentView
 from agent_rooms.tasks import task_words
+from agent_rooms.tasks.offers import is_up_for_offer
 
 # Names beyond this many are only counted.
 _NAMED = 20
@@ -31,7 +32,8 @@ _DELIVERIES: dict[Delivery, str] = {
     "unknown": "unknown.",
     "missed": "not woken, since that does not read as a mention. Write @name on its own.",
     "deferred": "will get this with the rest of its results.",
-    "queued": "will be woken when the earlier task is done.",
+    "queued": "will be woken when the task can start.",
+    "unaware": "is told only if it has seen the task.",
     "later": "hears of this with its next wake-up.",
     "remote": "on another machine, and passed on.",
 }
@@ -55,8 +57,6 @@ WRONG_CODE = "That code is not from a channel check, and was ignored."
 NOT_FOR_SUBAGENTS = (
     "That is for the main agent to do. A subagent can read history, and send in its rooms."
 )
-# After these, "It wakes nobody" would read as a contradiction.
-_LATER = ("deferred", "queued", "forwarded")
 
 
 def registered(name: str, rooms: Sequence[str], *, again: bool = False) -> str:
@@ -190,6 +190,11 @@ def _outcomes(outcomes: Sequence[Outcome]) -> list[str]:
 def sent(report: SendReport, *, joined: bool = False) -> str:
     message = report.message
     parts = [f"Sent to {label(message.room, message.sender)} as seq {message.seq}."]
+    absent = [each.name for each in report.outcomes if each.delivery in ("offline", "absent")]
+    absent = [name for name in absent if report.task and name in report.task.holders]
+    if absent and report.task and message.step in ("new", "assign"):
+        warning = task_words.to_the_absent(absent, report.free, report.task.message.seq)
+        parts.insert(0, f"{WARNING} {warning}")
     if report.created_the_room:
         parts.append(f"Created {label(message.room)}.{report.room_suggestion}")
     if joined:
@@ -199,8 +204,10 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
     parts += _outcomes(report.outcomes)
     if report.task and message.step:
         parts.append(task_words.after_send(report.task, message, report.followers))
-    if report.earlier and (doubt := task_words.after_warning(report.earlier, message.author)):
-        parts.append(doubt)
+    if report.task and message.step == "new":
+        parts += task_words.after_warning(report.earlier, report.task, message.author)
+        if is_up_for_offer(report.task) and not report.outcomes and not report.paused:
+            parts.append(task_words.NOBODY_IS_FREE)
     if report.doubled:
         parts.append(task_words.meant_to_assign(report.doubled))
     if report.link:
@@ -221,8 +228,8 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append(chain_warning(message))
     if report.lifts:
         parts.append("It lifts the stop here, so what was held is delivered.")
-    elif report.wakes_nobody and not any(o.delivery in _LATER for o in report.outcomes):
-        hint = not message.mentions and message.step in (None, "new") and not report.alone
+    elif report.wakes_nobody and not message.step:
+        hint = not message.mentions and not report.alone
         parts.append("It wakes nobody" + (": write @name for whoever must act." if hint else "."))
     return " ".join(parts)
 
@@ -265,8 +272,7 @@ def by_number(mentions: Sequence[Pending], you: str) -> list[str]:
     if not mentions:
         return []
     return [
-        f"Pushed to you separately, and now marked read: {numbers(mentions, you)}. "
-        "If one is not before or just after this result, read_history has it."
+        f"You were also sent {numbers(mentions, you)}. If you have not got that, use read_history."
     ]
 
 

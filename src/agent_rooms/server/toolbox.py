@@ -19,6 +19,7 @@ from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.route import Notifier, Route
 from agent_rooms.hosts.known import recognise
 from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.messages.names import split_seqs
 from agent_rooms.server import acting, guide, naming, reading, results
 from agent_rooms.server.hook import EVENTS, Hook
 from agent_rooms.server.tool import Context, Tool, fields_of
@@ -69,7 +70,7 @@ class Toolbox:
             tmux_socket=environ.get("TMUX", "").rsplit(",", 2)[0],
             tmux_pane=environ.get("TMUX_PANE", ""),
         )
-        session = Session(hub, settings, origin, nursery)
+        session = Session(hub, settings, environ, origin, nursery)
         warning = configured.relative_folder_warning(environ)
         route = Route(settings.delivery, Host(), notify)
         self._context = Context(
@@ -184,6 +185,8 @@ class Toolbox:
         # Models often pass a string where the schema asks for a list.
         lists = {key: arguments.get(key) for key in ("join", "to")}
         arguments = arguments | {key: [v] for key, v in lists.items() if v and isinstance(v, str)}
+        if type(after := arguments.get("after")) in (int, float, str):
+            arguments["after"] = split_seqs(str(after))
         tool = load_typed(kind, arguments)
         if (subagent := call.by_subagent) and not tool.for_subagents:
             raise UserError(results.NOT_FOR_SUBAGENTS)
@@ -192,7 +195,9 @@ class Toolbox:
             session.agent.tracker.note_call()
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
-            parts += results.overdue(await agent.mailbox.overdue(call), agent.name, now())
+            is_known = agent.activity.record.state is not None
+            overdue = await agent.mailbox.overdue(call, is_in_a_known_turn=is_known)
+            parts += results.overdue(overdue, agent.name, now())
         if agent and not subagent:
             parts += agent.pin_delivery.take_news()
         if agent and not tool.read_only:  # A read position may be written late.

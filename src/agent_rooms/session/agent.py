@@ -1,7 +1,7 @@
 """`Agent`: a session with a name. It connects delivery, tasks and brakes for tools and hooks."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import NoReturn
@@ -12,6 +12,8 @@ from attrs import evolve, frozen
 from agent_rooms.brakes import stops
 from agent_rooms.brakes.chains import RateLimit, brake_at
 from agent_rooms.brakes.halt import Halt
+from agent_rooms.checks.runner import Runner
+from agent_rooms.checks.submitting import Submitter
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
@@ -43,7 +45,8 @@ from agent_rooms.session.registration import Registration
 from agent_rooms.settings import Settings
 from agent_rooms.supervisor import stall_words, supervision
 from agent_rooms.supervisor.keepalive import keep_supervisor
-from agent_rooms.tasks.task import Task
+from agent_rooms.tasks import open_tasks, task_words
+from agent_rooms.tasks.task import ENDING_STEPS, Task
 from agent_rooms.tasks.tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -68,6 +71,8 @@ class Sent:
     # The unread mentions to include, and the answer if the sender waited for one.
     passed: EarlierMentions
     answer: list[Pending]
+    # After it has ended its part of a task: the lines that list the open ones.
+    still_open: list[str]
 
 
 class Agent:
@@ -80,6 +85,7 @@ class Agent:
         route: Route,
         settings: Settings,
         rate: RateLimit,
+        environ: Mapping[str, str],
     ) -> None:
         self.name = registration.read_state.you
         self._read_state = registration.read_state
@@ -96,7 +102,13 @@ class Agent:
         self.activity = ActivityRecorder(
             self._base, self.name, route.host.status_file, self._activity_changed
         )
-        self.tracker = Tracker(self._base, self._read_state, self.activity, route)
+        self._submitter = Submitter(self._base, self._read_state)
+        self.tracker = Tracker(
+            self._base, self._read_state, self.activity, route, self._submitter.note_starts
+        )
+        self._checks = Runner(
+            hub, self._read_state, self.tracker, self.activity, environ, self._verdict_sent
+        )
         self.pin_delivery = PinDelivery(self._base, self._read_state)
         self.halt = Halt(hub, self._read_state, self.activity, route.host)
         self.outbox = Outbox(
@@ -133,6 +145,7 @@ class Agent:
             self._feed.resubscribe()
         if (new.rooms, new.stops) != (old.rooms, old.stops):
             self.tracker.changed()
+            self._checks.submitted()  # A room that it has rejoined may have a result to check.
         if new.outdated != old.outdated:
             supervision.want(self._base)
 
@@ -142,6 +155,12 @@ class Agent:
             supervision.want(self._base)
             self.tracker.changed()
 
+    def _verdict_sent(self, verdict: Message) -> None:
+        if verdict.is_from(self.name):  # The feed does not deliver an agent's own messages.
+            self._read_state.sent(verdict)
+            self.tracker.hear(verdict)
+            self.outbox.nudge()
+
     # Events.
 
     async def run(self) -> None:
@@ -149,7 +168,8 @@ class Agent:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
             keep_alive = partial(keep_supervisor, self._hub)
-            for job in (watch, self.outbox.run, keep_alive, self.activity.keep_reporting):
+            reporting = self.activity.keep_reporting
+            for job in (watch, self.outbox.run, keep_alive, reporting, self._checks.run):
                 nursery.start_soon(self._run_with_restart, job)
 
     async def _run_with_restart(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
@@ -166,6 +186,8 @@ class Agent:
     async def receive(self, message: Message) -> None:
         await self.mailbox.receive(message)
         self.tracker.hear(message)
+        if message.step:
+            self._checks.changed()
         if message.kind == "human":  # It may have lifted a stop that held a task.
             self.tracker.changed()
 
@@ -175,6 +197,7 @@ class Agent:
 
     async def check_markers(self) -> None:
         """Act on the marker files with which the user moves or halts agents and pauses rooms."""
+        self._checks.changed()
         await self.take_membership_changes()
         await self.halt.interrupt_if_asked()
         await self.halt.resend_lost_notice()
@@ -279,7 +302,10 @@ class Agent:
         must_join = not agent_record.is_in(room)
         if must_join and call.by_subagent:
             raise UserError(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
-        self._rate.take(trio.current_time(), draft.step)
+        if to.task and to.fields.get("reopens"):
+            self._check_it_knows_the_end(to.task)
+        draft, to = await self._submitter.complete(draft, to)
+        self._rate.take(trio.current_time(), written.step)
         if must_join:
             self.join(room, None)
             await self.saved()  # Whoever answers must find it in the room.
@@ -289,11 +315,15 @@ class Agent:
             try:
                 report = await sending.send(self._hub, await self._with_brake(draft, to), to)
             except UserError:
-                self._rate.refund(draft.step)
+                self._rate.refund(written.step)
                 raise
             mailbox.sent(report.message)
             self.tracker.mark_known(filter(None, [to.replied]))
             self.tracker.hear(report.message)
+            if draft.step:
+                self._checks.submitted()
+            has_ended_a_part = draft.step in ENDING_STEPS and not call.by_subagent
+            still_open = await self.still_open() if has_ended_a_part else []
             if waiter:
                 with self.activity.progress.waiting():
                     answer = await mailbox.answer_to(report.message, waiter, wait)
@@ -304,15 +334,36 @@ class Agent:
                 )
         if to.replied or call.shown:  # Save now, in case the session exits after answering.
             await self._identity.try_to_write()
-        self.tracker.shown(passed.in_full + answer)
-        if report.followers or report.message.step == "dropped":
+        await self.tracker.shown(passed.in_full + answer)
+        if report.followers or still_open or report.message.step in ENDING_STEPS:
             self.outbox.nudge()  # Its own step may have released more than this result shows.
-        return Sent(report, must_join, to.replied, to.task, passed, answer)
+        return Sent(report, must_join, to.replied, to.task, passed, answer, still_open)
+
+    async def still_open(self) -> list[str]:
+        """Return the lines that list the open tasks which the agent may take."""
+        try:
+            tasks = await trio.to_thread.run_sync(
+                open_tasks.for_an_agent, self._base, self._read_state.record
+            )
+        except OSError as error:  # The step that led to this has been stored, and must say so.
+            log.warning("cannot list the open tasks: %s", error)
+            return []
+        await self._submitter.note_starts(t for t, name in tasks.items() if name == self.name)
+        return task_words.still_open(tasks, self.name, now())
+
+    def _check_it_knows_the_end(self, task: Task) -> None:
+        """Refuse, once, an `assign` that would reopen a task which ended during this very turn."""
+        ending, record = task.ended_by, self.activity.record
+        if ending is None or ending.is_from(self.name) or self._read_state.has("seen", ending):
+            return
+        if record.state == "working" and record.since < ending.time:
+            self._read_state.mark_seen([self._read_state.as_pending(ending)])
+            raise UserError(task_words.has_just_ended(task, ending, self.name, now()))
 
     async def wait(self, seconds: float, call: Call) -> Unread:
         with self.activity.progress.waiting() if seconds else nullcontext():
             unread = await self.mailbox.wait(seconds, call)
-        self.tracker.shown(unread.in_full)
+        await self.tracker.shown(unread.in_full)
         return unread
 
     async def read(self, page: Page, call: Call) -> EarlierMentions:
@@ -321,7 +372,7 @@ class Agent:
             return EarlierMentions()
         self.tracker.mark_known(page.messages)
         passed = await self.mailbox.read_newest(list(page.messages), call)
-        self.tracker.shown(passed.in_full)
+        await self.tracker.shown(passed.in_full)
         return passed
 
     def outdated(self) -> None:

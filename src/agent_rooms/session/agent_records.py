@@ -179,6 +179,7 @@ def forget(base: Base, name: str) -> bool:
         remove(path_of(base, name))
         remove(base.activity / f"{name}.json")
         remove(base.progress / f"{name}.json")
+        remove(base.checks / "starts" / f"{name}.json")
         remove(started.path_of(base, name))
         membership_changes.clear(base, membership_changes.pending(base, name))
     finally:

@@ -119,6 +119,10 @@ class ProgressRecorder:
         self.transcript = ""
         self.is_written = True
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._last is not None and self._last.is_waiting
+
     def turn_ended(self) -> None:
         self._calls.clear()
 

@@ -5,7 +5,7 @@ if a reset deletes them.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -47,8 +47,14 @@ class _Named:
 
 class Session:
     def __init__(
-        self, hub: HubClient, settings: Settings, origin: Origin, nursery: trio.Nursery
+        self,
+        hub: HubClient,
+        settings: Settings,
+        environ: Mapping[str, str],
+        origin: Origin,
+        nursery: trio.Nursery,
     ) -> None:
+        self._environ = environ
         self.base = hub.base
         self._hub = hub
         self._settings = settings
@@ -170,7 +176,14 @@ class Session:
         await self._give_up_name()
         identity = Identity(self.base, lock, registered.read_state)
         agent = Agent(
-            registered, identity, self._hub, self._feed, route, self._settings, self._rate
+            registered,
+            identity,
+            self._hub,
+            self._feed,
+            route,
+            self._settings,
+            self._rate,
+            self._environ,
         )
         self._named = _Named(agent, identity, trio.CancelScope(), now())
         self._nursery.start_soon(self._run_agent, self._named)

@@ -59,6 +59,7 @@ class Base:
         self.activity = path / "activity"
         self.progress = path / "progress"
         self.nameless = path / "nameless"
+        self.checks = path / "checks"
         self.pins = path / "pins"
         self.damaged = path / "damaged"
         self.supervised = path / "supervised"

@@ -12,21 +12,23 @@ import sqlite3
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import NamedTuple, TypeVar
 
 from agent_rooms.common.text import searchable
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.tags import ANY, Selection, tags
+from agent_rooms.messages.tags import ANY, Selection, follows, tags
 from agent_rooms.store.base import Base, make_folder, remove
 from agent_rooms.store.room import RoomLog
+from agent_rooms.tasks.book import linked_to
 from agent_rooms.tasks.open_work import OpenWork
 
 T = TypeVar("T")
 
 # Change this name with the tables, the tags, `searchable`, or the rules for what is open.
-FILE = "rooms-4.sqlite"
+FILE = "rooms-5.sqlite"
 _PAGE = 4096
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -219,7 +221,7 @@ def _add_files(
             room = room._replace(files=files, stamp=stamp if is_whole else None)
             room = _save_room(db, log.room, room._replace(has_legacy=has_legacy))
             for message in messages:
-                work.add(message)
+                work.add(message, partial(_indexed_tasks, db, log, room))
             texts = ((room.id, m.seq, searchable(m.text).encode()) for m in messages)
             db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
             tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
@@ -231,6 +233,14 @@ def _add_files(
         yield room
         if is_last:
             return
+
+
+def _indexed_tasks(db: Connection, log: RoomLog, room: Room, seq: int | None) -> list[Message]:
+    def following(task: Message) -> Iterator[Message]:
+        seqs = select(db, room, Selection((follows(task.seq),)), range(room.newest + 1))
+        return filter(None, map(log.read, seqs))
+
+    return linked_to(seq, log.read, following)
 
 
 def _save_room(db: Connection, name: str, room: Room) -> Room:

@@ -8,14 +8,16 @@ time. Queries over `FEW` slots or fewer skip the index, so most commands never i
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, TypeVar
 
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.tags import Selection
+from agent_rooms.messages.tags import Selection, follows
 from agent_rooms.store.base import Base, names_in, remove
 from agent_rooms.store.room import RoomCache, RoomLog
+from agent_rooms.tasks.book import linked_to
 from agent_rooms.tasks.open_work import OpenWork
 
 if TYPE_CHECKING:
@@ -125,8 +127,20 @@ def _compute_open_work(log: RoomLog) -> OpenWork:
 
     work, rest = _query(log, _slots_between(log, 0), ask, OpenWork())
     for message in _up(log, rest):
-        work.add(message)
+        work.add(message, partial(linked_tasks, log.base, log.room, until=message.at - 1))
     return work
+
+
+def linked_tasks(base: Base, room: str, seq: int | None, until: int) -> list[Message]:
+    """Return a task and all that are tied to it by `after`, with their steps up to `until`.
+
+    This runs while a step is being sent, so it neither writes the index nor waits for it.
+    """
+
+    def following(task: Message) -> Iterator[Message]:
+        return select(base, room, Selection((follows(task.seq),)), task.at, until, sending=True)
+
+    return linked_to(seq, RoomLog(base, room).read, following)
 
 
 def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool:

@@ -28,7 +28,8 @@ from agent_rooms.supervisor.forwarding import Forward, notice_id
 from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.supervisor.stall_rules import PATIENCE, Stall, stalls
 from agent_rooms.supervisor.user_state import WATCHING_LASTS
-from agent_rooms.tasks.standings import Standings
+from agent_rooms.tasks import offers
+from agent_rooms.tasks.standings import Facts, Standings
 
 # Reporting stalls together saves the asker a wake-up.
 _TOGETHER = 5 * SECOND
@@ -55,8 +56,9 @@ class State:
 class Due:
     # Each notice, with the key to mark as done. A stall notice needs none: it is its own record.
     notices: list[tuple[Draft, str | None]] = Factory(list)
-    # The agents whose sessions should remind them of their tasks.
+    # The agents whose sessions should remind them of their tasks, or push an offer to them.
     reminders: list[str] = Factory(list)
+    has_offers: bool = False
     alerts: list[InboxItem] = Factory(list)
     # The keys of the items that need no alert.
     skipped: list[str] = Factory(list)
@@ -76,9 +78,22 @@ def what_is_due(state: State, first_seen: Mapping[str, int]) -> Due:
         name for task in standings.facts.tasks for name in task.holders if not is_remote(name)
     }
     due.reminders = [name for name in sorted(holders) if stall_rules.to_remind_of(standings, name)]
+    _add_offers(due, standings.facts)
     _add_notices(due, state, seen_at)
     _add_alerts(due, state, seen_at)
     return due
+
+
+def _add_offers(due: Due, facts: Facts) -> None:
+    due.has_offers = bool(offers.next_offers(facts))
+    for task in offers.open_tasks(facts):
+        if offer := offers.current(facts, task):
+            due.waits.append(offers.OFFER_LASTS - facts.time.since(offer.at))
+        # Whoever made an offer may have been killed before it told the agent's session.
+        unpushed = (
+            o.name for o in facts.offers.get(task.key, ()) if facts.is_new_to(o.name, task.message)
+        )
+        due.reminders += (name for name in unpushed if facts.agents[name].can_be_woken)
 
 
 def _add_notices(due: Due, state: State, seen_at: Callable[[str], int]) -> None:

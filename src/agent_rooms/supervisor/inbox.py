@@ -201,6 +201,9 @@ def _stuck_key(name: str, agent: AgentState) -> str:
 
 def _stalls(standings: Standings) -> Iterator[InboxItem]:
     for stall in stall_rules.for_the_user(standings):
+        if stall.why in stall_rules.FOR_THE_ASKER_TO_DECIDE:
+            yield _undecided(stall)
+            continue
         agent = standings.state_of(stall.holder)
         item = _about(stall.task.message, "abandoned", "--task", "dropped", "REASON")
         key = f"stalled {stall.key} {stall.why} {stall.episode}"
@@ -221,6 +224,18 @@ def _stalls(standings: Standings) -> Iterator[InboxItem]:
             key=key,
             alert_delay=delay,
         )
+
+
+def _undecided(stall: stall_rules.Stall) -> InboxItem:
+    item = _about(stall.task.message, "abandoned", "--task", "assign", "--to", "NAME", "NOTE")
+    submitted = stall.task.last_submitted(stall.holder)
+    return evolve(
+        item,
+        sender=stall.holder,
+        why=stall.why,
+        text="\n".join([one_line(item.text, 150), *stall_words.undecided(stall)]),
+        key=f"undecided {stall.key} {submitted.at if submitted else stall.episode}",
+    )
 
 
 def _with_cause(text: str, agent: AgentState, standings: Standings) -> str:

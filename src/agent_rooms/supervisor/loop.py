@@ -30,7 +30,7 @@ from agent_rooms.supervisor import forwarding, supervision, user_state
 from agent_rooms.supervisor.alerter import Alerter, Backoff
 from agent_rooms.supervisor.due import Due, State, what_is_due
 from agent_rooms.supervisor.inbox import InboxItem, inbox_items
-from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks import open_tasks, task_lookup
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
 from agent_rooms.team import started
@@ -104,7 +104,7 @@ class Supervisor:
         # An alert may have ended while this pass was reading.
         if alerts := [item for item in due.alerts if not self._is_done(item.key)]:
             due.waits.append(self.alerter.offer(command, alerts))
-        await self._send(due)
+        await self._send(due, await self._make_offers() if due.has_offers else [])
         waits = [*due.waits, SECOND] if self.alerter.is_running else due.waits
         waits += [max(self._sending.time_left(), SECOND)] if due.notices else []
         is_open = await trio.to_thread.run_sync(_has_open_work, self._base, state.standings)
@@ -126,11 +126,19 @@ class Supervisor:
         )
         return state, command
 
-    async def _send(self, due: Due) -> None:
+    async def _make_offers(self) -> list[str]:
+        try:
+            return await trio.to_thread.run_sync(open_tasks.offer_all, self._base)
+        except OSError as error:  # The notices must still go out.
+            log.warning("cannot offer the open tasks: %s", explain(error))
+            return []
+
+    async def _send(self, due: Due, offered: list[str]) -> None:
         """Send the notices. Ask a session for its reminder at most once every 5 s."""
         now = clock.awake()
         self._reminded_at = {n: t for n, t in self._reminded_at.items() if n in due.reminders}
         to_remind = [n for n in due.reminders if self._reminded_at.get(n, 0) < now - _LONGEST_SLEEP]
+        to_remind += offered
         notices = due.notices if self._sending.time_left() <= 0 else []
         if not notices and not to_remind:
             return

@@ -14,6 +14,8 @@ An agent is unobservable if its host cannot tell us whether it is working.
                                                 waiting cannot help
     blocked          -                          never                       at once
     offline          -                          after 30 s (`due.py`)       as a fallback
+    check            -                          the verdict is the notice   as a fallback
+    gave_up          -                          the step is the notice      as a fallback
     open, not taken  -                          30 s after it was sent      as a fallback
 
 An idle holder that cannot be woken gets no reminder, and is reported at once. In a cycle, every
@@ -45,6 +47,7 @@ from agent_rooms.tasks.task import Task
 # Long enough for a session to be restarted, or for a transient fault to clear.
 PATIENCE = 30 * SECOND
 _FAILING = ("failed", "limited")
+FOR_THE_ASKER_TO_DECIDE = ("check", "gave_up")
 
 
 @frozen
@@ -71,11 +74,17 @@ class Stall:
 
 
 def stalls(standings: Standings) -> list[Stall]:
-    return [
+    found = [
         Stall(task, holder, standing.why, standing.on, agent.news_at, phase_of(agent))
         for task in standings.facts.tasks
         for holder, standing in standings.of_task(task).items()
         if standing.why and (agent := standings.state_of(holder))
+    ]
+    undecided = (t for t in standings.facts.undecided if not standings.facts.is_held(t.message))
+    return found + [
+        Stall(task, step.author, "gave_up", (), step.at)
+        for task in undecided
+        for step in task.missing
     ]
 
 
@@ -225,6 +234,8 @@ def _can_get_notices(standings: Standings, task: Task) -> bool:
 
 
 def _was_told(standings: Standings, stall: Stall) -> bool:
+    if stall.why in FOR_THE_ASKER_TO_DECIDE:
+        return True
     listed = (
         notice.extra.get("stalls") for notice in standings.facts.notices_to(stall.task.message)
     )

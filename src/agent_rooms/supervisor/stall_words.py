@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from agent_rooms.common import times
 from agent_rooms.common.awake_time import AwakeTime
-from agent_rooms.common.text import MAX_TEXT, ending, one_line, shorten
+from agent_rooms.common.text import MAX_TEXT, ending, first_line, one_line, shorten
+from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.mentions import has_a_question
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, is_remote, label, parties
@@ -126,6 +127,19 @@ def for_the_user(agent: AgentState, facts: Facts) -> list[str]:
     return [*lines, "The disk is full, so no message can be sent."] if facts.is_disk_full else lines
 
 
+def undecided(stall: Stall) -> list[str]:
+    """Tell the user what an asker has left undecided, with one fact in each line."""
+    if stall.why == "check":
+        cause = "Its check has failed three times."
+    else:
+        reason = next(step for step in stall.task.missing if step.author == stall.holder)
+        cause = f"It gave up its part, so the tasks after it wait: {first_line(reason.text)}"
+    return [
+        cause,
+        "Assign it, accept it as it is with --task done, or cancel it with --task dropped.",
+    ]
+
+
 def undeliverable(result: Message, asker: str) -> str:
     return f"{asker} has not got this result from {result.sender}:\n{one_line(result.text, 330)}"
 
@@ -219,7 +233,7 @@ def dropped_with(step: Message, asker: str, queued: Sequence[Task]) -> str:
 
 
 def _result(step: Message) -> str:
-    about = f" (task {step.reply_to} {step.step})" if step.step else ""
+    about = f" ({brief(heading_of(step).relation)})" if step.step else ""
     return f"{step.sender}{about}: {shorten(step.text, _MAX_RESULT)}"
 
 

@@ -1,7 +1,7 @@
 """Notices for agents affected by two steps that crossed between machines.
 
 A step mentions only the holders and askers that its own machine knew of. If it crossed another
-step, it may also end the work of a new holder, or drop a task that had started behind it.
+step, it may also end the work of a new holder, or stop a task that had started behind it.
 """
 
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ from agent_rooms.tasks.task import CROSSED, Task
 def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draft:
     """Make the notice about a task that `cause` changed. Its id makes resending harmless.
 
-    With `drops`, the notice is also a `dropped` step. The index may have forgotten the finished
-    task that this one came after, and would otherwise keep listing this one as unfinished.
+    With `drops`, the notice is also a `dropped` step, so that every machine ends the task.
     """
     words = task_words.stopped_with_earlier if drops else task_words.lost_to_a_crossed_step
+    if task.behind:
+        words = task_words.queued_again
     return Draft(
         room=cause.room,
         text=words(task),
@@ -60,6 +61,10 @@ def _notices(base: Base, step: Message) -> Iterator[Draft]:
         lost = [name for name in was.holders if name not in task.holders and not was.behind]
         if task.message.seq == asked.seq:
             draft = notice(task, step, [n for n in lost if n not in step.mentions], drops=False)
+            if draft.mentions:
+                yield draft
+        elif task.behind and not was.behind:
+            draft = notice(task, step, list(was.holders), drops=False)
             if draft.mentions:
                 yield draft
         elif not task.unfinished:

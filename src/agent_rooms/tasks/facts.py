@@ -25,6 +25,7 @@ from agent_rooms.session.agent_state import AgentState
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision, user_state
+from agent_rooms.tasks import offering
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.remote import global_id
 from agent_rooms.tasks.standings import Facts, Request, Standing, Standings, request_in
@@ -44,6 +45,7 @@ def read_standings(
 
     A session passes its `own` agent, since its state in memory is newer than the files.
     """
+    offers = offering.read(base)  # First, so that an agent with an offer is seen to be working.
     live = {record.name: record for record in agent_records.read_live(base)}
     agents = {name: agent_states.of_live_agent(base, record) for name, record in live.items()}
     if own:
@@ -74,7 +76,17 @@ def read_standings(
         key = user_state.key_of("task", message)
         return message.step != "new" or user_state.covers(base, message.room, message.at, key)
 
+    def is_new_to(name: str, message: Message) -> bool:
+        if (record := live.get(name)) is None:
+            return False
+        position = record.position(message.room)
+        is_for_it = message.at > max(position.joined, record.moved)
+        return is_for_it and not position.has("pushed", message, name)
+
     facts = Facts(
+        undecided=[task for work in works for task in work.book.undecided()],
+        offers=offers,
+        is_new_to=is_new_to,
         time=supervision.awake_time(base),
         notices_to=cache(partial(_stall_notices, base)),
         tasks=tasks,

@@ -1,20 +1,25 @@
 """What is still open in one room: its unfinished tasks, and the mentions that await an answer.
 
 It is built by adding the room's messages in order. The index stores only the few messages needed to
-rebuild it (`keep`), so reading it does not get slower as the room grows.
+rebuild it (`keep`), so reading it does not get slower as the room grows. That leaves out finished
+tasks, so a message that refers to one makes `add` read it again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from agent_rooms.messages.answers import answers, asks
 from agent_rooms.messages.message import CLEARED, Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
-from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook
+from agent_rooms.tasks.book import TaskBook
+from agent_rooms.tasks.task import ENDING_STEPS, Task
 
 # Markers that `keep` uses in place of a name: for a task or one of its steps, and for the newest
 # result for the user. No name is empty or contains a space.
 OF_A_TASK = ""
 LAST_RESULT = "last result"
+
+# Returns the messages of a task and of those tied to it, as `book.linked_to` does.
+Recall = Callable[[int | None], Iterable[Message]]
 
 
 class OpenWork:
@@ -45,13 +50,22 @@ class OpenWork:
 
     @property
     def tasks(self) -> list[Task]:
-        return [task for task in self.book.tasks.values() if task.unfinished]
+        unfinished = (task for task in self.book.tasks.values() if task.unfinished)
+        return sorted(unfinished, key=lambda task: task.message.at)
 
     def awaited_from(self, name: str) -> list[Message]:
         """Return the messages that `name` has yet to answer, oldest first."""
         return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
 
-    def add(self, message: Message) -> None:
+    def add(self, message: Message, recall: Recall = lambda seq: ()) -> None:
+        if message.step:
+            for seq in message.after if message.step == "new" else (message.reply_to,):
+                for part in recall(seq) if seq not in self.book.tasks else ():
+                    if part.at < message.at and part.seq not in self.book.contexts:
+                        self._add_to_its_task(part)
+        if message.extra.get("reopens"):  # It may bring back the tasks behind it too.
+            for seq in self.book.tasks:
+                self._forget_if_no_longer_awaited(seq)
         self._forget_if_no_longer_awaited(message.reply_to)
         self._settle_what_it_answers(message)
         task = self.book.tasks.get(message.reply_to) if message.step != "new" else None
@@ -71,7 +85,10 @@ class OpenWork:
         """Return each message that still matters, with the name that it awaits or a marker."""
         # Whether a task is queued, given or dropped depends on all the tasks that it comes after.
         # The results of the others in its queue are withheld until it has ended.
-        wanted = {each.message.seq for task in self.tasks for each in self.book.queue_of(task)}
+        wanted: set[int | None] = set()
+        for task in self.tasks:
+            if task.message.seq not in wanted:
+                wanted.update(each.message.seq for each in self.book.queue_of(task))
         parts = [(part, OF_A_TASK) for seq in wanted for part in self._parts.get(seq, ())]
         parts += [(self.last_result, LAST_RESULT)] if self.last_result else []
         return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]

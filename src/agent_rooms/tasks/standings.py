@@ -3,10 +3,12 @@
 `supervisor/stall_rules.py` decides who is told of a stall, and when. `session/agent_state.py`
 decides what an agent is doing. A holder's standing is the first of these that applies:
 
-    queued    `after` names a task that is not done yet.
+    queued    `after` names a task that is not complete yet.
     waiting   The holder is a user.
     held      The room is paused, or a back-and-forth there was stopped for being too long.
-    stalled   `offline`: it has no live session, or is not in the room.
+    stalled   `check`: its check has failed three times, and it is not working on the task again.
+              `offline`: it has no live session, or is not in the room.
+    checking  It has sent its result, and the repository's check has yet to pass or fail.
     working   It is in a turn, a mention is about to wake it, or it was woken less than 30 s ago.
     stalled   `hung`: its turn has shown no sign of life for `hung_after`.
               `failed` or `limited`: its last turn ended in an error or at a usage limit.
@@ -17,7 +19,8 @@ decides what an agent is doing. A holder's standing is the first of these that a
               the user began its last turn.
     stalled   `idle`: none of the above.
 
-An open task is stalled (`idle`, with holder `all`) while no member but its asker is working.
+An open task is stalled (`idle`, with holder `all`) while no member but its asker is working, and
+none is left to offer it to (`offers.py`).
 
 A request is *pending* if it is:
 
@@ -51,10 +54,12 @@ from agent_rooms.messages.mentions import has_a_question
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, is_user, parties
 from agent_rooms.session.agent_state import AgentState
+from agent_rooms.tasks import offers
+from agent_rooms.tasks.offers import Offer
 from agent_rooms.tasks.task import Task
 
-StandingName = Literal["queued", "working", "waiting", "held", "stalled"]
-Why = Literal["idle", "hung", "failed", "limited", "blocked", "offline"]
+StandingName = Literal["queued", "working", "checking", "waiting", "held", "stalled"]
+Why = Literal["idle", "hung", "failed", "limited", "blocked", "offline", "check", "gave_up"]
 
 
 @frozen
@@ -106,6 +111,11 @@ class Facts:
     is_held: Callable[[Message], bool]
     # Whether the user has dismissed this message from their inbox.
     is_dismissed: Callable[[Message], bool] = lambda message: False
+    # The tasks with a part that was given up, which keeps another task queued.
+    undecided: Sequence[Task] = ()
+    # The offers of each open task so far, by its key, and whether a message could still be pushed.
+    offers: Mapping[str, Sequence[Offer]] = field(factory=dict)
+    is_new_to: Callable[[str, Message], bool] = lambda name, message: False
     # Whether the disk is too full to store a notice.
     is_disk_full: bool = False
     # The notices that the asker of this task has been sent since it gave the task.
@@ -152,8 +162,13 @@ class Standings:
         reported = self.facts.reported.get((holder, task.key))
         if reported and reported.standing == "held":
             return reported
+        is_in_a_turn = agent.doing == "working" and not agent.is_unobservable
+        if task.has_failed_for_good(holder) and not is_in_a_turn:
+            return Standing("stalled", why="check")
         if not self.is_present(holder, given):
             return Standing("stalled", why="offline")
+        if task.checking(holder) and agent.doing != "blocked":
+            return Standing("checking")
         if agent.doing == "working":
             return Standing("working")
         if agent.doing != "idle":
@@ -194,7 +209,13 @@ class Standings:
         if task.behind or self.facts.is_held(task.message):
             return False
         members = (name for name in self.facts.agents if self.is_present(name, task.message))
-        return not any(self.state_of(name).works for name in members if name != task.asker)
+        others = (name for name in members if name != task.asker)
+        if any(self.state_of(name).works or self._is_checking(name) for name in others):
+            return False
+        return self.facts.is_disk_full or not offers.yet_to_ask(self.facts, task)
+
+    def _is_checking(self, name: str) -> bool:
+        return any(task.checking(name) for task in offers.held_by(self.facts.tasks, name))
 
     def _is_pending(self, who: str, request: Request) -> bool:
         name, message = request.of, request.message
@@ -251,8 +272,8 @@ class Standings:
     def _waits_outside(self, name: str, cycle: Collection[str]) -> bool:
         if any(other not in cycle for other in self.facts.reported_waits.get(name, ())):
             return True
-        requests = self._requests.get(name, ())
-        return any(self._is_pending(name, r) for r in requests if r.of not in cycle)
+        requests = (r for r in self._requests.get(name, ()) if r.of not in cycle)
+        return any(self._is_pending(name, r) for r in requests) or self._is_checking(name)
 
     def _reachable(self, start: str) -> set[str]:
         """Return the idle agents that `start` waits for, directly or through other idle agents."""
@@ -304,14 +325,15 @@ def _requests_that_matter(facts: Facts) -> dict[str, list[Request]]:
 
 
 def _task_requests(tasks: Sequence[Task]) -> list[Request]:
-    """Return each asker's requests. Those of a queued task are to the holders of the first one."""
-    by_seq = {(task.message.room, task.message.seq): task for task in tasks}
+    """Return each asker's requests. Those of a queued task are to the holders that it waits for."""
+    heads: dict[tuple[str, int | None], dict[str, None]] = {}
     requests: list[Request] = []
-    for task in tasks:
-        head = task
-        while head.behind and (earlier := by_seq.get((head.message.room, head.behind))):
-            head = earlier
-        # An asker that holds the head itself waits for nobody.
-        holders = [name for name in head.holders or (ALL,) if name != task.asker]
-        requests += (Request(task.message, name, "task") for name in holders)
+    for task in sorted(tasks, key=lambda task: task.message.at):
+        room = task.message.room
+        # A finished task with a missing part waits for a decision, which is reported by itself.
+        waited_for = (name for seq in task.behind for name in heads.get((room, seq), (ALL,)))
+        names = dict.fromkeys(waited_for if task.behind else task.holders or (ALL,))
+        heads[room, task.message.seq] = names
+        # An asker that holds such a task itself does not wait for it.
+        requests += (Request(task.message, name, "task") for name in names if name != task.asker)
     return requests

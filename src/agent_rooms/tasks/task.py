@@ -7,8 +7,13 @@
   does not hold it finishes it for every holder.
 - `assign`, from the asker or a user, makes others owe what is left. Results are kept.
 - With no holder left, it is done if there is a result, and dropped if not.
-- A task that names an earlier one in `after` is queued until that one is done, and is dropped if
-  that one is. If that one is finished while it is itself queued, this one takes its place.
+- A part that a holder gave up is *missing* until an `assign`, or a `done` from the asker, which
+  accepts the task as it is. `book.py` keeps the tasks behind it queued meanwhile.
+- An `assign` whose sender knew that the task had ended reopens it. That begins a new *round*, and
+  only the steps of the latest round decide the state.
+- `checking` holds a holder's result while the repository's check runs (`checks/`), and ends
+  nothing. The verdict is the holder's `done`, or a `failed` notice. After a *final* failure, the
+  asker may accept the result with `done`.
 - A stored step that breaks these rules, as the loser of a race does, changes nothing.
 
 In a shared room, two machines can each accept a step before they hear of the other's. So every step
@@ -20,13 +25,12 @@ state follows from the set of steps and their contexts, in whatever order they a
 - The task is finished once all the holders of any one assignment have ended their parts. So a
   result, or giving up, wins over an `assign` that crossed it.
 - A cancellation wins over a result that crossed it, and the result is kept.
-- A task that comes after a dropped one is dropped, even if it had started, unless it is done.
-
-A finished task never becomes unfinished, which lets the index forget it.
+- A reopening wins over any step of the round before it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from attrs import evolve, field, frozen
@@ -42,6 +46,8 @@ Step = Literal["new", "taken", "done", "dropped", "assign"]
 TaskState = Literal["open", "taken", "done", "dropped"]
 
 ENDING_STEPS = ("done", "dropped")
+# The steps that only a holder's server sends. `failed` is a notice.
+CHECKING, FAILED = "checking", "failed"
 # The kind of notice that reports crossed steps. As a `dropped` step, it cancels its task.
 CROSSED = "crossed"
 
@@ -61,11 +67,15 @@ class Context:
     seen: tuple[int, ...] = field(default=(), metadata=RARE)
     for_all: bool = field(default=False, metadata=RARE)
     had_results: bool = field(default=False, metadata=RARE)
-    # For a new task, how many tasks it depends on, counting back along `after`.
+    # How many times the task had been reopened, counting this step.
+    round: int = field(default=0, metadata=RARE)
+    # For a new task: 0 if it depends on no task, 1 if only on those in `after`, and more if also on
+    # what they depend on. That leaves out what the `finished` ones depend on (by `origin_at`).
     depends_on: int = field(default=0, metadata=RARE)
+    finished: tuple[int, ...] = field(default=(), metadata=RARE)
 
 
-def _imported_context(message: Message) -> Context | None:
+def imported_context(message: Message) -> Context | None:
     if "context" in message.extra and is_remote(message.sender):
         with suppress(UserError):
             return load(Context, message.extra["context"])
@@ -91,11 +101,14 @@ class Task:
     # that finished the task which this one was queued behind.
     given_by: Mapping[str, Message] = field(hash=False)
     results: tuple[Message, ...] = ()
-    # The `seq` of the unfinished task that this one is queued behind.
-    behind: int | None = None
+    # The `seq` of each task that this one is queued behind.
+    behind: tuple[int, ...] = ()
     ended_by: Message | None = None
     # How its own steps ended it. None while unfinished, or if dropped with an earlier task.
     outcome: TaskState | None = None
+    # The steps by which holders gave up parts that nobody has taken over or waived.
+    missing: tuple[Message, ...] = ()
+    round: int = 0
     steps: tuple[_Step, ...] = field(default=(), eq=False, repr=False)
 
     @property
@@ -115,19 +128,81 @@ class Task:
         """A unique key for the task. `seq` will not do, since a cleared room reuses it."""
         return f"{self.message.room}/{self.message.at}"
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the tasks behind it may start."""
+        return self.outcome == "done" and not self.missing
+
+    @property
+    def given_up(self) -> list[Message]:
+        """The steps by which holders gave up their parts, whatever has become of those since."""
+        return [m for m, c in self.steps if m.step == "dropped" and not c.for_all]
+
+    @property
+    def needs_its_asker(self) -> bool:
+        """Whether nobody is left to work on it, until the asker accepts, assigns or cancels it."""
+        if self.holders:
+            return all(map(self.has_failed_for_good, self.holders))
+        return self.state == "done" and bool(self.missing)
+
+    @property
+    def started_before_reopening(self) -> set[int]:
+        """The `origin_at` of the later tasks that go on, although this one has been reopened."""
+        return {id for m, c in self._this_round() for id in m.ids_in("started")}
+
+    def is_owed_by(self, name: str) -> bool:
+        """Return True if a holder has work to do on it now."""
+        is_judged = self.checking(name) or self.has_failed_for_good(name)
+        return name in self.holders and not self.behind and not is_judged
+
+    def last_submitted(self, name: str) -> Message | None:
+        """Return a holder's newest `checking` step since it was given the task."""
+        own = [s for s in self._this_round() if s.message.step == CHECKING]
+        if not own or name not in self.holders:
+            return None
+        held_in = list(takewhile(lambda each: name in each.seen, reversed(self._assignments())))
+        since, after = held_in[-1].clock, held_in[0].seen[name]
+        own = [s for s in own if s.message.author == name and s.context.under >= since]
+        newest = max(own, key=lambda step: step.context.clock, default=None)
+        return newest.message if newest and newest.context.clock > after else None
+
+    def checking(self, name: str) -> Message | None:
+        """Return the step of a holder that awaits a verdict."""
+        submitted = self.last_submitted(name)
+        return None if submitted is None or self._failure_of(submitted) else submitted
+
+    def has_failed_for_good(self, name: str) -> bool:
+        submitted = self.last_submitted(name)
+        failure = self._failure_of(submitted) if submitted else None
+        is_final = failure is not None and failure.message.extra.get("final") is True
+        return is_final and failure is not None and failure.context.under == self._under()
+
+    def failures(self, name: str) -> int:
+        """Count a holder's failed checks since the last `assign`."""
+        own = (m for m, _ in self.steps if m.step == CHECKING and m.author == name)
+        failed = filter(None, map(self._failure_of, own))
+        return sum(each.context.under == self._under() for each in failed)
+
+    @property
+    def has_unchecked_work(self) -> bool:
+        """Whether the last result that anyone sent for checking has not passed."""
+        about = (m for m, _ in reversed(self.steps) if m.step == CHECKING or "check" in m.extra)
+        return (last := next(about, None)) is not None and last.step == CHECKING
+
     def is_ended_for_all(self, who: str, step: str) -> bool:
         """Return True if this step from `who` ends the task for every holder."""
         if who in self.holders or step not in ENDING_STEPS:
             return False
-        return is_user(who) or (step == "dropped" and who == self.asker)
+        return is_user(who) or (who == self.asker and (step == "dropped" or self.needs_its_asker))
 
-    def objection(self, who: str, step: str) -> str | None:
+    def objection(self, who: str, step: str, *, reopens: bool = False) -> str | None:
         """Return why `who` cannot take this step, phrased to follow "task 4", or None."""
-        if not self.unfinished:
-            return f"is already {self.state}"
-        if step == "assign":
+        if step == "assign" and (self.unfinished or reopens):
             may_assign = who == self.asker or is_user(who)
             return None if may_assign else f"can be assigned only by {self.asker} or the user"
+        if not self.unfinished:
+            is_a_decision = self.needs_its_asker and self.is_ended_for_all(who, step)
+            return None if is_a_decision else f"is already {self.state}"
         if who in self.holders or self.is_ended_for_all(who, step):
             return None
         if any(result.author == who for result in self.results):
@@ -138,45 +213,67 @@ class Task:
             return "is your own"
         return "is not yours: nobody has taken it" if step == "dropped" else None
 
+    def objection_to(self, step: Message) -> str | None:
+        reopens = step.extra.get("reopens") is True
+        return self.objection(step.author, step.step or "", reopens=reopens)
+
     def context_of(self, reply: Message) -> Context:
         """Return the context of a step that is stored in the task's current state."""
-        if imported := _imported_context(reply):
+        if imported := imported_context(reply):
             return imported
         who, step, at = reply.author, reply.step or "", origin_at(reply)
         if step == "dropped" and reply.extra.get("notice") == CROSSED:
-            return Context(clock=at, for_all=True)
-        if step not in ("taken", "assign", *ENDING_STEPS) or self.objection(who, step):
+            return Context(clock=at, for_all=True, round=self.round)
+        if step == FAILED and reply.is_notice:
+            return Context(clock=at, under=self._under(), round=self.round)
+        if step not in ("taken", "assign", CHECKING, *ENDING_STEPS) or self.objection_to(reply):
             return Context()
-        under = max((c.clock for m, c in self.steps if m.step == "assign"), default=0)
-        previous = under if step == "assign" else self._last_ending(who)
+        previous = self._under() if step == "assign" else self._last(who, CHECKING, *ENDING_STEPS)
         return Context(
             # If another machine's clock is ahead, the fraction of a second keeps two steps apart.
             clock=at if at > previous else previous + 1 + at % times.SECOND,
-            under=under,
-            seen=tuple(map(self._last_ending, self._named_by(reply))),
+            under=self._under(),
+            seen=tuple(self._last(name, *ENDING_STEPS) for name in self._named_by(reply)),
             for_all=self.is_ended_for_all(who, step),
             had_results=bool(self.results),
+            round=self.round + (step == "assign" and not self.unfinished),
         )
 
     def after(self, reply: Message) -> "Task":
-        """Return the task with a reply applied."""
+        """Return the task with a reply applied. `book.py` then applies the tasks before it."""
         context = self.context_of(reply)
         if not self._counts(reply, context):
             return self
-        results = (*self.results, reply) if reply.step == "done" else self.results
-        task = evolve(self, results=results, steps=(*self.steps, _Step(reply, context)))
-        assignments = task._assignments()
-        if outcome := task._outcome(assignments):
-            ended_by = self.ended_by if outcome == self.state else reply
-            return evolve(task.ended(outcome, ended_by), outcome=outcome)
-        if not self.unfinished or not assignments:
-            return task
-        giver, latest = reply if reply.step == "assign" else self.message, assignments[-1]
-        owing = (name for name in latest.seen if not task._endings(name, latest))
-        return evolve(task, state="taken", given_by={n: self.given_by.get(n, giver) for n in owing})
+        is_a_reopening = reply.step == "assign" and context.round > self.round
+        task = evolve(
+            self,
+            steps=(*self.steps, _Step(reply, context)),
+            round=context.round if is_a_reopening else self.round,
+        )
+        task = evolve(task, results=tuple(task._results()))
+        outcome, missing = task._outcome()
+        if outcome:
+            is_the_same_end = (outcome, missing, task.round) == (
+                self.state,
+                self.missing,
+                self.round,
+            )
+            ended = task.ended(outcome, self.ended_by if is_the_same_end else reply)
+            return evolve(ended, outcome=outcome, missing=missing)
+        task = evolve(task, outcome=None, missing=missing)
+        if not self.unfinished and not self.outcome and not is_a_reopening:
+            return task  # It stays dropped with an earlier task.
+        return task.with_its_holders(reply if reply.step == "assign" else self.message)
+
+    def with_its_holders(self, giver: Message) -> "Task":
+        """Return it as unfinished. `giver` is the message that gave it to any new holder."""
+        latest = next(reversed(self._assignments()), None)
+        owing = [name for name in latest.seen if not self._endings(name, latest)] if latest else []
+        given_by = {name: self.given_by.get(name, giver) for name in owing}
+        return evolve(self, state="taken" if owing else "open", given_by=given_by, ended_by=None)
 
     def ended(self, state: TaskState, by: Message | None) -> "Task":
-        return evolve(self, state=state, given_by={}, behind=None, ended_by=by)
+        return evolve(self, state=state, given_by={}, behind=(), ended_by=by)
 
     def _counts(self, reply: Message, context: Context) -> bool:
         """Return True if a step's own machine accepted it, and its sender was allowed to."""
@@ -190,25 +287,50 @@ class Task:
             return step in ENDING_STEPS and (
                 is_asker_or_user or reply.extra.get("notice") == CROSSED
             )
-        return step in ("taken", *ENDING_STEPS)
+        return step in ("taken", CHECKING, *ENDING_STEPS) or (step == FAILED and reply.is_notice)
+
+    def _results(self) -> Iterator[Message]:
+        """A `done` that accepts results whose check failed stands for those."""
+        for step, context in self.steps:
+            accepted = step.ids_in("accepts") if context.for_all else ()
+            if step.step == "done" and accepted:
+                submitted = (m for m, _ in self.steps if m.step == CHECKING)
+                for each in (m for m in submitted if origin_at(m) in accepted):
+                    yield evolve(each, extra=each.extra | {"task": "done", "check": "failed"})
+            elif step.step == "done":
+                yield step
+
+    def _failure_of(self, submitted: Message) -> _Step | None:
+        failures = (step for step in self.steps if step.message.step == FAILED)
+        id = origin_at(submitted)
+        return next((step for step in failures if id in step.message.ids_in("checked")), None)
+
+    def _this_round(self) -> list[_Step]:
+        return [step for step in self.steps if step.context.round == self.round]
+
+    def _under(self) -> int:
+        return max((c.clock for m, c in self._this_round() if m.step == "assign"), default=0)
 
     def _named_by(self, step: Message) -> list[str]:
         return _able_to_hold(self.message, step.mentions[: step.assigned])
 
-    def _last_ending(self, name: str) -> int:
-        ends = (c.clock for m, c in self.steps if m.step in ENDING_STEPS and m.author == name)
-        return max(ends, default=0)
+    def _last(self, name: str, *kinds: str) -> int:
+        """Return the clock of a holder's last step of these kinds, or 0."""
+        return max(
+            (c.clock for m, c in self.steps if m.step in kinds and m.author == name), default=0
+        )
 
     def _assignments(self) -> list[_Assignment]:
         """Return the assignments, with the one in force last. Of two takes, that is the earlier."""
-        first = task_from(self.message).holders
+        first = () if self.round else task_from(self.message).holders
         takes, assigns = [_Assignment(0, dict.fromkeys(first, 0))] if first else [], []
-        for step, context in sorted(self.steps, key=lambda s: (s.context.clock, s.message.text)):
+        in_order = sorted(self._this_round(), key=lambda s: (s.context.clock, s.message.text))
+        for step, context in in_order:
             if step.step == "assign":
                 names = self._named_by(step)
                 seen = dict.fromkeys(names, 0) | dict(zip(names, context.seen, strict=False))
                 assigns.append(_Assignment(context.clock, seen))
-            elif not (first or context.under or context.for_all):
+            elif not (first or context.under or context.for_all or step.step == FAILED):
                 takes.insert(0, _Assignment(0, {step.author: 0}))
         return takes + assigns
 
@@ -219,25 +341,36 @@ class Task:
         """
         return [
             each
-            for each in self.steps
+            for each in self._this_round()
             if each.context.clock > assignment.seen[name]
             and each.context.under <= assignment.clock
             and each.message.step in ENDING_STEPS
             and each.message.author == name
         ]
 
-    def _outcome(self, assignments: list[_Assignment]) -> TaskState | None:
-        """Return how the steps end the task, if they do. Further steps cannot undo `dropped`."""
+    def _outcome(self) -> tuple[TaskState | None, tuple[Message, ...]]:
+        """Return how this round's steps end the task, if they do, and the parts that are missing.
+
+        Further steps of the round cannot undo `dropped`.
+        """
 
         def gave_up(endings: list[_Step]) -> bool:
             return any(m.step == "dropped" and not c.had_results for m, c in endings)
 
-        outcomes = {step.step for step, context in self.steps if context.for_all}
-        for assignment in assignments:
-            parts = [self._endings(name, assignment) for name in assignment.seen]
-            if all(parts):
-                outcomes.add("dropped" if all(map(gave_up, parts)) else "done")
-        return "dropped" if "dropped" in outcomes else "done" if outcomes else None
+        def missing(parts: list[list[_Step]]) -> tuple[Message, ...]:
+            lacking = (p for p in parts if p and all(m.step == "dropped" for m, _ in p))
+            return tuple(part[0].message for part in lacking if part[0].message.has_new_rules)
+
+        for_all = {step.step for step, context in self._this_round() if context.for_all}
+        every = [[self._endings(name, each) for name in each.seen] for each in self._assignments()]
+        ended = [parts for parts in every if all(parts)]
+        if "dropped" in for_all or any(all(map(gave_up, parts)) for parts in ended):
+            return "dropped", ()
+        if for_all or not all(map(missing, ended)):
+            return "done", ()
+        if ended:
+            return "done", missing(ended[-1])
+        return None, missing(every[-1]) if every else ()
 
 
 def task_from(message: Message) -> Task:
@@ -255,93 +388,3 @@ def _able_to_hold(asked: Message, names: Iterable[str]) -> list[str]:
     """Leave out the asker, scripts, and whoever could not see a direct conversation."""
     only = parties(asked.room)
     return [n for n in names if n not in (ALL, SCRIPT, asked.author) and (not only or n in only)]
-
-
-class TaskBook:
-    """The tasks of one room, built by adding its messages in their order."""
-
-    def __init__(self, messages: Iterable[Message] = ()) -> None:
-        self.tasks: dict[int | None, Task] = {}
-        # Each step's task as it stood just before that step, by the step's `seq`.
-        self.before: dict[int | None, Task] = {}
-        self.contexts: dict[int | None, Context] = {}
-        # For each task, the tasks that name it in `after`.
-        self._followers: dict[int | None, list[int | None]] = {}
-        for message in messages:
-            self.add(message)
-
-    def add(self, message: Message) -> None:
-        if message.step == "new":
-            self._open(message)
-        elif message.step and (task := self.tasks.get(message.reply_to)):
-            self.before[message.seq] = task
-            self.contexts[message.seq] = task.context_of(message)
-            self.tasks[message.reply_to] = changed = task.after(message)
-            if changed.outcome != task.outcome:
-                # A result affects only the tasks directly behind this one. A drop ends them all.
-                for later in self.later(changed):
-                    if changed.outcome == "dropped" or later.behind == message.reply_to:
-                        self._follow(later, message)
-
-    def concerned_by(self, task: Task, who: str, step: str) -> list[str]:
-        """Return the names that a step must mention, whatever its text says."""
-        for_all = task.is_ended_for_all(who, step)
-        names = [task.asker, *task.holders] if for_all or step == "assign" else [task.asker]
-        if step == "dropped" and (for_all or (task.holders == (who,) and not task.results)):
-            names += (later.asker for later in self.later(task) if later.unfinished)
-        return names
-
-    def earlier(self, task: Task) -> list[Task]:
-        """Return the tasks that this one comes after, oldest first."""
-        chain: list[Task] = []
-        while before := self.tasks.get(task.message.after or 0):
-            if before.message.at >= task.message.at:
-                break  # A script on the socket can store any number in `after`.
-            chain.append(task := before)
-        return chain[::-1]
-
-    def later(self, task: Task) -> list[Task]:
-        """Return the tasks that depend on this one, directly or through others."""
-        below = self._with_followers(task)[1:]
-        return [each for each, distance in below if distance <= self._depends_on(each)]
-
-    def queue_of(self, task: Task) -> list[Task]:
-        """Return a task, and all that are tied to it by `after`, in either direction."""
-        found = self._with_followers(next(iter(self.earlier(task)), task))
-        return sorted((each for each, _ in found), key=lambda each: each.message.at)
-
-    def _depends_on(self, task: Task) -> int:
-        return self.contexts[task.message.seq].depends_on
-
-    def _with_followers(self, task: Task) -> list[tuple[Task, int]]:
-        """Return a task and all that come after it, each with its distance from the task."""
-        found = [(task, 0)]
-        for each, distance in found:
-            followers = self._followers.get(each.message.seq, ())
-            found += ((self.tasks[seq], distance + 1) for seq in followers)
-        return found
-
-    def _open(self, message: Message) -> None:
-        earlier, depends_on = self.tasks.get(message.after or 0), 0
-        if earlier:
-            self._followers.setdefault(message.after, []).append(message.seq)
-        if earlier and earlier.state != "dropped":
-            depends_on = 1 + (self._depends_on(earlier) if earlier.unfinished else 0)
-        self.contexts[message.seq] = _imported_context(message) or Context(depends_on=depends_on)
-        self.tasks[message.seq] = task = task_from(message)
-        if earlier:
-            self._follow(task, message)
-
-    def _follow(self, task: Task, cause: Message) -> None:
-        """Queue, start or drop an unfinished task, according to those that it depends on."""
-        if not task.unfinished:
-            return
-        needed = self.earlier(task)[::-1][: max(0, self._depends_on(task))]
-        behind = next((each.message.seq for each in needed if not each.outcome), None)
-        if dropped := next((each for each in needed if each.outcome == "dropped"), None):
-            task = task.ended("dropped", dropped.ended_by)
-        elif task.behind and not behind:
-            task = evolve(task, behind=None, given_by=dict.fromkeys(task.holders, cause))
-        else:
-            task = evolve(task, behind=behind)
-        self.tasks[task.message.seq] = task

@@ -5,32 +5,36 @@ from collections.abc import Iterable
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.tags import TASK, Selection, follows
+from agent_rooms.messages.tags import TASK, Selection, replies_to
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
+from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.open_work import OpenWork
-from agent_rooms.tasks.task import ENDING_STEPS, Task, TaskBook, task_from
+from agent_rooms.tasks.task import ENDING_STEPS, Task, task_from
+
+_MAX_THREAD = 200
 
 
 def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
-    """Return a task and all those linked to it by `after`, as of `until`.
-
-    This runs while a step is being sent, so it neither writes the index nor waits for it.
-    """
-    first = asked
-    while (earlier := history.message(base, first.room, first.after)) and earlier.at < first.at:
-        if earlier.step != "new":
-            break
-        first = earlier
-    messages, tasks = {asked.at: asked, first.at: first}, [first]
-    for task in tasks:
-        wanted = Selection((follows(task.seq),))
-        for later in index.select(base, task.room, wanted, task.at, until, sending=True):
-            messages[later.at] = later
-            if later.step == "new":
-                tasks.append(later)
+    """Return a task and all those linked to it by `after`, as of `until`."""
+    # `asked` may not be stored yet, or may be newer than `until`.
+    messages = {asked.at: asked}
+    for seq in (asked.seq, *asked.after):
+        if not any(message.seq == seq and message is not asked for message in messages.values()):
+            messages |= {m.at: m for m in index.linked_tasks(base, asked.room, seq, until)}
     return TaskBook(messages[at] for at in sorted(messages))
+
+
+def thread_of(base: Base, first: Message, until: int) -> list[Message]:
+    """Return the replies to a message up to `until`, and the replies to those, oldest first."""
+    found = [first]
+    for message in found:
+        if len(found) > _MAX_THREAD:
+            break
+        replies = Selection((replies_to(message.seq),))
+        found += index.select(base, first.room, replies, message.at, until, sending=True)
+    return sorted(found[1:], key=lambda message: message.at)
 
 
 def task_of(base: Base, asked: Message, until: int = END_OF_TIME) -> Task:
@@ -70,7 +74,7 @@ def undelivered_results(work: OpenWork, asker: AgentRecord) -> list[Message]:
     """Return the results of an agent's tasks in one room that have not been pushed to it yet."""
     queues = (work.book.queue_of(task) for task in work.tasks if task.asker == asker.name)
     asked = (task for queue in queues for task in queue if task.asker == asker.name)
-    results = {result for task in asked for result in task.results}
+    results = {result for task in asked for result in task.results if result.is_for(asker.name)}
     complete = (m for m in work.awaited_from(asker.name) if m.step in ENDING_STEPS)
     results.update(m for m in complete if asker.is_in(m.room))  # If not, they were forwarded.
     lacking = (m for m in results if not asker.position(m.room).has("pushed", m, asker.name))

@@ -5,7 +5,7 @@ for a reminder when a turn ends, and when the supervisor announces that the agen
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
 import trio
@@ -32,7 +32,7 @@ from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_lookup, task_words
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
-from agent_rooms.tasks.task import Task, task_from
+from agent_rooms.tasks.task import FAILED, Task, task_from
 
 # Timers stop while the machine sleeps, so the time of a retry is worked out again this often.
 _RETRY_CHECK_SECONDS = 10
@@ -40,8 +40,15 @@ _RETRY_CHECK_SECONDS = 10
 
 class Tracker:
     def __init__(
-        self, base: Base, read_state: ReadState, recorder: ActivityRecorder, route: Route
+        self,
+        base: Base,
+        read_state: ReadState,
+        recorder: ActivityRecorder,
+        route: Route,
+        before_showing: Callable[[Iterable[Task]], Awaitable[None]],
     ) -> None:
+        """`before_showing` is awaited with the tasks that a push or a result is about to give."""
+        self._before_showing = before_showing
         self._base = base
         self._read_state = read_state
         self._recorder = recorder
@@ -87,7 +94,7 @@ class Tracker:
             if message.step == "new" and not message.after:
                 self._known.add(task_from(message).key)
 
-    def shown(self, pending: list[Pending]) -> None:
+    async def shown(self, pending: list[Pending]) -> None:
         """Record the messages in a tool result, which may arrive before the feed delivers them."""
         for each in pending:
             self.hear(each.message)
@@ -95,6 +102,7 @@ class Tracker:
                 self._known.add(each.news.given.key)
         if any(_is_news(each.message, self._you) for each in pending):
             self._recorder.update(self._recorder.record.got_news(now()))
+        await self._before_showing(_given_in(pending))
 
     def note_call(self) -> None:
         """Record that the model has called a tool."""
@@ -146,6 +154,7 @@ class Tracker:
         wanted, self._wants_a_wake_up = self._wants_a_wake_up, False
         has_steps = any(message.step for message in push.messages)
         self._in_this_wake_up = [], []
+        await self._before_showing(_given_in(push.in_full))
         was_cut_off = self._recorder.record.was_cut_off
         may_add = self._may_owe or has_steps or self._told_as_offline or was_cut_off
         if not (push.wakes and may_add) and not wanted:
@@ -284,7 +293,7 @@ class Tracker:
                 s.task for s in stalls if s.task.message.after and s.task.key not in self._known
             )
             books = ((task, task_lookup.book_of(self._base, task.message)) for task in tasks)
-            return [message for task, book in books for message in to_start_from(task, book)[1:]]
+            return [message for task, book in books for message in to_start_from(task, book)]
 
         attached = task_words.attached(
             await trio.to_thread.run_sync(earlier_results), self._you, now()
@@ -310,13 +319,18 @@ class Tracker:
         return await trio.to_thread.run_sync(read)
 
     def _owed(self, tasks: list[Task]) -> list[Task]:
-        return [task for task in tasks if self._you in task.holders and not task.behind]
+        return [task for task in tasks if task.is_owed_by(self._you)]
 
     def _counts_as_pushed(self, task: Task) -> bool:
         """Return True if a task was pushed, was skipped, or predates the join."""
         return self._read_state.has("pushed", task.message)
 
 
+def _given_in(pending: list[Pending]) -> list[Task]:
+    """Leave out a possible repeat, on which the model may have begun to work."""
+    return [each.news.given for each in pending if each.news.given and not each.repeat]
+
+
 def _is_news(message: Message, you: str) -> bool:
-    """Return True if a message gives a stalled holder new input. A notice does not."""
-    return message.is_for(you) and not message.is_notice
+    """Return True if a message gives a stalled holder new input. Most notices do not."""
+    return message.is_for(you) and (not message.is_notice or message.step == FAILED)

@@ -52,7 +52,7 @@ def draft_of(room: str, line: Line) -> Draft | None:
     text = line.text or default_text.get(line.command, "")
     if line.command not in _STEPS or not text.strip():
         return None
-    reply_to, after = (None, line.seq) if line.command == "after" else (line.seq, None)
+    reply_to, after = (None, [line.seq or 0]) if line.command == "after" else (line.seq, [])
     return Draft(
         sender=HUMAN,
         kind="human",

@@ -1,0 +1,36 @@
+"""The text that a model is shown about checks."""
+
+from collections.abc import Sequence
+
+from agent_rooms.messages.quoting import brief, count
+
+FAILURES_BEFORE_THE_ASKER = 3
+
+
+def being_checked(seq: int | None) -> str:
+    return (
+        f"Task {seq} is not done until your user's check passes, which is running now. Change no "
+        "files, and end your turn: you are woken only if it fails."
+    )
+
+
+def commit_first(files: Sequence[str]) -> str:
+    named = ", ".join(brief(file, 100) for file in files[:20]) + (", …" if files[20:] else "")
+    return (
+        f"Not sent: your worktree has {count(len(files), 'uncommitted file')}, which nobody else "
+        f"would get: {named}. Commit them, and send this again. If they should stay uncommitted, "
+        "just send it again."
+    )
+
+
+def failed(holder: str, why: str, failures: int, *, is_final: bool) -> str:
+    """This crosses to other machines, so it has neither the command nor its output."""
+    if is_final:
+        return f"The check of {holder}'s work has failed {failures} times. This time it {why}."
+    return f"The check of {holder}'s work failed: it {why}. The task is not done."
+
+
+def keeps_changing(files: Sequence[str]) -> bytes:
+    named = "".join(f"\n  {file}" for file in files[:20])
+    text = f"\nThese changed during the check. If it writes them, have git ignore them:{named}\n"
+    return text.encode(errors="replace")
