@@ -94,6 +94,19 @@ async def test_a_result_waits_for_its_check_and_so_does_the_queue(world, shop):
     assert len(shop.api.pushes) == 1
 
 
+async def test_a_holder_is_not_sent_to_its_next_task_while_its_check_runs(world, shop):
+    await shop.give(HELD)
+    await shop.lead.say("@api and then this", task="new")
+    await begin_turn(shop.api, "and then this")
+    shop.own.commit("api.py")
+    await shop.finish()
+    await shop.runs(1)
+    shop.go()
+    assert "checking" not in await begin_turn(shop.lead, "It is built.")
+    await tick(shop.api, seconds=0)
+    await begin_turn(shop.api, "You owe these tasks")
+
+
 async def test_it_runs_at_the_root_with_no_stdin_and_no_session_variable(world, shop):
     await shop.give("pwd -P; cat; env; exit 3")
     (shop.own.path / "src").mkdir()

@@ -65,6 +65,8 @@ async def test_anyone_may_take_it_and_the_loser_hears_what_is_left(world, team):
     await (await world.agent("db")).say("Mine.", task="taken", reply_to=1)
     said = await api.refusal("send_message", room="general", text="Mine.", task="taken", reply_to=1)
     assert "is held by db" in said and "offered to you): job 4" in said
+    await settled()
+    assert woken(api) == [1]
 
 
 async def test_an_agent_that_must_poll_is_offered_tasks_last_and_still_sees_them(world):
@@ -73,3 +75,19 @@ async def test_an_agent_that_must_poll_is_offered_tasks_last_and_still_sees_them
     assert "@api: woken" in await lead.say("job", task="new")
     await settled()
     assert "This task is open" in await poller.call("wait_for_messages", timeout=0)
+
+
+async def test_the_open_tasks_of_one_turn_cost_their_asker_one_wake_up(world, team):
+    lead, api, web, _ = team
+    await lead.hook("UserPromptSubmit", text="hand out the chores")
+    await lead.say("job 1", task="new")
+    assert "open tasks together" in await lead.say("job 2", task="new")
+    await end_turn(lead)
+    await lead.hook("UserPromptSubmit", text="and one more")
+    await lead.say("job 3", task="new")
+    await end_turn(lead)
+    assert "with the rest of its results" in await api.say("One.", task="done", reply_to=1)
+    await tick(lead, seconds=0)
+    assert lead.pushes == []
+    await web.say("Two.", task="done", reply_to=2)
+    assert "One." in await begin_turn(lead, "Two.")

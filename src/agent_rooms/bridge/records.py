@@ -171,7 +171,7 @@ def is_imported(message: Message) -> bool:
 
 def without_local_fields(extra: Data) -> Data:
     """Drop the fields of `extra` that each machine computes for itself."""
-    local = ("after", "sent", "history", "context")
+    local = ("after", "beside", "sent", "history", "context")
     return {key: value for key, value in extra.items() if key not in local}
 
 

@@ -15,7 +15,7 @@ from agent_rooms.delivery.waking import NO_NEWS, TaskNews, is_woken_by
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL
 from agent_rooms.messages.quoting import cost, cost_of_news
-from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, USER, Selection, by, to
+from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, UNCHECKED, USER, Selection, by, to
 from agent_rooms.session.agent_record import AgentRecord
 
 # These are delivered before talk.
@@ -46,7 +46,9 @@ class Backlog:
         you = read_state.you
         self._categories: dict[Category, Selection] = {
             "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED, HISTORY)),
-            "talk": Selection(none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE, HISTORY)),
+            "talk": Selection(
+                none_of=(to(you), to(ALL), by(you), STOPPED, NOTICE, HISTORY, UNCHECKED)
+            ),
             "stopped": Selection((STOPPED,), (by(you), HISTORY)),
         }
 

@@ -77,6 +77,15 @@ class Message:
         return _after(self.extra) if self.step == "new" else ()
 
     @property
+    def tied_to(self) -> tuple[int, ...]:
+        """The tasks in `after`, and the last open task that its asker gave in the same turn.
+
+        An asker gets the results of tasks that are tied together in one wake-up.
+        """
+        beside = _number(self.extra, "beside") if self.step == "new" else None
+        return (*self.after, beside) if beside and beside not in self.after else self.after
+
+    @property
     def has_new_rules(self) -> bool:
         """Whether the task rules of format 4 apply to it. Older steps keep their meaning."""
         return self.extra.get("format") == TASK_FORMAT

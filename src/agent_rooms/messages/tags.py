@@ -13,6 +13,8 @@ USER = "person"
 # A task, or a step of one.
 TASK = "task"
 NOTICE = "notice"
+# A result that awaits its check. The verdict repeats it, so no agent is shown it.
+UNCHECKED = "unchecked"
 HISTORY = "history"
 # It ends a task, or one holder's part of it, and mentions the local user.
 RESULT_FOR_THE_USER = "result"
@@ -47,12 +49,14 @@ def tags(message: Message) -> set[str]:
         found.add(STOPPED)
     if message.step:
         found.add(TASK)
-        earlier = message.after if message.step == "new" else (message.reply_to,)
+        earlier = message.tied_to if message.step == "new" else (message.reply_to,)
         found.update(map(follows, filter(None, earlier)))
     if message.reply_to:
         found.add(replies_to(message.reply_to))
     if message.step in ("done", "dropped") and HUMAN in message.mentions:
         found.add(RESULT_FOR_THE_USER)
+    if message.step == "checking":
+        found.add(UNCHECKED)
     if message.is_history:
         found.add(HISTORY)
     if message.is_notice:

@@ -28,7 +28,7 @@ class Threads:
         self._messages = messages
         self._parent: dict[int, int] = {}
         for message in messages:
-            for other in filter(None, (message.reply_to, *message.after)):
+            for other in filter(None, (message.reply_to, *message.tied_to)):
                 self._parent[self._root(message.seq or 0)] = self._root(other)
 
     def containing(self, messages: Iterable[Message]) -> set[Message]:

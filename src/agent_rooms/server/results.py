@@ -228,7 +228,7 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append(chain_warning(message))
     if report.lifts:
         parts.append("It lifts the stop here, so what was held is delivered.")
-    elif report.wakes_nobody and not message.step:
+    elif report.wakes_nobody and not message.step and HUMAN not in message.mentions:
         hint = not message.mentions and not report.alone
         parts.append("It wakes nobody" + (": write @name for whoever must act." if hint else "."))
     return " ".join(parts)

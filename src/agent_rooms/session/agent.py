@@ -32,7 +32,7 @@ from agent_rooms.hub.protocol import Subscription
 from agent_rooms.messages import history, sending
 from agent_rooms.messages.addressing import Address
 from agent_rooms.messages.message import STOP, Draft, Message
-from agent_rooms.messages.names import parties
+from agent_rooms.messages.names import ALL, parties
 from agent_rooms.messages.reports import Page, SendReport
 from agent_rooms.rooms import clearing, removal
 from agent_rooms.server import results
@@ -98,6 +98,8 @@ class Agent:
         self._rate = rate
         # Membership changes that are applied, but stay on disk until the record is written.
         self._applied: set[str] = set()
+        # The last open task that it gave, and the start of the turn in which it did.
+        self._last_open_task: tuple[Message | None, int] = None, 0
         self.update = self._read_state.update
         self.activity = ActivityRecorder(
             self._base, self.name, route.host.status_file, self._activity_changed
@@ -304,6 +306,8 @@ class Agent:
             raise UserError(f"Not sent. {results.NOT_FOR_SUBAGENTS}")
         if to.task and to.fields.get("reopens"):
             self._check_it_knows_the_end(to.task)
+        if is_open := draft.step == "new" and ALL in to.mentions:
+            draft = draft.with_extra(beside=self._open_task_of_this_turn(room))
         draft, to = await self._submitter.complete(draft, to)
         self._rate.take(trio.current_time(), written.step)
         if must_join:
@@ -318,6 +322,8 @@ class Agent:
                 self._rate.refund(written.step)
                 raise
             mailbox.sent(report.message)
+            if is_open:
+                self._last_open_task = report.message, self.activity.record.since
             self.tracker.mark_known(filter(None, [to.replied]))
             self.tracker.hear(report.message)
             if draft.step:
@@ -348,8 +354,20 @@ class Agent:
         except OSError as error:  # The step that led to this has been stored, and must say so.
             log.warning("cannot list the open tasks: %s", error)
             return []
-        await self._submitter.note_starts(t for t, name in tasks.items() if name == self.name)
+        offered = [task for task, name in tasks.items() if name == self.name]
+        await self._submitter.note_starts(offered)
+        shown = (task.message for task in offered if task_words.fits_in_a_list(task))
+        self._read_state.mark_seen(
+            map(self._read_state.as_pending, shown)
+        )  # The others are pushed.
         return task_words.still_open(tasks, self.name, now())
+
+    def _open_task_of_this_turn(self, room: str) -> int | None:
+        """Whoever finishes an open task takes the next, so its asker need not wake for each."""
+        (last, turn), record = self._last_open_task, self.activity.record
+        is_this_turn = record.state == "working" and record.since == turn
+        is_there = last and is_this_turn and history.message(self._base, room, last.seq) == last
+        return last.seq if last and is_there else None
 
     def _check_it_knows_the_end(self, task: Task) -> None:
         """Refuse, once, an `assign` that would reopen a task which ended during this very turn."""

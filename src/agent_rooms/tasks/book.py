@@ -30,6 +30,8 @@ class TaskBook:
         # For each task, those that it names in `after`, and those that name it.
         self._parents: dict[int | None, list[int | None]] = {}
         self._followers: dict[int | None, list[int | None]] = {}
+        # For each task, those that it is tied to (`Message.tied_to`), in either direction.
+        self._ties: dict[int | None, list[int | None]] = {}
         for message in messages:
             self.add(message)
 
@@ -82,8 +84,8 @@ class TaskBook:
         return self._reached(task, dependants)
 
     def queue_of(self, task: Task) -> list[Task]:
-        """Return a task, and all that are tied to it by `after`, in either direction."""
-        tied = self._reached(task, lambda seq: self._parents[seq] + self._followers.get(seq, []))
+        """Return a task, and all that are tied to it, in either direction."""
+        tied = self._reached(task, self._ties.__getitem__)
         return sorted([task, *tied], key=lambda each: each.message.at)
 
     def waiting_for(self, task: Task) -> list[Task]:
@@ -126,6 +128,9 @@ class TaskBook:
         # A script on the socket can store any number in `after`.
         parents = [self.tasks[seq] for seq in message.after if seq in self.tasks]
         self._parents[message.seq] = [each.message.seq for each in parents]
+        self._ties[message.seq] = [seq for seq in message.tied_to if seq in self.tasks]
+        for seq in self._ties[message.seq]:
+            self._ties[seq].append(message.seq)
         for each in parents:
             self._followers.setdefault(each.message.seq, []).append(message.seq)
         self.contexts[message.seq] = imported_context(message) or self._context(message, parents)
@@ -181,7 +186,7 @@ def linked_to(
             continue
         later = list(following(task))
         found |= {message.seq: message for message in (task, *later)}
-        earlier = (seq for seq in task.after if seq < (task.seq or 0))
+        earlier = (seq for seq in task.tied_to if seq < (task.seq or 0))
         tied = [n for n in (*earlier, *(m.seq for m in later if m.step == "new")) if n not in known]
         tasks += tied
         known.update(tied)

@@ -59,7 +59,7 @@ class OpenWork:
 
     def add(self, message: Message, recall: Recall = lambda seq: ()) -> None:
         if message.step:
-            for seq in message.after if message.step == "new" else (message.reply_to,):
+            for seq in message.tied_to if message.step == "new" else (message.reply_to,):
                 for part in recall(seq) if seq not in self.book.tasks else ():
                     if part.at < message.at and part.seq not in self.book.contexts:
                         self._add_to_its_task(part)

@@ -8,7 +8,8 @@ decides what an agent is doing. A holder's standing is the first of these that a
     held      The room is paused, or a back-and-forth there was stopped for being too long.
     stalled   `check`: its check has failed three times, and it is not working on the task again.
               `offline`: it has no live session, or is not in the room.
-    checking  It has sent its result, and the repository's check has yet to pass or fail.
+    checking  It has sent its result, and the repository's check has yet to pass or fail. That
+              also holds back its other tasks, once it is idle.
     working   It is in a turn, a mention is about to wake it, or it was woken less than 30 s ago.
     stalled   `hung`: its turn has shown no sign of life for `hung_after`.
               `failed` or `limited`: its last turn ended in an error or at a usage limit.
@@ -173,6 +174,8 @@ class Standings:
             return Standing("working")
         if agent.doing != "idle":
             return Standing("stalled", why=agent.doing)
+        if self._is_checking(holder):  # Work on this task would change the files under that check.
+            return Standing("checking")
         asked = [r for r in self._requests.get(holder, ()) if r.message.at > given.at]
         if pending := [request.of for request in asked if self._is_pending(holder, request)]:
             return Standing("waiting", on=tuple(dict.fromkeys(pending)))

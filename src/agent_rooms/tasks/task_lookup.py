@@ -20,7 +20,7 @@ def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
     """Return a task and all those linked to it by `after`, as of `until`."""
     # `asked` may not be stored yet, or may be newer than `until`.
     messages = {asked.at: asked}
-    for seq in (asked.seq, *asked.after):
+    for seq in (asked.seq, *asked.tied_to):
         if not any(message.seq == seq and message is not asked for message in messages.values()):
             messages |= {m.at: m for m in index.linked_tasks(base, asked.room, seq, until)}
     return TaskBook(messages[at] for at in sorted(messages))

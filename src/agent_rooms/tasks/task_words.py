@@ -187,6 +187,8 @@ def _after_giving(task: Task) -> str:
     queued = f", once {_are_done(task)}" if task.behind else ""
     if task.message.kind == "script":
         results = _RESULTS_OF_A_SCRIPT
+    elif task.message.tied_to != task.message.after:
+        results = "You get the results of this turn's open tasks together, when the last is in."
     elif task.message.after:
         results = "You get the results of all these tasks together, when the last is in."
     elif len(task.holders) > 1:
@@ -413,6 +415,11 @@ def still_open(offered_to: Mapping[Task, str], you: str, now: int) -> list[str]:
     in_order = sorted(offered_to, key=lambda task: offered_to[task] != you)
     lines = (_line(task, you, now, state(offered_to[task])) for task in in_order)
     return [bounded([intro, *lines], _MAX_LIST)]
+
+
+def fits_in_a_list(task: Task) -> bool:
+    """Return True if a task's line in a list shows all that its holder needs."""
+    return brief(task.message.text, 300) == task.message.text and not task.message.after
 
 
 def owed(tasks: Sequence[Task], you: str, now: int) -> str:
