@@ -19,7 +19,7 @@ from agent_rooms.messages.mentions import find_mentions
 from agent_rooms.messages.message import CLOSE, STOP, Message
 from agent_rooms.messages.names import ALL, HUMAN, is_user, label
 from agent_rooms.messages.quoting import count
-from agent_rooms.server.listings import REACHES, doing
+from agent_rooms.server.listings import REACHES, doing, left_in_git
 from agent_rooms.session.views import AgentView
 from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.tasks.standings import Standing, Standings
@@ -132,7 +132,11 @@ def _command_if_needed(view: AgentView) -> str:
     return one_line(view.command or "") if view.state != "alive" or view.stuck else ""
 
 
-def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
+def _cause(view: AgentView) -> str:
+    return one_line(view.cause or "", 300) if view.stuck else ""
+
+
+def agent_table(views: Sequence[AgentView], now: int) -> list[Text]:
     titles = ("NAME", "STATE", "REACHED BY", "ROOMS", "UNANSWERED", "PROJECT", "STATUS")
     rows: list[list[Text | str]] = [
         [
@@ -140,7 +144,7 @@ def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
             Text(view.state, STATE_STYLES[view.state]),
             _reach(view),
             " ".join(map(label, view.rooms)),
-            str(view.unanswered_count or ""),
+            str(view.unattended_count or ""),
             one_line(view.project),
             _status(view, now),
             activity(view, now) if view.state == "alive" and view.activity else "",
@@ -151,7 +155,14 @@ def agent_table(views: Iterable[AgentView], now: int) -> list[Text]:
         ]
         for view in views
     ]
-    return table((*titles, "ACTIVITY", "BRANCH", "WAKES", "MENTIONED", "COMMAND"), rows)
+    rare = {
+        "UNMERGED": [str(view.unmerged or "") for view in views],
+        "UNCOMMITTED": [str(view.uncommitted or "") for view in views],
+        "CAUSE": list(map(_cause, views)),
+    }
+    rare = {title: cells for title, cells in rare.items() if any(cells)}
+    rows = [[*row, *more] for row, *more in zip(rows, *rare.values(), strict=True)]
+    return table((*titles, "ACTIVITY", "BRANCH", "WAKES", "MENTIONED", "COMMAND", *rare), rows)
 
 
 def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
@@ -160,15 +171,18 @@ def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
     for view in sorted(views, key=lambda view: view.state == "offline"):
         rooms = " ".join(map(label, view.rooms))
         shown.append(Text.assemble(name(view.name), "  ", activity(view, now), "  ", rooms))
+        if cause := _cause(view):
+            shown.append(Text(f"  {cause}", "red"))
         if view.status:
             shown.append(Text(f"  {_status(view, now)}"))
         wakes = f"{count(view.wakes, 'wake')}, {view.wakes_mentioned} by a mention"
         counts = [
-            f"{view.unanswered_count:,} unanswered" if view.unanswered_count else "",
+            f"{view.unattended_count:,} unanswered" if view.unattended_count else "",
             wakes if view.wakes else "",
             _reach(view),
         ]
-        for facts in (counts, [one_line(view.branch or ""), one_line(view.project)]):
+        work = [one_line(view.branch or ""), *left_in_git(view.unmerged, view.uncommitted)]
+        for facts in (counts, [*work, one_line(view.project)]):
             if any(facts):
                 shown.append(Text(f"  {' · '.join(filter(None, facts))}", "dim"))
         if command := _command_if_needed(view):

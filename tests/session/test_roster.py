@@ -142,3 +142,24 @@ def test_damaged_activity_does_not_break_a_listing(base, enrol, home, record, st
     record = {"pid": os.getpid(), "status_file": str(home / "witness"), **record}
     activity.write(base, "api", activity.ActivityRecord(**record))
     assert [(view.name, view.activity) for view in roster.agents(base)] == [("api", None)]
+
+
+async def test_the_user_is_shown_only_the_mentions_that_nothing_is_being_done_about(world):
+    lead, api, web = await world.agents("lead", "api", "web")
+
+    def counts():
+        views = roster.agents_with_unanswered(world.base)
+        return [(v.unanswered_count, v.unattended_count) for v in views if v.name != "lead"]
+
+    await lead.call("send_message", room="general", text="@api build it", task="new")
+    await api.push_with("build it")
+    await lead.call("send_message", room="general", text="anyone: test it", task="new")
+    await web.push_with("test it")
+    assert counts() == [(2, 0), (1, 1)]
+    await lead.call("send_message", room="general", text="@api which port?")
+    await api.push_with("which port")
+    await api.call("hook", event="UserPromptSubmit", text="go")
+    await api.call("set_status", text="building")
+    assert counts()[0] == (3, 0)
+    await api.call("hook", event="Stop")
+    assert counts()[0] == (3, 1)

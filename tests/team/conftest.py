@@ -97,6 +97,18 @@ def desk(shell):
 
 
 @pytest.fixture
+def git(desk, monkeypatch):
+    settings = '[user]\nname = t\nemail = t@example.org\n[protocol "file"]\nallow = always\n'
+    (desk.home / ".gitconfig").write_text(settings)
+    desk.variables["PATH"] += ":/usr/bin:/bin"  # `git submodule` is a shell script.
+    for name in list(os.environ):
+        monkeypatch.delenv(name)
+    for name, value in desk.shell.environment(**desk.variables).items():
+        monkeypatch.setenv(name, value)
+    return lambda *words: desk.program("git", "-C", desk.shop, *words)
+
+
+@pytest.fixture
 def small_disk(desk):
     desk.base.path.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs", desk.base.path]

@@ -23,7 +23,7 @@ def run_patched(desk, patch, *arguments):
 NO_SPACE = """
 import errno
 from agent_rooms.store.base import Base
-from agent_rooms.team import starting
+from agent_rooms.team import ending
 def refuse(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")
 Base.replace = refuse
@@ -52,7 +52,7 @@ def test_down_ends_every_agent_though_nothing_can_be_recorded(desk):
 
 def test_down_fails_if_a_server_lives_on(desk):
     desk.run("start", "reviewer", "--host", "codex")
-    impatient = "starting.wait_until_free.__defaults__ = (0,)"
+    impatient = "ending.wait_until_free.__defaults__ = (0,)"
     done = run_patched(desk, NO_SPACE + impatient, "down")
     assert (done.returncode, done.stdout, desk.windows()) == (1, "", [])
     assert "reviewer was not ended" in done.stderr and "No space left" in done.stderr

@@ -143,6 +143,7 @@ def test_a_restarted_host_is_listed_for_as_long_as_it_waits_at_a_dialog(desk):
     (desk.home / "trust").touch()
     kill(desk)
     desk.until(lambda: "Do you trust" in started.read(desk.base, "api").not_restarted)
+    assert [row["command"] for row in desk.rows("inbox")] == ["agent-rooms attach api"]
     desk.program("tmux", "send-keys", "Enter")
     desk.until(lambda: not started.read(desk.base, "api").not_restarted)
 
@@ -190,6 +191,21 @@ def test_other_hosts_come_back_even_if_a_daemon_has_kept_the_name(desk, host, fl
         desk.until(lambda: len(list(desk.home.glob("daemon-*"))) == 2)
         kill(desk)
         desk.until(lambda: len(list(desk.home.glob("daemon-*"))) == 3)
+
+
+@pytest.mark.stress
+@pytest.mark.parametrize(("command", "said"), [("up", "with its conversation"), ("down", "Ended")])
+def test_a_name_that_only_a_daemon_holds_after_a_crash_is_taken_back(desk, command, said):
+    desk.run("start", "api", "--host", "codex")
+    server = agent_records.read(desk.base, "api").pid
+    kill(desk)
+    until_closed(desk)
+    assert desk.live() == ["api"]
+    assert said in desk.run(command, "api")
+    if command == "up":
+        assert desk.windows() == ["api"] and agent_records.read(desk.base, "api").pid != server
+    else:
+        assert desk.live() == []
 
 
 @pytest.mark.stress

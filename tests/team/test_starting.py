@@ -183,7 +183,7 @@ def test_only_the_user_can_go_past_the_limit(desk, monkeypatch):
 
 
 def test_codex_is_named_by_a_prompt_and_gives_its_name_up_though_its_server_lives_on(desk):
-    desk.run("start", "reviewer", "--host", "Codex")
+    assert "Nothing can wake it" in desk.run("start", "reviewer", "--host", "Codex")
     assert desk.run("down") == "Ended reviewer.\n"
     desk.run("up")
     first, second = desk.launches()
@@ -193,7 +193,7 @@ def test_codex_is_named_by_a_prompt_and_gives_its_name_up_though_its_server_live
 
 
 def test_gemini_comes_back_with_the_id_that_it_was_given(desk):
-    desk.run("start", "docs", "--host", "gemini")
+    assert "Nothing can wake it" not in desk.run("start", "docs", "--host", "gemini")
     desk.run("down")
     assert "until you give it a prompt" in desk.run("up")
     first, second = desk.launches()

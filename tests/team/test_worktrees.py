@@ -1,25 +1,12 @@
 """The worktree and the branch of `start --worktree`."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 
 from agent_rooms.common.errors import UserError
 from agent_rooms.team import started, worktrees
-
-
-@pytest.fixture
-def git(desk, monkeypatch):
-    settings = '[user]\nname = t\nemail = t@example.org\n[protocol "file"]\nallow = always\n'
-    (desk.home / ".gitconfig").write_text(settings)
-    desk.variables["PATH"] += ":/usr/bin:/bin"  # `git submodule` is a shell script.
-    for name in list(os.environ):
-        monkeypatch.delenv(name)
-    for name, value in desk.shell.environment(**desk.variables).items():
-        monkeypatch.setenv(name, value)
-    return lambda *words: desk.program("git", "-C", desk.shop, *words)
 
 
 def make(folder, name, **how):
@@ -46,13 +33,16 @@ def test_it_says_which_branch_it_made_or_reused_and_how_far_behind(desk, git):
         assert make(desk.shop, name)[1] == said
     assert make(desk.shop, "web")[1] == "Reused the branch web. It is not behind main."
     assert make(desk.shop, "db", branch="team/db")[1] == "Made the branch team/db from main."
+    Path(f"{desk.shop}.worktrees/blocked/notes").mkdir(parents=True)
     for name, branch, error in [
         ("db", "other", "is on team/db"),
         ("qa", "fix", "both fix and fix/login"),
         ("qa", "--force", "does not accept"),
+        ("blocked", "", "is in the way"),
     ]:
         with pytest.raises(UserError, match=error):
             make(desk.shop, name, branch=branch)
+    assert "blocked" not in git("branch")
 
 
 def test_a_new_worktree_gets_its_included_files_and_submodules(desk, git):

@@ -32,6 +32,7 @@ _GROUPS = {
         "up": ("team", "Bring back this repository's offline agents."),
         "attach": ("team", "Go to an agent's terminal."),
         "down": ("team", "End the agents launched by start or up."),
+        "retire": ("retire", "Forget an agent, and remove its merged worktree."),
     },
     "Read": {
         "history": ("read", "Show the last messages."),

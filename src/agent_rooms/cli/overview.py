@@ -2,9 +2,11 @@
 
 import shutil
 import sys
+from collections.abc import Iterator
 
 import click
 import trio
+from attrs import evolve
 from rich.text import Text
 
 from agent_rooms import display
@@ -18,7 +20,17 @@ from agent_rooms.common.text import one_line
 from agent_rooms.hub.probe import probe
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.session import roster
-from agent_rooms.session.views import RoomView
+from agent_rooms.session.views import AgentView, RoomView
+from agent_rooms.store.base import Base
+from agent_rooms.team import unmerged
+
+
+def _with_their_work(base: Base) -> Iterator[AgentView]:
+    views = roster.agents_with_unanswered(base)
+    works = unmerged.of_agents(base, (view.name for view in views))
+    for view in views:
+        work = works.get(view.name)
+        yield evolve(view, unmerged=work.unmerged, uncommitted=work.uncommitted) if work else view
 
 
 @click.command()
@@ -26,7 +38,7 @@ from agent_rooms.session.views import RoomView
 def who(as_json: bool) -> None:
     base = common.open_base()
     progress.catch_up(base, base.room_names())
-    views = [*roster.agents_with_unanswered(base), *machines.remote_agents(base)]
+    views = [*_with_their_work(base), *machines.remote_agents(base)]
     if as_json:
         for view in views:
             common.write_json(dump(view))

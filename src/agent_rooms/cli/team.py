@@ -14,11 +14,9 @@ from attrs import define, evolve, field
 
 from agent_rooms.cli import common
 from agent_rooms.cli.main import with_sandbox_remedy
-from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, escape_controls, one_line
 from agent_rooms.hosts.known import LAUNCHERS
-from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.messages.names import (
     did_you_mean,
     near,
@@ -27,11 +25,20 @@ from agent_rooms.messages.names import (
     parties,
     split_list,
 )
-from agent_rooms.server.listings import attach_command
-from agent_rooms.session import activity, agent_records, locks
+from agent_rooms.server.listings import attach_command, left_in_git
+from agent_rooms.session import agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
-from agent_rooms.team import caller, first_task, started, starting, terminals, tmux
+from agent_rooms.team import (
+    caller,
+    ending,
+    first_task,
+    started,
+    starting,
+    terminals,
+    tmux,
+    unmerged,
+)
 from agent_rooms.team import plan as planning
 from agent_rooms.team.plan import Plan, StartOptions
 
@@ -46,23 +53,25 @@ def _report(text: str) -> None:
 
 
 @contextmanager
-def _team_lock(base: Base) -> Iterator[None]:
-    """Serialise `start`, `up` and `down`, and turn signals into exceptions so that cleanup runs."""
+def team_lock(
+    base: Base, if_interrupted: str = "No agent was left half started."
+) -> Iterator[None]:
+    """Serialise the commands that start or end agents, and let a signal run their cleanup."""
     lock = started.lock(base)
     if not lock.try_acquire():
-        click.echo("agent-rooms: Another start, up or down is running. Waiting for it.", err=True)
+        click.echo("agent-rooms: Waiting for another start, up, down or retire.", err=True)
         lock.acquire()
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
-        raise UserError("Interrupted. No agent was left half started.") from None
+        raise UserError(f"Interrupted. {if_interrupted}") from None
     finally:
         lock.release()
 
 
-def _names(words: Sequence[str]) -> list[str]:
+def parse_names(words: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(map(parse_name, split_list(" ".join(words)))))
 
 
@@ -152,7 +161,7 @@ def start(
     """ARGS go to the host. A known agent comes back with its folder, ARGS and conversation."""
     after_the_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     names_end = max(0, len(words) - after_the_dashes)
-    base, names, arguments = common.open_base(), _names(words[:names_end]), words[names_end:]
+    base, names, arguments = common.open_base(), parse_names(words[:names_end]), words[names_end:]
     if not names:
         raise click.UsageError("Give a NAME, before any --.")
     if branch is not None and (len(names) > 1 or not branch):
@@ -175,7 +184,7 @@ def start(
     )
     only_print, outcome = dry_run or not tmux.is_installed(), _Outcome()
     asker = _asker(base) if task is not None and not only_print else None
-    with nullcontext() if only_print else _team_lock(base):
+    with nullcontext() if only_print else team_lock(base):
         plans = [planning.plan_for(base, options(name=name)) for name in names]
         for plan in plans:
             with outcome.of(plan.name):
@@ -208,7 +217,7 @@ def _asker(base: Base) -> AgentRecord | None:
 @_dry_run_option
 def up(words: tuple[str, ...], dry_run: bool) -> None:
     """With no NAME, it starts those last active within a day of the most recently active one."""
-    base, names = common.open_base(), _names(words)
+    base, names = common.open_base(), parse_names(words)
     known = agent_records.known_names(base)
     for name in (name for name in names if name not in known):
         raise UserError(
@@ -216,14 +225,14 @@ def up(words: tuple[str, ...], dry_run: bool) -> None:
             f"To make a new one, run: agent-rooms start {name}"
         )
     only_print, outcome = dry_run or not tmux.is_installed(), _Outcome()
-    with nullcontext() if only_print else _team_lock(base):
+    with nullcontext() if only_print else team_lock(base):
         names = names or [record.name for record in planning.team_of(base, planning.here())]
         if not names:
             click.echo(
                 "No agent has worked here yet. Start one with: agent-rooms start NAME", err=True
             )
         for name in names:
-            if locks.is_held(base, name):
+            if locks.is_held(base, name) and not ending.has_lost_its_window(base, name):
                 say = partial(click.echo, err=True) if only_print else _report
                 say(f"{name} is live already.")
                 continue
@@ -256,14 +265,14 @@ def attach(name: str, dry_run: bool) -> None:
 def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
     """With no NAME, it ends those of this repository. Their conversations and tasks are kept."""
     base = common.open_base()
-    with _team_lock(base):
-        chosen, problems = _agents_to_end(base, _names(names))
+    with team_lock(base):
+        chosen, problems = _agents_to_end(base, parse_names(names))
         if dry_run:
             for record in chosen:
                 command = ["tmux", "-S", record.pane.socket, "kill-pane", "-t", record.pane.id]
                 _report(shlex.join(command))
             return
-        working = [record.name for record in chosen if _is_working(base, record.name)]
+        working = [record.name for record in chosen if ending.is_in_a_turn(base, record.name)]
         must_ask = working and not yes and os.isatty(0) and os.isatty(2)
         question = f"In a turn now: {', '.join(working)}. End anyway?"
         if must_ask and not click.confirm(question, err=True):
@@ -282,42 +291,14 @@ def down(names: tuple[str, ...], yes: bool, dry_run: bool) -> None:
 
 def _end(base: Base, records: Sequence[started.Started]) -> list[str]:
     """End the agents, and return an error sentence for each one that could not be ended."""
-    closed, problems, cause = [], [], ""
-    for record in records:
-        try:
-            tmux.close(record.pane)
-            closed.append(record)
-        except (UserError, OSError) as error:
-            problems.append(_not_ended(record.name, explain(error)))
-    # The record and the announcement make a server that outlives its window release its name.
-    # If they fail, as on a full disk, the other agents have still ended.
-    by_user = common.sender_kind(0) == "human"
-    for record in closed:
-        try:
-            started.write(base, evolve(record, ended_at=now(), ended_by_user=by_user))
-        except OSError as error:
-            cause = explain(error)
-    names = [record.name for record in closed]
-    if not all(starting.wait_until_free(base, name, 1) for name in names):
-        try:
-            trio.run(_announce, base)
-        except (UserError, OSError) as error:
-            cause = explain(error)
-    for record in closed:
-        name = record.name
-        if not tmux.wait_until_closed(record.pane):
-            problems.append(_not_ended(name, f"Its process {record.pane.pid} still runs."))
-        elif starting.wait_until_free(base, name):
-            _report(f"Ended {name}.")
-        else:
-            problems.append(
-                _not_ended(name, f"Its window is closed, but its server still runs. {cause}")
-            )
-    return problems
-
-
-def _not_ended(name: str, cause: str) -> str:
-    return f"{name} was not ended. {cause.rstrip('. ')}."
+    outcomes = dict(ending.end(base, records, by_user=common.sender_kind(0) == "human"))
+    ended = [name for name, problem in outcomes.items() if not problem]
+    works = unmerged.of_agents(base, ended)
+    for name in ended:
+        work = works.get(name)
+        left = " and ".join(left_in_git(work.unmerged, work.uncommitted)) if work else ""
+        _report(f"Ended {name}." + (f" It has {left} in {work.folder}." if work and left else ""))
+    return list(filter(None, outcomes.values()))
 
 
 def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Started], list[str]]:
@@ -328,7 +309,7 @@ def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Start
     else:
         project = planning.project_of(planning.here())
         asked = [record for record in records.values() if record.project == project]
-    running = {record.name: record for record in asked if tmux.is_running(record.pane)}
+    running = {record.name: record for record in asked if ending.is_running(base, record)}
     others = (record for record in asked if record.name not in running)
     unreachable = {r.name: why for r in others if (why := terminals.why_unreachable(base, r))}
     for name in (name for name in names if name not in running and name not in unreachable):
@@ -340,17 +321,6 @@ def _agents_to_end(base: Base, names: Sequence[str]) -> tuple[list[started.Start
         if agent_records.read(base, name) is None:
             meant = did_you_mean(near(name, records))
             raise UserError(f"Nothing was ended. There is no agent {name}.{meant}")
-    return list(running.values()), [_not_ended(name, why) for name, why in unreachable.items()]
-
-
-def _is_working(base: Base, name: str) -> bool:
-    agent_record = agent_records.read(base, name)
-    if not agent_record or not locks.is_held(base, name):
-        return False
-    doing = activity.current(base, name, agent_record.pid)
-    return doing is not None and (doing.state in ("working", "blocked") or doing.has_background_job)
-
-
-async def _announce(base: Base) -> None:
-    async with open_hub_client(base) as hub:
-        await hub.announce()
+    return list(running.values()), [
+        ending.not_ended(name, why) for name, why in unreachable.items()
+    ]

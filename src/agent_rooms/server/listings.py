@@ -48,6 +48,11 @@ def doing(view: AgentView, now: int) -> str:
     return f"{brief(view.stuck or view.activity, 20)}{'' if view.activity_sure else '?'} {age}"
 
 
+def left_in_git(unmerged: int | None, uncommitted: int | None) -> list[str]:
+    counts = {"unmerged commit": unmerged, "uncommitted file": uncommitted}
+    return [count(number, noun) for noun, number in counts.items() if number]
+
+
 def history(page: Page, room: str, you: str | None, now: int) -> str:
     if not page.messages:
         return f"No messages in {label(room, you)}{'' if page.reaches_newest else ' before that'}."

@@ -241,6 +241,8 @@ class AgentState:
     call: ToolCall | None = None
     # For an offline agent whose host crashed: why it was not restarted.
     not_restarted: str = ""
+    # Whether its host was run again, and waits for the user in its window.
+    restart_is_waiting: bool = field(default=False, metadata=RARE)
     # For a remote agent that shows as offline: why this machine's link is down, if it is.
     link_problem: str = ""
     # The rooms that it has joined, and those of them in which its chain is stopped.

@@ -49,6 +49,7 @@ def of_offline_agent(base: Base, name: str) -> AgentState:
         news_at=record.news_at,
         last_words=record.last_words,
         not_restarted=crash.not_restarted if crash else "",
+        restart_is_waiting=crash is not None and crash.restart_is_waiting,
     )
 
 

@@ -33,6 +33,9 @@ from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomCache, RoomLog
 from agent_rooms.supervisor import stall_words, supervision
+from agent_rooms.tasks import offering
+from agent_rooms.tasks.offers import Offer
+from agent_rooms.tasks.task import task_from
 
 # All of an agent's unanswered mentions are counted, and the newest this many are listed.
 MAX_UNANSWERED = 200
@@ -116,7 +119,7 @@ def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[Agent
     for room in rooms:
         for party in parties(room):
             direct[party].append(room)
-    views = []
+    views, offers = [], offering.read(base)
     index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
     for view in _views(base, named):
         record, unanswered = named[view.name], []
@@ -125,8 +128,28 @@ def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[Agent
                 unanswered += _unanswered(base, room, view.name, record.position(room).joined)
         newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
         listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
-        views.append(evolve(view, unanswered=listed, unanswered_count=len(unanswered)))
+        unattended = sum(_is_unattended(m, view, record, offers) for m in unanswered if record)
+        views.append(
+            evolve(
+                view,
+                unanswered=listed,
+                unanswered_count=len(unanswered),
+                unattended_count=unattended,
+            )
+        )
     return views
+
+
+def _is_unattended(
+    message: Message, view: AgentView, record: AgentRecord, offers: Mapping[str, Sequence[Offer]]
+) -> bool:
+    """A task that an agent holds has a standing instead, and an open one may be for another."""
+    if message.step == "new":
+        task = task_from(message)
+        if task.holders or all(offer.name != view.name for offer in offers.get(task.key, ())):
+            return False
+    is_working = view.state == "alive" and view.activity == "working" and not view.stuck
+    return not (is_working and record.position(message.room).has("pushed", message, view.name))
 
 
 def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:

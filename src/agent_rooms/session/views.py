@@ -42,8 +42,13 @@ class AgentView:
     version: str = ""
     unanswered: tuple[UnansweredMention, ...] = ()
     unanswered_count: int = 0
+    # How many of those nothing is being done about. The listings for the user show this.
+    unattended_count: int = field(default=0, metadata=RARE)
     stops: tuple[str, ...] = ()
     branch: str | None = None
+    # Commits that no other local branch contains, and uncommitted files. Only `who` reads them.
+    unmerged: int | None = None
+    uncommitted: int | None = None
     activity: str | None = None
     activity_ts: str | None = None
     activity_sure: bool = False

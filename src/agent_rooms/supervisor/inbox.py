@@ -253,7 +253,7 @@ def _crashed_askers(standings: Standings, stalls: list[InboxItem]) -> Iterator[I
                 sender=task.asker,
                 why="offline",
                 text=_with_cause(task.message.text, agent, standings),
-                command=start_command(task.asker),
+                command=_command_to_reach(standings, task.asker) or start_command(task.asker),
                 key=f"crashed {task.asker} {agent.since}",
             )
 
@@ -262,8 +262,9 @@ def _command_to_reach(standings: Standings, name: str) -> str | None:
     """Return the command that attaches to or restarts an agent, if it is on this machine."""
     if name == ALL or is_remote(name):
         return None
-    is_offline = standings.state_of(name).doing == "offline"
-    return start_command(name) if is_offline else attach_command(name)
+    agent = standings.state_of(name)
+    has_no_window = agent.doing == "offline" and not agent.restart_is_waiting
+    return start_command(name) if has_no_window else attach_command(name)
 
 
 def _undeliverable_results(

@@ -77,6 +77,8 @@ def cause(stall: Stall, standings: Standings) -> str:
     agent = standings.state_of(stall.holder)
     if agent.link_problem:
         return f"may be at work, but {link_is_down(agent.link_problem)}"
+    if agent.restart_is_waiting:
+        return "has crashed, and its restart waits for the user"
     if agent.not_restarted:
         return "has crashed, and is not being restarted"
     if stall.why == "offline":

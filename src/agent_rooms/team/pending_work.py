@@ -1,5 +1,7 @@
 """The work for which a crashed agent is restarted."""
 
+from collections.abc import Iterable
+
 from attrs import evolve, frozen
 
 from agent_rooms.delivery.stored_backlog import is_due_a_push
@@ -10,7 +12,8 @@ from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import forwarding, supervision
 from agent_rooms.tasks import task_lookup
-from agent_rooms.tasks.task import ENDING_STEPS
+from agent_rooms.tasks.open_work import OpenWork
+from agent_rooms.tasks.task import ENDING_STEPS, Task
 
 
 @frozen
@@ -21,15 +24,19 @@ class PendingWork:
     rooms: set[str]
 
 
-def pending_work(base: Base, agent: AgentRecord) -> PendingWork:
-    name, works = agent.name, index.open_work_in(base, base.room_names())
-    tasks = [
+def unfinished_tasks(works: Iterable[OpenWork], name: str, moved: int) -> list[Task]:
+    """List what an agent holds or has asked for, since its name `moved` to its repository."""
+    return [
         task
         for work in works
         for task in work.tasks
-        if name in (task.asker, *task.holders)
-        and task.given_by.get(name, task.message).at >= agent.moved
+        if name in (task.asker, *task.holders) and task.given_by.get(name, task.message).at >= moved
     ]
+
+
+def pending_work(base: Base, agent: AgentRecord) -> PendingWork:
+    name, works = agent.name, index.open_work_in(base, base.room_names())
+    tasks = unfinished_tasks(works, name, agent.moved)
     if registration.unseen_was_lost(base, agent):
         agent = evolve(agent, positions={r: p.unpushed() for r, p in agent.positions.items()})
     results = [m for work in works for m in task_lookup.undelivered_results(work, agent)]

@@ -22,7 +22,7 @@ from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.store.base import Base
-from agent_rooms.team import started, tmux, worktrees
+from agent_rooms.team import ending, started, tmux, worktrees
 from agent_rooms.team.started import Started
 from agent_rooms.team.worktrees import Worktree
 
@@ -228,7 +228,7 @@ def _check_the_name(base: Base, name: str, record: AgentRecord | None) -> None:
             "choose another name, or give this repository names of its own with: "
             "agent-rooms space NAME"
         )
-    if locks.is_held(base, name):
+    if locks.is_held(base, name) and not ending.has_lost_its_window(base, name):
         where = f", in {record.project}" if record else ""
         raise UserError(f"{name} is live already{where}. To go there, run: {attach_command(name)}")
     if record is None:

@@ -26,7 +26,7 @@ from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
 from agent_rooms.store.log import log_to
 from agent_rooms.supervisor import supervision
-from agent_rooms.team import restart_limits, screens, started, starting, tmux
+from agent_rooms.team import ending, restart_limits, screens, started, starting, tmux
 from agent_rooms.team.in_pane import Launch
 from agent_rooms.team.pending_work import pending_work
 from agent_rooms.team.plan import Plan
@@ -91,7 +91,8 @@ def _decide(base: Base, crash: _Crash) -> Launch | None:
         return None  # Another session has taken the name.
     if had_its_name := is_ours and (has_registered or is_kept):
         if record.crashed_at != crash.at:
-            started.write(base, record := evolve(record, crashed_at=crash.at, not_restarted=""))
+            record = evolve(record, crashed_at=crash.at, not_restarted="", restart_is_waiting=False)
+            started.write(base, record)
     elif not record.restarts:
         return None
     if not (work := pending_work(base, agent)).rooms:
@@ -135,8 +136,8 @@ def _plan(record: Started, conversation: str) -> Plan:
     )
 
 
-def _report(base: Base, record: Started, text: str) -> None:
-    started.write(base, evolve(record, not_restarted=text))
+def _report(base: Base, record: Started, text: str, *, is_waiting: bool = False) -> None:
+    started.write(base, evolve(record, not_restarted=text, restart_is_waiting=is_waiting))
     supervision.want(base)
 
 
@@ -175,7 +176,7 @@ def _watch(base: Base, crash: _Crash) -> None:
                     f"{crash.describe(record.host)} It was run again, but has not taken its name. "
                     f"To go there, run `{attach_command(crash.name)}`. {screens.quote(screen)}"
                 )
-                _report(base, record, stuck)
+                _report(base, record, stuck, is_waiting=True)
         time.sleep(0.5)
 
 
@@ -203,7 +204,7 @@ def main(folder: str, name: str, mark: str, launched_at: str, code: str) -> None
     )
     _show(_RESET_TERMINAL)
     if not crash.runs_in_a_daemon:
-        starting.wait_until_free(base, name)  # Its server may be outside the host's process group.
+        ending.wait_until_free(base, name)  # Its server may be outside the host's process group.
     try:
         launch = _decide_when_possible(base, crash)
     except (UserError, OSError) as error:

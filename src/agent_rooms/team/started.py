@@ -55,6 +55,8 @@ class Started:
     crashed_at: int = 0
     # Why it was not restarted after that crash although it had work, as sentences for the user.
     not_restarted: str = ""
+    # Whether that is because the host was run again, and waits for the user in its window.
+    restart_is_waiting: bool = False
     # Its restarts since the last `start` or `up`, as far as they can count towards a limit.
     restarts: tuple[Restart, ...] = ()
     # Whether `start` has yet to see it come up.

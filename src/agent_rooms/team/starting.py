@@ -19,7 +19,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.store.base import Base, make_folder, remove, token
-from agent_rooms.team import environment, in_pane, screens, started, tmux, worktrees
+from agent_rooms.team import ending, environment, in_pane, screens, started, tmux, worktrees
 from agent_rooms.team.plan import Plan, project_of
 from agent_rooms.team.started import NO_PANE, Pane, Started
 from agent_rooms.team.worktrees import Worktree
@@ -53,15 +53,28 @@ def start(base: Base, plan: Plan) -> str:
     """Start an agent, and return the message for the user."""
     if last := started.read(base, plan.name):
         tmux.close(last.pane)  # A dead pane may be left.
+        if ending.has_lost_its_window(base, plan.name):
+            for _, problem in ending.end(base, [last], by_user=False):
+                if problem:
+                    raise UserError(problem)
     notes = [*(_make_worktree(base, plan, plan.worktree) if plan.worktree else ()), *plan.notes]
     host = shlex.join([plan.launcher.program, *plan.arguments])
     try:
         if missing := plan.launcher.missing_in(plan.folder):
             raise UserError(missing)
-        ending = _resume_or_begin(base, plan)
+        how = _resume_or_begin(base, plan)
     except UserError as error:
         raise type(error)(" ".join([*notes, str(error)])) from None
-    return " ".join([f"Started {plan.name}: {host}, in {plan.folder}{ending}", *notes])
+    return " ".join(
+        [f"Started {plan.name}: {host}, in {plan.folder}{how}", *notes, *_reach(base, plan)]
+    )
+
+
+def _reach(base: Base, plan: Plan) -> list[str]:
+    agent, why = agent_records.read(base, plan.name), plan.launcher.why_not_woken
+    if agent and agent.reach == "pull" and why:
+        return [f"Nothing can wake it, so it hears a mention only when it calls a tool. {why}"]
+    return []
 
 
 def _make_worktree(base: Base, plan: Plan, worktree: Worktree) -> list[str]:
@@ -87,7 +100,7 @@ def _resume_or_begin(base: Base, plan: Plan) -> str:
             _launch(base, plan, conversation)
             return f", with its conversation. {launcher.after_resuming}".rstrip()
         except _Exited as failure:
-            wait_until_free(base, plan.name)
+            ending.wait_until_free(base, plan.name)
             why = why or (
                 "That is normal if it was never prompted. "
                 f"Its last one, {conversation}, could not be resumed: {failure}"
@@ -209,11 +222,3 @@ def _has_its_name(base: Base, plan: Plan) -> bool:
 
 def _quote_screen(pane: Pane) -> str:
     return screens.quote(tmux.screen(pane, history=50))
-
-
-def wait_until_free(base: Base, name: str, seconds: float = 10) -> bool:
-    """Wait for a closed host's server to release its name. Return False on timeout."""
-    deadline = time.monotonic() + seconds
-    while locks.is_held(base, name) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return not locks.is_held(base, name)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from attrs import frozen
 
-from agent_rooms.common import programs
+from agent_rooms.common import git, programs
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.git import Repository, repository
 from agent_rooms.messages.quoting import count
+from agent_rooms.store.base import names_in
 
 # It lists the untracked files that a new worktree needs, such as `.env`, in gitignore syntax.
 _INCLUDE = ".worktreeinclude"
@@ -40,9 +41,9 @@ def for_agent(folder: str, name: str, *, branch: str = "", last_branch: str = ""
         raise UserError(f"--worktree needs a git repository, and {folder} is in none.")
     if branch:
         _check_branch(found, branch)
-    source, path = found.worktree, f"{_folder_for_worktrees(found)}/{name}"
+    source, path = found.worktree, f"{folder_for_all(found)}/{name}"
     if (there := repository(path)) and (there.worktree, there.common) == (path, found.common):
-        current = _git(path, "branch", "--show-current").strip()
+        current = git.run(path, "branch", "--show-current").strip()
         if branch not in ("", current):
             raise UserError(
                 f"The worktree of {name} is on {current or 'no branch'}. Leave out --branch, or "
@@ -51,12 +52,12 @@ def for_agent(folder: str, name: str, *, branch: str = "", last_branch: str = ""
         main = found.common if source == path else source
         return Worktree(folder=path, source=main, branch=current)
 
-    local = _refs(source, "refs/heads")
+    local = local_branches(source)
     if clash := _clash(branch, local):
         raise UserError(f"git cannot have both {branch} and {clash}. Choose another --branch.")
     usable = (each for each in _branch_names(name) if not _clash(each, local))
     branch = branch or (last_branch if last_branch in local else next(usable))
-    listed = _git(source, "worktree", "list", "--porcelain")
+    listed = git.run(source, "worktree", "list", "--porcelain")
     # git still lists a worktree whose folder was deleted by hand.
     is_stale = f"worktree {path}\n" in listed
     for entry in listed.split("\n\n"):
@@ -77,7 +78,7 @@ def for_agent(folder: str, name: str, *, branch: str = "", last_branch: str = ""
     return Worktree(folder=path, source=source, branch=branch, command=command, starts_from=start)
 
 
-def _folder_for_worktrees(found: Repository) -> str:
+def folder_for_all(found: Repository) -> str:
     """A submodule's repository is inside `.git`, so its worktrees go beside the outer project."""
     outer, inside, rest = found.common.partition("/.git/")
     parts = [part for part in rest.split("/") if part != "modules"] if inside else []
@@ -87,7 +88,7 @@ def _folder_for_worktrees(found: Repository) -> str:
 def _check_branch(found: Repository, branch: str) -> None:
     try:
         # This also expands a name such as `@{-1}`, which would be no branch of its own.
-        is_valid = _git(found.worktree, "check-ref-format", "--branch", branch).strip() == branch
+        is_valid = git.run(found.worktree, "check-ref-format", "--branch", branch).strip() == branch
     except UserError:
         is_valid = False
     if not is_valid:
@@ -104,8 +105,12 @@ def _clash(branch: str, others: Collection[str]) -> str:
     return next((o for o in others if o.startswith(f"{branch}/") or branch.startswith(f"{o}/")), "")
 
 
+def local_branches(folder: str) -> list[str]:
+    return _refs(folder, "refs/heads")
+
+
 def _refs(folder: str, under: str) -> list[str]:
-    return _git(folder, "for-each-ref", "--format=%(refname:lstrip=2)", under).splitlines()
+    return git.run(folder, "for-each-ref", "--format=%(refname:lstrip=2)", under).splitlines()
 
 
 def _on_a_remote(folder: str, branch: str) -> str:
@@ -115,7 +120,10 @@ def _on_a_remote(folder: str, branch: str) -> str:
 
 def create(worktree: Worktree) -> None:
     if worktree.command:
-        _git(*worktree.command[2:])
+        # git would make the branch first, and leave it behind.
+        if names_in(worktree.folder) or os.path.isfile(worktree.folder):
+            raise UserError(f"{worktree.folder} is in the way of its worktree. Move it elsewhere.")
+        change(*worktree.command[2:], failure="git could not give it a worktree")
 
 
 def fill(worktree: Worktree) -> list[str]:
@@ -125,10 +133,14 @@ def fill(worktree: Worktree) -> list[str]:
     said, copied = [], 0
     if os.path.exists(f"{worktree.folder}/.gitmodules"):
         try:
-            _git(*_submodules_command(worktree)[2:], failure="Its submodules are not all there")
+            change(*_submodules_command(worktree)[2:], failure="Its submodules are not all there")
         except UserError as error:
             said.append(f"{error} To try again, run: {shlex.join(_submodules_command(worktree))}")
-    for name in _included(worktree):
+    try:
+        included = _included(worktree)
+    except UserError as error:
+        return [*said, f"The files of {_INCLUDE} were not copied: {error}"]
+    for name in included:
         source, target = Path(worktree.source, name), Path(worktree.folder, name)
         # The branch may track a file there, or a link that leads out of the worktree.
         if os.path.lexists(target) or not target.resolve().is_relative_to(
@@ -168,13 +180,13 @@ def _included(worktree: Worktree) -> list[str]:
     if not os.path.isfile(patterns := f"{worktree.source}/{_INCLUDE}"):
         return []
     listing = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
-    return _git(worktree.source, *listing).split("\0")[:-1]
+    return git.run(worktree.source, *listing).split("\0")[:-1]
 
 
 def describe(worktree: Worktree) -> str:
     """Say which branch a worktree is on, and how far that is behind the source and its remote."""
     branch, source = worktree.branch, worktree.source
-    ours = _git(source, "branch", "--show-current").strip() or "HEAD"
+    ours = git.run(source, "branch", "--show-current").strip() or "HEAD"
     if worktree.starts_from == "HEAD":
         return f"Made the branch {branch} from {ours}."
     if not branch:
@@ -184,7 +196,9 @@ def describe(worktree: Worktree) -> str:
         others[remote] = f"refs/remotes/{remote}"
     gaps = {
         name: int(
-            _git(source, "rev-list", "--count", "--ignore-missing", f"refs/heads/{branch}..{ref}")
+            git.run(
+                source, "rev-list", "--count", "--ignore-missing", f"refs/heads/{branch}..{ref}"
+            )
         )
         for name, ref in others.items()
     }
@@ -195,11 +209,10 @@ def describe(worktree: Worktree) -> str:
     return f"{which}. It is {behind or f'not behind {ours}'}."
 
 
-def _git(folder: str, *arguments: str, failure: str = "git could not give it a worktree") -> str:
-    return programs.run(
-        *("git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", folder, *arguments),
-        failure=failure,
-        missing="--worktree needs git, which is not on PATH.",
+def change(folder: str, *arguments: str, failure: str = "") -> None:
+    """Run a git command that writes. It has no timeout, since it may check out or clone a lot."""
+    programs.run(
+        *("git", "-c", "core.fsmonitor=false", "-C", folder, *arguments),
+        failure=failure or f"git {arguments[0]} failed in {folder}",
         timeout=None,
-        errors="surrogateescape",
     )

@@ -30,6 +30,10 @@ class CodexLauncher(Launcher):
     }
     session_variable = "CODEX_THREAD_ID"
     agent_variables = AGENT_VARIABLES
+    why_not_woken = (
+        "The likely cause is -c or --no-daemon, which take Codex off its daemon. "
+        "Put settings in its config.toml instead."
+    )
 
     def runs_in_a_daemon(self) -> bool:
         return True

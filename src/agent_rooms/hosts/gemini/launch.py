@@ -21,6 +21,7 @@ class GeminiLauncher(Launcher):
     command_variables: ClassVar[Mapping[str, str]] = {"PAGER": "cat", "GIT_PAGER": "cat"}
     agent_variables = AGENT_VARIABLES
     needs_an_id = True
+    why_not_woken = ""
     after_resuming = "It hears no mention until you give it a prompt."
 
     def new(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
