@@ -44,6 +44,7 @@ def test_a_team_comes_back_with_its_names_conversations_and_tasks(stage):
     said = stage.run("up")
     assert f", in {stage.project}, with its conversation." in said
     assert f", in {worktree}, with its conversation." in said
+    assert "Nothing can wake it" not in said
     for agent, own, others, owed in (
         (lead, "plan it", "ask back", "pick a key"),
         (api, "ask back", "plan it", "index it"),

@@ -27,3 +27,14 @@ def test_an_agent_comes_back_with_its_name_conversation_and_task(stage):
 
     stage.run("send", "general", "@api good morning")
     stage.shown("good morning")
+
+
+def test_start_says_if_an_argument_takes_codex_off_its_daemon(stage):
+    for name, arguments in (("api", ()), ("web", ("--", "-c", "model_verbosity=low"))):
+        stage.model.steps.append(ours("register_name", name=name, join=["general"]))
+        said = stage.run("start", name, "--host", "codex", *arguments)
+        assert ("Nothing can wake it" in said) == bool(arguments)
+        if not arguments:
+            stage.until_agent(name=name, activity="idle")
+    assert "Retired web." in stage.run("retire", "api", "web")
+    assert not stage.run("who", "--json")

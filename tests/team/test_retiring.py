@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 from attrs import evolve
 
+from agent_rooms import display
 from agent_rooms.common.errors import UserError
 from agent_rooms.session import agent_records
 from agent_rooms.session.agent_record import AgentRecord, Origin
+from agent_rooms.session.views import AgentView
 from agent_rooms.team import retiring, started, unmerged, worktrees
 from tests.support import SCRIPT
 
@@ -244,3 +246,13 @@ def test_who_reads_each_worktree_once_and_the_trunk_needs_no_merging(desk, git, 
     works = unmerged.of_agents(desk.base, ["api", "gone", *names])
     assert {n: w.unmerged for n, w in works.items()} == {"api": 1} | dict.fromkeys(names, 0)
     assert sum("status" in call for call in calls) == 2
+
+
+def test_the_listings_show_the_cause_of_a_stuck_agent_and_its_work():
+    facts = {"stuck": "failed", "cause": "Prompt is too long", "unmerged": 2, "uncommitted": 0}
+    views = [AgentView(name="api", state="alive", **facts)]
+    table, lines = (
+        "\n".join(map(str, show(views, 0))) for show in (display.agent_table, display.agent_lines)
+    )
+    assert re.search(r"UNMERGED +CAUSE\napi .* 2 +Prompt is too long$", table)
+    assert "Prompt is too long" in lines and "2 unmerged commits" in lines
