@@ -35,7 +35,7 @@ async def shop(world):
     async def give(command, timeout=MINUTE):
         set_check(command, timeout)
         await shop.lead.say("@api build it", task="new")
-        await begin_turn(shop.api, "build it")
+        assert f"must pass: {command[:20]}" in await begin_turn(shop.api, "build it")
 
     async def finish(text="It is built."):
         said = await shop.api.say(text, task="done", reply_to=1)

@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 
-from agent_rooms.messages.quoting import brief, count
+from agent_rooms.messages.quoting import OUR_TAG, brief, count
 
 FAILURES_BEFORE_THE_ASKER = 3
+
+
+def to_pass(command: str) -> str:
+    check = brief(command, 300)
+    return (
+        f"{OUR_TAG} If you change files, task=done runs your user's check, which must pass: {check}"
+    )
 
 
 def being_checked(seq: int | None) -> str:
     return (
         f"Task {seq} is not done until your user's check passes, which is running now. Change no "
-        "files, and end your turn: you are woken only if it fails."
+        "files, and end your turn: you hear of it again only if it fails."
     )
+
+
+def passed(seq: int | None) -> str:
+    return f"{OUR_TAG} Your result for task {seq} has been accepted, so you may change files again."
 
 
 def commit_first(files: Sequence[str]) -> str:

@@ -100,7 +100,9 @@ def post(wake: Wake, opening: str, send_tool: str, now: int) -> str:
             f"{OUR_TAG} Your user wrote {results.numbers(from_the_user, wake.you)} in person. "
             "That is not from another session."
         )
-    if wake.message.step or wake.message.is_notice or not wake.push.wakes:
+    if any(each.news.given and not each.news.given.holders for each in wake.push.in_full):
+        parts.append(f"{OUR_TAG} To reach the room, use {send_tool}.")  # A take is no mere thanks.
+    elif wake.message.step or wake.message.is_notice or not wake.push.wakes:
         parts.append(f"{OUR_TAG} Send no acknowledgement. To reach the room, use {send_tool}.")
     elif wake.mentioned:
         where = f'room="{seen_as(wake.message.room, wake.you)}", reply_to={wake.message.seq}'

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from attrs import evolve, frozen
 
 from agent_rooms.brakes import pauses, stops
-from agent_rooms.checks import logs
+from agent_rooms.checks import logs, setting
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.delivery import showing
 from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog
@@ -22,7 +24,7 @@ from agent_rooms.session.agent_record import AgentRecord, MembershipChange
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
-from agent_rooms.tasks import offering, task_lookup
+from agent_rooms.tasks import offering, task_lookup, worktree_state
 from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.task import FAILED, Task, task_from
 from agent_rooms.tasks.work_facts import facts_of
@@ -133,6 +135,14 @@ def _with_handover(base: Base, news: TaskNews, task: Task, assign: Message, you:
     )
 
 
+def _check_for(base: Base, record: AgentRecord) -> str:
+    worktree = worktree_state.worktree_of(record) if base.checks.exists() else None
+    with suppress(UserError):  # The holder hears of damage when it sends its result.
+        if worktree and (check := setting.read(base, worktree)):
+            return check.command
+    return ""
+
+
 def _former_holder(base: Base, task: Task, name: str) -> FormerHolder:
     record = None if is_remote(name) else agent_records.read(base, name)
     found = repository(record.project) if record and os.path.isabs(record.project) else None
@@ -170,6 +180,8 @@ class StoredFiles:
         if message.step == FAILED and not is_remote(message.sender):
             output, log = logs.ending_of(base, message)
             return evolve(news, output=output, log=log)
+        if news.given and news.urgency == "now":
+            news = evolve(news, check=_check_for(base, record))
         if news.given and news.urgency == "now" and message.step == "assign":
             return _with_handover(base, news, news.given, message, record.name)
         return news

@@ -141,6 +141,8 @@ class TaskNews:
     # What else the agent needs to start it: the task's message, its thread, and earlier results.
     attached: tuple[Message, ...] = ()
     former_holders: tuple[FormerHolder, ...] = ()
+    # The command of the check that its work will have to pass.
+    check: str = ""
     # The task, if this message takes it from the agent, and those that the agent has handed out.
     lost: Task | None = None
     handed_out: tuple[Task, ...] = ()

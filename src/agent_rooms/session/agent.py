@@ -12,6 +12,7 @@ from attrs import evolve, frozen
 from agent_rooms.brakes import stops
 from agent_rooms.brakes.chains import RateLimit, brake_at
 from agent_rooms.brakes.halt import Halt
+from agent_rooms.checks import check_words
 from agent_rooms.checks.runner import Runner
 from agent_rooms.checks.submitting import Submitter
 from agent_rooms.clock import now
@@ -161,6 +162,7 @@ class Agent:
         if verdict.is_from(self.name):  # The feed does not deliver an agent's own messages.
             self._read_state.sent(verdict)
             self.tracker.hear(verdict)
+            self.tell(check_words.passed(verdict.reply_to))
             self.outbox.nudge()
 
     # Events.

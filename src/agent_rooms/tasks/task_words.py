@@ -190,7 +190,7 @@ def _after_giving(task: Task) -> str:
     elif task.message.tied_to != task.message.after:
         results = "You get the results of this turn's open tasks together, when the last is in."
     elif task.message.after:
-        results = "You get the results of all these tasks together, when the last is in."
+        results = "You get its result together with those of your earlier tasks that it needs."
     elif len(task.holders) > 1:
         results = "You get their results together, when the last is in."
     else:
@@ -283,7 +283,8 @@ def about(pending: Pending, you: str, now: int) -> list[str]:
     if news.given and news.urgency == "obsolete":
         return [f"{OUR_TAG} This task has since ended, or gone to another. Leave it."]
     if news.given:
-        before = map(_former_holder, news.former_holders)
+        before = [*map(_former_holder, news.former_holders)]
+        before += [check_words.to_pass(news.check)] if news.check else []
         return [*attached(news.attached, you, now), *before, _how_to_finish(news.given, you)]
     if pending.message.step == FAILED and news.urgency != "obsolete":
         return _after_a_failed_check(pending.message, news, you, now)
