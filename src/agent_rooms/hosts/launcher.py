@@ -29,7 +29,7 @@ class Launcher(ABC):
     needs_resumed_id = False
     # A note for the user after a resume.
     after_resuming = ""
-    # What to tell the user if a started agent cannot be woken. Empty if that is normal.
+    # What to tell the user if a started agent cannot be woken. Empty if that is normal at first.
     why_not_woken = "`agent-rooms doctor` checks its set-up."
 
     def runs_in_a_daemon(self) -> bool:

@@ -25,6 +25,7 @@ class OpenCodeLauncher(Launcher):
     session_variable = "OPENCODE_SESSION_ID"
     agent_variables = AGENT_VARIABLES
     needs_resumed_id = True
+    why_not_woken = ""  # Version 1 has its name before the plugin can reach its session.
 
     def runs_in_a_daemon(self) -> bool:
         return version_2_is_on_path()
