@@ -1,8 +1,9 @@
-"""Terminal formatting of messages, agents and tasks, for the commands and the chat screen.
+"""Terminal formatting of messages, agents and the inbox, for the commands and the chat screen.
 
 Text from users and agents is shown literally, never interpreted as markup or escape codes.
 """
 
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,32 +14,22 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_rooms.common import times
-from agent_rooms.common.text import fenced, first_line, lines, one_line
+from agent_rooms.common.text import fenced, lines, one_line
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.mentions import find_mentions
 from agent_rooms.messages.message import CLOSE, STOP, Message
-from agent_rooms.messages.names import ALL, HUMAN, is_user, label
+from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.messages.quoting import count
 from agent_rooms.server.listings import REACHES, doing, left_in_git
 from agent_rooms.session.views import AgentView
 from agent_rooms.supervisor.inbox import InboxItem
-from agent_rooms.tasks.standings import Standing, Standings
-from agent_rooms.tasks.task import Task
-from agent_rooms.tasks.task_words import standing_in_words
 
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
 STATE_STYLES = {"alive": "green", "suspended": "yellow", "offline": "dim"}
 _QUOTE = "  | "
-_STANDING_STYLES = {
-    "checking": "cyan",
-    "queued": "dim",
-    "working": "green",
-    "waiting": "cyan",
-    "held": "yellow",
-    "stalled": "bold red",
-}
-_TASK_STYLES = {"open": "yellow", "taken": "cyan", "done": "green", "dropped": "dim"}
+# What a wrapped line hangs under: a quotation's margin, or indentation and a message's number.
+_LEAD = re.compile(r"  \| +| +(?:\[\d+\] )?")
 
 
 def name_style(who: str) -> str:
@@ -190,70 +181,57 @@ def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
     return shown
 
 
-def _where(room: str | None, seq: int | None) -> str:
+def where(room: str | None, seq: int | None) -> str:
     return f"{one_line(label(room, HUMAN))} [{seq or '-'}] " if room else ""
 
 
-def standing(holder: Standing) -> Text:
-    return Text(standing_in_words(holder), _STANDING_STYLES[holder.standing])
-
-
-def holders(task: Task, standings: Standings) -> Text:
-    by_holder = standings.of_task(task)
-    if ALL in by_holder:
-        return Text("nobody is taking it", _STANDING_STYLES["stalled"])
-    each = (
-        name(who) if is_user(who) else Text.assemble(name(who), " (", standing(how), ")")
-        for who, how in by_holder.items()
-    )
-    return Text.assemble("owed by ", Text(", ").join(each)) if by_holder else Text()
-
-
-def task_lines(tasks: Iterable[Task], standings: Standings, now: int) -> list[Text]:
-    shown = []
-    for task in tasks:
-        asked, owed = task.message, holders(task, standings)
-        line = Text.assemble(_where(asked.room, asked.seq), (task.state, _TASK_STYLES[task.state]))
-        line += Text.assemble(" from ", name(asked.sender), f", {times.ago(asked.time, now)}")
-        if task.behind:
-            line.append(f", after {', '.join(map(str, task.behind))}")
-        if task.ended_by:
-            took = times.ago(asked.time, task.ended_by.time).removesuffix(" ago")
-            ended_by = dict.fromkeys(step.sender for step in task.results or [task.ended_by])
-            owed = Text.assemble("by ", Text(", ").join(map(name, ended_by)), f", in {took}")
-        shown += [line + "; " + owed if owed else line, _quoted(asked.text)]
-        steps = dict.fromkeys(filter(None, [*task.results, task.ended_by]))
-        shown += (_first_line(step) for step in steps)
-    return shown
-
-
-def _first_line(step: Message) -> Text:
-    first = first_line(step.text)
-    dropped = " (dropped)" if step.step == "dropped" else ""
-    return Text.assemble((f"  [{step.seq}] ", "dim"), name(step.sender), f"{dropped}: {first}")
+def work(facts: str) -> Text:
+    """Colour a line of git facts."""
+    text = Text.assemble((facts, "dim"))
+    text.highlight_regex(r"check passed$", "not dim green")
+    text.highlight_regex(r"[\d,]+ uncommitted files?|not checked$", "not dim yellow")
+    text.highlight_regex(r"check failed$", "not dim red")
+    return text
 
 
 def item_lines(item: InboxItem, now: int) -> list[Text]:
-    kind = (f"{item.kind} ", "bold red" if item.kind in ("hung", "blocked", "stopped") else "bold")
+    kind = (f"{item.word} ", "bold red" if item.kind in ("hung", "blocked", "stopped") else "bold")
     age = (f", {times.ago(item.time, now)}", "dim")
-    why = f" ({item.why})" if item.why else ""
-    title = Text.assemble(kind, _where(item.room, item.seq), name(item.sender), why, age)
+    why = f" ({item.cause})" if item.cause else ""
+    title = Text.assemble(kind, where(item.room, item.seq), name(item.sender), why, age)
     parts = [item.gist] if item.is_a_message else item.text.split("\n")
-    return [title, *map(_quoted, parts), Text(f"  {one_line(item.command, 1000)}", "cyan")]
+    facts = [Text.assemble("  ", work(item.work))] if item.work else []
+    return [title, *map(quoted, parts), *facts, Text(f"  {one_line(item.command, 1000)}", "cyan")]
 
 
-def _quoted(text: str) -> Text:
-    return Text.assemble((_QUOTE, "dim"), one_line(text, 700))
+def quoted(text: str, limit: int = 700) -> Text:
+    return Text.assemble((_QUOTE, "dim"), one_line(text, limit))
 
 
-def fitted(shown: Iterable[Text]) -> Iterator[Text]:
+def quoted_body(message: Message) -> list[Text]:
+    return [Text.assemble((_QUOTE, "dim"), line) for line in _body(message)]
+
+
+def fitted(shown: Iterable[Text], indent: str = "") -> Iterator[Text]:
     """Yield the lines, wrapped if they go to a terminal. A wrapped quotation keeps its margin."""
-    console, width = Console(), max(20, shutil.get_terminal_size().columns)
+    width = max(20, shutil.get_terminal_size().columns - len(indent))
     for line in shown:
-        if line.cell_len <= width or not sys.stdout.isatty():
-            yield line
-            continue
-        margin = _QUOTE if line.plain.startswith(_QUOTE) else " " * len(_QUOTE)
-        for number, part in enumerate(line.wrap(console, width - len(margin))):
-            part.rstrip()
-            yield Text.assemble((margin if number else "", "dim"), part)
+        if not sys.stdout.isatty():
+            yield Text.assemble(indent, line)
+        else:
+            yield from (Text.assemble(indent, part) for part in wrapped(line, width))
+
+
+def wrapped(line: Text, width: int) -> Iterator[Text]:
+    line = line.copy()
+    line.expand_tabs(4)
+    if line.cell_len <= width:
+        yield line
+        return
+    lead = found.end() if (found := _LEAD.match(line.plain)) else 0
+    lead = lead if lead <= width // 2 else 0
+    is_quoted = line.plain.startswith(_QUOTE)
+    margin = (_QUOTE if is_quoted else "").ljust(max(lead, len(_QUOTE)))
+    for number, part in enumerate(line[lead:].wrap(Console(), width - len(margin))):
+        part.rstrip()
+        yield Text.assemble((margin, "dim") if number else line[:lead], part)

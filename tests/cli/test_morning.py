@@ -50,9 +50,10 @@ async def test_tasks_since_lists_what_ended_or_is_open_with_its_results(world):
     await api.say("No paint.", task="dropped", reply_to=4)
     await lead.say("@web ship it", task="new")
     text = (await world.command("tasks", "--since", "12h")).stdout
-    for part in ("by api, web, in ", "[2] api: Built the API.\n", "(dropped): No paint.", "ship"):
+    for part in ("[1] done in ", "[2] api: Built the API.\n", "api gave up: No paint.", "ship"):
         assert part in text
     assert "The details" not in text
+    assert text.endswith("\n1 done (0 checked), 1 dropped, 1 unfinished. Nothing needs you.\n")
     done, dropped, unfinished = objects(await world.command("tasks", "--since", "12h", "--json"))
     keys = ("from", "seq", "ts", "text")
     assert done["results"] == [{key: file[key] for key in keys} for file in world.files()[1:3]]

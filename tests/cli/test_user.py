@@ -287,7 +287,7 @@ def test_tasks_and_their_steps_show_as_such(desk):
         ("general", 1, "lead", "split\nit", "taken", ["api", "web"])
     ]
     assert desk.rows("tasks general --all", "state") == ["taken", "done"]
-    assert "owed by api (working), web (stalled: offline)\n  | split it\n" in desk.run("tasks")
+    assert "  | split it\n  owed by api (working), web (stalled: offline)\n" in desk.run("tasks")
     history, export = desk.run("history general"), desk.run("export general")
     assert "lead (task): split" in history
     assert "api (subagent) (task 2 done): hi" in history
@@ -322,7 +322,7 @@ def test_tasks_give_each_holders_standing(desk):
     listing = desk.run("tasks")
     assert "owed by lead (waiting on qa, api, ops, gone)\n" in listing
     assert "qa (working), api (stalled: idle), ops (stalled: blocked), gone (stalled: o" in listing
-    assert ", after 2; owed by web (queued)\n" in listing
+    assert ", after 2\n" in listing and "owed by web (queued)\n" in listing
     assert "owed by db (held)\n" in listing
 
 
@@ -332,7 +332,7 @@ def test_an_open_task_is_stalled_once_all_who_could_take_it_are_idle(desk):
     assert desk.rows("tasks", "state", "standings") == [("open", {})]
     desk.agent("api", live=False, doing="idle", alive_at=now() - 12 * MINUTE)
     assert desk.rows("tasks", "standings") == [{"all": {"standing": "stalled", "why": "idle"}}]
-    assert "; nobody is taking it\n" in desk.run("tasks")
+    assert "  nobody is taking it\n" in desk.run("tasks")
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from agent_rooms.common.file_watch import Changes
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.hub.feed import Feed
+from agent_rooms.messages.message import TASK_FORMAT
 from agent_rooms.rooms import pins
 from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord
@@ -146,7 +147,10 @@ def backend(base):
         ("/", Line("help")),
         ("/reply [12] two\n  lines", Line("reply", text="two\n  lines", seq=12)),
         ("/assign #4 api, web qa", Line("assign", names="api, web qa", seq=4)),
-        ("/after 4 @qa test it", Line("after", text="@qa test it", seq=4)),
+        ("/assign 4: api: see: x", Line("assign", names="api", text="see: x", seq=4)),
+        ("/after 4 @qa test it", Line("after", text="@qa test it", seqs=(4,))),
+        ("/after 2, #3,4 5 tests", Line("after", text="5 tests", seqs=(2, 3, 4))),
+        ("/after 2, test it", Line("after", text="test it", seqs=(2,))),
         ("/to api, web one, two", Line("to", names="api,web", text="one, two")),
         ("/dm qa", Line("dm", name="qa")),
         ("/notify all  @qa", Line("notify", level="all", name="@qa")),
@@ -165,7 +169,10 @@ def test_reading_a_line(typed, line):
         ("/reply 3", "/reply SEQ TEXT"),
         ("/assign 4", "/assign SEQ NAME…"),
         ("/assign api web", "/assign SEQ NAME…"),
-        ("/after test it", "/after SEQ TEXT"),
+        ("/assign 4 : why", "/assign SEQ NAME…"),
+        ("/after test it", "/after SEQS TEXT"),
+        ("/after 2,x test it", "/after SEQS TEXT"),
+        ("/after , test it", "/after SEQS TEXT"),
         ("/to api, web", "/to NAMES TEXT"),
         ("/quit now", "as: /quit"),
         ("/pause later", r"as: /pause \[now\]"),
@@ -185,6 +192,7 @@ def test_a_slip_is_refused(typed, why):
         ("/kick @A", "@A", ["api", "api@devbox"]),
         ("/kick api ", "", ["#db", "@api"]),
         ("/assign 4 web a", "a", ["api", "api@devbox"]),
+        ("/assign 4 web: a", "a", []),
         ("/to a", "a", ["api", "api@devbox"]),
         ("/to web,a", "a", ["api", "api@devbox"]),
         ("/to web, a", "a", ["api", "api@devbox"]),
@@ -406,7 +414,7 @@ def test_handing_out_work(shell, base, backend):
 
     play(shell, scene)
     _, queued, assigned, chosen = shell.files()
-    assert (queued["extra"], queued["reply_to"]) == ({"task": "new", "after": 1}, None)
+    assert (queued["extra"]["after"], queued["reply_to"]) == (1, None)
     assert (assigned["text"], assigned["reply_to"]) == ("Assigned to backend, web.", 1)
     assert (chosen["text"], chosen["mentions"]) == ("see @qa and @all", ["backend"])
 
@@ -431,6 +439,76 @@ def test_work_that_cannot_be_handed_out_stays_in_the_composer(shell, base, backe
 
     play(shell, scene)
     assert len(shell.stored()) == 2
+
+
+def step(base, sender, task, text, *mentions, reply_to=None, **extra):
+    kind = sender if sender in ("human", "script") else "agent"
+    extra |= {"task": task, "format": TASK_FORMAT}
+    return store(
+        base, "general", sender, text, *mentions, kind=kind, reply_to=reply_to, extra=extra
+    )
+
+
+def test_a_missing_part_is_shown_and_accepted_and_the_task_reopened(shell, base, backend):
+    register(base, "web")
+    step(base, "human", "new", "build", "backend", "web")
+    step(base, "human", "new", "ship", "backend", after=1)
+    step(base, "backend", "done", "Built.", "human", reply_to=1, branch="b", commit="abcdef012")
+    step(base, "web", "dropped", "No [b]paint.", "human", reply_to=1)
+
+    async def scene(app, pilot):
+        await app.shows(r"(?s)(?=.*undecided web)(?=.*1 web +gave up).*2 backend +after 1")
+        app.keys("/tasks", "<enter>")
+        await app.shows(r"(?s)incomplete.*b@abcdef0, not checked.*web gave up: No \[b\]paint")
+        app.keys("<escape>", "<ctrl+g>")
+        await app.shows("web gave up its part. /assign 1 NAME")
+        app.keys("/done 1 Go on.", "<enter>")
+        await app.hides("undecided web")
+        app.keys("/assign 1 backend: Add paint.")
+        await app.shows("reopens task 1, and wakes backend")
+        app.keys("<enter>", "/after 1,2 @backend tell", "<enter>")
+        await app.shows(r"task, after 1, 2")
+
+    play(shell, scene)
+    assert (shell.files()[5]["text"], shell.files()[5]["extra"]["reopens"]) == ("Add paint.", True)
+
+
+def test_a_result_is_shown_once_and_a_failed_check_can_be_accepted(shell, base, backend):
+    register(base, "backend", reach="pull")
+    idle = activity.ActivityRecord(pid=os.getpid(), state="idle", since=now(), alive_at=now())
+    activity.write(base, "backend", idle)
+    step(base, "human", "new", "build", "backend")
+    step(base, "backend", "checking", "Built.\nIn detail.", reply_to=1)
+    step(base, "backend", "done", "Built.\nIn detail.", reply_to=1, check="passed")
+    step(base, "human", "new", "paint", "backend")
+    sent = step(base, "backend", "checking", "Painted.", reply_to=4, branch="b", commit="abcdef012")
+    step(base, "script", "failed", "No.", reply_to=4, notice="check", checked=sent.at, final=True)
+
+    async def scene(app, pilot):
+        await app.shows(r"(?s)(?=.*4 backend +check failed).*checking backend's task 1: Built")
+        assert app.text().count("In detail.") == 1
+        app.keys("<ctrl+g>")
+        await app.shows("check keeps failing. /done 4 NOTE")
+        app.keys("/done 4 Good enough.", "<enter>")
+        await app.hides("undecided")
+
+    play(shell, scene)
+    assert shell.files()[-1]["extra"]["accepts"] == [sent.at]
+
+
+def test_the_composer_says_whom_an_open_task_would_wake(shell, base, backend):
+    def becomes(state):
+        record = activity.ActivityRecord(pid=os.getpid(), state=state, since=now(), alive_at=now())
+        activity.write(base, "backend", record)
+
+    async def scene(app, pilot):
+        becomes("idle")
+        app.keys("/task build it")
+        await app.shows("open task: wakes backend first")
+        becomes("working")
+        await app.shows("open task: wakes nobody until an agent is free")
+
+    play(shell, scene)
 
 
 def test_standings_follow_the_holder_and_a_stall_says_what_to_do(shell, base, backend):

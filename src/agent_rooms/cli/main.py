@@ -38,7 +38,7 @@ _GROUPS = {
         "history": ("read", "Show the last messages."),
         "tail": ("talk", "Follow one room, or all of them."),
         "search": ("read", "Find messages, newest first."),
-        "tasks": ("work", "List the tasks, and their holders."),
+        "tasks": ("work", "List the tasks, or show one in full."),
         "receipts": ("work", "Show a message's delivery stage for each agent."),
         "rooms": ("overview", "List the rooms."),
         "export": ("read", "Write a whole room as Markdown or JSON Lines."),

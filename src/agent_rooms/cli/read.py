@@ -208,7 +208,9 @@ def _as_markdown(message: Message) -> str:
     if facts.by_subagent:
         notes.append("subagent")
     if facts.relation:
-        notes.append(facts.relation)
+        # A branch's name can hold Markdown and HTML.
+        work = _code_span(facts.work) if facts.work else ""
+        notes.append(facts.relation.removesuffix(facts.work) + work)
     number = "" if message.seq is None else f"{message.seq} · "
     fence = _backticks(message.text, 3)
     heading = f"\n## {number}{' · '.join(notes)}\n"

@@ -21,7 +21,9 @@ DEADLINE = 20.0
 _QUOTED = 10
 _TITLES = {
     "result": "{sender} has a result",
-    "abandoned": "{sender} is stalled ({why})",
+    "stalled": "{sender} is stalled ({why})",
+    "retrying": "{sender} is being retried ({why})",
+    "undecided": "The task of {sender} needs a decision ({why})",
     "stopped": "A chain was stopped",
     "hung": "{sender} is hung",
     "blocked": "{sender} waits at its terminal",
@@ -35,9 +37,13 @@ _TITLES = {
 def format_alert(items: Sequence[InboxItem]) -> tuple[str, str]:
     """Return a title and a body. Each has a fixed prefix, so neither is parsed as an option."""
     first = items[0]
-    title = _TITLES.get(first.kind, "{sender} needs you").format(sender=first.sender, why=first.why)
+    title = _TITLES.get(first.word, "{sender} needs you").format(
+        sender=first.sender, why=first.cause
+    )
     if len(items) > 1:
         title = f"{len(items)} messages need you"
+    elif first.gave_up:
+        title = f"{first.sender} gave up"
     elif first.sender == ALL:
         title = "Nobody is taking a task"
     lines = [_line(item, with_kind=len(items) > 1) for item in items[:_QUOTED]]
@@ -48,7 +54,7 @@ def format_alert(items: Sequence[InboxItem]) -> tuple[str, str]:
 
 def _line(item: InboxItem, *, with_kind: bool) -> str:
     where = f"{label(item.room, HUMAN)} {item.seq}" if item.room else item.kind
-    kind = f" ({item.why or item.kind})" if item.room and with_kind else ""
+    kind = f" ({item.cause or item.word})" if item.room and with_kind else ""
     return one_line(f"[{where}] {item.sender}{kind}: {item.gist}", 900)
 
 

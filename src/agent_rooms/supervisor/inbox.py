@@ -37,7 +37,7 @@ from agent_rooms.store import damage, index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import forwarding, stall_rules, stall_words, user_state
 from agent_rooms.supervisor.stall_rules import PATIENCE
-from agent_rooms.tasks import task_lookup
+from agent_rooms.tasks import task_lookup, task_words, work_facts
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.standings import Standings, Why
@@ -47,6 +47,7 @@ ItemKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "hung", "blocked", "limited",
     "failed", "outdated", "damaged",
 ]  # fmt: skip
+_NOT_IN_JSON = ("key", "alert_delay", "work", "gave_up", "is_retried")
 
 
 @frozen(kw_only=True)
@@ -66,6 +67,26 @@ class InboxItem:
     key: str = ""
     # How long its alert waits, because it often clears by itself.
     alert_delay: int = 0
+    # The git facts of a result, in one line.
+    work: str = ""
+    # Whether a result is a holder's reason for giving up, and whether a holder is being retried.
+    gave_up: bool = False
+    is_retried: bool = False
+
+    @property
+    def word(self) -> str:
+        """What the user is shown in place of `kind`."""
+        if self.kind != "abandoned":
+            return self.kind
+        if self.why in stall_rules.FOR_THE_ASKER_TO_DECIDE:
+            return "undecided"
+        return "retrying" if self.is_retried else "stalled"
+
+    @property
+    def cause(self) -> str:
+        """What the user is shown in place of `why`."""
+        why = "gave_up" if self.gave_up else self.why
+        return task_words.why_in_words(why) if why else ""
 
     @property
     def is_a_message(self) -> bool:
@@ -78,7 +99,7 @@ class InboxItem:
         return ending(self.text, 300) if self.kind == "question" else one_line(self.text, 800)
 
     def as_data(self) -> Data:
-        shown = {name: v for name, v in dump(self).items() if name not in ("key", "alert_delay")}
+        shown = {name: v for name, v in dump(self).items() if name not in _NOT_IN_JSON}
         return shown | {"ts": times.iso(self.time)}
 
 
@@ -146,6 +167,8 @@ def _about(message: Message, kind: ItemKind, *reply: str) -> InboxItem:
         time=message.time,
         command=command,
         key=user_state.key_of(kind, message),
+        work=work_facts.with_its_verdict(message),
+        gave_up=kind == "result" and message.step == "dropped" and message.kind == "agent",
     )
 
 
@@ -223,17 +246,20 @@ def _stalls(standings: Standings) -> Iterator[InboxItem]:
             command="agent-rooms status" if agent.link_problem else command,
             key=key,
             alert_delay=delay,
+            is_retried=stall.why in ("failed", "limited") and agent.is_being_retried,
         )
 
 
 def _undecided(stall: stall_rules.Stall) -> InboxItem:
     item = _about(stall.task.message, "abandoned", "--task", "assign", "--to", "NAME", "NOTE")
     submitted = stall.task.last_submitted(stall.holder)
+    step = submitted or next((s for s in stall.task.missing if s.author == stall.holder), None)
     return evolve(
         item,
         sender=stall.holder,
         why=stall.why,
         text="\n".join([one_line(item.text, 150), *stall_words.undecided(stall)]),
+        work=work_facts.in_one_line(step) if step else "",
         key=f"undecided {stall.key} {submitted.at if submitted else stall.episode}",
     )
 

@@ -26,11 +26,11 @@ def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
     return TaskBook(messages[at] for at in sorted(messages))
 
 
-def thread_of(base: Base, first: Message, until: int) -> list[Message]:
+def thread_of(base: Base, first: Message, until: int, *, whole: bool = False) -> list[Message]:
     """Return the replies to a message up to `until`, and the replies to those, oldest first."""
     found = [first]
     for message in found:
-        if len(found) > _MAX_THREAD:
+        if len(found) > _MAX_THREAD and not whole:
             break
         replies = Selection((replies_to(message.seq),))
         found += index.select(base, first.room, replies, message.at, until, sending=True)

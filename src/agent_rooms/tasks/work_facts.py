@@ -48,3 +48,14 @@ def in_one_line(step: Message) -> str:
     if "check" in facts:
         parts.append(f"check {one_line(facts['check'], 20)}")
     return ", ".join(filter(None, parts))
+
+
+def is_unchecked(step: Message) -> bool:
+    """Return True for a result that comes from a repository, and has no verdict."""
+    facts = facts_of(step)
+    return step.step == "done" and bool(facts) and "check" not in facts
+
+
+def with_its_verdict(step: Message) -> str:
+    """Like `in_one_line`, but say so if a result was not checked."""
+    return ", ".join(filter(None, (in_one_line(step), "not checked" * is_unchecked(step))))

@@ -6,7 +6,7 @@ from itertools import islice
 import trio
 from rich.text import Text
 
-from agent_rooms import display
+from agent_rooms import display, task_display
 from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
 from agent_rooms.clock import now
@@ -21,6 +21,8 @@ from agent_rooms.rooms import admin, pins
 from agent_rooms.server import results
 from agent_rooms.session import roster
 from agent_rooms.store.base import Base
+from agent_rooms.tasks import task_tree, tree_lookup
+from agent_rooms.tasks.offers import is_up_for_offer
 from agent_rooms.tasks.task import Step
 from agent_rooms.tui import commands
 from agent_rooms.tui.body import Body
@@ -52,22 +54,27 @@ def draft_of(room: str, line: Line) -> Draft | None:
     text = line.text or default_text.get(line.command, "")
     if line.command not in _STEPS or not text.strip():
         return None
-    reply_to, after = (None, [line.seq or 0]) if line.command == "after" else (line.seq, [])
     return Draft(
         sender=HUMAN,
         kind="human",
         room=room,
         text=text,
-        reply_to=reply_to,
+        reply_to=line.seq,
         mentions=(line.names,) if line.names else None,
-    ).as_step(_STEPS[line.command], after)
+    ).as_step(_STEPS[line.command], line.seqs)
 
 
 def describe_wakes(report: SendReport) -> Text:
     names = Text(", ").join(map(display.name, report.woken))
     if report.lifts:
         return Text.assemble("lifts the stop", ", and wakes " if names else "", names)
-    return Text.assemble("wakes ", names) if names else Text("wakes nobody", "yellow")
+    wakes = Text.assemble("wakes ", names) if names else Text("wakes nobody", "yellow")
+    if report.message.extra.get("reopens"):
+        return Text.assemble(f"reopens task {report.message.reply_to}, and ", wakes)
+    if report.message.step == "new" and report.task and is_up_for_offer(report.task):
+        then = " first" if names else " until an agent is free" * (not report.paused)
+        return Text.assemble("open task: ", wakes, then)
+    return wakes
 
 
 def describe_warnings(report: SendReport) -> str:
@@ -127,35 +134,42 @@ async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
     return f"Paused {where}: nobody is woken." if paused else f"Resumed {where}."
 
 
-async def listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
+async def listing(base: Base, snapshot: Snapshot, line: Line, width: int) -> Rows:
     """Return the rows for `/who`, `/tasks`, `/search` or `/help`."""
-    rows = await trio.to_thread.run_sync(_listing, base, snapshot, line, abandon_on_cancel=True)
+    rows = await trio.to_thread.run_sync(
+        _listing, base, snapshot, line, width, abandon_on_cancel=True
+    )
     if not rows:
         empty = {"who": "No agents yet.", "tasks": "No open tasks."}
         raise UserError(empty.get(line.command, "No message matches."))
     return rows
 
 
-def _listing(base: Base, snapshot: Snapshot, line: Line) -> Rows:
+def _listing(base: Base, snapshot: Snapshot, line: Line, width: int) -> Rows:
     match line.command:
         case "who":
             agents = [*roster.agents_with_unanswered(base), *machines.remote_agents(base)]
             facts = (Text(one_line(fact)) for fact in machines.summary(base))
             return [(text, None) for text in (*display.agent_lines(agents, now()), *facts)]
         case "tasks":
-            return [
-                (
-                    Text("\n").join(display.task_lines([task], snapshot.standings, now())),
-                    task.message,
-                )
-                for task in snapshot.tasks
-            ]
+            return _task_rows(base, snapshot, width)
         case "search":
             found = islice(history.search(base, base.room_names(), line.text), _MAX_SEARCH_HITS)
             return [(_hit(message, line.text), message) for message in found]
     usages = {commands.usage(word): what for word, (_, what) in commands.COMMANDS.items()}
     helps = (commands.KEYS | usages).items()
     return [(Text.assemble((f"{typed:22}", "bold"), what), None) for typed, what in helps]
+
+
+def _task_rows(base: Base, snapshot: Snapshot, width: int) -> Rows:
+    tasks, rows = snapshot.tasks_and_undecided, []
+    known = tree_lookup.read(base, tasks, now())
+    for depth, node in task_tree.outline(known, (task_tree.place_of(t.message) for t in tasks)):
+        indent = task_display.indentation(depth)
+        lines = task_display.task_lines(node, snapshot.standings, now())
+        parts = (p for line in lines for p in display.wrapped(line, max(20, width - len(indent))))
+        rows.append((Text("\n").join(Text.assemble(indent, p) for p in parts), node.task.message))
+    return rows
 
 
 def _hit(message: Message, query: str) -> Text:

@@ -64,7 +64,12 @@ _HINTS = {
     "question": "A question for you: answer it, or /dismiss.",
     "task": "Your task: /done {seq} RESULT, or /drop {seq}.",
     "result": "A result of your task. /dismiss when you have read it.",
-    "abandoned": "{sender} is stalled ({why}): write to it, /assign {seq} NAME, or /drop {seq}.",
+    "stalled": "{sender} is stalled ({why}): write to it, /assign {seq} NAME, or /drop {seq}.",
+    "retrying": "{sender} is being retried ({why}): wait, /assign {seq} NAME, or /drop {seq}.",
+    "check": "{sender}'s check keeps failing. /done {seq} NOTE accepts the work, "
+    "/assign {seq} NAME has it tried again, and /drop {seq} cancels it.",
+    "gave_up": "{sender} gave up its part. /assign {seq} NAME hands it on, "
+    "/done {seq} NOTE goes on without it, and /drop {seq} cancels what is queued.",
     "stopped": "This chain was stopped: write here, or /resume.",
 }
 
@@ -388,7 +393,7 @@ class ChatApp(App[str]):
         self._backend.refresh.request()
 
     async def _show_listing(self, line: Line) -> str:
-        rows = await actions.listing(self._base, self.snapshot, line)
+        rows = await actions.listing(self._base, self.snapshot, line, self.composer.size.width - 2)
         self.call_later(self.listing.show, f"/{line.command} {line.text}", rows)
         return ""
 
@@ -488,7 +493,8 @@ class ChatApp(App[str]):
         command = commands.describe(composer.text)
         hint = "Tab: " + " ".join(options) if options else self._warnings or command
         if item := self._current_items.get(self.room):
-            hint = hint or _HINTS[item.kind].format(seq=item.seq, sender=item.sender, why=item.why)
+            advice = _HINTS[str(item.why) if item.word == "undecided" else item.word]
+            hint = hint or advice.format(seq=item.seq, sender=item.sender, why=item.cause)
         if self.snapshot.inbox_items and not self.sidebar.display:
             hint = hint or f"Needs you: {len(self.snapshot.inbox_items):,} (Ctrl-G)"
         outage = self.snapshot.outage and f"The link is down: {self.snapshot.outage}."

@@ -19,9 +19,9 @@ COMMANDS = {
     "next": ("", "The same as Ctrl-G"),
     "dismiss": ("[SEQ]", "Leave a question unanswered"),
     "task": ("TEXT", "Give a task to those mentioned, or to the first taker"),
-    "after": ("SEQ TEXT", "Give a task that starts when that one is done"),
-    "assign": ("SEQ NAME…", "Give what is left of a task to others"),
-    "done": ("SEQ TEXT", "Finish a task"),
+    "after": ("SEQS TEXT", "Give a task that starts when these are done, as in 2,3"),
+    "assign": ("SEQ NAME…", "Move a task, or reopen it. End with : NOTE to say why"),
+    "done": ("SEQ TEXT", "Finish a task, or accept a missing part or a failed check"),
     "drop": ("SEQ [TEXT]", "Cancel a task, or give yours up"),
     "tasks": ("", "List the unfinished tasks"),
     "who": ("", "List the agents"),
@@ -53,6 +53,8 @@ KEYS = {
 
 # A first word with a second slash or a dot is a path, as in `/etc/hosts is wrong`.
 _COMMAND = re.compile(r"\s*/([\w?-]*)(?:\s+|$)(.*)", re.DOTALL)
+# A number may be written as it is shown: 12, #12, [12] or 12:.
+_SEQ = re.compile(r"[#\[]?([1-9]\d{0,9})[\]:]?")
 _NAME_OR_ROOM = re.compile(r"(?<![A-Za-z0-9])[@#][\w@-]*\Z")
 
 
@@ -68,6 +70,7 @@ class Line:
     level: str = ""
     now: str = ""
     seq: int | None = None
+    seqs: tuple[int, ...] = ()
 
 
 def usage(command: str) -> str:
@@ -96,8 +99,9 @@ def parse(typed: str) -> Line:
         raise UserError(f"There is no /{one_line(command, 30)}.{meant} Start with // to send it.")
     if command == "pin" and rest.strip() == "--remove":  # The CLI's spelling.
         return Line("unpin")
-    if command == "to":  # Allow spaces after commas.
-        rest = re.sub(r"\A(?:[^\s,]+,\s*)+", lambda names: "".join(names[0].split()), rest)
+    if command in ("to", "after"):  # Allow spaces after commas.
+        listed = r"\A(?:[^\s,]+,\s*)+" if command == "to" else r"\A(?:[^\s,]+,\s*(?=[#\[]?\d))+"
+        rest = re.sub(listed, lambda names: "".join(names[0].split()), rest)
     values, missing = {}, False
     for slot in COMMANDS[command][0].split():
         parts = [rest] if "TEXT" in slot or "…" in slot else rest.split(maxsplit=1)
@@ -105,11 +109,17 @@ def parse(typed: str) -> Line:
         values[slot.strip("[]").replace("…", "s").lower()] = value
         if not value and not slot.startswith("["):
             missing = True
-    # A number may be absent, or be written as it is shown: 12, #12, [12] or 12:.
-    seq = re.fullmatch(r"|[#\[]?([1-9]\d{0,9})[\]:]?", values.pop("seq", ""))
-    if missing or rest or not seq or fold(values.get("now", "")) not in ("", "now"):
+    if command == "assign":
+        names, _, note = values["names"].partition(":")
+        values |= {"names": names.strip(), "text": note.strip()}
+        missing = missing or not names.strip()
+    one, several = values.pop("seq", ""), values.pop("seqs", "")
+    typed_seqs = [one] if one else list(filter(None, several.split(",")))
+    seqs = tuple(int(seq[1]) for seq in map(_SEQ.fullmatch, typed_seqs) if seq)
+    missing = missing or len(seqs) < len(typed_seqs) or bool(several and not seqs)
+    if missing or rest or fold(values.get("now", "")) not in ("", "now"):
         raise UserError(f"Write it as: {usage(command)}")
-    return Line(command, **values, seq=int(seq[1]) if seq[1] else None)
+    return Line(command, **values, seq=seqs[0] if one else None, seqs=() if one else seqs)
 
 
 def choices(left: str, names: Sequence[str], rooms: Sequence[str]) -> tuple[str, list[str]]:
@@ -147,5 +157,5 @@ def _next_slot(typed: str) -> str:
     # A name that ends in a comma leaves its argument unfinished.
     given = len(re.sub(r"\S*,\s*", "", found[2]).split())
     if given >= len(slots) and slots and slots[-1].endswith("…"):
-        return slots[-1]
+        return "" if re.search(r"\s.*:", found[2]) else slots[-1]  # A colon begins the note.
     return slots[given].strip("[]") if given < len(slots) else ""

@@ -15,6 +15,7 @@ from agent_rooms.messages import history
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
+from agent_rooms.tasks.task import CHECKING
 from agent_rooms.tui.body import Body, Row
 
 # A row is a function that draws it, since most rows are never scrolled into view.
@@ -31,20 +32,21 @@ class Entry:
 
     def __init__(self, base: Base, message: Message, console: Console, width: int) -> None:
         self._base, self._message, self._console, self._width = base, message, console, width
-        self._is_notice = heading_of(message).is_notice
+        # A result that awaits its check is folded too, since the verdict repeats its text.
+        self._is_brief = heading_of(message).is_notice or message.step == CHECKING
         self._text_width = max(8, width - 2)
         self._is_huge = len(message.text) > _OPENING_CHARACTERS
         self._opening = Body(message.text[:_OPENING_CHARACTERS], message.mentions, self._text_width)
 
     def can_fold(self, height: int) -> bool:
-        return self._is_notice or self._is_huge or len(self._opening.rows) > _max_rows(height)
+        return self._is_brief or self._is_huge or len(self._opening.rows) > _max_rows(height)
 
     def rows(self, height: int, *, unfolded: bool) -> list[LazyRow]:
         """Return the rows for a view of `height` rows. A folded notice takes one row."""
         if unfolded or not self.can_fold(height):
             return [*self._heading, *_rows_of(self._whole, len(self._whole.rows))]
-        if self._is_notice:
-            return [self._notice]
+        if self._is_brief:
+            return [self._one_row]
         shown = _rows_of(self._opening, _max_rows(height) - 4)
         more = f"{len(self._opening.rows) - len(shown):,} more lines"
         if self._is_huge:
@@ -73,9 +75,12 @@ class Entry:
         quoted = f"{parent.sender}: {_first_line(parent)}" if parent else "It is no longer here."
         return self._truncate(_with_margin("╭ ", Text(one_line(quoted, 400), "dim italic")))
 
-    def _notice(self) -> Text:
-        when = display.local_time(self._message.time)
-        return self._truncate(Text.assemble((f"{when} · {_first_line(self._message)}", "dim")))
+    def _one_row(self) -> Text:
+        message, gist = self._message, _first_line(self._message)
+        if message.step == CHECKING:
+            gist = f"checking {one_line(message.sender, 40)}'s task {message.reply_to}: {gist}"
+        when = display.local_time(message.time)
+        return self._truncate(Text.assemble((f"{when} · {gist}", "dim")))
 
     def _truncate(self, line: Text) -> Text:
         line.truncate(self._width, overflow="ellipsis")

@@ -11,17 +11,19 @@ from rich.text import Text
 from textual import events
 from textual.widget import Widget
 
-from agent_rooms import display
+from agent_rooms import display, task_display
 from agent_rooms.clock import now
 from agent_rooms.common import times
-from agent_rooms.common.text import one_line
+from agent_rooms.common.text import first_line, one_line
 from agent_rooms.display import name
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.session.views import AgentView
 from agent_rooms.supervisor.inbox import InboxItem
+from agent_rooms.tasks import work_facts
 from agent_rooms.tasks.standings import Standing
 from agent_rooms.tasks.task import Task
+from agent_rooms.tasks.task_words import why_in_words
 from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
 # What a click opens. A string is a slash command to run.
@@ -182,7 +184,8 @@ def _preview(item: InboxItem) -> str:
     questions = [
         sentence for sentence in sentences if sentence.rstrip("*_) \r").endswith(("?", "？"))
     ]
-    return _gist(questions[-1] if questions else item.gist)
+    cause = f"{item.cause}: " if item.gave_up or item.word == "undecided" else ""
+    return cause + _gist(questions[-1] if questions else item.gist)
 
 
 def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[Entry]:
@@ -195,7 +198,7 @@ def _other_spaces(spaces: Sequence[OtherSpace]) -> Iterator[Entry]:
 
 def _inbox_items(snapshot: Snapshot, current: InboxItem | None) -> Iterator[Entry]:
     def row(item: InboxItem) -> SidebarRow:
-        kind = (f"{item.kind} ", "red" if item.kind in ("blocked", "stopped") else "yellow")
+        kind = (f"{item.word} ", "red" if item.kind in ("blocked", "stopped") else "yellow")
         left, style = Text.assemble(kind, name(item.sender)), _HIGHLIGHT if item == current else ""
         return SidebarRow(left, _age(item.time), item, _preview(item), style)
 
@@ -248,25 +251,44 @@ def _agents(snapshot: Snapshot, room: str) -> Iterator[Entry]:
 
 
 def _tasks(snapshot: Snapshot, room: str) -> Iterator[Entry]:
-    """Yield a row for each holder of each task. Stalled holders have priority for space."""
+    """Yield a row for each part of each task. Those that hold it up have priority for space."""
 
-    def row(task: Task, who: Text | str, word: Text) -> SidebarRow:
+    def row(task: Task, who: Text | str, word: Text, detail: str = "") -> SidebarRow:
         asked = task.message
         # A `seq` is unique only within its room.
         where = ("" if asked.room == room else f" {label(asked.room, HUMAN)}", "dim")
         left = Text.assemble((f"{asked.seq} ", "dim"), who, where)
-        return SidebarRow(left, word, asked, _gist(asked.text))
+        return SidebarRow(left, word, asked, detail or _gist(asked.text))
+
+    def queued(task: Task) -> Text:
+        more = ",…" if task.behind[3:] else ""
+        return Text(f"after {','.join(map(str, task.behind[:3]))}{more}", "dim")
 
     def holders_row(task: Task, holder: str, standing: Standing) -> SidebarRow:
-        word = Text(standing.why or standing.standing, display.standing(standing).style)
+        said = why_in_words(standing.why) if standing.why else standing.standing
+        word = queued(task) if task.behind else Text(said, task_display.standing(standing).style)
         if holder == HUMAN:
             you = Text.assemble(("you", "bold yellow"))
             return row(task, you, word if task.behind else Text())
-        return row(task, "nobody" if holder == ALL else name(holder), word)
+        submitted = task.last_submitted(holder)
+        work = work_facts.in_one_line(submitted) if submitted else ""
+        return row(task, "nobody" if holder == ALL else name(holder), word, work)
 
-    for task in snapshot.tasks:
-        if not (standings := snapshot.standings.of_task(task)):
-            state = Text("queued", "dim") if task.behind else Text("open", "yellow")
+    def ended_row(task: Task, step: Message) -> SidebarRow:
+        if step.step == "dropped":
+            return row(task, name(step.sender), Text("gave up", "yellow"), first_line(step.text))
+        work = work_facts.with_its_verdict(step)
+        return row(task, name(step.sender), Text("done", "green"), work or first_line(step.text))
+
+    for task in snapshot.tasks_and_undecided:
+        standings = snapshot.standings.of_task(task)
+        if task.unfinished and not standings:
+            state = queued(task) if task.behind else Text("open", "yellow")
             yield Entry(1, partial(row, task, "anyone", state))
         for holder, standing in standings.items():
             yield Entry(0 if standing.why else 1, partial(holders_row, task, holder, standing))
+        for step in task.missing:
+            yield Entry(0, partial(ended_row, task, step))
+        for result in task_display.latest_results(task):
+            if result.author not in task.holders:
+                yield Entry(2, partial(ended_row, task, result))

@@ -41,6 +41,12 @@ class Snapshot:
     def tasks(self) -> Sequence[Task]:
         return self.standings.facts.tasks
 
+    @property
+    def tasks_and_undecided(self) -> list[Task]:
+        """The unfinished tasks, and the ended ones whose missing part keeps another queued."""
+        ended = (task for task in self.standings.facts.undecided if not task.unfinished)
+        return sorted([*self.tasks, *ended], key=lambda task: task.message.at)
+
     def room_names(self, *more: str) -> list[str]:
         """List the rooms and `more`: named rooms, the user's direct conversations, then agents'."""
         return sorted(

@@ -18,7 +18,7 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from agent_rooms import display
+from agent_rooms import task_display
 from agent_rooms.common.text import one_line
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
@@ -41,7 +41,9 @@ class Notes:
     def __init__(self, snapshot: Snapshot, room: str) -> None:
         self._snapshot = snapshot
         self._inbox_items = {item.at for item in snapshot.inbox_items if item.room == room}
-        self._tasks = {t.message.at: t for t in snapshot.tasks if t.message.room == room}
+        self._tasks = {
+            t.message.at: t for t in snapshot.tasks_and_undecided if t.message.room == room
+        }
         self._receipts = {m.at: found for m, found in snapshot.receipts.items() if m.room == room}
 
     def under(self, message: Message) -> Text | None:
@@ -49,7 +51,10 @@ class Notes:
         if message.at in self._inbox_items:
             parts.append(Text("needs you", "bold yellow"))
         if task := self._tasks.get(message.at):
-            parts.append(display.holders(task, self._snapshot.standings) or Text("open", "magenta"))
+            if task.unfinished:
+                owed = task_display.holders(task, self._snapshot.standings)
+                parts.append(owed or Text("queued" if task.behind else "open", "magenta"))
+            parts += (Text(f"{one_line(step.sender)} gave up", "yellow") for step in task.missing)
         for receipt in self._receipts.get(message.at, ()):
             style = _STAGE_STYLES[receipt.stage]
             parts.append(Text(f"{one_line(receipt.name)}: {receipt.stage}", style))
