@@ -160,6 +160,16 @@ def test_only_the_last_result_makes_a_task_checked(shell, night, last):
     assert ("not checked" in shell.run("inbox").stdout) == (not last)
 
 
+def test_a_plain_listing_puts_no_old_task_under_the_wrong_parent(shell, night):
+    night.time -= 10 * HOUR
+    night("human", "new", "first", "lead")
+    night("human", "new", "second", "lead")
+    night("lead", "new", "part", "api")
+    night("lead", "done", "did it", reply_to=2)
+    assert "\n#general [3] " in shell.run("tasks").stdout
+    assert objects(shell.run("tasks", "--json"))[1]["parent"] == {"room": "general", "seq": 2}
+
+
 def test_one_task_is_shown_in_full(shell, night, shop):
     asked = night("art", None, "Which\ncolour?", room="work", reply_to=1)
     night("human", None, HOSTILE, room="work", reply_to=asked.seq)

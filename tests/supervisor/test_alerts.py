@@ -120,7 +120,7 @@ async def test_failing_turns_alert_after_the_patience_and_not_at_each_retry(
     await api.hook("UserPromptSubmit", text='<channel source="rooms">Try again.</channel>')
     await api.hook("StopFailure", text=error)
     alone = {"limited": "api is out of quota", "failed": "The turns of api fail"}[why]
-    assert (await desktop.alert())[0] == (f"api is stalled ({why})" if has_a_task else alone)
+    assert (await desktop.alert())[0] == (f"api is being retried ({why})" if has_a_task else alone)
     for _ in range(2):
         await api.hook("UserPromptSubmit", text='<channel source="rooms">Try again.</channel>')
         await tick(api)

@@ -97,7 +97,8 @@ def tasks(
         found = sorted([*ended, *unfinished], key=lambda task: task.message.at)
     # A task with a missing part has ended, but explains why others are queued.
     shown = [*found, *(task for task in standings.facts.undecided if task.message.room in rooms)]
-    known = tree_lookup.read(base, shown, now())
+    back_to = 0 if is_a_report or as_json else now() - tree_lookup.RECENT
+    known = tree_lookup.read(base, shown, now(), back_to=back_to)
     if as_json:
         for task in found:
             common.write_json(_as_data(task, known, standings))

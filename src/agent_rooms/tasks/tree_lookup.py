@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from agent_rooms.common.times import END_OF_TIME
+from attrs import evolve
+
+from agent_rooms.common.times import DAY, END_OF_TIME
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import TASK, Selection
 from agent_rooms.store import index
@@ -12,20 +14,24 @@ from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_tree import Node, Place, place_of
 
+# A listing of unfinished work looks this far back for parents, so that it stays quick.
+RECENT = DAY
+
 
 def read(
-    base: Base, tasks: Sequence[Task], now: int, since: int = END_OF_TIME
+    base: Base, tasks: Sequence[Task], now: int, *, since: int = END_OF_TIME, back_to: int = 0
 ) -> dict[Place, Node]:
     """Return the nodes of these tasks and of their ancestors, and of all that were sent `since`.
 
-    What an agent held when it sent a task is either still unfinished, or has had a step since.
+    What an agent held when it sent a task is either still unfinished, or has had a step since. So
+    one old task means reading every later step. A task from before `back_to` gets no parent.
     """
     wanted = [place_of(task.message) for task in tasks]
     names = base.room_names()
     rooms = dict(zip(names, map(_messages_of, index.open_work_in(base, names)), strict=True))
     asked, read_from = [task.message for task in tasks], END_OF_TIME
     while True:
-        by_agents = [message for message in asked if message.kind == "agent"]
+        by_agents = [m for m in asked if m.kind == "agent" and m.at >= back_to]
         if (oldest := min([since, *(message.at for message in by_agents)])) < read_from:
             for room, found in rooms.items():
                 steps = index.select(base, room, Selection((TASK,)), oldest - 1, read_from)
@@ -35,10 +41,13 @@ def read(
         for room, seq in (*wanted, *replied):
             _add_linked(base, room, rooms.setdefault(room, {}), seq)
         in_order = (sorted(found.values(), key=lambda m: m.at) for found in rooms.values())
-        known = task_tree.nodes(in_order, now)
+        known = {
+            place: node if node.task.message.at >= back_to else evolve(node, parent=None)
+            for place, node in task_tree.nodes(in_order, now).items()
+        }
         reached = {known[place].task.message for place in task_tree.with_ancestors(known, wanted)}
         new = reached.difference(asked)
-        if not any(message.kind == "agent" for message in new):
+        if not any(m.kind == "agent" and m.at >= back_to for m in new):
             return known
         asked += new
 
@@ -54,7 +63,7 @@ def _add(
 ) -> None:
     """Add tasks and steps, and the earlier tasks that they refer to."""
     for message in messages:
-        for seq in message.after if message.step == "new" else (message.reply_to,):
+        for seq in message.tied_to if message.step == "new" else (message.reply_to,):
             _add_linked(base, room, found, seq)
         found[message.seq] = message
 

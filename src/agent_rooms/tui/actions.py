@@ -163,7 +163,7 @@ def _listing(base: Base, snapshot: Snapshot, line: Line, width: int) -> Rows:
 
 def _task_rows(base: Base, snapshot: Snapshot, width: int) -> Rows:
     tasks, rows = snapshot.tasks_and_undecided, []
-    known = tree_lookup.read(base, tasks, now())
+    known = tree_lookup.read(base, tasks, now(), back_to=now() - tree_lookup.RECENT)
     for depth, node in task_tree.outline(known, (task_tree.place_of(t.message) for t in tasks)):
         indent = task_display.indentation(depth)
         lines = task_display.task_lines(node, snapshot.standings, now())
