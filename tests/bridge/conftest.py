@@ -39,13 +39,13 @@ def alerts(monkeypatch):
     """The alerts that are raised, each as the name of its machine's folder and its body."""
     raised = []
 
-    async def alert(supervisor, command, items):
+    async def alert(alerter, command, items):
         for item in items:
-            raised.append((supervisor._base.path.name, alert_command.format_alert([item])[1]))
-            supervision.mark_done(supervisor._base, item.key)
-        supervisor._is_alerting = False
+            raised.append((alerter._base.path.name, alert_command.format_alert([item])[1]))
+            supervision.mark_done(alerter._base, item.key)
+        alerter.is_running = False
 
     for module in (loop, handlers):
         monkeypatch.setattr(module, "alert_command_of", lambda _: ("x",))
-    monkeypatch.setattr(loop.Supervisor, "_alert", alert)
+    monkeypatch.setattr(loop.Alerter, "_alert", alert)
     return raised

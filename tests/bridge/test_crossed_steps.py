@@ -86,6 +86,6 @@ async def test_a_task_whose_earlier_one_is_dropped_while_it_is_sent_does_not_sta
     )
     to = await sending.address(a.base, draft)
     await a.say("never mind", by="human", task="dropped", reply_to=1)
-    with pytest.raises(UserError, match="Too late: task 1 has just been dropped"):
+    with pytest.raises(UserError, match="Too late: a task that it comes after has been dropped"):
         await sending.send(a.hub, draft, to)
     assert states(a.world()) == [DROPPED, DROPPED]

@@ -144,7 +144,7 @@ def test_with_to_a_piped_log_mentions_nobody_by_accident(shell):
         ("--task assign --to web", "needs reply_to"),
         ("--task assign --reply-to 1", "assign needs to"),
         ("--task assign --reply-to 1 --to all", "assign needs to"),
-        ("--task assign --reply-to 2 --to web", "already dropped"),
+        ("--task done --reply-to 2", "already dropped"),
         ("--task assign --reply-to 1 --to web --as ci", "assigned only by script or the user"),
     ],
 )

@@ -48,9 +48,9 @@ def seqs(shell, room):
         ("send r hi --task later", "'new', 'taken', 'done', 'dropped'"),
         (f"tail -n {10**30}", "not a whole number"),
         ("tail -n -1", "not a whole number"),
-        ("send r hi --task new --after 2 --after 3", "--after takes one value, and was given 2"),
-        ("send r hi --task new --after=2 --after 3", "--after takes one value"),
-        ("send r hi --task new --after 2,3", "the number of one message, not 2,3"),
+        ("send r hi --reply-to 2 --reply-to 3", "--reply-to takes one value, and was given 2"),
+        ("send r hi --reply-to=2 --reply-to 3", "--reply-to takes one value"),
+        ("send r hi --task new --after 2,x", "the number of one message, not x"),
         ("send r hi --strict --force", "not both"),
         ("history -n1 --count 2", "--count takes one value"),
         ("histroy", "Did you mean history?"),
@@ -72,7 +72,7 @@ def test_no_command_drops_the_first_of_two_values(shell, invoke):
                 with pytest.raises(click.UsageError, match="takes one value"):
                     invoke(name, *twice)
                 tried.add(option.opts[0])
-    assert {"--after", "--older-than", "--dismiss", "--scope"} < tried
+    assert {"--reply-to", "--older-than", "--dismiss", "--scope"} < tried
     assert not shell.base.path.exists()
 
 

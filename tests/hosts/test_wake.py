@@ -120,7 +120,7 @@ async def test_an_agent_that_polls_gets_nothing_twice(world, way, session):
     # A busy host shows the push only once this call is over, so the call must not block.
     with trio.fail_after(30):
         polled = await b.call("wait_for_messages", timeout=600)
-    assert "by a turn" not in polled and "Pushed to you separately" in polled
+    assert "by a turn" not in polled and "You were also sent" in polled
     assert "by the wait" not in "".join(host.turns)
 
 

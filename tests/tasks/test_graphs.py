@@ -44,7 +44,7 @@ async def test_a_task_starts_with_the_results_of_all_that_it_needs(world, team, 
     [
         ([1, 9], "seq 9 is not a task"),
         ([1, 2], "seq 2 is not a task"),
-        ([1, -3], "-3, which is not the seq"),
+        ([1, -3], "seq -3 is not a task"),
         ("1, soon", "after"),
         (list(range(1, 5000)), "4,999 tasks, and the limit is 50"),
     ],

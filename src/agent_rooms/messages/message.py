@@ -195,7 +195,9 @@ class Draft:
                 f"Not sent: after names {len(seqs):,} tasks, and the limit is {MAX_AFTER}."
             )
         if wrong := [seq for seq in seqs if not 0 < seq < _MAX_SEQ]:
-            raise UserError(f"Not sent: after has {wrong[0]}, which is not the seq of a task.")
+            raise UserError(
+                f"Not sent: seq {wrong[0]} is not a task. Correct after, or leave it out."
+            )
         return self.with_extra(task=step, after=seqs[0] if len(seqs) == 1 else seqs)
 
     def with_extra(self, **fields: object) -> "Draft":

@@ -29,7 +29,8 @@ class Offer:
 
 
 def is_up_for_offer(task: Task) -> bool:
-    return task.state == "open" and not task.behind and ALL in task.message.mentions
+    is_open = task.state == "open" and not task.behind
+    return is_open and ALL in task.message.mentions and task.message.has_new_rules
 
 
 def open_tasks(facts: "Facts") -> list[Task]:
