@@ -17,7 +17,7 @@ def to_pass(command: str) -> str:
 def being_checked(seq: int | None) -> str:
     return (
         f"Task {seq} is not done until your user's check passes, which is running now. Change no "
-        "files, and end your turn: you hear of it again only if it fails."
+        "files while it runs, and end your turn. A failure will wake you."
     )
 
 
