@@ -37,5 +37,5 @@ class MemoryFiles:
     def count(self, within, wanted):
         return len(self._matching(within, wanted))
 
-    def news(self, message, record, until):
+    def news(self, message, record, until, books):
         return NO_NEWS

@@ -48,7 +48,7 @@ class History:
     def say(self, sender, text, step=None, reply_to=None, after=None, brake=None):
         kind = "human" if sender == "human" else "agent"
         draft = Draft(sender=sender, kind=kind, room=ROOM, text=text, reply_to=reply_to)
-        draft = draft.as_step(step, [after])
+        draft = draft.as_step(step, after if isinstance(after, list) else [after])
         try:
             to = addressing.address(self.base, draft)
         except UserError:
@@ -83,6 +83,10 @@ class History:
                 self.say(who, "fine?" if back % 2 else "fine", reply_to=earlier)
             case "stop":
                 self.say("a", f"@{other} again", brake="stop")
+            case "join":
+                self.say(who, f"@{other} @c work", "new", after=tasks[-2 - back % 2 :])
+            case "reopen":
+                self.say("human", f"@{other} again", "assign", task)
             case "new" | "after":
                 self.say(who, f"@{other} work", "new", after=task if action == "after" else None)
             case _:
@@ -123,6 +127,9 @@ ACTIONS = [
     "new",
     "after",
     "after",
+    "join",
+    "join",
+    "reopen",
     "taken",
     "assign",
 ]

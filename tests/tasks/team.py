@@ -10,6 +10,7 @@ from attrs import Factory, define, evolve, frozen
 from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.times import DAY, MINUTE, SECOND
 from agent_rooms.delivery.waking import Recipient, news_for
+from agent_rooms.messages.message import TASK_FORMAT
 from agent_rooms.messages.names import ALL, HUMAN
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
 from agent_rooms.session.failure import Failure
@@ -17,6 +18,7 @@ from agent_rooms.session.progress import Progress
 from agent_rooms.session.views import Activity
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.supervisor.due import State, what_is_due
+from agent_rooms.tasks import crossed_steps, offers
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.standings import Facts, Standings, request_in
 from tests.support import message
@@ -69,13 +71,15 @@ class Team:
         # The questions whose askers have had no word from the one they asked.
         self.questions = []
         self.alarms = []
+        self.offers = {}
         self.first_seen = {}
         self._check_alarm = check_alarm
 
     # What agents and the user say.
 
     def give(self, asker, *holders, after=None):
-        return self.say(asker, holders or (ALL,), extra={"task": "new", "after": after})
+        extra = {"task": "new", "after": after, "format": TASK_FORMAT}
+        return self.say(asker, holders or (ALL,), extra=extra)
 
     def ask(self, asker, name):
         question = self.say(asker, [name], "Which one?")
@@ -85,13 +89,30 @@ class Team:
     def answer(self, question):
         self.say(question.mentions[0], [question.author], "That one.", reply_to=question.seq)
 
-    def step(self, who, step, asked, holders=()):
+    def step(self, who, step, asked, holders=(), by_its_server=False):
         task = self.work.book.tasks[asked.seq]
-        names = [] if step == "taken" else self.work.book.concerned_by(task, who, step)
-        extra = {"task": step, "holders": len(holders)}
-        self.say(who, [*holders, *names], reply_to=asked.seq, extra=extra)
+        book, is_quiet = self.work.book, step in ("taken", "checking")
+        names = [] if is_quiet else book.concerned_by(task, who, step)
+        if step == "assign" and task.missing:
+            holders = list(dict.fromkeys([*holders, *task.holders]))
+        extra = {"task": step, "holders": len(holders), "format": TASK_FORMAT}
+        if step == "assign" and not task.unfinished:
+            started = [t.message.at for t in book.later(task) if t.holders and not t.behind]
+            extra |= {"reopens": True, "started": started}
+        unqueued = [each.message.seq for each in book.later(task) if not each.behind]
+        sent = self.say(
+            who, [*holders, *names], by_its_server=by_its_server, reply_to=asked.seq, extra=extra
+        )
+        for later in (book.tasks[seq] for seq in unqueued if book.tasks[seq].behind):
+            draft = crossed_steps.requeued(later, sent, later.holders or [ALL])
+            self.say("script", draft.mentions, reply_to=draft.reply_to, extra=draft.extra)
 
-    def say(self, who, names, text="Here.", **fields):
+    def fail_check(self, name, task, is_final):
+        extra = {"task": "failed", "notice": "check", "checked": task.checking(name).at}
+        names = [name, task.asker] if is_final else [name]
+        self.say("script", names, reply_to=task.message.seq, extra=extra | {"final": is_final})
+
+    def say(self, who, names, text="Here.", by_its_server=False, **fields):
         self._pass(1)
         # The hub keeps a room's times in order, even if the clock has been set back.
         at = max(self.now, self.messages[len(self.messages)].at + 1 if self.messages else 0)
@@ -108,7 +129,7 @@ class Team:
         answered = [q for q in to_it if q.seq == sent.reply_to] or to_it
         self.questions = [q for q in self.questions if q not in answered]
         for agent in self.agents.values():
-            if agent.name == who:
+            if agent.name == who and not by_its_server:
                 agent.record = agent.record.model_answered(self.now)
                 agent.error, agent.errors = None, 0
             elif sent.is_for(agent.name):
@@ -231,6 +252,9 @@ class Team:
             mentions=list(filter(None, mentions)),
             agents={name: self._state(agent) for name, agent in self.agents.items()},
             is_held=lambda sent: self.is_paused,
+            undecided=self.work.book.undecided(),
+            offers=self.offers,
+            is_new_to=lambda name, sent: sent in self.agents[name].unread,
         )
         return Standings(facts)
 
@@ -273,12 +297,19 @@ class Team:
             if due := [sent for sent, urgency in urgencies if urgency == "now"]:
                 agent.unread = [sent for sent, urgency in urgencies if urgency == "withheld"]
                 self._wake(agent)
-                if not all(sent.is_notice for sent in due):
+                if not all(sent.is_notice and not sent.step for sent in due):
                     agent.record, agent.news = agent.record.got_news(self.now), agent.news + 1
 
     def _urgency(self, sent, name):
         handed_out = [task for task in self.work.tasks if task.asker == name]
-        to = Recipient(name, lambda: False, lambda: handed_out)
+
+        def has_an_offer_of(task):
+            return any(offer.name == name for offer in offers.made_of(task, self.offers))
+
+        def was_pushed(earlier):
+            return earlier not in self.agents[name].unread
+
+        to = Recipient(name, lambda: False, lambda: handed_out, has_an_offer_of, was_pushed)
         return news_for(sent, to, self.work.book).urgency
 
     def _wake(self, agent):
@@ -304,7 +335,17 @@ class Team:
             self._wake(agent)
         return is_due
 
+    def _offer(self, facts):
+        chosen = offers.next_offers(facts)
+        for task in (task for task in facts.tasks if task.key in chosen):
+            made = self.offers.setdefault(offers.key_of(task), [])
+            made.append(offers.Offer(chosen[task.key], self.now))
+        self._deliver()
+        return bool(chosen)
+
     def _supervise(self, standings):
+        if not self.is_disk_full and self._offer(standings.facts):
+            standings = self.standings()
         due = what_is_due(State(standings=standings), self.first_seen)
         self.first_seen = due.first_seen
         for draft, _ in [] if self.is_disk_full else due.notices:

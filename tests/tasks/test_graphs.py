@@ -1,10 +1,16 @@
 """Tasks that need several others, parts that are given up, and work that is sent back."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from agent_rooms.delivery import stored_backlog
+from agent_rooms.session import agent_records
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store import index
 from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_lookup
+from tests.store.talk import say
 from tests.support import settled
 from tests.support.repositories import Repo
 from tests.support.turns import begin_turn, end_turn, idle_agents, rows, standings, states, tick
@@ -197,3 +203,56 @@ async def test_a_holder_is_not_told_of_losing_a_task_that_it_never_saw(world, te
     await lead.say("@qa hello")
     await settled()
     assert "no longer owe" not in await begin_turn(qa, "hello")
+
+
+@pytest.mark.parametrize("holder", ["@qa", "@all"])
+async def test_a_task_that_is_brought_back_is_pushed_with_no_reminder(world, team, holder):
+    lead, api, web, qa = team
+    await lead.say("@api the server", task="new")
+    await lead.say(f"{holder} test it", task="new", after=1)
+    await finish(api, 1, "Too hard.", "dropped")
+    await lead.say("@api @web @qa hello")
+    for agent in (api, web, qa):
+        await begin_turn(agent, "hello")
+        await end_turn(agent)
+    await api.stop()
+    await lead.say("@web you then", task="assign", reply_to=1)
+    await begin_turn(web, "you then")
+    await web.say("Server ready.", task="done", reply_to=1)
+    await web.stop()
+    await tick(seconds=61)
+    text = await begin_turn(qa, "test it")
+    assert "Server ready." in text and "You owe these tasks" not in text
+
+
+async def test_a_task_may_follow_one_that_goes_on_after_its_own_was_dropped(world, team):
+    lead, api, web, qa = team
+    await lead.say("@api the server", task="new")
+    await lead.say("@web the form", task="new", after=1)
+    await finish(api, 1, "Server ready.")
+    await lead.say("@api it crashes", task="assign", reply_to=1)
+    await lead.say("No need.", task="dropped", reply_to=1)
+    assert "once task 2 is done" in await lead.say("@qa test it", task="new", after=2)
+    await finish(web, 2, "Form ready.")
+    await begin_turn(qa, "test it")
+
+
+async def test_an_asker_that_left_gets_each_result_once_across_a_reopening(world, team):
+    lead, api, *_ = team
+    await lead.say("@api the server", task="new")
+    await lead.call("leave_room", room="general")
+    for result in ("Server ready.", "Mended."):
+        await finish(api, 1, result)
+        await tick(seconds=0)
+        await lead.push_with(result)
+        await world.user("@api it crashes", task="assign", reply_to=1)
+    assert "".join(push.content for push in lead.pushes).count("Server ready.") == 1
+
+
+def test_choosing_a_push_does_not_query_the_index_for_each_task(base, monkeypatch):
+    agent_records.write(base, AgentRecord(name="qa", pid=0, rooms=("general",), registered_at=""))
+    for seq in range(1, 201):
+        say(base, mentions=("qa",), extra={"task": "new", "after": [seq - 1, seq - 2]})
+    monkeypatch.setattr(index, "_query", queries := Mock(wraps=index._query))
+    assert stored_backlog.is_due_a_push(base, agent_records.read(base, "qa"))
+    assert queries.call_count < 30

@@ -203,8 +203,8 @@ def test_an_open_task_is_stalled_once_all_who_could_take_it_are_idle():
     team = Team()
     team.give(HUMAN)
     team.wait(MINUTE)
-    assert standings(team) == {}
-    team.go_quiet(10 * SECOND)
+    assert (standings(team), len(team.in_phase("turn"))) == ({}, 1)
+    team.go_quiet(40 * SECOND)
     assert (standings(team), rows(team)) == ({ALL: IDLE}, [(ALL, "idle")])
 
 
@@ -235,12 +235,14 @@ def wants(team, name):
             yield question.mentions[0], question.at, False
     for task in team.work.tasks:
         if task.asker == name:
-            for holder in set(at_the_head(team, task).holders) - {name}:
+            holders = {holder for head in at_the_head(team, task) for holder in head.holders}
+            for holder in holders - {name}:
                 yield holder, task.message.at, True
 
 
 def at_the_head(team, task):
-    return at_the_head(team, team.work.book.tasks[task.behind[0]]) if task.behind else task
+    earlier = (team.work.book.tasks[seq] for seq in task.behind)
+    return [head for each in earlier for head in at_the_head(team, each)] or [task]
 
 
 def downstream(team, names):
@@ -320,9 +322,19 @@ class Promises(RuleBasedStateMachine):
         return [
             (who, step, task)
             for who in [*self.team.in_phase("turn"), HUMAN]
-            for task in self.team.work.tasks
+            for task in self.team.work.book.tasks.values()
             for step in steps
-            if not task.objection(who, step)
+            if not task.objection(who, step, reopens=True)
+            and (task.outcome or task.unfinished)
+            and (step != "checking" or (who != HUMAN and task.is_owed_by(who)))
+        ]
+
+    def running_checks(self):
+        return [
+            (name, task)
+            for name in self.team.in_phase("turn", "idle", "failed", "stuck", "blocked")
+            for task in self.team.work.tasks
+            if task.checking(name)
         ]
 
     def answerable(self):
@@ -343,7 +355,7 @@ class Promises(RuleBasedStateMachine):
     @rule(who=picks, to=st.lists(anyone, max_size=2), after=picks, then_stop=st.booleans())
     def give(self, who, to, after, then_stop):
         name, tasks = self.actor(who), self.team.work.tasks
-        earlier = pick(tasks, after).message.seq if tasks and after > 7 else None
+        earlier = [task.message.seq for task in tasks[-1 - after % 3 :] if after > 5]
         self.team.give(name, *(other for other in to if other != name), after=earlier)
         self.finish(name, then_stop)
 
@@ -371,13 +383,42 @@ class Promises(RuleBasedStateMachine):
         self.team.step(who, step, task.message)
         self.finish(who, then_stop)
 
-    @precondition(lambda self: self.team.work.tasks)
+    @precondition(lambda self: self.possible_steps(["assign"]))
     @sends
     @rule(which=picks, to=picks)
     def assign(self, which, to):
         who, step, task = pick(self.possible_steps(["assign"]), which)
         holder = pick([name for name in AGENTS if name != task.asker], to)
         self.team.step(who, step, task.message, [holder])
+
+    @precondition(lambda self: self.possible_steps(["checking"]))
+    @sends
+    @rule(which=picks, then_stop=st.booleans())
+    def submit(self, which, then_stop):
+        who, step, task = pick(self.possible_steps(["checking"]), which)
+        self.team.step(who, step, task.message)
+        self.finish(who, then_stop)
+
+    @precondition(running_checks)
+    @sends
+    @rule(which=picks, verdict=st.sampled_from(["final", "failed", "passed"]))
+    def judge(self, which, verdict):
+        name, task = pick(self.running_checks(), which)
+        if verdict == "passed":
+            self.team.step(name, "done", task.message, by_its_server=True)
+        else:
+            self.team.fail_check(name, task, verdict == "final")
+
+    @someone_is("turn")
+    @sends
+    @rule(who=picks, to=st.permutations(AGENTS))
+    def give_two_parts_and_queue_another(self, who, to):
+        name = self.actor(who)
+        first, second, third = (other for other in to if other != name)
+        asked = self.team.give(name, first, second)
+        self.team.give(name, third, after=asked.seq)
+        if first in self.team.in_phase("turn"):
+            self.team.step(first, "dropped", asked)
 
     @someone_is("turn")
     @rule(who=picks)
@@ -431,7 +472,8 @@ class Promises(RuleBasedStateMachine):
 
     @invariant()
     def the_open_work_can_be_built_again_from_what_the_index_keeps(self):
-        assert OpenWork(self.team.work.keep()).tasks == self.team.work.tasks
+        work, again = self.team.work, OpenWork(self.team.work.keep())
+        assert (again.tasks, again.book.undecided()) == (work.tasks, work.book.undecided())
 
     # No silent stall.
 
@@ -439,9 +481,12 @@ class Promises(RuleBasedStateMachine):
     @rule()
     def all_go_quiet_and_every_task_leads_to_a_row(self):
         team = self.team
+        # A check ends by its timeout, if not before.
+        for name, task in self.running_checks():
+            team.fail_check(name, task, is_final=False)
         team.go_quiet(HUNG_AFTER + MINUTE if team.in_phase("stuck") else 2 * MINUTE)
         names, listed = causes_in_the_inbox(team)
-        heads = [(task.asker, at_the_head(team, task)) for task in team.work.tasks]
+        heads = [(t.asker, head) for t in team.work.tasks for head in at_the_head(team, t)]
         names |= {asker for asker, head in heads if head in listed and not head.holders} - {HUMAN}
         assert names.issuperset(team.in_phase("stuck", "blocked", "failed")), "a silent stall"
         for asker, head in heads:
@@ -476,9 +521,21 @@ class Promises(RuleBasedStateMachine):
 
     def check_is_real(self, stall):
         team, task = self.team, stall.task
-        assert not (team.is_paused or task.behind), "a false alarm"
+        assert not team.is_paused, "a false alarm"
+        if stall.why == "gave_up":
+            gave_up = [m for m, _ in task.steps if (m.author, m.step) == (stall.holder, "dropped")]
+            assert gave_up and any(t.behind for t in team.work.book.later(task)), "a false alarm"
+            return
+        assert not task.behind, "a false alarm"
+        if stall.why == "check":
+            assert team.agents[stall.holder].phase != "turn", "a false alarm"
+            assert any(m.extra.get("final") for m, _ in task.steps), "a false alarm"
+            return
+        assert stall.why != "idle" or not task.checking(stall.holder), "a false alarm"
         if stall.holder == ALL:
             assert set(team.in_phase("turn")) <= {task.asker}, "a false alarm"
+            unasked = {n for n in team.in_phase("idle") if task.message in team.agents[n].unread}
+            assert team.is_disk_full or not unasked, "a false alarm"
             return
         self.check_its_cause(stall.holder, stall.why)
         if stall.why == "idle":
@@ -496,4 +553,4 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(max_examples=200, stateful_step_count=30)
+TestPromises.settings = settings(max_examples=200, stateful_step_count=30, phases=["generate"])

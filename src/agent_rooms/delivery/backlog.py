@@ -17,9 +17,13 @@ from agent_rooms.messages.names import ALL
 from agent_rooms.messages.quoting import cost, cost_of_news
 from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, UNCHECKED, USER, Selection, by, to
 from agent_rooms.session.agent_record import AgentRecord
+from agent_rooms.tasks.book import TaskBook
 
 # These are delivered before talk.
 URGENT_CATEGORIES: tuple[Category, ...] = ("mentions", "stopped")
+
+# The book of each task that has been looked up, by room, `until` and `seq`. A queue shares one.
+Books = dict[tuple[str, int, int | None], TaskBook]
 
 
 class Files(Protocol):
@@ -30,7 +34,7 @@ class Files(Protocol):
 
     def count(self, within: Range, wanted: Selection) -> int: ...
 
-    def news(self, message: Message, record: AgentRecord, until: int) -> TaskNews:
+    def news(self, message: Message, record: AgentRecord, until: int, books: Books) -> TaskNews:
         """Return what a task, step or notice meant for the agent as of `until`."""
 
 
@@ -43,6 +47,7 @@ class Backlog:
         self.heads = {r: at for r, at in self.heads_with_paused.items() if not files.is_paused(r)}
         # Ranges that scans found empty, for `ReadState.mark_empty`.
         self.found_empty: list[Range] = []
+        self._books: Books = {}
         you = read_state.you
         self._categories: dict[Category, Selection] = {
             "mentions": Selection((to(you), to(ALL)), (by(you), STOPPED, HISTORY)),
@@ -92,7 +97,7 @@ class Backlog:
         if not is_about_work or not (message.is_for(read_state.you) or message.step == "new"):
             return NO_NEWS
         known = max(self.heads_with_paused.get(room, 0), read_state.own_step_at.get(room, 0))
-        return self.files.news(message, read_state.record, until or known)
+        return self.files.news(message, read_state.record, until or known, self._books)
 
     def concerns(self, pending: Pending) -> bool:
         """Return True if the message should be pushed, now or later."""

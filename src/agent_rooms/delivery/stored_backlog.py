@@ -11,7 +11,7 @@ from agent_rooms.checks import logs, setting
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.delivery import showing
-from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog
+from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog, Books
 from agent_rooms.delivery.position import CATEGORIES, Range, Skipped, category_of
 from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.delivery.waking import NO_NEWS, FormerHolder, Recipient, TaskNews, news_for
@@ -26,7 +26,8 @@ from agent_rooms.store.base import Base
 from agent_rooms.store.room import RoomLog
 from agent_rooms.tasks import offering, task_lookup, worktree_state
 from agent_rooms.tasks.book import TaskBook
-from agent_rooms.tasks.task import FAILED, Task, task_from
+from agent_rooms.tasks.offers import made_of
+from agent_rooms.tasks.task import FAILED, REQUEUED, Task, task_from
 from agent_rooms.tasks.work_facts import facts_of
 
 
@@ -104,7 +105,7 @@ def news_of(base: Base, message: Message, record: AgentRecord, book: TaskBook) -
         return [task for task in tasks if task.asker == record.name]
 
     def has_an_offer_of(task: Task) -> bool:
-        return any(offer.name == record.name for offer in offering.read(base).get(task.key, ()))
+        return any(offer.name == record.name for offer in made_of(task, offering.read(base)))
 
     def was_pushed(given: Message) -> bool:
         return record.position(given.room).has("pushed", given, record.name)
@@ -165,7 +166,7 @@ class StoredFiles:
     def count(self, within: Range, wanted: Selection) -> int:
         return index.count(self._base, within.room, wanted, within.after, within.until)
 
-    def news(self, message: Message, record: AgentRecord, until: int) -> TaskNews:
+    def news(self, message: Message, record: AgentRecord, until: int, books: Books) -> TaskNews:
         asked: Message | None = message
         if message.step != "new":
             asked = history.message(self._base, message.room, message.reply_to)
@@ -173,10 +174,14 @@ class StoredFiles:
             return NO_NEWS
         if asked.at < record.moved:  # It belongs to whoever had the name in another repository.
             return TaskNews("obsolete")
-        if message.is_notice and message.step != FAILED:
+        if message.is_notice and message.step not in (FAILED, REQUEUED):
             return NO_NEWS
         base = self._base
-        news = news_of(base, message, record, task_lookup.book_of(base, asked, until))
+        if (book := books.get((asked.room, until, asked.seq))) is None:
+            book = task_lookup.book_of(base, asked, until)
+            if asked.at <= until:
+                books.update(((asked.room, until, seq), book) for seq in book.tasks)
+        news = news_of(base, message, record, book)
         if message.step == FAILED and not is_remote(message.sender):
             output, log = logs.ending_of(base, message)
             return evolve(news, output=output, log=log)

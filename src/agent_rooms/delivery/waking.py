@@ -27,8 +27,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.offers import is_up_for_offer
-from agent_rooms.tasks.remote import origin_at
-from agent_rooms.tasks.task import FAILED, Task, is_offered
+from agent_rooms.tasks.task import FAILED, REQUEUED, Task, is_offered
 
 
 def is_woken_by(record: AgentRecord, message: Message) -> bool:
@@ -76,8 +75,15 @@ def urgency(message: Message, to: Recipient, book: TaskBook) -> Urgency:
     before, task = book.before.get(message.seq), book.tasks.get(message.reply_to)
     if before is None or task is None:
         return "now"
+    if message.step == REQUEUED:
+        earlier = (each for each in book.givers(task, you) if each.at < message.at)
+        # An earlier message that has yet to be pushed will give the task by itself.
+        is_needed = you != task.asker and all(map(to.was_pushed, earlier))
+        return _urgency_of_getting(task, to) if is_needed else "obsolete"
     if message.step == FAILED:
         is_final = message.extra.get("final") is True
+        if you == task.asker and _was_accepted(message, task):
+            return "now"  # It brings the result.
         if not task.unfinished or you not in (task.asker, *task.holders):
             return "obsolete"
         return "deferred" if is_final and you != task.asker else "now"
@@ -99,6 +105,11 @@ def urgency(message: Message, to: Recipient, book: TaskBook) -> Urgency:
         counts = not before.objection_to(message)
         return "withheld" if counts and has_more_to_come(task, book) else "now"
     return "now"
+
+
+def _was_accepted(verdict: Message, task: Task) -> bool:
+    failed = {each.seq for each in task.failed_in(verdict)}
+    return any(result.seq in failed for result in task.results)
 
 
 def _was_shown(task: Task, to: Recipient) -> bool:
@@ -151,6 +162,8 @@ class TaskNews:
     # The agent's own task, if it must decide on a missing part, and the tasks that wait for that.
     undecided: Task | None = None
     waiting: tuple[Task, ...] = ()
+    # The results of the agent's own task that were accepted although their check failed.
+    accepted: tuple[Message, ...] = ()
     # For a failed check on this machine: the end of its output, and the path of all of it.
     output: str = ""
     log: str = ""
@@ -166,14 +179,18 @@ def news_for(message: Message, to: Recipient, book: TaskBook) -> TaskNews:
     if task is None:
         return TaskNews(when)
     if message.step == FAILED:
-        submitted = (m for m, _ in task.steps if origin_at(m) in message.ids_in("checked"))
-        return TaskNews(when, attached=tuple(submitted) if you == task.asker else ())
+        submitted = tuple(task.failed_in(message)) if you == task.asker else ()
+        if _was_accepted(message, task):
+            return TaskNews(when, accepted=submitted)
+        return TaskNews(when, attached=submitted)
+    if message.step == REQUEUED and when == "obsolete":
+        return TaskNews(when)
     before = book.before.get(message.seq)
     held_before = before is not None and you in before.holders
     holds_after = before is not None and you in before.after(message).holders
-    if is_offered(message, you) or (holds_after and not held_before):
-        attached = (each for each in to_start_from(task, book) if each != message)
-        return TaskNews(when, given=task, attached=tuple(attached))
+    if is_offered(message, you) or message.step == REQUEUED or (holds_after and not held_before):
+        start = [task.message] if task.behind else to_start_from(task, book)
+        return TaskNews(when, given=task, attached=tuple(m for m in start if m != message))
     if message.step == "assign" and you in message.mentions[: message.assigned] and not holds_after:
         return TaskNews("obsolete", given=task)  # It raced a result or a later `assign`.
     if before and held_before and not holds_after:
@@ -182,7 +199,10 @@ def news_for(message: Message, to: Recipient, book: TaskBook) -> TaskNews:
         return TaskNews(when, lost=task, handed_out=to.handed_out_since(before))
     if you == task.asker and task.missing and message in (*task.missing, task.ended_by):
         return TaskNews(when, undecided=task, waiting=tuple(book.waiting_for(task)))
-    dropped = (each for each in book.later(task) if each.ended_by == message)
+    if you == task.asker and (accepted := task.new_to_its_asker(message)):
+        return TaskNews(when, accepted=tuple(accepted))
+    later = book.later(task) if task.state == "dropped" else []
+    dropped = (each for each in later if each.ended_by == message)
     return TaskNews(when, dropped=tuple(each for each in dropped if each.asker == you))
 
 

@@ -5,7 +5,7 @@ import re
 from agent_rooms.messages.mentions import has_a_question, prose_of
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, is_user, without_machine
-from agent_rooms.tasks.task import CHECKING, ENDING_STEPS, FAILED
+from agent_rooms.tasks.task import CHECKING, ENDING_STEPS, FAILED, REQUEUED
 
 
 def _mentions_explicitly(message: Message, name: str) -> bool:
@@ -66,7 +66,7 @@ def ends_the_wait_for(question: Message, later: Message) -> bool:
     if later.room != question.room or later.at <= question.at or later.sender == question.sender:
         return False
     is_an_early_failure = later.step == FAILED and not later.is_for(question.sender)
-    if later.step in ("taken", "assign", CHECKING) or is_an_early_failure:
+    if later.step in ("taken", "assign", CHECKING, REQUEUED) or is_an_early_failure:
         return False
     if later.reply_to == question.seq or {later.sender, later.author} & set(question.mentions):
         return True

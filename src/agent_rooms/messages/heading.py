@@ -6,7 +6,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import HUMAN
 from agent_rooms.tasks import work_facts
 
-_STEPS = {step: step for step in ("taken", "done", "dropped", "assign", "checking")}
+_STEPS = {step: step for step in ("taken", "done", "dropped", "assign", "checking", "requeued")}
 _STEPS["failed"] = "check failed"
 
 

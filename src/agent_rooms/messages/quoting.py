@@ -100,7 +100,7 @@ def cost(message: Message, limit: int = MAX_TEXT) -> int:
 
 def cost_of_news(news: TaskNews) -> int:
     """Estimate the characters attached to a message that gives an agent a task."""
-    attached = sum(cost(message, MAX_PUSH) for message in news.attached)
+    attached = sum(cost(message, MAX_PUSH) for message in (*news.attached, *news.accepted))
     return min(MAX_ATTACHED, attached) + len(news.output)
 
 

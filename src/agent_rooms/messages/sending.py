@@ -68,6 +68,11 @@ async def send(hub: HubClient, draft: Draft, to: Address | None = None) -> SendR
         if message.after and not (task := book.tasks[message.seq]).unfinished:
             await hub.send(crossed_steps.notice(task, message, [], drops=True))
             raise UserError(task_words.dropped_meanwhile(message))
+        if to.task and message.extra.get("reopens"):
+            arguments = hub.base, to.task.message, message
+            for notice in await trio.to_thread.run_sync(crossed_steps.after_reopening, *arguments):
+                with suppress(UserError):  # The step is stored, and a holder is also reminded.
+                    await hub.send(notice)
         if _is_open(message, book):
             offered = await _offer(hub, book.tasks[message.seq])
     report = partial(send_report.report, hub.base, message, to, book, offered, is_watched=watched)

@@ -12,6 +12,7 @@ STOPPED = "stopped"
 USER = "person"
 # A task, or a step of one.
 TASK = "task"
+FOLLOWS = "follows:"
 NOTICE = "notice"
 # A result that awaits its check. The verdict repeats it, so no agent is shown it.
 UNCHECKED = "unchecked"
@@ -32,7 +33,7 @@ def by(agent: str) -> str:
 
 def follows(seq: int | None) -> str:
     """Return the tag of a task's steps, and of the tasks that are queued behind it."""
-    return f"follows:{seq}"
+    return f"{FOLLOWS}{seq}"
 
 
 def replies_to(seq: int | None) -> str:

@@ -334,6 +334,16 @@ def select(db: Connection, room: Room, wanted: Selection, slots: range) -> list[
     return [int(seq) for (seq,) in db.execute(f"{query} ORDER BY seq", arguments)]
 
 
+def tags_starting_with(
+    db: Connection, room: Room, prefix: str, slots: range
+) -> list[tuple[str, int]]:
+    query = (
+        "SELECT tag, seq FROM tags WHERE room = ? AND tag >= ? AND tag < ? AND seq >= ? AND seq < ?"
+    )
+    rows = db.execute(query, (room.id, prefix, f"{prefix}\x7f", slots.start, slots.stop))
+    return [(str(tag), int(seq)) for tag, seq in rows]
+
+
 def count(db: Connection, room: Room, wanted: Selection, slots: range) -> int:
     if wanted.any_of == (ANY,) and len(wanted.none_of) == 1:  # Two counts are quicker than a merge.
         every, left_out = Selection(), Selection(wanted.none_of)

@@ -8,13 +8,13 @@ time. Queries over `FEW` slots or fewer skip the index, so most commands never i
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, TypeVar
 
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
-from agent_rooms.messages.tags import Selection, follows
+from agent_rooms.messages.tags import FOLLOWS, Selection, follows, tags
 from agent_rooms.store.base import Base, names_in, remove
 from agent_rooms.store.room import RoomCache, RoomLog
 from agent_rooms.tasks.book import linked_to
@@ -32,6 +32,8 @@ FEW = 64
 # The index filters by this many words of a query. The rest are checked against the files.
 _MAX_WORDS = 20
 _FEW_ROOMS = 3
+# In a longer queue, one query for the whole room is quicker than one for each task.
+_FEW_TASKS = 16
 
 _open_work = RoomCache[OpenWork]()
 
@@ -137,10 +139,35 @@ def linked_tasks(base: Base, room: str, seq: int | None, until: int) -> list[Mes
     This runs while a step is being sent, so it neither writes the index nor waits for it.
     """
 
-    def following(task: Message) -> Iterator[Message]:
-        return select(base, room, Selection((follows(task.seq),)), task.at, until, sending=True)
+    log, asked = RoomLog(base, room), set[int | None]()
+    all_followers = cache(partial(_all_followers, log, until))
 
-    return linked_to(seq, RoomLog(base, room).read, following)
+    def following(task: Message) -> Iterator[Message]:
+        asked.add(task.seq)
+        tag = follows(task.seq)
+        if len(asked) <= _FEW_TASKS:
+            return select(base, room, Selection((tag,)), task.at, until, sending=True)
+        found = filter(None, map(log.read, all_followers().get(tag, ())))
+        return (m for m in found if task.at < m.at <= until and tag in tags(m))
+
+    return linked_to(seq, log.read, following)
+
+
+def _all_followers(log: RoomLog, until: int) -> dict[str, list[int]]:
+    """Return the `seq` of each step and queued task in a room, by its `follows` tag."""
+
+    def ask(db: "Connection", indexed: "Room", slots: range) -> list[tuple[str, int]]:
+        from agent_rooms.store import database
+
+        return database.tags_starting_with(db, indexed, FOLLOWS, slots)
+
+    default: list[tuple[str, int]] = []
+    rows, rest = _query(log, _slots_between(log, 0, until), ask, default, sending=True)
+    rows += ((tag, m.seq) for m in _up(log, rest) if m.seq and m.step for tag in tags(m))
+    found: dict[str, list[int]] = {}
+    for tag, seq in rows:
+        found.setdefault(tag, []).append(seq)
+    return found
 
 
 def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool:

@@ -90,9 +90,8 @@ def _add_offers(due: Due, facts: Facts) -> None:
         if offer := offers.current(facts, task):
             due.waits.append(offers.OFFER_LASTS - facts.time.since(offer.at))
         # Whoever made an offer may have been killed before it told the agent's session.
-        unpushed = (
-            o.name for o in facts.offers.get(task.key, ()) if facts.is_new_to(o.name, task.message)
-        )
+        made = offers.made_of(task, facts.offers)
+        unpushed = (each.name for each in made if offers.is_new_to(facts, each.name, task))
         due.reminders += (name for name in unpushed if facts.agents[name].can_be_woken)
 
 

@@ -16,7 +16,7 @@ from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import stall_words
 from agent_rooms.tasks import task_lookup
-from agent_rooms.tasks.task import ENDING_STEPS
+from agent_rooms.tasks.task import ENDING_STEPS, FAILED
 
 
 @frozen
@@ -46,23 +46,31 @@ def forwards(base: Base, everyone: Iterable[AgentRecord]) -> Iterator[Forward]:
     for record in everyone:
         for room in record.former_rooms:
             pushed = record.position(room).edges("pushed", "mentions")
-            for after, until in uncovered(pushed, record.moved, END_OF_TIME):
-                for step in index.select(base, room, Selection((to(record.name),)), after, until):
-                    if step.step in ENDING_STEPS and (text := _text(base, step, record.name)):
-                        yield Forward(record.name, step, text)
+            mine = Selection((to(record.name),))
+            gaps = uncovered(pushed, record.moved, END_OF_TIME)
+            missed = (m for gap in gaps for m in index.select(base, room, mine, *gap))
+            steps = (m for m in missed if m.step in (*ENDING_STEPS, FAILED))
+            yield from _forwards_of(base, steps, record.name)
 
 
-def _text(base: Base, step: Message, asker: str) -> str:
-    """Return the text to forward for a step, or "" if there is none or more results will come."""
-    asked = history.message(base, step.room, step.reply_to)
-    if asked is None or asked.step != "new":
-        return ""
-    book = task_lookup.book_of(base, asked, step.at)
-    task = book.tasks[asked.seq]
-    if not asked.is_from(asker):
-        dropped = [t for t in book.later(task) if t.asker == asker and t.ended_by == step]
-        return stall_words.dropped_with(step, asker, dropped) if dropped else ""
-    if step.step == "done" and has_more_to_come(task, book):
-        return ""
-    results = (result for t in book.queue_of(task) if t.asker == asker for result in t.results)
-    return stall_words.forwarded(step.room, asker, list(dict.fromkeys([*results, step])))
+def _forwards_of(base: Base, missed: Iterable[Message], asker: str) -> Iterator[Forward]:
+    """Forward each step once: at once, or with the last result of its queue."""
+    withheld: list[tuple[Message, list[Message]]] = []
+    for step in missed:
+        asked = history.message(base, step.room, step.reply_to)
+        if asked is None or asked.step != "new":
+            continue
+        book = task_lookup.book_of(base, asked, step.at)
+        task, texts = book.tasks[asked.seq], []
+        if asked.is_from(asker):
+            withheld.append((step, [*task.failed_in(step), *task.new_to_its_asker(step), step]))
+            if step.step == "done" and has_more_to_come(task, book):
+                continue
+        elif dropped := [t for t in book.later(task) if t.asker == asker and t.ended_by == step]:
+            texts.append(stall_words.dropped_with(step, asker, dropped))
+        else:
+            continue
+        due = [m for each, messages in withheld if each.reply_to in book.tasks for m in messages]
+        withheld = [each for each in withheld if each[0].reply_to not in book.tasks]
+        texts += [stall_words.forwarded(step.room, asker, due)] if due else []
+        yield Forward(asker, step, "\n".join(texts))

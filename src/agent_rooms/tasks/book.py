@@ -10,13 +10,13 @@
 The state depends only on the set of steps, so machines that have seen the same steps agree.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from attrs import evolve
 
 from agent_rooms.messages.message import Message
 from agent_rooms.tasks.remote import origin_at
-from agent_rooms.tasks.task import Context, Task, imported_context, task_from
+from agent_rooms.tasks.task import REQUEUED, Context, Task, imported_context, is_offered, task_from
 
 
 class TaskBook:
@@ -32,6 +32,15 @@ class TaskBook:
         self._followers: dict[int | None, list[int | None]] = {}
         # For each task, those that it is tied to (`Message.tied_to`), in either direction.
         self._ties: dict[int | None, list[int | None]] = {}
+        # The tasks that have been queued directly behind each task.
+        self._queued: dict[int | None, dict[int | None, None]] = {}
+        # Sets of tasks are bit masks, or a queue of 1,000 would take seconds to build. A task gets
+        # its bit once another names it in `after`.
+        self._bits: dict[int | None, int] = {}
+        self._needs: dict[int | None, int] = {}
+        self._incomplete = self._dropped = 0
+        # By a task's `origin_at`, the reopened tasks that list it as started.
+        self._waived: dict[int, int] = {}
         for message in messages:
             self.add(message)
 
@@ -42,18 +51,16 @@ class TaskBook:
             self.before[message.seq] = task
             self.contexts[message.seq] = task.context_of(message)
             self.tasks[seq] = changed = task.after(message)
+            self._update_masks(changed, task)
             is_reopened = changed.round > 0 and message.step == "assign"
             if is_reopened:
                 self._follow(changed, message)
-            if is_reopened or (changed.outcome, changed.is_complete) != (
-                task.outcome,
-                task.is_complete,
-            ):
-                # A first result affects only the tasks directly behind this one.
-                affects_all = changed.round or changed.outcome == "dropped"
+            is_dropped = [each.outcome == "dropped" for each in (task, changed)]
+            if changed.is_complete and not (task.is_complete or is_reopened or any(is_dropped)):
+                self._release(changed, message)
+            elif is_reopened or len(set(is_dropped)) > 1 or task.is_complete != changed.is_complete:
                 for later in self.later(changed):
-                    if affects_all or seq in later.behind:
-                        self._follow(later, message)
+                    self._follow(later, message)
 
     def concerned_by(self, task: Task, who: str, step: str) -> list[str]:
         """Return the names that a step must mention, whatever its text says."""
@@ -69,19 +76,27 @@ class TaskBook:
 
     def needed_by(self, task: Task) -> list[Task]:
         """Return the tasks that must be complete before this one starts, the nearest first."""
-        id = origin_at(task.message)
-        return [each for each in self._needs(task) if id not in each.started_before_reopening]
+        needed = self._needed(task)
+        return [each for each in self.earlier(task) if self._bit(each) & needed]
 
     def later(self, task: Task) -> list[Task]:
         """Return the tasks that depend on this one, directly or through others."""
+        bit, followers = self._bit(task), self._followers
+        return self._reached(
+            task, lambda seq: (n for n in followers.get(seq, ()) if self._needs[n] & bit)
+        )
 
-        def dependants(seq: int | None) -> Iterator[int | None]:
-            for each in self._followers.get(seq, ()):
-                is_direct = seq == task.message.seq and self._depends(each)
-                if is_direct or self._depends_through(each, seq):
-                    yield each
+    def givers(self, task: Task, name: str) -> list[Message]:
+        """Return the messages that have given or offered a task to `name`, oldest first."""
 
-        return self._reached(task, dependants)
+        def gives(step: Message) -> bool:
+            if step.step == REQUEUED:
+                return step.is_for(name)
+            is_named = step.step == "assign" and name in step.mentions[: step.assigned]
+            return is_named and name not in self.before[step.seq].holders
+
+        first = [task.message] if is_offered(task.message, name) else []
+        return first + [step for step, _ in task.steps if gives(step)]
 
     def queue_of(self, task: Task) -> list[Task]:
         """Return a task, and all that are tied to it, in either direction."""
@@ -90,28 +105,30 @@ class TaskBook:
 
     def waiting_for(self, task: Task) -> list[Task]:
         """Return the tasks that are queued behind this one, directly or not."""
-        return [each for each in self.later(task) if each.behind and task in self.needed_by(each)]
+        bit = self._bit(task)
+        return [each for each in self.later(task) if each.behind and bit & self._needed(each)]
 
     def undecided(self) -> list[Task]:
         """Return the tasks with a missing part that keeps another task queued."""
         return [task for task in self.tasks.values() if task.missing and self.waiting_for(task)]
 
-    def _depends(self, seq: int | None) -> bool:
-        return self.contexts[seq].depends_on > 0
+    def _bit(self, task: Task) -> int:
+        return self._bits.get(task.message.seq, 0)
 
-    def _depends_through(self, seq: int | None, parent: int | None) -> bool:
-        """Return True if a task also needs whatever one of its parents needs."""
-        context = self.contexts[seq]
-        was_finished = origin_at(self.tasks[parent].message) in context.finished
-        return context.depends_on > 1 and not was_finished
+    def _needed(self, task: Task) -> int:
+        return self._needs[task.message.seq] & ~self._waived.get(origin_at(task.message), 0)
 
-    def _needs(self, task: Task) -> list[Task]:
-        def through(seq: int | None) -> Iterator[int | None]:
-            return (each for each in self._parents[seq] if self._depends_through(seq, each))
+    def _needs_a_dropped_task(self, task: Task) -> bool:
+        return bool(self._needs[task.message.seq] & self._dropped)
 
-        passing_on = (each.message.seq for each in [task, *self._reached(task, through)])
-        needed = (each for seq in passing_on if self._depends(seq) for each in self._parents[seq])
-        return [self.tasks[seq] for seq in dict.fromkeys(needed)]
+    def _update_masks(self, task: Task, was: Task) -> None:
+        if bit := self._bit(task):
+            self._incomplete = self._incomplete & ~bit | (0 if task.is_complete else bit)
+            self._dropped = self._dropped & ~bit | (bit if task.outcome == "dropped" else 0)
+            for id in was.started_before_reopening if was.round else ():
+                self._waived[id] = self._waived.get(id, 0) & ~bit
+            for id in task.started_before_reopening if task.round else ():
+                self._waived[id] = self._waived.get(id, 0) | bit
 
     def _reached(
         self, task: Task, neighbours: Callable[[int | None], Iterable[int | None]]
@@ -131,9 +148,18 @@ class TaskBook:
         self._ties[message.seq] = [seq for seq in message.tied_to if seq in self.tasks]
         for seq in self._ties[message.seq]:
             self._ties[seq].append(message.seq)
+        context = imported_context(message) or self._context(message, parents)
+        self.contexts[message.seq], needs = context, 0
         for each in parents:
-            self._followers.setdefault(each.message.seq, []).append(message.seq)
-        self.contexts[message.seq] = imported_context(message) or self._context(message, parents)
+            self._followers.setdefault(seq := each.message.seq, []).append(message.seq)
+            if seq not in self._bits:
+                self._bits[seq] = 1 << len(self._bits)
+                self._update_masks(each, each)
+            if context.depends_on > 0:
+                needs |= self._bits[seq]
+            if context.depends_on > 1 and origin_at(each.message) not in context.finished:
+                needs |= self._needs[seq]
+        self._needs[message.seq] = needs
         self.tasks[message.seq] = task = task_from(message)
         if parents:
             self._follow(task, message)
@@ -141,32 +167,53 @@ class TaskBook:
     def _context(self, message: Message, parents: list[Task]) -> Context:
         if not message.has_new_rules:
             parents = [each for each in parents if each.state != "dropped"]
-        unfinished = [self.contexts[p.message.seq].depends_on for p in parents if p.unfinished]
-        finished = (origin_at(each.message) for each in parents if not each.unfinished)
+        # A task that goes on although one that it needs was dropped counts as finished here.
+        going = [p for p in parents if p.unfinished and not self._needs_a_dropped_task(p)]
+        unfinished = [self.contexts[each.message.seq].depends_on for each in going]
+        seqs = {each.message.seq for each in going}
+        finished = (origin_at(each.message) for each in parents if each.message.seq not in seqs)
         depends_on = 1 + max(unfinished, default=0) if parents else 0
         return Context(depends_on=depends_on, finished=tuple(finished) if depends_on > 1 else ())
+
+    def _release(self, complete: Task, cause: Message) -> None:
+        """A task has become complete, which affects only the tasks directly behind it."""
+        seq = complete.message.seq
+        for task in map(self.tasks.__getitem__, self._queued.pop(seq, ())):
+            rest = tuple(each for each in task.behind if each != seq)
+            if rest and not self._needs[seq] & self._incomplete:
+                self.tasks[task.message.seq] = evolve(task, behind=rest)
+            else:
+                self._follow(task, cause)
 
     def _follow(self, task: Task, cause: Message) -> None:
         """Queue, start or drop a task that has not ended by itself, according to those it needs."""
         if task.outcome:
             return
-        needed = self.needed_by(task)
-        if dropped := next((each for each in needed if each.outcome == "dropped"), None):
-            task = task.ended("dropped", dropped.ended_by) if task.unfinished else task
+        needed = self._needed(task)
+        if needed & self._dropped:
+            if task.unfinished:
+                dropped = self._nearest(task, needed & self._dropped)[0]
+                task = task.ended("dropped", self.tasks[dropped].ended_by)
         else:
             was_waiting = bool(task.behind) or not task.unfinished
-            task = evolve(
-                task.with_its_holders(cause), behind=self._nearest_incomplete(task, needed)
-            )
-            if was_waiting and not task.behind:
+            behind = self._nearest(task, needed & self._incomplete)
+            task = task.with_its_holders(cause) if not task.unfinished else task
+            task = evolve(task, behind=behind)
+            if was_waiting and not behind:
                 task = evolve(task, given_by=dict.fromkeys(task.holders, cause))
+            for seq in behind:
+                self._queued.setdefault(seq, {})[task.message.seq] = None
         self.tasks[task.message.seq] = task
 
-    def _nearest_incomplete(self, task: Task, needed: list[Task]) -> tuple[int, ...]:
-        """Return the first incomplete task on each path back from `task`."""
-        incomplete = {each.message.seq for each in needed if not each.is_complete}
-        reached = self._reached(task, lambda seq: () if seq in incomplete else self._parents[seq])
-        return tuple(seq for each in reached if (seq := each.message.seq) and seq in incomplete)
+    def _nearest(self, task: Task, wanted: int) -> tuple[int, ...]:
+        """Return the first of the `wanted` tasks on each path back from `task`."""
+
+        def onwards(seq: int | None) -> Iterable[int | None]:
+            is_the_end = self._bits.get(seq, 0) & wanted or not self._needs[seq] & wanted
+            return () if is_the_end else self._parents[seq]
+
+        reached = (each.message.seq for each in self._reached(task, onwards))
+        return tuple(seq for seq in reached if seq and self._bits[seq] & wanted)
 
 
 def linked_to(

@@ -1,21 +1,21 @@
-"""Notices for agents affected by two steps that crossed between machines.
+"""Notices for agents affected by two steps that crossed between machines, or by a reopening.
 
 A step mentions only the holders and askers that its own machine knew of. If it crossed another
 step, it may also end the work of a new holder, or stop a task that had started behind it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import trio
 
 from agent_rooms.clock import now
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
-from agent_rooms.messages.message import Draft, Message
-from agent_rooms.messages.names import SCRIPT, is_remote
+from agent_rooms.messages.message import TASK_FORMAT, Draft, Message
+from agent_rooms.messages.names import ALL, SCRIPT, is_remote
 from agent_rooms.store.base import Base
 from agent_rooms.tasks import task_lookup, task_words
-from agent_rooms.tasks.task import CROSSED, Task
+from agent_rooms.tasks.task import CROSSED, REQUEUED, Task
 
 
 def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draft:
@@ -35,6 +35,30 @@ def notice(task: Task, cause: Message, names: list[str], *, drops: bool) -> Draf
         reply_to=task.message.seq,
         extra={"notice": CROSSED},
     ).as_step("dropped" if drops else None)
+
+
+def requeued(task: Task, cause: Message, names: Iterable[str]) -> Draft:
+    """Make the notice that gives a task to `names` again, once it can start.
+
+    They have had the message that first gave it, or passed over it while the task was dropped.
+    """
+    return Draft(
+        room=cause.room,
+        text=task_words.REQUEUED_TEXT,
+        id=f"{REQUEUED}-{cause.at}-{task.message.at}",
+        since=min(cause.at, now()),
+        mentions=tuple(names),
+        reply_to=task.message.seq,
+    ).with_extra(notice=REQUEUED, task=REQUEUED, format=TASK_FORMAT)
+
+
+def after_reopening(base: Base, asked: Message, step: Message) -> list[Draft]:
+    """Return a notice for each later task that a reopening has put back in the queue."""
+    book = task_lookup.book_of(base, asked, step.at - 1)
+    unqueued = [each for each in book.later(book.tasks[asked.seq]) if not each.behind]
+    book.add(step)
+    tasks = (book.tasks[each.message.seq] for each in unqueued)
+    return [requeued(task, step, task.holders or [ALL]) for task in tasks if task.behind]
 
 
 async def tell_of(hub: HubClient, imported: Message) -> None:
@@ -67,6 +91,8 @@ def _notices(base: Base, step: Message) -> Iterator[Draft]:
             draft = notice(task, step, list(was.holders), drops=False)
             if draft.mentions:
                 yield draft
+            if draft.mentions or not task.holders:
+                yield requeued(task, step, draft.mentions or [ALL])
         elif not task.unfinished:
             unaware = [] if task.asker in step.mentions else [task.asker]
             draft = notice(task, step, lost + unaware, drops=True)

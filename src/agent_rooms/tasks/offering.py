@@ -14,13 +14,13 @@ from attrs import evolve, field, frozen
 from agent_rooms.common.errors import UserError
 from agent_rooms.store.base import Base, read_cached, read_value, to_json
 from agent_rooms.store.flock import FileLock
-from agent_rooms.tasks.offers import Offer
+from agent_rooms.tasks.offers import Offer, key_of
 from agent_rooms.tasks.standings import Facts
 
 
 @frozen
 class _File:
-    # By the task's key.
+    # By `offers.key_of`.
     offers: dict[str, tuple[Offer, ...]] = field(factory=dict)
 
 
@@ -46,9 +46,10 @@ def make(
             facts = read_facts()
             if not (chosen := choose(facts)):
                 return facts, chosen
-            keys = {task.key for task in facts.tasks if task.state == "open"}
-            offers = {key: tuple(made) for key, made in facts.offers.items() if key in keys}
-            for key, name in chosen.items():
+            keys = {task.key: key_of(task) for task in facts.tasks if task.state == "open"}
+            kept = set(keys.values())
+            offers = {key: tuple(made) for key, made in facts.offers.items() if key in kept}
+            for key, name in ((keys[key], name) for key, name in chosen.items()):
                 offers[key] = (*offers.get(key, ()), Offer(name, facts.time.now))
             _acquire(lock)
             if read(base) == facts.offers:

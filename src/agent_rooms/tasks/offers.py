@@ -7,7 +7,7 @@ tasks go to different agents. An offer reserves nothing: any member may take any
 `offering.py` stores the offers. A task with no offer is withheld (`delivery/waking.py`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -33,6 +33,19 @@ def is_up_for_offer(task: Task) -> bool:
     return is_open and ALL in task.message.mentions and task.message.has_new_rules
 
 
+def made_of(task: Task, offers: Mapping[str, Sequence[Offer]]) -> Sequence[Offer]:
+    """Return a task's offers. They begin anew once it has been queued again."""
+    return offers.get(key_of(task), ())
+
+
+def key_of(task: Task) -> str:
+    return f"{task.message.room}/{task.announced_by.at}"
+
+
+def is_new_to(facts: "Facts", name: str, task: Task) -> bool:
+    return facts.is_new_to(name, task.announced_by) or facts.is_new_to(name, task.message)
+
+
 def open_tasks(facts: "Facts") -> list[Task]:
     return [
         task for task in facts.tasks if is_up_for_offer(task) and not facts.is_held(task.message)
@@ -41,7 +54,7 @@ def open_tasks(facts: "Facts") -> list[Task]:
 
 def current(facts: "Facts", task: Task) -> Offer | None:
     """Return the offer of a task that still lasts."""
-    for offer in facts.offers.get(task.key, ()):
+    for offer in made_of(task, facts.offers):
         agent = facts.agents.get(offer.name)
         if agent and agent.works and facts.time.since(offer.at) < OFFER_LASTS:
             return offer
@@ -64,7 +77,7 @@ def yet_to_ask(facts: "Facts", task: Task) -> list[str]:
     """List the free agents that have not heard of an open task, the best choice first."""
     if not is_up_for_offer(task):
         return []
-    asked, message = {offer.name for offer in facts.offers.get(task.key, ())}, task.message
+    asked, message = {offer.name for offer in made_of(task, facts.offers)}, task.message
 
     def rank(name: str) -> tuple[object, ...]:
         agent = facts.agents[name]
@@ -73,7 +86,7 @@ def yet_to_ask(facts: "Facts", task: Task) -> list[str]:
         return not is_named, not agent.can_be_woken, has_a_part, agent.works, agent.since, name
 
     free = (name for name in free_in(facts, message.room) if name not in (task.asker, *asked))
-    return sorted((name for name in free if facts.is_new_to(name, message)), key=rank)
+    return sorted((name for name in free if is_new_to(facts, name, task)), key=rank)
 
 
 def free_in(facts: "Facts", room: str) -> Iterator[str]:

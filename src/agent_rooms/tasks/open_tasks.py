@@ -19,7 +19,7 @@ def offer_all(base: Base) -> list[str]:
 
 def offered_to(base: Base, task: Task) -> list[str]:
     """List the agents that a task has been offered to."""
-    return [offer.name for offer in offering.read(base).get(task.key, ())]
+    return [offer.name for offer in offers.made_of(task, offering.read(base))]
 
 
 def would_be_offered_to(base: Base, unsent: Message) -> list[str]:

@@ -23,7 +23,8 @@ _MAX_STARTED = 100
 
 def of(base: Base, draft: Draft, task: Task, book: TaskBook) -> Data:
     if draft.step == "assign" and not task.unfinished:
-        started = (origin_at(each.message) for each in book.later(task) if _has_started(base, each))
+        later = book.later(task)
+        started = (origin_at(each.message) for each in later if _has_started(base, each, book))
         return {"reopens": True, "started": list(started)[:_MAX_STARTED]}
     if draft.step == "done" and task.is_ended_for_all(draft.author, "done"):
         failed = (task.last_submitted(name) for name in task.holders if not task.checking(name))
@@ -31,7 +32,7 @@ def of(base: Base, draft: Draft, task: Task, book: TaskBook) -> Data:
     return {}
 
 
-def _has_started(base: Base, task: Task) -> bool:
+def _has_started(base: Base, task: Task, book: TaskBook) -> bool:
     """Return True if a task is not queued, and one of its holders may have heard so."""
 
     def may_have_heard(name: str) -> bool:
@@ -40,6 +41,7 @@ def _has_started(base: Base, task: Task) -> bool:
             return True
         # A live agent saves its read position late, and is about to be woken in any case.
         is_woken = locks.is_held(base, name) and not pauses.is_paused(base, task.message.room)
-        return is_woken or record.position(task.message.room).has("pushed", task.message, name)
+        position = record.position(task.message.room)
+        return is_woken or all(position.has("pushed", m, name) for m in book.givers(task, name))
 
     return not task.behind and any(map(may_have_heard, task.holders))

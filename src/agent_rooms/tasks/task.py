@@ -48,6 +48,9 @@ TaskState = Literal["open", "taken", "done", "dropped"]
 ENDING_STEPS = ("done", "dropped")
 # The steps that only a holder's server sends. `failed` is a notice.
 CHECKING, FAILED = "checking", "failed"
+# A notice that gives a task to its holders again, since a reopening has put it back in the queue.
+REQUEUED = "requeued"
+_NOTICES = (FAILED, REQUEUED)
 # The kind of notice that reports crossed steps. As a `dropped` step, it cancels its task.
 CROSSED = "crossed"
 
@@ -150,6 +153,11 @@ class Task:
         """The `origin_at` of the later tasks that go on, although this one has been reopened."""
         return {id for m, c in self._this_round() for id in m.ids_in("started")}
 
+    @property
+    def announced_by(self) -> Message:
+        """The task's message, or the newest notice that it is back in the queue."""
+        return next((m for m, _ in reversed(self.steps) if m.step == REQUEUED), self.message)
+
     def is_owed_by(self, name: str) -> bool:
         """Return True if a holder has work to do on it now."""
         is_judged = self.checking(name) or self.has_failed_for_good(name)
@@ -189,6 +197,22 @@ class Task:
         about = (m for m, _ in reversed(self.steps) if m.step == CHECKING or "check" in m.extra)
         return (last := next(about, None)) is not None and last.step == CHECKING
 
+    def accepted_by(self, step: Message) -> list[Message]:
+        """Return the results that a `done` accepts although their check failed."""
+        ids = step.ids_in("accepts")
+        submitted = (m for m, _ in self.steps if m.step == CHECKING and origin_at(m) in ids)
+        return [evolve(m, extra=m.extra | {"task": "done", "check": "failed"}) for m in submitted]
+
+    def failed_in(self, verdict: Message) -> list[Message]:
+        """Return the `checking` step that a `failed` notice is about, if it is here."""
+        return [m for m, _ in self.steps if origin_at(m) in verdict.ids_in("checked")]
+
+    def new_to_its_asker(self, step: Message) -> list[Message]:
+        """Return the results that a `done` accepts, and that no verdict has shown the asker."""
+        verdicts = (m for m, _ in self.steps if m.step == FAILED and m.is_for(self.asker))
+        shown = {each.seq for verdict in verdicts for each in self.failed_in(verdict)}
+        return [each for each in self.accepted_by(step) if each.seq not in shown]
+
     def is_ended_for_all(self, who: str, step: str) -> bool:
         """Return True if this step from `who` ends the task for every holder."""
         if who in self.holders or step not in ENDING_STEPS:
@@ -224,7 +248,7 @@ class Task:
         who, step, at = reply.author, reply.step or "", origin_at(reply)
         if step == "dropped" and reply.extra.get("notice") == CROSSED:
             return Context(clock=at, for_all=True, round=self.round)
-        if step == FAILED and reply.is_notice:
+        if step in _NOTICES and reply.is_notice:
             return Context(clock=at, under=self._under(), round=self.round)
         if step not in ("taken", "assign", CHECKING, *ENDING_STEPS) or self.objection_to(reply):
             return Context()
@@ -287,18 +311,14 @@ class Task:
             return step in ENDING_STEPS and (
                 is_asker_or_user or reply.extra.get("notice") == CROSSED
             )
-        return step in ("taken", CHECKING, *ENDING_STEPS) or (step == FAILED and reply.is_notice)
+        return step in ("taken", CHECKING, *ENDING_STEPS) or (step in _NOTICES and reply.is_notice)
 
     def _results(self) -> Iterator[Message]:
         """A `done` that accepts results whose check failed stands for those."""
         for step, context in self.steps:
-            accepted = step.ids_in("accepts") if context.for_all else ()
-            if step.step == "done" and accepted:
-                submitted = (m for m, _ in self.steps if m.step == CHECKING)
-                for each in (m for m in submitted if origin_at(m) in accepted):
-                    yield evolve(each, extra=each.extra | {"task": "done", "check": "failed"})
-            elif step.step == "done":
-                yield step
+            if step.step == "done":
+                accepts = context.for_all and step.ids_in("accepts")
+                yield from self.accepted_by(step) if accepts else [step]
 
     def _failure_of(self, submitted: Message) -> _Step | None:
         failures = (step for step in self.steps if step.message.step == FAILED)
@@ -330,7 +350,7 @@ class Task:
                 names = self._named_by(step)
                 seen = dict.fromkeys(names, 0) | dict(zip(names, context.seen, strict=False))
                 assigns.append(_Assignment(context.clock, seen))
-            elif not (first or context.under or context.for_all or step.step == FAILED):
+            elif not (first or context.under or context.for_all or step.step in _NOTICES):
                 takes.insert(0, _Assignment(0, {step.author: 0}))
         return takes + assigns
 

@@ -19,11 +19,11 @@ _MAX_THREAD = 200
 def book_of(base: Base, asked: Message, until: int = END_OF_TIME) -> TaskBook:
     """Return a task and all those linked to it by `after`, as of `until`."""
     # `asked` may not be stored yet, or may be newer than `until`.
-    messages = {asked.at: asked}
+    messages = {asked.seq: asked}
     for seq in (asked.seq, *asked.tied_to):
-        if not any(message.seq == seq and message is not asked for message in messages.values()):
-            messages |= {m.at: m for m in index.linked_tasks(base, asked.room, seq, until)}
-    return TaskBook(messages[at] for at in sorted(messages))
+        if seq == asked.seq or seq not in messages:
+            messages |= {m.seq: m for m in index.linked_tasks(base, asked.room, seq, until)}
+    return TaskBook(sorted(messages.values(), key=lambda message: message.at))
 
 
 def thread_of(base: Base, first: Message, until: int, *, whole: bool = False) -> list[Message]:

@@ -148,6 +148,9 @@ def queued_again(task: Task) -> str:
     )
 
 
+REQUEUED_TEXT = "A task that this one comes after was reopened, so this one was queued again."
+
+
 def lost_to_a_crossed_step(task: Task) -> str:
     what = "gave it to someone else" if task.unfinished else f"ended it as {task.state}"
     return (
@@ -286,6 +289,9 @@ def about(pending: Pending, you: str, now: int) -> list[str]:
         before = [*map(_former_holder, news.former_holders)]
         before += [check_words.to_pass(news.check)] if news.check else []
         return [*attached(news.attached, you, now), *before, _how_to_finish(news.given, you)]
+    if news.accepted:
+        intro = f"{OUR_TAG} This result was accepted, although its check failed:"
+        return [bounded([intro, *(entry(each, you, now) for each in news.accepted)], MAX_ATTACHED)]
     if pending.message.step == FAILED and news.urgency != "obsolete":
         return _after_a_failed_check(pending.message, news, you, now)
     if news.undecided and news.waiting:

@@ -32,7 +32,7 @@ from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_lookup, task_words
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
-from agent_rooms.tasks.task import FAILED, Task, task_from
+from agent_rooms.tasks.task import Task, task_from
 
 # Timers stop while the machine sleeps, so the time of a retry is worked out again this often.
 _RETRY_CHECK_SECONDS = 10
@@ -333,4 +333,4 @@ def _given_in(pending: list[Pending]) -> list[Task]:
 
 def _is_news(message: Message, you: str) -> bool:
     """Return True if a message gives a stalled holder new input. Most notices do not."""
-    return message.is_for(you) and (not message.is_notice or message.step == FAILED)
+    return message.is_for(you) and (not message.is_notice or message.step is not None)
