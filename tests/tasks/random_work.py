@@ -71,17 +71,15 @@ class Play:
         self.jobs, self.numbers = [], count(1)
         self.dead, self.absent = set(), set()
         self.received = Counter()
-        # How often each kind of move was made.
-        self.moves = Counter()
 
     async def run(self, moves):
         choices = [self.give] * 5 + [self.work] * 6 + [self.judge] * 4 + [self.decide] * 4
         choices += [self.reopen, self.kill_or_restart] * 3 + [self.take, self.give_up] * 2
-        choices += [self.assign, self.end_for_all, self.fail_thrice, self.leave]
-        while self.moves["all"] < moves:
+        choices += [self.assign, self.end_for_all, self.fail_thrice, self.leave, self.split]
+        while moves:
             with suppress(NotNowError):
                 await self.dice.choice(choices)()
-                self.moves["all"] += 1
+                moves -= 1
                 await self.settle()
         for name in sorted(self.dead):
             await self.restart(name)
@@ -160,19 +158,20 @@ class Play:
         if not job.owing:
             job.end = "done" if job.results else "dropped"
 
-    async def give(self):
+    async def give(self, after=None):
         if sum(job.is_unfinished for job in self.jobs) >= 5:
             raise NotNowError
         asker = self.pick(n for n in (*ASKERS, *ASKERS, USER) if n not in self.dead | self.absent)
         recent = [job for job in self.jobs[-5:] if job.state != "dropped"]
-        after = self.dice.sample(recent, min(len(recent), self.dice.choice([0, 1, 1, 2, 3])))
+        after = after or self.dice.sample(
+            recent, min(len(recent), self.dice.choice([0, 1, 1, 2, 3]))
+        )
         going = [j for j in after if j.is_unfinished and all(n.end != "dropped" for n in j.needs)]
         needs = {*after, *(need for job in going for need in job.needs)}
         holders = self.some_workers(0, 1, 1, 2, 2)
         text, seqs = f"work-{len(self.jobs)}!", [job.seq for job in after]
         seq = await self.stage.send(asker, text, "new", to=holders, after=seqs)
         self.jobs.append(Job(seq, asker, after, needs, set(holders)))
-        self.moves["several afters"] += len(after) > 1
 
     async def take(self):
         job = self.pick(job for job in self.jobs if job.may_run and not job.owing)
@@ -180,10 +179,9 @@ class Play:
             raise NotNowError
         await self.stage.send(name, "Mine.", "taken", job.seq)
         job.owing.add(name)
-        self.moves["taken"] += 1
 
-    async def work(self):
-        if not (part := self.pick(self.parts())):
+    async def work(self, part=None):
+        if not (part := part or self.pick(self.parts())):
             raise NotNowError
         (job, name), text = part, self.new_result()
         if await self.stage.submit(name, text, job.seq, changes=self.dice.random() < 0.6):
@@ -206,7 +204,6 @@ class Play:
         else:
             job.failed[name] = text
             job.failures[name] += 1
-            self.moves["third failure"] += job.failures[name] == 3
 
     async def fail_thrice(self):
         checked = {name for job in self.jobs for name in job.checking}
@@ -223,7 +220,18 @@ class Play:
             raise NotNowError
         await self.stage.send(part[1], "Too hard.", "dropped", part[0].seq)
         self.end_part(*part)
-        self.moves["missing part"] += part[0].end != "dropped"
+
+    async def split(self):
+        """One of two holders gives up, the other finishes, and a task is to follow."""
+        parts = self.parts()
+        shared = (job for job, _ in parts if sum(each is job for each, _ in parts) == 2)
+        if not (job := self.pick(shared)):
+            raise NotNowError
+        first, second = (name for each, name in parts if each is job)
+        await self.give([job])
+        await self.stage.send(first, "Too hard.", "dropped", job.seq)
+        self.end_part(job, first)
+        await self.work((job, second))
 
     async def assign(self, job=None):
         if not (job := job or self.pick(job for job in self.jobs if job.is_unfinished)):
@@ -243,8 +251,6 @@ class Play:
             raise NotNowError
         later = [each for each in self.jobs if job in each.needs]
         started = [e for e in later if e.may_run and (e.owing - self.dead or e.owing & e.told)]
-        self.moves["revived"] += sum(job.end == "dropped" and not each.end for each in later)
-        self.moves["started"] += len(started)
         job.owing = set()
         await self.assign(job)
         for each in later:
@@ -256,7 +262,6 @@ class Play:
         if self.dice.random() < 0.4:
             await (self.reopen if job.end else self.assign)(job)
             return
-        self.moves["decided"] += 1
         step = self.dice.choice(["done", "done", "dropped"])
         await self.finish_for_all(job, self.in_charge_of(job), step)
 
@@ -273,7 +278,6 @@ class Play:
         await self.stage.send(who, text, step, job.seq)
         job.results += accepted or [text] * text.startswith("result")
         job.end, job.owing, job.has_a_gap, job.checking, job.failed = step, set(), False, {}, {}
-        self.moves["accepted"] += len(accepted)
 
     async def kill_or_restart(self):
         if self.dead and self.dice.random() < 0.6:
@@ -282,7 +286,6 @@ class Play:
         name = self.pick(name for name in (*ASKERS, *WORKERS) if name not in self.dead)
         if not name:
             raise NotNowError
-        self.moves["killed in a check"] += any(name in job.checking for job in self.jobs)
         self.dead.add(name)
         await self.stage.kill(name)
 

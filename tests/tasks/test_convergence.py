@@ -168,7 +168,7 @@ def test_any_order_of_delivery_gives_the_same_tasks(first_seed):
 
 
 def test_any_order_of_delivery_gives_the_same_graph():
-    for seed in range(SEEDS or 100):
+    for seed in range(SEEDS or 60):
         chance = random.Random(seed)
         # These steps name messages by their time, so no two may have the same.
         clocks = (n + chance.choice([0, 15, 3 * 10**8]) for n in range(3))

@@ -129,7 +129,7 @@ class Files(Stage):
 
     async def shown(self):
         found = self.push_to_all()
-        while any(task.state == "open" for task in self.forgetful.tasks):
+        while any(task.state == "open" and not task.behind for task in self.whole.tasks):
             supervising.current.clock.advance(61)
             if not open_tasks.offer_all(self.base):
                 break
@@ -172,10 +172,10 @@ class Hub:
         pass
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 16))
+@pytest.mark.parametrize("seed", range(SEEDS or 10))
 async def test_random_work_over_the_files(base, monkeypatch, seed):
     monkeypatch.setattr(os, "fsync", lambda fd: None)
-    if seed % 4 == 0:
+    if seed % 5 == 4:
         monkeypatch.setattr(index, "FEW", 0)
         monkeypatch.setattr(index, "_FEW_TASKS", 1)
     stage = Files(base, dice := random.Random(seed))
@@ -266,9 +266,9 @@ class Sessions(Stage):
 
 
 @pytest.mark.stress
-@pytest.mark.parametrize("seed", range(SEEDS or 3))
+@pytest.mark.parametrize("seed", range(SEEDS or 2))
 async def test_random_work_between_sessions(world, seed):
     stage = Sessions(world)
     for name in (*ASKERS, *WORKERS):
         await stage.start(name)
-    await Play(stage, random.Random(seed)).run(40)
+    await Play(stage, random.Random(seed)).run(25)

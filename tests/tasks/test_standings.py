@@ -553,4 +553,4 @@ class Promises(RuleBasedStateMachine):
 
 
 TestPromises = Promises.TestCase
-TestPromises.settings = settings(max_examples=200, stateful_step_count=30, phases=["generate"])
+TestPromises.settings = settings(max_examples=200, stateful_step_count=30)
