@@ -290,3 +290,14 @@ async def test_a_task_cannot_be_queued_after_one_that_is_being_removed(world, mo
         await api.call("clear_room", room=ROOM)
     assert refusals == ["Not sent. Message 1 has just been removed from the room."]
     assert world.stored() == []
+
+
+def test_removing_other_talk_does_not_answer_a_task_that_was_brought_back(room):
+    room.say("a", "@c work", "new")
+    room.say("a", "@b work", "new", after=1)
+    room.say("a", "no need", "dropped", 1)
+    room.say("b", "@c is it right?")
+    room.say("a", "@c again", "assign", 1)
+    before = room.state({1, 2})
+    assert len(room.remove("prune", room.at).files) == 1
+    assert room.state({1, 2}) == before

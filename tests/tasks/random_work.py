@@ -123,6 +123,8 @@ class Play:
                 job.told.add(name)
         # An asker that is offered another's task is shown the earlier results, to start from.
         text = re.sub(r"(?s)To start from.*?\n\[agent-rooms\]", "", text)
+        # A session that was killed in a turn is told again what began that turn.
+        text = re.sub(r"Your turn about this message did not finish.*\n.*", "", text)
         self.received.update((name, result) for result in re.findall(r"result-\d+!", text))
 
     # The moves. One that is not possible now raises `NotNowError`.

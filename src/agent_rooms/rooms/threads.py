@@ -53,17 +53,20 @@ def newly_answered(
     for message, name in _awaited(OpenWork.of(m for m in messages if m in staying)) - before:
         names.setdefault(message, set()).add(name)
     # Any message from an agent answers an earlier `@all`, or a mention that asked for nothing.
-    spoke_later: set[str] = set()
+    spoke_later: dict[str, list[Message]] = {}
+    unfinished = {task.message.seq for task in work.tasks}
     users_messages: list[Message] = []
     replies = {(message.reply_to, message.author) for message in staying}
     for message in reversed(messages):
         if message not in staying:
             if message.kind == "agent":
-                spoke_later.add(message.author)
+                spoke_later.setdefault(message.author, []).append(message)
             elif is_user(message.author):
                 users_messages.append(message)
             continue
-        mentioned = spoke_later if ALL in message.mentions else spoke_later & set(message.mentions)
+        mentioned = {n for n in spoke_later if ALL in message.mentions or n in message.mentions}
+        if message.seq in unfinished:  # A task that a reopening brought back is not in `before`.
+            mentioned = {n for n in mentioned if any(answers(m, message) for m in spoke_later[n])}
         asked = (m for m in users_messages if m.author in message.mentions)
         for name in mentioned | {later.author for later in asked if answers(later, message)}:
             if (message, name) not in before and (message.seq, name) not in replies:
