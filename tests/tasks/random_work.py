@@ -142,6 +142,8 @@ class Play:
 
     def parts(self):
         """List each (job, holder) at which the holder is at work."""
+        if self.stage.runs_one_check and any(job.checking for job in self.jobs):
+            return []
         return [
             (job, name)
             for job in self.jobs

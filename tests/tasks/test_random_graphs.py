@@ -63,6 +63,7 @@ class Files(Stage):
     """
 
     makes_offers = True
+    runs_one_check = False
 
     def __init__(self, base, dice):
         self.base, self.dice = base, dice
@@ -196,6 +197,8 @@ class Sessions(Stage):
     """Whole sessions in this process, each worker with a worktree, and a real check command."""
 
     makes_offers = False
+    # A real check waits for a free slot, and runs again if its holder commits meanwhile.
+    runs_one_check = True
 
     def __init__(self, world):
         self.world, self.base = world, world.base
