@@ -11,7 +11,8 @@ from agent_rooms.store.base import Base, make_folder, names_in, open_private, re
 
 # A log keeps this much of the start of the output and of its end, so that it cannot fill the disk.
 HEAD, TAIL = 16 << 20, 1 << 20
-_KEPT_LOGS = 20
+# The newest logs are kept, up to this many bytes in all. Each counts as at least 1 MiB.
+_KEPT_BYTES, _SMALLEST = 256 << 20, 1 << 20
 # How many bytes at the end of a log a model is shown.
 _SHOWN = 3_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -31,13 +32,21 @@ def ending_of(base: Base, verdict: Message) -> tuple[str, str]:
     return "", ""
 
 
+def _remove_the_oldest(folder: Path) -> None:
+    total = 0
+    for name in sorted(names_in(folder), reverse=True):
+        with suppress(FileNotFoundError):
+            total += max(_SMALLEST, (folder / name).stat().st_size)
+        if total > _KEPT_BYTES:
+            remove(folder / name)
+
+
 class Log:
     """A log that is being written. A failed write, as on a full disk, only loses output."""
 
     def __init__(self, path: Path) -> None:
         make_folder(path.parent)
-        for old in sorted(names_in(path.parent))[:-_KEPT_LOGS]:
-            remove(path.parent / old)
+        _remove_the_oldest(path.parent)
         self._fd = open_private(str(path), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         self._size = 0
         self._tail = bytearray()

@@ -84,7 +84,7 @@ def _refuse_what_cannot_run(command: str, folder: str) -> None:
     program = ""
     with suppress(ValueError):
         program = next((word for word in words if "=" not in word), "")
-    if program and not set(program) & set("$`~*?(){}<>"):
+    if program and not set(program) & set("$`~*?(){}<>;&|#"):
         try:
             test = 'test -x "$0"' if "/" in program else 'command -v -- "$0"'
             programs.run("/bin/sh", "-c", test, program, cwd=folder)
