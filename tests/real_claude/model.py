@@ -13,6 +13,13 @@ from attrs import Factory, frozen
 ERRAND = "An errand for a subagent."
 NO_CREDIT = "Your credit balance is too low to access the Anthropic API."
 TOO_LONG = "prompt is too long: 250000 tokens > 200000 maximum"
+# What each request of a conversation reports.
+USAGE = {
+    "input_tokens": 1100,
+    "output_tokens": 70,
+    "cache_read_input_tokens": 5000,
+    "cache_creation_input_tokens": 300,
+}
 
 
 def ours(tool, /, **arguments):
@@ -76,9 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
         request, call = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), None
         if "count_tokens" in self.path:
             return self.send_error(404)
+        usage = {"input_tokens": 0, "output_tokens": 0}
         if request.get("tools"):  # The rest are for titles and the like.
             is_errand = ERRAND in text_of(request["messages"][0])
             call = (self.server.subagent if is_errand else self.server.main).answer(request)
+            usage = USAGE
         if isinstance(call, str):
             call = Error(400, "invalid_request_error", call)
         if isinstance(call, Error):
@@ -87,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
-            for event in _events(call):
+            for event in _events(call, request["model"], usage):
                 self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
         return None
 
@@ -100,12 +109,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
 
-def _events(call):
+def _events(call, model, usage):
     """A streamed reply that holds one tool call, or one word."""
     unique = os.urandom(8).hex()
-    usage = {"input_tokens": 0, "output_tokens": 0}
-    head = {"id": unique, "type": "message", "role": "assistant", "model": "scripted"}
-    yield {"type": "message_start", "message": head | {"content": [], "usage": usage}}
+    so_far = usage | {"output_tokens": min(1, usage["output_tokens"])}
+    head = {"id": unique, "type": "message", "role": "assistant", "model": model}
+    yield {"type": "message_start", "message": head | {"content": [], "usage": so_far}}
     if call:
         start = {"type": "tool_use", "id": unique, "name": call[0], "input": {}}
         rest = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}

@@ -63,20 +63,20 @@ class Halt:
         ours = [
             r
             for r in asked
-            if asked[r] > after and (r == pauses.EVERYWHERE or agent_record.is_in(r))
+            if asked[r] > after and (r in pauses.IN_ALL_ROOMS or agent_record.is_in(r))
         ]
         return max(ours, key=asked.__getitem__, default=None)
 
-    async def ends_this_turn(self, *, is_subagent: bool) -> bool:
-        """Return True if a hook should end the turn now, and if so record that it has ended."""
+    async def ends_this_turn(self, *, is_subagent: bool) -> str:
+        """Return why a hook should end the turn now, or "". If it should, record that it has."""
         paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
         if paused is None:
-            return False
+            return ""
         if not is_subagent:
             self._record_turn_end()
         # A subagent may have run in the background. Its idle parent must then start it again.
         await self._queue_notice(paused)
-        return True
+        return stall_words.BUDGET_SPENT if paused == pauses.BUDGET else stall_words.CUT_SHORT
 
     async def interrupt_if_asked(self) -> None:
         """Have the host end the running turn, if a new pause asks for it and the host can."""
@@ -119,7 +119,7 @@ class Halt:
         base = self._hub.base
         if self._notice and pauses.resumed(base, self._notice.pause) == self._notice.resumed:
             return
-        rooms = self._read_state.record.rooms if paused == pauses.EVERYWHERE else [paused]
+        rooms = self._read_state.record.rooms if paused in pauses.IN_ALL_ROOMS else [paused]
         # Set this before the await, because the hooks of parallel tool calls arrive together.
         self._notice = _Notice(next(iter(rooms), None), paused, pauses.resumed(base, paused))
         if not await self._send_notice(self._notice.room):

@@ -2,7 +2,7 @@
 
 A pause is a file in `paused/`. It holds the time of the request if it also ends running turns, and
 is empty otherwise. A resume deletes it, and writes an `at` to `resumed/`, which lifts stopped
-chains.
+chains. A budget that is spent is one more pause, which no resume deletes.
 """
 
 import os
@@ -16,15 +16,30 @@ from agent_rooms.store.room import RoomLog
 
 # The name of the pause that covers every room. It is not a valid room name.
 EVERYWHERE = "@all"
+BUDGET = "@budget"
+IN_ALL_ROOMS = (EVERYWHERE, BUDGET)
 
 
 def is_paused(base: Base, room: str) -> bool:
     return os.access(base.paused, os.F_OK) and any(
-        os.access(f"{base.paused}/{name}", os.F_OK) for name in (EVERYWHERE, room)
+        os.access(f"{base.paused}/{name}", os.F_OK) for name in (*IN_ALL_ROOMS, room)
     )
 
 
+def is_held_by_the_budget(base: Base) -> bool:
+    return os.access(f"{base.paused}/{BUDGET}", os.F_OK)
+
+
+def lift_budget_hold(base: Base) -> bool:
+    """Return True if there was one. This lifts neither another pause nor a stop."""
+    if is_held := is_held_by_the_budget(base):
+        _stamp(base, BUDGET, now())
+        base.delete(base.paused / BUDGET)
+    return is_held
+
+
 def paused(base: Base) -> list[str]:
+    """List the user's own pauses."""
     return sorted(name for name in names_in(base.paused) if name == EVERYWHERE or is_room(name))
 
 
@@ -39,7 +54,7 @@ def pause(base: Base, room: str | None, *, ends_turns: bool = False) -> None:
 def ending_turns(base: Base) -> dict[str, int]:
     """Return each pause that ends running turns, with the time at which it was asked for."""
     found = {}
-    for name in paused(base):
+    for name in (*paused(base), BUDGET):
         with suppress(OSError, ValueError):
             found[name] = int((base.paused / name).read_bytes())
     return found
@@ -47,7 +62,7 @@ def ending_turns(base: Base) -> dict[str, int]:
 
 def resume(base: Base, room: str | None) -> None:
     """Resume one room, or all of them, and lift the stops that were made there up to now."""
-    if room and is_paused(base, EVERYWHERE):
+    if room and EVERYWHERE in paused(base):
         raise UserError("All rooms are paused, so one cannot resume alone. Resume with no room.")
     time = now()
     _stamp(base, room or EVERYWHERE, time)

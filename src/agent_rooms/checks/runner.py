@@ -102,7 +102,7 @@ class Runner:
             while True:
                 self._changed = trio.Event()
                 stops = pauses.ending_turns(self._base)
-                is_stopped = any(room in stops for room in (pauses.EVERYWHERE, step.room))
+                is_stopped = any(room in stops for room in (*pauses.IN_ALL_ROOMS, step.room))
                 if is_stopped or step not in await self._awaiting():
                     nursery.cancel_scope.cancel()
                 await self._changed.wait()

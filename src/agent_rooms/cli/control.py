@@ -16,6 +16,7 @@ from agent_rooms.messages.quoting import count
 from agent_rooms.rooms import admin, pins, removal
 from agent_rooms.session.agent_record import Notify
 from agent_rooms.store.base import Base
+from agent_rooms.usage import budget
 
 T = TypeVar("T")
 
@@ -56,6 +57,8 @@ def pause(room: str | None, now: bool) -> None:
 def resume(room: str | None) -> None:
     room = _find_room(room, pauses.paused)
     _with_hub(lambda hub: admin.set_paused(hub, room, False))
+    if pauses.is_held_by_the_budget(common.open_base()):
+        raise UserError(f"Any pause of yours is lifted. {budget.STILL_HELD}")
     common.write(f"Resumed {label(room) if room else 'all rooms'}.")
 
 

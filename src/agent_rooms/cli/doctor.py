@@ -36,6 +36,8 @@ from agent_rooms.store.damage import find_damage
 from agent_rooms.supervisor import alert_command, alerter, stall_rules
 from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks.facts import read_standings
+from agent_rooms.usage import budget
+from agent_rooms.usage.records import NOT_REPORTED
 
 _MAX_DAMAGED = 20
 # A message needs one inode, and a registration needs several.
@@ -184,6 +186,19 @@ def _pauses(base: Base) -> Findings:
         yield "ok", "none"
 
 
+def _cost(base: Base) -> Findings:
+    status = budget.status(base)
+    if status:
+        yield "warn" if status.is_low else "ok", budget.in_words(status, now())
+    uncounted = budget.uncounted(base, now() - times.DAY)
+    for name, why in uncounted.items():
+        # That a host reports nothing is no fault, unless a budget relies on it.
+        level: Level = "ok" if why == NOT_REPORTED and not status else "warn"
+        yield level, f"the cost of {name} is unknown, since {why}."
+    if not status and not uncounted:
+        yield "ok", "every live agent is counted, and there is no budget"
+
+
 def _files(base: Base, everything: bool) -> Findings:
     damaged = list(find_damage(base))
     listed = damaged if everything else damaged[:_MAX_DAMAGED]
@@ -221,6 +236,7 @@ def doctor(everything: bool, send_alert: bool, as_json: bool) -> None:
         "tasks": partial(_tasks, base),
         "names": partial(_names, base),
         "pauses": partial(_pauses, base),
+        "cost": partial(_cost, base),
         "machines": partial(machines.findings, base),
         "files": partial(_files, base, everything),
         "index": partial(_index, base),

@@ -48,6 +48,7 @@ _GROUPS = {
         "resume": ("control", "Deliver what was held, and lift stopped chains."),
         "pin": ("control", "Give a room a standing note."),
         "check": ("check", "Set the command that must pass before a task is done."),
+        "budget": ("budget", "Limit what the agents may spend, or show what is left."),
         "invite": ("control", "Put an agent in a room."),
         "kick": ("control", "Take an agent out of a room."),
         "notify": ("control", "Choose what wakes agents: all, or mentions."),

@@ -37,5 +37,10 @@ def recognise(client: str, environ: Mapping[str, str]) -> Host:
     return Host()
 
 
+def host_of(program: str) -> Host:
+    """Return a host with no session, which can still read the files that an ended one left."""
+    return Claude({}) if program == Claude.program else recognise(program, {})
+
+
 def shares_a_server(client: str, version: str) -> bool:
     return "opencode" in client.lower() and is_version_2(version)

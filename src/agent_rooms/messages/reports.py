@@ -76,6 +76,8 @@ class SendReport:
     message: Message
     outcomes: tuple[Outcome, ...]
     paused: bool
+    # Whether the pause is that of a budget which is spent.
+    is_over_budget: bool = False
     alone: bool
     # If the send created the room, the existing rooms that may have been meant. Otherwise None.
     similar: tuple[str, ...] | None

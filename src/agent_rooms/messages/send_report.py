@@ -67,6 +67,7 @@ def report(
         message=message,
         outcomes=(*to.unclear, *_missed(message, to), *outcomes),
         paused=recipients.paused,
+        is_over_budget=recipients.paused and pauses.is_held_by_the_budget(base),
         alone=alone,
         similar=None if to.similar is None else tuple(to.similar),
         woken=tuple(woken or ([] if message.step else recipients.woken_without_a_mention())),

@@ -22,7 +22,6 @@ from agent_rooms.server import naming, results
 from agent_rooms.server.tool import Context
 from agent_rooms.session.agent import Agent
 from agent_rooms.session.agent_state import MAX_LAST_WORDS, ActivityRecord
-from agent_rooms.supervisor import stall_words
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "Stop", "StopFailure"),
@@ -64,6 +63,7 @@ class Hook:
         answer, session = await self._answer(context), context.session
         if session.agent:
             self._record_progress(session.agent, answer)
+            session.agent.usage.note()
         if self.event == "UserPromptSubmit" and session.for_the_user:
             if session.agent is None:
                 answer = self._add_context(pushes.from_us([session.why_nameless]))
@@ -74,6 +74,8 @@ class Hook:
         host, session = context.route.host, context.session
         is_new = bool(self.session) and self.session != host.session
         host.session = self.session or host.session
+        if not self.subagent and not self.text.startswith(_JOIN):
+            host.hooked(self.event, self.transcript)
         if agent := session.agent:
             if is_new:
                 agent.in_session(self.session)
@@ -111,8 +113,10 @@ class Hook:
             agent.mailbox.result_reached_the_model(self.call)
         # The host ignores a stop after a failed call, so deny the next call instead.
         can_end = self.event in ("PreToolUse", "PostToolUse")
-        if can_end and await agent.halt.ends_this_turn(is_subagent=bool(self.subagent)):
-            why = pushes.from_us([stall_words.CUT_SHORT])
+        if can_end:
+            await agent.usage.settle()
+        if can_end and (why := await agent.halt.ends_this_turn(is_subagent=bool(self.subagent))):
+            why = pushes.from_us([why])
             denial = self._deny(why) if self.event == "PreToolUse" else {}
             return {"continue": False, "stopReason": why} | denial
         path = self.file or self.notebook

@@ -212,7 +212,9 @@ def sent(report: SendReport, *, joined: bool = False) -> str:
         parts.append(task_words.meant_to_assign(report.doubled))
     if report.link:
         parts.append(report.link)
-    if report.paused:
+    if report.is_over_budget:
+        parts.append("The budget is spent: nobody is woken until the user sets a new one.")
+    elif report.paused:
         parts.append(
             "The room is paused: nobody is woken until the user runs `agent-rooms resume`."
         )

@@ -193,6 +193,7 @@ class Toolbox:
         if session.agent and not subagent:
             session.agent.mailbox.note_call()
             session.agent.tracker.note_call()
+            session.agent.usage.note()
         parts.append(await tool.run(context))
         if (agent := session.agent) and not subagent and not tool.blocks:
             is_known = agent.activity.record.state is not None

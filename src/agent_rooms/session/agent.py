@@ -49,6 +49,7 @@ from agent_rooms.supervisor.keepalive import keep_supervisor
 from agent_rooms.tasks import open_tasks, task_words
 from agent_rooms.tasks.task import ENDING_STEPS, Task
 from agent_rooms.tasks.tracker import Tracker
+from agent_rooms.usage.counter import Counter
 
 log = logging.getLogger(__name__)
 
@@ -105,9 +106,15 @@ class Agent:
         self.activity = ActivityRecorder(
             self._base, self.name, route.host.status_file, self._activity_changed
         )
+        self.usage = Counter(hub, self._read_state, route.host)
         self._submitter = Submitter(self._base, self._read_state)
         self.tracker = Tracker(
-            self._base, self._read_state, self.activity, route, self._submitter.note_starts
+            self._base,
+            self._read_state,
+            self.activity,
+            route,
+            self._submitter.note_starts,
+            self.usage.note,
         )
         self._checks = Runner(
             hub, self._read_state, self.tracker, self.activity, environ, self._verdict_sent
@@ -172,8 +179,8 @@ class Agent:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._identity.keep_saving)
             keep_alive = partial(keep_supervisor, self._hub)
-            reporting = self.activity.keep_reporting
-            for job in (watch, self.outbox.run, keep_alive, reporting, self._checks.run):
+            reporting = self.activity.keep_reporting, self.usage.run
+            for job in (watch, self.outbox.run, keep_alive, *reporting, self._checks.run):
                 nursery.start_soon(self._run_with_restart, job)
 
     async def _run_with_restart(self, job: Callable[[], Awaitable[NoReturn]]) -> NoReturn:

@@ -28,6 +28,7 @@ from agent_rooms.store.base import (
     to_json,
 )
 from agent_rooms.team import started
+from agent_rooms.usage import records as usage_records
 
 # Beyond this many lookups, listing the folder is cheaper.
 _FEW_NAMES = 100
@@ -179,6 +180,7 @@ def forget(base: Base, name: str) -> bool:
         remove(path_of(base, name))
         remove(base.activity / f"{name}.json")
         remove(base.progress / f"{name}.json")
+        usage_records.forget_totals(base, name)
         remove(base.checks / "starts" / f"{name}.json")
         remove(started.path_of(base, name))
         membership_changes.clear(base, membership_changes.pending(base, name))

@@ -8,6 +8,7 @@ from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.failure import Failure
+from agent_rooms.usage.requests import Reading
 
 # The longest wait that a tool call may ask for, in seconds.
 MAX_WAIT = 600
@@ -76,6 +77,8 @@ class Host:
     status_file = ""
     # Whether it has no hooks, and must be asked what the session is doing.
     is_polled = False
+    # Whether `read_usage` works.
+    reports_usage = False
     # Whether `take_caller` can identify the caller.
     identifies_callers = False
     # After this many seconds, the result of a call may no longer reach the model. Many hosts give
@@ -103,6 +106,17 @@ class Host:
     async def ask_activity(self) -> HostReport | None:
         """Return None if the host does not say."""
         return None
+
+    async def read_usage(self, position: Data) -> Reading:
+        """Return the model requests since `position`, which is empty at first.
+
+        They include those of subagents, and of the agent's earlier conversations. Each is returned
+        once, even across a resume or a restart. It may raise `OSError` or `UserError`.
+        """
+        raise NotImplementedError
+
+    def hooked(self, event: str, transcript: str) -> None:
+        """Learn from a hook of the main agent. `transcript` is empty if the hook has none."""
 
     async def interrupt(self) -> bool:
         """End the running turn, if the host allows that. Return True if there was one."""

@@ -1,6 +1,7 @@
 """Follows the turns of a host that has no hooks, by polling it."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
@@ -24,9 +25,12 @@ _ANSWER_SECONDS = 5
 
 
 class Poller:
-    def __init__(self, host: Host, activity: ActivityRecorder) -> None:
+    def __init__(
+        self, host: Host, activity: ActivityRecorder, on_progress: Callable[[], None] = lambda: None
+    ) -> None:
         self._host = host
         self._activity = activity
+        self._on_progress = on_progress
         self._last_progress = ""
 
     async def poll(self, *, has_tasks: bool) -> float:
@@ -47,6 +51,8 @@ class Poller:
         if report.progress and (has_moved is not False or record.state != activity.record.state):
             activity.progress.is_in_only(report.tool, report.argument)
             activity.progress.moved()
+        if has_moved or (has_moved is None and (report.progress or report.is_in_a_turn)):
+            self._on_progress()
         self._last_progress = report.progress
         is_busy = report.is_in_a_turn or has_tasks or record.failure is not None
         activity.update(evolve(record, polled=is_busy))

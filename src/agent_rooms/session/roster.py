@@ -36,6 +36,7 @@ from agent_rooms.supervisor import stall_words, supervision
 from agent_rooms.tasks import offering
 from agent_rooms.tasks.offers import Offer
 from agent_rooms.tasks.task import task_from
+from agent_rooms.usage import records as usage_records
 
 # All of an agent's unanswered mentions are counted, and the newest this many are listed.
 MAX_UNANSWERED = 200
@@ -79,6 +80,7 @@ def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[Agen
             agent = agent_states.of_live_agent(base, record) if state != "offline" else None
             doing = agent.reported if agent else None
             is_stuck = agent is not None and agent.doing in STUCK and state == "alive"
+            usage = usage_records.read(base, name)
             stopped = tuple(stops.holding(base, record))
             yield AgentView(
                 name=name,
@@ -98,6 +100,8 @@ def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[Agen
                 activity_sure=doing.sure if doing else False,
                 stuck=agent.doing if agent and is_stuck and not record.needs_restart else None,
                 cause=(stall_words.trouble(agent, time) or None) if agent else None,
+                tokens=usage.known_tokens if usage else None,
+                cost_usd=usage.known_cost if usage else None,
                 wakes=record.wakes,
                 wakes_mentioned=record.wakes_mentioned,
                 command=start_command(name) if state == "offline" else attach_command(name),

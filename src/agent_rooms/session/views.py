@@ -5,6 +5,7 @@ from typing import Literal
 from attrs import field, frozen
 
 from agent_rooms.common.convert import RARE
+from agent_rooms.usage.requests import Tokens
 
 State = Literal["alive", "suspended", "offline"]
 
@@ -57,6 +58,9 @@ class AgentView:
     cause: str | None = None
     wakes: int = 0
     wakes_mentioned: int = 0
+    # None if unknown. The cost is at list prices.
+    tokens: Tokens | None = None
+    cost_usd: float | None = None
     # The command that attaches to its terminal or restarts it. None for a remote agent.
     command: str | None = None
 

@@ -60,6 +60,7 @@ class Base:
         self.progress = path / "progress"
         self.nameless = path / "nameless"
         self.checks = path / "checks"
+        self.usage = path / "usage"
         self.pins = path / "pins"
         self.damaged = path / "damaged"
         self.supervised = path / "supervised"

@@ -30,6 +30,7 @@ _TITLES = {
     "limited": "{sender} is out of quota",
     "failed": "The turns of {sender} fail",
     "outdated": "{sender} needs a restart",
+    "budget": "The budget is running out",
     "damaged": "A file is damaged",
 }
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from attrs import evolve, field, frozen
 
-from agent_rooms.brakes import stops
+from agent_rooms.brakes import pauses, stops
 from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.convert import RARE, Data, dump
@@ -42,10 +42,11 @@ from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.standings import Standings, Why
 from agent_rooms.tasks.task import ENDING_STEPS
+from agent_rooms.usage import budget
 
 ItemKind = Literal[
     "question", "task", "result", "abandoned", "stopped", "hung", "blocked", "limited",
-    "failed", "outdated", "damaged",
+    "failed", "outdated", "damaged", "budget",
 ]  # fmt: skip
 _NOT_IN_JSON = ("key", "alert_delay", "work", "gave_up", "is_retried")
 
@@ -115,6 +116,8 @@ def inbox_items(base: Base, standings: Standings | None = None) -> list[InboxIte
             *_mentions(base, room, work),
             *_undeliverable_results(base, standings, room, work),
         )
+    if (status := budget.status(base)) and status.is_spent:
+        found.append(about_the_budget(base, status))
     found += _damaged(base)  # Last, since the reads above may find damage.
     return sorted(_not_dismissed(base, found), key=lambda item: (item.time, item.at))
 
@@ -384,6 +387,18 @@ def _stuck_agents(base: Base, standings: Standings, stalls: list[InboxItem]) -> 
             key=key,
             alert_delay=PATIENCE if kind == "blocked" else 0,
         )
+
+
+def about_the_budget(base: Base, status: budget.Status) -> InboxItem:
+    """Make the item for a budget. The inbox lists a spent one, and a low one is only alerted."""
+    return InboxItem(
+        kind="budget",
+        sender=SCRIPT,
+        text=budget.in_words(status, now()),
+        time=pauses.ending_turns(base).get(pauses.BUDGET) or now(),
+        command="agent-rooms budget AMOUNT",
+        key=f"budget {status.budget.since} {status.is_spent}",
+    )
 
 
 def _outdated(agent_record: AgentRecord, where: str) -> InboxItem:

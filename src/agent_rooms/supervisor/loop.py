@@ -29,11 +29,12 @@ from agent_rooms.store.flock import FileLock
 from agent_rooms.supervisor import forwarding, supervision, user_state
 from agent_rooms.supervisor.alerter import Alerter, Backoff
 from agent_rooms.supervisor.due import Due, State, what_is_due
-from agent_rooms.supervisor.inbox import InboxItem, inbox_items
+from agent_rooms.supervisor.inbox import InboxItem, about_the_budget, inbox_items
 from agent_rooms.tasks import open_tasks, task_lookup
 from agent_rooms.tasks.facts import read_standings
 from agent_rooms.tasks.standings import Standings
 from agent_rooms.team import started
+from agent_rooms.usage import budget
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +95,7 @@ class Supervisor:
 
     async def make_a_pass(self) -> tuple[int | None, bool]:
         """Do what is due. Return the time to the next deadline, and whether any work is open."""
+        await self._enforce_the_budget()
         state, command = await trio.to_thread.run_sync(self._read)
         if state.items:
             state = evolve(state, watched=(await probe(self._base)).watched)
@@ -110,11 +112,20 @@ class Supervisor:
         is_open = await trio.to_thread.run_sync(_has_open_work, self._base, state.standings)
         return min(waits, default=None), is_open
 
+    async def _enforce_the_budget(self) -> None:
+        base = self._base
+        with suppress(UserError, OSError):  # The alerts must still go out.
+            if await trio.to_thread.run_sync(lambda: budget.enforce(base, budget.status(base))):
+                async with open_hub_client(base) as hub:
+                    await hub.announce()
+
     def _read(self) -> tuple[State, Sequence[str]]:
         base, command = self._base, alert_command_of(self._base.path)
         standings = read_standings(base)
         forwards = list(forwarding.forwards(base, agent_records.read_all(base)))
         items = inbox_items(base, standings) if command else []
+        if command and (status := budget.status(base)) and status.is_low and not status.is_spent:
+            items.append(about_the_budget(base, status))
         supervision.forget_all_but(base, [*(f.key for f in forwards), *(i.key for i in items)])
         items = [item for item in items if not self._is_done(item.key)]
         state = State(

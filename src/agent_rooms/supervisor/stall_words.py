@@ -186,6 +186,7 @@ def notice(stalls: Sequence[Stall], standings: Standings, asker: str) -> str:
 
 
 CUT_SHORT = "Your user has paused the rooms, which ends this turn. You will be woken to go on."
+BUDGET_SPENT = "Your user's budget is spent, which ends this turn. You will be woken to go on."
 
 
 def cut_short(name: str) -> str:

@@ -46,6 +46,7 @@ class Tracker:
         recorder: ActivityRecorder,
         route: Route,
         before_showing: Callable[[Iterable[Task]], Awaitable[None]],
+        on_progress: Callable[[], None],
     ) -> None:
         """`before_showing` is awaited with the tasks that a push or a result is about to give."""
         self._before_showing = before_showing
@@ -53,7 +54,7 @@ class Tracker:
         self._read_state = read_state
         self._recorder = recorder
         self._route = route
-        self._poller = Poller(route.host, recorder)
+        self._poller = Poller(route.host, recorder, on_progress)
         self._you = read_state.you
         self._changed = trio.Event()
         # When the user last typed at the agent's terminal. Reset once its questions are dismissed.

@@ -7,15 +7,19 @@ import trio
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
+from agent_rooms.hosts.claude.usage import TranscriptUsage
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Host
+from agent_rooms.usage.requests import Reading
 
 
 class Claude(Host):
     program = "claude"
     reads_instructions = True
+    reports_usage = True
 
     def __init__(self, environ: Mapping[str, str]) -> None:
+        self._usage = TranscriptUsage()
         self.session = environ.get("CLAUDE_CODE_SESSION_ID", "")
         folder = environ.get("CLAUDE_CONFIG_DIR") or f"{environ.get('HOME', '')}/.claude"
         self.status_file = f"{folder}/sessions/{os.getppid()}.json"
@@ -23,7 +27,19 @@ class Claude(Host):
             self.waker = SessionSocket(path, environ.get("CLAUDE_CODE_MESSAGING_TOKEN"))
 
     def called(self, meta: Data) -> str:
+        self._usage.model_answered()
         return str(meta.get("claudecode/toolUseId", ""))
+
+    def hooked(self, event: str, transcript: str) -> None:
+        if os.path.isabs(transcript):
+            self._usage.transcript = transcript
+        if event == "UserPromptSubmit":
+            self._usage.prompted()
+        elif event in ("PreToolUse", "Stop"):
+            self._usage.model_answered()
+
+    async def read_usage(self, position: Data) -> Reading:
+        return await trio.to_thread.run_sync(self._usage.read, position)
 
 
 class SessionSocket:

@@ -1,0 +1,159 @@
+"""Tokens and dollars for each agent and task, from Claude Code's transcripts."""
+
+import shutil
+
+import pytest
+import trio
+
+from agent_rooms.session import agent_records, roster
+from agent_rooms.tasks import task_lookup
+from agent_rooms.usage import budget, counting, growing_files, records, task_costs
+from agent_rooms.usage.records import Spent, UsageRecord
+from agent_rooms.usage.requests import Tokens
+from tests.support import supervising
+from tests.support.turns import begin_turn, idle_agents
+from tests.usage.spending import append, counted, has_spent, row, spend
+
+
+@pytest.fixture
+async def api(world):
+    (api,) = await idle_agents(world, "api")
+    await api.hook("UserPromptSubmit", text="work")
+    return api
+
+
+def shown(world, name="api"):
+    view = next(view for view in roster.agents(world.base) if view.name == name)
+    return view.tokens, view.cost_usd
+
+
+def costs(world):
+    return list(task_costs.costs(world.base, task_lookup.every(world.base, "general")).values())
+
+
+async def test_each_request_counts_once_at_its_list_price(world, api):
+    usage = {
+        "input_tokens": 10,
+        "cache_read_input_tokens": 1000,
+        "cache_creation_input_tokens": 300,
+    }
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 100}
+    await spend(api, row("a", **usage, output_tokens=1))
+    await counted(world, "api", lambda record: record.tokens.total)
+    await spend(api, row("a", **usage, output_tokens=20), row("a", **usage, output_tokens=20))
+    await counted(world, "api", lambda record: record.tokens.output > 1)
+    micro_dollars = 10 * 1 + 20 * 5 + 1000 * 0.1 + 200 * 1.25 + 100 * 2
+    assert shown(world) == (Tokens(10, 20, 1000, 300), micro_dollars / 1e6)
+    assert "s3cret" not in (world.base.usage / "api.json").read_text()
+
+
+async def test_subagents_count_and_totals_survive_a_clear_a_restart_and_a_fork(world, api):
+    append(api.transcript.with_suffix("") / "subagents/agent-1.jsonl", row())
+    await spend(api)
+    await has_spent(world, "api", 2)
+    api.transcript = api.transcript.with_name("cleared.jsonl")
+    await spend(api)
+    await has_spent(world, "api", 3)
+    await api.stop()
+    append(api.transcript, row())
+    again = await world.agent("api")
+    again.transcript = api.transcript.with_name("fork.jsonl")
+    await has_spent(world, "api", 4)
+    shutil.copy(api.transcript, again.transcript)
+    await spend(again, row(input_tokens=500_000, output_tokens=0))
+    await counted(world, "api", lambda record: record.spent.usd > 4)
+    assert shown(world)[1] == 4.5
+
+
+async def test_the_last_rows_of_a_session_that_has_ended_are_counted(world, api):
+    await spend(api)
+    await has_spent(world, "api", 1)
+    await api.stop()
+    append(api.transcript, row())
+    await trio.to_thread.run_sync(counting.catch_up, world.base)
+    assert shown(world)[1] == 2
+
+
+async def test_a_long_transcript_is_read_in_parts_and_a_half_written_row_waits(world, api):
+    filler = '{"type":"user","text":"%s"}' % ("x" * growing_files.CHUNK)
+    whole = row()
+    append(api.transcript, row(), filler, row(), filler, row())
+    with api.transcript.open("a") as file:
+        file.write(whole[:50])
+    await api.hook("Stop")
+    await has_spent(world, "api", 3)
+    await spend(api, whole[50:])
+    assert (await has_spent(world, "api", 4)).known_cost == 4
+
+
+async def test_an_unknown_model_or_host_has_no_cost_and_never_zero(world, api):
+    await world.agent("other", client="some-editor")
+    await spend(api, row(model="home-made-7b"))
+    await counted(world, "api", lambda record: record.tokens.total)
+    assert (shown(world), shown(world, "other")) == ((Tokens(1_000_000), None), (None, None))
+    assert budget.uncounted(world.base, 0) == {
+        "api": "the model home-made-7b has no known price",
+        "other": "its host does not report usage",
+    }
+
+
+DAMAGE = {
+    "is missing": lambda path: path.unlink(),
+    "was cut short": lambda path: path.write_text(""),
+    "or rewritten": lambda path: path.write_text(path.read_text().replace("1000000", "2000000")),
+    "cannot be read": lambda path: append(path, row(tokens_in=5)),
+    "does not show the usage": lambda path: append(path, row().replace('"assistant"', '"model"')),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+async def test_a_transcript_that_cannot_be_trusted_makes_the_cost_unknown(world, api, cause):
+    await world.user("@api build it", task="new")
+    await spend(api)
+    await has_spent(world, "api", 1)
+    await api.hook("UserPromptSubmit", text="more")
+    DAMAGE[cause](api.transcript)
+    await api.hook("PreToolUse", tool="Read")
+    supervising.current.clock.advance(5)
+    await api.hook("PostToolUse", tool="Read")
+    await counted(world, "api", lambda record: record.why_unknown(0))
+    assert (shown(world), costs(world)) == ((None, None), [None])
+    for command in ("doctor", "budget"):
+        assert cause in (await trio.to_thread.run_sync(world.run, command)).stdout
+    assert "Sent" in await api.say("Messages still work.")
+
+
+async def test_a_task_costs_what_was_spent_while_it_was_held(world):
+    lead, api = await idle_agents(world, "lead", "api")
+    await spend(api)
+    await has_spent(world, "api", 1)
+    await lead.say("@api one", task="new")
+    await lead.say("@api two", task="new")
+    await lead.say("@api three", task="new", after=2)
+    await begin_turn(api, "one")
+    append(api.transcript, row())
+    await trio.sleep(0.002)  # A row's time is in milliseconds.
+    await api.say("Done.", task="done", reply_to=1)
+    append(api.transcript, row())
+    await trio.sleep(0.002)
+    await api.say("Done.", task="done", reply_to=2)
+    await spend(api, row(), row())
+    await has_spent(world, "api", 5)
+    assert costs(world) == [0.5, 1.5, 2]
+    await api.stop()
+    assert agent_records.forget(world.base, "api")
+    assert costs(world) == [0.5, 1.5, 2]
+    await world.agent("api")
+    assert shown(world) == (Tokens(), 0)
+
+
+def test_the_record_stays_small_however_many_tasks_it_has(shell):
+    record = UsageRecord(began=1)
+    for number in range(300):
+        record.tasks[f"general/{number % 250}"] = Spent(1.0)
+        record = records.write(shell.base, "api", record)
+    spent = records.by_task(shell.base, "api", records.read(shell.base, "api"))
+    assert len(record.tasks) <= 80 and (len(spent), sum(s.usd for s in spent.values())) == (
+        250,
+        300,
+    )
