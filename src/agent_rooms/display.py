@@ -23,6 +23,7 @@ from agent_rooms.messages.quoting import count
 from agent_rooms.server.listings import REACHES, doing, left_in_git
 from agent_rooms.session.views import AgentView
 from agent_rooms.supervisor.inbox import InboxItem
+from agent_rooms.usage.budget import dollars
 
 # Mid-tones of the 256-colour palette, which read on dark and on light backgrounds.
 _COLOURS = (33, 35, 37, 69, 71, 99, 134, 136, 166, 168, 172, 204)
@@ -127,6 +128,18 @@ def _cause(view: AgentView) -> str:
     return one_line(view.cause or "", 300) if view.stuck else ""
 
 
+def _tokens(view: AgentView) -> str:
+    total = view.tokens.total if view.tokens else 0
+    return f"{total / 1e6:,.1f}M" if total >= 1e6 else f"{total:,}" if total else ""
+
+
+def _cost(view: AgentView) -> str:
+    """A question mark shows tokens that have no price."""
+    if not _tokens(view):
+        return ""
+    return "$?" if view.cost_usd is None else dollars(view.cost_usd)
+
+
 def agent_table(views: Sequence[AgentView], now: int) -> list[Text]:
     titles = ("NAME", "STATE", "REACHED BY", "ROOMS", "UNANSWERED", "PROJECT", "STATUS")
     rows: list[list[Text | str]] = [
@@ -147,6 +160,8 @@ def agent_table(views: Sequence[AgentView], now: int) -> list[Text]:
         for view in views
     ]
     rare = {
+        "TOKENS": [_tokens(view) for view in views],
+        "COST": [_cost(view) for view in views],
         "UNMERGED": [str(view.unmerged or "") for view in views],
         "UNCOMMITTED": [str(view.uncommitted or "") for view in views],
         "CAUSE": list(map(_cause, views)),
@@ -170,6 +185,8 @@ def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
         counts = [
             f"{view.unattended_count:,} unanswered" if view.unattended_count else "",
             wakes if view.wakes else "",
+            f"{_tokens(view)} tokens" if _tokens(view) else "",
+            _cost(view),
             _reach(view),
         ]
         work = [one_line(view.branch or ""), *left_in_git(view.unmerged, view.uncommitted)]

@@ -21,6 +21,7 @@ from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import CHECKING, FAILED, Task
 from agent_rooms.tasks.task_tree import Node
 from agent_rooms.tasks.task_words import standing_in_words
+from agent_rooms.usage.budget import dollars
 
 _STANDING_STYLES = {
     "checking": "cyan",
@@ -106,6 +107,8 @@ def _spent(node: Node) -> Iterator[str]:
         rounded = length - length % times.MINUTE if length >= times.MINUTE else length
         word = "for" if node.task.unfinished else "in" if node.task.is_complete else "after"
         yield f" {word} {times.exact_span(rounded)}"
+        if node.cost_usd is not None:
+            yield dollars(node.cost_usd)
 
 
 def _numbers(seqs: Iterable[int]) -> str:
@@ -171,7 +174,17 @@ def _is_checked(task: Task) -> bool:
     return verdicts == {"passed"}
 
 
-def summary(tasks: Sequence[Task], items: Sequence[InboxItem]) -> Text:
+def _total_cost(costs: Sequence[float | None]) -> str:
+    if not (known := [usd for usd in costs if usd is not None]):
+        return ""
+    unknown = len(costs) - len(known)
+    rest = f", and an unknown amount for {count(unknown, 'task')}" if unknown else ""
+    return f"They cost {dollars(sum(known))} at list prices{rest}. "
+
+
+def summary(
+    tasks: Sequence[Task], costs: Sequence[float | None], items: Sequence[InboxItem]
+) -> Text:
     done = [task for task in tasks if _state(task) == "done"]
     states = Counter("unfinished" if task.unfinished else _state(task) for task in tasks)
     parts = [f"{len(done):,} done ({sum(map(_is_checked, done)):,} checked)" if done else "0 done"]
@@ -181,7 +194,7 @@ def summary(tasks: Sequence[Task], items: Sequence[InboxItem]) -> Text:
         for word, number in Counter(item.word for item in items).items()
     )
     inbox = (f"In your inbox: {needs}.", "bold yellow") if items else "Nothing needs you."
-    return Text.assemble((f"{', '.join(parts)}. ", "bold"), inbox)
+    return Text.assemble((f"{', '.join(parts)}. ", "bold"), _total_cost(costs), inbox)
 
 
 def in_full(

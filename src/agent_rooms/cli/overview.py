@@ -23,6 +23,7 @@ from agent_rooms.session import roster
 from agent_rooms.session.views import AgentView, RoomView
 from agent_rooms.store.base import Base
 from agent_rooms.team import unmerged
+from agent_rooms.usage import budget, counting
 
 
 def _with_their_work(base: Base) -> Iterator[AgentView]:
@@ -38,6 +39,7 @@ def _with_their_work(base: Base) -> Iterator[AgentView]:
 def who(as_json: bool) -> None:
     base = common.open_base()
     progress.catch_up(base, base.room_names())
+    counting.catch_up(base)
     views = [*_with_their_work(base), *machines.remote_agents(base)]
     if as_json:
         for view in views:
@@ -95,6 +97,8 @@ def status(as_json: bool) -> None:
     common.write(f"folder:  {one_line(str(base.path), 1000)}")
     common.write(f"hub:     {hub}{host if hub.pid else ''}")
     common.write(f"agents:  {len(live)} live, {len(agents) - len(live)} offline")
+    if pauses.is_held_by_the_budget(base):
+        common.write(f"budget:  {budget.STILL_HELD}")
     if paused:
         where = "all rooms" if pauses.EVERYWHERE in paused else " ".join(map(label, paused))
         common.write(f"paused:  {where}. Run: agent-rooms resume")

@@ -28,6 +28,8 @@ from agent_rooms.tasks.standings import Standing, Standings
 from agent_rooms.tasks.task import FAILED, Task
 from agent_rooms.tasks.task_tree import Node, Place, place_of
 from agent_rooms.tasks.work_facts import facts_of
+from agent_rooms.usage import counting
+from agent_rooms.usage.task_costs import holders_ever
 
 # How many commands an error offers for an ambiguous number.
 _MAX_CHOICES = 5
@@ -41,6 +43,7 @@ def _as_data(task: Task, known: Mapping[Place, Node], standings: Standings) -> D
     queue = {"after": after[0] if len(after) == 1 else after} if after else {}
     parent = node.parent if (node := known.get(place_of(task.message))) else None
     fields["parent"] = parent and {"room": parent[0], "seq": parent[1]}
+    fields["cost_usd"] = node.cost_usd if node else None
     fields["results"] = list(map(_step_as_data, task.results))
     if task.given_up:
         fields["gave_up"] = list(map(_step_as_data, task.given_up))
@@ -86,6 +89,7 @@ def tasks(
     if seq and is_a_report:
         raise click.UsageError("--all and --since do not go with a task's number.")
     progress.catch_up(base, base.room_names())
+    counting.catch_up(base)
     standings = read_standings(base)
     if seq:
         _show_one(base, _find(base, rooms, _number(seq)), standings, as_json=as_json)
@@ -108,7 +112,9 @@ def tasks(
     if not found:
         common.write("No tasks." if is_a_report else "No unfinished tasks.")
     if is_a_report and ((items := inbox_items(base, standings)) or found):
-        common.write_lines(display.fitted([Text(), task_display.summary(found, items)]))
+        nodes = (known.get(place_of(task.message)) for task in found)
+        costs = [node.cost_usd for node in nodes if node and holders_ever(node.task)]
+        common.write_lines(display.fitted([Text(), task_display.summary(found, costs, items)]))
 
 
 def _number(typed: str) -> int:

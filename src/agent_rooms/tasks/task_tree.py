@@ -26,6 +26,8 @@ class Node:
     parent: Place | None
     # How long it has been neither queued nor ended, or None if it has never left the queue.
     duration: int | None
+    # In US dollars, or None if it is unknown. `tree_lookup.py` fills it in.
+    cost_usd: float | None = None
 
 
 @define

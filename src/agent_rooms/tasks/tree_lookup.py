@@ -13,6 +13,7 @@ from agent_rooms.tasks import task_tree
 from agent_rooms.tasks.open_work import OpenWork
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_tree import Node, Place, place_of
+from agent_rooms.usage import task_costs
 
 # A listing of unfinished work looks this far back for parents, so that it stays quick.
 RECENT = DAY
@@ -48,7 +49,8 @@ def read(
         reached = {known[place].task.message for place in task_tree.with_ancestors(known, wanted)}
         new = reached.difference(asked)
         if not any(m.kind == "agent" and m.at >= back_to for m in new):
-            return known
+            costs = task_costs.costs(base, (node.task for node in known.values()))
+            return {place: evolve(n, cost_usd=costs[n.task.key]) for place, n in known.items()}
         asked += new
 
 

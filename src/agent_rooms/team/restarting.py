@@ -149,6 +149,8 @@ def _decide_when_possible(base: Base, crash: _Crash) -> Launch | None:
             return _decide(base, crash)
         except _Paused:
             until, seconds = "`agent-rooms resume` is run", 30
+            if pauses.is_held_by_the_budget(base):
+                until, seconds = "a new budget is set", 2
         except OSError as error:
             # With no room even for our record, a new session could not take its name either.
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):

@@ -28,6 +28,7 @@ from agent_rooms.tui import commands
 from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.snapshot import Snapshot
+from agent_rooms.usage import budget
 
 # The rows of a listing, each with the message that selecting it opens.
 Rows = Sequence[tuple[Text, Message | None]]
@@ -120,7 +121,7 @@ def pin_rows(base: Base, room: str, width: int) -> Rows:
 
 def is_all_paused(base: Base) -> bool:
     """Return True for a global pause. Pausing each room would leave new rooms running."""
-    return pauses.is_paused(base, pauses.EVERYWHERE)
+    return pauses.EVERYWHERE in pauses.paused(base)
 
 
 async def pause_or_resume_all(hub: HubClient) -> str:
@@ -131,6 +132,8 @@ async def pause_or_resume_all(hub: HubClient) -> str:
 async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
     await admin.set_paused(hub, room, paused)
     where = label(room, HUMAN) if room else "all rooms"
+    if not paused and pauses.is_held_by_the_budget(hub.base):
+        return budget.STILL_HELD
     return f"Paused {where}: nobody is woken." if paused else f"Resumed {where}."
 
 
