@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trio
 
-from benchmarks import aged, releases, sending, starting, storage, teamwork, turns, year
+from benchmarks import aged, counting, releases, sending, starting, storage, teamwork, turns, year
 from benchmarks.measures import Row
 from tests.support.network import NATS_SERVER
 from tests.support.supervising import scratch_folder
@@ -35,7 +35,7 @@ MEASURES = {
         *COMPARED,
         *(sending.session, sending.failover, sending.fan_out),
         *(aged.growth, aged.unread, aged.roster, year.year),
-        *(turns.hook, turns.wakes, teamwork.teamwork, linked),
+        *(turns.hook, counting.transcript, turns.wakes, teamwork.teamwork, linked),
     )
 }
 # A line of the table that has a target: its measure, its ratio, and the target.

@@ -111,12 +111,14 @@ class Daemon(Way):
             thread["path"] = f"{self.home}/{name}.jsonl"
             return {"result": {"thread": thread}}
         if method == "thread/turns/list":
-            turns = [self.turn, {"id": "first", "status": "completed"}]
+            running = {"status": "inProgress"} if params["threadId"] in self.statuses else {}
+            turns = [self.turn | running, {"id": "first", "status": "completed"}]
             return {"result": {"data": turns[: params["limit"]]}}
         if method == "turn/interrupt":
             assert params["turnId"] == self.turn["id"]
             self.interruptions += 1
-            self.end_turn()
+            if not self.statuses.pop(params["threadId"], None):
+                self.end_turn()
             return {"result": {}}
         assert (method, params["input"]) == ("turn/start", [])
         if self.refusal:

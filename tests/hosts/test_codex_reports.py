@@ -81,3 +81,14 @@ async def test_a_subagents_steps_count_and_another_threads_do_not(world):
     assert (moved.argument, moved.progress == waiting.progress) == ("make", False)
     daemon.statuses["child"] = {"type": "active", "activeFlags": ["waitingOnApproval"]}
     assert (await host.ask_activity()).state == "blocked"
+
+
+async def test_a_subagent_is_interrupted_although_its_parent_is_idle(world):
+    daemon, host = await in_a_turn(world)
+    daemon.end_turn()
+    daemon.loaded += ["child", "other"]
+    daemon.parents = {"child": "thread-1"}
+    daemon.statuses = {name: {"type": "active"} for name in ("child", "other")}
+    assert await host.interrupt()
+    assert list(daemon.statuses) == ["other"]
+    assert not await host.interrupt()

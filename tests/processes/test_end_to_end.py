@@ -12,6 +12,7 @@ from mcp.client.extension import NotificationBinding
 from pydantic import BaseModel
 
 from tests.support import SCRIPT
+from tests.usage.spending import append, counted, has_spent, row
 
 
 class ChannelEvent(BaseModel):
@@ -171,9 +172,17 @@ async def test_a_session_whose_model_has_called_no_tool_loads_no_large_library(w
         return {line.split("|")[-1].strip().partition(".")[0] for line in lines}
 
     large = {"mcp", "pydantic", "click", "rich", "textual", "sqlite3", "nats", "trio_websocket"}
-    assert loaded() & large == set()
+    assert loaded() & {*large, "genai_prices"} == set()
     await host.call("list_rooms")
     assert "mcp" in loaded()
+
+    await host.call("register_name", name="api")
+    await counted(world, "api", lambda record: True)
+    assert "genai_prices" not in loaded()
+    append(transcript := world.home / "transcript.jsonl", row())
+    await host.attempt("hook", event="PostToolUse", session="s", transcript=str(transcript))
+    await has_spent(world, "api", 1)
+    assert "genai_prices" in loaded()
 
 
 def test_a_bad_setting_stops_the_server_with_one_line(shell):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -28,6 +29,15 @@ env_key = "SCRIPTED_KEY"
 request_max_retries = 0
 stream_max_retries = 0
 """
+# What each request reports, and the same in our terms.
+USAGE = {
+    "input_tokens": 1000,
+    "input_tokens_details": {"cached_tokens": 300, "cache_write_tokens": 100},
+    "output_tokens": 50,
+    "output_tokens_details": {"reasoning_tokens": 20},
+    "total_tokens": 1050,
+}
+TOKENS = {"input": 600, "output": 50, "cache_read": 300, "cache_write": 100}
 
 
 def tool(name, /, **arguments):
@@ -62,6 +72,8 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.steps, self.inputs = deque(), []
+        # Every request that got its usage, including those for titles.
+        self.answered = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def answer(self, text):
@@ -85,10 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        item, response = self.server.answer(json.dumps(request["input"])), {"id": "scripted"}
+        item = self.server.answer(json.dumps(request["input"]))
+        response = {"id": os.urandom(8).hex()}
         events = [
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": response},
+            {"type": "response.completed", "response": response | {"usage": USAGE}},
         ]
         if isinstance(item, ApiError):
             if item.status != 200:
@@ -101,6 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             for event in ({"type": "response.created", "response": response}, *events):
                 self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            self.server.answered.append(request)
 
 
 class Stage:
@@ -155,6 +169,32 @@ class Stage:
                 pytest.fail(f"Never saw {what}.\n{self.screen()}\n{inputs}\n{who}")
             time.sleep(0.25)
         return found
+
+    def as_the_user(self, *words):
+        return self.execute("script", "-qec", shlex.join([str(SCRIPT), *words]), "/dev/null")
+
+    def recorded_requests(self):
+        """Return how many requests were answered, without those for titles: Codex stores none."""
+        return sum("mcp__agent_rooms" in json.dumps(r["input"]) for r in self.model.answered)
+
+    def until_counted(self, tokens):
+        """Wait until the one agent is idle and has `tokens` for each request. Return its row."""
+
+        def find():
+            row, requests = json.loads(self.run("who", "--json")), self.recorded_requests()
+            wanted = {kind: requests * each for kind, each in tokens.items()}
+            is_done = row["activity"] == "idle" and not self.model.steps
+            return is_done and row["tokens"] == wanted and row
+
+        return self.until(find, f"{tokens} for each of about {self.recorded_requests()} requests")
+
+    def command(self, text):
+        """Give a slash command that asks the model something."""
+        before = len(self.model.answered)
+        self._tmux("set-buffer", text, ";", "paste-buffer", "-p")
+        self.until(lambda: text in self.screen(), f"{text!r} on the screen")
+        self._tmux("send-keys", "Enter")
+        self.until(lambda: len(self.model.answered) > before, f"the request of {text}")
 
     def until_agent(self, **wanted):
         def find():

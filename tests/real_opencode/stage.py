@@ -11,6 +11,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.real_codex import stage as codex
 from tests.support import World
 
+USAGE = {
+    "prompt_tokens": 1000,
+    "prompt_tokens_details": {"cached_tokens": 300},
+    "completion_tokens": 50,
+    "completion_tokens_details": {"reasoning_tokens": 20},
+    "total_tokens": 1050,
+}
+TOKENS = {"input": 700, "output": 50, "cache_read": 300, "cache_write": 0}
+# In dollars for a million tokens.
+PRICES = {"input": 10, "output": 100, "cache_read": 1, "cache_write": 0}
+
 
 def tool(name, /, **arguments):
     return {"name": name, "arguments": json.dumps(arguments)}
@@ -25,7 +36,7 @@ class Model(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.steps, self.inputs = deque(), []
+        self.steps, self.inputs, self.answered = deque(), [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def next_step(self, request):
@@ -51,12 +62,13 @@ class _Handler(BaseHTTPRequestHandler):
             delta, reason = {"tool_calls": [call]}, "tool_calls"
         elif step:
             step.wait()
-        event = {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        event = {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}], "usage": USAGE}
         with suppress(ConnectionError):  # An interruption hangs up.
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
             self.wfile.write(f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode())
+            self.server.answered.append(request)
 
 
 class Stage(codex.Stage):
@@ -80,7 +92,8 @@ class Stage(codex.Stage):
         self.execute("ip", "link", "set", "lo", "up")
         self.model = Model()
         options = {"baseURL": f"http://127.0.0.1:{self.model.server_port}/v1", "apiKey": "made-up"}
-        provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+        models = {"m": {"cost": PRICES}}
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": models}
         settings = {
             "model": "scripted/m",
             "provider": {"scripted": provider},
@@ -98,6 +111,11 @@ class Stage(codex.Stage):
         assert "Nothing can wake it" not in said
         self.until_agent(name=name, reach="opencode", activity="idle")
         return said
+
+    def recorded_requests(self):
+        """Version 1 does not store the request for a title."""
+        titles = sum("title generator" in str(r["messages"][0]) for r in self.model.answered)
+        return len(self.model.answered) - (titles if self.is_version_1 else 0)
 
     def shell(self, command):
         return tool("bash" if self.is_version_1 else "shell", command=command, description="Run")

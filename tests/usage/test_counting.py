@@ -5,6 +5,7 @@ import shutil
 import pytest
 import trio
 
+from agent_rooms.hosts.claude.usage import TranscriptUsage
 from agent_rooms.session import agent_records, roster
 from agent_rooms.tasks import task_lookup
 from agent_rooms.usage import budget, counting, growing_files, records, task_costs
@@ -157,3 +158,39 @@ def test_the_record_stays_small_however_many_tasks_it_has(shell):
         250,
         300,
     )
+
+
+async def test_a_conversation_that_changes_its_name_is_not_counted_again(world, api):
+    for name, usd in (("api", 1), ("web", 1), ("api", 2)):
+        await api.call("register_name", name=name, rename=True)
+        await trio.sleep(0.002)  # A row's time is in milliseconds.
+        await spend(api)
+        await counted(world, name, lambda record, usd=usd: record.spent.usd >= usd)
+    await api.stop()
+    resumed = await world.agent("third")
+    resumed.transcript = api.transcript
+    await spend(resumed)
+    await counted(world, "third", lambda record: record.spent.usd)
+    spent = {name: record.spent.usd for name, record in records.read_all(world.base)}
+    assert spent == {"api": 2, "web": 1, "third": 1}
+
+
+async def test_a_new_conversation_does_not_hide_that_the_last_was_never_counted(world, api):
+    await spend(api)
+    await has_spent(world, "api", 1)
+    api.transcript.unlink()
+    await api.hook("PostToolUse", session="first")
+    await counted(world, "api", lambda record: record.problem_in == "first")
+    api.transcript = api.transcript.with_name("cleared.jsonl")
+    await api.hook("SessionStart", session="second", transcript=str(api.transcript))
+    await spend(api)
+    assert (await has_spent(world, "api", 2)).known_cost is None
+
+
+def test_a_cleared_conversation_with_no_transcript_yet_is_no_problem(tmp_path, clock):
+    usage = TranscriptUsage()
+    usage.follow(str(tmp_path / "first.jsonl"))
+    usage.model_answered()
+    usage.follow(str(tmp_path / "cleared.jsonl"))
+    clock.advance(5)
+    assert usage.read({}).problem == ""

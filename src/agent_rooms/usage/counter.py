@@ -16,6 +16,7 @@ from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.hub.hub_client import HubClient
+from agent_rooms.session import polling
 from agent_rooms.session.host import Host
 from agent_rooms.supervisor import supervision
 from agent_rooms.usage import budget, counting, records
@@ -66,23 +67,29 @@ class Counter:
         if not self._host.reports_usage:
             self._stop_counting()
             await trio.sleep_forever()
+        # A poll may get no answer, and does not show a subagent whose parent is idle.
+        is_polled = self._host.is_polled
+        at_rest = polling.IDLE_POLL_SECONDS if is_polled else math.inf
         # The first count picks up what the last session left unread.
         follow_ups: list[float] = []
         while True:
             follow_ups = list(FOLLOW_UPS) if self._noted.is_set() else follow_ups[1:]
             settled = self._settled
             self._noted, self._hurry, self._settled = trio.Event(), trio.Event(), trio.Event()
+            before = self._record
             try:
-                while await self._count(is_open=bool(follow_ups)):
+                while await self._count(is_open=bool(follow_ups) or is_polled):
                     self._is_behind = True
                     settled.set()
                     await trio.sleep(_REST)
             finally:
                 self._is_behind = False
                 settled.set()
+            if before and self._record and before.tokens != self._record.tokens and is_polled:
+                self.note()  # The next request may come with no event either.
             with trio.move_on_after(_GAP):
                 await self._hurry.wait()
-            with trio.move_on_after(follow_ups[0] if follow_ups else math.inf):
+            with trio.move_on_after(follow_ups[0] if follow_ups else at_rest):
                 await self._noted.wait()
 
     def _stop_counting(self) -> None:

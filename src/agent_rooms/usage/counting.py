@@ -18,6 +18,7 @@ from agent_rooms.usage.records import Spent, UsageRecord
 from agent_rooms.usage.requests import Reading, Request
 
 _ANSWER_SECONDS = 10
+_REMEMBERED_CONVERSATIONS = 16
 
 
 async def count(
@@ -33,17 +34,34 @@ async def count(
             reading = Reading(position=position, problem=explain(error))
 
     def with_its_requests() -> UsageRecord:
-        first = max(record.began, min(request.time for request in reading.requests))
+        if not (requests := _not_counted_by_others(base, agent.name, reading.requests)):
+            return record
+        first = max(record.began, min(request.time for request in requests))
         held_at = task_costs.held_since(base, agent, first)
-        return _added(record, reading.requests, held_at, budget.read(base))
+        return _added(record, requests, held_at, budget.read(base))
 
-    record = record.with_a_loss(reading.loss, now()) if reading.loss else record
+    # Requests of another conversation do not make up for one that could never be read.
+    has_moved_on = reading.requests and host.session and record.problem_in not in ("", host.session)
+    if loss := reading.loss or (record.problem if has_moved_on else ""):
+        record = record.with_a_loss(loss, now())
     if reading.requests:
         record = await trio.to_thread.run_sync(with_its_requests)
     # Only a request shows that a problem is over. A new session has seen none, but knows no better.
     problem = one_line(reading.problem) or ("" if reading.requests else record.problem)
     positions = record.positions | {host.program: reading.position}
-    return evolve(record, positions=positions, problem=problem), reading.has_more
+    problem_in = host.session if reading.problem else record.problem_in if problem else ""
+    record = evolve(record, positions=positions, problem=problem, problem_in=problem_in)
+    return record, reading.has_more
+
+
+def _not_counted_by_others(base: Base, name: str, requests: Sequence[Request]) -> list[Request]:
+    """Leave out what a conversation spent under another name, before a rename or a resume."""
+    others = [record.conversations for other, record in records.read_all(base) if other != name]
+    until = {
+        id: max((counted.get(id, 0) for counted in others), default=0)
+        for id in {request.conversation for request in requests}
+    }
+    return [request for request in requests if request.time > until[request.conversation]]
 
 
 def catch_up(base: Base) -> None:
@@ -81,7 +99,9 @@ def _added(
         dict(record.tasks),
         record.budget_usd,
     )
+    seen = dict(record.conversations)
     for request in requests:
+        seen[request.conversation] = max(seen.pop(request.conversation, 0), request.time)
         if (usd := prices.cost_of(request)) is None:
             record = evolve(
                 record, unpriced=one_line(request.model, 80) or "?", unpriced_at=request.time
@@ -96,5 +116,11 @@ def _added(
             towards += usd or 0
     newest = max(record.counted_until, *(request.time for request in requests))
     return evolve(
-        record, counted_until=newest, tokens=tokens, spent=spent, tasks=tasks, budget_usd=towards
+        record,
+        conversations=dict(list(seen.items())[-_REMEMBERED_CONVERSATIONS:]),
+        counted_until=newest,
+        tokens=tokens,
+        spent=spent,
+        tasks=tasks,
+        budget_usd=towards,
     )

@@ -39,8 +39,12 @@ class UsageRecord:
     spent: Spent = Spent()
     # Why usage cannot be read at present.
     problem: str = ""
+    # The conversation that has that problem.
+    problem_in: str = ""
     # The time of the newest request that was counted.
     counted_until: int = 0
+    # The same for its last conversations, which may go on under another name.
+    conversations: dict[str, int] = field(factory=dict)
     # Whether its session was still expecting rows. If it has ended, `catch_up` reads those.
     is_open: bool = False
     # Why some tokens were never counted, and between which times.

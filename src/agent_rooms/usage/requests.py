@@ -4,6 +4,20 @@ from attrs import astuple, field, frozen
 
 from agent_rooms.common.convert import Data
 
+# A position follows this many of an agent's conversations, since rows may come after a switch.
+KEPT_CONVERSATIONS = 4
+# What reading a host's JSON can raise, if it has another shape than expected.
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
+
+
+def token_count(value: object) -> int:
+    """Check a count that a host gives. Null is 0."""
+    if value is None:
+        return 0
+    if type(value) is not int or not 0 <= value < 10**12:
+        raise ValueError("not a count of tokens")
+    return value
+
 
 @frozen
 class Tokens:
@@ -28,6 +42,8 @@ class Tokens:
 @frozen(kw_only=True)
 class Request:
     time: int
+    # The host's id of the conversation. A subagent's request has that of its parent.
+    conversation: str = ""
     model: str
     tokens: Tokens
     provider: str = ""

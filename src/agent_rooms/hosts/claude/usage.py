@@ -13,11 +13,16 @@ from attrs import Factory, define, evolve
 from agent_rooms import clock
 from agent_rooms.common import times
 from agent_rooms.common.convert import Data, dump, load
-from agent_rooms.common.errors import UserError
 from agent_rooms.usage.growing_files import Cursor, read_on
-from agent_rooms.usage.requests import Reading, Request, Tokens
+from agent_rooms.usage.requests import (
+    KEPT_CONVERSATIONS,
+    MALFORMED,
+    Reading,
+    Request,
+    Tokens,
+    token_count,
+)
 
-_KEPT_CONVERSATIONS = 4
 # The host writes a row some time after the hook that follows it.
 _WRITTEN_WITHIN = 4 * times.SECOND
 
@@ -47,12 +52,15 @@ class _Position:
 
 class TranscriptUsage:
     def __init__(self) -> None:
-        self.transcript = ""
-        # The time of the newest request that any name of this session has counted.
-        self._newest = 0
+        self._transcript = ""
         # Whether a request has been found since the last prompt. If not, when one was known to end.
         self._has_found_one = False
         self._answered_at = 0
+
+    def follow(self, transcript: str) -> None:
+        if self._transcript not in ("", transcript):
+            self.prompted()  # The last answer is in the old one, and this one may not exist yet.
+        self._transcript = transcript
 
     def prompted(self) -> None:
         self._has_found_one, self._answered_at = False, 0
@@ -62,9 +70,10 @@ class TranscriptUsage:
 
     def read(self, stored: Data) -> Reading:
         position, found, loss, has_more = load(_Position, stored), [], "", False
-        conversations, current = position.conversations, self.transcript
+        conversations, current = position.conversations, self._transcript
+        unreadable = ""
         if current:
-            new = _Conversation(since=max(position.newest, self._newest))
+            new = _Conversation(since=position.newest)
             conversations[current] = conversations.pop(current, new)
         for main, conversation in conversations.items():
             for path in _files_of(main):
@@ -73,26 +82,28 @@ class TranscriptUsage:
                     if os.stat(path).st_size == file.cursor.offset and path != current:
                         continue
                     lines, file.cursor, has_more, was_rewritten = read_on(path, file.cursor)
-                except OSError:
+                except FileNotFoundError:
                     continue  # An old one may be cleaned up. `_problem` covers the current one.
+                except OSError:
+                    unreadable = "one of its transcripts cannot be read"
+                    continue
                 conversation.files[path] = file
                 if was_rewritten:
                     file.since = file.last.time if file.last else file.since
                     loss = "its transcript was cut short or rewritten"
                 for line in (line for line in lines if b'"assistant"' in line):
                     try:
-                        found += self._new_in(line, file)
-                    except (UserError, ValueError, TypeError, KeyError, RecursionError):
+                        found += self._new_in(line, file, Path(main).stem)
+                    except MALFORMED:
                         loss = "its transcript has a row whose usage cannot be read"
                 if has_more:
                     break
             if has_more:
                 break
-        position.newest = self._newest = max(
-            [position.newest, self._newest, *(r.time for r in found)]
-        )
-        position.conversations = dict(list(conversations.items())[-_KEPT_CONVERSATIONS:])
-        problem = "" if has_more else self._problem(position)
+        position.newest = max([position.newest, *(request.time for request in found)])
+        if not has_more:
+            position.conversations = dict(list(conversations.items())[-KEPT_CONVERSATIONS:])
+        problem = unreadable or ("" if has_more else self._problem(position, current))
         return Reading(
             requests=tuple(found),
             position=dump(position),
@@ -101,11 +112,11 @@ class TranscriptUsage:
             loss=loss,
         )
 
-    def _new_in(self, line: bytes, file: _File) -> list[Request]:
+    def _new_in(self, line: bytes, file: _File, conversation: str) -> list[Request]:
         if (row := json.loads(line))["type"] != "assistant":
             return []
         self._has_found_one = True
-        id, request = str(row["message"]["id"]), _request_in(row)
+        id, request = str(row["message"]["id"]), _request_in(row, conversation)
         if request.time <= file.since:
             return []
         earlier = file.last if id == file.last_id else None
@@ -114,8 +125,8 @@ class TranscriptUsage:
         file.last_id, file.last = id, request
         return [evolve(earlier, is_retracted=True), request] if earlier else [request]
 
-    def _problem(self, position: _Position) -> str:
-        answered_at, path = self._answered_at, self.transcript
+    def _problem(self, position: _Position, path: str) -> str:
+        answered_at = self._answered_at
         is_overdue = answered_at and clock.awake() - answered_at > _WRITTEN_WITHIN
         if not path:
             return "its plugin is missing or off" if is_overdue else ""
@@ -133,14 +144,11 @@ def _files_of(main: str) -> list[str]:
     return [main, *map(str, subagents)]
 
 
-def _request_in(row: Data) -> Request:
+def _request_in(row: Data, conversation: str) -> Request:
     usage = row["message"]["usage"]
 
     def count(within: object, key: str) -> int:
-        value = within.get(key) or 0 if isinstance(within, dict) else 0
-        if type(value) is not int or not 0 <= value < 10**12:
-            raise ValueError(key)
-        return value
+        return token_count(within.get(key)) if isinstance(within, dict) else 0
 
     if not {"input_tokens", "output_tokens"} <= set(usage):
         raise ValueError("no counts")
@@ -152,6 +160,7 @@ def _request_in(row: Data) -> Request:
     )
     return Request(
         time=times.from_iso(row["timestamp"]) if "timestamp" in row else clock.now(),
+        conversation=conversation,
         model=str(row["message"].get("model", "")),
         provider="anthropic",
         tokens=Tokens(*(count(usage, key) for key in keys)),

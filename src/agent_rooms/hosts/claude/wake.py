@@ -32,7 +32,7 @@ class Claude(Host):
 
     def hooked(self, event: str, transcript: str) -> None:
         if os.path.isabs(transcript):
-            self._usage.transcript = transcript
+            self._usage.follow(transcript)
         if event == "UserPromptSubmit":
             self._usage.prompted()
         elif event in ("PreToolUse", "Stop"):

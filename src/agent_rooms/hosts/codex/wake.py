@@ -11,8 +11,10 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.hosts.codex import rollout
 from agent_rooms.hosts.codex.daemon import Daemon, RefusedError, connect
 from agent_rooms.hosts.codex.failures import failure_of
+from agent_rooms.hosts.codex.usage import RolloutUsage
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Host, HostReport
+from agent_rooms.usage.requests import Reading
 
 
 class Codex(Host):
@@ -21,6 +23,7 @@ class Codex(Host):
     program = "codex"
     shows_channel = False
     is_polled = True
+    reports_usage = True
     longest_wait = 290.0  # Codex's `tool_timeout_sec` is 300 by default.
     reach: Reach = "codex"
     confirms = True
@@ -30,6 +33,7 @@ class Codex(Host):
         self.waker = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
         self._socket = f"{folder}/app-server-control/app-server-control.sock"
+        self._usage = RolloutUsage(folder)
         # The parent of each loaded thread, so that a poll need not read the unrelated ones.
         self._parents: dict[str, str | None] = {}
 
@@ -54,7 +58,7 @@ class Codex(Host):
         """None of these requests subscribes to a thread, which would keep it loaded."""
         async with self._connect() as daemon:
             thread = (await daemon.call("thread/read", threadId=self.session))["thread"]
-            turn: Data = next(iter(await self._latest_turns(daemon, 1)), {})
+            turn: Data = next(iter(await self._latest_turns(daemon, self.session, 1)), {})
             status = thread["status"]["type"]
             progress = f"{turn['id']} {status}" if turn else ""
             if status == "idle":
@@ -71,25 +75,36 @@ class Codex(Host):
             paths = [each["path"] for each in threads if each.get("path")]
             return await trio.to_thread.run_sync(rollout.working_report, progress, paths)
 
+    async def read_usage(self, position: Data) -> Reading:
+        return await trio.to_thread.run_sync(self._usage.read, position, self.session)
+
     async def interrupt(self) -> bool:
-        if not (self.session and (report := await self.ask_activity()) and report.is_in_a_turn):
+        """A subagent's turn outlives its parent's, so each is interrupted."""
+        if not self.session:
             return False
         async with self._connect() as daemon:
-            # A review is listed as two running turns, and only one of them can be interrupted.
-            turns = await self._latest_turns(daemon, 2)
-            for running in (turn["id"] for turn in turns if turn["status"] == "inProgress"):
-                with suppress(RefusedError):
-                    await daemon.call("turn/interrupt", threadId=self.session, turnId=running)
-                    return True
+            thread = (await daemon.call("thread/read", threadId=self.session))["thread"]
+            threads = await self._with_subagents(daemon, thread)
+            active = (each["id"] for each in threads if each["status"]["type"] == "active")
+            ended = [await self._end_turn(daemon, id) for id in active]
+            return any(ended)
+
+    async def _end_turn(self, daemon: Daemon, thread: str) -> bool:
+        # A review is listed as two running turns, and only one of them can be interrupted.
+        turns = await self._latest_turns(daemon, thread, 2)
+        for running in (turn["id"] for turn in turns if turn["status"] == "inProgress"):
+            with suppress(RefusedError):
+                await daemon.call("turn/interrupt", threadId=thread, turnId=running)
+                return True
         return False
 
     def _connect(self) -> AbstractAsyncContextManager[Daemon]:
         return connect(os.path.realpath(self._socket))
 
-    async def _latest_turns(self, daemon: Daemon, limit: int) -> list[Data]:
+    async def _latest_turns(self, daemon: Daemon, thread: str, limit: int) -> list[Data]:
         with suppress(RefusedError):  # A thread that is not saved has no list of turns.
             listed = await daemon.call(
-                "thread/turns/list", threadId=self.session, limit=limit, itemsView="notLoaded"
+                "thread/turns/list", threadId=thread, limit=limit, itemsView="notLoaded"
             )
             return list(listed["data"])
         return []

@@ -8,15 +8,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 import trio
+from attrs import evolve
 
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.streams import LineReader, LineWriter
+from agent_rooms.hosts.opencode import usage
 from agent_rooms.hosts.opencode.failures import failure_of
 from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Caller, Host, HostReport
+from agent_rooms.usage.requests import Reading
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ class OpenCode(Host):
     program = "opencode"
     shows_channel = False
     is_polled = True
+    reports_usage = True
     identifies_callers = True
     longest_wait = Host.default_wait
     reach: Reach = "opencode"
@@ -38,6 +42,7 @@ class OpenCode(Host):
     send_tool = "agent-rooms_send_message"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
         self._path = environ.get("AGENT_ROOMS_WAKE_SOCKET", "")
         self.waker = self if self._path else None
         # `start` names the conversation that it resumes, since version 1 then makes no call.
@@ -45,6 +50,11 @@ class OpenCode(Host):
         self._callers: dict[str, Caller] = {}
         self._windows = Windows(environ)
         self._window_has_closed = False
+        self._was_called = False
+
+    def called(self, meta: Data) -> str:
+        self._was_called = True
+        return ""
 
     async def take_caller(self, arguments: Data, meta: Data) -> Caller | None:
         added = arguments.pop(_IN_ARGUMENTS, None)
@@ -76,6 +86,18 @@ class OpenCode(Host):
                 tool, argument = str(call.get("tool", "")), str(call.get("argument", ""))
                 return HostReport(state, None, str(progress), tool, argument)
         return None
+
+    async def read_usage(self, position: Data) -> Reading:
+        if self._was_called and not self.session:
+            raise UserError("its plugin is missing or off")
+        # In version 1, every session of the window calls tools under the agent's name.
+        others = dict.fromkeys(caller.session for caller in self._callers.values())
+        mains = [*(other for other in others if other != self.session), self.session]
+        reading = await trio.to_thread.run_sync(
+            usage.read, self._environ, position, list(filter(None, mains))
+        )
+        # Until the first call, the session that `start` named may not exist.
+        return reading if self._was_called else evolve(reading, problem="")
 
     async def interrupt(self) -> bool:
         return bool(self.waker and self.session and await self._ask("interrupt", self.session))
