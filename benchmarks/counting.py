@@ -3,6 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 from itertools import count
+from random import Random
 from statistics import median
 
 import trio
@@ -17,7 +18,7 @@ from benchmarks.measures import Row, environment, time_call
 SIZE = 100_000_000
 # Seconds between hooks. It is long enough for the work that one hook causes to have ended.
 GAP = 0.02
-_ids = count()
+_ids, _random = count(), Random(0)
 
 
 def step():
@@ -65,6 +66,12 @@ async def session(home, has_budget):
         yield found
 
 
+async def time_both(long, empty):
+    """Take turns in a random order, so that neither always follows the other's work."""
+    taken = {each: await each.time_hook() for each in _random.sample([long, empty], 2)}
+    return taken[long], taken[empty]
+
+
 async def transcript(home, rounds):
     rows = []
     for has_budget, words in ((False, "no budget"), (True, "a budget")):
@@ -75,9 +82,9 @@ async def transcript(home, rounds):
             long.write(backlog := SIZE // len(step()))
             began, during = trio.current_time(), []
             while long.unread() > backlog // 20:
-                during.append((await long.time_hook(), await empty.time_hook()))
+                during.append(await time_both(long, empty))
             seconds = trio.current_time() - began
-            after = [(await long.time_hook(), await empty.time_hook()) for _ in range(2 * rounds)]
+            after = [await time_both(long, empty) for _ in range(3 * rounds)]
         for when, samples in (("being read", during), ("read", after)):
             measure = f"A hook with a 100 MB transcript {when}, and {words}, p50"
             rows.append(Row(measure, *map(median, zip(*samples, strict=True)), "empty", 1.2))

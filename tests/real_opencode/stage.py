@@ -107,7 +107,7 @@ class Stage(codex.Stage):
         self.model.steps.append(ours("register_name", name=name, join=["general"]))
         said = self.run("start", name, "--host", "opencode")
         # Version 1 takes its name at once, and may then be slow to begin its first turn.
-        self.until(lambda: not self.model.steps, "the first turn")
+        self.until(lambda: not self.model.steps, "the first turn", 120)
         assert "Nothing can wake it" not in said
         self.until_agent(name=name, reach="opencode", activity="idle")
         return said

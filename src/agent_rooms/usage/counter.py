@@ -31,8 +31,9 @@ _GAP = 0.5
 FOLLOW_UPS = (0.1, 1.0, 4.0)
 # A hook has 3 s. The first price takes 0.3 s, to load the table.
 _HOOK_WAITS = 1.5
-# The rest between two parts of a long transcript, so that reading it takes a fraction of one core.
-_REST = 0.005
+# The rest between two parts of a long transcript. A part holds the GIL for about 3 ms, and a hook
+# that comes meanwhile waits.
+_REST = 0.02
 
 
 class Counter:

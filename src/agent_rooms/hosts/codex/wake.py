@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -11,10 +13,12 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.hosts.codex import rollout
 from agent_rooms.hosts.codex.daemon import Daemon, RefusedError, connect
 from agent_rooms.hosts.codex.failures import failure_of
-from agent_rooms.hosts.codex.usage import RolloutUsage
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.host import Host, HostReport
 from agent_rooms.usage.requests import Reading
+
+if TYPE_CHECKING:
+    from agent_rooms.hosts.codex.usage import RolloutUsage
 
 
 class Codex(Host):
@@ -33,7 +37,7 @@ class Codex(Host):
         self.waker = self
         folder = environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex"
         self._socket = f"{folder}/app-server-control/app-server-control.sock"
-        self._usage = RolloutUsage(folder)
+        self._folder = folder
         # The parent of each loaded thread, so that a poll need not read the unrelated ones.
         self._parents: dict[str, str | None] = {}
 
@@ -74,6 +78,12 @@ class Codex(Host):
                 return HostReport("blocked", progress=progress)
             paths = [each["path"] for each in threads if each.get("path")]
             return await trio.to_thread.run_sync(rollout.working_report, progress, paths)
+
+    @cached_property
+    def _usage(self) -> "RolloutUsage":
+        from agent_rooms.hosts.codex.usage import RolloutUsage  # An unused session never needs it.
+
+        return RolloutUsage(self._folder)
 
     async def read_usage(self, position: Data) -> Reading:
         return await trio.to_thread.run_sync(self._usage.read, position, self.session)

@@ -7,11 +7,12 @@ format is internal to the host. Whatever does not look as expected makes the cos
 import json
 import math
 import os
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from glob import escape, glob
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from attrs import Factory, astuple, define, evolve
 
@@ -19,9 +20,6 @@ from agent_rooms.common.convert import Data, dump, load
 from agent_rooms.common.errors import UserError
 from agent_rooms.usage.requests import KEPT_CONVERSATIONS, MALFORMED, Reading, Request, Tokens
 from agent_rooms.usage.requests import token_count as count
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
 
 _MESSAGES_AT_ONCE = 50
 _MILLISECOND = 1000
@@ -117,9 +115,7 @@ def _last_written(path: str) -> float:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator["Connection"]:
-    import sqlite3  # An unused session never needs it.
-
+def _opened(path: str) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=ro", uri=True)) as db:
             db.execute("BEGIN")  # A session's totals must be those of the messages that are read.
@@ -128,7 +124,7 @@ def _opened(path: str) -> Iterator["Connection"]:
         raise UserError(f"OpenCode's database cannot be read ({error})") from error
 
 
-def _schema_with(db: "Connection", session: str) -> _Schema | None:
+def _schema_with(db: sqlite3.Connection, session: str) -> _Schema | None:
     """Version 2 imports the sessions of version 1, so prefer the one that used it last."""
     tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
     used = [
@@ -151,7 +147,7 @@ class _Reader:
         self.loss = ""
 
     def read(
-        self, db: "Connection", schema: _Schema, main: str, conversation: _Conversation
+        self, db: sqlite3.Connection, schema: _Schema, main: str, conversation: _Conversation
     ) -> None:
         family = db.execute(
             f"""WITH RECURSIVE family(id) AS (
@@ -185,7 +181,7 @@ class _Reader:
             self.found += (request for request in requests if request.time > conversation.since)
 
     def _new_messages(
-        self, db: "Connection", schema: _Schema, id: str, session: _Session, usual: Request
+        self, db: sqlite3.Connection, schema: _Schema, id: str, session: _Session, usual: Request
     ) -> tuple[list[Request], bool]:
         """Return a session's next requests, and whether it has no others, even unfinished."""
         paths = ", ".join(f"'$.{field}'" for field in _FIELDS)

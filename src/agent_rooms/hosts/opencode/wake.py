@@ -14,7 +14,6 @@ from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.streams import LineReader, LineWriter
-from agent_rooms.hosts.opencode import usage
 from agent_rooms.hosts.opencode.failures import failure_of
 from agent_rooms.hosts.opencode.windows import Windows
 from agent_rooms.session.agent_record import Reach
@@ -88,6 +87,8 @@ class OpenCode(Host):
         return None
 
     async def read_usage(self, position: Data) -> Reading:
+        from agent_rooms.hosts.opencode import usage  # An unused session never needs SQLite.
+
         if self._was_called and not self.session:
             raise UserError("its plugin is missing or off")
         # In version 1, every session of the window calls tools under the agent's name.
