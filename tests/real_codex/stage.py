@@ -177,14 +177,15 @@ class Stage:
         """Return how many requests were answered, without those for titles: Codex stores none."""
         return sum("mcp__agent_rooms" in json.dumps(r["input"]) for r in self.model.answered)
 
-    def until_counted(self, tokens):
+    def until_counted(self, tokens, may_lack=0):
         """Wait until the one agent is idle and has `tokens` for each request. Return its row."""
 
         def find():
             row, requests = json.loads(self.run("who", "--json")), self.recorded_requests()
-            wanted = {kind: requests * each for kind, each in tokens.items()}
+            counts = range(requests - may_lack, requests + 1)
+            wanted = [{kind: n * each for kind, each in tokens.items()} for n in counts]
             is_done = row["activity"] == "idle" and not self.model.steps
-            return is_done and row["tokens"] == wanted and row
+            return is_done and row["tokens"] in wanted and row
 
         return self.until(find, f"{tokens} for each of about {self.recorded_requests()} requests")
 

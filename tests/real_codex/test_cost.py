@@ -24,7 +24,7 @@ def start(stage):
     stage.run("start", "api", "--host", "codex")
 
 
-def spends_a_budget(stage, tokens, step):
+def spends_a_budget(stage, tokens, step, may_lack=0):
     """Give an idle agent an endless turn, and a budget that its tenth request uses up."""
     each = stage.until_counted(tokens)["cost_usd"] / (before := stage.recorded_requests())
     stage.as_the_user("budget", f"{9.5 * each:.4f}")
@@ -39,10 +39,11 @@ def spends_a_budget(stage, tokens, step):
     stage.model.steps.clear()
     stage.as_the_user("budget", "20")
     stage.shown("Go on from where you stopped")
-    stage.until_counted(tokens)
+    stage.until_output("abandoned", "inbox", "--json")  # After this, nothing wakes it.
+    total = stage.until_counted(tokens, may_lack)["cost_usd"]
     base = World(stage.home).base
     (cost,) = task_costs.costs(base, task_lookup.every(base, "general")).values()
-    assert cost == pytest.approx((stage.recorded_requests() - before) * each, abs=1e-5)
+    assert cost == pytest.approx(total - before * each, abs=1e-5)
 
 
 def test_tokens_are_exact_through_subagents_a_compaction_and_a_resume(stage):

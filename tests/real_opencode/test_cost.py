@@ -1,9 +1,13 @@
 """Our counts equal what the scripted model reported, and a budget stops an endless turn."""
 
+import json
+
 import pytest
 
+from agent_rooms.session import agent_records
 from tests.real_codex.test_cost import spends_a_budget
 from tests.real_opencode.stage import PRICES, TOKENS, ours
+from tests.support import World
 
 pytestmark = pytest.mark.timeout(600)
 COST = sum(TOKENS[kind] * PRICES[kind] for kind in TOKENS) / 1e6
@@ -35,4 +39,23 @@ def test_a_budget_stops_an_endless_turn_and_a_new_one_continues_it(stage):
     settings = stage.config / "opencode.json"
     settings.write_text(settings.read_text().replace('"ask"', '"allow"'))
     stage.start("api")
-    spends_a_budget(stage, TOKENS, stage.shell)
+    # Version 1 stores no usage for a request whose tool call is interrupted.
+    spends_a_budget(stage, TOKENS, stage.shell, may_lack=int(stage.is_version_1))
+
+
+def test_a_fork_does_not_count_the_requests_that_it_copies(stage):
+    stage.start("api")
+    stage.until_counted(TOKENS)
+    stage.run("down")
+    base = World(stage.home).base
+    first = agent_records.read(base, "api").origin.conversation
+    stage.model.steps.append(ours("register_name", name="api"))
+    stage.execute("opencode", "run", "--session", first, "--fork", "go on")
+    assert agent_records.read(base, "api").origin.conversation != first
+
+    def is_exact():
+        stage.run("budget")  # It counts the last requests of a session that has ended.
+        output = json.loads(stage.run("who", "--json"))["tokens"]["output"]
+        return output == TOKENS["output"] * stage.recorded_requests()
+
+    stage.until(is_exact, f"the tokens of {stage.recorded_requests()} requests")
