@@ -175,7 +175,7 @@ def _is_checked(task: Task) -> bool:
 
 
 def _total_cost(costs: Sequence[float | None]) -> str:
-    if not (known := [usd for usd in costs if usd is not None]):
+    if not any(known := [usd for usd in costs if usd is not None]):
         return ""
     unknown = len(costs) - len(known)
     rest = f", and an unknown amount for {count(unknown, 'task')}" if unknown else ""

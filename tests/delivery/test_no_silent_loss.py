@@ -76,7 +76,7 @@ async def test_a_call_that_is_cancelled_at_its_very_end_leaves_mentions_unread(
     await settled()
     pushed = len(b.pushes)
     with monkeypatch.context() as patch:
-        patch.setattr(Mailbox, "overdue", lambda *_: trio.sleep_forever())
+        patch.setattr(Mailbox, "overdue", lambda *_, **__: trio.sleep_forever())
         result, scope = await blocked(world, b, tool, **arguments)
         scope.cancel()
         assert await result() is None

@@ -7,6 +7,7 @@ import trio
 import trio.testing
 
 from agent_rooms.session import locks
+from agent_rooms.usage import counter
 from tests.support import WATCHDOG, texts
 
 
@@ -117,7 +118,9 @@ async def test_a_session_whose_name_was_taken_during_a_reset_is_told(world):
     rival.release()
 
 
-async def test_an_idle_session_has_no_timer_but_the_tests_own(world):
+async def test_an_idle_session_has_no_timer_but_the_tests_own(world, monkeypatch):
+    monkeypatch.setattr(counter, "_GAP", 0)
+    monkeypatch.setattr(counter, "FOLLOW_UPS", (0, 0))
     started = trio.current_time()
     a, b = await world.agents("a", "b")
     await a.say("hi")

@@ -302,7 +302,8 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
             since = times.iso(times.from_iso(member.activity_ts)) if member.activity_ts else None
         except (ValueError, OverflowError):
             raise UserError("activity_ts is not a time") from None
-        doing = member.work.doing if member.work else member.activity
+        reported = member.work.doing if member.work else None, member.activity
+        stuck = next((doing for doing in reported if doing in STUCK), None)
         view = AgentView(
             name=f"{parse_name(member.name)}@{origin}",
             state=member.state,
@@ -311,7 +312,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
             activity=member.activity if since else None,
             activity_ts=since,
             activity_sure=member.activity_sure,
-            stuck=doing if member.state == "alive" and since and doing in STUCK else None,
+            stuck=stuck if member.state == "alive" and since else None,
         )
         agents.append(view)
         if member.work:
