@@ -23,6 +23,7 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.file_watch import Changes
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.position import ReadPosition
+from agent_rooms.frontend.snapshot import prepare_sources, sources, take
 from agent_rooms.hub.feed import Feed
 from agent_rooms.messages.message import TASK_FORMAT
 from agent_rooms.rooms import pins
@@ -35,7 +36,6 @@ from agent_rooms.supervisor import unread, user_state
 from agent_rooms.tui import commands
 from agent_rooms.tui.app import ChatApp
 from agent_rooms.tui.commands import Line
-from agent_rooms.tui.snapshot import prepare_sources, sources, take
 from agent_rooms.tui.transcript import KEPT, PRESENT_SECONDS
 from tests.hub import faulty_hub
 from tests.support import message

@@ -7,28 +7,24 @@ import trio
 from rich.text import Text
 
 from agent_rooms import display, task_display
-from agent_rooms.brakes import pauses
 from agent_rooms.bridge import machines
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line, query_words, searchable
+from agent_rooms.frontend import controls
+from agent_rooms.frontend.snapshot import Snapshot
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Draft, Message
-from agent_rooms.messages.names import HUMAN, label, split_list
-from agent_rooms.messages.reports import SendReport
+from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.rooms import admin, pins
-from agent_rooms.server import results
 from agent_rooms.session import roster
 from agent_rooms.store.base import Base
 from agent_rooms.tasks import task_tree, tree_lookup
-from agent_rooms.tasks.offers import is_up_for_offer
 from agent_rooms.tasks.task import Step
 from agent_rooms.tui import commands
 from agent_rooms.tui.body import Body
 from agent_rooms.tui.commands import Line
-from agent_rooms.tui.snapshot import Snapshot
-from agent_rooms.usage import budget
 
 # The rows of a listing, each with the message that selecting it opens.
 Rows = Sequence[tuple[Text, Message | None]]
@@ -50,49 +46,11 @@ _STEPS: dict[str, Step | None] = {
 
 def draft_of(room: str, line: Line) -> Draft | None:
     """Return the message that a line would send, or None if it sends nothing."""
-    names = split_list(line.names)
-    default_text = {"drop": "Dropped.", "assign": f"Assigned to {', '.join(names)}."}
-    text = line.text or default_text.get(line.command, "")
-    if line.command not in _STEPS or not text.strip():
+    if line.command not in _STEPS:
         return None
-    return Draft(
-        sender=HUMAN,
-        kind="human",
-        room=room,
-        text=text,
-        reply_to=line.seq,
-        mentions=(line.names,) if line.names else None,
-    ).as_step(_STEPS[line.command], line.seqs)
-
-
-def describe_wakes(report: SendReport) -> Text:
-    names = Text(", ").join(map(display.name, report.woken))
-    if report.lifts:
-        return Text.assemble("lifts the stop", ", and wakes " if names else "", names)
-    wakes = Text.assemble("wakes ", names) if names else Text("wakes nobody", "yellow")
-    if report.message.extra.get("reopens"):
-        return Text.assemble(f"reopens task {report.message.reply_to}, and ", wakes)
-    if report.message.step == "new" and report.task and is_up_for_offer(report.task):
-        then = " first" if names else " until an agent is free" * (not report.paused)
-        return Text.assemble("open task: ", wakes, then)
-    return wakes
-
-
-def describe_warnings(report: SendReport) -> str:
-    """Warn about a new room, agents that the message may not reach, and the link's state."""
-    warnings = []
-    if report.created_the_room:
-        warnings.append(f"The room is new.{report.room_suggestion}")
-    warnings += [results.outcome(outcome) for outcome in report.outcomes if not outcome.is_plain]
-    unconfirmed = [o.name for o in report.outcomes if o.is_plain and o.delivery != "pushed"]
-    if unconfirmed:
-        warnings.append(f"Unconfirmed channel: {', '.join(unconfirmed)}.")
-    return " ".join(filter(None, [*warnings, report.link]))
-
-
-def describe_sent(report: SendReport) -> str:
-    woken = ", ".join(report.woken) or "nobody"
-    return f"Sent as [{report.message.seq}], waking {woken}. {describe_warnings(report)}"
+    step = _STEPS[line.command]
+    draft = controls.users_draft(room, line.text, step, line.seq, line.names, line.seqs)
+    return draft if draft.text else None
 
 
 async def run_admin_command(hub: HubClient, room: str, line: Line) -> str:
@@ -108,8 +66,8 @@ async def run_admin_command(hub: HubClient, room: str, line: Line) -> str:
         case "unpin":
             return await trio.to_thread.run_sync(admin.unpin, hub.base, room)
         case "pause" if line.now:
-            return f"Paused {label(room, HUMAN)}. {await admin.pause_now(hub, room)}"
-    return await set_paused(hub, room, line.command == "pause")
+            return await controls.pause_now(hub, room)
+    return await controls.set_paused(hub, room, line.command == "pause")
 
 
 def pin_rows(base: Base, room: str, width: int) -> Rows:
@@ -119,22 +77,9 @@ def pin_rows(base: Base, room: str, width: int) -> Rows:
     return [(body.draw(row), None) for row in body.rows]
 
 
-def is_all_paused(base: Base) -> bool:
-    """Return True for a global pause. Pausing each room would leave new rooms running."""
-    return pauses.EVERYWHERE in pauses.paused(base)
-
-
 async def pause_or_resume_all(hub: HubClient) -> str:
     """Toggle the global pause. The state is read here because toggles can queue up."""
-    return await set_paused(hub, None, not is_all_paused(hub.base))
-
-
-async def set_paused(hub: HubClient, room: str | None, paused: bool) -> str:
-    await admin.set_paused(hub, room, paused)
-    where = label(room, HUMAN) if room else "all rooms"
-    if not paused and pauses.is_held_by_the_budget(hub.base):
-        return budget.STILL_HELD
-    return f"Paused {where}: nobody is woken." if paused else f"Resumed {where}."
+    return await controls.set_paused(hub, None, not controls.is_all_paused(hub.base))
 
 
 async def listing(base: Base, snapshot: Snapshot, line: Line, width: int) -> Rows:

@@ -22,6 +22,8 @@ from textual.widgets import Footer, OptionList, Static
 
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
+from agent_rooms.frontend import controls, snapshot
+from agent_rooms.frontend.snapshot import OtherSpace, Snapshot
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history, sending
 from agent_rooms.messages.message import Draft, Message
@@ -39,13 +41,12 @@ from agent_rooms.store.base import Base
 from agent_rooms.supervisor import user_state
 from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.team import terminals
-from agent_rooms.tui import actions, commands, snapshot
+from agent_rooms.tui import actions, commands
 from agent_rooms.tui.backend import Backend
 from agent_rooms.tui.commands import Line
 from agent_rooms.tui.composer import Composer
 from agent_rooms.tui.listing import Listing
 from agent_rooms.tui.sidebar import Sidebar, Target
-from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 from agent_rooms.tui.transcript import Notes, Transcript
 
 # Messages that arrive within this time are drawn together.
@@ -114,7 +115,7 @@ class ChatApp(App[str]):
         self._other_spaces: Sequence[OtherSpace] = ()
         self._arrived: list[Message] = []
         self._notice_text = self._warnings = ""
-        self._footer_offers_resume = actions.is_all_paused(base)
+        self._footer_offers_resume = controls.is_all_paused(base)
         self.transcript = Transcript(base, self.room)
         self.composer = Composer(self._intercept, self._choices)
         self.sidebar = Sidebar(self._go_to)
@@ -182,8 +183,8 @@ class ChatApp(App[str]):
         if isinstance(report, str):
             self.composer.border_subtitle, self._warnings = "cannot be sent", report
         else:
-            self.composer.border_subtitle = actions.describe_wakes(report)
-            self._warnings = actions.describe_warnings(report)
+            self.composer.border_subtitle = controls.describe_wakes(report)
+            self._warnings = controls.describe_warnings(report)
         self.call_later(self._draw_composer)
 
     def show_notice(self, text: str, *, error: bool = False) -> None:
@@ -354,7 +355,7 @@ class ChatApp(App[str]):
 
     def _send(self, draft: Draft, typed: str) -> None:
         async def send(hub: HubClient) -> str:
-            return actions.describe_sent(await sending.send(hub, draft))
+            return controls.describe_sent(await sending.send(hub, draft))
 
         self.listing.show("", ())
         item = self._current_items.pop(self.room, None)
@@ -478,7 +479,7 @@ class ChatApp(App[str]):
 
     def _draw_footer(self) -> None:
         """Label Ctrl-S from the pause file, since the snapshot may predate the last key press."""
-        all_paused = actions.is_all_paused(self._base)
+        all_paused = controls.is_all_paused(self._base)
         if all_paused != self._footer_offers_resume:
             self._footer_offers_resume = all_paused
             self.refresh_bindings()

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, Protocol
 
 import trio
@@ -17,28 +17,21 @@ import trio
 from agent_rooms.bridge.bridge_process import keep_bridge
 from agent_rooms.common import installation
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.common.file_watch import Changes
 from agent_rooms.common.times import SECOND
+from agent_rooms.frontend import snapshot
+from agent_rooms.frontend.snapshot import OtherSpace, Snapshot
+from agent_rooms.frontend.watching import Debouncer, SnapshotWatcher
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.hub_client import HubClient, open_hub_client
 from agent_rooms.hub.protocol import Subscription
 from agent_rooms.messages import history, sending
 from agent_rooms.messages.message import Draft, Message
 from agent_rooms.messages.reports import SendReport
-from agent_rooms.session.views import AgentView
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import user_state
-from agent_rooms.tui import snapshot
-from agent_rooms.tui.snapshot import OtherSpace, Snapshot
 
 log = logging.getLogger(__name__)
 
-# This lets one snapshot cover a burst of changes. Also, the kernel reports that a lock file was
-# closed just before it releases the lock.
-_DEBOUNCE_SECONDS = 0.05
-# To limit CPU use, a debouncer sleeps for this multiple of each run's duration.
-_REST_FACTOR = 4
-_MAX_REST_SECONDS = 2
 # The minimum interval between writes of the user's presence.
 _PRESENCE_SECONDS = 1
 # Other spaces are polled, not watched.
@@ -67,26 +60,6 @@ class Screen(Protocol):
     def backend_failed(self, reason: str) -> None: ...
 
 
-class Debouncer:
-    """Runs work on request. Requests made before a run starts are merged into it."""
-
-    def __init__(self) -> None:
-        self._send_request, self._requests = trio.open_memory_channel[None](1)
-
-    def request(self) -> None:
-        if not self._send_request.statistics().current_buffer_used:
-            self._send_request.send_nowait(None)
-
-    async def serve(self, work: Callable[[], Awaitable[None]]) -> None:
-        async for _ in self._requests:
-            await trio.sleep(_DEBOUNCE_SECONDS)
-            with suppress(trio.WouldBlock):
-                self._requests.receive_nowait()  # This run covers any request made meanwhile.
-            began = trio.current_time()
-            await work()
-            await trio.sleep(min(_MAX_REST_SECONDS, _REST_FACTOR * (trio.current_time() - began)))
-
-
 class Backend:
     def __init__(self, base: Base, screen: Screen) -> None:
         self._base = base
@@ -96,9 +69,10 @@ class Backend:
         )
         self._jobs, self._queue = trio.open_memory_channel[Job](math.inf)
         self._ended = asyncio.Event()
-        self._changes: Changes | None = None
-        self._agents: Sequence[AgentView] = ()
-        self.refresh = Debouncer()
+        self._watcher = SnapshotWatcher(
+            base, self._snapshot_read, self._warn_of_lag, screen.own_messages
+        )
+        self.refresh = self._watcher.refresh
         self.forecast = Debouncer()
         self._key_pressed = trio.Event()
 
@@ -130,8 +104,7 @@ class Backend:
             nursery.start_soon(self._report_presence, feed)
             nursery.start_soon(keep_bridge, hub)
             nursery.start_soon(self._read_other_spaces)
-            nursery.start_soon(self._keep_watching)
-            nursery.start_soon(self.refresh.serve, self._take_snapshot)
+            nursery.start_soon(self._watcher.run)
             nursery.start_soon(self.forecast.serve, self._forecast)
             with self._queue:
                 async for job in self._queue:
@@ -171,44 +144,10 @@ class Backend:
             self._screen.other_spaces_read(spaces)
             await trio.sleep(_OTHER_SPACES_SECONDS)
 
-    async def _keep_watching(self) -> None:
-        """Request a snapshot at startup, and whenever a watched file or process changes."""
-        with suppress(OSError):
-            snapshot.prepare_sources(self._base)
-        try:
-            with closing(Changes()) as self._changes:
-                while True:
-                    self.refresh.request()
-                    await self._changes.wait()
-                    await trio.sleep(_DEBOUNCE_SECONDS)
-        except OSError as error:
-            self._warn_of_lag(error)
-        finally:
-            self._changes = None
-
     def _warn_of_lag(self, error: OSError) -> None:
         self._screen.show_notice(f"The sidebar may lag behind: {explain(error)}", error=True)
 
-    async def _take_snapshot(self) -> None:
-        """Set the watches and then read a snapshot, so that no change is missed in between."""
-        watched_pids = snapshot.pids(self._agents)
-        try:
-            paths = await trio.to_thread.run_sync(snapshot.sources, self._base, self._agents)
-            if self._changes:
-                self._changes.arm(dict.fromkeys(paths, "writes"), watched_pids.values())
-        except OSError as error:
-            self._warn_of_lag(error)
-        sent = self._screen.own_messages()
-        try:
-            taken = await trio.to_thread.run_sync(
-                snapshot.take, self._base, sent, abandon_on_cancel=True
-            )
-        except OSError as error:
-            self._warn_of_lag(error)
-            return
-        if snapshot.pids(taken.agents) != watched_pids:
-            self.refresh.request()  # Run again, so that new agents are watched too.
-        self._agents = taken.agents
+    def _snapshot_read(self, taken: Snapshot) -> None:
         self._screen.snapshot_read(taken)
         self.forecast.request()
 

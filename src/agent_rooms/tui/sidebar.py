@@ -16,6 +16,7 @@ from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.text import first_line, one_line
 from agent_rooms.display import name
+from agent_rooms.frontend.snapshot import OtherSpace, Snapshot, is_in
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, is_remote, label
 from agent_rooms.session.views import AgentView
@@ -24,7 +25,6 @@ from agent_rooms.tasks import work_facts
 from agent_rooms.tasks.standings import Standing
 from agent_rooms.tasks.task import Task
 from agent_rooms.tasks.task_words import why_in_words
-from agent_rooms.tui.snapshot import OtherSpace, Snapshot, is_in
 
 # What a click opens. A string is a slash command to run.
 Target = InboxItem | Message | OtherSpace | str

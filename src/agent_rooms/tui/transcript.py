@@ -20,12 +20,12 @@ from textual.strip import Strip
 
 from agent_rooms import task_display
 from agent_rooms.common.text import one_line
+from agent_rooms.frontend.snapshot import Snapshot
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import unread, user_state
 from agent_rooms.tui.entry import Entry, LazyRow
-from agent_rooms.tui.snapshot import Snapshot
 
 PAGE = 100
 # How many messages stay loaded while following. Scrolling up reloads older ones.

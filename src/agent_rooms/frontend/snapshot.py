@@ -1,4 +1,4 @@
-"""Reads a snapshot: everything that the screen shows, except a room's messages."""
+"""Reads a snapshot: what the chat screen and the web page show, except a room's messages."""
 
 import os
 from collections.abc import Mapping, Sequence
