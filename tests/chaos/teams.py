@@ -27,7 +27,7 @@ from tests.support.supervising import scratch_folder
 # product's time 1 s.
 LAUNCHER = """
 import sys
-from agent_rooms.session import failure
+from agent_rooms.session import agent_state, failure
 from agent_rooms.common.times import SECOND
 from agent_rooms.supervisor import stall_rules
 from agent_rooms.tasks import standings

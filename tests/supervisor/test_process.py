@@ -14,7 +14,7 @@ from agent_rooms.store.room import RoomLog
 from agent_rooms.supervisor import keepalive, supervision
 from tests.support import settled
 from tests.support.network import until
-from tests.support.turns import begin_turn, idle_agents, stall, tick
+from tests.support.turns import begin_turn, end_turn, idle_agents, stall, tick
 
 SPAWN = supervision.spawn
 
@@ -98,6 +98,7 @@ async def test_a_kill_at_any_step_repeats_no_notice_and_loses_no_alert(
     assert "ship it?" in desktop.next()[2]
     await until(lambda: len(list(world.base.path.glob("alerted/*.done"))) == 2)
     await lead.say("never mind", task="dropped", reply_to=1)
+    await end_turn(lead)  # A turn may hang, so it too is open work.
     await until(lambda: not supervision.is_open(world.base) and not supervision.pid(world.base))
     notices = [file for file in world.files() if "notice" in file.get("extra", ())]
     assert (len(notices), len(world.files("@qa+script"))) == (1, 1)

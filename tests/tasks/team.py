@@ -8,7 +8,7 @@ true (`Agent.phase`, `Team.questions`), so that a test can judge what the rules 
 from attrs import Factory, define, evolve, frozen
 
 from agent_rooms.common.awake_time import AwakeTime
-from agent_rooms.common.times import DAY, MINUTE, SECOND
+from agent_rooms.common.times import DAY, MINUTE, SECOND, iso
 from agent_rooms.delivery.waking import Recipient, news_for
 from agent_rooms.messages.message import TASK_FORMAT
 from agent_rooms.messages.names import ALL, HUMAN
@@ -119,6 +119,7 @@ class Team:
         kind = who if who in (HUMAN, "script") else "agent"
         names = tuple(name for name in dict.fromkeys(names) if name != who)
         seq = len(self.messages) + 1
+        fields["ts"] = iso(self.now)
         sent = message(who, text, at=at, seq=seq, kind=kind, mentions=names, **fields)
         self.messages[seq] = sent
         self.work.add(sent)

@@ -225,6 +225,27 @@ def test_a_result_is_out_of_reach_of_an_asker_that_is_offline(team):
     assert stall_rules.why_undeliverable(team.standings(), "lead") == "offline"
 
 
+def test_a_notice_that_wakes_one_agent_of_a_long_cycle_holds_back_the_others():
+    team = Team()
+    team.give(HUMAN, "lead")
+    for asker, holder in zip(AGENTS, (*AGENTS[1:], "lead"), strict=True):
+        team.give(asker, holder)
+    for _ in range(10):
+        if not any(kind == "notice" for kind, _ in alarms(team)):
+            team.go_quiet(10 * SECOND)
+    assert [kind for kind, _ in alarms(team)].count("notice") == 1
+
+
+def test_an_open_task_is_listed_on_time_after_the_clock_was_set_back():
+    team = Team()
+    team.say(HUMAN, [])
+    team.jump(-DAY)
+    team.wait(10 * SECOND)
+    team.give(HUMAN)
+    team.go_quiet(2 * MINUTE)
+    assert rows(team) == [(ALL, "idle")]
+
+
 # The oracle. It reads the simulation's own account, and never the standings.
 
 

@@ -112,7 +112,7 @@ def _add_notices(due: Due, state: State, seen_at: Callable[[str], int]) -> None:
     # A notice wakes its asker, which may end a stall. So such a stall waits for the next pass.
     woken = {each.asker for each in state.forwards}
     for asker, found in by_asker.items():
-        waiting = {s: left for s, left in found.items() if not _could_end(s, woken)}
+        waiting = {s: left for s, left in found.items() if not _could_end(standings, s, woken)}
         if waiting and min(waiting.values()) <= 0:
             woken.add(asker)
             together = [stall for stall, left in waiting.items() if left <= _TOGETHER]
@@ -131,8 +131,11 @@ def _add_alerts(due: Due, state: State, seen_at: Callable[[str], int]) -> None:
             due.alerts.append(item)
 
 
-def _could_end(stall: Stall, woken: set[str]) -> bool:
-    return bool(woken) if stall.holder == ALL else not woken.isdisjoint((stall.holder, *stall.on))
+def _could_end(standings: Standings, stall: Stall, woken: set[str]) -> bool:
+    """Waking a holder ends its stall, and so does waking anyone whom it waits for, however far."""
+    if stall.holder == ALL:
+        return bool(woken)
+    return not woken.isdisjoint((stall.holder, *standings.reachable(stall.holder)))
 
 
 def _until_its_alert(state: State, item: InboxItem, first_seen: int) -> int | None:

@@ -163,7 +163,7 @@ def time_left(standings: Standings, stall: Stall) -> int | None:
     The files do not record when an agent went offline, so the caller must add that delay.
     """
     if stall.holder == ALL:
-        return max(0, PATIENCE - standings.facts.time.since(stall.task.message.at))
+        return max(0, PATIENCE - standings.facts.time.since(stall.task.message.time))
     if stall.why in _FAILING:
         return _until_a_failure_counts(standings, standings.state_of(stall.holder))
     # Reminding anyone in a cycle may unblock all of it.

@@ -206,7 +206,7 @@ class Standings:
 
     def cycle_of(self, name: str) -> frozenset[str]:
         """Return `name` and the idle agents that are in a cycle of waiting with it."""
-        return frozenset({name, *(n for n in self._reachable(name) if name in self._reachable(n))})
+        return frozenset({name, *(n for n in self.reachable(name) if name in self.reachable(n))})
 
     def _nobody_will_take(self, task: Task) -> bool:
         if task.behind or self.facts.is_held(task.message):
@@ -278,7 +278,7 @@ class Standings:
         requests = (r for r in self._requests.get(name, ()) if r.of not in cycle)
         return any(self._is_pending(name, r) for r in requests) or self._is_checking(name)
 
-    def _reachable(self, start: str) -> set[str]:
+    def reachable(self, start: str) -> set[str]:
         """Return the idle agents that `start` waits for, directly or through other idle agents."""
         if start not in self._reach:
             reached: set[str] = set()
