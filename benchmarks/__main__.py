@@ -9,7 +9,18 @@ from pathlib import Path
 
 import trio
 
-from benchmarks import aged, counting, releases, sending, starting, storage, teamwork, turns, year
+from benchmarks import (
+    aged,
+    counting,
+    page,
+    releases,
+    sending,
+    starting,
+    storage,
+    teamwork,
+    turns,
+    year,
+)
 from benchmarks.measures import Row
 from tests.support.network import NATS_SERVER
 from tests.support.supervising import scratch_folder
@@ -34,7 +45,7 @@ MEASURES = {
         *(starting.start, starting.first_call),
         *COMPARED,
         *(sending.session, sending.failover, sending.fan_out),
-        *(aged.growth, aged.unread, aged.roster, year.year),
+        *(aged.growth, aged.unread, aged.roster, year.year, page.page),
         *(turns.hook, counting.transcript, turns.wakes, teamwork.teamwork, linked),
     )
 }

@@ -133,6 +133,10 @@ def _tokens(view: AgentView) -> str:
     return f"{total / 1e6:,.1f}M" if total >= 1e6 else f"{total:,}" if total else ""
 
 
+def spending(view: AgentView) -> list[str]:
+    return [f"{_tokens(view)} tokens", _cost(view)] if _tokens(view) else []
+
+
 def _cost(view: AgentView) -> str:
     """A question mark shows tokens that have no price."""
     if not _tokens(view):
@@ -185,8 +189,7 @@ def agent_lines(views: Iterable[AgentView], now: int) -> list[Text]:
         counts = [
             f"{view.unattended_count:,} unanswered" if view.unattended_count else "",
             wakes if view.wakes else "",
-            f"{_tokens(view)} tokens" if _tokens(view) else "",
-            _cost(view),
+            *spending(view),
             _reach(view),
         ]
         work = [one_line(view.branch or ""), *left_in_git(view.unmerged, view.uncommitted)]

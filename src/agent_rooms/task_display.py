@@ -75,25 +75,25 @@ def listing(outline: Iterable[tuple[int, Node]], standings: Standings, now: int)
 
 def task_lines(node: Node, standings: Standings, now: int) -> list[Text]:
     task = node.task
-    steps = (line for step, what in _outcomes(task) for line in _step_lines(step, what))
+    steps = (line for step, what in outcomes(task) for line in _step_lines(step, what))
     request = display.quoted(task.message.text, _GIST)
-    return [_title(node, now), request, *steps, *_status(task, standings)]
+    return [_title(node, now), request, *steps, *status_lines(task, standings)]
 
 
 def _title(node: Node, now: int) -> Text:
-    asked, state = node.task.message, _state(node.task)
+    asked, state = node.task.message, state_of(node.task)
     after = f", after {_numbers(asked.after)}" if asked.after else ""
     return Text.assemble(
         display.where(asked.room, asked.seq),
         (state, _STATE_STYLES[state]),
-        ", ".join(_spent(node)),
+        ", ".join(spent(node)),
         ("; from ", "dim"),
         name(asked.sender),
         (f", {times.ago(asked.time, now)}{after}", "dim"),
     )
 
 
-def _state(task: Task) -> str:
+def state_of(task: Task) -> str:
     if task.behind:
         return "queued"
     if task.state == "done" and task.missing:
@@ -101,7 +101,7 @@ def _state(task: Task) -> str:
     return "unfinished" if task.state == "taken" else task.state
 
 
-def _spent(node: Node) -> Iterator[str]:
+def spent(node: Node) -> Iterator[str]:
     """Yield what a task has used up, to follow its state in the title."""
     if (length := node.duration) is not None and not node.task.behind:
         rounded = length - length % times.MINUTE if length >= times.MINUTE else length
@@ -120,7 +120,7 @@ def latest_results(task: Task) -> list[Message]:
     return list({result.author: result for result in task.results}.values())
 
 
-def _outcomes(task: Task) -> list[tuple[Message, str]]:
+def outcomes(task: Task) -> list[tuple[Message, str]]:
     """Return the steps that say how a task has turned out so far, each with a note on it."""
     found = {
         r.seq: (r, " (sent back)" if r.author in task.holders else "") for r in latest_results(task)
@@ -147,7 +147,7 @@ def _step_lines(step: Message, note: str) -> Iterator[Text]:
         yield Text.assemble(" " * len(number), display.work(work))
 
 
-def _status(task: Task, standings: Standings) -> Iterator[Text]:
+def status_lines(task: Task, standings: Standings) -> Iterator[Text]:
     """Yield the lines on its setbacks, and on what it waits for."""
     failures = sum(step.step == FAILED for step, _ in task.steps)
     setbacks = [
@@ -185,8 +185,8 @@ def _total_cost(costs: Sequence[float | None]) -> str:
 def summary(
     tasks: Sequence[Task], costs: Sequence[float | None], items: Sequence[InboxItem]
 ) -> Text:
-    done = [task for task in tasks if _state(task) == "done"]
-    states = Counter("unfinished" if task.unfinished else _state(task) for task in tasks)
+    done = [task for task in tasks if state_of(task) == "done"]
+    states = Counter("unfinished" if task.unfinished else state_of(task) for task in tasks)
     parts = [f"{len(done):,} done ({sum(map(_is_checked, done)):,} checked)" if done else "0 done"]
     parts += (f"{states[s]:,} {s}" for s in ("incomplete", "dropped", "unfinished") if states[s])
     needs = ", ".join(
@@ -206,7 +206,7 @@ def in_full(
     now: int,
 ) -> Iterator[Text]:
     """Yield one task's lines. `related` has other tasks by title, and `logs` paths by verdict."""
-    yield from display.fitted([_title(node, now), *_status(node.task, standings), Text()])
+    yield from display.fitted([_title(node, now), *status_lines(node.task, standings), Text()])
     yield from _whole_message(node.task.message)
     for title, others in related.items():
         if others:

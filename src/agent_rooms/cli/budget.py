@@ -10,6 +10,7 @@ from agent_rooms.common import times
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import one_line
 from agent_rooms.hub.hub_client import open_hub_client
+from agent_rooms.rooms import admin
 from agent_rooms.store.base import Base
 from agent_rooms.usage import budget as budgets
 from agent_rooms.usage import counting
@@ -36,7 +37,7 @@ def budget(words: tuple[str, ...], remove: bool, as_json: bool) -> None:
             raise UserError(
                 "The budget limits the agents, so only you can change it, at a terminal."
             )
-        notes = _replace(base, usd)
+        notes = [note] if (note := trio.run(_replace, base, usd)) else []
     status = budgets.status(base)
     uncounted = budgets.uncounted(base, status.budget.since if status else now() - times.DAY)
     if as_json:
@@ -61,14 +62,6 @@ def budget(words: tuple[str, ...], remove: bool, as_json: bool) -> None:
         common.write(one_line(line, 400))
 
 
-def _replace(base: Base, usd: float | None) -> list[str]:
-    async def announce() -> None:
-        async with open_hub_client(base) as hub:
-            await hub.announce()
-
-    if not budgets.replace(base, usd):
-        return []
-    trio.run(announce)
-    if pauses.paused(base):
-        return ["The budget's hold is lifted, but your own pause stays. Run: agent-rooms resume"]
-    return ["The agents that were stopped go on."]
+async def _replace(base: Base, usd: float | None) -> str:
+    async with open_hub_client(base) as hub:
+        return await admin.set_budget(hub, usd)

@@ -23,6 +23,7 @@ _GROUPS = {
     "Start here": {
         "setup": ("setup", "Connect the coding agents on this machine."),
         "chat": ("launch", "Open the chat screen."),
+        "web": ("web", "Serve a page for your phone."),
         "inbox": ("inbox", "List what needs you."),
         "who": ("overview", "List the agents, and what each is doing."),
         "send": ("talk", "Send a message, or hand out a task."),

@@ -58,12 +58,8 @@ def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
     make_folder(base.tmp)
     temporary = base.tmp / f"s-{token()[:8]}"
     with ExitStack() as undo:
-        listener = undo.enter_context(_new_socket())
         try:
-            with _short_address(temporary) as address:
-                listener.bind(address)
-            listener.listen(socket.SOMAXCONN)
-            temporary.chmod(0o600)
+            listener = undo.enter_context(listen(temporary))
             identity = identify(temporary)
             if identify(base.socket) != expected:
                 return None
@@ -74,6 +70,17 @@ def take_over(base: Base, expected: SocketId | None) -> HubSocket | None:
             remove(temporary)
         undo.pop_all()
     return HubSocket(base.socket, identity, listener)
+
+
+def listen(path: Path) -> socket.socket:
+    with ExitStack() as undo:
+        listener = undo.enter_context(_new_socket())
+        with _short_address(path) as address:
+            listener.bind(address)
+        listener.listen(socket.SOMAXCONN)
+        path.chmod(0o600)
+        undo.pop_all()
+    return listener
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def _completed(draft: Draft, to: Address) -> Draft:
     return evolve(
         draft.with_extra(**to.fields, to=is_a_chosen_reply),
         text=well_formed(draft.text),
-        id=token(),
+        id=draft.id or token(),
         since=now(),
         mentions=to.mentions,
         reply_to=draft.reply_to or None,

@@ -1,4 +1,4 @@
-"""Pausing, pinning, membership changes and archiving, shared by the CLI and the TUI.
+"""Pausing, pinning, membership changes and archiving, for all of the user's front ends.
 
 `invite`, `kick`, `notify` and `archive` take names as they were typed, and return the line to show.
 """
@@ -37,6 +37,7 @@ from agent_rooms.settings import settings_of
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import supervision
 from agent_rooms.tasks import task_lookup
+from agent_rooms.usage import budget
 
 
 async def set_paused(hub: HubClient, room: str | None, paused: bool) -> None:
@@ -78,6 +79,16 @@ async def pause_now(hub: HubClient, room: str | None) -> str:
     if elsewhere := [view.name for view in machines.remote_agents(base) if view.state != "offline"]:
         notes.append(f"Could not stop the agents on other machines: {', '.join(elsewhere[:10])}.")
     return " ".join(notes) or "No turn is known to be running."
+
+
+async def set_budget(hub: HubClient, usd: float | None) -> str:
+    """Set or remove the budget. If the old one held the agents, say what becomes of them."""
+    if not await trio.to_thread.run_sync(budget.replace, hub.base, usd):
+        return ""
+    await hub.announce()
+    if pauses.paused(hub.base):
+        return "The budget's hold is lifted, but your own pause stays. Run: agent-rooms resume"
+    return "The agents that were stopped go on."
 
 
 def pin(base: Base, room: str, text: str) -> str:

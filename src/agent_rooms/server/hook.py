@@ -13,15 +13,16 @@ from agent_rooms.clock import now
 from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.common.text import ending
 from agent_rooms.delivery import pushes
+from agent_rooms.hosts.claude import permissions
 from agent_rooms.hosts.claude.failures import failure_of
 from agent_rooms.messages.names import split_list
 from agent_rooms.messages.quoting import OUR_TAG
 from agent_rooms.server import naming, results
 from agent_rooms.server.tool import Context
+from agent_rooms.session import approvals
 from agent_rooms.session.agent import Agent
-from agent_rooms.session.agent_state import MAX_LAST_WORDS, ActivityRecord
+from agent_rooms.session.agent_state import ActivityRecord
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "Stop", "StopFailure"),
@@ -64,11 +65,29 @@ class Hook:
         if session.agent:
             self._record_progress(session.agent, answer)
             session.agent.usage.note()
+            # An input that is too long for one line is missing, and so the page could not show it.
+            if self.event == "PermissionRequest" and self.input:
+                return await self._ask_the_page(context)
         if self.event == "UserPromptSubmit" and session.for_the_user:
             if session.agent is None:
                 answer = self._add_context(pushes.from_us([session.why_nameless]))
             answer["systemMessage"], session.for_the_user = "\n".join(session.for_the_user), []
         return answer
+
+    async def _ask_the_page(self, context: Context) -> Data:
+        agent, arguments = context.agent, frames.parse(self.input)
+        prompt = approvals.Prompt(
+            agent=agent.name,
+            by_subagent=bool(self.subagent),
+            folder=self.cwd,
+            tool=self.tool,
+            arguments=arguments,
+            questions=permissions.questions_of(self.tool, arguments),
+        )
+        main = _main_argument(*map(arguments.get, ("command", "file_path", "notebook_path")))
+        is_open = agent.activity.watch_dialog(self.tool, main)
+        answer = await approvals.ask(context.session.base, prompt, is_open)
+        return permissions.hook_output(prompt, answer) if answer else {}
 
     async def _track_session(self, context: Context) -> None:
         host, session = context.route.host, context.session
@@ -129,7 +148,8 @@ class Hook:
             progress.transcript = self.transcript or progress.transcript
         is_denied = "permissionDecision" in answer.get("hookSpecificOutput", ())
         if self.event == "PreToolUse" and not is_denied:
-            progress.call_began(self.call, self.tool, self.command or self.file or self.notebook)
+            main = _main_argument(self.command, self.file, self.notebook)
+            progress.call_began(self.call, self.tool, main)
         else:
             progress.call_ended(self.call)
         if self.subagent or agent.activity.record.state in ("working", "blocked"):
@@ -164,7 +184,8 @@ class Hook:
     def _record_activity(self, agent: Agent) -> None:
         activity = agent.activity
         if self.event == "PermissionRequest":
-            activity.update(activity.record.blocked(now(), _permission_text(self.tool, self.input)))
+            asks = permissions.in_one_line(self.tool, self.input)
+            activity.update(activity.record.blocked(now(), asks))
             activity.blocked_subagent = self.subagent
         elif self.subagent:  # It may run in the background while the main agent is idle.
             if self.subagent == activity.blocked_subagent:
@@ -217,6 +238,10 @@ class Hook:
         return {"hookSpecificOutput": added} if text else {}
 
 
+def _main_argument(*candidates: object) -> str:
+    return str(next(filter(None, candidates), ""))
+
+
 def _unfinished(listed: str) -> list[Data]:
     """Parse a JSON list of background jobs or timers, dropping those that have ended."""
     with suppress(UserError):
@@ -224,14 +249,3 @@ def _unfinished(listed: str) -> list[Data]:
         if isinstance(entries, list):
             return [e for e in entries if isinstance(e, dict) and e.get("status") not in _ENDED]
     return []
-
-
-def _permission_text(tool: str, arguments: str) -> str:
-    with suppress(UserError):
-        match frames.parse_any(arguments):
-            case {"questions": [{"question": str()}, *_] as questions}:
-                asked = (str(each.get("question")) for each in questions if isinstance(each, dict))
-                return ending(" ".join(asked), MAX_LAST_WORDS)
-            case {"command": str(what)} | {"file_path": str(what)} | {"url": str(what)}:
-                return f"{tool}: {what}"
-    return f"{tool} {arguments}".strip()

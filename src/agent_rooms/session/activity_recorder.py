@@ -105,6 +105,26 @@ class ActivityRecorder:
         doing = activity.reported_activity(self.record) if self.blocked_subagent else None
         return doing is not None and doing.state == "blocked" and doing.sure
 
+    def watch_dialog(self, tool: str, argument: str) -> Callable[[], bool]:
+        """Return a function that says whether the dialog of a new permission prompt is still open.
+
+        The host does not cancel a prompt's hook when the user answers in the terminal. Its status
+        file may also say that it waits only some time after the hook has begun.
+        """
+        began = activity.status_changed_at(self.record)
+        call = self.progress.newest_call(tool, argument)  # The hook does not name its call.
+
+        def is_open() -> bool:
+            if call and not self.progress.is_running(call):
+                return False  # Another dialog may be open, but this one's call has ended.
+            doing = activity.reported_activity(self.record)
+            if doing and doing.state == "blocked":
+                return True
+            has_changed = activity.status_changed_at(self.record) != began
+            return self.record.state == "blocked" and not has_changed
+
+        return is_open
+
     def about_to_edit(self, path: str) -> list[Collision]:
         """Return the collisions to warn of, and record the edit unless one of them blocks it."""
         collisions = self._collisions(path)

@@ -134,6 +134,15 @@ class ProgressRecorder:
     def call_ended(self, id: str) -> None:
         self._calls.pop(id, None)
 
+    def newest_call(self, tool: str, argument: str) -> str | None:
+        """Return the id of the newest running call with this tool and main argument."""
+        wanted = one_line(tool, 100), one_line(argument, MAX_LAST_WORDS)
+        newest_first = reversed(self._calls.items())
+        return next((id for id, (c, _) in newest_first if (c.tool, c.argument) == wanted), None)
+
+    def is_running(self, id: str) -> bool:
+        return id in self._calls
+
     def is_in_only(self, tool: str, argument: str) -> None:
         """Record the one call that a polled host shows, or none if `tool` is empty."""
         if (id := f"{tool} {argument}") not in self._calls:

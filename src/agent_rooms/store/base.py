@@ -64,6 +64,7 @@ class Base:
         self.pins = path / "pins"
         self.damaged = path / "damaged"
         self.supervised = path / "supervised"
+        self.web = path / "web"
         self.link = path / "link.json"
         self.tmp = path / "tmp"
 

@@ -12,7 +12,7 @@ from agent_rooms import clock
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import MINUTE, SECOND
 from agent_rooms.store.base import Base, read_value, remove, to_json
-from agent_rooms.supervisor import alert_command
+from agent_rooms.supervisor import alert_command, page_address
 from agent_rooms.supervisor.inbox import InboxItem
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,8 @@ class Alerter:
     async def _alert(self, command: Sequence[str], items: list[InboxItem]) -> None:
         began, failure = clock.awake(), None
         try:
-            await alert_command.run(command, *alert_command.format_alert(items))
+            link = page_address.read(self._base)
+            await alert_command.run(command, *alert_command.format_alert(items, link))
         except UserError as error:
             log.warning("an alert failed: %s", error)
             failure = FailedAlert(clock.now(), str(error))

@@ -20,28 +20,31 @@ from agent_rooms.tasks.task import Task
 Place = tuple[str, int | None]
 
 
+@define
+class Holding:
+    """A stretch of `at` in which one name held one task."""
+
+    name: str
+    place: Place
+    since: int
+    until: int = END_OF_TIME
+
+
 @frozen
 class Node:
     task: Task
     parent: Place | None
     # How long it has been neither queued nor ended, or None if it has never left the queue.
     duration: int | None
+    holdings: Sequence[Holding] = field(default=(), eq=False)
     # In US dollars, or None if it is unknown. `tree_lookup.py` fills it in.
     cost_usd: float | None = None
 
 
 @define
-class _Holding:
-    """A stretch of `at` in which one name held one task."""
-
-    place: Place
-    since: int
-    until: int = END_OF_TIME
-
-
-@define
 class _Progress:
-    holdings: dict[str, _Holding] = field(factory=dict)
+    holdings: dict[str, Holding] = field(factory=dict)
+    history: list[Holding] = field(factory=list)
     # The time at which it last became possible to work on it, if it still is.
     active_since: int | None = None
     spent: int | None = None
@@ -60,7 +63,7 @@ def nodes(rooms: Iterable[Sequence[Message]], now: int) -> dict[Place, Node]:
     """Return a node for every task. Each of `rooms` is one room's tasks and steps, in order."""
     tasks: dict[Place, Task] = {}
     progress: dict[Place, _Progress] = {}
-    by_holder: dict[str, list[_Holding]] = {}
+    by_holder: dict[str, list[Holding]] = {}
     for messages in rooms:
         for message, task in _replay(messages):
             tasks[place := place_of(task.message)] = task
@@ -72,7 +75,8 @@ def nodes(rooms: Iterable[Sequence[Message]], now: int) -> dict[Place, Node]:
             for name in state.holdings.keys() - holders:
                 state.holdings.pop(name).until = message.at
             for name in (name for name in holders if name not in state.holdings):
-                state.holdings[name] = _Holding(place, message.at)
+                state.holdings[name] = Holding(name, place, message.at)
+                state.history.append(state.holdings[name])
                 by_holder.setdefault(name, []).append(state.holdings[name])
     held = _held_when_asking(tasks.values(), by_holder)
 
@@ -87,6 +91,7 @@ def nodes(rooms: Iterable[Sequence[Message]], now: int) -> dict[Place, Node]:
             task,
             parent(task.message) if task.message.kind == "agent" else None,
             progress[place].duration(now),
+            progress[place].history,
         )
         for place, task in tasks.items()
     }
@@ -107,14 +112,14 @@ def _replay(messages: Sequence[Message]) -> Iterator[tuple[Message, Task]]:
 
 
 def _held_when_asking(
-    tasks: Iterable[Task], by_holder: Mapping[str, list[_Holding]]
+    tasks: Iterable[Task], by_holder: Mapping[str, list[Holding]]
 ) -> dict[Place, Place]:
     """Return, for each task, the newest one that its asker held when it sent it."""
     to_come = {
         name: sorted(holdings, key=lambda holding: holding.since)[::-1]
         for name, holdings in by_holder.items()
     }
-    begun: dict[str, list[_Holding]] = {name: [] for name in by_holder}
+    begun: dict[str, list[Holding]] = {name: [] for name in by_holder}
     found = {}
     for asked in sorted((task.message for task in tasks), key=lambda message: message.at):
         waiting, stack = to_come.get(asked.author, []), begun.get(asked.author, [])

@@ -1,0 +1,101 @@
+"""What the page's forms do, and what they refuse."""
+
+import pytest
+import trio
+
+from agent_rooms.clock import now
+from agent_rooms.tasks import task_tree
+from agent_rooms.web import markup, timeline
+from tests.support import message
+from tests.support.turns import states
+from tests.web.site import in_thread, paired, serve
+
+
+@pytest.fixture
+async def client(world):
+    return await paired((await serve(world))[0])
+
+
+async def test_a_send_that_is_repeated_is_stored_once_even_over_a_restart(world):
+    await world.agent("api")
+    site, stop = await serve(world)
+    client = await paired(site)
+    form = {"room": "general", "text": "@api go", "step": "new", "id": "same", "since": now()}
+    async with trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(lambda: in_thread(client.act, "send", **form))
+    await stop()
+    await serve(world, client.port)
+    assert await in_thread(client.act, "send", **form) == "It was already sent, as [1]."
+    assert [(m["text"], m["kind"]) for m in world.files()] == [("@api go", "human")]
+
+
+async def test_a_form_that_is_out_of_date_does_nothing(world, client):
+    api, _ = await world.agents("api", "web")
+    asked = (await world.user("@api build it", task="new")).message
+    await api.say("Built.", task="done", reply_to=1)
+    form = {"room": "general", "seq": 1, "at": asked.at, "step": "assign", "to": "web"}
+    for stale, why in (
+        ({"steps": 0}, "task 1 has just changed"),
+        ({"at": asked.at - 1}, "message 1 has been removed"),
+        ({"item": "question general 1"}, "has left your inbox"),
+    ):
+        assert why in await in_thread(client.act, "send", **form | stale)
+    assert states(world) == [("done", ())]
+    assert "waking web" in await in_thread(client.act, "send", **form, steps=1)
+
+
+@pytest.mark.parametrize(
+    ("action", "fields", "why"),
+    [
+        ("send", {"room": "general", "text": "x" * 32_001}, "the limit is 32,000"),
+        ("send", {"room": "general", "text": "x" * 3_000_000}, "The limit is 32,000"),
+        ("send", {"room": "general", "text": " "}, "The text is empty"),
+        ("send", {"room": "genral", "text": "hi"}, "Did you mean #general?"),
+        ("send", {"room": "@api+web", "text": "hi"}, "between others"),
+        ("send", {"room": "general", "text": "hi", "seq": "one"}, "must be a whole number"),
+        ("budget", {"text": "1,000"}, "could mean two amounts"),
+        ("allow", {"prompt": "none"}, "no longer open"),
+        ("explode", {}, "action"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_bad_input_is_refused_with_its_cause(world, client, action, fields, why):
+    await world.agents("api", "web")
+    assert why in await in_thread(client.act, action, **fields)
+    assert world.stored() == []
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("<b onclick=x>", "&lt;b onclick=x&gt;"),
+        ("[a](javascript:alert(1))", "[a](javascript:alert(1))"),
+        ("[a](/api/act)", "[a](/api/act)"),
+        ("[note]: https-is-needed", "[note]: https-is-needed"),
+        ("a\u202eb &#x202e;", "a\\u202eb &amp;#x202e;"),
+        ("see setup.py", "see setup.py"),
+        ("@api and `@api`", '<b class="mention">@api</b> and <code>@api</code>'),
+        (
+            "![a](https://a.example/a.png)",
+            '!<a href="https://a.example/a.png" target="_blank" rel="noopener noreferrer">a</a>',
+        ),
+    ],
+)
+def test_markdown_has_no_html_no_image_and_only_web_links(text, html):
+    assert markup.markdown(text, ("api",)) == f"<p>{html}</p>\n"
+
+
+def test_the_timeline_has_a_bar_for_each_holder_and_a_lane_for_each_overlap():
+    def step(seq, minute, task, *mentions, **more):
+        extra = {"task": task, "format": 4, "holders": 1}
+        return message(
+            "lead", at=minute * 60_000_000, seq=seq, mentions=mentions, extra=extra, **more
+        )
+
+    steps = [step(1, 10, "new", "api"), step(2, 15, "new", "api")]
+    steps.append(step(3, 20, "assign", "web", reply_to=1))
+    end = 30 * 60_000_000
+    drawn = timeline.lay_out(task_tree.nodes([steps], end).values(), 0, end)
+    bars = {name: [(b.left, b.width, b.lane) for b in own] for name, own in drawn.bars.items()}
+    assert bars == {"api": [(0, 50, 0), (25, 75, 1)], "web": [(50, 50, 0)]}
