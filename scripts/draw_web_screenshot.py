@@ -1,15 +1,17 @@
 """Draws the README's picture of the web page, from real sessions in a scratch folder."""
 
-import json
 import sys
 from base64 import b64encode
 from pathlib import Path
+
+from playwright.sync_api import expect
 
 from agent_rooms import clock
 from agent_rooms.supervisor import supervision
 from tests.support import supervising
 from tests.support.turns import begin_turn
 from tests.web.browser import PHONE, chromium, threaded_world
+from tests.web.prompting import prompt
 from tests.web.site import serve
 
 QUESTION = """@human the migration locks `orders` while it runs:
@@ -22,7 +24,7 @@ QUESTION = """@human the migration locks `orders` while it runs:
 Shall I run it tonight?"""
 # Each view, its theme, and a text that shows that it is complete.
 PANELS = (
-    ("inbox", "light", "Allow once"),
+    ("inbox", "light", "git push origin orders-page"),
     ("tasks", "dark", "owed by"),
     ("room/0/general", "light", "tonight"),
 )
@@ -44,8 +46,7 @@ async def a_night(world):
     await api.say(QUESTION)
     for agent in (lead, api):
         await agent.hook("Stop")
-    push = json.dumps({"command": "git push origin orders-page"})
-    world.nursery.start_soon(lambda: web.hook("PermissionRequest", tool="Bash", input=push))
+    await prompt(world, web, command="git push origin orders-page")
 
 
 def draw(page, site, target):
@@ -55,7 +56,7 @@ def draw(page, site, target):
         page.emulate_media(color_scheme=theme)
         page.goto(f"{site.addresses.local}/#{view}")
         page.get_by_text(text).first.wait_for()
-        page.locator("button:disabled").wait_for(state="detached")
+        expect(page.locator("[aria-disabled]")).to_have_count(0)
         images.append(b64encode(page.screenshot()).decode())
     style = "border:1px solid #888;border-radius:18px;margin:8px"
     sheet = page.context.new_page()

@@ -110,19 +110,20 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _events(call, model, usage):
-    """A streamed reply that holds one tool call, or one word."""
+    """A streamed reply that holds one tool call, a list of them, or one word."""
     unique = os.urandom(8).hex()
     so_far = usage | {"output_tokens": min(1, usage["output_tokens"])}
     head = {"id": unique, "type": "message", "role": "assistant", "model": model}
     yield {"type": "message_start", "message": head | {"content": [], "usage": so_far}}
-    if call:
-        start = {"type": "tool_use", "id": unique, "name": call[0], "input": {}}
-        rest = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-    else:
-        start, rest = {"type": "text", "text": ""}, {"type": "text_delta", "text": "noted"}
-    yield {"type": "content_block_start", "index": 0, "content_block": start}
-    yield {"type": "content_block_delta", "index": 0, "delta": rest}
-    yield {"type": "content_block_stop", "index": 0}
+    for index, each in enumerate(call if isinstance(call, list) else [call]):
+        if each:
+            start = {"type": "tool_use", "id": f"{unique}{index}", "name": each[0], "input": {}}
+            rest = {"type": "input_json_delta", "partial_json": json.dumps(each[1])}
+        else:
+            start, rest = {"type": "text", "text": ""}, {"type": "text_delta", "text": "noted"}
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield {"type": "content_block_delta", "index": index, "delta": rest}
+        yield {"type": "content_block_stop", "index": index}
     reason = "tool_use" if call else "end_turn"
     yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
     yield {"type": "message_stop"}

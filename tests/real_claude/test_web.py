@@ -49,6 +49,8 @@ def test_an_answer_after_the_terminals_does_nothing(stage, page, key):
     id = page.prompt_id("touch started")
     api.displays("Do you want to proceed?")
     api.press(key)
+    if key == "Enter":  # The host ignores it for a moment after a dialog has opened.
+        stage.until(lambda: api.press(key) or (stage.project / "started").exists(), "the command")
     page.until(lambda html: "Nothing needs you" in html)
     late = "deny" if key == "Enter" else "allow"
     assert "no longer open" in page.act(late, prompt=id)
@@ -70,13 +72,22 @@ def test_a_question_and_a_plan_are_answered(stage, page):
     api.shown("approved")
 
 
-@pytest.mark.parametrize("in_background", [False, True])
-def test_a_subagents_prompt_is_in_the_terminal_and_on_the_page(stage, page, in_background):
+def test_two_prompts_at_once_are_both_answered(stage, page):
+    api = stage.start(Terminal, ASKS, name="api")
+    paths = [stage.home / name for name in ("one.txt", "two.txt")]
+    for path in paths:
+        path.write_text(f"inside {path.stem}")
+    api.script.steps += [[("Read", {"file_path": str(path)}) for path in paths]]
+    api.type("go")
+    for path in paths:
+        page.act("allow", prompt=page.prompt_id(path.name))
+    assert "inside one" in api.shown("inside two")
+
+
+def test_a_background_subagents_prompt_is_left_to_the_terminal(stage, page):
     api = stage.start(Terminal, ASKS, name="api")
     api.model.subagent.steps += [("Bash", {"command": "touch errand"})]
-    errand = {"description": "errand", "prompt": ERRAND, "run_in_background": in_background}
-    api.script.steps += [("Agent", errand)]
+    api.script.steps += [("Agent", {"description": "errand", "prompt": ERRAND})]
     api.type("delegate")
     api.displays("Do you want to proceed?")
-    assert "Allowed once" in page.act("allow", prompt=page.prompt_id("touch errand"))
-    stage.until((stage.project / "errand").exists, "the subagent's file")
+    page.until(lambda html: "agent-rooms attach api" in html)

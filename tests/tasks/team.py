@@ -38,6 +38,7 @@ class Agent:
     # Why its turns fail, how many have failed in a row, and the awake time of the first.
     error: Failure | None = None
     errors: int = 0
+    unknown_errors: int = 0
     failing_from: int = 0
     # Set if it crashed too often to be restarted.
     not_restarted: str = ""
@@ -169,6 +170,7 @@ class Team:
             group, "error", "The host's words.", resets_in and self.now + resets_in
         )
         agent.failing_from = agent.failing_from if agent.errors else self.awake
+        agent.unknown_errors = (agent.unknown_errors if agent.errors else 0) + (group == "unknown")
         agent.errors += 1
         agent.phase, agent.record = "failed", agent.record.turn_failed(self.now, agent.error)
         self._deliver()
@@ -370,7 +372,7 @@ class Team:
 
 def is_retried(agent):
     group = agent.error.group
-    return group != "permanent" and (group != "unknown" or agent.errors <= 3)
+    return group != "permanent" and (group != "unknown" or agent.unknown_errors <= 3)
 
 
 def needs_the_user(agent):

@@ -2,12 +2,15 @@
 
 import http.client
 import json
+import time
 from urllib.parse import urlencode
 
 import trio
 
 from agent_rooms.store.base import token
 from agent_rooms.web.serving import open_site
+
+PATIENCE = 60
 
 
 async def serve(world, port=0, url="", approvals=False):
@@ -35,7 +38,7 @@ class Client:
         self.port, self.token = port, token
 
     def open(self, method, path, body=None, **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE + 15)
         headers |= {"Connection": "close"}
         headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         connection.request(method, path, body if body is None else json.dumps(body), headers)
@@ -61,13 +64,14 @@ class Client:
 
     def until(self, holds, view="inbox", **query):
         """Return the view's HTML, by part, once `holds` is true of all of it."""
-        parts = {}
+        parts, deadline = {}, time.monotonic() + PATIENCE
         with self.stream(view, **query) as response:
             for line in filter(bytes.strip, response):
                 event = json.loads(line.removeprefix(b"data: "))
                 parts = {key: (parts | event["parts"])[key] for key in event["order"]}
                 if holds("".join(parts.values())):
                     return parts
+                assert time.monotonic() < deadline, parts
         raise AssertionError("the stream ended")
 
     def prompt_id(self, text):

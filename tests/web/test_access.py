@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 
 import pytest
@@ -176,3 +177,5 @@ async def test_the_command_prints_a_qr_code_and_a_new_address_for_each_enter(wor
     assert "already running" in (await world.command("web", "--port=0", stdin=theirs)).stderr
     assert (await world.command("web", "--forget", stdin=theirs)).stdout == "Unpaired 2 browsers.\n"
     assert await in_thread(client.act, "pause") == "This browser is not paired."
+    shutil.rmtree(world.base.web)
+    assert await web.wait() == 1

@@ -2,7 +2,9 @@
 
 import pytest
 import trio
+from markupsafe import escape
 
+from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
 from agent_rooms.tasks import task_tree
 from agent_rooms.web import markup, timeline
@@ -74,7 +76,7 @@ async def test_bad_input_is_refused_with_its_cause(world, client, action, fields
         ("[a](/api/act)", "[a](/api/act)"),
         ("[note]: https-is-needed", "[note]: https-is-needed"),
         ("a\u202eb &#x202e;", "a\\u202eb &amp;#x202e;"),
-        ("see setup.py", "see setup.py"),
+        ("see setup.py and __init__.py", "see setup.py and __init__.py"),
         ("@api and `@api`", '<b class="mention">@api</b> and <code>@api</code>'),
         (
             "![a](https://a.example/a.png)",
@@ -84,6 +86,33 @@ async def test_bad_input_is_refused_with_its_cause(world, client, action, fields
 )
 def test_markdown_has_no_html_no_image_and_only_web_links(text, html):
     assert markup.markdown(text, ("api",)) == f"<p>{html}</p>\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| a | b |\n|--|--|\n| `ls | wc` | no, it deletes |",
+        "```do not run this\nls\n```",
+        "[a](https://a.example 'hidden')",
+        "[](https://a.example)",
+        "- " * 200 + "deep",
+    ],
+    ids=range(5),
+)
+def test_a_message_is_shown_as_typed_if_markdown_would_hide_words(text):
+    assert markup.markdown(text) == f'<p class="typed">{escape(text)}</p>'
+
+
+def test_ordinary_markdown_is_rendered():
+    text = "# T\n1. **a** *b* ~~c~~ <https://é.example/ü>\n2. [d](https://d.example/a%20b)\n```py\nx\n```"
+    assert markup.markdown(text).startswith("<h4>T</h4>\n<ol>")
+
+
+async def test_a_resume_for_a_stop_that_has_gone_lifts_no_pause(world, client):
+    await world.agent("api")
+    await world.pause("general")
+    said = await in_thread(client.act, "resume", room="general", item="stopped general 1")
+    assert ("has left your inbox" in said, pauses.paused(world.base)) == (True, ["general"])
 
 
 def test_the_timeline_has_a_bar_for_each_holder_and_a_lane_for_each_overlap():

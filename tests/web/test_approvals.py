@@ -3,27 +3,10 @@
 import json
 
 import pytest
-import trio
 
+from agent_rooms.session import approvals
+from tests.web.prompting import prompt, set_status
 from tests.web.site import in_thread, paired, serve
-
-
-async def prompt(world, agent, tool="Bash", call="1", **arguments):
-    """Begin a call that needs permission. Return a function that waits for the hook's decision."""
-    answers, done = [], trio.Event()
-
-    async def hook():
-        answer = await agent.hook("PermissionRequest", tool=tool, input=json.dumps(arguments))
-        answers.append(answer.get("hookSpecificOutput", {}).get("decision"))
-        done.set()
-
-    async def decision():
-        await done.wait()
-        return answers[0]
-
-    await agent.hook("PreToolUse", tool=tool, call=call, command=arguments.get("command", ""))
-    world.nursery.start_soon(hook)
-    return decision
 
 
 @pytest.fixture
@@ -57,17 +40,38 @@ async def test_a_question_is_answered_with_choices_and_typed_text(world, client)
     assert (await asking())["updatedInput"] == {"questions": questions, "answers": answers}
 
 
-@pytest.mark.parametrize("then", ["PostToolUse", "Interrupt"])
-async def test_a_prompt_that_the_terminal_has_answered_cannot_be_answered(world, client, then):
+async def test_a_prompt_that_the_terminal_has_answered_cannot_be_answered(world, client):
     api = await world.agent("api")
-    first = await prompt(world, api, command="make one")
+    decision = await prompt(world, api, command="make one")
     id = await in_thread(client.prompt_id, "make one")
-    await api.hook(then, tool="Bash", call="1")
-    second = await prompt(world, api, call="2", command="make two")
+    set_status(world, api, "busy")
     assert "no longer open" in await in_thread(client.act, "allow", prompt=id)
+    assert await decision() is None
+
+
+async def test_of_two_dialogs_the_one_whose_call_has_ended_is_withdrawn(world, client):
+    api = await world.agent("api")
+    await api.hook("PreToolUse", tool="WebFetch", call="1")
+    await api.hook("PreToolUse", tool="WebFetch", call="2")
+    first = await prompt(world, api, "WebFetch", "1", url="one.example")
+    await in_thread(client.prompt_id, "one.example")
+    second = await prompt(world, api, "WebFetch", "2", url="two.example")
+    id = await in_thread(client.prompt_id, "two.example")
+    await api.hook("PostToolUse", tool="WebFetch", call="1")
     assert await first() is None
-    await in_thread(client.act, "deny", prompt=await in_thread(client.prompt_id, "make two"))
+    assert "if the terminal answered first" in await in_thread(client.act, "deny", prompt=id)
     assert (await second())["behavior"] == "deny"
+
+
+async def test_a_hook_is_not_held_if_the_terminal_shows_no_dialog(world, client, monkeypatch):
+    monkeypatch.setattr(approvals, "_OPENS_WITHIN", 0)
+    decision = await prompt(world, await world.agent("api"), status="busy", command="ls")
+    assert await decision() is None
+
+
+async def test_invisible_characters_in_a_command_are_spelt_out(world, client):
+    await prompt(world, await world.agent("api"), command="ls\u200b\u202e\U000e0041")
+    assert await in_thread(client.prompt_id, r"ls\u200b\u202e\U000e0041")
 
 
 async def test_a_browser_from_an_earlier_run_sees_a_prompt_and_cannot_answer(world):

@@ -16,8 +16,8 @@ from tests.support import message
 from tests.support.supervising import scratch_folder
 from tests.support.turns import states
 from tests.web.browser import CHROMIUM, PHONE, chromium, threaded_world
+from tests.web.prompting import prompt
 from tests.web.site import serve
-from tests.web.test_approvals import prompt
 
 pytestmark = [
     pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH"),
@@ -145,6 +145,46 @@ def test_only_messages_that_were_on_the_page_are_marked_as_read(world, page):
     expect(page.locator("#count-rooms")).to_have_text(str(PAGE))
 
 
+def test_a_page_that_wakes_stops_at_the_first_unread_message(world, page):
+    def set_hidden(is_hidden):
+        page.evaluate(
+            """value => {
+              Object.defineProperty(document, "hidden", {value, configurable: true});
+              document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            is_hidden,
+        )
+
+    expect(open_general(page)).to_be_visible()
+    set_hidden(True)
+    for number in range(20):
+        world.do(world.api.say, f"Update {number}.")
+    set_hidden(False)
+    expect(page.get_by_text("Update 0.")).to_be_in_viewport()
+    for number in range(20, PAGE + 5):
+        world.do(world.api.say, f"Update {number}.")
+    expect(page.locator(".message")).to_have_count(PAGE + 5)
+    assert unread.counts(world.base) == {"general": PAGE + 5}
+
+
+def test_a_slow_send_takes_only_its_own_text_from_the_composer(world, page):
+    def hold_a_send(route):
+        if route.request.post_data_json["action"] == "send":
+            held.append(route)
+        else:
+            route.continue_()
+
+    composer, held = open_general(page), []
+    page.route("**/api/act", hold_a_send)
+    composer.fill("First.")
+    press(page, "Send")
+    open_general(page).fill("First. Second.")
+    press(page, "Send")
+    held.pop().continue_()
+    expect(composer).to_have_value("Second.")
+    assert (world.stored(), held) == (["First."], [])
+
+
 def test_no_failure_loses_a_draft_or_sends_it_twice(world, page):
     composer = open_general(page)
     composer.fill("x" * 32_001)
@@ -220,8 +260,9 @@ def test_a_prompt_and_a_question_are_answered(world, page):
     questions = [{"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]}]
     decision = world.do(prompt, world, world.web, "AskUserQuestion", questions=questions)
     page.get_by_label("Blue").check()
+    page.get_by_label("Your own answer").fill("Teal")
     press(page, "Answer")
-    assert world.do(decision)["updatedInput"]["answers"] == {"Which?": "Blue"}
+    assert world.do(decision)["updatedInput"]["answers"] == {"Which?": "Teal"}
 
 
 async def store_with_sender(world, sender):

@@ -43,12 +43,19 @@ def web(port: int, url: str, approvals: bool, forget: bool) -> None:
             common.report(f"Serving at {site.addresses.in_words()}. Press Ctrl-C to stop.")
             if approvals:
                 common.report("A browser that you pair now can answer Claude Code's prompts.")
-            _print_pairing_address(site)
-            while await _was_enter_pressed():
-                _print_pairing_address(site)
-            await trio.sleep_forever()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(_keep_pairing, site)
+                await site.until_deleted()
+                nursery.cancel_scope.cancel()
 
     trio.run(serve)
+    raise UserError(f"{base.web} was deleted, with its pairings. Run web again.")
+
+
+async def _keep_pairing(site: Site) -> None:
+    _print_pairing_address(site)
+    while await _was_enter_pressed():
+        _print_pairing_address(site)
 
 
 def _print_pairing_address(site: Site) -> None:

@@ -106,22 +106,16 @@ class ActivityRecorder:
         return doing is not None and doing.state == "blocked" and doing.sure
 
     def watch_dialog(self, tool: str, argument: str) -> Callable[[], bool]:
-        """Return a function that says whether the dialog of a new permission prompt is still open.
+        """Return a function that says whether the terminal shows a new prompt's dialog.
 
-        The host does not cancel a prompt's hook when the user answers in the terminal. Its status
-        file may also say that it waits only some time after the hook has begun.
+        The host does not cancel a prompt's hook when the user answers in the terminal.
         """
-        began = activity.status_changed_at(self.record)
-        call = self.progress.newest_call(tool, argument)  # The hook does not name its call.
+        call = self.progress.claim_call(tool, argument)
 
         def is_open() -> bool:
-            if call and not self.progress.is_running(call):
-                return False  # Another dialog may be open, but this one's call has ended.
             doing = activity.reported_activity(self.record)
-            if doing and doing.state == "blocked":
-                return True
-            has_changed = activity.status_changed_at(self.record) != began
-            return self.record.state == "blocked" and not has_changed
+            shows_one = doing is not None and doing.state == "blocked" and doing.sure
+            return shows_one and (call is None or self.progress.is_running(call))
 
         return is_open
 

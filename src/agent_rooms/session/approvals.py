@@ -8,6 +8,10 @@ connection of its own, so an answer cannot reach another prompt:
 3. The session sends `TAKEN` if the host's dialog is still open.
 
 The session hangs up once that dialog has closed, and the page then stops showing the prompt.
+
+A prompt is offered only while the terminal shows it too. For a background subagent, the host opens
+its dialog only after the hook has returned, and under `--print` it opens none. To hold such a hook
+would hide the prompt from the terminal, the inbox and the alerts.
 """
 
 from collections.abc import Callable
@@ -25,6 +29,8 @@ from agent_rooms.store.base import Base
 TAKEN = b"taken"
 # No event reports that a dialog has closed, so the host's status is read this often.
 _POLL_SECONDS = 0.1
+# How long the host may take to report that it has opened one.
+_OPENS_WITHIN = 2
 
 
 @frozen
@@ -65,6 +71,11 @@ async def ask(base: Base, prompt: Prompt, is_open: Callable[[], bool]) -> Answer
     with connection:
         send = LineWriter(connection.fileno()).send
         receive = LineReader(connection.fileno()).receive
+        deadline = trio.current_time() + _OPENS_WITHIN
+        while not is_open():
+            if trio.current_time() > deadline:
+                return None
+            await trio.sleep(_POLL_SECONDS)
         await send(frames.encode(dump(prompt)))
         while is_open():
             with trio.move_on_after(_POLL_SECONDS):

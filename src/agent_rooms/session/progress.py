@@ -115,6 +115,7 @@ class ProgressRecorder:
         self._last: Progress | None = None
         # Each running call by its id, and whether it is one of our waits.
         self._calls: dict[str, tuple[ToolCall, bool]] = {}
+        self._claimed: set[str] = set()
         self._waits = 0
         self.transcript = ""
         self.is_written = True
@@ -134,11 +135,18 @@ class ProgressRecorder:
     def call_ended(self, id: str) -> None:
         self._calls.pop(id, None)
 
-    def newest_call(self, tool: str, argument: str) -> str | None:
-        """Return the id of the newest running call with this tool and main argument."""
+    def claim_call(self, tool: str, argument: str) -> str | None:
+        """Return the id of the call that a permission prompt is for, which its hook does not name.
+
+        That is the oldest running call with this tool and main argument that has had no prompt.
+        """
         wanted = one_line(tool, 100), one_line(argument, MAX_LAST_WORDS)
-        newest_first = reversed(self._calls.items())
-        return next((id for id, (c, _) in newest_first if (c.tool, c.argument) == wanted), None)
+        self._claimed.intersection_update(self._calls)
+        for id, (call, _) in self._calls.items():
+            if id not in self._claimed and (call.tool, call.argument) == wanted:
+                self._claimed.add(id)
+                return id
+        return None
 
     def is_running(self, id: str) -> bool:
         return id in self._calls

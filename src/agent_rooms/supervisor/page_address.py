@@ -10,7 +10,7 @@ from agent_rooms.store.flock import FileLock, is_locked
 
 
 @contextmanager
-def published(base: Base, url: str) -> Iterator[None]:
+def published(base: Base, url: str) -> Iterator[FileLock]:
     """Hold the lock that allows one page for each base folder. `url` is empty if there is none."""
     make_folder(base.web)
     lock = FileLock(base.web / "lock")
@@ -23,7 +23,7 @@ def published(base: Base, url: str) -> Iterator[None]:
                     "To pair another browser, press Enter in its terminal."
                 )
         base.replace(base.web / "url", url.encode(), durable=False)
-        yield
+        yield lock
     finally:
         lock.release()
 

@@ -14,7 +14,7 @@ from agent_rooms.messages.message import Draft, Message
 from agent_rooms.messages.names import HUMAN, parse_room
 from agent_rooms.rooms import admin
 from agent_rooms.session import roster
-from agent_rooms.session.approvals import Answer
+from agent_rooms.session.approvals import Answer, Prompt
 from agent_rooms.store.base import Base
 from agent_rooms.supervisor import inbox, user_state
 from agent_rooms.tasks import task_lookup
@@ -54,6 +54,8 @@ class Actions:
     async def run(self, form: Form, *, may_answer: bool) -> str:
         hub, base = self._hub, self._base
         room = roster.existing_room(base, parse_room(form.room, HUMAN)) if form.room else None
+        if form.action != "send":  # A send first looks for its earlier attempt.
+            await trio.to_thread.run_sync(_check_is_current, base, room, form)
         match form.action:
             case "allow" | "deny" if may_answer:
                 return await self._answer(form)
@@ -81,7 +83,6 @@ class Actions:
                 await trio.to_thread.run_sync(user_state.mark_read, base, room, at)
                 return ""
             case "dismiss":
-                await trio.to_thread.run_sync(_check_is_current, base, room, form)
                 await trio.to_thread.run_sync(user_state.dismiss, base, room, form.at, [form.item])
                 return f"Dismissed [{form.seq}]."
 
@@ -95,16 +96,22 @@ class Actions:
             return controls.describe_sent(await sending.send(self._hub, _draft(room, form)))
 
     async def _answer(self, form: Form) -> str:
-        prompt = self._prompts.find(form.prompt).prompt
-        if form.action == "deny":
-            await self._prompts.answer(form.prompt, Answer(False, form.text.strip()))
+        held = self._prompts.find(form.prompt)
+        prompt, is_allowed = held.prompt, form.action == "allow"
+        answers = _answers(prompt, form) if is_allowed else {}
+        await self._prompts.answer(form.prompt, Answer(is_allowed, form.text.strip(), answers))
+        if held.had_company:
+            return f"Sent to {prompt.agent}. It does nothing if the terminal answered first."
+        if not is_allowed:
             return f"Denied. {prompt.agent} is told so."
-        chosen = [", ".join(filter(None, map(str.strip, each))) for each in form.answers]
-        if len(chosen) != len(prompt.questions) or not all(chosen):
-            raise UserError("Answer each question first.")
-        answers = {each.text: answer for each, answer in zip(prompt.questions, chosen, strict=True)}
-        await self._prompts.answer(form.prompt, Answer(True, answers=answers))
         return f"{'Answered' if answers else 'Allowed once'}. {prompt.agent} goes on."
+
+
+def _answers(prompt: Prompt, form: Form) -> dict[str, str]:
+    chosen = [", ".join(filter(None, map(str.strip, each))) for each in form.answers]
+    if len(chosen) != len(prompt.questions) or not all(chosen):
+        raise UserError("Answer each question first.")
+    return {each.text: answer for each, answer in zip(prompt.questions, chosen, strict=True)}
 
 
 def _draft(room: str, form: Form) -> Draft:
@@ -119,9 +126,9 @@ def _stored_copy(base: Base, room: str, form: Form) -> Message | None:
     return next((message for message in later if message.id == form.id), None)
 
 
-def _check_is_current(base: Base, room: str, form: Form) -> None:
+def _check_is_current(base: Base, room: str | None, form: Form) -> None:
     """Refuse a form that was drawn before something that it is about changed."""
-    about = history.message(base, room, form.seq)
+    about = history.message(base, room, form.seq) if room else None
     if form.seq and (about is None or about.at != form.at):
         raise UserError(f"Nothing was done: message {form.seq} has been removed from the room.")
     if form.item and all(item.key != form.item for item in inbox.inbox_items(base)):

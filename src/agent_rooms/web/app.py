@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from agent_rooms.clock import now
 from agent_rooms.common import frames
 from agent_rooms.common.convert import load, load_typed
 from agent_rooms.common.errors import UserError, explain
@@ -88,6 +89,7 @@ class Routes:
 
     async def _events(self, request: Request) -> Response:
         token, query = self._token_of(request), load_typed(_Query, dict(request.query_params))
+        opened_at = now()
 
         def scene_of(snapshot: Snapshot) -> Scene:
             return Scene(
@@ -99,6 +101,7 @@ class Routes:
                 view=query.view,
                 room=query.room,
                 position=query.position,
+                opened_at=opened_at,
             )
 
         stream = ViewStream(self._live, scene_of, partial(self._pairings.is_paired, token))

@@ -1,8 +1,11 @@
 """Turns messages and styled lines into HTML. Whatever a user or an agent wrote stays text."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
@@ -16,6 +19,7 @@ from agent_rooms.common.text import lines
 from agent_rooms.messages.mentions import find_mentions
 
 _COLOURS = ("red", "green", "yellow", "cyan")
+_WORD = re.compile(r"[^\W_]+")
 _console = Console()
 
 
@@ -33,6 +37,8 @@ class _Renderer(RendererHTML):
         self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType
     ) -> str:
         token = tokens[idx]
+        if token.type.startswith(("em_", "strong_")) and "_" in token.markup:
+            return token.markup  # Here `__init__` is more often a name than emphasis.
         if token.type == "link_open":
             token.attrs |= {"target": "_blank", "rel": "noopener noreferrer"}
         elif style := token.attrs.pop("style", None):  # The content security policy forbids these.
@@ -59,9 +65,31 @@ def visible(value: object) -> object:
     return "\n".join(lines(value)) if type(value) is str else value
 
 
+def exact(text: str) -> str:
+    """Also spell out what has no shape, such as a zero-width space. This is for a command."""
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cf" else c for c in text)
+
+
 @lru_cache(maxsize=1024)
 def markdown(text: str, mentions: tuple[str, ...] = ()) -> Markup:
-    return Markup(_markdown.render(str(visible(text)), {"mentions": mentions}))
+    """Render a message. Show it as it was typed if Markdown would hide any of its words.
+
+    That happens to a table's surplus cells, a link's title, and words after an opening fence.
+    """
+    text, env = str(visible(text)), {"mentions": mentions}
+    tokens = _markdown.parse(text, env)
+    shown = Counter(_WORD.findall(" ".join(_texts_in(tokens))))
+    if Counter(_WORD.findall(text)) - shown or "[](" in text:
+        return Markup('<p class="typed">{}</p>').format(text)
+    return Markup(_markdown.renderer.render(tokens, _markdown.options, env))
+
+
+def _texts_in(tokens: Sequence[Token]) -> Iterator[str]:
+    """A link's address, a fence's language and a list item's number count as shown."""
+    for token in tokens:
+        yield from _texts_in(token.children) if token.children else [token.content]
+        yield from token.info.split()[:1]
+        yield f"{(address := str(token.attrs.get('href', '')))} {unquote(address)}"
 
 
 def styled(text: Text) -> Markup:

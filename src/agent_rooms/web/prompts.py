@@ -30,6 +30,8 @@ class OpenPrompt:
     time: int = Factory(now)
     answer: Answer | None = None
     was_taken: bool = False
+    # With several dialogs in one terminal, the session cannot tell which of them has closed.
+    had_company: bool = False
     closed: trio.Event = Factory(trio.Event)
 
 
@@ -50,6 +52,9 @@ class Prompts:
         with suppress(UserError, OSError):
             prompt = load(Prompt, frames.decode(await reader.receive() or b""))
             held = self.open[id] = OpenPrompt(prompt, LineWriter(stream.socket.fileno()))
+            own = [each for each in self.open.values() if each.prompt.agent == prompt.agent]
+            for each in own:
+                each.had_company |= len(own) > 1
             self._on_change()
             try:
                 held.was_taken = await reader.receive() == TAKEN

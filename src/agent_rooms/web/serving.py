@@ -19,6 +19,7 @@ from agent_rooms.common import installation
 from agent_rooms.common.errors import UserError
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.store.base import Base
+from agent_rooms.store.flock import FileLock
 from agent_rooms.supervisor import page_address
 from agent_rooms.web import views
 from agent_rooms.web.addresses import LOOPBACK, Addresses
@@ -33,7 +34,12 @@ from agent_rooms.web.prompts import Prompts
 class Site:
     addresses: Addresses
     pairings: Pairings
-    prompts: Prompts
+    lock: FileLock
+
+    async def until_deleted(self) -> None:
+        """Return once the base folder has gone, and with it the pairings and the socket."""
+        while self.lock.is_in_place():
+            await trio.sleep(2)
 
     def new_pairing_address(self) -> str:
         """The secret is in the fragment, which a browser sends to no proxy and no log."""
@@ -63,7 +69,7 @@ async def open_site(
 ) -> AsyncIterator[Site]:
     installation.preload_modules()
     views.compile_templates()
-    with page_address.published(base, public), _listen(port) as listener:
+    with page_address.published(base, public) as lock, _listen(port) as listener:
         addresses = Addresses(listener.getsockname()[1], public)
         async with open_hub_client(base) as hub, trio.open_nursery() as nursery:
             live, pairings = Live(hub), Pairings(base)
@@ -74,5 +80,5 @@ async def open_site(
             if takes_approvals:
                 await nursery.start(prompts.listen)
             await nursery.start(partial(serve, cast(ASGIFramework, app), _config(listener)))
-            yield Site(addresses, pairings, prompts)
+            yield Site(addresses, pairings, lock)
             nursery.cancel_scope.cancel()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from agent_rooms.frontend import controls
 from agent_rooms.frontend.snapshot import Snapshot
 from agent_rooms.messages import history
 from agent_rooms.messages.heading import heading_of
+from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import HUMAN, label, parse_room, visible_to
 from agent_rooms.messages.quoting import count
 from agent_rooms.session import roster
@@ -50,6 +52,7 @@ class Scene:
     room: str
     # In a room, the `seq` to show messages before. In a list, how many entries to skip.
     position: int
+    opened_at: int
 
 
 def room_link(room: str, before: int = 0) -> str:
@@ -68,6 +71,7 @@ _templates = Environment(
 )
 _templates.filters |= {
     "markdown": markup.markdown,
+    "exact": markup.exact,
     "styled": markup.styled,
     "label": lambda room: label(room, HUMAN),
     "ago": lambda time: times.ago(time, now()),
@@ -131,16 +135,20 @@ def _not_prompts(scene: Scene) -> list[InboxItem]:
 def _inbox(scene: Scene) -> Data:
     items = _not_prompts(scene)
     shown = items[scene.position :][:PAGE]
-    return {"items": [(item, _task_of(scene.base, item)) for item in shown], "total": len(items)}
+    known = {task.message: task for task in scene.snapshot.tasks_and_undecided}
+    tasks = [_task_of(scene.base, item, known) for item in shown]
+    return {"items": list(zip(shown, tasks, strict=True)), "total": len(items)}
 
 
-def _task_of(base: Base, item: InboxItem) -> Task | None:
+def _task_of(base: Base, item: InboxItem, known: Mapping[Message, Task]) -> Task | None:
     if not item.room or item.kind not in ("task", "result", "abandoned"):
         return None
     message = history.message(base, item.room, item.seq)
     if message and message.step != "new":
         message = history.message(base, item.room, message.reply_to)
-    return task_lookup.task_of(base, message) if message and message.step == "new" else None
+    if message is None or message.step != "new":
+        return None
+    return known.get(message) or task_lookup.task_of(base, message)
 
 
 def _rooms(scene: Scene) -> Data:
@@ -153,7 +161,10 @@ def _rooms(scene: Scene) -> Data:
 def _room(scene: Scene) -> Data:
     base = scene.base
     room = roster.existing_room(base, parse_room(scene.room, HUMAN))
-    page = history.read_page(base, room, PAGE, scene.position or None, None)
+    # A new message must not push out one that is being read.
+    new = () if scene.position else history.after(base, room, scene.opened_at)
+    size = PAGE + len(list(islice(new, history.MAX_COUNT)))
+    page = history.read_page(base, room, size, scene.position or None, None)
     first_unread = next(unread.messages(base, room), None)
     return {
         "room": room,

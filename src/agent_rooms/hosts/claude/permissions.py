@@ -30,11 +30,15 @@ def questions_of(tool: str, arguments: Data) -> tuple[Question, ...]:
     return tuple(
         Question(
             each["question"],
-            {option["label"]: option.get("description", "") for option in each["options"]},
+            {option["label"]: _described(option) for option in each["options"]},
             each.get("multiSelect", False),
         )
         for each in (arguments["questions"] if tool == _ASKS else ())
     )
+
+
+def _described(option: Data) -> str:
+    return "\n".join(filter(None, map(option.get, ("description", "preview"))))
 
 
 def hook_output(prompt: Prompt, answer: Answer) -> Data:

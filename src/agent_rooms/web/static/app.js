@@ -26,12 +26,17 @@ function say(text, isError = false) {
   if (!isError) noteTimer = setTimeout(() => byId("said").replaceChildren(), NOTE_MS);
 }
 
+function showOffline(isOffline) {
+  const text = isOffline ? "Not connected, so this may be out of date. Trying again…" : "";
+  if (byId("offline").textContent !== text) byId("offline").textContent = text;
+}
+
 function showPaired(isPaired) {
   byId("unpaired").hidden = isPaired;
   document.querySelector("nav").hidden = !isPaired;
   if (isPaired) return;
   view.replaceChildren();
-  byId("offline").hidden = true;
+  showOffline(false);
   document.title = "agent-rooms";
 }
 
@@ -70,40 +75,46 @@ async function connect() {
     if (own === connection && error instanceof Refusal && error.status === 401) return showPaired(false);
   }
   if (own !== connection) return;
-  byId("offline").hidden = false;
+  showOffline(true);
   retry = setTimeout(connect, RETRY_MS[Math.min(failures++, RETRY_MS.length - 1)]);
 }
 
 const isAtTheEnd = () => innerHeight + scrollY >= document.documentElement.scrollHeight - 80;
-const allowButtons = () => [...view.querySelectorAll("button[value=allow]")];
+const inboxButtons = () => (route.view === "inbox" ? [...view.querySelectorAll("button")] : []);
+const newestMessage = () => [...view.querySelectorAll(".message")].at(-1);
 const placeOf = (element) => Math.round(element.getBoundingClientRect().top);
 const viewKey = () => `${route.view}/${route.room}`;
 
 function show(event) {
-  const [isFirst, wasAtTheEnd] = [!view.children.length, isAtTheEnd()];
-  const places = new Map(allowButtons().map((button) => [button, placeOf(button)]));
+  const [isFirst, wasAtTheEnd, newest] = [!view.children.length, isAtTheEnd(), newestMessage()];
+  const hadFocus = view.contains(document.activeElement);
+  const places = new Map(inboxButtons().map((button) => [button, placeOf(button)]));
   [serverTime, failures] = [event.now, 0];
-  byId("offline").hidden = true;
+  showOffline(false);
   showPaired(true);
   patch(view, event.order, event.parts);
   drafts.restore(view);
   drafts.showUnsent(view, viewKey(), busy);
-  for (const button of allowButtons()) if (places.get(button) !== placeOf(button)) settle(button);
+  for (const button of inboxButtons()) if (places.get(button) !== placeOf(button)) settle(button);
+  if (hadFocus && document.activeElement === document.body) document.querySelector("main").focus({ preventScroll: true });
   for (const [name, count] of Object.entries(event.counts)) {
     byId(`count-${name}`).textContent = count > 99 ? "99+" : count || "";
   }
   document.title = `${event.counts.inbox ? `(${event.counts.inbox}) ` : ""}agent-rooms`;
   if (isFirst && byId("composer")) composer.drawSuggestions(byId("composer"));
   if (route.view !== "room") return isFirst && scrollTo(0, 0);
-  if (isFirst && byId("unread")) byId("unread").scrollIntoView();
-  else if (isFirst || wasAtTheEnd) scrollTo(0, document.documentElement.scrollHeight);
+  // Reaching the end marks the room as read, so never scroll past what is unread.
+  if (isFirst || (wasAtTheEnd && newest !== newestMessage())) {
+    if (byId("unread")) byId("unread").scrollIntoView();
+    else scrollTo(0, document.documentElement.scrollHeight);
+  }
   markRead();
 }
 
 function settle(button) {
-  button.disabled = true;
+  button.ariaDisabled = "true";
   clearTimeout(button.timer);
-  button.timer = setTimeout(() => (button.disabled = false), SETTLE_MS);
+  button.timer = setTimeout(() => (button.ariaDisabled = null), SETTLE_MS);
 }
 
 function markRead() {
@@ -123,35 +134,39 @@ function fieldsOf(form) {
 }
 
 async function submit(form, button) {
-  if (form.ariaBusy) return;
-  const [key, fields] = [form.dataset.draft, fieldsOf(form)];
-  const typed = () => JSON.stringify([...new FormData(form)]);
-  const sent = typed();
+  const [key, fields, where] = [form.dataset.draft, fieldsOf(form), viewKey()];
+  if (form.ariaBusy || (key && busy.has(key)) || button?.ariaDisabled) return;
   if (button?.value) fields.action = button.value;
-  if (fields.action === "send") Object.assign(fields, drafts.attemptOf(form, viewKey(), serverTime));
+  const isRepeat = fields.action === "send" && drafts.isUnconfirmed(form);
+  if (fields.action === "send") Object.assign(fields, drafts.attemptOf(form, where, serverTime));
   form.ariaBusy = "true";
   busy.add(key);
   try {
     say((await post("/api/act", fields)).said);
-    if (key && typed() === sent) clear(form);
+    // The view may have been left and opened again meanwhile.
+    if (key) clear(drafts.formOf(view, key) ?? form, fields.text, where);
   } catch (error) {
     const unknown = "The connection dropped before a reply came. Try again: nothing is sent twice.";
     say(error instanceof Refusal ? error.message : unknown, true);
+    if (error instanceof Refusal && fields.id && !isRepeat) drafts.forgetAttempt(key);
   }
   form.ariaBusy = null;
   busy.delete(key);
-  drafts.showUnsent(view, viewKey(), busy);
+  if (view.children.length) drafts.showUnsent(view, viewKey(), busy);
 }
 
-function clear(form) {
+// Empty a form, except for what has been typed since its text was sent.
+function clear(form, sent, where) {
+  const typed = form.elements.text.value;
   drafts.discard(form.dataset.draft);
   form.reset();
-  form.closest("details")?.removeAttribute("open");
+  form.elements.text.value = typed.startsWith(sent) ? typed.slice(sent.length).trimStart() : typed;
+  drafts.save(form, where);
+  if (!form.elements.text.value) form.closest("details")?.removeAttribute("open");
   form.querySelectorAll("textarea").forEach(drafts.fit);
   if (form !== byId("composer")) return;
   composer.stopForecast();
   composer.drawSuggestions(form);
-  scrollTo(0, document.documentElement.scrollHeight);
 }
 
 view.addEventListener("submit", (event) => {
@@ -160,6 +175,9 @@ view.addEventListener("submit", (event) => {
 });
 view.addEventListener("input", ({ target }) => {
   if (target.matches("textarea")) drafts.fit(target);
+  // A typed answer takes the place of a single choice.
+  const choice = target.closest("[data-question]")?.querySelector(":checked[type=radio]");
+  if (choice && target.matches("textarea")) choice.checked = false;
   if (target.form.id === "composer") {
     composer.drawSuggestions(target.form);
     composer.forecast(fieldsOf(target.form));

@@ -23,13 +23,22 @@ export function discard(key) {
   localStorage.removeItem(PREFIX + key);
 }
 
-// Return the id of this send. It is the same as last time if that has no reply and nothing changed.
+const contentOf = (form) => JSON.stringify([...new FormData(form)]);
+
+export const formOf = (root, key) => [...root.querySelectorAll("[data-draft]")].find((form) => form.dataset.draft === key);
+
+// Whether the form has been sent as it stands, and no reply has come.
+export const isUnconfirmed = (form) => read(form.dataset.draft)?.attempt?.content === contentOf(form);
+
+// Return the id of this send. A repeated one keeps its id, by which the server recognises it.
 export function attemptOf(form, view, now) {
-  const content = JSON.stringify([...new FormData(form)]);
-  const last = read(form.dataset.draft)?.attempt;
-  const attempt = last?.content === content ? last : { content, id: crypto.randomUUID(), since: now };
-  save(form, view, attempt);
-  return { id: attempt.id, since: attempt.since };
+  if (!isUnconfirmed(form)) save(form, view, { content: contentOf(form), id: crypto.randomUUID(), since: now });
+  const { id, since } = read(form.dataset.draft).attempt;
+  return { id, since };
+}
+
+export function forgetAttempt(key) {
+  if (read(key)) localStorage.setItem(PREFIX + key, JSON.stringify({ ...read(key), attempt: undefined }));
 }
 
 export function restore(root) {
@@ -49,11 +58,10 @@ export function restore(root) {
 
 // Show the texts of this view whose forms are gone, as when a question was answered elsewhere.
 export function showUnsent(root, view, busy) {
-  const present = new Set([...root.querySelectorAll("[data-draft]")].map((form) => form.dataset.draft));
   const keys = Object.keys(localStorage)
     .filter((key) => key.startsWith(PREFIX))
     .map((key) => key.slice(PREFIX.length))
-    .filter((key) => !present.has(key) && !busy.has(key) && read(key).view === view && read(key).text);
+    .filter((key) => !formOf(root, key) && !busy.has(key) && read(key).view === view && read(key).text);
   const list = document.getElementById("unsent");
   for (const card of [...list.children]) if (!keys.includes(card.dataset.key)) card.remove();
   for (const key of keys) {
@@ -61,6 +69,7 @@ export function showUnsent(root, view, busy) {
     const card = document.getElementById("unsent-text").content.firstElementChild.cloneNode(true);
     card.dataset.key = key;
     card.querySelector("[data-about]").textContent = read(key).about;
+    card.querySelector(read(key).attempt ? "[data-unsent]" : "[data-unconfirmed]").remove();
     card.querySelector("textarea").value = read(key).text;
     card.querySelector("button").onclick = () => (discard(key), card.remove());
     list.append(card);

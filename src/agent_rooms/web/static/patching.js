@@ -3,7 +3,7 @@
 const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 // The attributes that are set in the browser.
-const LOCAL = ["open", "style", "disabled", "aria-busy", "data-key"];
+const LOCAL = ["open", "style", "aria-disabled", "aria-busy", "data-key"];
 
 function parse(html) {
   const template = document.createElement("template");
