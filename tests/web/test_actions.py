@@ -1,15 +1,18 @@
 """What the page's forms do, and what they refuse."""
 
+import re
+
 import pytest
 import trio
 from markupsafe import escape
 
 from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
+from agent_rooms.supervisor.inbox import inbox_items
 from agent_rooms.tasks import task_tree
 from agent_rooms.web import markup, timeline
 from tests.support import message
-from tests.support.turns import states
+from tests.support.turns import begin_turn, idle_agents, stall, states
 from tests.web.site import in_thread, paired, serve
 
 
@@ -128,3 +131,32 @@ def test_the_timeline_has_a_bar_for_each_holder_and_a_lane_for_each_overlap():
     drawn = timeline.lay_out(task_tree.nodes([steps], end).values(), 0, end)
     bars = {name: [(b.left, b.width, b.lane) for b in own] for name, own in drawn.bars.items()}
     assert bars == {"api": [(0, 50, 0), (25, 75, 1)], "web": [(50, 50, 0)]}
+
+
+async def test_each_kind_of_inbox_item_has_its_action(world, client):
+    api, web = await idle_agents(world, "api", "web")
+    await world.user("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await stall(api)
+    await web.say("@human sign it", task="new")
+    await web.hook("StopFailure", text="invalid_request", said="Prompt is too long")
+    words = ("too long", "stalled")
+    parts = await in_thread(client.until, lambda html: all(word in html for word in words))
+    actions = {
+        re.search(r'class="tag \w+">(\w+)', html)[1]: re.findall(r"<summary>(.*)<|<pre>(.*)<", html)
+        for key, html in parts.items()
+        if key.startswith("item")
+    }
+    assert {word: ["".join(each) for each in found] for word, found in actions.items()} == {
+        "stalled": ["agent-rooms attach api", "Reassign", "Cancel task"],
+        "task": ["Finish", "Reassign", "Cancel task"],
+        "failed": ["agent-rooms attach web"],
+    }
+
+
+async def test_a_spent_budget_is_replaced_from_its_inbox_item(world, client):
+    (world.base.path / "budget.json").write_text("{")
+    await in_thread(client.until, lambda html: "Set budget" in html)
+    (item,) = inbox_items(world.base)
+    assert "is $5.00 from now" in await in_thread(client.act, "budget", text="5", item=item.key)
+    assert "left your inbox" in await in_thread(client.act, "budget", text="9", item=item.key)

@@ -70,8 +70,8 @@ async def test_a_hook_is_not_held_if_the_terminal_shows_no_dialog(world, client,
 
 
 async def test_invisible_characters_in_a_command_are_spelt_out(world, client):
-    await prompt(world, await world.agent("api"), command="ls\u200b\u202e\U000e0041")
-    assert await in_thread(client.prompt_id, r"ls\u200b\u202e\U000e0041")
+    await prompt(world, await world.agent("api"), command="ls\u2028\u200b\u202e\U000e0041")
+    assert await in_thread(client.prompt_id, r"ls\u2028\u200b\u202e\U000e0041")
 
 
 async def test_a_browser_from_an_earlier_run_sees_a_prompt_and_cannot_answer(world):

@@ -1,6 +1,7 @@
 """Lists the commands, runs the chosen one, and turns errors into exit statuses."""
 
 import gc
+import inspect
 import io
 import os
 import signal
@@ -91,7 +92,7 @@ class _Commands(click.Group):
         module, summary = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"agent_rooms.cli.{module}"), cmd_name)
         command.short_help = summary
-        command.help = f"{summary}\n\n{command.help or ''}"
+        command.help = f"{summary}\n\n{inspect.cleandoc(command.help or '')}"
         gc.freeze()
         gc.enable()  # `__main__` turned the collector off, to make the imports faster.
         return command

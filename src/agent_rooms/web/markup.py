@@ -1,7 +1,6 @@
 """Turns messages and styled lines into HTML. Whatever a user or an agent wrote stays text."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -67,7 +66,7 @@ def visible(value: object) -> object:
 
 def exact(text: str) -> str:
     """Also spell out what has no shape, such as a zero-width space. This is for a command."""
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cf" else c for c in text)
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 @lru_cache(maxsize=1024)
