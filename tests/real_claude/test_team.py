@@ -64,7 +64,7 @@ def test_a_team_comes_back_with_its_names_conversations_and_tasks(stage):
         "finish", ours("send_message", room="general", text="indexed", task="done", reply_to=1)
     )
     lead.shown("indexed")
-    assert "index it" not in stage.run("tasks")
+    assert [task["text"] for task in stage.rows("tasks")] == ["@lead pick a key"]
 
 
 def host_of(stage, name):

@@ -64,6 +64,8 @@ class Team:
     def __init__(self, check_alarm=lambda kind, stall: None):
         self.now, self.awake = 30 * DAY, DAY
         self.last_beat = AwakeTime(self.now, self.awake)
+        # The latest time that the wall clock had shown before any of its jumps.
+        self.latest = 0
         self.is_disk_full = False
         self.work = OpenWork()
         self.messages = {}
@@ -133,7 +135,8 @@ class Team:
         for agent in self.agents.values():
             if agent.name == who and not by_its_server:
                 agent.record = agent.record.model_answered(self.now)
-                agent.error, agent.errors = None, 0
+                # One call in a turn that then fails again does not end a run of failures.
+                agent.error, agent.errors = None, agent.errors if agent.record.failures else 0
             elif sent.is_for(agent.name):
                 agent.unread.append(sent)
         self._deliver()
@@ -209,6 +212,7 @@ class Team:
 
     def jump(self, span):
         """Move only the wall clock, as sleep does, or setting the time."""
+        self.latest = max(self.latest, self.now)
         self.now += span
 
     @property

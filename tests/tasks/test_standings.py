@@ -505,6 +505,9 @@ class Promises(RuleBasedStateMachine):
         # A check ends by its timeout, if not before.
         for name, task in self.running_checks():
             team.fail_check(name, task, is_final=False)
+        # While a clock that was set back repeats a time, `AwakeTime` takes that time for a new one.
+        if 0 < (repeats := team.latest - team.now) <= 10 * MINUTE:
+            team.go_quiet(repeats)
         team.go_quiet(HUNG_AFTER + MINUTE if team.in_phase("stuck") else 2 * MINUTE)
         names, listed = causes_in_the_inbox(team)
         heads = [(t.asker, head) for t in team.work.tasks for head in at_the_head(team, t)]
