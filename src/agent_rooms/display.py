@@ -15,12 +15,13 @@ from rich.text import Text
 
 from agent_rooms.common import times
 from agent_rooms.common.text import fenced, lines, one_line
+from agent_rooms.hosts.declared import REACHES
 from agent_rooms.messages.heading import heading_of
 from agent_rooms.messages.mentions import find_mentions
 from agent_rooms.messages.message import CLOSE, STOP, Message
 from agent_rooms.messages.names import HUMAN, label
 from agent_rooms.messages.quoting import count
-from agent_rooms.server.listings import REACHES, doing, left_in_git
+from agent_rooms.server.listings import doing, left_in_git
 from agent_rooms.session.views import AgentView
 from agent_rooms.supervisor.inbox import InboxItem
 from agent_rooms.usage.budget import dollars

@@ -1,7 +1,8 @@
-"""`setup` and `doctor` with Codex, OpenCode and Gemini CLI."""
+"""`setup` and `doctor` with the hosts other than Claude Code."""
 
 import json
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -40,21 +41,27 @@ JSONC = """// Mine.
 TEXTS = {
     "codex": TOML,
     "opencode": JSONC.replace("TABLE", "mcp").replace('"é"', '"é",'),
-    "gemini": JSONC.replace("TABLE", "mcpServers"),
+    "kilo": JSONC.replace("TABLE", "mcp"),
+    **dict.fromkeys(("gemini", "qwen", "copilot"), JSONC.replace("TABLE", "mcpServers")),
+}
+ALL_CONFIGS = CONFIGS | {
+    "kilo": ".config/kilo/kilo.jsonc",
+    "qwen": ".qwen/settings.json",
+    "copilot": ".copilot/mcp-config.json",
 }
 
 
 def entry(home, host):
-    text = (home / CONFIGS[host]).read_text("utf-8-sig")
+    text = (home / ALL_CONFIGS[host]).read_text("utf-8-sig")
     if host == "codex":
         return tomllib.loads(text)["mcp_servers"]["agent-rooms"]
-    return jsonc.parse(text)["mcp" if host == "opencode" else "mcpServers"]["agent-rooms"]
+    return jsonc.parse(text)["mcp" if host in ("opencode", "kilo") else "mcpServers"]["agent-rooms"]
 
 
 def test_each_host_that_is_found_is_set_up_without_claude_code(home, monkeypatch):
     machine = Machine(home, monkeypatch, *CONFIGS)
     assert [problem[:2] for problem in machine.problems()] == [
-        ("warn", title) for title in ("Codex", "OpenCode", "Gemini CLI")
+        ("warn", title) for title in ("Codex", "Gemini CLI", "OpenCode")
     ]
     assert machine.run("setup", stdin="y\n").count("[Y/n]") == 1
     codex = entry(home, "codex")
@@ -71,12 +78,12 @@ def test_each_host_that_is_found_is_set_up_without_claude_code(home, monkeypatch
     assert machine.run("setup") == "Nothing needs to change.\n"
 
 
-@pytest.mark.parametrize("host", CONFIGS)
+@pytest.mark.parametrize("host", ALL_CONFIGS)
 @pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_everything_else_is_kept_to_the_byte(home, monkeypatch, host, mark, newline):
     machine = Machine(home, monkeypatch)
     text = mark + TEXTS[host].replace("\n", newline)
-    path = machine.write(CONFIGS[host], text)
+    path = machine.write(ALL_CONFIGS[host], text)
     machine.run("setup", "--yes")
     assert SCRIPT in entry(home, host)["command"]
     lines = iter(path.read_bytes().decode().split(newline))
@@ -143,14 +150,17 @@ def test_an_inline_entry_of_codex_is_mended_and_removed(home, monkeypatch):
         ("codex", "", 0o400, "read-only"),
         ("opencode", '{"mcp": []}', 0o600, "not an object"),
         ("gemini", '{"a": 1 "b": 2}', 0o600, "cannot be parsed"),
+        ("kilo", "{", 0o600, "cannot be parsed"),
+        ("qwen", "{", 0o600, "cannot be parsed"),
+        ("copilot", "{", 0o600, "cannot be parsed"),
         ("gemini", "[]", 0o600, "does not hold an object"),
     ],
 )
 def test_a_file_that_cannot_be_changed_is_left_with_the_lines_to_add(
     home, monkeypatch, host, text, mode, cause
 ):
-    machine = Machine(home, monkeypatch, *CONFIGS)
-    path = machine.write(CONFIGS[host], text)
+    machine = Machine(home, monkeypatch, *CONFIGS, "agent-rooms")
+    path = machine.write(ALL_CONFIGS[host], text)
     path.chmod(mode)
     said, _, lines = machine.refusal("setup", "--yes").partition("these lines:\n")
     lines, _, error = lines.rpartition("agent-rooms: ")
@@ -177,7 +187,7 @@ def test_options_narrow_what_is_changed(home, monkeypatch):
     machine.run("setup", "--yes", "--no-allow", "--host", "gemini", "--host", "Codex")
     assert set(entry(home, "gemini")) == {"command", "args"}
     assert set(entry(home, "codex")) == {"command", "args", "env_vars", "startup_timeout_sec"}
-    assert "permission prompt" in machine.problems()[-1][2]
+    assert "permission prompt" in machine.problems()[-2][2]
     assert not (home / ".config").exists()
 
 
@@ -255,3 +265,46 @@ def test_an_edit_of_jsonc_keeps_each_comment_and_each_other_value(names, size, c
         removed = jsonc.put(source, ["mcp", "ours"], None)
         assert jsonc.parse(removed).get("mcp", {}) == servers
         assert removed.count("note") == text.count("note")
+
+
+@pytest.mark.parametrize(
+    ("tool", "command", "is_allowed"),
+    [
+        ("agent-rooms/send_message", "", True),
+        ("agent-rooms/hook", "", False),
+        ("not-agent-rooms/send_message", "", False),
+        ("bash", "agent-rooms wait api", True),
+        ("bash", "agent-rooms wait 審査 ", True),
+        ("bash", "agent-rooms start api", False),
+        ("bash", "agent-rooms wait api; rm x", False),
+        ("bash", "agent-rooms wait api\nrm x", False),
+        ("bash", "agent-rooms wait $(rm x)", False),
+        ("bash", "agent-rooms wait api>x", False),
+    ],
+)
+def test_copilot_is_allowed_only_our_tools_and_wait(home, monkeypatch, tool, command, is_allowed):
+    Machine(home, monkeypatch, "copilot").run("setup", "--yes")
+    hooks = json.loads((home / ".copilot/hooks/agent-rooms.json").read_text())["hooks"]
+    request = json.dumps({"toolName": tool, "toolInput": {"command": command}})
+    answers = "".join(
+        subprocess.check_output(hook["bash"], shell=True, input=request, text=True)
+        for hook in hooks["permissionRequest"]
+        if re.search(hook["matcher"], tool)
+    )
+    assert answers.strip() == ('{"behavior": "allow"}' if is_allowed else "")
+
+
+@pytest.mark.parametrize(
+    ("host", "file", "settings", "cause"),
+    [
+        ("pi", ".pi/agent/mcp.json", {"mcpServers": {"agent_rooms": {}}}, "replaces the extension"),
+        ("qwen", ".qwen/settings.json", {"agents": {"crossSessionInbound": "hold"}}, '"hold"'),
+        ("copilot", ".copilot/config.json", {}, "agent-rooms is not on PATH"),
+    ],
+)
+def test_what_keeps_an_agent_from_being_woken_is_named(
+    home, monkeypatch, host, file, settings, cause
+):
+    machine = Machine(home, monkeypatch, host)
+    machine.write(file, settings)
+    assert cause in machine.run("setup", "--yes")

@@ -124,7 +124,7 @@ async def test_a_live_agent_is_invited_at_the_level_that_the_command_reports(wor
 
 @pytest.mark.parametrize("id_last", [False, True])
 async def test_a_hook_with_a_huge_prompt_starts_the_turn_and_shows_no_error(world, id_last):
-    b = await world.server("b")
+    b = await world.server("b", client="claude-code")
     arguments = {"event": "UserPromptSubmit", "text": 'é "name": "x" ' * 200_000}
     request = {"method": "tools/call", "params": {"name": "hook", "arguments": arguments}}
     ends = {"jsonrpc": "2.0", "id": 77}

@@ -155,3 +155,25 @@ async def codex(world, thread="thread-1", environ=None, **settings):
 async def opencode(world, address=None, **settings):
     environ = {"AGENT_ROOMS_WAKE_SOCKET": address or str(world.home / "wake.sock")}
     return await world.session("opencode", environ, **{"delivery": "auto", **settings})
+
+
+class QwenSocket(Way):
+    async def open(self, world):
+        await self.listen(world, world.home / "77.sock")
+        return self
+
+    async def serve(self, stream):
+        if received := b"".join([chunk async for chunk in stream]):
+            hello, post = map(json.loads, received.splitlines())
+            assert (hello["msgV"], hello["type"], hello["token"]) == (1, "auth", "made-up")
+            assert (post["msgV"], post["type"], len(post["msgId"])) == (1, "user", 36)
+            self.take(post["message"]["content"])
+
+
+def qwen_variables(world):
+    return {
+        "QWEN_CODE_MESSAGING_SOCKET": str(world.home / "77.sock"),
+        "QWEN_CODE_MESSAGING_TOKEN": "made-up",
+        "QWEN_CODE_SESSION_ID": "first",
+        "QWEN_CODE_PROJECT_DIR": str(world.home),
+    }

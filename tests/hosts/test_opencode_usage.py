@@ -122,7 +122,7 @@ async def test_what_cannot_be_counted_is_said_and_no_session_yet_is_fine(world, 
     assert await read_all(not_called, {}) == ([], "")
     with pytest.raises(UserError, match="plugin is missing"):
         await read(world, {}, "")
-    assert "not in OpenCode's database" in (await read(world, {}))[1]
+    assert "not in its host's database" in (await read(world, {}))[1]
     db, position = Database(world, version), {}
     db.session("main")
     for data in ({"finish": "stop"}, {"tokens": {"in": 1}}, {"tokens": TOKENS, "cost": "1"}):

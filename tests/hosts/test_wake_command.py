@@ -8,6 +8,7 @@ import pytest
 import trio
 
 from agent_rooms.cli.wait import await_mention
+from agent_rooms.session import locks
 from tests.support import settled
 
 OPT_IN = {
@@ -124,3 +125,28 @@ async def test_a_gemini_that_waits_as_it_is_told_never_repeats_a_call(world):
         result = await b.call("wait_for_messages", timeout=timeouts[-1])
         timeouts.append(int(re.search(r"pass timeout=(\d+)", result)[1]))
     assert len(set(timeouts)) == len(timeouts)
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+async def test_copilot_counts_as_woken_while_its_own_wait_runs(world, monkeypatch, is_its_own):
+    a, b = await world.agent("a"), await world.session("copilot-cli")
+    advice = 'start `agent-rooms wait b` with mode="async"'
+    assert advice in await b.call("register_name", name="b", join=["general"])
+    assert advice in await b.call("send_message", room="general", text="@a which one?")
+    monkeypatch.setenv("COPILOT_CLI", "1" if is_its_own else "")
+    ended = await waiting(world)
+    assert ("@b: woken." in await a.say("@b this one")) == is_its_own
+    await ended.wait()
+    assert ("@b: woken." in await a.say("@b and that")) == is_its_own
+    assert advice in await b.call("wait_for_messages", timeout=0)
+    monkeypatch.setattr(locks, "_WOKEN_SECONDS", 0)
+    assert "pull only" in await a.say("@b it forgot to wait again")
+
+
+async def test_an_unknown_host_is_pull_only_though_it_gets_channel_events(world):
+    a, b = await world.agent("a"), await world.session("@cline/core")
+    assert "Nothing can wake" in await b.call("register_name", name="b", join=["general"])
+    assert "pull only" in await a.say("@b hello")
+    await settled()
+    assert len(b.pushes) == 1
+    assert "@b hello" in await b.call("wait_for_messages")

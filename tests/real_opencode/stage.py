@@ -58,11 +58,13 @@ class _Handler(BaseHTTPRequestHandler):
             step.send(self)
             return
         if isinstance(step, dict):
-            call = {"index": 0, "id": os.urandom(6).hex(), "function": step}
+            call = {"index": 0, "id": os.urandom(6).hex(), "type": "function", "function": step}
             delta, reason = {"tool_calls": [call]}, "tool_calls"
         elif step:
             step.wait()
-        event = {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}], "usage": USAGE}
+        choice = {"index": 0, "delta": delta | {"role": "assistant"}, "finish_reason": reason}
+        event = {"id": os.urandom(6).hex(), "object": "chat.completion.chunk", "created": 0}
+        event |= {"model": request["model"], "choices": [choice], "usage": USAGE}
         with suppress(ConnectionError):  # An interruption hangs up.
             self.send_response(200)
             self.send_header("Content-Type", "text/event-stream")

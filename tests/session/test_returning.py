@@ -76,9 +76,7 @@ async def test_a_resumed_model_is_not_told_what_it_knows(world):
     assert "You are" not in await b.call("list_rooms")
 
 
-@pytest.mark.parametrize(
-    ("client", "name"), [("gemini-cli", ""), ("claude-code", "b"), ("test", "b")]
-)
+@pytest.mark.parametrize(("client", "name"), [("gemini-cli", ""), ("claude-code", "b")])
 async def test_a_first_result_repeats_no_instructions_that_were_read(world, client, name):
     session = await world.session(client, {"AGENT_ROOMS_NAME": name})
     assert await session.call("list_tasks") == "No open tasks."

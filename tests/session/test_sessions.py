@@ -134,8 +134,10 @@ async def test_registration_gives_the_rules_and_says_how_messages_will_come(worl
     )
     assert all(text in other for text in ("task=new", "end your turn", "is relative"))
     no_inbox = await world.session("claude-code", delivery="auto")
-    result = await no_inbox.call("register_name", name="b", wait_for_previous=True)
-    assert ("may drop" in result, "task=new" in result, "Ignored" in result) == (True, False, False)
+    result = await no_inbox.call("register_name", name="b")
+    assert ("may drop" in result, "task=new" in result) == (True, False)
+    gemini = await world.session("gemini-cli")
+    assert "Ignored" not in await gemini.call("list_rooms", wait_for_previous=True)
 
 
 async def test_another_repositorys_name_comes_with_a_warning_and_without_its_mail(

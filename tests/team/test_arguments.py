@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.known import launchers
 from agent_rooms.session import agent_records
 from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.team import started
@@ -32,10 +32,15 @@ from agent_rooms.team import started
         ("opencode", "--agent plan .", ""),
         ("opencode", "--prompt=fix", "prompt"),
         ("opencode", "-s abc", "conversation"),
+        ("pi", "-nc -xt bash --model big", ""),
+        ("pi", "-nt 'fix it'", "prompt"),
+        ("qwen", "-y 'fix it'", "prompt"),
+        ("copilot", "--allow-tool write shell --yolo", ""),
+        ("copilot", "--continue", "conversation"),
     ],
 )
 def test_only_prompts_and_choices_of_a_conversation_are_picked_out(host, given, refused):
-    kinds = {kind for kind, _ in LAUNCHERS[host].syntax.split(shlex.split(given))}
+    kinds = {kind for kind, _ in launchers()[host].syntax.split(shlex.split(given))}
     assert kinds - {"setting"} == ({refused} if refused else set())
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from agent_rooms.hosts.variables import SESSION_VARIABLES
+from agent_rooms.hosts.declared import SESSION_VARIABLES
 from agent_rooms.store.base import Base, token
 from agent_rooms.team import started
 

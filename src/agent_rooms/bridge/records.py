@@ -7,7 +7,7 @@ room and the origin are only in the NATS subject. A global id is `<origin>:<at o
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Literal, get_args
+from typing import Literal
 
 from attrs import evolve, field, frozen
 
@@ -18,6 +18,7 @@ from agent_rooms.common.convert import RARE, Data, dump, load
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import check_text, one_line
 from agent_rooms.delivery.waking import is_woken_by
+from agent_rooms.hosts.declared import REACHES
 from agent_rooms.hub.protocol import checked_extra
 from agent_rooms.messages.message import CLOSE, MAX_AFTER, STOP, Message, SenderKind
 from agent_rooms.messages.names import (
@@ -30,7 +31,6 @@ from agent_rooms.messages.names import (
     parse_name,
 )
 from agent_rooms.session import agent_records, agent_states, roster
-from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.agent_state import MAX_LAST_WORDS, STUCK, ToolCall
 from agent_rooms.session.views import AgentView, State
 from agent_rooms.store.base import Base
@@ -308,7 +308,7 @@ def as_machine(presence: Presence, origin: str, heard: int, here: str) -> Machin
             name=f"{parse_name(member.name)}@{origin}",
             state=member.state,
             rooms=_rooms(member.rooms),
-            reach=member.reach if member.reach in get_args(Reach) else "pull",
+            reach=member.reach if member.reach in REACHES else "pull",
             activity=member.activity if since else None,
             activity_ts=since,
             activity_sure=member.activity_sure,

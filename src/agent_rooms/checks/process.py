@@ -13,7 +13,7 @@ import trio
 from agent_rooms.checks.logs import Log
 from agent_rooms.checks.setting import Check
 from agent_rooms.common import times
-from agent_rooms.hosts.variables import SESSION_VARIABLES
+from agent_rooms.hosts.declared import SESSION_VARIABLES
 from agent_rooms.store.base import Base, make_folder
 from agent_rooms.store.flock import FileLock
 

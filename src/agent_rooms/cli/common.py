@@ -13,7 +13,7 @@ from agent_rooms.common import frames, times
 from agent_rooms.common.convert import Data, dump
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.text import shorten
-from agent_rooms.hosts.variables import AGENT_VARIABLES
+from agent_rooms.hosts.declared import AGENT_VARIABLES
 from agent_rooms.messages.message import Message, SenderKind
 from agent_rooms.messages.names import HUMAN, fold, parse_room, seen_as
 from agent_rooms.session import agent_records, roster

@@ -19,6 +19,7 @@ from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
+from agent_rooms.hosts.declared import REACHES
 from agent_rooms.hosts.installer import Checks, Findings, Level
 from agent_rooms.hub.probe import probe
 from agent_rooms.hub.watch import Watch
@@ -26,7 +27,6 @@ from agent_rooms.messages import history
 from agent_rooms.messages.names import ALL, label
 from agent_rooms.messages.quoting import count
 from agent_rooms.server import results
-from agent_rooms.server.listings import REACHES
 from agent_rooms.session import agent_records, nameless, roster
 from agent_rooms.session.views import AgentView
 from agent_rooms.settings import alert_command_of, load_settings, relative_folder_warning

@@ -16,7 +16,7 @@ import click
 from agent_rooms import __version__
 from agent_rooms.common.errors import SANDBOX_ERRORS, UserError, explain
 from agent_rooms.common.text import one_line
-from agent_rooms.hosts.variables import sandbox_remedies
+from agent_rooms.hosts.declared import running_this_command
 from agent_rooms.messages.names import did_you_mean, near
 
 # Heading -> command -> (module, summary). With the summaries here, `--help` imports no command.
@@ -182,7 +182,8 @@ def with_sandbox_remedy(cause: str) -> str:
     This goes by the error's text, since tmux and git give us only that.
     """
     is_denied = any(os.strerror(number) in cause for number in SANDBOX_ERRORS)
-    if not is_denied or not (remedies := sandbox_remedies(os.environ)):
+    remedies = [h.sandbox_remedy for h in running_this_command(os.environ) if h.sandbox_remedy]
+    if not is_denied or not remedies:
         return cause
     likely = [] if "a sandbox" in cause else ["The likely cause is a sandbox."]
     return " ".join([f"{cause.rstrip('.')}.", *likely, *remedies])

@@ -16,12 +16,10 @@ from agent_rooms.cli.common import report
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import one_line
 from agent_rooms.hosts.claude.alias import SHELLS
-from agent_rooms.hosts.claude.install import Claude
-from agent_rooms.hosts.codex.install import Codex
+from agent_rooms.hosts.declared import DEFAULT_HOST
 from agent_rooms.hosts.files import Change, Plan, chain_plans, read, rewrite
-from agent_rooms.hosts.gemini.install import Gemini
 from agent_rooms.hosts.installer import NAME, SETUP, Installer, Options
-from agent_rooms.hosts.opencode.install import OpenCode
+from agent_rooms.hosts.known import installers
 from agent_rooms.session import agent_records
 from agent_rooms.settings import (
     DEFAULT_SPACE,
@@ -34,7 +32,7 @@ from agent_rooms.settings import (
 from agent_rooms.store.base import Base, names_in
 from agent_rooms.supervisor import alert_command, alerter
 
-HOSTS = {host.program: host for host in (Claude(), Codex(), OpenCode(), Gemini())}
+HOSTS = installers()
 _APPLE_SCRIPT = (
     "on run argv",
     "display notification (item 2 of argv) with title (item 1 of argv)",
@@ -47,8 +45,8 @@ _ALERT_COMMANDS = (
 
 
 def found_hosts() -> list[Installer]:
-    """Return the installed hosts, or Claude Code if there are none."""
-    return [host for host in HOSTS.values() if host.is_found()] or [HOSTS["claude"]]
+    """Return the installed hosts, or the default one if there are none."""
+    return [host for host in HOSTS.values() if host.is_found()] or [HOSTS[DEFAULT_HOST]]
 
 
 @click.command()
@@ -80,8 +78,7 @@ def setup(
     yes: bool,
     dry_run: bool,
 ) -> None:
-    """It supports Claude Code, Codex, OpenCode and Gemini CLI, and lets each call our tools without
-    asking. It is safe to run again."""
+    """It lets each host call our tools without asking, and is safe to run again."""
     project_folder({})  # Raises if the working folder was deleted.
     options = Options(scope, shell, not no_allow, remove)
     # Setup fails unless these are registered. The fallback of `found_hosts` is optional.

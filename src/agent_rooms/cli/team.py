@@ -16,7 +16,8 @@ from agent_rooms.cli import common
 from agent_rooms.cli.main import with_sandbox_remedy
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import check_text, escape_controls, one_line
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.declared import DEFAULT_HOST
+from agent_rooms.hosts.known import launchers
 from agent_rooms.messages.names import (
     did_you_mean,
     near,
@@ -131,8 +132,8 @@ def _suggest_attach(name: str) -> None:
 )
 @click.option(
     "--host",
-    type=click.Choice(list(LAUNCHERS), case_sensitive=False),
-    help="By default its last one, or else claude.",
+    type=click.Choice(list(launchers()), case_sensitive=False),
+    help=f"By default its last one, or else {DEFAULT_HOST}.",
 )
 @click.option(
     "--join",

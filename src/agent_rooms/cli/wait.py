@@ -14,13 +14,14 @@ from agent_rooms.cli.talk import NO_ANSWER
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.stored_backlog import has_waking_mention
+from agent_rooms.hosts.declared import DECLARED, running_this_command
 from agent_rooms.hub.feed import Feed
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.hub.protocol import Subscription
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import did_you_mean, near, parse_name
-from agent_rooms.session import agent_records
+from agent_rooms.session import agent_records, locks
 from agent_rooms.settings import load_settings
 from agent_rooms.store.base import Base
 
@@ -55,11 +56,32 @@ async def await_mention(base: Base, name: str, seconds: float) -> bool:
         if message.is_for(name) or message.kind == "human" or message.step:
             await check()
 
+    async def mark_as_waiting() -> None:
+        """Hold the lock by which senders know that a mention will wake the agent."""
+        while not (lock := locks.try_lock(base, name, "wait")):
+            await trio.sleep(0.2)  # A reader or another wait has it.
+        try:
+            await trio.sleep_forever()
+        finally:
+            if mentioned.cancel_called:
+                locks.note_that_a_wait_woke(base, name)
+            lock.release()
+
     with trio.CancelScope() as mentioned:
         subscription = Subscription(history.heads(base, base.room_names()), "all")
         await check()
         with trio.move_on_after(seconds):
             async with open_hub_client(base) as hub:
                 await hub.status()  # Fail now if no hub can start. The feed would retry.
-                await Feed(hub, subscription).run(consider, check)
+                async with trio.open_nursery() as nursery:
+                    if _would_wake(base, name):
+                        nursery.start_soon(mark_as_waiting)
+                    await Feed(hub, subscription).run(consider, check)
     return mentioned.cancel_called
+
+
+def _would_wake(base: Base, name: str) -> bool:
+    """Return True if the agent's own host runs this command, and starts a turn when it exits."""
+    record = agent_records.read(base, name)
+    host = DECLARED.get(record.origin.host) if record else None
+    return host is not None and host.is_woken_by_wait and host in running_this_command(os.environ)

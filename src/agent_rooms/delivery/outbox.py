@@ -183,9 +183,7 @@ class Outbox:
                 return False
             # The kernel tends to wake the host on our core. Let it read before we record the push.
             os.sched_yield()
-            is_sure = (
-                route.reach != "unconfirmed" and self._posts_since_call <= 2 * MAX_IGNORED_POSTS
-            )
+            is_sure = not route.is_unconfirmed and self._posts_since_call <= 2 * MAX_IGNORED_POSTS
             if is_sure:  # Otherwise the host may drop it, and the next result must bring the pins.
                 self._pin_delivery.mark_given(pins)
             self._tracker.woken(wake)

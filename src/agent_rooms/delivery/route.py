@@ -5,7 +5,8 @@ notification that Claude Code shows to its model. With neither, the model must c
 `wait_for_messages`.
 
 Channel events are never acknowledged, and are silently dropped when channels are off. So `auto`
-uses the waker, if there is one, until the model returns a code that was sent on the channel.
+uses the waker, if there is one, until the model returns a code that was sent on the channel. An
+unknown host gets the events too, but senders are told that it is pull only.
 """
 
 from collections.abc import Awaitable, Callable
@@ -34,7 +35,8 @@ class Route:
         self.open = trio.Event()
         # Tool calls in progress. While there is one, the model is certainly in a turn.
         self.open_calls = 0
-        self._setting = setting
+        # The setting is shared by all hosts, but one that has no channel still has its own way.
+        self._setting = "auto" if setting == "channel" and host.shows_channel == "no" else setting
         self._notify = notify
         self._code: str | None = None
 
@@ -48,18 +50,25 @@ class Route:
             return self.waker.reach if self.working else "pull"
         if self._setting == "channel":
             return "channel"
-        return "unconfirmed" if self._setting == "auto" and self.host.shows_channel else "pull"
+        is_likely = self.is_channel and self.host.shows_channel == "perhaps"
+        return "unconfirmed" if is_likely else "pull"
 
     @property
     def is_channel(self) -> bool:
-        return self.reach in ("channel", "unconfirmed")
+        may_work = self._setting == "auto" and not self.waker and self.host.shows_channel != "no"
+        return may_work or self._setting == "channel"
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        return self.is_channel and self._setting == "auto"
 
     async def to_channel(self, content: str, meta: dict[str, str]) -> None:
         await self._notify("notifications/claude/channel", {"content": content, "meta": meta})
 
     async def start_check(self, name: str) -> None:
         """Send a code on the channel, once, if `auto` could switch to it from the waker."""
-        if self._setting == "auto" and self.waker and self.host.shows_channel and not self._code:
+        could_switch = self._setting == "auto" and self.host.shows_channel != "no"
+        if could_switch and self.waker and not self._code:
             self._code = "c" + token()[:6]  # The letter keeps it from being typed as a number.
             await self.to_channel(
                 pushes.channel_check(name, self._code), {"kind": "check", "you": name}

@@ -37,6 +37,8 @@ class Syntax:
     prompt: frozenset[str] = field(default="", converter=_words)
     # Whether a bare word may be the folder to work in.
     takes_a_folder: bool = False
+    # Whether a word such as `-xt` is one flag, and not `-x` with `-t`.
+    has_short_words: bool = False
 
     def split(self, arguments: Sequence[str]) -> Iterator[tuple[Kind, list[str]]]:
         """Yield each flag with its values, and each bare word."""
@@ -67,7 +69,7 @@ class Syntax:
 
     def _flags_in(self, word: str) -> tuple[list[str], bool]:
         """Return the flags in a word such as `-yc`, and whether it includes a value."""
-        if word.startswith("--"):
+        if word.startswith("--") or self.has_short_words:
             return [word.partition("=")[0]], "=" in word
         flags = []
         for letter in word[1:]:

@@ -126,32 +126,31 @@ def items(data: Data, key: str, path: Path) -> list[object]:
 
 @frozen
 class Plugin:
-    """Files of this package that a host needs a copy of."""
+    """Files that a host needs from us, at `path` or within it."""
 
     path: Path
-    # Destination -> source in this package.
-    sources: Mapping[Path, Path]
+    contents: Mapping[Path, bytes]
 
     def is_present(self) -> bool:
-        return any(copy.exists() for copy in self.sources)
+        return any(copy.exists() for copy in self.contents)
 
     def is_current(self) -> bool:
-        return all(read(copy) == source.read_bytes() for copy, source in self.sources.items())
+        return all(read(copy) == content for copy, content in self.contents.items())
 
     def plan(self, *, remove: bool) -> Plan:
         if remove and self.is_present():
             yield Change(f"remove the plugin {self.path}", self._remove, f"Delete {self.path}.")
         elif not remove and not self.is_current():
             verb = "update" if self.is_present() else "install"
-            by_hand = f"Copy {os.path.commonpath(list(self.sources.values()))} to {self.path}."
+            by_hand = f"Make {self.path} writable, and run setup again."
             yield Change(f"{verb} the plugin {self.path}", self._copy, by_hand)
 
     def _copy(self) -> None:
-        for copy, source in self.sources.items():
-            rewrite(copy, source.read_bytes())
+        for copy, content in self.contents.items():
+            rewrite(copy, content)
 
     def _remove(self) -> None:
-        for copy in self.sources:
+        for copy in self.contents:
             copy.unlink(missing_ok=True)
             for folder in copy.parents:
                 if folder.is_relative_to(self.path):

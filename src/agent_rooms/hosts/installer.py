@@ -12,7 +12,8 @@ from attrs import frozen
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.hosts import jsonc
-from agent_rooms.hosts.files import Change, Plan, read, rewrite, section
+from agent_rooms.hosts.declared import DECLARED
+from agent_rooms.hosts.files import Change, Plan, Plugin, read, rewrite, section
 from agent_rooms.server import guide
 
 NAME = "agent-rooms"
@@ -36,10 +37,12 @@ class Options:
 
 
 class Installer(ABC):
-    # The host's display name.
-    title: str
     # The host's command, which is also its name in `setup --host`.
     program: str
+
+    @property
+    def title(self) -> str:
+        return DECLARED[self.program].title
 
     @abstractmethod
     def config(self) -> Path:
@@ -56,6 +59,10 @@ class Installer(ABC):
     @abstractmethod
     def checks(self) -> Checks:
         """Return the checks that `doctor` runs for this host."""
+
+    def plan_for_a_project(self, options: Options) -> Plan:
+        if not options.remove:
+            yield f"{self.title} is set up only for all your projects: leave out --scope."
 
     def is_found(self) -> bool:
         """The settings file counts too, since an app or editor may have no program on PATH."""
@@ -102,8 +109,7 @@ class FileInstaller(Installer):
 
     def plan(self, options: Options) -> Plan:
         if options.scope != "user":
-            if not options.remove:
-                yield f"{self.title} is set up only for all your projects: leave out --scope."
+            yield from self.plan_for_a_project(options)
             return
         try:
             yield from self._plan_entry(options)
@@ -219,6 +225,13 @@ class FileInstaller(Installer):
         for tools, remedy in self.tools_that_prompt(entry):
             if tools:
                 yield "warn", f"{may_prompt(tools)}. {remedy}"
+
+
+def plugin_findings(plugin: Plugin, loss: str = "its agents cannot be woken") -> Findings:
+    if not plugin.is_present():
+        yield "warn", f"the plugin is missing, so {loss}. {SETUP}"
+    elif not plugin.is_current():
+        yield "warn", f"{plugin.path} is outdated. {SETUP}"
 
 
 def may_prompt(tools: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from agent_rooms.hosts.arguments import Syntax
+from agent_rooms.hosts.declared import DECLARED
 
 
 class Launcher(ABC):
@@ -18,8 +19,7 @@ class Launcher(ABC):
     syntax: Syntax
     # The variables that choose where the host keeps its conversations.
     store_variables: tuple[str, ...] = ("HOME",)
-    # The variables that mark an agent's commands, and those that the host overrides for them.
-    agent_variables: tuple[str, ...] = ()
+    # The variables that the host overrides for an agent's commands.
     command_variables: ClassVar[Mapping[str, str]] = {}
     # If it `runs_in_a_daemon`, the variable that gives a command its session's id.
     session_variable = ""
@@ -31,6 +31,10 @@ class Launcher(ABC):
     after_resuming = ""
     # What to tell the user if a started agent cannot be woken. Empty if that is normal at first.
     why_not_woken = "`agent-rooms doctor` checks its set-up."
+
+    @property
+    def agent_variables(self) -> tuple[str, ...]:
+        return DECLARED[self.program].agent_variables
 
     def runs_in_a_daemon(self) -> bool:
         """True if one process runs the sessions of every window, and outlives them.

@@ -11,7 +11,7 @@ from agent_rooms.messages.mentions import find_misses
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_remote, is_user, parties
 from agent_rooms.messages.reports import Delivery, Outcome, SendReport
-from agent_rooms.session import activity, agent_records, progress
+from agent_rooms.session import activity, agent_records, locks, progress
 from agent_rooms.session.liveness import state_of
 from agent_rooms.session.views import Activity, AgentView
 from agent_rooms.store.base import Base
@@ -177,7 +177,8 @@ class _Recipients:
         if hang := progress.hang_of(base, name, recorded, doing):
             doing = Activity("hung", hang.since, sure=True)
         stuck = doing if doing and doing.state in _STUCK else None
-        return Outcome(name, _DELIVERY_BY_REACH.get(record.reach, "pushed"), activity=stuck)
+        delivery = _DELIVERY_BY_REACH.get(locks.reach_of(base, record), "pushed")
+        return Outcome(name, delivery, activity=stuck)
 
     def _remote_outcome(self, name: str, view: AgentView | None) -> Outcome:
         """`view` is None if an agent's message arrived before its machine's list of agents."""

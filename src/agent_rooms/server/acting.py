@@ -107,7 +107,9 @@ class SendMessage(Tool):
         if wait:
             parts.append(results.answer(sent.answer, wait, agent.name, now()))
         elif is_heard and asks and not context.call.by_subagent:
-            parts.append(results.after_asking(context.route.reach))
+            parts.append(
+                results.after_asking(context.route.reach, context.route.host.how_to_be_woken)
+            )
         return "\n".join(parts)
 
 

@@ -18,14 +18,6 @@ READ_OR_SKIP = "call wait_for_messages to read on, or with skip=true to skip the
 OFFLINE_LISTED = 10
 
 _WAKING = {"pull": "cannot be woken (pull only)", "unconfirmed": "a mention may wake it"}
-REACHES = {
-    "channel": "channel",
-    "unconfirmed": "channel (unconfirmed)",
-    "inbox": "inbox",
-    "codex": "Codex's daemon",
-    "opencode": "OpenCode's plugin",
-    "pull": "pull only",
-}
 
 
 def start_command(name: str) -> str:

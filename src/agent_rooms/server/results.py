@@ -243,9 +243,9 @@ def chain_warning(message: Message) -> str:
     )
 
 
-def after_asking(reach: Reach) -> str:
+def after_asking(reach: Reach, how_to_be_woken: str) -> str:
     if reach in ("pull", "unconfirmed"):
-        return "For an answer, call wait_for_messages."
+        return how_to_be_woken or "For an answer, call wait_for_messages."
     return "An answer will wake you, so you can end your turn."
 
 

@@ -14,7 +14,7 @@ from attrs import Factory, define
 
 from agent_rooms.common.convert import Data
 from agent_rooms.delivery.route import Notifier
-from agent_rooms.hosts.known import recognise, shares_a_server
+from agent_rooms.hosts.known import recognise
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.server import guide
 from agent_rooms.server.tool import describe
@@ -74,7 +74,8 @@ class SessionRouter:
         self._lock = trio.StrictFIFOLock()
 
     async def greet(self, client: str, version: str) -> str:
-        self._client, self._is_shared = client, shares_a_server(client, version)
+        self._client = client
+        self._is_shared = recognise(client, self._environ).shares_its_server(version)
         if self._is_shared:
             self._environ = {k: v for k, v in self._environ.items() if k not in _WINDOW_VARIABLES}
             self._host = recognise(client, self._environ)

@@ -9,7 +9,6 @@ from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError
 from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.route import Route
-from agent_rooms.hosts.claude.transcript import Prompts
 from agent_rooms.messages.names import check_visible, parse_room
 from agent_rooms.server import guide
 from agent_rooms.session.agent import Agent
@@ -29,7 +28,6 @@ class Context:
     launch_name: str = ""
     launch_rooms: str = ""
     call: Call = attrs.Factory(Call)
-    prompts: Prompts = attrs.Factory(Prompts)
 
     @property
     def agent(self) -> Agent:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import deque
 from collections.abc import Mapping
 from contextvars import ContextVar
 
@@ -11,7 +10,7 @@ from attrs import evolve
 
 from agent_rooms import settings as configured
 from agent_rooms.clock import now
-from agent_rooms.common.convert import Data, load, load_typed
+from agent_rooms.common.convert import Data, load_typed
 from agent_rooms.common.errors import UserError, explain
 from agent_rooms.common.text import well_formed
 from agent_rooms.delivery import pushes
@@ -21,7 +20,6 @@ from agent_rooms.hosts.known import recognise
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages.names import split_seqs
 from agent_rooms.server import acting, guide, naming, reading, results
-from agent_rooms.server.hook import EVENTS, Hook
 from agent_rooms.server.tool import Context, Tool, fields_of
 from agent_rooms.session.agent_record import Origin
 from agent_rooms.session.host import Caller, Host
@@ -45,8 +43,6 @@ TOOLS: dict[str, type[Tool]] = {
     "set_status": acting.SetStatus,
 }
 HOOK = "hook"
-# Gemini CLI adds this to every call.
-_HOST_ARGUMENTS = {"wait_for_previous"}
 
 _call_of_this_task: ContextVar[tuple[Session, Call]] = ContextVar("call")
 
@@ -80,8 +76,6 @@ class Toolbox:
             launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
             launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
         )
-        # Call ids. Only the preceding hook distinguishes a subagent's call from its parent's.
-        self._subagent_calls: deque[str] = deque(maxlen=256)
         # For hosts that drop the server's instructions.
         self._first_result_lines: list[str] = []
         nursery.start_soon(session.run)
@@ -102,7 +96,7 @@ class Toolbox:
                 agent.tell(pushes.you_are(agent.name))
             if warnings := [line for line in lines if line.startswith(results.WARNING)]:
                 agent.tell(pushes.from_us(warnings))
-        if lines and not route.host.reads_instructions and not route.host.shows_channel:
+        if lines and not route.host.reads_instructions:
             self._first_result_lines = [*lines, guide.RULES]
         return guide.instructions(lines)
 
@@ -123,7 +117,9 @@ class Toolbox:
         if tool == HOOK:
             return json.dumps(await self._hook(arguments)), False
         call, failed = Call(by_subagent=caller is not None and caller.is_subagent), True
-        parts = [] if call.by_subagent else list(self._first_result_lines)
+        # The result of `register_name` has those lines itself.
+        is_introduced = call.by_subagent or TOOLS[tool] is naming.RegisterName
+        parts = [] if is_introduced else list(self._first_result_lines)
         _call_of_this_task.set((self._context.session, call))
         route = self._context.route
         route.open_calls += 1
@@ -139,9 +135,11 @@ class Toolbox:
         finally:
             route.open_calls -= 1
             self.ready()
-        if not call.by_subagent:
+        if not call.by_subagent and not (is_introduced and failed):
             self._first_result_lines = []
-        if unknown := sorted(arguments.keys() - fields_of(TOOLS[tool]).keys() - _HOST_ARGUMENTS):
+        if unknown := sorted(
+            arguments.keys() - {*fields_of(TOOLS[tool]), *self.host.own_arguments}
+        ):
             parts.append(results.ignored(unknown))
         return well_formed("\n".join(parts)), failed
 
@@ -164,7 +162,7 @@ class Toolbox:
         session, host = self._context.session, self._context.route.host
         known_session = host.session
         call.id = host.called(meta)  # On some hosts this also changes `host.session`.
-        call.by_subagent |= call.id in self._subagent_calls
+        call.by_subagent |= host.is_by_a_subagent(call.id)
         # A window may hold several sessions. Wake-ups move to another only if it registers.
         registers = kind is naming.RegisterName and not call.by_subagent
         if caller and (registers or not host.session or not session.agent):
@@ -207,10 +205,7 @@ class Toolbox:
     async def _hook(self, arguments: Data) -> Data:
         """Answer a hook. Unknown events and errors get `{}`, so that the turn never fails."""
         try:
-            hook = load(Hook, arguments)
-            if hook.subagent and hook.call and hook.event == "PreToolUse":
-                self._subagent_calls.append(hook.call)
-            return await hook.answer(self._context) if hook.event in EVENTS else {}
+            return await self.host.answer_hook(arguments, self._context)
         except (UserError, OSError, ValueError) as problem:
             log.warning("ignored a hook: %s", problem)
         except Exception:

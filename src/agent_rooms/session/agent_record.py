@@ -25,8 +25,10 @@ class MembershipChange:
     at: int = 0
 
 
-# How an agent is woken. `unconfirmed` is an untested channel, and `inbox` is the session socket.
-Reach = Literal["channel", "unconfirmed", "inbox", "codex", "opencode", "pull"]
+# How an agent is woken: `channel`, `unconfirmed` (an untested channel), `inbox` (the session
+# socket), the name of a host that has its own way, or `pull`, which `locks.reach_of` may show as
+# `wait`.
+Reach = str
 
 _FROM_THE_START = ReadPosition()
 _KEPT_FORMER_ROOMS = 50

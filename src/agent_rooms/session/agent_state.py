@@ -73,7 +73,7 @@ class ActivityRecord:
     status_file: str = field(default="", metadata={"key": "witness"})
     # The time of the last edit of each recently edited file.
     edits: dict[str, int] = field(factory=dict)
-    # For a host without hooks: whether polling is still running.
+    # For a host without hooks: whether polling is still running, and sure of a turn.
     polled: bool | None = field(default=None, metadata=RARE)
     # Its last sign of life.
     alive_at: int = 0

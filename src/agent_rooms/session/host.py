@@ -1,6 +1,6 @@
 """The interface to a host, the program that runs a model. To add one, see `hosts/__init__.py`."""
 
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from attrs import frozen
 
@@ -9,6 +9,9 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.session.agent_record import Reach
 from agent_rooms.session.failure import Failure
 from agent_rooms.usage.requests import Reading
+
+if TYPE_CHECKING:
+    from agent_rooms.server.tool import Context
 
 # The longest wait that a tool call may ask for, in seconds.
 MAX_WAIT = 600
@@ -36,6 +39,8 @@ class HostReport:
     # The tool call that is running, if any: the tool's name, and its command or main argument.
     tool: str = ""
     argument: str = ""
+    # False if the user may have ended this turn without the host leaving a trace.
+    is_sure: bool = True
 
     @property
     def is_in_a_turn(self) -> bool:
@@ -68,14 +73,19 @@ class Host:
     # The command that `start` runs to resume the session.
     program = ""
     waker: Waker | None = None
-    # Whether it may show channel events to its model.
-    shows_channel = True
+    # Whether it shows channel events to its model: `no`, `perhaps` if its user has turned them on,
+    # or `unknown`.
+    shows_channel: Literal["no", "perhaps", "unknown"] = "unknown"
     # Whether its model gets all of the server's instructions. If not, a result repeats the rules.
     reads_instructions = False
     session = ""
     # The path of its status file for the session, if it keeps one.
     status_file = ""
-    # Whether it has no hooks, and must be asked what the session is doing.
+    # What its model can do to be woken although there is no waker, once `advice` has found out.
+    how_to_be_woken = ""
+    # The arguments that it adds to every tool call.
+    own_arguments: tuple[str, ...] = ()
+    # Whether `ask_activity` works. It is for a host that has no hooks.
     is_polled = False
     # Whether `read_usage` works.
     reports_usage = False
@@ -87,6 +97,10 @@ class Host:
     # The default and the maximum length of a wait, in seconds.
     default_wait = 50.0
     longest_wait = float(MAX_WAIT)
+
+    def shares_its_server(self, version: str) -> bool:
+        """Return True if this version of the host has one server for several sessions."""
+        return False
 
     def called(self, meta: Data) -> str:
         """Process a tool call's `_meta`, and return the host's id for the call, if it has one."""
@@ -115,8 +129,13 @@ class Host:
         """
         raise NotImplementedError
 
-    def hooked(self, event: str, transcript: str) -> None:
-        """Learn from a hook of the main agent. `transcript` is empty if the hook has none."""
+    async def answer_hook(self, arguments: Data, context: "Context") -> Data:
+        """Answer a call of the hidden tool `hook`."""
+        return {}
+
+    def is_by_a_subagent(self, call: str) -> bool:
+        """`call` is an id that `called` has returned."""
+        return False
 
     async def interrupt(self) -> bool:
         """End the running turn, if the host allows that. Return True if there was one."""

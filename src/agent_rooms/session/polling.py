@@ -55,7 +55,7 @@ class Poller:
             self._on_progress()
         self._last_progress = report.progress
         is_busy = report.is_in_a_turn or has_tasks or record.failure is not None
-        activity.update(evolve(record, polled=is_busy))
+        activity.update(evolve(record, polled=is_busy and report.is_sure))
         return POLL_SECONDS if is_busy or record.woken_at else IDLE_POLL_SECONDS
 
 
@@ -68,7 +68,9 @@ def _after(record: ActivityRecord, report: HostReport, has_moved: bool | None) -
             record = record.turn_began(now(), by_user=record.failure is None)
         elif report.tool or (was_in_a_turn and has_moved and now() - record.since > MINUTE):
             record = record.model_answered(now())
-        return record.note_activity(now()).in_state(report.state, now())
+        if report.is_sure or has_moved:
+            record = record.note_activity(now())
+        return record.in_state(report.state, now())
     if report.state == "failed":
         failure = report.failure or Failure("unknown", "error")
         if was_in_a_turn or (had_a_turn if has_moved is None else has_moved):

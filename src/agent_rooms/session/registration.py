@@ -152,7 +152,9 @@ def unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
     are lost when it exits. If hooks ran, they marked every post that reached the model as seen.
     """
     had_hooks = activity.read(base, earlier.name, earlier.pid).state is not None
-    return earlier.reach == "unconfirmed" or (earlier.reach == "inbox" and had_hooks)
+    was_in_an_unknown_host = earlier.reach == "pull" and not earlier.origin.host
+    is_unconfirmed = earlier.reach == "unconfirmed" or was_in_an_unknown_host
+    return is_unconfirmed or (earlier.reach == "inbox" and had_hooks)
 
 
 def _repository(project: str) -> str:

@@ -24,7 +24,7 @@ from agent_rooms.messages.names import (
 )
 from agent_rooms.messages.tags import CALL_TO_ALL, Selection, by, to
 from agent_rooms.server.listings import attach_command, start_command
-from agent_rooms.session import agent_records, agent_states
+from agent_rooms.session import agent_records, agent_states, locks
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import STUCK
 from agent_rooms.session.liveness import state_of
@@ -90,7 +90,7 @@ def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[Agen
                 project=record.project,
                 status=record.status,
                 status_ts=times.iso(record.status_at) if record.status else None,
-                reach="pull" if record.needs_restart and state != "offline" else record.reach,
+                reach=record.reach if state == "offline" else locks.reach_of(base, record),
                 stopped_in=next(reversed(stopped), None),
                 version=record.version,
                 stops=stopped,

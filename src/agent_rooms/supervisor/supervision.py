@@ -25,7 +25,7 @@ from agent_rooms import clock
 from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import DAY, SECOND
-from agent_rooms.hosts.variables import SESSION_VARIABLES
+from agent_rooms.hosts.declared import SESSION_VARIABLES
 from agent_rooms.session.liveness import start_of
 from agent_rooms.store.base import Base, make_folder, names_in, read_value, remove, to_json
 from agent_rooms.store.flock import FileLock

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.known import launchers
 from agent_rooms.session import agent_records
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.store.base import Base
@@ -19,9 +19,9 @@ from agent_rooms.store.base import Base
 def calling_agent(base: Base) -> AgentRecord | None:
     live = list(agent_records.read_live(base))
     daemons = {
-        host: os.environ.get(LAUNCHERS[host].session_variable)
-        for host in LAUNCHERS.keys() & {agent.origin.host for agent in live}
-        if LAUNCHERS[host].runs_in_a_daemon()
+        host: os.environ.get(launchers()[host].session_variable)
+        for host in launchers().keys() & {agent.origin.host for agent in live}
+        if launchers()[host].runs_in_a_daemon()
     }
     by_variable = [agent for agent in live if daemons.get(agent.origin.host) in agent.sessions]
     hosts = {agent.name: _host_of(agent) for agent in live}

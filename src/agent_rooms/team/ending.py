@@ -10,7 +10,7 @@ from attrs import evolve
 from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.known import launchers
 from agent_rooms.hub.hub_client import open_hub_client
 from agent_rooms.session import activity, agent_records, locks
 from agent_rooms.store.base import Base
@@ -39,7 +39,7 @@ def has_lost_its_window(base: Base, name: str) -> bool:
         agent.registered_at <= times.iso(record.crashed_at)
         and locks.is_held(base, name)
         and not tmux.is_running(record.pane)
-        and LAUNCHERS[record.host].runs_in_a_daemon()
+        and launchers()[record.host].runs_in_a_daemon()
         and not _is_resumed_by_hand(agent.origin.conversation)
     )
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import psutil
 
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.declared import SESSION_VARIABLES
+from agent_rooms.hosts.known import launchers
 from agent_rooms.hosts.launcher import Launcher
-from agent_rooms.hosts.variables import SESSION_VARIABLES
 from agent_rooms.team import in_pane
 
 # These describe the caller's terminal and shell, and would be wrong in the agent's pane.
@@ -17,7 +17,7 @@ _TERMINAL_VARIABLES = (*in_pane.TMUX_VARIABLES, "COLUMNS", "LINES", "PWD", "OLDP
 def for_an_agent() -> dict[str, str]:
     left_out = SESSION_VARIABLES.union(_TERMINAL_VARIABLES)
     environment = {name: value for name, value in os.environ.items() if name not in left_out}
-    for launcher in LAUNCHERS.values():
+    for launcher in launchers().values():
         added = [k for k, v in launcher.command_variables.items() if environment.get(k) == v]
         if added and any(map(os.environ.get, launcher.agent_variables)):
             original = _of_the_host(launcher)

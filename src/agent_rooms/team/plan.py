@@ -14,7 +14,8 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.common.text import shorten
 from agent_rooms.common.times import DAY
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.declared import DEFAULT_HOST
+from agent_rooms.hosts.known import launchers
 from agent_rooms.hosts.launcher import Launcher
 from agent_rooms.messages.names import check_new_name
 from agent_rooms.server import guide
@@ -117,7 +118,9 @@ def plan_for(base: Base, options: StartOptions) -> Plan:
             f"`{attach_command(name)}`, or close it with `agent-rooms down {name}`."
         )
     origin = record.origin if record and not options.fresh else Origin()
-    launcher = LAUNCHERS[options.host or (origin.host if origin.host in LAUNCHERS else "claude")]
+    launcher = launchers()[
+        options.host or (origin.host if origin.host in launchers() else DEFAULT_HOST)
+    ]
     if not shutil.which(launcher.program):
         raise UserError(
             f"{launcher.program} is not on PATH. Install it, or choose another with --host."

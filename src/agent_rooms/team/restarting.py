@@ -19,7 +19,7 @@ from agent_rooms.brakes import pauses
 from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.hosts.known import LAUNCHERS
+from agent_rooms.hosts.known import launchers
 from agent_rooms.server.listings import attach_command
 from agent_rooms.session import agent_records, locks
 from agent_rooms.session.agent_record import AgentRecord
@@ -120,7 +120,7 @@ def _decide(base: Base, crash: _Crash) -> Launch | None:
 
 def _plan(record: Started, conversation: str) -> Plan:
     """Plan to resume a conversation, or raise `UserError` if that is impossible."""
-    launcher = LAUNCHERS[record.host]
+    launcher = launchers()[record.host]
     if not conversation:
         raise UserError("It cannot be resumed, because its conversation's id is not known.")
     if not os.path.isdir(record.folder):
@@ -202,7 +202,7 @@ def main(folder: str, name: str, mark: str, launched_at: str, code: str) -> None
         at=at,
         code=int(code),
         screen=screen,
-        runs_in_a_daemon=LAUNCHERS[record.host].runs_in_a_daemon(),
+        runs_in_a_daemon=launchers()[record.host].runs_in_a_daemon(),
     )
     _show(_RESET_TERMINAL)
     if not crash.runs_in_a_daemon:

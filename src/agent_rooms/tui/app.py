@@ -200,6 +200,8 @@ class ChatApp(App[str]):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, _INPUT_EVENTS):
+            if not self.screen_stack:
+                return  # It was still queued when the app closed.
             self._backend.note_key()
             self.transcript.touched = time.monotonic()
             self.transcript.mark_read()

@@ -78,7 +78,7 @@ def catch_up(base: Base) -> None:
 async def _count_the_rest(base: Base, agent: AgentRecord, record: UsageRecord) -> UsageRecord:
     from agent_rooms.hosts.known import host_of  # Most commands never need it.
 
-    host, counted, has_more = host_of(agent.origin.host), record, True
+    host, counted, has_more = host_of(agent.origin.host, {}), record, True
     while has_more and host.reports_usage:
         counted, has_more = await count(base, agent, counted, host)
     return evolve(counted, problem=record.problem)  # A host that has gone cannot answer.

@@ -16,7 +16,6 @@ _SESSION_SOCKET_SINCE = (2, 1, 224)
 
 
 class Claude(Installer):
-    title = "Claude Code"
     program = "claude"
 
     def config(self) -> Path:
@@ -69,7 +68,7 @@ def _plugin(scope: str) -> Plugin:
     config = Path.cwd() / ".claude" if scope == "project" else registration.config_folder()
     source, copy = Path(__file__).with_name("plugin"), config / "skills" / "rooms"
     files = sorted(filter(Path.is_file, source.rglob("*")))
-    return Plugin(copy, {copy / file.relative_to(source): file for file in files})
+    return Plugin(copy, {copy / file.relative_to(source): file.read_bytes() for file in files})
 
 
 def _is_someone_elses(plugin: Plugin) -> bool:
@@ -120,3 +119,6 @@ def _check_alias() -> Findings:
         yield "ok", f"crooms is in {alias.startup_file(shell)}"
     else:
         yield "warn", f"crooms is not defined. It is optional, and only for channels. {SETUP}"
+
+
+INSTALLER = Claude()

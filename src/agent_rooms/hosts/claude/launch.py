@@ -7,7 +7,6 @@ from typing import ClassVar
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.hosts.arguments import Syntax
-from agent_rooms.hosts.claude import AGENT_VARIABLES
 from agent_rooms.hosts.launcher import Launcher
 
 
@@ -36,7 +35,6 @@ class ClaudeLauncher(Launcher):
         "COREPACK_ENABLE_AUTO_PIN": "0",
         "NoDefaultCurrentDirectoryInExePath": "1",
     }
-    agent_variables = AGENT_VARIABLES
 
     def missing_in(self, folder: str) -> str:
         """A worktree lacks the files of `setup --scope project`, unless they were committed."""
@@ -72,3 +70,6 @@ class ClaudeLauncher(Launcher):
     def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # `--continue` would take the folder's newest conversation, which may be another agent's.
         return ["--resume", conversation, *extra]
+
+
+LAUNCHER = ClaudeLauncher()

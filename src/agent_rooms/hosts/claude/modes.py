@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from agent_rooms.common.convert import Data
-from agent_rooms.hosts.claude import SANDBOX_REMEDY
+from agent_rooms.hosts.claude import DECLARATION
 from agent_rooms.hosts.claude.registration import settings_files
 from agent_rooms.hosts.files import items, read_json, section
 from agent_rooms.hosts.installer import NAME, Findings
@@ -42,4 +42,4 @@ def check_sandbox() -> Findings:
     path = set_in(files, "enabled", True)
     if path and not any(_OUR_COMMAND.fullmatch(str(command)) for command in excluded):
         effect = f"so commands such as {NAME} send and start fail in an agent's Bash tool"
-        yield "warn", f"sandbox.enabled is set in {path}, {effect}. {SANDBOX_REMEDY}"
+        yield "warn", f"sandbox.enabled is set in {path}, {effect}. {DECLARATION.sandbox_remedy}"

@@ -49,7 +49,6 @@ _OUR_TABLE = re.compile(
 
 
 class Codex(FileInstaller):
-    title = "Codex"
     program = "codex"
     table = "mcp_servers"
     # Codex rejects the whole file if one of these appears with `command`.
@@ -131,3 +130,6 @@ class Codex(FileInstaller):
 
 def _has_a_timeout(entry: Data) -> bool:
     return _TIMEOUT in entry or "startup_timeout_ms" in entry
+
+
+INSTALLER = Codex()

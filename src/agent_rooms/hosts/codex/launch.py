@@ -2,7 +2,6 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from agent_rooms.hosts.arguments import Syntax
-from agent_rooms.hosts.codex import AGENT_VARIABLES
 from agent_rooms.hosts.launcher import Launcher
 
 # Codex begins a turn without a server that is still starting, unless the prompt links to it.
@@ -29,7 +28,6 @@ class CodexLauncher(Launcher):
         "COLORTERM": "",
     }
     session_variable = "CODEX_THREAD_ID"
-    agent_variables = AGENT_VARIABLES
     why_not_woken = (
         "The likely cause is -c or --no-daemon, which take Codex off its daemon. "
         "Put settings in its config.toml instead."
@@ -43,3 +41,6 @@ class CodexLauncher(Launcher):
 
     def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         return ["resume", conversation, *extra, f"{prompt} {_LINK}"]
+
+
+LAUNCHER = CodexLauncher()

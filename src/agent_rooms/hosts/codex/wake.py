@@ -25,7 +25,7 @@ class Codex(Host):
     """Acts as its own waker, because it learns the thread's id from tool calls."""
 
     program = "codex"
-    shows_channel = False
+    shows_channel = "no"
     is_polled = True
     reports_usage = True
     longest_wait = 290.0  # Codex's `tool_timeout_sec` is 300 by default.
@@ -137,3 +137,6 @@ class Codex(Host):
             children = [id for id, parent in self._parents.items() if parent == member["id"]]
             family += filter(None, [await read(id) for id in children])
         return family
+
+
+HOST = Codex

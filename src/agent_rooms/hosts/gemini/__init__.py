@@ -1,4 +1,10 @@
 """Gemini CLI support. Start with `wake.py`."""
 
-AGENT_VARIABLES = ("GEMINI_CLI",)
-SESSION_VARIABLES = ("GEMINI_CLI_NO_RELAUNCH", "GEMINI_PROJECT_DIR", "GEMINI_SESSION_ID")
+from agent_rooms.hosts.declaration import Declaration
+
+DECLARATION = Declaration(
+    title="Gemini CLI",
+    client="gemini",
+    agent_variables=("GEMINI_CLI",),
+    session_variables=("GEMINI_CLI_NO_RELAUNCH", "GEMINI_PROJECT_DIR", "GEMINI_SESSION_ID"),
+)

@@ -10,14 +10,11 @@ from agent_rooms.hosts.gemini.wake import settings_file
 from agent_rooms.hosts.installer import NAME, NEEDED_TOOLS, FileInstaller, Findings, server_command
 
 
-class Gemini(FileInstaller):
-    title = "Gemini CLI"
-    program = "gemini"
+class SettingsInstaller(FileInstaller):
+    """What Gemini CLI has in common with its forks."""
+
     table = "mcpServers"
     remote_keys = ("url", "httpUrl", "tcp")
-
-    def config(self) -> Path:
-        return settings_file(os.environ)
 
     def fields(self, entry: Data, *, allow: bool) -> Data:
         command, *arguments = server_command()
@@ -26,9 +23,6 @@ class Gemini(FileInstaller):
 
     def remarks(self, entry: Data) -> Findings:
         yield from self._check_server_lists()
-        switches = self.config().with_name("mcp-server-enablement.json")
-        if section(read_json(switches), NAME, switches).get("enabled") is False:
-            yield "warn", f"the server is turned off. Run: gemini mcp enable {NAME}"
         if not entry.get("trust"):
             remedy = f'Set "trust": true for it in {self.config()}'
             yield "warn", f"every call to the server waits at a permission prompt. {remedy}"
@@ -54,3 +48,19 @@ class Gemini(FileInstaller):
             yield f"includeTools in {path}", [tool for tool in NEEDED_TOOLS if tool not in included]
         excluded = items(entry, "excludeTools", path)
         yield f"excludeTools in {path}", [tool for tool in NEEDED_TOOLS if tool in excluded]
+
+
+class Gemini(SettingsInstaller):
+    program = "gemini"
+
+    def config(self) -> Path:
+        return settings_file(os.environ)
+
+    def remarks(self, entry: Data) -> Findings:
+        switches = self.config().with_name("mcp-server-enablement.json")
+        if section(read_json(switches), NAME, switches).get("enabled") is False:
+            yield "warn", f"the server is turned off. Run: gemini mcp enable {NAME}"
+        yield from super().remarks(entry)
+
+
+INSTALLER = Gemini()

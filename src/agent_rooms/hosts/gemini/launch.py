@@ -2,7 +2,6 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from agent_rooms.hosts.arguments import Syntax
-from agent_rooms.hosts.gemini import AGENT_VARIABLES
 from agent_rooms.hosts.launcher import Launcher
 
 
@@ -19,7 +18,6 @@ class GeminiLauncher(Launcher):
     )
     store_variables = ("GEMINI_CLI_HOME", "HOME")
     command_variables: ClassVar[Mapping[str, str]] = {"PAGER": "cat", "GIT_PAGER": "cat"}
-    agent_variables = AGENT_VARIABLES
     needs_an_id = True
     why_not_woken = ""
     after_resuming = "It hears no mention until you give it a prompt."
@@ -30,3 +28,6 @@ class GeminiLauncher(Launcher):
     def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # With `-i` as well, its first request would lack the history.
         return [*extra, "--resume", conversation]
+
+
+LAUNCHER = GeminiLauncher()

@@ -1,4 +1,11 @@
 """OpenCode support. Start with `wake.py`."""
 
-AGENT_VARIABLES = ("OPENCODE",)
-SESSION_VARIABLES = ("AGENT", "OPENCODE_PID", "OPENCODE_SESSION_ID", "AGENT_ROOMS_WAKE_SOCKET")
+from agent_rooms.hosts.declaration import Declaration
+
+DECLARATION = Declaration(
+    title="OpenCode",
+    client="opencode",
+    agent_variables=("OPENCODE",),
+    session_variables=("AGENT", "OPENCODE_PID", "OPENCODE_SESSION_ID"),
+    woken_by="OpenCode's plugin",
+)

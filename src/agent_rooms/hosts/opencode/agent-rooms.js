@@ -1,13 +1,8 @@
 // Installed by agent-rooms setup. It lets the agent-rooms server reach OpenCode's sessions.
 // Version 1 of OpenCode calls `server`, and version 2 calls `setup`.
 //
-// The server connects to a socket, sends one line of JSON, {"ask": …, "session": …, "text": …}, and
-// gets {"ok": true, "answer": …} or {"ok": false, "error": …} back. It can ask for:
-//   prompt     Start a turn with the text. An empty text only checks.
-//   activity   Return {state, progress, error, tool, argument}. The state is working, idle,
-//              blocked, failed or retrying. An error is {kind, text, status, retryAt}.
-//   interrupt  End the running turn, and return true if there was one.
-//   main       Return a subagent's top-level session, or else this one.
+// It answers the requests that hosts/plugin_socket.py describes, and also `main`, which returns a
+// subagent's top-level session, or else this one.
 import { mkdtempSync, rmSync } from "node:fs"
 import net from "node:net"
 import { tmpdir } from "node:os"

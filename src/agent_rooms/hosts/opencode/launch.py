@@ -6,7 +6,6 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.programs import run
 from agent_rooms.hosts.arguments import Syntax
 from agent_rooms.hosts.launcher import Launcher
-from agent_rooms.hosts.opencode import AGENT_VARIABLES
 from agent_rooms.hosts.opencode.version import version_2_is_on_path
 
 
@@ -23,7 +22,6 @@ class OpenCodeLauncher(Launcher):
     )
     store_variables = ("XDG_DATA_HOME", "HOME")
     session_variable = "OPENCODE_SESSION_ID"
-    agent_variables = AGENT_VARIABLES
     needs_resumed_id = True
     why_not_woken = ""  # Version 1 has its name before the plugin can reach its session.
 
@@ -35,7 +33,7 @@ class OpenCodeLauncher(Launcher):
     ) -> bool:
         """OpenCode does not exit when asked to resume a missing conversation, so list them."""
         # These keep the listing from starting the background service, or loading any plugin.
-        alone = "--standalone" if version_2_is_on_path() else "--pure"
+        alone = "--standalone" if self.runs_in_a_daemon() else "--pure"
         command = [self.program, "session", "list", alone, "--format=json", "--max-count=100000"]
         with suppress(UserError, OSError, ValueError, TypeError, KeyError):
             listed = run(*command, cwd=folder, env=environ)
@@ -48,3 +46,6 @@ class OpenCodeLauncher(Launcher):
     def resume(self, extra: Sequence[str], prompt: str, conversation: str) -> list[str]:
         # Version 1 drops the prompt here, and takes the name from the environment.
         return [*extra, "--session", conversation, "--prompt", prompt]
+
+
+LAUNCHER = OpenCodeLauncher()

@@ -70,14 +70,14 @@ class _Position:
     forgotten: int = 0
 
 
-def read(environ: Mapping[str, str], stored: Data, mains: Sequence[str]) -> Reading:
+def read(program: str, environ: Mapping[str, str], stored: Data, mains: Sequence[str]) -> Reading:
     """`mains` has the sessions that are known to act for the agent, with the current one last."""
     position = load(_Position, stored)
     conversations = position.conversations
     for main in mains[-KEPT_CONVERSATIONS:]:
         if main in conversations:
             conversations[main] = conversations.pop(main)
-        elif database := _database_with(environ, main):
+        elif database := _database_with(program, environ, main):
             conversations[main] = _Conversation(database, position.forgotten)
     reader, missing = _Reader(), set(mains[-1:])
     for main, conversation in conversations.items():
@@ -93,16 +93,16 @@ def read(environ: Mapping[str, str], stored: Data, mains: Sequence[str]) -> Read
         requests=tuple(reader.found),
         position=dump(position),
         has_more=reader.has_more,
-        problem="its session is not in OpenCode's database" if missing else "",
+        problem="its session is not in its host's database" if missing else "",
         loss=reader.loss,
     )
 
 
-def _database_with(environ: Mapping[str, str], session: str) -> str:
+def _database_with(program: str, environ: Mapping[str, str], session: str) -> str:
     """Each release channel has its own database, unless `OPENCODE_DB` names one."""
     data = environ.get("XDG_DATA_HOME") or f"{environ.get('HOME', '')}/.local/share"
-    pattern = escape(environ.get("OPENCODE_DB", "")) or "opencode*.db"
-    for path in sorted(glob(os.path.join(escape(data), "opencode", pattern)), key=_last_written):
+    pattern = escape(environ.get(f"{program.upper()}_DB", "")) or f"{program}*.db"
+    for path in sorted(glob(os.path.join(escape(data), program, pattern)), key=_last_written):
         with _opened(path) as db:
             if _schema_with(db, session):
                 return path
@@ -121,7 +121,7 @@ def _opened(path: str) -> Iterator[sqlite3.Connection]:
             db.execute("BEGIN")  # A session's totals must be those of the messages that are read.
             yield db
     except (sqlite3.Error, *MALFORMED) as error:
-        raise UserError(f"OpenCode's database cannot be read ({error})") from error
+        raise UserError(f"its host's database cannot be read ({error})") from error
 
 
 def _schema_with(db: sqlite3.Connection, session: str) -> _Schema | None:
@@ -204,7 +204,7 @@ class _Reader:
                 if not (0 <= cost < math.inf) or (message["finish"] == "stop" and not tokens.total):
                     raise ValueError("no usage")
             except MALFORMED:
-                self.loss = "OpenCode has not recorded the usage of one of its requests"
+                self.loss = "its host has not recorded the usage of one of its requests"
                 continue
             named = evolve(
                 usual,

@@ -10,14 +10,14 @@ from contextlib import suppress
 import trio
 from attrs import evolve
 
-from agent_rooms.common import frames
 from agent_rooms.common.convert import Data
 from agent_rooms.common.errors import UserError, explain
-from agent_rooms.common.streams import LineReader, LineWriter
 from agent_rooms.hosts.opencode.failures import failure_of
+from agent_rooms.hosts.opencode.version import is_version_2
 from agent_rooms.hosts.opencode.windows import Windows
-from agent_rooms.session.agent_record import Reach
-from agent_rooms.session.host import Caller, Host, HostReport
+from agent_rooms.hosts.plugin_socket import PluginHost
+from agent_rooms.session.failure import Failure
+from agent_rooms.session.host import Caller
 from agent_rooms.usage.requests import Reading
 
 log = logging.getLogger(__name__)
@@ -29,27 +29,27 @@ _ANSWER_SECONDS = 5
 _ASK_EVERY_SECONDS = 0.5
 
 
-class OpenCode(Host):
+class OpenCode(PluginHost):
     program = "opencode"
-    shows_channel = False
-    is_polled = True
     reports_usage = True
     identifies_callers = True
-    longest_wait = Host.default_wait
-    reach: Reach = "opencode"
-    confirms = True
     send_tool = "agent-rooms_send_message"
 
     def __init__(self, environ: Mapping[str, str]) -> None:
+        super().__init__(environ)
         self._environ = environ
-        self._path = environ.get("AGENT_ROOMS_WAKE_SOCKET", "")
-        self.waker = self if self._path else None
         # `start` names the conversation that it resumes, since version 1 then makes no call.
         self.session = environ.get("AGENT_ROOMS_RESUMED", "")
         self._callers: dict[str, Caller] = {}
         self._windows = Windows(environ)
         self._window_has_closed = False
         self._was_called = False
+
+    def shares_its_server(self, version: str) -> bool:
+        return is_version_2(version)
+
+    def failure_of(self, error: Data) -> Failure:
+        return failure_of(error)
 
     def called(self, meta: Data) -> str:
         self._was_called = True
@@ -69,22 +69,10 @@ class OpenCode(Host):
                     log.warning("cannot find the parent of %s: %s", session, explain(error))
         return self._callers.get(session, Caller(session))
 
-    async def check(self) -> None:
-        await self.post("")  # For an empty text, the plugin answers without starting a turn.
-
     async def post(self, text: str) -> None:
         if self._window_has_closed and not await self._windows.have_open(self.session):
             raise UserError("the session's window has been closed")
-        await self._ask("prompt", self.session, text)
-
-    async def ask_activity(self) -> HostReport | None:
-        match await self._ask("activity", self.session) if self.waker else None:
-            case {"state": "failed" | "retrying", "progress": progress, "error": dict(error)}:
-                return HostReport("failed", failure_of(error), str(progress))
-            case {"state": "working" | "idle" | "blocked" as state, "progress": progress, **call}:
-                tool, argument = str(call.get("tool", "")), str(call.get("argument", ""))
-                return HostReport(state, None, str(progress), tool, argument)
-        return None
+        await super().post(text)
 
     async def read_usage(self, position: Data) -> Reading:
         from agent_rooms.hosts.opencode import usage  # An unused session never needs SQLite.
@@ -95,13 +83,10 @@ class OpenCode(Host):
         others = dict.fromkeys(caller.session for caller in self._callers.values())
         mains = [*(other for other in others if other != self.session), self.session]
         reading = await trio.to_thread.run_sync(
-            usage.read, self._environ, position, list(filter(None, mains))
+            usage.read, self.program, self._environ, position, list(filter(None, mains))
         )
         # Until the first call, the session that `start` named may not exist.
         return reading if self._was_called else evolve(reading, problem="")
-
-    async def interrupt(self) -> bool:
-        return bool(self.waker and self.session and await self._ask("interrupt", self.session))
 
     async def until_user_leaves(self, *, has_left_before: bool) -> bool:
         """Return True once the session's last window has closed, and its last turn has ended.
@@ -130,11 +115,5 @@ class OpenCode(Host):
                     return True
         return False
 
-    async def _ask(self, ask: str, session: str, text: str = "") -> object:
-        request = {"ask": ask, "session": session, "text": text}
-        async with await trio.open_unix_socket(self._path) as stream:
-            await LineWriter(stream.socket.fileno()).send(frames.encode(request))
-            reply = frames.decode(await LineReader(stream.socket.fileno()).receive() or b"{}")
-        if not reply.get("ok"):
-            raise UserError(reply.get("error", "the plugin hung up"))
-        return reply.get("answer")
+
+HOST = OpenCode

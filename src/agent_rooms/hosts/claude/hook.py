@@ -16,6 +16,7 @@ from agent_rooms.common.errors import UserError, explain
 from agent_rooms.delivery import pushes
 from agent_rooms.hosts.claude import permissions
 from agent_rooms.hosts.claude.failures import failure_of
+from agent_rooms.hosts.claude.transcript import Prompts
 from agent_rooms.messages.names import split_list
 from agent_rooms.messages.quoting import OUR_TAG
 from agent_rooms.server import naming, results
@@ -58,10 +59,14 @@ class Hook:
     # For `PermissionRequest`: the tool's arguments as JSON.
     input: str = ""
 
-    async def answer(self, context: Context) -> Data:
+    @property
+    def is_a_join(self) -> bool:
+        return self.text.startswith(_JOIN)
+
+    async def answer(self, context: Context, prompts: Prompts) -> Data:
         """Handle the event. On a prompt, also show the user any pending notices."""
         await self._track_session(context)
-        answer, session = await self._answer(context), context.session
+        answer, session = await self._answer(context, prompts), context.session
         if session.agent:
             self._record_progress(session.agent, answer)
             session.agent.usage.note()
@@ -93,8 +98,6 @@ class Hook:
         host, session = context.route.host, context.session
         is_new = bool(self.session) and self.session != host.session
         host.session = self.session or host.session
-        if not self.subagent and not self.text.startswith(_JOIN):
-            host.hooked(self.event, self.transcript)
         if agent := session.agent:
             if is_new:
                 agent.in_session(self.session)
@@ -110,16 +113,16 @@ class Hook:
         if session.agent and os.path.isabs(self.cwd) and not self.subagent:
             session.agent.works_in(self.cwd)
 
-    async def _answer(self, context: Context) -> Data:
+    async def _answer(self, context: Context, prompts: Prompts) -> Data:
         if self.event == "UserPromptExpansion":
             return {"continue": False, "stopReason": await self._join(context)}
-        if (agent := context.session.agent) is None or self.text.startswith(_JOIN):
+        if (agent := context.session.agent) is None or self.is_a_join:
             return {}
         # These two events depend on who began the turn, so they wait for the transcript.
-        for time in await context.prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
+        for time in await prompts.take_typed(wait=self.event in ("PreToolUse", "Stop")):
             agent.prompted(time)
         if self.event == "UserPromptSubmit":
-            return self._add_context("\n".join(await self._prompted(agent, context)))
+            return self._add_context("\n".join(await self._prompted(agent, prompts)))
         if self.event == "Stop" and not self.subagent:
             # Like a `decision`, added context keeps the turn going, but is not shown as an error.
             return self._add_context("\n".join(await self._stopped(agent)))
@@ -155,7 +158,7 @@ class Hook:
         if self.subagent or agent.activity.record.state in ("working", "blocked"):
             progress.moved()
 
-    async def _prompted(self, agent: Agent, context: Context) -> list[str]:
+    async def _prompted(self, agent: Agent, prompts: Prompts) -> list[str]:
         """Record that a prompt reached the model, and return the context to add to it."""
         agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
@@ -166,7 +169,7 @@ class Hook:
         record = agent.activity.record
         if self.text.startswith(_JOB_ENDED):
             record = record.got_news(now())
-        context.prompts.add(self.prompt_id, self.text, now(), self.transcript)
+        prompts.add(self.prompt_id, self.text, now(), self.transcript)
         agent.activity.update(record.turn_began(now(), by_user=False))
         along = [pushes.context(talk, agent.name, now())] if talk.total else []
         return [*agent.outbox.take_notes(), *pushes.deferred(deferred, agent.name, now()), *along]
