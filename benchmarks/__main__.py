@@ -12,6 +12,7 @@ import trio
 from benchmarks import (
     aged,
     counting,
+    crowds,
     page,
     releases,
     sending,
@@ -46,6 +47,7 @@ MEASURES = {
         *COMPARED,
         *(sending.session, sending.failover, sending.fan_out),
         *(aged.growth, aged.unread, aged.roster, year.year, page.page),
+        *(crowds.crowd, crowds.history),
         *(turns.hook, counting.transcript, turns.wakes, teamwork.teamwork, linked),
     )
 }

@@ -31,7 +31,10 @@ class Writer:
 
 
 def write_a_year(base):
-    """Half of the messages are in #general. Each agent is there, and in two other rooms."""
+    """Half of the messages are in #general. Each agent is there, and in two other rooms.
+
+    Every ordinary message mentions an agent. Few of those are answered, and only by chance.
+    """
     chance, writer = random.Random(1), Writer(base)
     rooms = ["general", *(f"room{number}" for number in range(1, ROOMS))]
     members = defaultdict(list)
@@ -60,7 +63,8 @@ def write_a_year(base):
             if event == "question":
                 writer.write(room, "human", "Yes.", [one], seq)
         else:
-            writer.write(room, one, "An update.")
+            other = chance.choice([name for name in members["general"] if name != one])
+            writer.write(room, one, f"@{other} can you look?", [other])
 
     for name in members["general"]:
         joined = [room for room in rooms if name in members[room]]

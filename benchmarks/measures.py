@@ -43,7 +43,7 @@ def environment(home):
 @asynccontextmanager
 async def member(home, name, room="bench", command=SERVE):
     async with open_driver(environment(home), command) as host:
-        await host.initialize()
+        await host.initialize("claude-code")
         await host.call("register_name", name=name)
         await host.call("join_room", room=room)
         yield host

@@ -1,6 +1,7 @@
 """Measures of a folder with a year of tasks and questions, against an empty one."""
 
 import fcntl
+import json
 import os
 import resource
 import struct
@@ -8,6 +9,7 @@ import subprocess
 import termios
 from contextlib import asynccontextmanager
 from statistics import median
+from time import perf_counter
 
 import psutil
 import trio
@@ -79,12 +81,26 @@ async def chat_costs(home, messages):
         return to_first_screen, (cpu_of(process) - before) / (10 * BETWEEN_MESSAGES * messages)
 
 
+def first_build(home):
+    """Time a command that has to build the index, against `json.loads` of every file."""
+    start = perf_counter()
+    for folder, _, names in os.walk(home / "base/rooms"):
+        for name in names:
+            with open(f"{folder}/{name}", "rb") as file:
+                json.loads(file.read())
+    read = perf_counter()
+    counted = subprocess.check_output([*PROGRAM, "inbox", "--count"], env=environment(home))
+    built = perf_counter()
+    assert int(counted) == OPEN + UNFINISHED, counted
+    times = 1000 * (built - read), 1000 * (read - start)
+    return Row("The index's first build, 100,000 messages", *times, "reading and parsing", 3)
+
+
 async def year(home, rounds):
     aged, empty = home / "aged", home / "empty"
     write_a_year(aged / "base")
     os.sync()
-    counted = subprocess.check_output([*PROGRAM, "inbox", "--count"], env=environment(aged))
-    assert int(counted) == OPEN + UNFINISHED, counted  # This also builds the index.
+    building = first_build(aged)
 
     def compare(target, *arguments):
         pairs = [
@@ -94,7 +110,12 @@ async def year(home, rounds):
         medians = map(median, zip(*pairs, strict=True))
         return Row(f"`{' '.join(arguments)}`, after a year", *medians, "empty", target)
 
-    rows = [compare(2, "inbox", "--count"), tasks := compare(3, "tasks"), compare(3, "who")]
+    rows = [
+        building,
+        compare(2, "inbox", "--count"),
+        tasks := compare(3, "tasks"),
+        compare(3, "who"),
+    ]
     async with member(aged, "reader") as reader:
         listing = await time_call(reader, "list_tasks")
     rows.append(Row("A first `list_tasks`, after a year", listing, tasks.ours, "`tasks`", 1))
@@ -103,5 +124,5 @@ async def year(home, rounds):
     return [
         *rows,
         Row("`chat` to its first screen, after a year", *first, "empty", 2),
-        Row("`chat` with a message every 5 s, after a year", *share, "empty", 3, "%"),
+        Row("`chat` with a message every 5 s, after a year", *share, "empty", 2, "%"),
     ]

@@ -8,6 +8,7 @@ from agent_rooms.common.times import END_OF_TIME, iso
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import STOPPED, TASK, USER, Selection, by, to
+from agent_rooms.messages.unanswered import Which
 from agent_rooms.store import index
 from agent_rooms.store.base import to_json
 from agent_rooms.store.room import RoomLog
@@ -78,8 +79,11 @@ def check_open_work(base, room="general"):
             "awaited": {name: messages for name, messages in awaited.items() if messages},
         }
 
-    expected = described(OpenWork.of(RoomLog(base, room).oldest_first()))
-    assert described(index.open_work(base, room)) == expected
+    whole = OpenWork.of(RoomLog(base, room).oldest_first())
+    assert described(index.open_work(base, room)) == described(whole)
+    some = [(each.name, each.seq + off) for each in list(whole.mentions)[:2] for off in (0, 1)]
+    for which in (Which(of=NAMES), Which(by=NAMES[:2]), Which(exactly=some)):
+        assert index.unanswered(base, room, which) == whole.mentions.select(which)
 
 
 def check(base, room="general", after=0, until=END_OF_TIME):

@@ -245,10 +245,11 @@ class Team:
         self._end_all_turns()
 
     def standings(self):
+        awaited = [(m, name) for name in self.work.awaiting for m in self.work.awaited_from(name)]
+        awaited += ((self.messages[each.seq], each.name) for each in self.work.mentions)
         mentions = [
             request_in(sent, name, self.messages.get(sent.reply_to))
-            for name in self.work.awaiting
-            for sent in self.work.awaited_from(name)
+            for sent, name in awaited
             if sent.kind == "agent"
         ]
         facts = Facts(

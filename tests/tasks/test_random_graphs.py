@@ -40,6 +40,7 @@ def described(work):
         work.tasks,
         sorted(work.book.undecided(), key=lambda task: task.message.at),
         {name: set(messages) for name, messages in awaited.items() if messages},
+        set(work.mentions),
     )
 
 
@@ -116,6 +117,7 @@ class Files(Stage):
         Path(RoomLog(self.base, ROOM).slot(message.seq)).write_bytes(to_json(message))
         if self.dice.random() < 0.5:
             self.forgetful = OpenWork(self.forgetful.keep())
+            self.forgetful.mentions.restore(self.whole.mentions)
         self.forgetful.add(message, self.recall)
         self.messages.append(message)
         self.whole.add(message)

@@ -26,8 +26,8 @@ from agent_rooms.team import unmerged
 from agent_rooms.usage import budget, counting
 
 
-def _with_their_work(base: Base) -> Iterator[AgentView]:
-    views = roster.agents_with_unanswered(base)
+def _with_their_work(base: Base, as_json: bool) -> Iterator[AgentView]:
+    views = roster.agents_with_unanswered(base, are_listed=as_json)
     works = unmerged.of_agents(base, (view.name for view in views))
     for view in views:
         work = works.get(view.name)
@@ -40,7 +40,7 @@ def who(as_json: bool) -> None:
     base = common.open_base()
     progress.catch_up(base, base.room_names())
     counting.catch_up(base)
-    views = [*_with_their_work(base), *machines.remote_agents(base)]
+    views = [*_with_their_work(base, as_json), *machines.remote_agents(base)]
     if as_json:
         for view in views:
             common.write_json(dump(view))

@@ -1,6 +1,8 @@
 """When a mention asks for something, and when it has been answered."""
 
 import re
+from collections.abc import Set
+from typing import NamedTuple
 
 from agent_rooms.messages.mentions import has_a_question, prose_of
 from agent_rooms.messages.message import Message
@@ -27,8 +29,29 @@ def asks(message: Message, name: str) -> bool:
     return not is_a_reply or _mentions_explicitly(message, name) or has_a_question(message.text)
 
 
-def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
-    """Return True if `later`, from someone whom `mention` mentions, answers it.
+def asks_by_name(mention: Message, name: str) -> bool:
+    return name in mention.mentions and asks(mention, name)
+
+
+class Answered(NamedTuple):
+    """Which of the mentions of its author a message answers."""
+
+    # The one that it replies to.
+    seq: int | None
+    # All those that these names wrote.
+    authors: Set[str]
+    # All those that did not ask the author by name.
+    remarks: bool = False
+    everything: bool = False
+
+    def covers(self, seq: int | None, author: str, is_asked_by_name: bool) -> bool:
+        is_the_reply = seq is not None and seq == self.seq
+        is_a_remark = self.remarks and not is_asked_by_name
+        return is_the_reply or author in self.authors or self.everything or is_a_remark
+
+
+def answered_by(later: Message, replied_author: str | None = None) -> Answered:
+    """Work out which mentions a message answers.
 
     A reply answers only the message that it replies to. Any other message to an author answers all
     of that author's mentions. So does an agent's message to the room, but not a user's or a
@@ -37,24 +60,24 @@ def answers(later: Message, mention: Message, replied_author: str | None = None)
 
     `replied_author` is the author of the message that `later` replies to, if that one was open.
     """
-    if later.reply_to is not None and later.reply_to == mention.seq:
-        return True
     addressed = set(later.mentions)
     # Every reply mentions the author that it replies to, which must not answer that author's other
     # mentions. A step that ends a task does answer them.
     if replied_author and later.step not in ENDING_STEPS:
         addressed.discard(replied_author)
     # The user's reply to something else, such as a link, is no evidence of an answer.
-    is_a_users_reply = is_user(later.author) and later.reply_to and later.step not in ENDING_STEPS
-    if is_a_users_reply and not _mentions_explicitly(later, mention.author):
-        return False
-    if mention.author in addressed:
-        return True
+    if is_user(later.author) and later.reply_to and later.step not in ENDING_STEPS:
+        addressed = {name for name in addressed if _mentions_explicitly(later, name)}
     if is_user(later.author) or later.extra.get("subagent"):
-        return False
+        return Answered(later.reply_to, addressed)
     is_to_the_room = not later.reply_to and not later.step and addressed <= {ALL}
-    asked_by_name = later.author in mention.mentions and asks(mention, later.author)
-    return is_to_the_room or not asked_by_name
+    return Answered(later.reply_to, addressed, remarks=True, everything=is_to_the_room)
+
+
+def answers(later: Message, mention: Message, replied_author: str | None = None) -> bool:
+    """Return True if `later`, from someone whom `mention` mentions, answers it."""
+    is_asked_by_name = asks_by_name(mention, later.author)
+    return answered_by(later, replied_author).covers(mention.seq, mention.author, is_asked_by_name)
 
 
 def ends_the_wait_for(question: Message, later: Message) -> bool:

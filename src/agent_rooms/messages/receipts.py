@@ -8,6 +8,7 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
 from agent_rooms.messages.reports import Receipt, ReceiptStage
 from agent_rooms.messages.tags import USER, Selection, by
+from agent_rooms.messages.unanswered import Which
 from agent_rooms.session import agent_records
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
@@ -42,6 +43,8 @@ def _stage(base: Base, message: Message, name: str) -> ReceiptStage:
 def _is_answered(base: Base, message: Message, name: str) -> bool:
     """This must agree with `who` and `inbox` for any mention that they would list."""
     if message in index.open_work(base, message.room).awaited_from(name):
+        return False
+    if index.unanswered(base, message.room, Which(exactly=[(name, message.seq)])):
         return False
     if name in message.answered:
         return True

@@ -50,8 +50,9 @@ def newly_answered(
     """Return the messages that rule 2 rewrites. `work` is what is open before the removal."""
     before = _awaited(work)
     names: dict[Message, set[str]] = {}
-    for message, name in _awaited(OpenWork.of(m for m in messages if m in staying)) - before:
-        names.setdefault(message, set()).add(name)
+    by_seq = {message.seq: message for message in staying}
+    for seq, name in _awaited(OpenWork.of(m for m in messages if m in staying)) - before:
+        names.setdefault(by_seq[seq], set()).add(name)
     # Any message from an agent answers an earlier `@all`, or a mention that asked for nothing.
     spoke_later: dict[str, list[Message]] = {}
     unfinished = {task.message.seq for task in work.tasks}
@@ -69,7 +70,7 @@ def newly_answered(
             mentioned = {n for n in mentioned if any(answers(m, message) for m in spoke_later[n])}
         asked = (m for m in users_messages if m.author in message.mentions)
         for name in mentioned | {later.author for later in asked if answers(later, message)}:
-            if (message, name) not in before and (message.seq, name) not in replies:
+            if (message.seq, name) not in before and (message.seq, name) not in replies:
                 names.setdefault(message, set()).add(name)
     return [
         evolve(message, answered=tuple(sorted(new.union(message.answered))))
@@ -86,5 +87,6 @@ def in_safe_order(going: Sequence[Message]) -> list[Message]:
     return [*(m for m in reversed(going) if m.after), *(m for m in going if not m.after)]
 
 
-def _awaited(work: OpenWork) -> set[tuple[Message, str]]:
-    return {(message, name) for name in work.awaiting for message in work.awaited_from(name)}
+def _awaited(work: OpenWork) -> set[tuple[int | None, str]]:
+    awaited = {(m.seq, name) for name in work.awaiting for m in work.awaited_from(name)}
+    return awaited | {(mention.seq, mention.name) for mention in work.mentions}

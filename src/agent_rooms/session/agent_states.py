@@ -6,6 +6,7 @@ from attrs import evolve
 
 from agent_rooms.brakes import stops
 from agent_rooms.common import times
+from agent_rooms.common.awake_time import AwakeTime
 from agent_rooms.session import activity, progress
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import ActivityRecord, AgentState, derive_state
@@ -25,11 +26,12 @@ def of_live_agent(
     agent_record: AgentRecord,
     record: ActivityRecord | None = None,
     reported: Activity | None = None,
+    time: AwakeTime | None = None,
 ) -> AgentState:
     """The agent's own server passes `record` and `reported`, which are fresher than the files."""
     record = record or activity.read(base, agent_record.name, agent_record.pid)
     reported = reported or activity.reported_activity(record)
-    time = supervision.awake_time(base)
+    time = time or supervision.awake_time(base)
     hang = progress.hang_of(base, agent_record.name, record, reported)
     state = derive_state(record, reported, hang, time, can_be_woken=agent_record.reach != "pull")
     if agent_record.needs_restart or is_suspended(agent_record.pid):

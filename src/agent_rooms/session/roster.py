@@ -10,7 +10,8 @@ from attrs import evolve
 from agent_rooms.brakes import pauses, stops
 from agent_rooms.common import git, times
 from agent_rooms.common.errors import UserError
-from agent_rooms.messages.message import Message
+from agent_rooms.delivery.position import Category, covers
+from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import (
     ALL,
     HUMAN,
@@ -23,6 +24,7 @@ from agent_rooms.messages.names import (
     visible_to,
 )
 from agent_rooms.messages.tags import CALL_TO_ALL, Selection, by, to
+from agent_rooms.messages.unanswered import Unanswered, Which
 from agent_rooms.server.listings import attach_command, start_command
 from agent_rooms.session import agent_records, agent_states, locks
 from agent_rooms.session.agent_record import AgentRecord
@@ -117,59 +119,92 @@ def _branch(project: str) -> str | None:
     return None
 
 
-def agents_with_unanswered(base: Base, *, live_only: bool = False) -> list[AgentView]:
+def agents_with_unanswered(
+    base: Base, *, live_only: bool = False, are_listed: bool = True
+) -> list[AgentView]:
+    """Without `are_listed`, the mentions are only counted."""
     named, rooms = _records(base, live_only=live_only), base.room_names()
-    direct: dict[str, list[str]] = defaultdict(list)
+    members: dict[str, list[AgentRecord]] = defaultdict(list)
+    for record in filter(None, named.values()):
+        for room in record.rooms:
+            members[room].append(record)
     for room in rooms:
-        for party in parties(room):
-            direct[party].append(room)
-    views, offers = [], offering.read(base)
+        members[room] += filter(None, map(named.get, parties(room)))
     index.open_work_in(base, rooms)  # Reading them together is quicker than one by one.
+    unanswered: dict[str, dict[str, list[Unanswered]]] = defaultdict(dict)
+    for room, records in members.items():
+        for name, mentions in _unanswered(base, room, records).items():
+            unanswered[name][room] = mentions
+    views, offers = [], offering.read(base)
     for view in _views(base, named):
-        record, unanswered = named[view.name], []
-        if record:
-            for room in (*record.rooms, *direct[record.name]):
-                unanswered += _unanswered(base, room, view.name, record.position(room).joined)
-        newest = sorted(unanswered, key=lambda message: message.ts)[-MAX_UNANSWERED:]
-        listed = tuple(UnansweredMention(m.room, m.seq, m.sender, m.ts) for m in newest)
-        unattended = sum(_is_unattended(m, view, record, offers) for m in unanswered if record)
+        own, agent = unanswered[view.name], named[view.name]
+        unattended = (_unattended(base, r, own[r], view, agent, offers) for r in own if agent)
         views.append(
             evolve(
                 view,
-                unanswered=listed,
-                unanswered_count=len(unanswered),
-                unattended_count=unattended,
+                unanswered=_newest_of(own) if are_listed else (),
+                unanswered_count=sum(map(len, own.values())),
+                unattended_count=sum(unattended),
             )
         )
     return views
 
 
-def _is_unattended(
-    message: Message, view: AgentView, record: AgentRecord, offers: Mapping[str, Sequence[Offer]]
-) -> bool:
+def _newest_of(by_room: Mapping[str, list[Unanswered]]) -> tuple[UnansweredMention, ...]:
+    found = ((room, mention) for room, mentions in by_room.items() for mention in mentions)
+    newest = sorted(found, key=lambda each: each[1].ts)[-MAX_UNANSWERED:]
+    return tuple(UnansweredMention(room, m.seq, m.sender, m.ts) for room, m in newest)
+
+
+def _unattended(
+    base: Base,
+    room: str,
+    mentions: list[Unanswered],
+    view: AgentView,
+    record: AgentRecord,
+    offers: Mapping[str, Sequence[Offer]],
+) -> int:
     """A task that an agent holds has a standing instead, and an open one may be for another."""
-    if message.step == "new":
-        task = task_from(message)
-        if task.holders or all(offer.name != view.name for offer in offers.get(task.key, ())):
-            return False
+    tasks = index.open_work(base, room).book.tasks
     is_working = view.state == "alive" and view.activity == "working" and not view.stuck
-    return not (is_working and record.position(message.room).has("pushed", message, view.name))
+    position = record.position(room)
+
+    def is_for_it(seq: int) -> bool:
+        task = task_from(tasks[seq].message)
+        return not task.holders and any(o.name == view.name for o in offers.get(task.key, ()))
+
+    def is_pushed(mention: Unanswered) -> bool:
+        category: Category = "stopped" if mention.brake == STOP else "mentions"
+        return covers(position.edges("pushed", category), mention.at)
+
+    return sum(
+        (m.seq not in tasks or is_for_it(m.seq)) and not (is_working and is_pushed(m))
+        for m in mentions
+    )
 
 
-def _unanswered(base: Base, room: str, name: str, joined: int) -> list[Message]:
-    work = index.open_work(base, room)
-    queued = {task.message.seq for task in work.tasks if task.behind}
-    found = [m for m in work.awaited_from(name) if m.step in (None, "new") and m.seq not in queued]
-    offered = [t.message for t in work.tasks if t.state == "open" and ALL in t.message.mentions]
-    if work.awaiting.get(ALL) or offered:
-        # Any message from the agent answers every earlier `@all`.
-        own = next(
-            index.select(base, room, Selection((by(name),)), joined, newest_first=True), None
-        )
-        silent_since = own.at if own else joined
-        found += index.select(base, room, Selection((CALL_TO_ALL,), (to(name),)), silent_since)
-        found += (m for m in offered if m.at > silent_since and m.seq not in queued)
-    return [message for message in found if message.at > joined and name not in message.answered]
+def _unanswered(base: Base, room: str, members: list[AgentRecord]) -> dict[str, list[Unanswered]]:
+    if not members:
+        return {}
+    work, joined = index.open_work(base, room), {m.name: m.position(room).joined for m in members}
+    found: dict[str, list[Unanswered]] = {name: [] for name in joined}
+    for mention in index.unanswered(base, room, Which(of=list(joined))):
+        if mention.at > joined[mention.name]:
+            found[mention.name].append(mention)
+    tasks = work.tasks
+    queued = {task.message.seq for task in tasks if task.behind}
+    offered = [t.message for t in tasks if t.state == "open" and ALL in t.message.mentions]
+    for name, since in joined.items():
+        others = [m for m in work.awaited_from(name) if m.step == "new"]
+        if work.awaiting.get(ALL) or offered:
+            # Any message from the agent answers every earlier `@all`.
+            own = index.select(base, room, Selection((by(name),)), since, newest_first=True)
+            silent_since = next((message.at for message in own), since)
+            others += index.select(base, room, Selection((CALL_TO_ALL,), (to(name),)), silent_since)
+            others += (m for m in offered if m.at > silent_since)
+        awaited = (m for m in others if m.at > since and name not in m.answered)
+        found[name] += (Unanswered.of(m, name) for m in awaited if m.seq not in queued)
+    return found
 
 
 def _known_rooms(base: Base, everyone: Sequence[AgentRecord]) -> list[str]:

@@ -5,6 +5,9 @@ are trusted only if its folder is unchanged, or if it has the expected number of
 newest row and that row's file is still the same message. Newer files are then added. Otherwise the
 room's rows are rebuilt.
 
+Counting a large room's files is slow. So a process that has checked a room once takes a new message
+as the reason for the folder's next change, until `_SHORT_TAIL` of them are waiting to be added.
+
 No lock is held between calls. On any failure, the caller falls back to reading the files.
 """
 
@@ -20,15 +23,16 @@ from typing import NamedTuple, TypeVar
 from agent_rooms.common.text import searchable
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import ANY, Selection, follows, tags
+from agent_rooms.messages.unanswered import NEWEST, Unanswered, Which
 from agent_rooms.store.base import Base, make_folder, remove
-from agent_rooms.store.room import RoomLog
+from agent_rooms.store.room import LARGE, RoomLog
 from agent_rooms.tasks.book import linked_to
 from agent_rooms.tasks.open_work import OpenWork
 
 T = TypeVar("T")
 
 # Change this name with the tables, the tags, `searchable`, or the rules for what is open.
-FILE = "rooms-5.sqlite"
+FILE = "rooms-6.sqlite"
 _PAGE = 4096
 _SCHEMA = f"""
 PRAGMA page_size = {_PAGE};
@@ -39,15 +43,24 @@ CREATE TABLE IF NOT EXISTS rooms (
 CREATE TABLE IF NOT EXISTS messages (room, seq, text, PRIMARY KEY (room, seq));
 CREATE TABLE IF NOT EXISTS tags (room, tag, seq, PRIMARY KEY (room, tag, seq)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS open (room, seq, awaits, PRIMARY KEY (room, seq, awaits)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS unanswered (
+    room, name, seq, at, author, sender, ts, is_asked_by_name, brake, PRIMARY KEY (room, name, seq)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS unanswered_by_author ON unanswered (room, author, at);
 PRAGMA user_version = 1;
 COMMIT;
 """
 # Seconds to wait for a lock: enough for another process's commit or read, unless it is frozen.
 _BUSY_TIMEOUT = 0.05
+# Seconds that it takes to read a message's file. A wait is worth as long as it would save.
+_READ_SECONDS = 50e-6
+# Reading this many new files again costs less than a commit does.
+_SHORT_TAIL = 64
 # Messages in one transaction: what a build holds in memory, and what an interruption loses.
 _BATCH = 1000
 # The only tag of a slot whose file could not be read.
 _DAMAGED = "damaged file"
+_UNANSWERED = f"SELECT {', '.join(Unanswered._fields)} FROM unanswered WHERE"
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "READONLY", "CANTOPEN", "IOERR", "NOMEM")
 
 
@@ -64,16 +77,32 @@ class Room(NamedTuple):
     has_legacy: bool = True
 
 
+class _Seen(NamedTuple):
+    """A room as this process last found it, with rows that it could trust."""
+
+    stamp: int | None
+    head: int
+    has_legacy: bool
+
+
+_seen: dict[str, _Seen] = {}
+
+
 def path_of(base: Base) -> Path:
     return base.path / "index" / FILE
 
 
-def attempt(base: Base, work: Callable[[Connection], T], *, wait: bool = True) -> T | None:
-    """Run `work`, or return None if the index is unavailable. A damaged index is deleted."""
+def attempt(
+    base: Base, work: Callable[[Connection], T], *, wait: bool = True, saves: int = 0
+) -> T | None:
+    """Run `work`, or return None if the index is unavailable. A damaged index is deleted.
+
+    `saves` is how many files the caller would otherwise have to read.
+    """
     path = path_of(base)
     try:
         make_folder(path.parent)
-        timeout = _BUSY_TIMEOUT if wait else 0
+        timeout = max(_BUSY_TIMEOUT, saves * _READ_SECONDS) if wait else 0
         with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
             _prepare(db, path)
             return work(db)
@@ -110,6 +139,7 @@ def _prepare(db: Connection, path: Path) -> None:
 @contextmanager
 def _writing(db: Connection) -> Iterator[None]:
     """Open a write transaction, failing at once if there is another writer."""
+    (timeout,) = db.execute("PRAGMA busy_timeout").fetchone()
     db.executescript(
         "PRAGMA busy_timeout = 0; PRAGMA secure_delete = ON; "
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
@@ -117,7 +147,7 @@ def _writing(db: Connection) -> Iterator[None]:
     try:
         db.execute("BEGIN IMMEDIATE")
     finally:
-        db.execute(f"PRAGMA busy_timeout = {round(1000 * _BUSY_TIMEOUT)}")
+        db.execute(f"PRAGMA busy_timeout = {timeout}")
     with db:
         yield
 
@@ -127,10 +157,21 @@ def _stored(db: Connection, name: str) -> Room:
     return Room(*db.execute(query, (name,)).fetchone() or ())
 
 
-def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
+def _has_its_newest(room: Room, log: RoomLog) -> bool:
     newest = log.read(room.newest)
-    is_the_same = newest is not None and newest.at == room.newest_at
-    return is_the_same and bisect_right(slots, room.newest) == room.files
+    return newest is not None and newest.at == room.newest_at
+
+
+def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
+    return _has_its_newest(room, log) and bisect_right(slots, room.newest) == room.files
+
+
+def _has_only_grown(room: Room, log: RoomLog, last: _Seen, stamp: int | None, head: int) -> bool:
+    """Return True if the folder is as last seen, or a few new messages explain its change."""
+    is_unchanged = stamp is not None and stamp == last.stamp
+    is_explained = head > last.head or (0 < head == last.head and last.stamp is None)
+    is_short = max(head, last.head) - room.newest <= _SHORT_TAIL
+    return (is_unchanged or is_explained) and is_short and _has_its_newest(room, log)
 
 
 def _has_a_repaired_file(db: Connection, room: Room, log: RoomLog) -> bool:
@@ -152,14 +193,19 @@ def open_room(
     The rows then stay fixed until `db` is closed, and cover nothing past `newest`. Indexing is
     skipped if it would read many more files than the `wanted` slots.
     """
-    room, stamp = _stored(db, log.room), log.stamp()
+    room, stamp, last = _stored(db, log.room), log.stamp(), _seen.get(log.prefix)
+    head = log.head().seq if room.files > LARGE else 0
     is_repaired = _has_a_repaired_file(db, room, log)
-    if stamp is None or stamp != room.stamp or is_repaired:
+    if last and not is_repaired and _has_only_grown(room, log, last, stamp, head):
+        room = room._replace(has_legacy=last.has_legacy)
+    elif stamp is None or stamp != room.stamp or is_repaired:
         listing = log.listing()
         trusted = room if _agrees(room, log, listing.slots) and not is_repaired else Room()
         has_legacy = bool(listing.legacy)
         unwanted = bisect_left(listing.slots, wanted.start) - trusted.files
-        if may_write and unwanted <= max(_BATCH, len(wanted)):
+        is_short = 0 < len(listing.slots) - trusted.files <= _SHORT_TAIL
+        can_wait = last and room.id and room == trusted and is_short
+        if may_write and not can_wait and unwanted <= max(_BATCH, len(wanted)):
             with _ignoring_write_failures():
                 if room != trusted:
                     _delete(db, log.room)
@@ -169,6 +215,10 @@ def open_room(
                     if has_new_files:
                         progress(trusted.files)
         room = trusted._replace(has_legacy=has_legacy)
+    if room.id:
+        _seen[log.prefix] = _Seen(stamp, head, room.has_legacy)
+    else:
+        _seen.pop(log.prefix, None)
     db.execute("BEGIN")
     # Another process may have extended or rebuilt the room's rows meanwhile.
     latest = _stored(db, log.room)
@@ -198,12 +248,12 @@ def _add_files(
     has_legacy: bool,
 ) -> Iterator[Room]:
     """Index the slots past `room.newest`, and yield the room's row after each batch."""
-    work = None
+    work, speakers = None, set[str]()
     while room.files < len(slots) or (room.id and stamp not in (None, room.stamp)):
         first = room.files
         batch = slots[first : first + _BATCH]
         is_last = room.files + len(batch) == len(slots)
-        messages = list(filter(None, map(log.read, batch)))
+        messages = list(filter(None, map(partial(log.read, remember=len(batch) < _BATCH), batch)))
         if not messages and batch and is_last:
             return  # Only damaged files are left, and none of them could be the newest row.
         with _writing(db):
@@ -220,8 +270,12 @@ def _add_files(
             is_whole = files == len(slots)
             room = room._replace(files=files, stamp=stamp if is_whole else None)
             room = _save_room(db, log.room, room._replace(has_legacy=has_legacy))
+            new_speakers = {message.author for message in messages} - speakers
+            work.mentions.restore(unanswered(db, room, Which(of=new_speakers)))
+            speakers |= new_speakers
+            recall = partial(_indexed_tasks, db, log, room)
             for message in messages:
-                work.add(message, partial(_indexed_tasks, db, log, room))
+                work.add(message, recall)
             texts = ((room.id, m.seq, searchable(m.text).encode()) for m in messages)
             db.executemany("INSERT INTO messages VALUES (?, ?, ?)", texts)
             tagged = ((room.id, tag, m.seq) for m in messages for tag in tags(m))
@@ -254,12 +308,17 @@ def _save_open(db: Connection, room: Room, work: OpenWork) -> None:
     wanted = {(room.id, message.seq, name) for message, name in work.keep()}
     db.executemany("DELETE FROM open WHERE (room, seq, awaits) = (?, ?, ?)", stored - wanted)
     db.executemany("INSERT INTO open VALUES (?, ?, ?)", wanted - stored)
+    added, answered = work.mentions.take_changes()
+    keys = ((room.id, mention.name, mention.seq) for mention in answered)
+    db.executemany("DELETE FROM unanswered WHERE (room, name, seq) = (?, ?, ?)", keys)
+    rows = ((room.id, *mention) for mention in sorted(added))
+    db.executemany("INSERT INTO unanswered VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def _delete(db: Connection, name: str) -> None:
     with _writing(db):
         room = _stored(db, name)
-        for table in ("messages", "tags", "open"):
+        for table in ("messages", "tags", "open", "unanswered"):
             db.execute(f"DELETE FROM {table} WHERE room = ?", (room.id,))
         db.execute("DELETE FROM rooms WHERE id = ?", (room.id,))
     db.execute("VACUUM")  # `secure_delete` misses the copies that moving a row leaves behind.
@@ -275,6 +334,7 @@ def delete_stale_rooms(db: Connection, base: Base, *, wait_for_writers: bool) ->
         is_unchanged = stamp is not None and stamp == log.stamp()
         if not is_unchanged and not _agrees(_stored(db, name), log, log.listing().slots):
             _delete(db, name)
+            log.invalidate_caches()
     return True
 
 
@@ -288,10 +348,12 @@ def matches_the_files(db: Connection, log: RoomLog, messages: Sequence[Message])
     tagged = db.execute(
         "SELECT seq, tag FROM tags WHERE room = ? AND tag != ?", (room.id, _DAMAGED)
     )
+    work = OpenWork.of(covered)
     return (
         texts.fetchall() == [(m.seq, searchable(m.text).encode()) for m in covered]
         and set(tagged) == {(m.seq, tag) for m in covered for tag in tags(m)}
-        and set(_open_rows(db, room)) == {(m.seq, n) for m, n in OpenWork.of(covered).keep()}
+        and set(_open_rows(db, room)) == {(m.seq, n) for m, n in work.keep()}
+        and set(db.execute(f"{_UNANSWERED} room = ?", (room.id,))) == set(work.mentions)
     )
 
 
@@ -302,6 +364,18 @@ def _open_rows(db: Connection, room: Room) -> list[tuple[int, str]]:
 def open_work(db: Connection, log: RoomLog, room: Room) -> OpenWork:
     rows = _open_rows(db, room)
     return OpenWork((message, str(name)) for seq, name in rows if (message := log.read(seq)))
+
+
+def unanswered(db: Connection, room: Room, which: Which) -> list[Unanswered]:
+    rows: list[tuple[object, ...]] = []
+    for name in which.of:
+        rows += db.execute(f"{_UNANSWERED} room = ? AND name = ?", (room.id, name))
+    newest = f"{_UNANSWERED} room = ? AND author = ? AND at > ? ORDER BY at DESC, name DESC LIMIT ?"
+    for author in which.by:
+        rows += db.execute(newest, (room.id, author, which.since, NEWEST))
+    for name, seq in which.exactly:
+        rows += db.execute(f"{_UNANSWERED} (room, name, seq) = (?, ?, ?)", (room.id, name, seq))
+    return list(map(Unanswered._make, rows))
 
 
 def stamps(db: Connection) -> dict[str, int | None]:

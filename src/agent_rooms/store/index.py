@@ -5,9 +5,7 @@ all read. Messages always come from their files, so a missing, stale or locked i
 time. Queries over `FEW` slots or fewer skip the index, so most commands never import SQLite.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from itertools import chain, takewhile
 from typing import TYPE_CHECKING, TypeVar
@@ -15,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import FOLLOWS, Selection, follows, tags
+from agent_rooms.messages.unanswered import Unanswered, Which
 from agent_rooms.store.base import Base, names_in, remove
 from agent_rooms.store.room import RoomCache, RoomLog
 from agent_rooms.tasks.book import linked_to
@@ -36,6 +35,7 @@ _FEW_ROOMS = 3
 _FEW_TASKS = 16
 
 _open_work = RoomCache[OpenWork]()
+_unanswered = RoomCache[list[Unanswered]]()
 
 
 def select(
@@ -121,13 +121,31 @@ def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
     return [open_work(base, log.room) for log in logs]
 
 
-def _compute_open_work(log: RoomLog) -> OpenWork:
-    def ask(db: "Connection", indexed: "Room", slots: range) -> OpenWork:
+def unanswered(base: Base, room: str, which: Which) -> list[Unanswered]:
+    """Return some of the mentions that agents have not answered in a room, oldest first."""
+    log = RoomLog(base, room)
+    return _unanswered.get(
+        log, lambda: _compute_open_work(log, which).mentions.select(which), which
+    )
+
+
+def _compute_open_work(log: RoomLog, which: Which | None = None) -> OpenWork:
+    """With `which`, the result is good only for those mentions."""
+    slots = _slots_between(log, 0)
+
+    def ask(db: "Connection", indexed: "Room", covered: range) -> OpenWork:
         from agent_rooms.store import database
 
-        return database.open_work(db, log, indexed)
+        newer = range(covered.stop, slots.stop)
+        work = database.open_work(db, log, indexed) if newer or not which else OpenWork()
+        # What a reply answers depends on whether the message that it replies to was open.
+        replies = _up(log, newer) if covered else ()
+        replied = Which(exactly=[(m.author, m.reply_to) for m in replies if m.reply_to])
+        for each in filter(None, (replied, which)):
+            work.mentions.restore(database.unanswered(db, indexed, each))
+        return work
 
-    work, rest = _query(log, _slots_between(log, 0), ask, OpenWork())
+    work, rest = _query(log, slots, ask, OpenWork())
     for message in _up(log, rest):
         work.add(message, partial(linked_tasks, log.base, log.room, until=message.at - 1))
     return work
@@ -184,9 +202,8 @@ def rebuild_if_wrong(base: Base, room: str, messages: Sequence[Message]) -> bool
     if matches or (matches is None and path.exists()):  # It is right, or only busy.
         return False
     database.discard(base)
-    for name in base.room_names():  # A new stamp invalidates other processes' caches.
-        with suppress(OSError):
-            os.utime(base.rooms / name)
+    for name in base.room_names():
+        RoomLog(base, name).invalidate_caches()
     catch_up(base, base.room_names(), lambda done, total: None)
     return True
 
@@ -250,7 +267,7 @@ def _query(
         edge = min(max(slots.start, indexed.newest + 1), slots.stop)
         return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
 
-    return database.attempt(log.base, work, wait=not sending) or (default, slots)
+    return database.attempt(log.base, work, wait=not sending, saves=len(slots)) or (default, slots)
 
 
 def _slots_between(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:

@@ -18,6 +18,7 @@ import re
 import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
@@ -138,6 +139,11 @@ class RoomLog:
         except OSError:
             return 0
         return None if abs(time.time_ns() // 1000 - changed) < TICK else changed
+
+    def invalidate_caches(self) -> None:
+        """Change the stamp, so that every process works out its answers again."""
+        with suppress(OSError):
+            os.utime(self.prefix)
 
     def slot(self, seq: int) -> str:
         return self.prefix + slot_name(seq)

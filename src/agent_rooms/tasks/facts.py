@@ -5,6 +5,7 @@ then its activity, and only then the messages. A message that arrives meanwhile 
 be pushed, whether or not it has been.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache, partial
 
@@ -17,8 +18,9 @@ from agent_rooms.delivery.waking import is_woken_by
 from agent_rooms.messages import history
 from agent_rooms.messages.answers import asks
 from agent_rooms.messages.message import STOP, Message
-from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_remote, is_user, parse_room
+from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_remote, is_user, parse_room, parties
 from agent_rooms.messages.tags import NOTICE, Selection, by
+from agent_rooms.messages.unanswered import Which
 from agent_rooms.session import agent_records, agent_states
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import AgentState
@@ -47,21 +49,59 @@ def read_standings(
     """
     offers = offering.read(base)  # First, so that an agent with an offer is seen to be working.
     live = {record.name: record for record in agent_records.read_live(base)}
-    agents = {name: agent_states.of_live_agent(base, record) for name, record in live.items()}
+    time = supervision.awake_time(base)
+    agents = {name: agent_states.of_live_agent(base, live[name], time=time) for name in live}
     if own:
         live[own[0].name], agents[own[0].name] = own
-    rooms: Iterable[str] = base.room_names()
+    rooms = base.room_names()
     if rooms_of_live_agents:
-        rooms = {room for record in live.values() for room in rooms_with_its_tasks(base, record)}
-    works = index.open_work_in(base, rooms)
-    tasks = sorted((task for work in works for task in work.tasks), key=lambda t: t.message.at)
-    for name, agent in agents.items() if tasks else ():
-        may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_unobservable
-        if may_be_idle and agent.can_be_woken and is_due_a_push(base, live[name]):
-            agents[name] = evolve(agent, doing="working", is_unobservable=False)
-    mentions = list(_mentions(base, works, tasks, agents))
+        theirs = {room for each in live.values() for room in (*each.rooms, *each.former_rooms)}
+        rooms = [room for room in rooms if room in theirs or live.keys() & parties(room)]
+    works = dict(zip(rooms, index.open_work_in(base, rooms), strict=True))
+    tasks = _by_age(task for work in works.values() for task in work.tasks)
+    mentions = list(_mentions(base, works, tasks, live))
+    if tasks:
+        agents = {name: _unless_due_a_push(base, live[name], agents[name]) for name in agents}
     mentions += _answered_only_to_the_room(base, tasks, live, agents)
     agents |= _offline_agents(base, tasks, agents)
+    undecided = [task for work in works.values() for task in work.book.undecided()]
+    facts = evolve(_facts(base, live, agents, tasks), mentions=mentions, undecided=undecided)
+    return Standings(_with_other_machines(base, evolve(facts, offers=offers)))
+
+
+def read_own_standings(base: Base, record: AgentRecord, state: AgentState) -> Standings:
+    """Read enough to know one agent's standing in the tasks that it holds.
+
+    Other agents matter only if it has asked something of them. Otherwise they are not read, or a
+    team whose turns end together would take time in proportion to the square of its size.
+    """
+    name, rooms = record.name, rooms_with_its_tasks(base, record)
+    works = index.open_work_in(base, rooms)
+    held = _by_age(task for work in works for task in work.tasks if name in task.holders)
+    if held:
+        since = min(task.given_by[name].at for task in held)
+        own = partial(index.select, base, wanted=Selection((by(name),)), newest_first=True)
+        said = (message for room in rooms for message in own(room, after=since))
+        if any(message.step == "new" or any(_requests_in(base, message)) for message in said):
+            return read_standings(base, (record, state), rooms_of_live_agents=True)
+        state = _unless_due_a_push(base, record, state)
+    return Standings(_facts(base, {name: record}, {name: state}, held))
+
+
+def _by_age(tasks: Iterable[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: task.message.at)
+
+
+def _unless_due_a_push(base: Base, record: AgentRecord, agent: AgentState) -> AgentState:
+    may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_unobservable
+    if may_be_idle and agent.can_be_woken and is_due_a_push(base, record):
+        return evolve(agent, doing="working", is_unobservable=False)
+    return agent
+
+
+def _facts(
+    base: Base, live: dict[str, AgentRecord], agents: dict[str, AgentState], tasks: list[Task]
+) -> Facts:
     paused = cache(lambda room: pauses.is_paused(base, room))
     dismissed = cache(lambda room: user_state.dismissed(base, room))
 
@@ -83,20 +123,17 @@ def read_standings(
         is_for_it = message.at > max(position.joined, record.moved)
         return is_for_it and not position.has("pushed", message, name)
 
-    facts = Facts(
-        undecided=[task for work in works for task in work.book.undecided()],
-        offers=offers,
+    return Facts(
         is_new_to=is_new_to,
         time=supervision.awake_time(base),
         notices_to=cache(partial(_stall_notices, base)),
         tasks=tasks,
-        mentions=mentions,
+        mentions=(),
         agents=agents,
         is_held=is_held,
         is_dismissed=is_dismissed,
         is_disk_full=base.is_full(),
     )
-    return Standings(_with_other_machines(base, facts))
 
 
 def _stall_notices(base: Base, asked: Message) -> list[Message]:
@@ -115,21 +152,36 @@ def _last_asked(facts: Facts, name: str) -> int:
     return max(asked, default=0)
 
 
+def _requests_in(base: Base, message: Message, names: Iterable[str] | None = None) -> list[Request]:
+    replied = history.message(base, message.room, message.reply_to)
+    names = message.mentions if names is None else names
+    return list(filter(None, (request_in(message, name, replied) for name in names)))
+
+
 def _mentions(
-    base: Base, works: Sequence[OpenWork], tasks: Sequence[Task], agents: dict[str, AgentState]
+    base: Base, works: dict[str, OpenWork], tasks: Sequence[Task], live: dict[str, AgentRecord]
 ) -> Iterator[Request]:
     """Yield the unanswered mentions that could explain why a live holder is idle."""
-    given = (by.at for t in tasks for n, by in t.given_by.items() if n in agents or is_remote(n))
+    given = (by.at for t in tasks for n, by in t.given_by.items() if n in live or is_remote(n))
     if (oldest := min(given, default=None)) is None:
         return
-    for work in works:
-        for name in work.awaiting:
-            for message in work.awaited_from(name):
-                is_live = message.author in agents or is_remote(message.author)
-                if message.at > oldest and is_live and message.kind == "agent":
-                    replied = history.message(base, message.room, message.reply_to)
-                    names = _yet_to_speak(base, message, agents) if name == ALL else [name]
-                    yield from filter(None, (request_in(message, n, replied) for n in names))
+    remote = {name for task in tasks for name in task.holders if is_remote(name)}
+    remote.update(machines.remote_work(base) if links.read(base) else ())
+    members = defaultdict(list)
+    for record in live.values():
+        for room in {*record.rooms, *record.former_rooms}:
+            members[room].append(record.name)
+    for room, work in works.items():
+        found = [(m, name) for name in work.awaiting for m in work.awaited_from(name)]
+        if authors := [*members[room], *filter(live.__contains__, parties(room)), *sorted(remote)]:
+            for each in index.unanswered(base, room, Which(by=authors, since=oldest)):
+                if message := history.message(base, room, each.seq):
+                    found.append((message, each.name))
+        for message, name in found:
+            is_live = message.author in live or is_remote(message.author)
+            if message.at > oldest and is_live and message.kind == "agent":
+                names = _yet_to_speak(base, message, live) if name == ALL else [name]
+                yield from _requests_in(base, message, names)
 
 
 def _answered_only_to_the_room(
@@ -161,9 +213,9 @@ def _said(base: Base, room: str, name: str, after: int) -> list[Message]:
     return list(index.select(base, room, Selection((by(name),)), after))
 
 
-def _yet_to_speak(base: Base, to_all: Message, agents: dict[str, AgentState]) -> list[str]:
+def _yet_to_speak(base: Base, to_all: Message, live: dict[str, AgentRecord]) -> list[str]:
     """List the live members that have posted nothing since a message to `@all`."""
-    members = (name for name, agent in agents.items() if to_all.room in agent.rooms)
+    members = (name for name, record in live.items() if to_all.room in record.rooms)
     return [
         name
         for name in members

@@ -7,9 +7,10 @@ tasks, so a message that refers to one makes `add` read it again.
 
 from collections.abc import Callable, Iterable
 
-from agent_rooms.messages.answers import answers, asks
+from agent_rooms.messages.answers import answered_by, asks, asks_by_name
 from agent_rooms.messages.message import CLEARED, Message
 from agent_rooms.messages.names import ALL, HUMAN, SCRIPT, is_user
+from agent_rooms.messages.unanswered import Unanswered, UnansweredMentions
 from agent_rooms.tasks.book import TaskBook
 from agent_rooms.tasks.task import ENDING_STEPS, Task
 
@@ -26,9 +27,12 @@ class OpenWork:
     def __init__(self, kept: Iterable[tuple[Message, str]] = ()) -> None:
         """Start empty, or restore from the result of `keep`."""
         self.book = TaskBook()
-        # For each name, by `seq`: the mentions that it has not answered, and the results of its
-        # tasks that came after its last message. `all` holds each sender's latest `@all`.
+        # For each name, by `seq`: the tasks that it has not answered, the results of its tasks
+        # that came after its last message and, for a user, the questions. `all` holds each sender's
+        # latest `@all`.
         self.awaiting: dict[str, dict[int | None, Message]] = {}
+        # All other mentions of agents. `keep` leaves them out: see `index.unanswered`.
+        self.mentions = UnansweredMentions()
         # Once the user has read this far, no result of theirs is unread.
         self.last_result: Message | None = None
         self._parts: dict[int | None, list[Message]] = {}
@@ -54,7 +58,7 @@ class OpenWork:
         return sorted(unfinished, key=lambda task: task.message.at)
 
     def awaited_from(self, name: str) -> list[Message]:
-        """Return the messages that `name` has yet to answer, oldest first."""
+        """Return the messages in `awaiting` that `name` has yet to answer, oldest first."""
         return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
 
     def add(self, message: Message, recall: Recall = lambda seq: ()) -> None:
@@ -74,12 +78,7 @@ class OpenWork:
             self.last_result = message
         for name in message.mentions:
             if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
-                owed_by = _owed_by(name, message, task)
-                awaited = self.awaiting.setdefault(owed_by, {})
-                if name == ALL:
-                    self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
-                if owed_by not in message.answered:
-                    awaited[message.seq] = message
+                self._await(message, _owed_by(name, message, task))
 
     def keep(self) -> list[tuple[Message, str]]:
         """Return each message that still matters, with the name that it awaits or a marker."""
@@ -93,6 +92,16 @@ class OpenWork:
         parts += [(self.last_result, LAST_RESULT)] if self.last_result else []
         return parts + [(m, name) for name in self.awaiting for m in self.awaited_from(name)]
 
+    def _await(self, message: Message, name: str) -> None:
+        if name == ALL and (awaited := self.awaiting.get(ALL)):
+            self._drop(awaited, [m for m in awaited.values() if m.author == message.author])
+        if name in message.answered:
+            return
+        if message.step or name == ALL or is_user(name):
+            self.awaiting.setdefault(name, {})[message.seq] = message
+        else:
+            self.mentions.add(Unanswered.of(message, name))
+
     def _add_to_its_task(self, message: Message) -> None:
         seq = message.seq if message.step == "new" else message.reply_to
         if message.step:
@@ -102,16 +111,23 @@ class OpenWork:
 
     def _forget_if_no_longer_awaited(self, seq: int | None) -> None:
         """Forget a task's mention that `keep` would leave out, so that no reply can revive it."""
-        for name, awaited in self.awaiting.items():
+        for name, awaited in self.awaiting.items() if seq in self.book.tasks else ():
             if seq in awaited and not self._still_awaits(awaited[seq], name):
                 del awaited[seq]
 
     def _settle_what_it_answers(self, message: Message) -> None:
-        names = {message.author, HUMAN} if is_user(message.author) else {message.author}
-        for awaited in filter(None, map(self.awaiting.get, names)):
-            replied = awaited.get(message.reply_to)
-            author = replied.author if replied else None
-            self._drop(awaited, [m for m in awaited.values() if answers(message, m, author)])
+        author, seq = message.author, message.reply_to
+        for name in {author, HUMAN} if is_user(author) else {author}:
+            awaited = self.awaiting.get(name, {})
+            replied = awaited.get(seq) or self.mentions.get(name, seq)
+            answered = answered_by(message, replied.author if replied else None)
+            self.mentions.settle(name, answered)
+            covered = [
+                m
+                for m in awaited.values()
+                if answered.covers(m.seq, m.author, answered.remarks and asks_by_name(m, author))
+            ]
+            self._drop(awaited, covered)
 
     @staticmethod
     def _awaits(message: Message, name: str, task: Task | None) -> bool:

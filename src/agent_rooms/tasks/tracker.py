@@ -30,7 +30,7 @@ from agent_rooms.store.base import Base
 from agent_rooms.supervisor import inbox, stall_rules, stall_words, supervision, user_state
 from agent_rooms.supervisor.stall_rules import Stall
 from agent_rooms.tasks import task_lookup, task_words
-from agent_rooms.tasks.facts import read_standings
+from agent_rooms.tasks.facts import read_own_standings, read_standings
 from agent_rooms.tasks.standings import Standings
 from agent_rooms.tasks.task import Task, task_from
 
@@ -61,6 +61,7 @@ class Tracker:
         self._prompted_at = 0
         # False only if the agent is known to owe nothing, so that a push need not read the tasks.
         self._may_owe = True
+        self._steps_heard = 0
         # Whether the outbox should ask for a reminder or a retry.
         self._wants_a_wake_up = False
         # The keys of the tasks that this session's model has been shown. A resumed one has none.
@@ -84,7 +85,11 @@ class Tracker:
 
     def hear(self, message: Message) -> None:
         if message.step:
-            self.changed()
+            self._steps_heard += 1
+            self._may_owe = True
+            # If anyone else's step stalls this agent, the supervisor says so.
+            if message.is_for(self._you) or message.is_from(self._you):
+                self._changed.set()
         if self._you in message.mentions and isinstance(gone := message.extra.get("offline"), list):
             self._told_as_offline.update(map(str, gone))
 
@@ -207,8 +212,9 @@ class Tracker:
             if prompted_at := self._prompted_at:
                 self._prompted_at = 0
                 await trio.to_thread.run_sync(self._dismiss_questions, prompted_at)
-            tasks = await self.tasks()
-            self._may_owe = self._changed.is_set() or any(self._you in t.holders for t in tasks)
+            heard, tasks = self._steps_heard, await self.tasks()
+            is_outdated = self._changed.is_set() or heard != self._steps_heard
+            self._may_owe = is_outdated or any(self._you in t.holders for t in tasks)
             if len(self._known) > 2 * len(tasks) + 100:
                 self._known &= {task.key for task in tasks}
             if tasks and not supervision.is_open(self._base):
@@ -248,7 +254,7 @@ class Tracker:
     async def _holders_that_are_back(self) -> list[str]:
         if not self._told_as_offline:
             return []
-        standings = await self._read_current()
+        standings = await self._read_current(everyone=True)
         holders = {
             h for task in standings.facts.tasks if task.asker == self._you for h in task.holders
         }
@@ -301,13 +307,20 @@ class Tracker:
         )
         return [*attached, *stall_words.reminder(stalls, self._you, now())]
 
-    async def _read_current(self) -> Standings:
+    async def _read_current(self, *, everyone: bool = False) -> Standings:
         record = self._recorder.record
         is_in_a_call = self._route.open_calls and record.state is None
-        return await self._read(record, Activity("working", now(), True) if is_in_a_call else None)
+        shown = Activity("working", now(), True) if is_in_a_call else None
+        # A failed turn is also retried for those who have asked something of this agent.
+        return await self._read(record, shown, everyone=everyone or record.failure is not None)
 
     async def _read(
-        self, record: ActivityRecord, shown: Activity | None, *, in_a_hook: bool = False
+        self,
+        record: ActivityRecord,
+        shown: Activity | None,
+        *,
+        everyone: bool = False,
+        in_a_hook: bool = False,
     ) -> Standings:
         agent_record = self._read_state.record
 
@@ -315,7 +328,9 @@ class Tracker:
             state = agent_states.of_live_agent(self._base, agent_record, record, shown)
             # A hook's response reaches the model even if nothing else can wake it.
             own = agent_record, evolve(state, can_be_woken=state.can_be_woken or in_a_hook)
-            return read_standings(self._base, own, rooms_of_live_agents=True)
+            if everyone:
+                return read_standings(self._base, own, rooms_of_live_agents=True)
+            return read_own_standings(self._base, *own)
 
         return await trio.to_thread.run_sync(read)
 
