@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from agent_rooms.clock import now
 from agent_rooms.common import times
+from agent_rooms.store.room import BOUND_STEP, LARGE
 
 MESSAGES, ROOMS, AGENTS = 100_000, 200, 300
 TASKS, UNFINISHED = 5_000, 300
@@ -28,6 +29,12 @@ class Writer:
         message |= {"mentions": list(mentions)} | ({"extra": {"task": task}} if task else {})
         (self.base / "rooms" / room / f"{seq:010}.json").write_text(json.dumps(message, indent=2))
         return seq
+
+    def finish(self):
+        """Leave the bound that the hub keeps in a large room."""
+        for room, head in self.heads.items():
+            if head > LARGE:
+                (self.base / "rooms" / room / ".bound").write_text(f"{head + BOUND_STEP // 2}\n")
 
 
 def write_a_year(base):
@@ -65,6 +72,7 @@ def write_a_year(base):
         else:
             other = chance.choice([name for name in members["general"] if name != one])
             writer.write(room, one, f"@{other} can you look?", [other])
+    writer.finish()
 
     for name in members["general"]:
         joined = [room for room in rooms if name in members[room]]

@@ -2,8 +2,8 @@
 
 import os
 import random
+import time
 from contextlib import AsyncExitStack
-from pathlib import Path
 from statistics import median
 
 import trio
@@ -19,14 +19,14 @@ TEAM = [f"agent{number}" for number in range(8)]
 
 
 def cpu_ms(pids):
-    """Add up the scheduler's count for every thread, since `cpu_times` counts in steps of 10 ms."""
-    threads = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e6
+    """Read each process's CPU clock, whose id Linux derives from the pid. It is exact."""
+    return 1000 * sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def prepare(home):
     (home / "base").mkdir(0o700, parents=True, exist_ok=True)
-    (home / "base/config.toml").write_text('notify = "mentions"\n')  # As `setup` writes it.
+    # With an `alert_command`, the supervisor also works out the inbox.
+    (home / "base/config.toml").write_text('notify = "mentions"\nalert_command = "true"\n')
 
 
 async def give_a_task(lead, name, holder):
@@ -52,7 +52,10 @@ async def slowest_stop(home, holders, *, finish):
     async def end_turn(host, task):
         if finish:
             await host.call("send_message", room="bench", text="Done.", task="done", reply_to=task)
-        times.append(await time_call(host, "hook", event="Stop"))
+        began = time.perf_counter()
+        is_reminded = "do part" in await host.call("hook", event="Stop")
+        times.append(1000 * (time.perf_counter() - began))
+        assert is_reminded != finish
 
     async with trio.open_nursery() as nursery:
         for host, task in holders.items():
@@ -61,27 +64,42 @@ async def slowest_stop(home, holders, *, finish):
     return max(times)
 
 
-async def crowd(home, rounds):
-    """A lead gives one task to each of the others, whose turns have begun."""
+async def ask_the_user(holders):
+    """End each holder's turn with a question, so that all of them wait and none is stalled."""
+    for holder in holders:
+        await holder.call("send_message", room="bench", text="@human which port?")
+        assert await holder.call("hook", event="Stop") == "{}"
+
+
+async def team_of(size, home, stack):
+    """A lead gives one task to each of the others. Return it, and them with their tasks' `seq`."""
     prepare(home)
-    rows, holders = [], {}
-    async with AsyncExitStack() as stack:
-        lead = await stack.enter_async_context(member(home, "lead"))
-        await lead.call("hook", event="Stop")
-        for size, limit in ((30, 2), (60, 4)):
-            while len(holders) < size - 1:
-                name = f"agent{len(holders)}"
-                host = await stack.enter_async_context(member(home, name))
-                holders[host] = await give_a_task(lead, name, host)
-            await lead.call("hook", event="Stop")
-            share = await idle_share(home, [lead, *holders], max(5, rounds // 5))
-            rows.append(Row(f"CPU while {size} agents hold tasks", share, limit, "limit", 1, "%"))
-        for how, finish in (("stop with their tasks open", False), ("finish", True)):
-            slowest = await slowest_stop(home, holders, finish=finish)
-            measure = f"The slowest `Stop` hook when 59 holders {how}"
-            rows.append(Row(measure, slowest, 1000, "limit", 1))
-            await trio.sleep(2)
-    return rows
+    lead, holders = await stack.enter_async_context(member(home, "lead")), {}
+    for name in (f"agent{number}" for number in range(size - 1)):
+        host = await stack.enter_async_context(member(home, name))
+        holders[host] = await give_a_task(lead, name, host)
+    await lead.call("hook", event="Stop")
+    return lead, holders
+
+
+async def crowd(home, rounds):
+    rows, seconds = [], max(5, rounds // 5)
+    for size, limit in ((30, 2), (60, 4)):
+        async with AsyncExitStack() as stack:
+            lead, holders = await team_of(size, folder := home / str(size), stack)
+            shares = {"work": await idle_share(folder, [lead, *holders], seconds)}
+            stops = {"are reminded": await slowest_stop(folder, holders, finish=False)}
+            await ask_the_user(holders)
+            shares["wait"] = await idle_share(folder, [lead, *holders], seconds)
+            stops["finish"] = await slowest_stop(folder, holders, finish=True)
+        supervision.kill(Base(folder / "base"))
+        for verb, share in shares.items():
+            measure = f"CPU while {size} agents hold tasks and {verb}"
+            rows.append(Row(measure, share, limit, "limit", 1, "%"))
+    return rows + [
+        Row(f"The slowest `Stop` hook when 59 holders {verb}", slowest, 1000, "limit", 1)
+        for verb, slowest in stops.items()
+    ]
 
 
 def write_a_history(base, size):
@@ -92,6 +110,7 @@ def write_a_history(base, size):
         sender = chance.choice(TEAM[:-1])
         other = chance.choice([name for name in TEAM if name != sender])
         writer.write("bench", sender, f"@{other} can you look?", [other])
+    writer.finish()
 
 
 async def history(home, rounds):

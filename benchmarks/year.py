@@ -8,6 +8,7 @@ import struct
 import subprocess
 import termios
 from contextlib import asynccontextmanager
+from itertools import pairwise
 from statistics import median
 from time import perf_counter
 
@@ -15,7 +16,9 @@ import psutil
 import trio
 
 from agent_rooms.driver import PROGRAM
-from benchmarks.a_year import OPEN, UNFINISHED, write_a_year
+from agent_rooms.store.base import Base
+from agent_rooms.store.room import RoomLog
+from benchmarks.a_year import MESSAGES, OPEN, UNFINISHED, write_a_year
 from benchmarks.measures import Row, environment, member, time_call, time_command
 
 BETWEEN_MESSAGES = 5
@@ -82,18 +85,24 @@ async def chat_costs(home, messages):
 
 
 def first_build(home):
-    """Time a command that has to build the index, against `json.loads` of every file."""
-    start = perf_counter()
-    for folder, _, names in os.walk(home / "base/rooms"):
-        for name in names:
-            with open(f"{folder}/{name}", "rb") as file:
+    """Time a command that has to build the index, against reading every message in two ways."""
+    base, times = Base(home / "base"), [perf_counter()]
+    logs = [RoomLog(base, room) for room in base.room_names()]
+    for log in logs:
+        for name in os.listdir(log.path):
+            with open(log.prefix + name, "rb") as file:
                 json.loads(file.read())
-    read = perf_counter()
+    times.append(perf_counter())
+    assert sum(1 for log in logs for _ in log.after(0)) == MESSAGES
+    times.append(perf_counter())
     counted = subprocess.check_output([*PROGRAM, "inbox", "--count"], env=environment(home))
-    built = perf_counter()
+    times.append(perf_counter())
     assert int(counted) == OPEN + UNFINISHED, counted
-    times = 1000 * (built - read), 1000 * (read - start)
-    return Row("The index's first build, 100,000 messages", *times, "reading and parsing", 3)
+    bare, parsed, built = (1000 * (end - start) for start, end in pairwise(times))
+    return [
+        Row("First build of the index", built, parsed, "reading and parsing the messages", 3),
+        Row("The same, against bare JSON", built, bare, "`json.loads` of each file"),
+    ]
 
 
 async def year(home, rounds):
@@ -111,7 +120,6 @@ async def year(home, rounds):
         return Row(f"`{' '.join(arguments)}`, after a year", *medians, "empty", target)
 
     rows = [
-        building,
         compare(2, "inbox", "--count"),
         tasks := compare(3, "tasks"),
         compare(3, "who"),
@@ -122,6 +130,7 @@ async def year(home, rounds):
     messages = max(2, rounds // 20)
     first, share = zip(*[await chat_costs(f, messages) for f in (aged, empty)], strict=True)
     return [
+        *building,
         *rows,
         Row("`chat` to its first screen, after a year", *first, "empty", 2),
         Row("`chat` with a message every 5 s, after a year", *share, "empty", 2, "%"),

@@ -19,7 +19,7 @@ from agent_rooms.common.nesting import parse_shallow
 from agent_rooms.common.times import END_OF_TIME, parse_span
 from agent_rooms.messages.names import RESERVED, did_you_mean, near, parse_name
 from agent_rooms.session.agent_record import Notify
-from agent_rooms.store.base import log_damage
+from agent_rooms.store.base import log_damage, read_cached
 
 DeliverySetting = Literal["auto", "channel", "inbox", "pull"]
 
@@ -107,7 +107,7 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
 def _given(environ: Mapping[str, str]) -> dict[str, tuple[object, str]]:
     """Return each setting as typed, and where. Environment variables override `config.toml`."""
     path = top_folder(environ) / "config.toml"
-    given = {key: (value, str(path)) for key, value in _read_config(path).items()}
+    given = {key: (value, str(path)) for key, value in read_cached(str(path), _read_config).items()}
     for key in attrs.fields_dict(Settings):
         variable = f"AGENT_ROOMS_{key.upper()}"
         if environ.get(variable, "").strip():
@@ -179,7 +179,8 @@ def _checked(key: str, value: object, where: str) -> Any:
     return checked
 
 
-def _read_config(path: Path) -> dict[str, object]:
+def _read_config(name: str) -> dict[str, object]:
+    path = Path(name)
     try:
         table = parse_shallow(tomllib.loads, text := path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:

@@ -94,6 +94,7 @@ class _Commands(click.Group):
         command.short_help = summary
         command.help = f"{summary}\n\n{inspect.cleandoc(command.help or '')}"
         gc.freeze()
+        gc.set_threshold(20_000)  # The default of 700 slows a large read by a quarter.
         gc.enable()  # `__main__` turned the collector off, to make the imports faster.
         return command
 

@@ -4,6 +4,7 @@ An agent that has gone never answers, so these only grow. The index keeps them a
 loads just the rows that it needs (`Which`), without opening their messages.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import starmap
 from typing import NamedTuple
@@ -49,7 +50,10 @@ class Which(NamedTuple):
 
 class UnansweredMentions:
     def __init__(self) -> None:
-        self._by_name: dict[str, dict[int | None, Unanswered]] = {}
+        self._by_name: dict[str, dict[int | None, Unanswered]] = defaultdict(dict)
+        # So that a message need not be compared with a long backlog: the `seq` of each mention, by
+        # its name and its author, and by its name and "" if that was not asked by name.
+        self._seqs: dict[tuple[str, str], list[int]] = defaultdict(list)
         # What `take_changes` will return.
         self._added: set[Unanswered] = set()
         self._answered: list[Unanswered] = []
@@ -59,10 +63,13 @@ class UnansweredMentions:
 
     def restore(self, mentions: Iterable[Unanswered]) -> None:
         for mention in mentions:
-            self._by_name.setdefault(mention.name, {})[mention.seq] = mention
+            self._by_name[mention.name][mention.seq] = mention
+            self._seqs[mention.name, mention.author].append(mention.seq)
+            if not mention.is_asked_by_name:
+                self._seqs[mention.name, ""].append(mention.seq)
 
     def add(self, mention: Unanswered) -> None:
-        self._by_name.setdefault(mention.name, {})[mention.seq] = mention
+        self.restore([mention])
         self._added.add(mention)
 
     def get(self, name: str, seq: int | None) -> Unanswered | None:
@@ -70,16 +77,12 @@ class UnansweredMentions:
 
     def settle(self, name: str, answered: Answered) -> None:
         """Remove the mentions of `name` that one of its messages has answered."""
-        awaited = self._by_name.get(name, {})
-        # The first test only saves time: nearly all of a long backlog fails it.
-        seq, authors, everything = answered.seq, answered.authors, answered.everything
-        for mention in [
-            m
-            for m in awaited.values()
-            if (everything or m.author in authors or m.seq == seq or not m.is_asked_by_name)
-            and answered.covers(m.seq, m.author, m.is_asked_by_name)
-        ]:
-            del awaited[mention.seq]
+        if not (awaited := self._by_name.get(name)):
+            return
+        seqs = [answered.seq, *(awaited if answered.everything else ())]
+        for author in (*answered.authors, "") if answered.remarks else answered.authors:
+            seqs += self._seqs.pop((name, author), ())
+        for mention in filter(None, (awaited.pop(seq, None) for seq in seqs)):
             if mention in self._added:
                 self._added.remove(mention)
             else:

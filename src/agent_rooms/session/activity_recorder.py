@@ -24,6 +24,8 @@ EDIT_WINDOW = 10 * MINUTE
 # Limited because each new edit rewrites the whole record.
 _KEPT_EDITS = 200
 _CHECK_SECONDS = 5
+# A supervisor stays until the turn has ended, so there is little to check while one runs.
+_SUPERVISED_CHECK_SECONDS = 25
 
 
 @frozen
@@ -74,15 +76,22 @@ class ActivityRecorder:
             while not self._needs_checking():
                 self._changed = trio.Event()
                 await self._changed.wait()
+            if self._is_all_written() and supervision.is_open(self._base):
+                self._changed = trio.Event()
+                with trio.move_on_after(_SUPERVISED_CHECK_SECONDS):
+                    await self._changed.wait()
             await trio.sleep(_CHECK_SECONDS)
             self.check()
 
     def _needs_checking(self) -> bool:
         is_at_rest = self.record.state in (None, "idle") and not self.record.failure
-        return not (is_at_rest and self._is_written and self.progress.is_written)
+        return not (is_at_rest and self._is_all_written())
+
+    def _is_all_written(self) -> bool:
+        return self._is_written and self.progress.is_written
 
     def check(self) -> None:
-        if not (self._is_written and self.progress.is_written):
+        if not self._is_all_written():
             self.write()
             self.progress.write()
         if supervision.is_open(self._base):

@@ -76,10 +76,13 @@ def members(base: Base, room: str) -> tuple[list[AgentView], int]:
 def _views(base: Base, named: Mapping[str, AgentRecord | None]) -> Iterator[AgentView]:
     """Leave out an agent with no readable record, unless it is live."""
     time = supervision.awake_time(base)
+    live = set(agent_records.live_names(base))
     for name, record in named.items():
-        state = state_of(base, name, record.pid if record else None)
+        state = state_of(base, name, record.pid if record else None) if name in live else "offline"
         if record:
-            agent = agent_states.of_live_agent(base, record) if state != "offline" else None
+            agent = (
+                agent_states.of_live_agent(base, record, time=time) if state != "offline" else None
+            )
             doing = agent.reported if agent else None
             is_stuck = agent is not None and agent.doing in STUCK and state == "alive"
             usage = usage_records.read(base, name)

@@ -252,8 +252,8 @@ def _add_files(
     while room.files < len(slots) or (room.id and stamp not in (None, room.stamp)):
         first = room.files
         batch = slots[first : first + _BATCH]
-        is_last = room.files + len(batch) == len(slots)
-        messages = list(filter(None, map(partial(log.read, remember=len(batch) < _BATCH), batch)))
+        is_last, is_short = room.files + len(batch) == len(slots), len(batch) <= _SHORT_TAIL
+        messages = list(filter(None, map(partial(log.read, remember=is_short), batch)))
         if not messages and batch and is_last:
             return  # Only damaged files are left, and none of them could be the newest row.
         with _writing(db):

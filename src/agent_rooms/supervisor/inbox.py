@@ -110,8 +110,8 @@ def inbox_items(base: Base, standings: Standings | None = None) -> list[InboxIte
     stalls = _not_dismissed(base, _stalls(standings))
     found = [*_tasks(standings), *_stopped(base), *stalls, *_stuck_agents(base, standings, stalls)]
     found += _crashed_askers(standings, stalls)
-    for room in base.room_names():
-        work = index.open_work(base, room)
+    rooms = base.room_names()
+    for room, work in zip(rooms, index.open_work_in(base, rooms), strict=True):
         found += (
             *_mentions(base, room, work),
             *_undeliverable_results(base, standings, room, work),

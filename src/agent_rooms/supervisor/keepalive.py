@@ -22,7 +22,7 @@ async def keep_supervisor(hub: HubClient) -> NoReturn:
         while not supervision.is_open(base):
             await hub.folder_changed()
         supervision.start(base)
-        seen = supervision.pid(base), supervision.last_beat(base)
+        seen = supervision.signs_of_life(base)
         last_seen, unchanged = seen, unchanged + 1 if seen == last_seen else 0
         if unchanged >= _FROZEN_AFTER_CHECKS:
             log.warning("the supervisor is frozen, and is being replaced")

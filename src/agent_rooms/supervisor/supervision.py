@@ -27,7 +27,15 @@ from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import DAY, SECOND
 from agent_rooms.hosts.declared import SESSION_VARIABLES
 from agent_rooms.session.liveness import start_of
-from agent_rooms.store.base import Base, make_folder, names_in, read_value, remove, to_json
+from agent_rooms.store.base import (
+    Base,
+    make_folder,
+    names_in,
+    read_cached,
+    read_value,
+    remove,
+    to_json,
+)
 from agent_rooms.store.flock import FileLock
 
 log = logging.getLogger(__name__)
@@ -68,8 +76,12 @@ def want(base: Base) -> None:
 
 def wanted_at(base: Base) -> int:
     """Return a number that changes with each `want`."""
+    return _changed_at(base, "wanted")
+
+
+def _changed_at(base: Base, name: str) -> int:
     try:
-        return _path(base, "wanted").stat().st_mtime_ns
+        return os.stat(f"{base.path}/supervisor/{name}").st_mtime_ns
     except OSError:
         return 0
 
@@ -145,8 +157,17 @@ def kill(base: Base) -> None:
 
 def last_beat(base: Base) -> AwakeTime | None:
     with suppress(UserError):
-        return read_value(AwakeTime, _path(base, "time.json"))
+        return read_cached(f"{base.path}/supervisor/time.json", _parse)
     return None
+
+
+def _parse(path: str) -> AwakeTime | None:
+    return read_value(AwakeTime, path)
+
+
+def signs_of_life(base: Base) -> list[int]:
+    """Return a value that changes with each heartbeat, and with each new supervisor."""
+    return [_changed_at(base, name) for name in ("time.json", "lock")]
 
 
 def awake_time(base: Base) -> AwakeTime:

@@ -30,7 +30,7 @@ class _Position:
 def read_up_to(base: Base, room: str) -> int:
     """Return the `at` up to which the user has read a room, or 0 if unknown or damaged."""
     with suppress(UserError):
-        position = read_value(_Position, base.path / "person/read" / f"{room}.json")
+        position = read_value(_Position, f"{base.path}/person/read/{room}.json")
         if position and 0 < position.read < END_OF_TIME:
             return position.read
     return 0

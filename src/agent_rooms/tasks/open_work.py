@@ -62,8 +62,8 @@ class OpenWork:
         return [m for m in self.awaiting.get(name, {}).values() if self._still_awaits(m, name)]
 
     def add(self, message: Message, recall: Recall = lambda seq: ()) -> None:
-        if message.step:
-            for seq in message.tied_to if message.step == "new" else (message.reply_to,):
+        if step := message.step:
+            for seq in message.tied_to if step == "new" else (message.reply_to,):
                 for part in recall(seq) if seq not in self.book.tasks else ():
                     if part.at < message.at and part.seq not in self.book.contexts:
                         self._add_to_its_task(part)
@@ -72,9 +72,10 @@ class OpenWork:
                 self._forget_if_no_longer_awaited(seq)
         self._forget_if_no_longer_awaited(message.reply_to)
         self._settle_what_it_answers(message)
-        task = self.book.tasks.get(message.reply_to) if message.step != "new" else None
-        self._add_to_its_task(message)
-        if message.step in ENDING_STEPS and HUMAN in message.mentions:
+        task = self.book.tasks.get(message.reply_to) if step != "new" else None
+        if step:
+            self._add_to_its_task(message)
+        if step in ENDING_STEPS and HUMAN in message.mentions:
             self.last_result = message
         for name in message.mentions:
             if name not in (SCRIPT, message.author) and self._awaits(message, name, task):
@@ -104,10 +105,9 @@ class OpenWork:
 
     def _add_to_its_task(self, message: Message) -> None:
         seq = message.seq if message.step == "new" else message.reply_to
-        if message.step:
-            self.book.add(message)
-            if seq in self.book.tasks:
-                self._parts.setdefault(seq, []).append(message)
+        self.book.add(message)
+        if seq in self.book.tasks:
+            self._parts.setdefault(seq, []).append(message)
 
     def _forget_if_no_longer_awaited(self, seq: int | None) -> None:
         """Forget a task's mention that `keep` would leave out, so that no reply can revive it."""

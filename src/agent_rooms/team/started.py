@@ -69,7 +69,7 @@ def path_of(base: Base, name: str) -> Path:
 
 def read(base: Base, name: str) -> Started | None:
     try:
-        return read_value(Started, path_of(base, name))
+        return read_value(Started, f"{base.path}/started/{name}.json")
     except UserError as damage:
         log_damage(str(path_of(base, name)), str(damage))
         return None
