@@ -54,7 +54,7 @@ async def session(home, rounds):
     return [
         Row("Send to push, p50, against the floor", median(ours), median(floors), "floor"),
         Row("Send to push, p99", p99(ours), p99(floors), "floor", 2),
-        Row("Memory of a session in use", max(memory[:3]), memory[3], "floor", 1.15, "MiB"),
+        Row("Memory of a session in use", max(memory[:3]), memory[3], "floor", 1.14, "MiB"),
         Row("Context switches of 3 idle servers in 5 s", switches, unit=""),
     ]
 

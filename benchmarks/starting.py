@@ -61,8 +61,8 @@ async def start(home, rounds):
         as_hub = resident(hub)
     floor, floor_memory, serve, memory, send, usage = map(median, zip(*samples[1:], strict=True))
     return [
-        Row("Spawn to the `tools/list` reply", serve, floor, "floor", 0.3),
-        Row("Memory of an unused session", memory, floor_memory, "floor", 0.5, "MiB"),
+        Row("Spawn to the `tools/list` reply", serve, floor, "floor", 0.29),
+        Row("Memory of an unused session", memory, floor_memory, "floor", 0.46, "MiB"),
         Row("Memory of an unused hub", as_hub, floor_memory, "floor", 0.5, "MiB"),
         Row("`agent-rooms send`", send, floor, "floor's start", 0.4),
         Row("`agent-rooms --help`", usage, floor, "floor's start", 0.4),

@@ -14,8 +14,9 @@ from time import perf_counter, sleep
 
 import trio
 
+from agent_rooms.driver import open_driver
 from benchmarks import releases
-from benchmarks.measures import REST, TEXT, Row, member, p99, time_to_push
+from benchmarks.measures import FLOOR, REST, TEXT, Row, environment, member, p99, time_to_push
 from tests.support.rig import hub_pid
 from tests.support.supervising import scratch_folder
 
@@ -50,8 +51,11 @@ def in_turn(number):
 
 
 async def push_times(parent, rounds, against, *, in_memory):
-    """Return each side's samples. One process can be faster than its twin, so several take part."""
-    samples, sets = ([], []), max(1, rounds // 20)
+    """Return the samples of each side, and of the floor.
+
+    One process can be faster than its twin, so several take part.
+    """
+    samples, sets = ([], [], []), max(1, rounds // 20)
     for turn in range(sets):
         with folder_in(parent, in_memory=in_memory) as folder:
             async with AsyncExitStack() as stack:
@@ -63,8 +67,11 @@ async def push_times(parent, rounds, against, *, in_memory):
                         for name, room in (("hub", "other"), ("a", "bench"), ("b", "bench"))
                     ]
                     assert hub_pid(home / "base") == hub.process.pid
+                floor = await stack.enter_async_context(open_driver(environment(folder), FLOOR))
+                await floor.initialize()
+                pairs[2] = floor, floor
                 for number in range(-WARM_UP, 10 * rounds // sets):
-                    for side in in_turn(number):
+                    for side in (*in_turn(number), 2):
                         elapsed = await time_to_push(*pairs[side])
                         if number >= 0:
                             samples[side].append(elapsed)
@@ -88,15 +95,17 @@ def bare_sync_times(folder, samples):
 
 
 def push_rows(where, samples, against, target=None):
+    ours, theirs, floor = samples
     return [
-        Row(f"Send to push on {where}, p50", *map(median, samples), against, target),
-        Row(f"Send to push on {where}, p99", *map(p99, samples), against),
+        Row(f"Send to push on {where}, p50", median(ours), median(floor), "floor", target),
+        Row(f"The same, against {against}", median(ours), median(theirs), against),
+        Row(f"Send to push on {where}, p99", p99(ours), p99(theirs), against),
     ]
 
 
 async def tmpfs(home, rounds, against):
     samples = await push_times(TMPFS, rounds, against, in_memory=True)
-    return push_rows("tmpfs", samples, against, target=1)
+    return push_rows("tmpfs", samples, against, target=1.2)
 
 
 async def disk(home, rounds, against):

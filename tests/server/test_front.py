@@ -331,7 +331,7 @@ def test_the_import_shares_the_gil_and_leaves_the_interpreter_as_it_was(monkeypa
         return gc.isenabled(), sys.getswitchinterval()
 
     before, during = state(), []
-    monkeypatch.setattr(calls.installation, "preload_modules", lambda name: during.extend(state()))
+    monkeypatch.setattr(calls.installation, "preload_modules", lambda *_: during.extend(state()))
     calls.import_sdk()
     gc.unfreeze()
     assert during[0] is False

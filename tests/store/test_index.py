@@ -17,12 +17,14 @@ import trio
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages import history
 from agent_rooms.messages.tags import Selection, to
+from agent_rooms.messages.unanswered import NEWEST, Which
 from agent_rooms.rooms import room_files
 from agent_rooms.store import database, index
 from agent_rooms.store import room as room_module
 from agent_rooms.store.room import RoomLog, slot_name
 from agent_rooms.tasks import task_lookup
-from tests.store.talk import chat, check, say
+from agent_rooms.tasks.open_work import OpenWork
+from tests.store.talk import NAMES, chat, check, say
 from tests.support import move_all_to_the_archive
 
 ALL = Selection()
@@ -470,3 +472,55 @@ def test_a_task_that_names_a_later_one_in_after_is_still_listed(base):
     for _ in range(100):
         say(base)
     assert [task.message for task in task_lookup.unfinished(base, "general")] == [first, second]
+
+
+def test_the_mentions_of_an_agent_that_has_gone_are_counted_without_reading_them(base, monkeypatch):
+    asked = [say(base, text="@gone?", mentions=("gone",)) for _ in range(200)]
+    index.catch_up(base, ["general"], lambda done, total: None)
+    read, real = set(), RoomLog.read
+    monkeypatch.setattr(RoomLog, "read", lambda log, seq, **k: read.add(seq) or real(log, seq, **k))
+    assert index.open_work(base, "general").tasks == []
+    found = index.unanswered(base, "general", Which(of=["gone"]))
+    assert [mention.seq for mention in found] == [message.seq for message in asked]
+    newest = index.unanswered(base, "general", Which(by=["api"], since=asked[9].at))
+    assert newest == found[-NEWEST:]
+    assert read == {200}
+
+
+@pytest.fixture
+def large(base, monkeypatch):
+    """A room that counts as large, and that this process has checked."""
+    monkeypatch.setattr(database, "LARGE", 100)
+    monkeypatch.setattr(room_module, "TICK", 0)
+    chat(base, 140)
+    check(base)
+    return RoomLog(base, "general")
+
+
+def test_new_messages_do_not_make_a_process_list_a_large_room_again(base, large, monkeypatch):
+    for seed in range(5):
+        large.set_bound(200)
+        chat(base, 10, seed=seed)
+        whole = OpenWork.of(large.oldest_first())
+        with monkeypatch.context() as patch:
+            patch.delattr(RoomLog, "listing")
+            assert index.open_work(base, "general").tasks == whole.tasks
+            everyone = Which(of=NAMES)
+            assert index.unanswered(base, "general", everyone) == whole.mentions.select(everyone)
+
+
+def test_a_file_that_is_removed_by_hand_from_a_large_room_is_noticed(base, large):
+    os.unlink(large.slot(70))
+    assert index.count(base, "general", ALL) == 139
+    os.unlink(large.slot(71))
+    chat(base, 65)  # New messages hide it only until they are added to the index.
+    check(base)
+
+
+def test_a_removal_in_a_large_room_is_noticed_although_a_message_came_with_it(base, large):
+    asked = task_lookup.unfinished(base, "general")[0].message
+    os.unlink(large.slot(asked.seq))
+    say(base)
+    index.open_work(base, "general")
+    index.forget(base)
+    check(base)

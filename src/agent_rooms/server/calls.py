@@ -28,6 +28,7 @@ PROGRESS_EVERY = 20.0
 # Python's thread switch interval while the SDK is imported, in seconds. The event loop waits this
 # long for the GIL after each system call, and a hub makes dozens of those for one send.
 _SWITCH_WHILE_LOADING = 0.0002
+_FOR_A_CALL = ("agent_rooms.session.agent", "agent_rooms.server.sdk")
 
 # Called with a request's answer, or with None if it gets none.
 Reply = Callable[[Data | None], Awaitable[None]]
@@ -146,7 +147,7 @@ def import_sdk() -> bool:
     usual = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_WHILE_LOADING)
     gc.disable()
-    is_imported = installation.preload_modules("agent_rooms.server.sdk")
+    is_imported = installation.preload_modules(*_FOR_A_CALL)
     gc.freeze()
     gc.enable()
     sys.setswitchinterval(usual)

@@ -16,7 +16,6 @@ from agent_rooms.server import listings, results
 from agent_rooms.server.tool import Context, Tool
 from agent_rooms.session import roster
 from agent_rooms.tasks import task_words
-from agent_rooms.tasks.facts import read_standings
 
 MAX_FOUND = 20
 
@@ -93,6 +92,8 @@ class ListTasks(Tool):
         base = context.session.base
 
         def describe() -> str:
+            from agent_rooms.tasks.facts import read_standings  # Not needed to list the tools.
+
             standings, rooms = read_standings(base), set(_rooms(context, self.room))
             tasks = [task for task in standings.facts.tasks if task.message.room in rooms]
             return task_words.listing(tasks, standings, context.session.name, now())

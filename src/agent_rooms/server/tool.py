@@ -1,6 +1,6 @@
 """Base class and context for tools."""
 
-from typing import Any, ClassVar, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, get_origin
 
 import attrs
 from attrs import frozen
@@ -11,9 +11,11 @@ from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.route import Route
 from agent_rooms.messages.names import check_visible, parse_room
 from agent_rooms.server import guide
-from agent_rooms.session.agent import Agent
 from agent_rooms.session.host import MAX_WAIT
 from agent_rooms.session.session import Session
+
+if TYPE_CHECKING:
+    from agent_rooms.session.agent import Agent
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
@@ -30,7 +32,7 @@ class Context:
     call: Call = attrs.Factory(Call)
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> "Agent":
         """Raises UserError if the session has no name."""
         return self.session.require_agent()
 

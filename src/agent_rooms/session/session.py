@@ -8,7 +8,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import trio
 from attrs import evolve, frozen
@@ -26,7 +26,6 @@ from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import check_new_name, is_name
 from agent_rooms.server import guide
 from agent_rooms.session import agent_records, locks, nameless, registration
-from agent_rooms.session.agent import Agent
 from agent_rooms.session.agent_record import AgentRecord, Origin
 from agent_rooms.session.identity import Identity, claim
 from agent_rooms.session.registration import Registration
@@ -34,12 +33,15 @@ from agent_rooms.settings import Settings
 from agent_rooms.store.base import token
 from agent_rooms.team import started
 
+if TYPE_CHECKING:
+    from agent_rooms.session.agent import Agent
+
 log = logging.getLogger(__name__)
 
 
 @frozen
 class _Named:
-    agent: Agent
+    agent: "Agent"
     identity: Identity
     running: trio.CancelScope
     since: int
@@ -79,7 +81,7 @@ class Session:
         self._settled_at = 0.0
 
     @property
-    def agent(self) -> Agent | None:
+    def agent(self) -> "Agent | None":
         return self._named.agent if self._named else None
 
     @property
@@ -107,7 +109,7 @@ class Session:
             async with self._naming:
                 pass
 
-    def require_agent(self) -> Agent:
+    def require_agent(self) -> "Agent":
         if self._named is None:
             raise UserError(self.why_nameless)
         return self._named.agent
@@ -149,6 +151,8 @@ class Session:
         """Claim a name and start its agent. Any old name is given up only once that has worked."""
         if not installation.is_usable():
             raise UserError(RESTART)
+        from agent_rooms.session.agent import Agent  # Most sessions never get a name.
+
         if not agent_records.path_of(self.base, name).exists():
             check_new_name(name)
         prepare = partial(

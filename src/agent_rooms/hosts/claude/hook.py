@@ -6,6 +6,7 @@ A hook passes "" for any missing field. The answer is JSON in Claude Code's hook
 import os
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from attrs import frozen
 
@@ -22,8 +23,10 @@ from agent_rooms.messages.quoting import OUR_TAG
 from agent_rooms.server import naming, results
 from agent_rooms.server.tool import Context
 from agent_rooms.session import approvals
-from agent_rooms.session.agent import Agent
 from agent_rooms.session.agent_state import ActivityRecord
+
+if TYPE_CHECKING:
+    from agent_rooms.session.agent import Agent
 
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", "Stop", "StopFailure"),
@@ -145,7 +148,7 @@ class Hook:
         is_an_edit = self.event == "PreToolUse" and self.tool in _EDITING_TOOLS
         return self._before_edit(agent, path) if is_an_edit and path else {}
 
-    def _record_progress(self, agent: Agent, answer: Data) -> None:
+    def _record_progress(self, agent: "Agent", answer: Data) -> None:
         progress = agent.activity.progress
         if not self.subagent:
             progress.transcript = self.transcript or progress.transcript
@@ -158,7 +161,7 @@ class Hook:
         if self.subagent or agent.activity.record.state in ("working", "blocked"):
             progress.moved()
 
-    async def _prompted(self, agent: Agent, prompts: Prompts) -> list[str]:
+    async def _prompted(self, agent: "Agent", prompts: Prompts) -> list[str]:
         """Record that a prompt reached the model, and return the context to add to it."""
         agent.halt.turn_begins()
         if agent.mailbox.prompt_reached_the_model(self.text):
@@ -174,7 +177,7 @@ class Hook:
         along = [pushes.context(talk, agent.name, now())] if talk.total else []
         return [*agent.outbox.take_notes(), *pushes.deferred(deferred, agent.name, now()), *along]
 
-    async def _stopped(self, agent: Agent) -> list[str]:
+    async def _stopped(self, agent: "Agent") -> list[str]:
         ended = partial(
             ActivityRecord.turn_ended,
             now=now(),
@@ -184,7 +187,7 @@ class Hook:
         )
         return await agent.tracker.turn_ended(ended)
 
-    def _record_activity(self, agent: Agent) -> None:
+    def _record_activity(self, agent: "Agent") -> None:
         activity = agent.activity
         if self.event == "PermissionRequest":
             asks = permissions.in_one_line(self.tool, self.input)
@@ -205,7 +208,7 @@ class Hook:
         else:
             activity.update(activity.record.model_answered(now()).in_state("working", now()))
 
-    def _before_edit(self, agent: Agent, path: str) -> Data:
+    def _before_edit(self, agent: "Agent", path: str) -> Data:
         """Warn of other agents' edits of a file, and deny the edit if it is the same copy.
 
         A warning alone would reach the model only after the edit had been made.
