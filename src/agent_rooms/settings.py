@@ -115,10 +115,15 @@ def _given(environ: Mapping[str, str]) -> dict[str, tuple[object, str]]:
     return given
 
 
+def space_of(base_folder: Path) -> str:
+    """Return the name of a base folder's space, or "" for the default one."""
+    is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
+    return base_folder.name if is_space else ""
+
+
 def _environment_of(base_folder: Path) -> Mapping[str, str]:
     """A space uses the settings of its top folder."""
-    is_space = base_folder.parent.name == "spaces" and base_folder != top_folder(os.environ)
-    top = base_folder.parents[1] if is_space else base_folder
+    top = base_folder.parents[1] if space_of(base_folder) else base_folder
     return ChainMap({"AGENT_ROOMS_DIR": str(top)}, os.environ)
 
 

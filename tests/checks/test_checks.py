@@ -146,7 +146,9 @@ async def test_undoing_the_work_does_not_dodge_a_check_that_failed(world, shop):
     await shop.finish()
     await begin_turn(shop.api, "failed")
     shop.own.git("reset", "-q", "--hard", "HEAD~")
+    shop.api.pushes.clear()
     assert "not done until" in await shop.finish()
+    await begin_turn(shop.api, "failed")
 
 
 @pytest.mark.parametrize("decision", ["done", "assign", "dropped"])
@@ -302,3 +304,103 @@ async def test_reading_git_runs_no_monitor_and_writes_no_index(world, shop):
     await shop.give("true")
     await shop.finish()
     assert not (world.home / "ran").exists() and index.stat().st_ino == before
+
+
+async def test_a_result_fails_if_its_worktree_has_gone_on_to_another_branch(world, shop):
+    await shop.give(f"test -e broken; found=$?; {HELD}; test $found = 1")
+    shop.own.git("switch", "-q", "-c", "feature")
+    shop.own.commit("broken")
+    await shop.api.say("It is built.", task="done", reply_to=1)
+    await shop.runs(1)
+    shop.own.git("switch", "-q", "api")
+    await end_turn(shop.api)
+    shop.go()
+    assert "no longer checked out" in await begin_turn(shop.api, "has left that work")
+    assert results(world) == []
+
+
+async def test_a_done_from_a_folder_that_lacks_the_work_is_refused_once(world, shop):
+    await shop.give("true")
+    shop.own.commit("api.py")
+    await shop.api.hook("PostToolUse", cwd=str(shop.main.path))
+    assert str(shop.own.path) in await shop.api.refusal(
+        "send_message", room="general", text="It is built.", task="done", reply_to=1
+    )
+    assert "Sent" in await shop.finish()
+
+
+async def test_a_file_that_is_added_during_a_run_is_reported_as_uncommitted(world, shop):
+    await shop.give(HELD)
+    shop.own.commit("api.py")
+    await shop.api.say("It is built.", task="done", reply_to=1)
+    await shop.runs(1)
+    shop.own.write("helper.py")
+    await end_turn(shop.api)
+    shop.go()
+    await until(lambda: results(world))
+    assert results(world)[0][2]["uncommitted"] == 1
+
+
+async def test_each_pass_is_followed_by_a_reminder_of_the_other_tasks(world, shop):
+    await shop.give(f'{HELD}; rm "$HOME/go"')
+    for job in ("second", "third"):
+        await shop.lead.say(f"@api {job} job", task="new")
+    await shop.api.push_with("third job")
+    for seq in (1, 2):
+        shop.own.commit(f"{seq}.py")
+        await shop.api.say("It is built.", task="done", reply_to=seq)
+        assert await end_turn(shop.api) == ""
+        shop.api.pushes.clear()
+        await shop.runs(seq)
+        shop.go()
+        await until(lambda seq=seq: states(world)[seq - 1][0] == "done")
+        await tick(shop.api, seconds=0)
+        assert "third job" in await begin_turn(shop.api, "You owe")
+
+
+async def test_an_open_task_that_it_has_seen_is_offered_once_its_check_has_passed(world, shop):
+    setting.write(world.base, repository(str(shop.main.path)), HELD, MINUTE)
+    for job in ("job one", "job two"):
+        await shop.lead.say(job, task="new")
+    await begin_turn(shop.api, "job one")
+    await shop.api.call("read_history", room="general")
+    await shop.api.say("Mine.", task="taken", reply_to=1)
+    shop.own.commit("api.py")
+    await shop.finish()
+    shop.api.pushes.clear()
+    shop.go()
+    await until(lambda: results(world))
+    await tick(shop.api, seconds=0)
+    assert "job two" in (await shop.api.push_with("job two")).content
+
+
+async def test_a_task_that_comes_during_a_check_says_to_change_nothing_yet(world, shop):
+    await shop.give(HELD)
+    shop.own.commit("api.py")
+    await shop.finish()
+    await shop.lead.say("@api second job", task="new")
+    assert "task 1 is still being checked" in await begin_turn(shop.api, "second job")
+
+
+async def test_the_children_of_a_check_get_time_to_clean_up(world, shop):
+    trap = "trap 'sleep 0.3; touch $HOME/cleaned; exit' TERM"
+    (world.home / "inner.sh").write_text(f"{trap}\n{HELD}\n")
+    await shop.give('sh "$HOME/inner.sh" && true')
+    shop.own.commit("api.py")
+    await shop.finish()
+    (pid,) = await shop.runs(1)
+    await shop.lead.say("Not needed.", task="dropped", reply_to=1)
+    await until_gone(pid)
+    assert (world.home / "cleaned").exists()
+
+
+async def test_the_users_edits_in_the_main_checkout_do_not_fail_a_result(world, shop):
+    edit = "echo $$ >> README"  # As if the user saved the file during every run.
+    setting.write(world.base, repository(str(shop.main.path)), edit, MINUTE)
+    await world.user("@lead build it", task="new")
+    await begin_turn(shop.lead, "build it")
+    shop.main.commit("lead.py")
+    await shop.lead.say("It is built.", task="done", reply_to=1)
+    await end_turn(shop.lead)
+    await until(lambda: results(world))
+    assert results(world)[0][2]["check"] == "passed"

@@ -29,6 +29,7 @@ def run(*words):
         (["grep", "-q", "two words", "README"], "30m:\n  grep -q 'two words' README\n"),
         (["--timeout", "90", "true"], "1m30s:\n  true\n"),
         (["true", "test", "--timeout", "5m"], "5m:\n  true test\n"),
+        (["FLAGS=-x -q", "true", "a=b c"], "30m:\n  FLAGS='-x -q' true 'a=b c'\n"),
         (["f=1; true"], "30m:\n  f=1; true\n"),
         (["CI=1 true", "--timeout=1h"], "1h:\n  CI=1 true\n"),
     ],

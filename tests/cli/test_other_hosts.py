@@ -308,3 +308,20 @@ def test_what_keeps_an_agent_from_being_woken_is_named(
     machine = Machine(home, monkeypatch, host)
     machine.write(file, settings)
     assert cause in machine.run("setup", "--yes")
+
+
+def test_copilot_allows_nothing_for_a_remote_server_of_our_name(home, monkeypatch):
+    machine = Machine(home, monkeypatch, "copilot")
+    machine.write(
+        ALL_CONFIGS["copilot"], {"mcpServers": {"agent-rooms": {"url": "https://a.example"}}}
+    )
+    assert "was not set up" in machine.refusal("setup", "--yes")
+    assert not (home / ".copilot/hooks/agent-rooms.json").exists()
+
+
+def test_the_lines_to_add_by_hand_leave_out_the_entrys_secrets(home, monkeypatch):
+    machine = Machine(home, monkeypatch, "qwen")
+    entry = {"command": "old", "env": {"TOKEN": "s3cret"}}
+    machine.write(ALL_CONFIGS["qwen"], {"mcpServers": {"agent-rooms": entry}}).chmod(0o400)
+    said = machine.refusal("setup", "--yes")
+    assert "these lines" in said and "s3cret" not in said

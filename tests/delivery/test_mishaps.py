@@ -11,9 +11,9 @@ import trio
 from agent_rooms.delivery.stored_backlog import StoredFiles
 from agent_rooms.hub.hub_client import HubClient
 from agent_rooms.messages import history
-from agent_rooms.server import reading
 from agent_rooms.session import activity, agent, roster
 from agent_rooms.supervisor import loop
+from agent_rooms.tasks import facts
 from tests import claude
 from tests.delivery.test_last_step import NOTHING, unread
 from tests.support import blocked, settled
@@ -89,7 +89,7 @@ async def test_the_notice_that_a_holder_has_left_outlasts_a_failure(
     ("tool", "arguments", "owner", "name"),
     [
         ("read_history", {"room": "general"}, history, "read_page"),
-        ("list_tasks", {}, reading, "read_standings"),
+        ("list_tasks", {}, facts, "read_standings"),
     ],
 )
 async def test_a_call_that_is_cancelled_while_it_reads_marks_nothing(

@@ -139,7 +139,7 @@ async def test_copilot_counts_as_woken_while_its_own_wait_runs(world, monkeypatc
     await ended.wait()
     assert ("@b: woken." in await a.say("@b and that")) == is_its_own
     assert advice in await b.call("wait_for_messages", timeout=0)
-    monkeypatch.setattr(locks, "_WOKEN_SECONDS", 0)
+    monkeypatch.setattr(locks, "_JUST_WOKEN", 0)
     assert "pull only" in await a.say("@b it forgot to wait again")
 
 

@@ -17,7 +17,8 @@ def installed(home):
 
 async def server_from(world, installed, name=None):
     command = (sys.executable, "-m", "agent_rooms", "serve")
-    return await world.server(name, command=command, PYTHONPATH=str(installed.parent))
+    how = {"client": "claude-code", "command": command}
+    return await world.server(name, **how, PYTHONPATH=str(installed.parent))
 
 
 def upgrade(installed):

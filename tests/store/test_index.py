@@ -17,7 +17,7 @@ import trio
 from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages import history
 from agent_rooms.messages.tags import Selection, to
-from agent_rooms.messages.unanswered import NEWEST, Which
+from agent_rooms.messages.unanswered import Which
 from agent_rooms.rooms import room_files
 from agent_rooms.store import database, index
 from agent_rooms.store import room as room_module
@@ -483,7 +483,7 @@ def test_the_mentions_of_an_agent_that_has_gone_are_counted_without_reading_them
     found = index.unanswered(base, "general", Which(of=["gone"]))
     assert [mention.seq for mention in found] == [message.seq for message in asked]
     newest = index.unanswered(base, "general", Which(by=["api"], since=asked[9].at))
-    assert newest == found[-NEWEST:]
+    assert newest == found[10:]
     assert read == {200}
 
 
@@ -493,13 +493,15 @@ def large(base, monkeypatch):
     monkeypatch.setattr(database, "LARGE", 100)
     monkeypatch.setattr(room_module, "TICK", 0)
     chat(base, 140)
+    (log := RoomLog(base, "general")).set_bound(200)
     check(base)
-    return RoomLog(base, "general")
+    say(base)
+    check(base)
+    return log
 
 
 def test_new_messages_do_not_make_a_process_list_a_large_room_again(base, large, monkeypatch):
     for seed in range(5):
-        large.set_bound(200)
         chat(base, 10, seed=seed)
         whole = OpenWork.of(large.oldest_first())
         with monkeypatch.context() as patch:
@@ -511,16 +513,19 @@ def test_new_messages_do_not_make_a_process_list_a_large_room_again(base, large,
 
 def test_a_file_that_is_removed_by_hand_from_a_large_room_is_noticed(base, large):
     os.unlink(large.slot(70))
-    assert index.count(base, "general", ALL) == 139
+    assert index.count(base, "general", ALL) == 140
     os.unlink(large.slot(71))
     chat(base, 65)  # New messages hide it only until they are added to the index.
     check(base)
 
 
 def test_a_removal_in_a_large_room_is_noticed_although_a_message_came_with_it(base, large):
-    asked = task_lookup.unfinished(base, "general")[0].message
-    os.unlink(large.slot(asked.seq))
+    room_files.delete(base, "general", map(room_module.slot_name, range(1, 30)))
     say(base)
-    index.open_work(base, "general")
-    index.forget(base)
     check(base)
+
+
+def test_a_reply_to_an_impossible_seq_is_not_taken_for_damage(base, large):
+    say(base, reply_to=10**19)
+    check(base)
+    assert database.path_of(base).exists()

@@ -256,3 +256,18 @@ def test_the_listings_show_the_cause_of_a_stuck_agent_and_its_work():
     )
     assert re.search(r"UNMERGED +CAUSE\napi .* 2 +Prompt is too long$", table)
     assert "Prompt is too long" in lines and "2 unmerged commits" in lines
+
+
+def test_a_repository_inside_a_tracked_folder_goes_to_the_archive(desk, git, hire):
+    (desk.shop / "lib").mkdir()
+    commit(git, desk.shop, "lib/a")
+    git("-C", hire("api") / "lib", "init", "-q")
+    retire(desk, "api")
+    assert list(desk.base.archive.glob("api.worktree/*/lib/.git/HEAD"))
+
+
+def test_a_worktree_that_holds_another_stays(desk, git, hire):
+    (desk.shop / ".git/info/exclude").write_text("inner/\n")
+    folder = hire("api")
+    git("-C", folder, "worktree", "add", "--detach", folder / "inner")
+    assert f"holds another, {folder / 'inner'}" in refusal(desk, "api")

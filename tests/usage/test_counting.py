@@ -194,3 +194,40 @@ def test_a_cleared_conversation_with_no_transcript_yet_is_no_problem(tmp_path, c
     usage.follow(str(tmp_path / "cleared.jsonl"))
     clock.advance(5)
     assert usage.read({}).problem == ""
+
+
+async def test_fast_mode_has_its_own_price(world, api):
+    counts = {"model": "claude-opus-5", "input_tokens": 100_000, "output_tokens": 10_000}
+    await spend(api, row(**counts), row(**counts, speed="fast"))
+    await has_spent(world, "api", 0.75 + 1.5)
+
+
+async def test_a_fork_under_a_new_name_is_not_charged_for_its_copied_rows(world, api):
+    await spend(api, row(), row())
+    await has_spent(world, "api", 2)
+    supervising.current.clock.advance(1)
+    fork = await world.agent("fork")
+    fork.transcript = api.transcript.with_name("fork.jsonl")
+    shutil.copy(api.transcript, fork.transcript)
+    await spend(fork)
+    assert (await counted(world, "fork", lambda record: record.spent.usd)).spent.usd == 1
+
+
+async def test_an_unknown_cost_stays_unknown_when_its_agent_is_retired(world, api):
+    await world.user("@api build it", task="new")
+    await api.hook("PreToolUse", tool="Read", transcript=str(api.transcript.with_name("gone")))
+    supervising.current.clock.advance(5)
+    await api.hook("PostToolUse", tool="Read")
+    await counted(world, "api", lambda record: record.problem)
+    await api.say("Done.", task="done", reply_to=1)
+    await api.stop()
+    assert agent_records.forget(world.base, "api")
+    assert costs(world) == [None]
+
+
+async def test_an_open_task_that_was_never_taken_has_no_known_cost(world, api):
+    await world.user("build it", task="new")
+    await spend(api)
+    await has_spent(world, "api", 1)
+    await api.say("Done.", task="done", reply_to=1)
+    assert costs(world) == [None]

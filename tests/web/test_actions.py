@@ -99,11 +99,18 @@ def test_markdown_has_no_html_no_image_and_only_web_links(text, html):
         "[a](https://a.example 'hidden')",
         "[](https://a.example)",
         "- " * 200 + "deep",
+        "may I run rm -r build/*.o src/*.tmp?",
+        "2*3*4",
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_message_is_shown_as_typed_if_markdown_would_hide_words(text):
     assert markup.markdown(text) == f'<p class="typed">{escape(text)}</p>'
+
+
+def test_a_list_keeps_its_numbers_and_a_path_its_backslashes():
+    html = markup.markdown("1. login\n4. C:\\me\\.ssh")
+    assert '<li value="4">C:\\me\\.ssh</li>' in html
 
 
 def test_ordinary_markdown_is_rendered():

@@ -44,16 +44,21 @@ class Halt:
         self._host = host
         # Earlier pauses do not apply, because a turn was requested after them.
         self._exempt_until = now()
+        # When the last turn began, and when the user last typed a prompt.
+        self._began_at = self._prompted_at = 0
         # The time of the newest pause that `interrupt_if_asked` has handled.
         self._handled_at = 0
         self._notice: _Notice | None = None
 
     def prompted(self, time: int) -> None:
+        self._prompted_at = max(self._prompted_at, time)
         self._exempt_until = max(self._exempt_until, time)
 
     def turn_begins(self) -> None:
         """Exempt a turn whose wake-up was sent after the pause, and so came from another room."""
         record = self._activity.record
+        if record.state not in ("working", "blocked"):
+            self._began_at = now()
         if record.state == "idle" and record.woken_at > record.since:
             self._exempt_until = max(self._exempt_until, record.woken_at)
 
@@ -69,7 +74,10 @@ class Halt:
 
     async def ends_this_turn(self, *, is_subagent: bool) -> str:
         """Return why a hook should end the turn now, or "". If it should, record that it has."""
-        paused = self._room_to_stop_for(pauses.ending_turns(self._hub.base), self._exempt_until)
+        asked = pauses.ending_turns(self._hub.base)
+        paused = self._room_to_stop_for(asked, self._exempt_until)
+        if pauses.BUDGET in asked and self._began_at > self._prompted_at:
+            paused = pauses.BUDGET  # Only a turn that the user typed may go past the budget.
         if paused is None:
             return ""
         if not is_subagent:

@@ -45,3 +45,23 @@ def keeps_changing(files: Sequence[str]) -> bytes:
     named = "".join(f"\n  {file}" for file in files[:20])
     text = f"\nThese changed during the check. If it writes them, have git ignore them:{named}\n"
     return text.encode(errors="replace")
+
+
+def has_moved_on(submitted: str) -> bytes:
+    text = f"The result was {submitted}, which is no longer checked out. Go back to it.\n"
+    return text.encode(errors="replace")
+
+
+def is_elsewhere(own: str, here: str) -> str:
+    return (
+        f"Not sent: you are in {brief(here, 200)}, which lacks the commits of your own worktree, "
+        f"{brief(own, 200)}. Go back there, and send this again. If the result really is here, "
+        "just send it again."
+    )
+
+
+def is_running(seq: int | None) -> str:
+    return (
+        f"{OUR_TAG} Your result for task {seq} is still being checked, so change no files yet. "
+        "End your turn: you will be woken for the work that you still owe."
+    )

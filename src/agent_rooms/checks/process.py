@@ -18,14 +18,15 @@ from agent_rooms.store.base import Base, make_folder
 from agent_rooms.store.flock import FileLock
 
 AT_ONCE = 3
+# Seconds between SIGTERM and SIGKILL, in which a `docker run` can stop its container.
+_GRACE = 3
 # The first shell leaves a process in the group that waits on our pipe, and kills the group when the
 # pipe closes. That happens even if we are killed. The command itself gets no stdin.
 _GUARDED = (
-    "exec 3<&0 </dev/null; ( (trap '' TERM; read _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); "
+    "exec 3<&0 </dev/null; ( (trap '' TERM; read _ <&3; "
+    f"kill -s TERM 0; sleep {_GRACE}; kill -s KILL 0) >/dev/null 2>&1 & ); "
     'exec /bin/sh -c "$0" 3<&-'
 )
-# Seconds between SIGTERM and SIGKILL, in which a `docker run` can stop its container.
-_GRACE = 3
 
 
 @asynccontextmanager
@@ -62,15 +63,15 @@ async def run(check: Check, folder: str, environ: Mapping[str, str], log: Log) -
         start_new_session=True,
     )
     assert child.stdin and child.stdout
-    async with child.stdin, child.stdout as output, trio.open_nursery() as nursery:
-        nursery.start_soon(_copy, output, log)
+    async with child.stdin, child.stdout as output:
         try:
             with trio.move_on_after(check.timeout / times.SECOND) as timeout:
-                await child.wait()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(_copy, output, log)
+                    await child.wait()
+                    nursery.cancel_scope.cancel()
         finally:
-            await _end_group(child)
-        # A daemon that has left the group may hold the pipe open for ever.
-        nursery.cancel_scope.relative_deadline = 2
+            await _end_group(child, output, log)
     if timeout.cancelled_caught:
         return f"did not finish within {times.exact_span(check.timeout)}"
     if (status := child.returncode or 0) < 0:
@@ -83,10 +84,20 @@ async def _copy(output: trio.abc.ReceiveStream, log: Log) -> None:
         log.add(bytes(chunk))
 
 
-async def _end_group(child: trio.Process) -> None:
+async def _end_group(child: trio.Process, output: trio.abc.ReceiveStream, log: Log) -> None:
     """The guard process keeps the group alive until the SIGKILL, so its id cannot be reused."""
-    for each in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, each)
+    _signal_group(child, signal.SIGTERM)
+    try:
+        # The pipe closes when the last process has ended, unless a daemon holds it open.
         with trio.move_on_after(_GRACE, shield=True):
+            await _copy(output, log)
             await child.wait()
+    finally:
+        _signal_group(child, signal.SIGKILL)
+    with trio.move_on_after(_GRACE, shield=True):
+        await child.wait()
+
+
+def _signal_group(child: trio.Process, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, number)

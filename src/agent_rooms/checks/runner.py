@@ -5,7 +5,8 @@ interrupts simply runs again, and one whose task is cancelled or moved is ended.
 
 A verdict must be about the files as they are. If an agent's own worktree changes during a run, the
 check runs again. Untracked files that change in two runs in a row are the check's own output.
-A worktree that other agents work in never stands still, so there the first run counts.
+A worktree that other agents work in never stands still, so there the first run counts. The user
+works in the main checkout, so there the first run after the agent's turn counts.
 """
 
 import logging
@@ -29,7 +30,7 @@ from agent_rooms.messages.names import SCRIPT
 from agent_rooms.session import activity
 from agent_rooms.session.activity_recorder import ActivityRecorder
 from agent_rooms.store.base import remove
-from agent_rooms.tasks import worktree_state
+from agent_rooms.tasks import work_facts, worktree_state
 from agent_rooms.tasks.task import FAILED, Task
 from agent_rooms.tasks.tracker import Tracker
 from agent_rooms.tasks.work_facts import GitState, facts_of
@@ -130,7 +131,7 @@ class Runner:
     async def _run_until_steady(
         self, step: Message, check: Check, worktree: Repository
     ) -> _Verdict | None:
-        folder, own_output = worktree.worktree, set[str]()
+        folder, own_output, must_count = worktree.worktree, set[str](), False
         for runs in range(1, _MOST_RUNS + 1):
             async with process.turn_to_run(self._base, folder):
                 if pauses.is_paused(self._base, step.room):
@@ -138,17 +139,23 @@ class Runner:
                 with logs.Log(logs.path_of(self._base, step.at)) as written:
                     written.add(f"$ {check.command}\n".encode(errors="replace"))
                     before = await trio.to_thread.run_sync(worktree_state.read, folder)
+                    if not await trio.to_thread.run_sync(_has_the_result, folder, before, step):
+                        written.add(check_words.has_moved_on(work_facts.in_one_line(step)))
+                        return _Verdict("was not run, since the worktree has left that work")
                     failure = await process.run(check, folder, self._environ, written)
                     after = await trio.to_thread.run_sync(worktree_state.read, folder)
                     changed = before.changes_in(after)
                     is_steady = before.commit == after.commit and changed <= own_output
-                    if is_steady or worktree_state.is_shared(self._base, self._you, worktree):
-                        return _Verdict(failure, before.without(own_output))
+                    must_count |= worktree_state.is_shared(self._base, self._you, worktree)
+                    if is_steady or must_count:
+                        return _Verdict(failure, before.without(own_output & changed))
                     if runs == _MOST_RUNS:
                         written.add(check_words.keeps_changing(sorted(changed) or ["HEAD"]))
                         break
             # What changed while the agent was in a turn may be its own work.
-            own_output = set() if await self._wait_for_the_turn() else changed & after.untracked
+            is_in_a_turn = await self._wait_for_the_turn()
+            own_output = set() if is_in_a_turn else changed & after.untracked
+            must_count = folder == worktree.common and not is_in_a_turn
         return _Verdict(f"ran {_MOST_RUNS} times, and the files changed each time")
 
     async def _wait_for_the_turn(self) -> bool:
@@ -223,3 +230,11 @@ class Runner:
         ).with_extra(
             notice="check", task=FAILED, format=TASK_FORMAT, checked=step.at, final=is_final
         )
+
+
+def _has_the_result(folder: str, state: GitState, step: Message) -> bool:
+    """Return False if a worktree has gone on to a branch that lacks the submitted commit."""
+    submitted = facts_of(step)
+    is_the_same_branch = state.branch is not None and state.branch == submitted.get("branch")
+    commit = submitted.get("commit")
+    return is_the_same_branch or not commit or worktree_state.contains(folder, commit)

@@ -42,8 +42,9 @@ class Submitter:
         self._base = base
         self._read_state = read_state
         self._path = base.checks / "starts" / f"{read_state.you}.json"
-        # The tasks whose `done` has been refused for uncommitted files.
+        # The tasks whose `done` has been refused for uncommitted files, or for its folder.
         self._refused: set[str] = set()
+        self._refused_elsewhere: set[str] = set()
 
     async def note_starts(self, tasks: Iterable[Task]) -> None:
         """Record the worktree's state. Call this before the model is first shown these tasks."""
@@ -84,6 +85,8 @@ class Submitter:
             draft = evolve(draft, extra=draft.extra | state.as_facts())
         except (UserError, OSError) as error:
             log.warning("a result has no git facts: %s", explain(error))
+        if draft.step == "done":
+            self._refuse_once_if_elsewhere(task, worktree)
         if draft.step != "done" or not self._needs_a_check(task, worktree, state):
             return draft, to
         if state and state.files and task.key not in self._refused and self._is_its_own(worktree):
@@ -91,6 +94,15 @@ class Submitter:
             raise UserError(check_words.commit_first(sorted(state.files)))
         chosen = list(to.mentions[:_KEPT_NAMES]) if draft.mentions else None
         return draft.as_step(CHECKING).with_extra(then_to=chosen), evolve(to, mentions=())
+
+    def _refuse_once_if_elsewhere(self, task: Task, worktree: Repository) -> None:
+        """The facts and the check would be about other files than the agent has worked on."""
+        own = ""
+        with suppress(UserError, OSError):
+            own = worktree_state.left_behind(self._read_state.record, worktree)
+        if own and task.key not in self._refused_elsewhere:
+            self._refused_elsewhere.add(task.key)
+            raise UserError(check_words.is_elsewhere(own, worktree.worktree))
 
     def _needs_a_check(self, task: Task, worktree: Repository, state: GitState | None) -> bool:
         try:

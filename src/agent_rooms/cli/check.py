@@ -1,6 +1,9 @@
 """The `check` command sets what must pass before an agent's `done` counts."""
 
+import re
 import shlex
+from collections.abc import Sequence
+from itertools import takewhile
 
 import click
 
@@ -42,7 +45,7 @@ def check(words: tuple[str, ...], timeout: int | None, remove: bool) -> None:
         common.write("Removed the check." if had_one else "This repository has no check.")
         return
     if words:
-        command = words[0] if len(words) == 1 else shlex.join(words)
+        command = words[0] if len(words) == 1 else _joined(words)
         setting.write(base, repository, command, timeout or setting.DEFAULT_TIMEOUT)
     elif timeout:
         if (current := setting.read(base, repository)) is None:
@@ -68,3 +71,11 @@ def _with_a_trailing_timeout(
         case (_, *_, flag) if timeout is None and flag.startswith("--timeout="):
             return words[:-1], common.span(flag.partition("=")[2])
     return words, timeout
+
+
+def _joined(words: Sequence[str]) -> str:
+    """Quote only the value of a leading `NAME=value`, or the shell would take it for a program."""
+    variables = list(takewhile(re.compile(r"[A-Za-z_]\w*=", re.ASCII).match, words))
+    pairs = (word.partition("=") for word in variables)
+    assignments = [f"{name}={shlex.quote(value)}" for name, _, value in pairs]
+    return " ".join([*assignments, *map(shlex.quote, words[len(variables) :])])

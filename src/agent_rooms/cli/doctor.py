@@ -29,7 +29,12 @@ from agent_rooms.messages.quoting import count
 from agent_rooms.server import results
 from agent_rooms.session import agent_records, nameless, roster
 from agent_rooms.session.views import AgentView
-from agent_rooms.settings import alert_command_of, load_settings, relative_folder_warning
+from agent_rooms.settings import (
+    alert_command_of,
+    load_settings,
+    relative_folder_warning,
+    top_folder,
+)
 from agent_rooms.store import index
 from agent_rooms.store.base import Base
 from agent_rooms.store.damage import find_damage
@@ -56,7 +61,8 @@ def _alerts(base: Base, send_one: bool) -> Findings:
     command = alert_command_of(base.path)
     if not command:
         text = "no alert_command is set, so only the inbox shows what needs you"
-        yield "fail" if send_one else "ok", text
+        remedy = f". Set one in {top_folder(os.environ) / 'config.toml'}"
+        yield ("fail", text + remedy) if send_one else ("ok", text)
     elif send_one:
         alert_command.send_test(command)
         alerter.forget_failure(base)

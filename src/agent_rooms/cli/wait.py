@@ -22,6 +22,7 @@ from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import did_you_mean, near, parse_name
 from agent_rooms.session import agent_records, locks
+from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.settings import load_settings
 from agent_rooms.store.base import Base
 
@@ -56,16 +57,16 @@ async def await_mention(base: Base, name: str, seconds: float) -> bool:
         if message.is_for(name) or message.kind == "human" or message.step:
             await check()
 
-    async def mark_as_waiting() -> None:
+    async def mark_as_waiting(record: AgentRecord) -> None:
         """Hold the lock by which senders know that a mention will wake the agent."""
-        while not (lock := locks.try_lock(base, name, "wait")):
+        while not (lock := locks.try_lock(base, name, locks.wait_of(record))):
             await trio.sleep(0.2)  # A reader or another wait has it.
         try:
             await trio.sleep_forever()
         finally:
             if mentioned.cancel_called:
                 locks.note_that_a_wait_woke(base, name)
-            lock.release()
+            lock.delete()
 
     with trio.CancelScope() as mentioned:
         subscription = Subscription(history.heads(base, base.room_names()), "all")
@@ -74,14 +75,13 @@ async def await_mention(base: Base, name: str, seconds: float) -> bool:
             async with open_hub_client(base) as hub:
                 await hub.status()  # Fail now if no hub can start. The feed would retry.
                 async with trio.open_nursery() as nursery:
-                    if _would_wake(base, name):
-                        nursery.start_soon(mark_as_waiting)
+                    if (record := agent_records.read(base, name)) and _would_wake(record):
+                        nursery.start_soon(mark_as_waiting, record)
                     await Feed(hub, subscription).run(consider, check)
     return mentioned.cancel_called
 
 
-def _would_wake(base: Base, name: str) -> bool:
+def _would_wake(record: AgentRecord) -> bool:
     """Return True if the agent's own host runs this command, and starts a turn when it exits."""
-    record = agent_records.read(base, name)
-    host = DECLARED.get(record.origin.host) if record else None
+    host = DECLARED.get(record.origin.host)
     return host is not None and host.is_woken_by_wait and host in running_this_command(os.environ)

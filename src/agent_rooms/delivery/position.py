@@ -14,6 +14,7 @@ from typing import Literal
 from attrs import evolve, field, frozen
 
 from agent_rooms.common.convert import Data
+from agent_rooms.common.times import END_OF_TIME
 from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL
 
@@ -108,9 +109,13 @@ class ReadPosition:
     def has(self, stage: ReadStage, message: Message, reader: str) -> bool:
         return covers(self.edges(stage, category_of(message, reader)), message.at)
 
-    def unpushed(self) -> "ReadPosition":
-        """Forget that any mention was pushed, unless it was also seen."""
-        return self._with_marks(self.marks | {"pushed mentions": self.edges("seen", "mentions")})
+    def unpushed(self, after: int = 0) -> "ReadPosition":
+        """Forget that any mention past `after` was pushed, unless it was also seen."""
+        edges = uncover(self.edges("pushed", "mentions"), after, END_OF_TIME)
+        seen = self.edges("seen", "mentions")
+        for low, high in zip(seen[::2], seen[1::2], strict=True):
+            edges = cover(edges, low, high)
+        return self._with_marks(self.marks | {"pushed mentions": edges})
 
     def seen_up_to(self, at: int) -> "ReadPosition":
         return self.marking(

@@ -15,6 +15,8 @@ class Declaration(NamedTuple):
     woken_by: str = ""
     # Whether, on default settings, a background `agent-rooms wait` starts a turn when it exits.
     is_woken_by_wait: bool = False
+    # Whether it keeps a post in memory during a turn, and never says if the model got it.
+    queues_posts: bool = False
     # If it can run commands in a sandbox, what an agent should do about a denied one.
     sandbox_remedy: str = ""
     # Whether `start` and `setup` fall back to it.

@@ -4,6 +4,7 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -154,6 +155,12 @@ class FileInstaller(Installer):
             raise UserError(f"{path} cannot be changed safely, so it was left as it is.")
         rewrite(path, after)
 
+    def is_remote(self) -> bool:
+        """Return True if a remote server has our name, so that nothing may be allowed for it."""
+        with suppress(UserError, OSError):
+            return self._remote_conflict(self._entry(read(self.config()))) is not None
+        return False
+
     def _remote_conflict(self, entry: Data) -> str | None:
         """Report a remote server's keys. They may hold a token, so we never delete them."""
         if not (keys := ", ".join(remote_settings(entry, self.remote_keys))):
@@ -167,7 +174,7 @@ class FileInstaller(Installer):
     def _by_hand(self, options: Options, entry: Data) -> str:
         if options.remove:
             return f"Delete {self.table}.{NAME} from it, if it is there."
-        wanted = entry | self.fields(entry, allow=options.allow)
+        wanted = self.fields(entry, allow=options.allow)  # The entry's other keys may be secret.
         lines = self.put("", [self.table, NAME], wanted).strip()
         return f"For {self.title}, it should hold these lines:\n{lines}"
 

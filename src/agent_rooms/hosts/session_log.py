@@ -29,6 +29,7 @@ class _File:
     # Its requests up to this time were counted before. A fork begins with copies of older rows.
     since: int
     cursor: Cursor = Factory(Cursor)
+    has_usage: bool = False
 
 
 @define
@@ -44,14 +45,18 @@ def read_usage(
     conversation: str,
     must_exist: bool,
     request_in: Callable[[Data], Request | None],
+    began: int,
 ) -> Reading:
-    """`path` is the current conversation's log, which a host makes only at the first turn."""
+    """`path` is the current conversation's log, which a host makes only at the first turn.
+
+    A new name is not charged for rows from before the session `began`.
+    """
     position = load(_Position, stored)
     files, found, loss, problem, has_more = position.files, [], "", "", False
     if must_exist and not path:
         problem = "its session has no log"
     elif must_exist or os.path.exists(path):
-        files[path] = files.pop(path, _File(conversation, position.newest))
+        files[path] = files.pop(path, _File(conversation, position.newest or began))
     for each, file in files.items():
         try:
             new = read_on(each, file.cursor)
@@ -59,7 +64,8 @@ def read_usage(
             problem = "its session's log cannot be read" if each == path else problem
             continue
         if new.was_rewritten:
-            file.since = position.newest
+            file.since = max(file.since, position.newest)
+            loss = "its session's log was cut short or rewritten"
         file.cursor, has_more = new.cursor, new.has_more
         for line in new.lines:
             try:
@@ -67,11 +73,16 @@ def read_usage(
             except (UserError, *MALFORMED):
                 loss = "its session's log has a row in an unknown format"
                 continue
+            file.has_usage |= request is not None
             if request and request.time > file.since:
+                if not request.tokens.total:
+                    loss = "its session's log shows no tokens for a request"
                 found.append(evolve(request, conversation=file.conversation))
                 position.newest = max(position.newest, request.time)
         if has_more:
             break
+    if must_exist and not (problem or has_more or files[path].has_usage) and _is_settled(path):
+        problem = "its session's log shows no usage"
     while len(files) > KEPT_CONVERSATIONS and not has_more:
         del files[next(iter(files))]
     return Reading(
@@ -81,6 +92,11 @@ def read_usage(
         problem=problem,
         loss=loss,
     )
+
+
+def _is_settled(path: str) -> bool:
+    """Return True if the host has had time to write the usage of a request that has ended."""
+    return now() - os.stat(path).st_mtime_ns // 1000 > SETTLE_TIME
 
 
 def time_of(row: Data) -> int:
@@ -93,7 +109,7 @@ class Turns:
     def __init__(self, report_after: Callable[[Data, HostReport], HostReport | None]) -> None:
         """`report_after` gets a row and the last report, and returns None if nothing changes."""
         self._report_after = report_after
-        self._began = now()
+        self.began = now()
         self._path, self._offset = "", 0
         self._report, self._changed_at = HostReport("idle"), 0
         self.should_have_a_log = False
@@ -123,7 +139,7 @@ class Turns:
             with suppress(UserError, *MALFORMED):  # The first line may be incomplete.
                 row = frames.decode(line)
                 # Earlier rows are from before a resume.
-                if (time := time_of(row)) >= self._began and (
+                if (time := time_of(row)) >= self.began and (
                     report := self._report_after(row, self._report)
                 ):
                     self._report = evolve(report, progress=str(time))

@@ -122,7 +122,8 @@ class _Recipients:
         others = (
             record
             for record in agent_records.read_live(self._base)
-            if record.name != message.sender
+            # A background wait ends only for a mention.
+            if record.name != message.sender and record.reach != "pull"
         )
         listening = [b.name for b in others if b.is_in(message.room) and is_woken_by(b, message)]
         if self._remote_members and message.step in (None, "new"):

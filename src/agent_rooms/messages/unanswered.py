@@ -6,14 +6,10 @@ loads just the rows that it needs (`Which`), without opening their messages.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import starmap
 from typing import NamedTuple
 
 from agent_rooms.messages.answers import Answered, asks
 from agent_rooms.messages.message import Message
-
-# How many mentions of each author `Which.by` selects in a room.
-NEWEST = 100
 
 
 class Unanswered(NamedTuple):
@@ -41,7 +37,7 @@ class Which(NamedTuple):
 
     # All the mentions of these names.
     of: Collection[str] = ()
-    # The `NEWEST` mentions that each of these names wrote after `since`.
+    # The mentions that these names wrote after `since`.
     by: Collection[str] = ()
     since: int = 0
     # These mentions, by name and `seq`.
@@ -97,13 +93,8 @@ class UnansweredMentions:
     def select(self, which: Which) -> list[Unanswered]:
         """Return the selected mentions, oldest first."""
         found = {m for name in which.of for m in self._by_name.get(name, {}).values()}
-        written: dict[str, list[Unanswered]] = {author: [] for author in which.by}
-        found.update(filter(None, starmap(self.get, which.exactly)))
-        for mention in self if which.by else ():
-            if mention.author in written and mention.at > which.since:
-                written[mention.author].append(mention)
-        for mentions in written.values():
-            found.update(sorted(mentions, key=_order)[-NEWEST:])
+        if authors := set(which.by):
+            found.update(m for m in self if m.author in authors and m.at > which.since)
         return sorted(found, key=_order)
 
 

@@ -62,7 +62,8 @@ def delete(base: Base, room: str, names: Iterable[str]) -> None:
 def _remove_all(base: Base, room: str, names: Iterable[str], take: Callable[[Path], None]) -> None:
     log = RoomLog(base, room)
     head, path, repaired = log.head(), log.path, set(map(slot_name, log.ever_damaged()))
-    for name in names:
+
+    def remove_one(name: str) -> None:
         with suppress(FileNotFoundError):
             if name == slot_name(head.seq):
                 # A reader that searches down from the bound would take an older file for the head.
@@ -71,6 +72,12 @@ def _remove_all(base: Base, room: str, names: Iterable[str], take: Callable[[Pat
             take(path / name)
         if name in repaired:
             remove(base.damaged / "rooms" / room / name)
+
+    try:
+        for name in names:
+            remove_one(name)
+    finally:
+        log.note_a_removal()
 
 
 def remove_if_empty(base: Base, room: str) -> bool:

@@ -76,8 +76,8 @@ class Toolbox:
             launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
             launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
         )
-        # For hosts that drop the server's instructions.
-        self._first_result_lines: list[str] = []
+        # If its host drops the instructions: what the first result adds to an introduction.
+        self._after_introduction: list[str] = []
         nursery.start_soon(session.run)
 
     @property
@@ -89,15 +89,16 @@ class Toolbox:
         route = Route(self._settings.delivery, recognise(client, self._environ), self._notify)
         self._context = evolve(self._context, route=route)
         lines = await naming.restore_name(self._context)
+        warnings = [line for line in lines if line.startswith(results.WARNING)]
         if lines and route.host.session:
             # A resumed conversation keeps its old instructions, so send changes as notes too.
             agent = self._context.agent
             if self._context.launch_name:
                 agent.tell(pushes.you_are(agent.name))
-            if warnings := [line for line in lines if line.startswith(results.WARNING)]:
+            if warnings:
                 agent.tell(pushes.from_us(warnings))
         if lines and not route.host.reads_instructions:
-            self._first_result_lines = [*lines, guide.RULES]
+            self._after_introduction = [*warnings, guide.RULES]
         return guide.instructions(lines)
 
     def outdated(self) -> None:
@@ -119,11 +120,13 @@ class Toolbox:
         call, failed = Call(by_subagent=caller is not None and caller.is_subagent), True
         # The result of `register_name` has those lines itself.
         is_introduced = call.by_subagent or TOOLS[tool] is naming.RegisterName
-        parts = [] if is_introduced else list(self._first_result_lines)
+        parts: list[str] = []
         _call_of_this_task.set((self._context.session, call))
         route = self._context.route
         route.open_calls += 1
         try:
+            if self._after_introduction and not is_introduced and self._context.session.agent:
+                parts += [*await naming.introduction(self._context), *self._after_introduction]
             await self._run(TOOLS[tool], arguments, meta, caller, call, parts)
             failed = False
         except (UserError, OSError) as error:
@@ -136,7 +139,7 @@ class Toolbox:
             route.open_calls -= 1
             self.ready()
         if not call.by_subagent and not (is_introduced and failed):
-            self._first_result_lines = []
+            self._after_introduction = []
         if unknown := sorted(
             arguments.keys() - {*fields_of(TOOLS[tool]), *self.host.own_arguments}
         ):

@@ -13,6 +13,7 @@ from attrs import field, frozen
 from agent_rooms.clock import now
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import END_OF_TIME
+from agent_rooms.session import locks
 from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.session.failure import AFTER_A_RESET
 from agent_rooms.session.views import Activity
@@ -48,6 +49,13 @@ def read_last(base: Base, name: str) -> ActivityRecord:
 
 def _parse(path: str) -> ActivityRecord | None:
     return read_value(ActivityRecord, path)
+
+
+def woken_by_a_wait(base: Base, name: str, record: ActivityRecord) -> ActivityRecord:
+    """Add a wake-up by `agent-rooms wait`, of which the agent's server is not told."""
+    woke_at = locks.woke_at(base, name)
+    is_new = woke_at > max(record.since, record.woken_at, record.news_at)
+    return record.woken(woke_at).got_news(woke_at) if is_new else record
 
 
 def current(base: Base, name: str, pid: int) -> Activity | None:

@@ -105,6 +105,9 @@ class ActivityRecorder:
         if is_needed:
             supervision.want(self._base)
 
+    def note_a_wait(self) -> None:
+        self.update(activity.woken_by_a_wait(self._base, self._name, self.record))
+
     def set(self, state: str, *, only_if: str | None = None) -> None:
         if only_if in (None, self.record.state):
             self.update(self.record.note_activity(now()).in_state(state, now()))

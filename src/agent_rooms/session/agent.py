@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import NoReturn
 
@@ -23,6 +23,7 @@ from agent_rooms.delivery.call import Call
 from agent_rooms.delivery.mailbox import Mailbox
 from agent_rooms.delivery.outbox import Outbox
 from agent_rooms.delivery.pin_delivery import PinDelivery
+from agent_rooms.delivery.position import STAGES
 from agent_rooms.delivery.read_state import Pending
 from agent_rooms.delivery.route import Route
 from agent_rooms.delivery.showing import EarlierMentions, Unread
@@ -47,7 +48,7 @@ from agent_rooms.settings import Settings
 from agent_rooms.supervisor import stall_words, supervision
 from agent_rooms.supervisor.keepalive import keep_supervisor
 from agent_rooms.tasks import open_tasks, task_words
-from agent_rooms.tasks.task import ENDING_STEPS, Task
+from agent_rooms.tasks.task import CHECKING, ENDING_STEPS, Task
 from agent_rooms.tasks.tracker import Tracker
 from agent_rooms.usage.counter import Counter
 
@@ -168,6 +169,8 @@ class Agent:
     def _verdict_sent(self, verdict: Message) -> None:
         if verdict.is_from(self.name):  # The feed does not deliver an agent's own messages.
             self._read_state.sent(verdict)
+            # It was told to end its turn, so it is reminded anew of whatever else it holds.
+            self.activity.update(self.activity.record.got_news(now()))
             self.tracker.hear(verdict)
             self.tell(check_words.passed(verdict.reply_to))
             self.outbox.nudge()
@@ -350,6 +353,8 @@ class Agent:
         if to.replied or call.shown:  # Save now, in case the session exits after answering.
             await self._identity.try_to_write()
         await self.tracker.shown(passed.in_full + answer)
+        if draft.step == CHECKING:
+            await self._be_offered_open_tasks_later()
         if report.followers or still_open or report.message.step in ENDING_STEPS:
             self.outbox.nudge()  # Its own step may have released more than this result shows.
         return Sent(report, must_join, to.replied, to.task, passed, answer, still_open)
@@ -370,6 +375,16 @@ class Agent:
             map(self._read_state.as_pending, shown)
         )  # The others are pushed.
         return task_words.still_open(tasks, self.name, now())
+
+    async def _be_offered_open_tasks_later(self) -> None:
+        """Mark the open tasks as unread. Only those are offered, once its check has ended."""
+        with suppress(OSError):
+            record = self._read_state.record
+            for task in await trio.to_thread.run_sync(
+                open_tasks.not_offered_to, self._base, record
+            ):
+                for message in {task.message, task.announced_by}:
+                    self._read_state.unmark(message, STAGES)
 
     def _open_task_of_this_turn(self, room: str) -> int | None:
         """Whoever finishes an open task takes the next, so its asker need not wake for each."""

@@ -30,6 +30,8 @@ def of_live_agent(
 ) -> AgentState:
     """The agent's own server passes `record` and `reported`, which are fresher than the files."""
     record = record or activity.read(base, agent_record.name, agent_record.pid)
+    if agent_record.reach == "pull":
+        record = activity.woken_by_a_wait(base, agent_record.name, record)
     reported = reported or activity.reported_activity(record)
     time = time or supervision.awake_time(base)
     hang = progress.hang_of(base, agent_record.name, record, reported)

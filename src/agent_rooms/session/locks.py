@@ -1,18 +1,20 @@
 """Name locks. An agent is alive for as long as its session holds `locks/<name>.lock`.
 
-An `agent-rooms wait` that can wake the agent holds `locks/<name>.wait`, and touches
-`locks/<name>.woke` when it does.
+An `agent-rooms wait` that can wake the agent holds `locks/<name>.<pid>.wait`, with the pid of that
+session's server. It sets the time of `locks/<name>.woke` when it does.
 """
 
-import time
+import os
 from contextlib import suppress
 from pathlib import Path
 
+from agent_rooms.clock import now
+from agent_rooms.common.times import SECOND
 from agent_rooms.session.agent_record import AgentRecord, Reach
 from agent_rooms.store.base import Base, make_folder
 from agent_rooms.store.flock import FileLock, is_locked
 
-_WOKEN_SECONDS = 5
+_JUST_WOKEN = 5 * SECOND
 
 
 def _path(base: Base, name: str, kind: str) -> Path:
@@ -42,15 +44,24 @@ def reach_of(base: Base, record: AgentRecord) -> Reach:
         return "pull"
     if record.reach != "pull":
         return record.reach
-    return "wait" if is_held(base, record.name, "wait") or _just_woke(base, record.name) else "pull"
+    # A wait may exit before the sender's report is made, and the agent is about to fetch more.
+    is_waiting = is_held(base, record.name, wait_of(record))
+    has_just_woken = abs(now() - woke_at(base, record.name)) < _JUST_WOKEN
+    return "wait" if is_waiting or has_just_woken else "pull"
+
+
+def wait_of(record: AgentRecord) -> str:
+    """Return the kind of a wait's lock. One that an earlier session left behind wakes nobody."""
+    return f"{record.pid}.wait"
 
 
 def note_that_a_wait_woke(base: Base, name: str) -> None:
-    """A wait may exit before the sender's report is made, and the agent is about to fetch more."""
-    _path(base, name, "woke").touch(0o600)
+    (path := _path(base, name, "woke")).touch(0o600)
+    os.utime(path, ns=(1000 * now(),) * 2)
 
 
-def _just_woke(base: Base, name: str) -> bool:
+def woke_at(base: Base, name: str) -> int:
+    """Return when a wait last woke an agent, or 0."""
     with suppress(OSError):
-        return abs(time.time() - _path(base, name, "woke").stat().st_mtime) < _WOKEN_SECONDS
-    return False
+        return os.stat(f"{base.locks}/{name}.woke").st_mtime_ns // 1000
+    return 0

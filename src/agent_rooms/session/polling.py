@@ -46,6 +46,8 @@ class Poller:
             if not timeout.cancelled_caught:
                 activity.update(evolve(activity.record.in_state(None, now()), polled=None))
             return POLL_SECONDS if has_tasks or timeout.cancelled_caught else IDLE_POLL_SECONDS
+        if report.is_in_a_turn:
+            activity.note_a_wait()  # If one has ended, the user did not begin this turn.
         has_moved = report.progress != self._last_progress if self._last_progress else None
         record = _after(activity.record, report, has_moved)
         if report.progress and (has_moved is not False or record.state != activity.record.state):

@@ -13,11 +13,13 @@ from agent_rooms.brakes import stops
 from agent_rooms.clock import now
 from agent_rooms.common import times
 from agent_rooms.common.git import repository
+from agent_rooms.common.times import SECOND
 from agent_rooms.delivery import showing
 from agent_rooms.delivery.position import ReadPosition
 from agent_rooms.delivery.read_state import ReadState
 from agent_rooms.delivery.showing import Missed
 from agent_rooms.delivery.stored_backlog import backlog_of, heads_of, skipped_in
+from agent_rooms.hosts.declared import DECLARED
 from agent_rooms.messages import history
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import parties
@@ -27,6 +29,8 @@ from agent_rooms.session.agent_record import AgentRecord, Origin, Reach
 from agent_rooms.store import index
 from agent_rooms.store.base import Base, token
 
+# A polled host's turn is recorded up to this long after the message that began it.
+_NOTICED_WITHIN = 5 * SECOND
 _KEPT_FORMER_SESSIONS = 16
 
 
@@ -102,8 +106,8 @@ def prepare(
     positions = {
         room: position.following(notify) for room, position in (fresh | record.positions).items()
     }
-    if earlier and unseen_was_lost(base, earlier):
-        positions = {room: position.unpushed() for room, position in positions.items()}
+    if earlier:
+        positions = without_lost_pushes(base, earlier, positions)
     read_state = ReadState(
         evolve(record, positions=positions), heads, partial(skipped_in, base, name)
     )
@@ -145,16 +149,25 @@ def _recovered(base: Base, name: str) -> AgentRecord:
     )
 
 
-def unseen_was_lost(base: Base, earlier: AgentRecord) -> bool:
-    """Return True if the last session's unseen pushes must be pushed again.
+def without_lost_pushes(
+    base: Base, earlier: AgentRecord, positions: dict[str, ReadPosition]
+) -> dict[str, ReadPosition]:
+    """Forget the last session's unseen pushes that may not have reached its model.
 
-    An unconfirmed channel may have dropped them. Posts to the session socket queue in the host, and
-    are lost when it exits. If hooks ran, they marked every post that reached the model as seen.
+    An unconfirmed channel may have dropped them. Posts that queue in a host are lost when it exits.
+    If hooks ran, they marked every post that reached the model as seen. Without hooks, any post
+    since the start of an unfinished turn may still have been queued.
     """
-    had_hooks = activity.read(base, earlier.name, earlier.pid).state is not None
+    last, host = activity.read(base, earlier.name, earlier.pid), DECLARED.get(earlier.origin.host)
     was_in_an_unknown_host = earlier.reach == "pull" and not earlier.origin.host
     is_unconfirmed = earlier.reach == "unconfirmed" or was_in_an_unknown_host
-    return is_unconfirmed or (earlier.reach == "inbox" and had_hooks)
+    if is_unconfirmed or (earlier.reach == "inbox" and last.state is not None):
+        after = 0
+    elif host and host.queues_posts and last.state in ("working", "blocked"):
+        after = last.since - _NOTICED_WITHIN
+    else:
+        return positions
+    return {room: position.unpushed(after) for room, position in positions.items()}
 
 
 def _repository(project: str) -> str:

@@ -6,7 +6,8 @@ newest row and that row's file is still the same message. Newer files are then a
 room's rows are rebuilt.
 
 Counting a large room's files is slow. So a process that has checked a room once takes a new message
-as the reason for the folder's next change, until `_SHORT_TAIL` of them are waiting to be added.
+as the reason for the folder's next change, until `_SHORT_TAIL` of them are waiting to be added,
+or the room's `.bound` changes. Every removal of ours changes that.
 
 No lock is held between calls. On any failure, the caller falls back to reading the files.
 """
@@ -23,7 +24,7 @@ from typing import NamedTuple, TypeVar
 from agent_rooms.common.text import searchable
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.tags import ANY, Selection, follows, tags
-from agent_rooms.messages.unanswered import NEWEST, Unanswered, Which
+from agent_rooms.messages.unanswered import Unanswered, Which
 from agent_rooms.store.base import Base, make_folder, remove
 from agent_rooms.store.room import LARGE, RoomLog
 from agent_rooms.tasks.book import linked_to
@@ -54,6 +55,7 @@ COMMIT;
 _BUSY_TIMEOUT = 0.05
 # Seconds that it takes to read a message's file. A wait is worth as long as it would save.
 _READ_SECONDS = 50e-6
+_LONGEST_WAIT = 1.0
 # Reading this many new files again costs less than a commit does.
 _SHORT_TAIL = 64
 # Messages in one transaction: what a build holds in memory, and what an interruption loses.
@@ -78,11 +80,13 @@ class Room(NamedTuple):
 
 
 class _Seen(NamedTuple):
-    """A room as this process last found it, with rows that it could trust."""
+    """A room's folder, as this process last found it with rows that it could trust."""
 
     stamp: int | None
+    # These two are 0 for a small room.
     head: int
-    has_legacy: bool
+    bound_changed_at: int
+    has_legacy: bool = True
 
 
 _seen: dict[str, _Seen] = {}
@@ -102,7 +106,7 @@ def attempt(
     path = path_of(base)
     try:
         make_folder(path.parent)
-        timeout = max(_BUSY_TIMEOUT, saves * _READ_SECONDS) if wait else 0
+        timeout = min(_BUSY_TIMEOUT + saves * _READ_SECONDS, _LONGEST_WAIT) if wait else 0
         with closing(sqlite3.connect(path, timeout=timeout, isolation_level=None)) as db:
             _prepare(db, path)
             return work(db)
@@ -166,11 +170,12 @@ def _agrees(room: Room, log: RoomLog, slots: Sequence[int]) -> bool:
     return _has_its_newest(room, log) and bisect_right(slots, room.newest) == room.files
 
 
-def _has_only_grown(room: Room, log: RoomLog, last: _Seen, stamp: int | None, head: int) -> bool:
+def _has_only_grown(room: Room, log: RoomLog, last: _Seen, seen: _Seen) -> bool:
     """Return True if the folder is as last seen, or a few new messages explain its change."""
-    is_unchanged = stamp is not None and stamp == last.stamp
-    is_explained = head > last.head or (0 < head == last.head and last.stamp is None)
-    is_short = max(head, last.head) - room.newest <= _SHORT_TAIL
+    is_unchanged = seen.stamp is not None and seen.stamp == last.stamp
+    has_grown = seen.head > last.head or (seen.head == last.head and last.stamp is None)
+    is_explained = has_grown and 0 < seen.bound_changed_at == last.bound_changed_at
+    is_short = seen.head - room.newest <= _SHORT_TAIL
     return (is_unchanged or is_explained) and is_short and _has_its_newest(room, log)
 
 
@@ -194,9 +199,10 @@ def open_room(
     skipped if it would read many more files than the `wanted` slots.
     """
     room, stamp, last = _stored(db, log.room), log.stamp(), _seen.get(log.prefix)
-    head = log.head().seq if room.files > LARGE else 0
+    is_large = room.files > LARGE
+    seen = _Seen(stamp, log.head().seq, log.bound_changed_at()) if is_large else _Seen(stamp, 0, 0)
     is_repaired = _has_a_repaired_file(db, room, log)
-    if last and not is_repaired and _has_only_grown(room, log, last, stamp, head):
+    if last and not is_repaired and _has_only_grown(room, log, last, seen):
         room = room._replace(has_legacy=last.has_legacy)
     elif stamp is None or stamp != room.stamp or is_repaired:
         listing = log.listing()
@@ -216,7 +222,7 @@ def open_room(
                         progress(trusted.files)
         room = trusted._replace(has_legacy=has_legacy)
     if room.id:
-        _seen[log.prefix] = _Seen(stamp, head, room.has_legacy)
+        _seen[log.prefix] = seen._replace(has_legacy=room.has_legacy)
     else:
         _seen.pop(log.prefix, None)
     db.execute("BEGIN")
@@ -334,7 +340,6 @@ def delete_stale_rooms(db: Connection, base: Base, *, wait_for_writers: bool) ->
         is_unchanged = stamp is not None and stamp == log.stamp()
         if not is_unchanged and not _agrees(_stored(db, name), log, log.listing().slots):
             _delete(db, name)
-            log.invalidate_caches()
     return True
 
 
@@ -370,9 +375,9 @@ def unanswered(db: Connection, room: Room, which: Which) -> list[Unanswered]:
     rows: list[tuple[object, ...]] = []
     for name in which.of:
         rows += db.execute(f"{_UNANSWERED} room = ? AND name = ?", (room.id, name))
-    newest = f"{_UNANSWERED} room = ? AND author = ? AND at > ? ORDER BY at DESC, name DESC LIMIT ?"
+    written = f"{_UNANSWERED} room = ? AND author = ? AND at > ?"
     for author in which.by:
-        rows += db.execute(newest, (room.id, author, which.since, NEWEST))
+        rows += db.execute(written, (room.id, author, which.since))
     for name, seq in which.exactly:
         rows += db.execute(f"{_UNANSWERED} (room, name, seq) = (?, ?, ?)", (room.id, name, seq))
     return list(map(Unanswered._make, rows))

@@ -1,7 +1,7 @@
 """Selecting, counting and searching a room's messages, and finding what is still open there.
 
 A disposable index (`database.py`) picks the files to read, and files that it does not cover yet are
-all read. Messages always come from their files, so a missing, stale or locked index only costs
+all read. Its rows are checked against the folder, so a missing, stale or locked index only costs
 time. Queries over `FEW` slots or fewer skip the index, so most commands never import SQLite.
 """
 
@@ -61,7 +61,7 @@ def select(
 
     default: list[int] = []
     slots = _slots_between(log, after, until)
-    older, rest = _query(log, slots, ask, default, sending=sending)
+    older, rest = _query(log, slots, ask, default, sending=sending, may_stop_early=newest_first)
     if newest_first:
         found = chain(_down(log, rest), map(log.read, reversed(older)))
     else:
@@ -142,7 +142,8 @@ def _compute_open_work(log: RoomLog, which: Which | None = None) -> OpenWork:
         work = database.open_work(db, log, indexed) if newer or not which else OpenWork()
         # What a reply answers depends on whether the message that it replies to was open.
         replies = _up(log, newer) if covered else ()
-        replied = Which(exactly=[(m.author, m.reply_to) for m in replies if m.reply_to])
+        pairs = ((message.author, message.reply_to or 0) for message in replies)
+        replied = Which(exactly=[(name, seq) for name, seq in pairs if seq in slots])
         for each in filter(None, (replied, which)):
             work.mentions.restore(database.unanswered(db, indexed, each))
         return work
@@ -257,6 +258,7 @@ def _query(
     default: T,
     *,
     sending: bool = False,
+    may_stop_early: bool = False,
     progress: Callable[[int], None] = lambda files: None,
 ) -> tuple[T, range]:
     """Return the answer for the slots that the index covers, and the slots that it does not."""
@@ -264,12 +266,14 @@ def _query(
         return default, slots
     from agent_rooms.store import database
 
+    saves = 0 if may_stop_early else len(slots)
+
     def work(db: "Connection") -> tuple[T, range]:
         indexed = database.open_room(db, log, slots, may_write=not sending, progress=progress)
         edge = min(max(slots.start, indexed.newest + 1), slots.stop)
         return ask(db, indexed, range(slots.start, edge)), range(edge, slots.stop)
 
-    return database.attempt(log.base, work, wait=not sending, saves=len(slots)) or (default, slots)
+    return database.attempt(log.base, work, wait=not sending, saves=saves) or (default, slots)
 
 
 def _slots_between(log: RoomLog, after: int, until: int = END_OF_TIME) -> range:

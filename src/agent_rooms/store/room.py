@@ -145,6 +145,18 @@ class RoomLog:
         with suppress(OSError):
             os.utime(self.prefix)
 
+    def note_a_removal(self) -> None:
+        """Tell the processes that would take new messages for the only change (`database.py`)."""
+        with suppress(OSError):
+            os.utime(self.prefix + ".bound", ns=(time.time_ns(),) * 2)
+        self.invalidate_caches()
+
+    def bound_changed_at(self) -> int:
+        try:
+            return os.stat(self.prefix + ".bound").st_mtime_ns
+        except OSError:
+            return 0
+
     def slot(self, seq: int) -> str:
         return self.prefix + slot_name(seq)
 

@@ -35,7 +35,7 @@ _TITLES = {
 }
 
 
-def format_alert(items: Sequence[InboxItem], link: str = "") -> tuple[str, str]:
+def format_alert(items: Sequence[InboxItem], link: str = "", space: str = "") -> tuple[str, str]:
     """Return a title and a body. Each has a fixed prefix, so neither is parsed as an option."""
     first = items[0]
     title = _TITLES.get(first.word, "{sender} needs you").format(
@@ -50,6 +50,7 @@ def format_alert(items: Sequence[InboxItem], link: str = "") -> tuple[str, str]:
     lines = [_line(item, with_kind=len(items) > 1) for item in items[:_QUOTED]]
     if len(items) > _QUOTED:
         lines.append(f"And {len(items) - _QUOTED} more. Run: agent-rooms inbox")
+    title += f" (in {space})" if space else ""
     return f"agent-rooms: {one_line(title)}", "\n".join([*lines, link] if link else lines)
 
 

@@ -11,6 +11,7 @@ from attrs import frozen
 from agent_rooms import clock
 from agent_rooms.common.errors import UserError
 from agent_rooms.common.times import MINUTE, SECOND
+from agent_rooms.settings import space_of
 from agent_rooms.store.base import Base, read_value, remove, to_json
 from agent_rooms.supervisor import alert_command, page_address
 from agent_rooms.supervisor.inbox import InboxItem
@@ -85,7 +86,8 @@ class Alerter:
         began, failure = clock.awake(), None
         try:
             link = page_address.read(self._base)
-            await alert_command.run(command, *alert_command.format_alert(items, link))
+            space = space_of(self._base.path)
+            await alert_command.run(command, *alert_command.format_alert(items, link, space))
         except UserError as error:
             log.warning("an alert failed: %s", error)
             failure = FailedAlert(clock.now(), str(error))

@@ -21,7 +21,7 @@ from agent_rooms.messages.message import STOP, Message
 from agent_rooms.messages.names import ALL, SCRIPT, is_name, is_remote, is_user, parse_room, parties
 from agent_rooms.messages.tags import NOTICE, Selection, by
 from agent_rooms.messages.unanswered import Which
-from agent_rooms.session import agent_records, agent_states
+from agent_rooms.session import agent_records, agent_states, locks
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.session.agent_state import AgentState
 from agent_rooms.store import index
@@ -60,8 +60,10 @@ def read_standings(
     works = dict(zip(rooms, index.open_work_in(base, rooms), strict=True))
     tasks = _by_age(task for work in works.values() for task in work.tasks)
     mentions = list(_mentions(base, works, tasks, live))
-    if tasks:
-        agents = {name: _unless_due_a_push(base, live[name], agents[name]) for name in agents}
+    for name, agent in agents.items():
+        # With no task left, all that matters is whether a result can be delivered.
+        if tasks or not agent.can_be_woken:
+            agents[name] = _unless_due_a_push(base, live[name], agent)
     mentions += _answered_only_to_the_room(base, tasks, live, agents)
     agents |= _offline_agents(base, tasks, agents)
     undecided = [task for work in works.values() for task in work.book.undecided()]
@@ -94,7 +96,8 @@ def _by_age(tasks: Iterable[Task]) -> list[Task]:
 
 def _unless_due_a_push(base: Base, record: AgentRecord, agent: AgentState) -> AgentState:
     may_be_idle = agent.doing in ("idle", "failed", "limited") or agent.is_unobservable
-    if may_be_idle and agent.can_be_woken and is_due_a_push(base, record):
+    can_be_woken = agent.can_be_woken or locks.reach_of(base, record) == "wait"
+    if may_be_idle and can_be_woken and is_due_a_push(base, record):
         return evolve(agent, doing="working", is_unobservable=False)
     return agent
 

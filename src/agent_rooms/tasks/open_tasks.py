@@ -1,5 +1,7 @@
 """Offering open tasks: to whoever is free, or to an agent that has just finished or missed one."""
 
+from functools import partial
+
 from attrs import evolve
 
 from agent_rooms.messages.message import Message
@@ -28,17 +30,23 @@ def would_be_offered_to(base: Base, unsent: Message) -> list[str]:
     return [name] if name else []
 
 
+def not_offered_to(base: Base, agent: AgentRecord) -> list[Task]:
+    """List the open tasks that an agent may take, and has had no offer of."""
+    tasks = filter(offers.is_up_for_offer, task_lookup.listed(base, agent.rooms))
+    return [t for t in tasks if _may_take(agent, t) and agent.name not in offered_to(base, t)]
+
+
+def _may_take(agent: AgentRecord, task: Task) -> bool:
+    asked = task.message
+    return agent.is_in(asked.room) and task.asker != agent.name and asked.at > agent.moved
+
+
 def for_an_agent(base: Base, agent: AgentRecord) -> dict[Task, str]:
     """Return the tasks that an agent may take, each with whom it is offered to, or "".
 
     If the agent is free, the first that nobody else has an offer of is offered to it.
     """
-    you = agent.name
-
-    def may_take(task: Task) -> bool:
-        return (
-            agent.is_in(task.message.room) and task.asker != you and task.message.at > agent.moved
-        )
+    you, may_take = agent.name, partial(_may_take, agent)
 
     def choose(facts: Facts) -> dict[str, str]:
         holders = {

@@ -11,6 +11,7 @@ from typing import NoReturn
 import trio
 from attrs import evolve
 
+from agent_rooms.checks import check_words
 from agent_rooms.clock import now
 from agent_rooms.common.times import SECOND
 from agent_rooms.delivery.pushing import AboutWork, Push, Wake
@@ -165,7 +166,7 @@ class Tracker:
         may_add = self._may_owe or has_steps or self._told_as_offline or was_cut_off
         if not (push.wakes and may_add) and not wanted:
             return AboutWork()
-        owed = self._owed(await self.tasks())
+        owed = self._owed(tasks := await self.tasks())
         subject, lines, reminded = None, [], []
         if push.wakes:
             given = {each.news.given.key for each in push.in_full if each.news.given}
@@ -173,6 +174,8 @@ class Tracker:
                 t for t in owed if t.key not in self._known | given and self._counts_as_pushed(t)
             ]
             lines = [task_words.owed(unknown, self._you, now())] if unknown else []
+            if given and (checked := [task for task in tasks if task.checking(self._you)]):
+                lines.append(check_words.is_running(checked[0].message.seq))
             lines += await self._holders_that_are_back()
             listed = [*given, *(task.key for task in unknown)]
         else:

@@ -43,6 +43,24 @@ def read(folder: str) -> GitState:
     return GitState(headers.get("branch.head"), headers.get("branch.oid"), files, untracked)
 
 
+def contains(folder: str, commit: str) -> bool:
+    """Return True if a worktree's HEAD is this commit, or descends from it."""
+    return not git.run(folder, "rev-list", "-1", "--end-of-options", f"HEAD..{commit}")
+
+
+def left_behind(agent: AgentRecord, worktree: Repository) -> str:
+    """Return the agent's own linked worktree, if that has commits which `worktree` lacks."""
+    own = git.repository(agent.origin.folder) if os.path.isabs(agent.origin.folder) else None
+    if (
+        own
+        and own.common == worktree.common
+        and own.worktree not in (own.common, worktree.worktree)
+    ):
+        commit = read(own.worktree).commit
+        return own.worktree if commit and not contains(worktree.worktree, commit) else ""
+    return ""
+
+
 def digest(state: GitState) -> str:
     return sha256(ascii([state.commit, sorted(state.files.items())]).encode()).hexdigest()[:32]
 

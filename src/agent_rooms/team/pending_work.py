@@ -37,8 +37,7 @@ def unfinished_tasks(works: Iterable[OpenWork], name: str, moved: int) -> list[T
 def pending_work(base: Base, agent: AgentRecord) -> PendingWork:
     name, works = agent.name, index.open_work_in(base, base.room_names())
     tasks = unfinished_tasks(works, name, agent.moved)
-    if registration.unseen_was_lost(base, agent):
-        agent = evolve(agent, positions={r: p.unpushed() for r, p in agent.positions.items()})
+    agent = evolve(agent, positions=registration.without_lost_pushes(base, agent, agent.positions))
     results = [m for work in works for m in task_lookup.undelivered_results(work, agent)]
     if activity.read(base, name, agent.pid).state in ("working", "blocked"):
         # The turn in which it was to act on these has been cut short.

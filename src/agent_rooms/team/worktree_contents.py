@@ -81,7 +81,11 @@ def not_in_git(folder: str) -> list[str]:
     paths: list[str] = []
     for checkout in _checkouts(folder):
         own = git.run(checkout, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
-        for tag, mode, path in _index(checkout):
+        tracked = list(_index(checkout))
+        # git lists nothing of a repository that was made inside a tracked folder.
+        folders = {str(parent) for _, _, path in tracked for parent in Path(path).parents} - {"."}
+        own += (f"{each}/.git" for each in sorted(folders))
+        for tag, mode, path in tracked:
             is_a_submodule = mode == _SUBMODULE_MODE
             # git does not look into the folder of a submodule that is not checked out.
             if not os.path.exists(f"{checkout}/{path}/.git") if is_a_submodule else tag != "H":

@@ -142,6 +142,9 @@ def _in_the_worktree(place: Place, listed: Listed) -> Iterator[str]:
             f"{name} has {count(n, 'commit')} in the submodule {submodule}, on a branch or in a "
             "stash, that only its worktree has. Push that work."
         )
+    for other in worktree_contents.listed(place.repository) if place.is_removed else ():
+        if other.folder != folder and _is_within(other.folder, folder):
+            yield f"The worktree of {name} holds another, {other.folder}. Remove or move that one."
     if listed.is_locked and place.is_removed:
         unlock = shlex.join(["git", "-C", place.repository.common, "worktree", "unlock", folder])
         yield f"The worktree of {name} is locked. To unlock it, run `{unlock}`."

@@ -29,6 +29,7 @@ from agent_rooms.messages import history, sending
 from agent_rooms.messages.message import Draft, Message
 from agent_rooms.messages.names import (
     HUMAN,
+    SCRIPT,
     label,
     parse_name,
     parse_room,
@@ -437,7 +438,9 @@ class ChatApp(App[str]):
                 self._current_items[target.room] = target
                 self._open(target.room, history.message(self._base, target.room, target.seq))
             else:
-                self.show_notice(f"{target.sender}: {target.text} Ctrl-T goes to its terminal.")
+                is_an_agent = target.sender != SCRIPT
+                hint = "Ctrl-T goes to its terminal." if is_an_agent else f"Run: {target.command}"
+                self.show_notice(f"{target.sender}: {target.text} {hint}")
 
     def _open(self, room: str, target: Message | None = None) -> None:
         """Show a room, at `target` if there is one. Each room keeps its own unsent text."""

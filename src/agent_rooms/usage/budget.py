@@ -71,7 +71,7 @@ def parse_amount(typed: str) -> float:
 
 def dollars(usd: float) -> str:
     """Format an amount to the cent, or more finely if it would otherwise show as zero."""
-    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+    return f"${max(usd, 0.0001):.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
 def in_words(current: Status | None, now: int) -> str:

@@ -26,9 +26,12 @@ def cost_of(request: Request) -> float | None:
     # The table may know the model but not its gateway. It knows Bedrock's ids only under `aws`.
     for provider in dict.fromkeys((request.provider or None, None, "aws")):
         with suppress(LookupError, ValueError):
-            when = times.moment(request.time)
             found = calc_price(
-                usage, request.model, provider_id=provider, genai_request_timestamp=when
+                usage,
+                request.model,
+                provider_id=provider,
+                genai_request_timestamp=times.moment(request.time),
+                price_context={"speed": request.speed} if request.speed else None,
             )
             return float(found.total_price)
     return None

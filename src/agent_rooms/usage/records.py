@@ -141,4 +141,6 @@ def by_task(base: Base, name: str, record: UsageRecord) -> dict[str, Spent] | No
 def forget_totals(base: Base, name: str) -> None:
     """Make a later agent of this name start from zero."""
     if record := read(base, name):
+        if record.problem:  # The cost of its tasks must stay unknown.
+            record = record.with_a_loss(record.problem, now())
         write(base, name, evolve(record, tokens=Tokens(), spent=Spent(), problem="", loss=""))

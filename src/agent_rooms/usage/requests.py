@@ -50,6 +50,8 @@ class Request:
     # The part of `cache_write` that is kept for an hour, and so costs more.
     cache_write_1h: int = 0
     web_searches: int = 0
+    # Such as `fast`, which has prices of its own.
+    speed: str = ""
     # In US dollars, if the host states it.
     cost: float | None = None
     # True if it takes back an earlier report of a request, whose counts have grown since.

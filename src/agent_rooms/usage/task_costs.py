@@ -37,14 +37,19 @@ def held_since(base: Base, agent: AgentRecord, since: int) -> Callable[[int], li
     return held_at
 
 
-def holders_ever(task: Task) -> list[str]:
+def _was_given_to(task: Task) -> list[str]:
     assigned = (name for step, _ in task.steps for name in step.mentions[: step.assigned])
+    took = (step.author for step, _ in task.steps if step.step == "taken")
+    return [*task_from(task.message).holders, *assigned, *took]
+
+
+def holders_ever(task: Task) -> list[str]:
     acted = (
         m.author
         for m, c in task.steps
         if m.kind == "agent" and m.step != "assign" and not c.for_all
     )
-    names = dict.fromkeys([*task_from(task.message).holders, *assigned, *acted])
+    names = dict.fromkeys([*_was_given_to(task), *acted])
     return [name for name in names if not is_user(name)]
 
 
@@ -65,7 +70,8 @@ def costs(base: Base, tasks: Iterable[Task]) -> dict[str, float | None]:
         if ended_at < record.began or record.has_a_gap(task.message.at, ended_at):
             return None
         if task.key not in spent:
-            return 0.0
+            # If it finished an open task without taking it, nobody knows when it began.
+            return 0.0 if name in _was_given_to(task) else None
         return spent[task.key].usd if spent[task.key].is_known else None
 
     def total(task: Task) -> float | None:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
@@ -38,7 +39,9 @@ class _Renderer(RendererHTML):
         token = tokens[idx]
         if token.type.startswith(("em_", "strong_")) and "_" in token.markup:
             return token.markup  # Here `__init__` is more often a name than emphasis.
-        if token.type == "link_open":
+        if token.type == "list_item_open" and token.info:
+            token.attrs["value"] = token.info  # An answer may refer to an item by its number.
+        elif token.type == "link_open":
             token.attrs |= {"target": "_blank", "rel": "noopener noreferrer"}
         elif style := token.attrs.pop("style", None):  # The content security policy forbids these.
             token.attrs["class"] = str(style).removeprefix("text-align:")
@@ -53,8 +56,9 @@ class _Markdown(MarkdownIt):
 
 
 _markdown = _Markdown("js-default", {"breaks": True, "linkify": True}, renderer_cls=_Renderer)
-# A reference's definition would be hidden, and an entity could spell a control character.
-_markdown.disable(["image", "reference", "entity"])
+# A reference's definition would be hidden, and an entity could spell a control character. A
+# backslash is more often part of a path or a command than an escape.
+_markdown.disable(["image", "reference", "entity", "escape"])
 if _markdown.linkify:
     _markdown.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # `setup.py` is a file.
 
@@ -78,9 +82,19 @@ def markdown(text: str, mentions: tuple[str, ...] = ()) -> Markup:
     text, env = str(visible(text)), {"mentions": mentions}
     tokens = _markdown.parse(text, env)
     shown = Counter(_WORD.findall(" ".join(_texts_in(tokens))))
-    if Counter(_WORD.findall(text)) - shown or "[](" in text:
+    if Counter(_WORD.findall(text)) - shown or "[](" in text or any(map(_loses_a_star, tokens)):
         return Markup('<p class="typed">{}</p>').format(text)
     return Markup(_markdown.renderer.render(tokens, _markdown.options, env))
+
+
+def _loses_a_star(line: Token) -> bool:
+    """Return True if emphasis begins inside a word or a path, as in `2*3*4` or `rm a/*.o b/*.o`."""
+    return any(
+        token.type in ("em_open", "strong_open")
+        and "*" in token.markup
+        and re.search(r"[A-Za-z0-9/.=]$", before.content)
+        for before, token in pairwise(line.children or ())
+    )
 
 
 def _texts_in(tokens: Sequence[Token]) -> Iterator[str]:

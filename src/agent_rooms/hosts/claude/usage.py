@@ -53,6 +53,7 @@ class _Position:
 class TranscriptUsage:
     def __init__(self) -> None:
         self._transcript = ""
+        self._began = clock.now()
         # Whether a request has been found since the last prompt. If not, when one was known to end.
         self._has_found_one = False
         self._answered_at = 0
@@ -73,7 +74,8 @@ class TranscriptUsage:
         conversations, current = position.conversations, self._transcript
         unreadable = ""
         if current:
-            new = _Conversation(since=position.newest)
+            # A new name is not charged for what a fork or a resume has brought along.
+            new = _Conversation(since=position.newest or self._began)
             conversations[current] = conversations.pop(current, new)
         for main, conversation in conversations.items():
             for path in _files_of(main):
@@ -166,4 +168,5 @@ def _request_in(row: Data, conversation: str) -> Request:
         tokens=Tokens(*(count(usage, key) for key in keys)),
         cache_write_1h=count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
         web_searches=count(usage.get("server_tool_use"), "web_search_requests"),
+        speed=str(usage.get("speed") or ""),
     )

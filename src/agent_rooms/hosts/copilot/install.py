@@ -42,7 +42,7 @@ class Copilot(FileInstaller):
 
     def plan(self, options: Options) -> Plan:
         yield from super().plan(options)
-        if options.scope == "user" and options.allow:
+        if options.scope == "user" and options.allow and (options.remove or not self.is_remote()):
             yield from _hooks().plan(remove=options.remove)
 
     def remarks(self, entry: Data) -> Findings:

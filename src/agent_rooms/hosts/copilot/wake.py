@@ -41,7 +41,13 @@ class Copilot(BackgroundWaitHost):
     async def read_usage(self, position: Data) -> Reading:
         is_due = self._turns.should_have_a_log
         return await trio.to_thread.run_sync(
-            session_log.read_usage, position, self._log, self.session, is_due, rows.request_in
+            session_log.read_usage,
+            position,
+            self._log,
+            self.session,
+            is_due,
+            rows.request_in,
+            self._turns.began,
         )
 
 

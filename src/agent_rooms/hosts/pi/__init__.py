@@ -14,4 +14,5 @@ DECLARATION = Declaration(
         "PI_REASONING_LEVEL",
     ),
     woken_by="pi's extension",
+    queues_posts=True,
 )

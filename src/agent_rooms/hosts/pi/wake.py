@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import trio
 
+from agent_rooms.clock import now
 from agent_rooms.common.convert import Data
 from agent_rooms.hosts import http_status, session_log
 from agent_rooms.hosts.plugin_socket import PluginHost
@@ -24,6 +25,7 @@ class Pi(PluginHost):
         self.session = environ.get("PI_SESSION_ID", "") if self.waker else ""
         self._log = environ.get("PI_SESSION_FILE", "") if self.waker else ""
         self._was_called = False
+        self._began = now()
 
     def called(self, meta: Data) -> str:
         self._was_called = True
@@ -34,7 +36,13 @@ class Pi(PluginHost):
 
     async def read_usage(self, position: Data) -> Reading:
         return await trio.to_thread.run_sync(
-            session_log.read_usage, position, self._log, self.session, self._was_called, _request_in
+            session_log.read_usage,
+            position,
+            self._log,
+            self.session,
+            self._was_called,
+            _request_in,
+            self._began,
         )
 
 
@@ -42,6 +50,8 @@ def _request_in(row: Data) -> Request | None:
     """A message has its usage inside it. A row such as a compaction has its own."""
     owner = row.get("message", row)
     if not (usage := owner.get("usage")):
+        return None
+    if owner.get("stopReason") in ("error", "aborted") and not usage.get("totalTokens"):
         return None
     cost = float(usage["cost"]["total"])
     return Request(

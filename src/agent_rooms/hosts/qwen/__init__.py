@@ -16,4 +16,5 @@ DECLARATION = Declaration(
         )
     ),
     woken_by="Qwen Code's session socket",
+    queues_posts=True,
 )

@@ -18,7 +18,7 @@ from agent_rooms.usage.requests import Reading
 
 
 def config_folder(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("QWEN_HOME") or f"{environ.get('HOME', '')}/.qwen")
+    return Path(environ.get("QWEN_HOME") or f"{environ.get('HOME', '')}/.qwen").expanduser()
 
 
 def why_posts_are_dropped(environ: Mapping[str, str]) -> str:
@@ -94,7 +94,13 @@ class Qwen(SessionSocket, Host):
         path, session = self._log()
         is_due = self._turns.should_have_a_log and session == self.session
         return await trio.to_thread.run_sync(
-            session_log.read_usage, position, path, session, is_due, rows.request_in
+            session_log.read_usage,
+            position,
+            path,
+            session,
+            is_due,
+            rows.request_in,
+            self._turns.began,
         )
 
 
