@@ -220,3 +220,14 @@ async def test_emptying_the_askers_room_cancels_its_tasks_on_other_machines(net,
         assert a.texts() == []
     await api.push_with("This task is cancelled")
     assert states(there) == [("dropped", ())] * 2
+
+
+async def test_emptying_a_room_also_cancels_a_task_that_is_held_on_the_same_machine(net):
+    a, b = await net.sites("a", "b")
+    lead, api, tidy = await idle_agents(a.world(), "lead", "api", "tidy")
+    there = b.world()
+    await lead.say("@api build it", task="new")
+    await begin_turn(api, "build it")
+    await b.gets("@api build it")
+    await tidy.call("clear_room", room="general")
+    await until(lambda: states(there) == [("dropped", ())])

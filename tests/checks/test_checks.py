@@ -306,13 +306,14 @@ async def test_reading_git_runs_no_monitor_and_writes_no_index(world, shop):
     assert not (world.home / "ran").exists() and index.stat().st_ino == before
 
 
-async def test_a_result_fails_if_its_worktree_has_gone_on_to_another_branch(world, shop):
+@pytest.mark.parametrize("leaving", ["switch -q api", "reset -q --hard HEAD~"])
+async def test_a_result_fails_if_its_worktree_has_left_the_commit(world, shop, leaving):
     await shop.give(f"test -e broken; found=$?; {HELD}; test $found = 1")
     shop.own.git("switch", "-q", "-c", "feature")
     shop.own.commit("broken")
     await shop.api.say("It is built.", task="done", reply_to=1)
     await shop.runs(1)
-    shop.own.git("switch", "-q", "api")
+    shop.own.git(*leaving.split())
     await end_turn(shop.api)
     shop.go()
     assert "no longer checked out" in await begin_turn(shop.api, "has left that work")
@@ -374,18 +375,25 @@ async def test_an_open_task_that_it_has_seen_is_offered_once_its_check_has_passe
     assert "job two" in (await shop.api.push_with("job two")).content
 
 
-async def test_a_task_that_comes_during_a_check_says_to_change_nothing_yet(world, shop):
+@pytest.mark.parametrize("jobs", ["[]", '[{"status": "running"}]'])
+async def test_a_task_that_comes_during_a_check_is_put_off_until_the_verdict(world, shop, jobs):
     await shop.give(HELD)
     shop.own.commit("api.py")
     await shop.finish()
     await shop.lead.say("@api second job", task="new")
     assert "task 1 is still being checked" in await begin_turn(shop.api, "second job")
+    await end_turn(shop.api, jobs=jobs)
+    shop.api.pushes.clear()
+    shop.go()
+    await until(lambda: results(world))
+    await tick(shop.api, seconds=0)
+    assert "second job" in await begin_turn(shop.api, "You owe")
 
 
 async def test_the_children_of_a_check_get_time_to_clean_up(world, shop):
     trap = "trap 'sleep 0.3; touch $HOME/cleaned; exit' TERM"
     (world.home / "inner.sh").write_text(f"{trap}\n{HELD}\n")
-    await shop.give('sh "$HOME/inner.sh" && true')
+    await shop.give('sh "$HOME/inner.sh" >/dev/null 2>&1 && true')
     shop.own.commit("api.py")
     await shop.finish()
     (pid,) = await shop.runs(1)

@@ -179,7 +179,7 @@ def test_project_scope_mends_a_stale_path_and_keeps_the_rule_out_of_git(home, mo
     monkeypatch.chdir(shared.parent)
     subprocess.run([git, "init", "--quiet"], check=True)
     assert "/gone/agent-rooms, which cannot be run" in machine.problems()[0][2]
-    machine.run("setup", "--scope", "project", "--yes")
+    assert "AGENT_ROOMS_NOTIFY=..." in machine.run("setup", "--scope", "project", "--yes")
     assert read(shared)["mcpServers"]["agent-rooms"] == stale | {"command": SCRIPT}
     assert machine.problems() == []
     assert not (home / ".claude").exists()
@@ -221,6 +221,16 @@ def test_with_no_server_registered_it_does_the_rest_and_fails(home, machine, nam
     assert cause in said and said.endswith("The server is not registered in Claude Code.")
     assert_has_all_but_the_server(home)
     assert "agent-rooms" in read(home / ".gemini/settings.json")["mcpServers"]
+
+
+def test_the_variables_of_an_entry_that_cannot_be_added_again_are_saved(home, monkeypatch):
+    machine = Machine(home, monkeypatch, "claude")
+    stale = {"command": "/gone/agent-rooms", "env": {"TOKEN": "s3cret=="}}
+    machine.write(".claude.json", {"mcpServers": {"agent-rooms": stale}})
+    said = machine.refusal("setup", "--yes")  # The stand-in fails on a value with a `=`.
+    (kept,) = home.glob("agent-rooms-*.sh")
+    assert str(kept) in said and "s3cret" not in said
+    assert "TOKEN=s3cret==" in kept.read_text() and kept.stat().st_mode & 0o777 == 0o600
 
 
 def test_without_claude_it_prints_what_to_run_and_fails_only_if_it_was_asked_for(home, monkeypatch):

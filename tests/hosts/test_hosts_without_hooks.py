@@ -9,6 +9,7 @@ from agent_rooms.common import times
 from agent_rooms.hosts import session_log
 from agent_rooms.hosts.copilot.rows import request_in
 from agent_rooms.session import activity, polling
+from agent_rooms.session.agent_state import ActivityRecord
 from agent_rooms.tasks.facts import read_standings
 from tests.hosts.standins import Plugin, QwenSocket, qwen_variables
 from tests.hosts.test_wake_command import waiting
@@ -117,11 +118,12 @@ def usage(tokens):
 def test_usage_that_a_log_lacks_is_unknown_and_never_zero(tmp_path, clock):
     log = tmp_path / "events.jsonl"
 
-    def read(position):
-        return session_log.read_usage(position, str(log), "s", True, request_in, 0)
+    def read(position, expected="usage"):
+        return session_log.read_usage(position, str(log), "s", expected, request_in, 0)
 
     write(log, type="assistant.message", data={})
     clock.advance(5)
+    assert read({}, "log").problem == ""  # Its first request may still be running.
     reading = read({})
     assert reading.problem == "its session's log shows no usage"
     write(log, **usage(7))
@@ -132,3 +134,9 @@ def test_usage_that_a_log_lacks_is_unknown_and_never_zero(tmp_path, clock):
     assert "no tokens" in reading.loss
     log.write_text("{}\n")
     assert "cut short" in read(reading.position).loss
+
+
+def test_a_dialog_does_not_move_the_start_of_its_turn():
+    record = ActivityRecord(pid=1).in_state("working", 10).blocked(20, "rm").in_state("working", 30)
+    assert (record.turn_since, record.since) == (10, 30)
+    assert record.in_state("idle", 40).in_state("working", 50).turn_since == 50

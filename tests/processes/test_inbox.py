@@ -58,7 +58,7 @@ async def test_with_the_check_answered_messages_move_to_the_channel(world):
 @pytest.mark.parametrize(
     ("client", "delivery", "waking", "pushed"),
     [
-        ("other-host", "auto", "a mention may wake it", ["@b hi"]),
+        ("other-host", "auto", "cannot be woken (pull only)", ["@b hi"]),
         ("codex-mcp-client", "auto", "cannot be woken (pull only)", []),
         ("claude-code", "channel", "a mention wakes it", ["@b hi"]),
         ("claude-code", "pull", "cannot be woken (pull only)", []),

@@ -33,7 +33,7 @@ def test_an_alert_is_inert_and_gets_no_secret_of_whoever_started_the_supervisor(
     how = {"AGENT_ROOMS_SPACE": "shop", "DISPLAY": ":7", **secrets}
     assert shell.run("send", "--as=-u", "general", text, **how).returncode == 0
     _, title, body, environment = desktop.next()
-    assert title == "agent-rooms: -u needs you"
+    assert title == "agent-rooms: -u needs you (in shop)"
     assert body == r'[#general 1] -u: @human --help $(id) "\x1b[2J x'
     assert ("DISPLAY=:7" in environment, "s3cret" in environment) == (True, False)
 

@@ -7,7 +7,7 @@ from agent_rooms.rooms import admin
 from agent_rooms.supervisor.inbox import inbox_items
 from tests.session.test_sessions import added, in_session
 from tests.support import settled
-from tests.support.turns import begin_turn, end_turn, stall, tick
+from tests.support.turns import begin_turn, end_turn, idle_agents, stall, tick
 from tests.tasks.test_holding import BRAKES
 
 
@@ -186,3 +186,25 @@ async def test_a_task_that_a_result_brings_before_the_feed_is_owed(
     await lead.say("@api build it", task="new")
     assert "build it" in await api.call(tool, **arguments)
     assert "build it" in added(await api.hook("Stop"))
+
+
+@pytest.mark.parametrize(("who", "later"), [("lead", "It is built."), ("web", "ship it")])
+async def test_a_summarised_backlog_leaves_what_is_to_wake_the_agent_later(world, who, later):
+    lead, api, web = await idle_agents(world, "lead", "api", "web")
+    flooded = lead if who == "lead" else web
+    await lead.say("@api build it", task="new")
+    await lead.say("@web ship it", task="new", after=1)
+    if who == "lead":
+        await api.say("It is built.", task="done", reply_to=1)
+    await world.pause()
+    for number in range(8):
+        await api.say(f"@{who} note {number}. {'x' * 5000}")
+    await settled()
+    await world.resume()
+    assert later not in await begin_turn(flooded, "note 7.")
+    await end_turn(flooded)
+    if who == "lead":
+        await web.say("It is shipped.", task="done", reply_to=2)
+    else:
+        await api.say("It is built.", task="done", reply_to=1)
+    await flooded.push_with(later)

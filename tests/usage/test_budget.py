@@ -101,12 +101,14 @@ async def test_the_supervisor_holds_the_agents_if_the_budget_is_damaged(world):
     assert (rows(world), standings(world)) == ([("budget", "script", None)], {"api": "held"})
 
 
-async def test_only_the_turn_that_the_user_typed_goes_past_it(world, as_the_user):
+@pytest.mark.parametrize("is_interrupted", [False, True])
+async def test_only_the_turn_that_the_user_typed_goes_past_it(world, as_the_user, is_interrupted):
     (api,) = await idle_agents(world, "api")
     await as_the_user("1")
     assert (await spend(api))["continue"] is False
     await api.hook("UserPromptSubmit", text="just tell me where you are")
     assert "continue" not in await spend(api)
-    await api.hook("Stop")
+    if not is_interrupted:
+        await api.hook("Stop")
     await api.hook("UserPromptSubmit", text="<task-notification>a job has ended")
     assert (await spend(api))["continue"] is False

@@ -202,7 +202,14 @@ async def test_fast_mode_has_its_own_price(world, api):
     await has_spent(world, "api", 0.75 + 1.5)
 
 
-async def test_a_fork_under_a_new_name_is_not_charged_for_its_copied_rows(world, api):
+@pytest.mark.parametrize("was_used", [False, True])
+async def test_a_fork_under_a_new_name_is_not_charged_for_its_copied_rows(world, api, was_used):
+    if was_used:
+        await spend(retired := await world.agent("fork"))
+        await has_spent(world, "fork", 1)
+        await retired.stop()
+        assert agent_records.forget(world.base, "fork")
+        supervising.current.clock.advance(5)
     await spend(api, row(), row())
     await has_spent(world, "api", 2)
     supervising.current.clock.advance(1)

@@ -1,7 +1,7 @@
 """Cancels, on the other machines, the tasks that emptying a room ends here.
 
 Removing a task's files ends it only on this machine. A remote holder would go on working, for an
-asker that no longer has the task.
+asker that no longer has the task, and a task that is queued there would wait for ever.
 """
 
 import trio
@@ -18,7 +18,7 @@ _PUBLISHED_WITHIN = 5
 
 
 async def cancel_elsewhere(hub: HubClient, room: str, ended: list[Task]) -> bool:
-    """Cancel the tasks from this machine that others hold or could take. Return True if any."""
+    """Cancel the tasks from this machine that the others know of. Return True if any."""
     base, last = hub.base, 0
     link = links.read(base)
     if link is None or room not in link.rooms:
@@ -26,8 +26,7 @@ async def cancel_elsewhere(hub: HubClient, room: str, ended: list[Task]) -> bool
     # Newest first, so that a queued task is cancelled before the one that it comes after.
     for task in sorted(ended, key=lambda task: -task.message.at):
         asked, holders = task.message, tuple(filter(is_remote, task.holders))
-        has_crossed = not is_remote(asked.sender) and asked.at > link.rooms[room]
-        if has_crossed and (holders or task.state == "open"):
+        if not is_remote(asked.sender) and asked.at > link.rooms[room]:
             notice = Draft(
                 room=room,
                 text=link_words.cancelled_by_removal(asked),

@@ -21,11 +21,12 @@ AT_ONCE = 3
 # Seconds between SIGTERM and SIGKILL, in which a `docker run` can stop its container.
 _GRACE = 3
 # The first shell leaves a process in the group that waits on our pipe, and kills the group when the
-# pipe closes. That happens even if we are killed. The command itself gets no stdin.
+# pipe closes. That happens even if we are killed. The command itself gets no stdin. It gets its
+# stdout again as descriptor 9, which its children keep even if their output is redirected.
 _GUARDED = (
     "exec 3<&0 </dev/null; ( (trap '' TERM; read _ <&3; "
     f"kill -s TERM 0; sleep {_GRACE}; kill -s KILL 0) >/dev/null 2>&1 & ); "
-    'exec /bin/sh -c "$0" 3<&-'
+    'exec /bin/sh -c "$0" 3<&- 9>&1'
 )
 
 

@@ -233,8 +233,9 @@ class Runner:
 
 
 def _has_the_result(folder: str, state: GitState, step: Message) -> bool:
-    """Return False if a worktree has gone on to a branch that lacks the submitted commit."""
+    """Return True if a worktree has the submitted commit, or has amended or rebased it."""
     submitted = facts_of(step)
+    if not (commit := submitted.get("commit")) or worktree_state.contains(folder, commit):
+        return True
     is_the_same_branch = state.branch is not None and state.branch == submitted.get("branch")
-    commit = submitted.get("commit")
-    return is_the_same_branch or not commit or worktree_state.contains(folder, commit)
+    return is_the_same_branch and not worktree_state.contains(folder, "HEAD", within=commit)

@@ -15,7 +15,17 @@ from agent_rooms.delivery.waking import NO_NEWS, TaskNews, is_woken_by
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.names import ALL
 from agent_rooms.messages.quoting import cost, cost_of_news
-from agent_rooms.messages.tags import HISTORY, NOTICE, STOPPED, UNCHECKED, USER, Selection, by, to
+from agent_rooms.messages.tags import (
+    HISTORY,
+    NOTICE,
+    STOPPED,
+    TASK,
+    UNCHECKED,
+    USER,
+    Selection,
+    by,
+    to,
+)
 from agent_rooms.session.agent_record import AgentRecord
 from agent_rooms.tasks.book import TaskBook
 
@@ -108,6 +118,12 @@ class Backlog:
 
     def wakes(self, pending: Pending) -> bool:
         return self.concerns(pending) and pending.news.urgency == "now"
+
+    def withheld(self) -> list[Message]:
+        """Find the results and queued tasks that will wake the agent later."""
+        ranges = self.not_yet("pushed", ["mentions"])
+        work = (m for each in ranges for m in self.files.select(each, Selection((TASK,)), False))
+        return [message for message in work if self.news(message).urgency == "withheld"]
 
     def _scan_one(self, whole: Range, newest_first: bool) -> Iterator[Pending]:
         room, category, after, until = whole.room, whole.category, whole.after, whole.until

@@ -9,6 +9,7 @@ two ranges, so the position stays small.
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from typing import Literal
 
 from attrs import evolve, field, frozen
@@ -80,6 +81,19 @@ def uncovered(edges: Edges, low: int, high: int) -> list[tuple[int, int]]:
     first, last = bisect_right(edges, low), bisect_left(edges, high)
     outside = (low,) * (1 - first % 2) + edges[first:last] + (high,) * (1 - last % 2)
     return list(zip(outside[::2], outside[1::2], strict=True)) if low < high else []
+
+
+def leaving_out(ranges: Iterable[Range], messages: Iterable[Message]) -> list[Range]:
+    """Return the ranges, split so that none of them holds one of the messages."""
+    excluded: dict[str, Edges] = {}
+    for message in messages:
+        room, at = message.room, message.at
+        excluded[room] = cover(excluded.get(room, ()), at - 1, at)
+    return [
+        Range(whole.room, whole.category, *part)
+        for whole in ranges
+        for part in uncovered(excluded.get(whole.room, ()), whole.after, whole.until)
+    ]
 
 
 @frozen

@@ -10,7 +10,7 @@ from itertools import islice
 from attrs import Factory, define, frozen
 
 from agent_rooms.delivery.backlog import URGENT_CATEGORIES, Backlog, in_order, take_what_fits
-from agent_rooms.delivery.position import CATEGORIES, Range
+from agent_rooms.delivery.position import CATEGORIES, Range, leaving_out
 from agent_rooms.delivery.read_state import Pending, ReadState
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import BUDGET, MAX_PUSH
@@ -100,8 +100,9 @@ def choose_push(
         push.is_continued = len(push.in_full) < len(replayed)
     else:
         push.in_full = in_order(_fit(waking(urgent, newest_first=True), BUDGET)[0])
-        push.older_mentions = max(0, backlog.count(urgent) - len(push.in_full))
-        push.passed_over += urgent
+        for_later = backlog.withheld()
+        push.older_mentions = max(0, backlog.count(urgent) - len(push.in_full) - len(for_later))
+        push.passed_over += leaving_out(urgent, for_later)
     rooms = {message.room for message in push.messages}.union(notify_all_rooms)
     push.talk = _sum_up_talk(backlog, rooms.difference(rooms_replayed), CONTEXT_MESSAGES)
     push.deferred = _fit(in_order(deferred.values()), _BUDGET_DEFERRED)[0]

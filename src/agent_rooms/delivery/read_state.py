@@ -49,6 +49,7 @@ from agent_rooms.delivery.position import (
     category_of,
     cover,
     covers,
+    leaving_out,
     uncover,
     uncovered,
 )
@@ -219,15 +220,7 @@ class ReadState:
         self, categories: Iterable[Category], heads: Mapping[str, int], but: Iterable[Message] = ()
     ) -> None:
         """Keep messages up to `heads`, except `but`, from waking the agent. They stay unread."""
-        excluded: dict[str, Edges] = {}
-        for message in but:
-            room, at = message.room, message.at
-            excluded[room] = cover(excluded.get(room, ()), at - 1, at)
-        passed = [
-            Range(whole.room, whole.category, *part)
-            for whole in self._from_the_start(categories, heads)
-            for part in uncovered(excluded.get(whole.room, ()), 0, whole.until)
-        ]
+        passed = leaving_out(self._from_the_start(categories, heads), but)
         self.mark_pushed([], passed, sure=False)
 
     def mark_seen(self, shown: Iterable[Pending]) -> None:

@@ -15,7 +15,7 @@ from agent_rooms.delivery.read_state import Pending
 from agent_rooms.messages.answers import ends_the_wait_for
 from agent_rooms.messages.message import Message
 from agent_rooms.messages.quoting import BUDGET, cost
-from agent_rooms.messages.tags import TASK, Selection
+from agent_rooms.messages.tags import Selection
 
 # How many mentions a result lists, and how many it gives by number. It counts the rest.
 MAX_LISTED = 10
@@ -154,13 +154,6 @@ def missed(backlog: Backlog) -> Missed:
             total += 1
     newest = in_order(mentions)[-MAX_LISTED:]
     return Missed([each for each in newest if not _is_queued(each)], total - len(newest))
-
-
-def withheld(backlog: Backlog) -> list[Message]:
-    """Find the results and queued tasks that will wake the agent later."""
-    ranges = backlog.not_yet("pushed", ["mentions"])
-    work = (m for each in ranges for m in backlog.files.select(each, Selection((TASK,)), False))
-    return [message for message in work if backlog.news(message).urgency == "withheld"]
 
 
 def _is_queued(pending: Pending) -> bool:

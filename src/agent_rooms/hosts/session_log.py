@@ -6,6 +6,7 @@ Each row has an ISO `timestamp`. A host supplies the functions that interpret on
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 from attrs import Factory, define, evolve
 
@@ -21,6 +22,9 @@ _TAIL_BYTES = 512 * 1024
 # A turn that has just ended may be followed by one for a queued post, which has no row yet.
 SETTLE_TIME = 2 * times.SECOND
 WORKING = HostReport("working")
+
+# A log exists once a turn has begun. Only a tool call shows that a request has ended, with usage.
+Expected = Literal["nothing", "log", "usage"]
 
 
 @define
@@ -43,7 +47,7 @@ def read_usage(
     stored: Data,
     path: str,
     conversation: str,
-    must_exist: bool,
+    expected: Expected,
     request_in: Callable[[Data], Request | None],
     began: int,
 ) -> Reading:
@@ -53,6 +57,7 @@ def read_usage(
     """
     position = load(_Position, stored)
     files, found, loss, problem, has_more = position.files, [], "", "", False
+    must_exist = expected != "nothing"
     if must_exist and not path:
         problem = "its session has no log"
     elif must_exist or os.path.exists(path):
@@ -81,7 +86,8 @@ def read_usage(
                 position.newest = max(position.newest, request.time)
         if has_more:
             break
-    if must_exist and not (problem or has_more or files[path].has_usage) and _is_settled(path):
+    lacks_usage = expected == "usage" and not (problem or has_more or files[path].has_usage)
+    if lacks_usage and _is_settled(path):
         problem = "its session's log shows no usage"
     while len(files) > KEPT_CONVERSATIONS and not has_more:
         del files[next(iter(files))]
@@ -112,10 +118,12 @@ class Turns:
         self.began = now()
         self._path, self._offset = "", 0
         self._report, self._changed_at = HostReport("idle"), 0
-        self.should_have_a_log = False
+        self.expected: Expected = "nothing"
 
     def posted(self) -> None:
-        self._changed_at, self.should_have_a_log = now(), True
+        self._changed_at = now()
+        if self.expected == "nothing":
+            self.expected = "log"
 
     def report(self, path: str) -> HostReport | None:
         if path != self._path:
@@ -123,7 +131,7 @@ class Turns:
         try:
             self._read_new_rows()
         except OSError:  # It has none before its first turn, or if its user has turned it off.
-            return None if self.should_have_a_log else self._report
+            return self._report if self.expected == "nothing" else None
         if not self._report.is_in_a_turn and 0 <= now() - self._changed_at < SETTLE_TIME:
             return evolve(WORKING, progress=self._report.progress, is_sure=False)
         return evolve(self._report, is_sure=self._report.state != "working")

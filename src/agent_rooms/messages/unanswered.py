@@ -6,6 +6,7 @@ loads just the rows that it needs (`Which`), without opening their messages.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import starmap
 from typing import NamedTuple
 
 from agent_rooms.messages.answers import Answered, asks
@@ -93,6 +94,7 @@ class UnansweredMentions:
     def select(self, which: Which) -> list[Unanswered]:
         """Return the selected mentions, oldest first."""
         found = {m for name in which.of for m in self._by_name.get(name, {}).values()}
+        found.update(filter(None, starmap(self.get, which.exactly)))
         if authors := set(which.by):
             found.update(m for m in self if m.author in authors and m.at > which.since)
         return sorted(found, key=_order)

@@ -72,7 +72,7 @@ class Toolbox:
         self._context = Context(
             session,
             route,
-            warnings=(warning,) if warning else (),
+            warnings=(f"{results.WARNING} {warning}",) if warning else (),
             launch_name=environ.get("AGENT_ROOMS_NAME", "").strip(),
             launch_rooms=environ.get("AGENT_ROOMS_JOIN", ""),
         )

@@ -171,6 +171,7 @@ class Agent:
             self._read_state.sent(verdict)
             # It was told to end its turn, so it is reminded anew of whatever else it holds.
             self.activity.update(self.activity.record.got_news(now()))
+            self.tracker.forget_shown()
             self.tracker.hear(verdict)
             self.tell(check_words.passed(verdict.reply_to))
             self.outbox.nudge()

@@ -70,6 +70,8 @@ class ActivityRecord:
     # `working`, `idle`, `blocked` or `limited`, or None if the host has reported nothing.
     state: str | None = None
     since: int = 0
+    # When its last turn began. A dialog changes `since`, but not this.
+    turn_since: int = field(default=0, metadata=RARE)
     status_file: str = field(default="", metadata={"key": "witness"})
     # The time of the last edit of each recently edited file.
     edits: dict[str, int] = field(factory=dict)
@@ -104,7 +106,10 @@ class ActivityRecord:
     def in_state(self, state: str | None, now: int) -> "ActivityRecord":
         if state == self.state:
             return self
-        return evolve(self, state=state, since=now, asks="", was_interrupted=False)
+        began = self.turn_since if self.state in ("working", "blocked") else now
+        return evolve(
+            self, state=state, since=now, turn_since=began, asks="", was_interrupted=False
+        )
 
     def for_the_next_session(self, pid: int, status_file: str, now: int) -> "ActivityRecord":
         """Return the first record of the session that takes the name over."""
@@ -140,7 +145,7 @@ class ActivityRecord:
 
     def blocked(self, now: int, asks: str) -> "ActivityRecord":
         shown = one_line(asks, MAX_LAST_WORDS)
-        return evolve(self, state="blocked", since=now, alive_at=now, asks=shown)
+        return evolve(self.in_state("blocked", now), since=now, alive_at=now, asks=shown)
 
     def model_answered(self, now: int) -> "ActivityRecord":
         """Clear any failure: a tool call shows that the model's requests work again.

@@ -14,7 +14,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import dropwhile, groupby
+from itertools import dropwhile, groupby, pairwise
 
 from attrs import frozen
 
@@ -36,6 +36,9 @@ log = logging.getLogger(__name__)
 # A call that the user denies never ends, so only the newest are kept.
 _KEPT_CALLS = 50
 _SEPARATOR = re.compile(r"[;&|\n]+")
+# Commands that end at once, and commands that end with their input.
+_INSTANT = ("cd", "echo", "true")
+_FILTERS = ("cat", "grep", "head", "jq", "tail", "tee")
 
 
 @frozen(kw_only=True)
@@ -88,10 +91,15 @@ def _only_waits(script: str) -> bool:
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     try:
         groups = groupby(lexer, lambda word: bool(_SEPARATOR.fullmatch(word)))
-        commands = [list(words) for is_separator, words in groups if not is_separator]
+        parts = [(is_separator, list(words)) for is_separator, words in groups]
     except ValueError:
         return False
-    return all(_is_our_wait(words) for words in commands if words[0] != "cd")
+    commands = [
+        words
+        for (_, before), (is_separator, words) in pairwise([(True, [";"]), *parts])
+        if not (is_separator or words[0] in _INSTANT or (before == ["|"] and words[0] in _FILTERS))
+    ]
+    return bool(commands) and all(map(_is_our_wait, commands))
 
 
 def _is_our_wait(words: list[str]) -> bool:
@@ -103,6 +111,8 @@ def _is_our_wait(words: list[str]) -> bool:
             return any(word.partition("=")[0] == "--wait" for word in arguments)
         case "sh" | "bash" | "zsh", ["-c" | "-lc", script]:
             return _only_waits(script)
+        case ("timeout", [_, *command]) | ("env", [*command]):
+            return _is_our_wait(command)
     return False
 
 

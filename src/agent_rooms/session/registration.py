@@ -129,7 +129,7 @@ def prepare(
         return Registration(
             read_state, Missed([], missed.more + len(missed.newest)), {}, [], theirs
         )
-    withheld = showing.withheld(backlog)
+    withheld = backlog.withheld()
     return Registration(read_state, missed, backlog.heads, withheld, is_recovered=is_recovered)
 
 
@@ -164,7 +164,7 @@ def without_lost_pushes(
     if is_unconfirmed or (earlier.reach == "inbox" and last.state is not None):
         after = 0
     elif host and host.queues_posts and last.state in ("working", "blocked"):
-        after = last.since - _NOTICED_WITHIN
+        after = last.turn_since - _NOTICED_WITHIN
     else:
         return positions
     return {room: position.unpushed(after) for room, position in positions.items()}

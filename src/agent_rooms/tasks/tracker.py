@@ -101,6 +101,10 @@ class Tracker:
             if message.step == "new" and not message.after:
                 self._known.add(task_from(message).key)
 
+    def forget_shown(self) -> None:
+        """Have the agent reminded of all that it owes, even if it is unobservable."""
+        self._known.clear()
+
     async def shown(self, pending: list[Pending]) -> None:
         """Record the messages in a tool result, which may arrive before the feed delivers them."""
         for each in pending:

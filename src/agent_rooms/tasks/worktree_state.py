@@ -43,9 +43,9 @@ def read(folder: str) -> GitState:
     return GitState(headers.get("branch.head"), headers.get("branch.oid"), files, untracked)
 
 
-def contains(folder: str, commit: str) -> bool:
-    """Return True if a worktree's HEAD is this commit, or descends from it."""
-    return not git.run(folder, "rev-list", "-1", "--end-of-options", f"HEAD..{commit}")
+def contains(folder: str, commit: str, within: str = "HEAD") -> bool:
+    """Return True if `within` is this commit, or descends from it."""
+    return not git.run(folder, "rev-list", "-1", "--end-of-options", f"{within}..{commit}")
 
 
 def left_behind(agent: AgentRecord, worktree: Repository) -> str:

@@ -143,4 +143,5 @@ def forget_totals(base: Base, name: str) -> None:
     if record := read(base, name):
         if record.problem:  # The cost of its tasks must stay unknown.
             record = record.with_a_loss(record.problem, now())
-        write(base, name, evolve(record, tokens=Tokens(), spent=Spent(), problem="", loss=""))
+        fresh = evolve(record, tokens=Tokens(), spent=Spent(), problem="", loss="", positions={})
+        write(base, name, fresh)

@@ -4,10 +4,13 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from agent_rooms.common.convert import Data
+from agent_rooms.common.errors import UserError
 from agent_rooms.common.git import repository
 from agent_rooms.common.programs import run
 from agent_rooms.hosts.files import Change, Plan, has_hard_links, items, read_json, section
@@ -78,13 +81,38 @@ def _commands(scope: str, *, remove: bool) -> list[list[str]]:
 
 def plan(scope: str, *, remove: bool) -> Plan:
     for arguments in _commands(scope, remove=remove):
-        description = f"run: claude {shlex.join(arguments)}"
+        shown = _without_values(arguments)
+        description = f"run: claude {shlex.join(shown)}"
         if has_hard_links(_file(scope)):
             description += f" (claude writes {_file(scope)} itself, and may cut its hard links)"
         if shutil.which("claude"):
-            yield Change(description, partial(run, "claude", *arguments))
+            yield Change(description, partial(_run, arguments))
+        elif section(registered(scope), "env", Path(NAME)) and not remove:
+            yield f"claude is not on PATH, so its entry was not updated. Add it. {SETUP}"
         else:
             yield f"claude is not on PATH. Once it is, {description}"
+
+
+def _without_values(arguments: list[str]) -> list[str]:
+    """The value of a variable may be a secret."""
+    return [
+        f"{word.partition('=')[0]}=..." if before == "--env" else word
+        for before, word in pairwise(["", *arguments])
+    ]
+
+
+def _run(arguments: list[str]) -> None:
+    try:
+        run("claude", *arguments)
+    except UserError as error:
+        if "--env" not in arguments:
+            raise
+        # The old entry may be gone, and then this is the only copy of its variables.
+        with tempfile.NamedTemporaryFile(
+            "w", prefix=f"{NAME}-", suffix=".sh", dir=state_file().parent, delete=False
+        ) as kept:
+            kept.write(f"claude {shlex.join(arguments)}\n")
+        raise UserError(f"{error}\nThe command, with its values, is in {kept.name}") from None
 
 
 def check() -> Findings:

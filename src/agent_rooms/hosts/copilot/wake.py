@@ -32,20 +32,19 @@ class Copilot(BackgroundWaitHost):
         self._turns = session_log.Turns(rows.report_after)
 
     def called(self, meta: Data) -> str:
-        self._turns.should_have_a_log = True
+        self._turns.expected = "usage"
         return ""
 
     async def ask_activity(self) -> HostReport | None:
         return await trio.to_thread.run_sync(self._turns.report, self._log)
 
     async def read_usage(self, position: Data) -> Reading:
-        is_due = self._turns.should_have_a_log
         return await trio.to_thread.run_sync(
             session_log.read_usage,
             position,
             self._log,
             self.session,
-            is_due,
+            self._turns.expected,
             rows.request_in,
             self._turns.began,
         )

@@ -24,11 +24,11 @@ class Pi(PluginHost):
         # Without our extension, these would be those of the agent that started this pi.
         self.session = environ.get("PI_SESSION_ID", "") if self.waker else ""
         self._log = environ.get("PI_SESSION_FILE", "") if self.waker else ""
-        self._was_called = False
+        self._expected: session_log.Expected = "nothing"
         self._began = now()
 
     def called(self, meta: Data) -> str:
-        self._was_called = True
+        self._expected = "usage"
         return ""
 
     def failure_of(self, error: Data) -> Failure:
@@ -40,7 +40,7 @@ class Pi(PluginHost):
             position,
             self._log,
             self.session,
-            self._was_called,
+            self._expected,
             _request_in,
             self._began,
         )

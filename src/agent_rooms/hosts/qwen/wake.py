@@ -62,7 +62,7 @@ class Qwen(SessionSocket, Host):
     def called(self, meta: Data) -> str:
         """`/clear` and `/resume` keep the server, and change the session's id."""
         self.session = str(self._read_record().get("sessionId") or self.session)
-        self._turns.should_have_a_log = True
+        self._turns.expected = "usage"
         return ""
 
     def envelope(self) -> Data:
@@ -92,13 +92,12 @@ class Qwen(SessionSocket, Host):
 
     async def read_usage(self, position: Data) -> Reading:
         path, session = self._log()
-        is_due = self._turns.should_have_a_log and session == self.session
         return await trio.to_thread.run_sync(
             session_log.read_usage,
             position,
             path,
             session,
-            is_due,
+            self._turns.expected if session == self.session else "nothing",
             rows.request_in,
             self._turns.began,
         )
