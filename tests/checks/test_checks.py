@@ -306,13 +306,26 @@ async def test_reading_git_runs_no_monitor_and_writes_no_index(world, shop):
     assert not (world.home / "ran").exists() and index.stat().st_ino == before
 
 
-@pytest.mark.parametrize("leaving", ["switch -q api", "reset -q --hard HEAD~"])
+async def test_a_result_that_is_amended_during_its_check_passes(world, shop):
+    await shop.give(HELD)
+    shop.own.commit("api.py")
+    await shop.api.say("It is built.", task="done", reply_to=1)
+    await shop.runs(1)
+    shop.own.git("commit", "-q", "--amend", "-m", "Say it better")
+    await end_turn(shop.api)
+    shop.go()
+    await until(lambda: results(world))
+    assert results(world)[0][2]["check"] == "passed"
+
+
+@pytest.mark.parametrize("leaving", ["switch -q api", "reset -q --hard HEAD~", "reset --hard main"])
 async def test_a_result_fails_if_its_worktree_has_left_the_commit(world, shop, leaving):
     await shop.give(f"test -e broken; found=$?; {HELD}; test $found = 1")
     shop.own.git("switch", "-q", "-c", "feature")
     shop.own.commit("broken")
     await shop.api.say("It is built.", task="done", reply_to=1)
     await shop.runs(1)
+    shop.main.git("commit", "-q", "--allow-empty", "--date=2020-01-01T00:00", "-m", "Move on")
     shop.own.git(*leaving.split())
     await end_turn(shop.api)
     shop.go()

@@ -120,8 +120,11 @@ async def test_an_agent_in_one_of_our_waits_is_never_hung(world, team, nursery):
         ("agent-rooms wait 'unclosed", True),
         ("env A=1 timeout 3600 agent-rooms wait api 2>&1 | tail -5; echo $?", False),
         ("agent-rooms wait --timeout 5; tail -f log", True),
+        ("timeout -k 5 1h agent-rooms wait |& tail", False),
+        ("agent-rooms wait | tail -f log", True),
+        ("agent-rooms wait; echo $(npm test)", True),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 async def test_a_command_is_our_wait_only_if_it_does_nothing_else(world, team, command, is_hung):
     await team[1].hook("PreToolUse", **SERVER | {"command": command})

@@ -7,10 +7,11 @@ import trio
 
 from agent_rooms.hosts.claude.usage import TranscriptUsage
 from agent_rooms.session import agent_records, roster
+from agent_rooms.session.host import Host
 from agent_rooms.tasks import task_lookup
 from agent_rooms.usage import budget, counting, growing_files, records, task_costs
 from agent_rooms.usage.records import Spent, UsageRecord
-from agent_rooms.usage.requests import Tokens
+from agent_rooms.usage.requests import Reading, Request, Tokens
 from tests.support import supervising
 from tests.support.turns import begin_turn, idle_agents
 from tests.usage.spending import append, counted, has_spent, row, spend
@@ -238,3 +239,22 @@ async def test_an_open_task_that_was_never_taken_has_no_known_cost(world, api):
     await has_spent(world, "api", 1)
     await api.say("Done.", task="done", reply_to=1)
     assert costs(world) == [None]
+
+
+async def test_a_host_that_reports_a_whole_conversation_again_adds_nothing_after_retire(world):
+    await (await world.agent("api")).stop()
+    agent = agent_records.read(world.base, "api")
+    request = Request(time=5, model="m", tokens=Tokens(7, 0))
+
+    class Repeating(Host):
+        async def read_usage(self, position):
+            return Reading(requests=(request,), position={})
+
+    async def count():
+        record = records.read(world.base, "api") or records.UsageRecord(began=1)
+        record, _ = await counting.count(world.base, agent, record, Repeating())
+        return records.write(world.base, "api", record).tokens.total
+
+    assert await count() == 7
+    records.forget_totals(world.base, "api")
+    assert await count() == 0

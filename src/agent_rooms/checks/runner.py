@@ -238,4 +238,4 @@ def _has_the_result(folder: str, state: GitState, step: Message) -> bool:
     if not (commit := submitted.get("commit")) or worktree_state.contains(folder, commit):
         return True
     is_the_same_branch = state.branch is not None and state.branch == submitted.get("branch")
-    return is_the_same_branch and not worktree_state.contains(folder, "HEAD", within=commit)
+    return is_the_same_branch and worktree_state.has_rewritten(folder, commit)

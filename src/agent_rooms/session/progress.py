@@ -39,6 +39,8 @@ _SEPARATOR = re.compile(r"[;&|\n]+")
 # Commands that end at once, and commands that end with their input.
 _INSTANT = ("cd", "echo", "true")
 _FILTERS = ("cat", "grep", "head", "jq", "tail", "tee")
+# Command substitution, and `tail -f`.
+_RUNS_ON = re.compile(r"\$\(|`|^(-[fF]|--follow)$")
 
 
 @frozen(kw_only=True)
@@ -97,9 +99,14 @@ def _only_waits(script: str) -> bool:
     commands = [
         words
         for (_, before), (is_separator, words) in pairwise([(True, [";"]), *parts])
-        if not (is_separator or words[0] in _INSTANT or (before == ["|"] and words[0] in _FILTERS))
+        if not (is_separator or _cannot_hang(words, before[0]))
     ]
     return bool(commands) and all(map(_is_our_wait, commands))
+
+
+def _cannot_hang(words: list[str], separator: str) -> bool:
+    is_a_filter = words[0] in _FILTERS and separator.strip() in ("|", "|&")
+    return (words[0] in _INSTANT or is_a_filter) and not any(map(_RUNS_ON.search, words))
 
 
 def _is_our_wait(words: list[str]) -> bool:
@@ -111,8 +118,8 @@ def _is_our_wait(words: list[str]) -> bool:
             return any(word.partition("=")[0] == "--wait" for word in arguments)
         case "sh" | "bash" | "zsh", ["-c" | "-lc", script]:
             return _only_waits(script)
-        case ("timeout", [_, *command]) | ("env", [*command]):
-            return _is_our_wait(command)
+        case "timeout" | "env", _:
+            return _is_our_wait([*dropwhile(re.compile(r"[-\d]").match, arguments)])
     return False
 
 

@@ -43,9 +43,16 @@ def read(folder: str) -> GitState:
     return GitState(headers.get("branch.head"), headers.get("branch.oid"), files, untracked)
 
 
-def contains(folder: str, commit: str, within: str = "HEAD") -> bool:
-    """Return True if `within` is this commit, or descends from it."""
-    return not git.run(folder, "rev-list", "-1", "--end-of-options", f"{within}..{commit}")
+def contains(folder: str, commit: str) -> bool:
+    """Return True if a worktree's HEAD is this commit, or descends from it."""
+    return not git.run(folder, "rev-list", "-1", "--end-of-options", f"HEAD..{commit}")
+
+
+def has_rewritten(folder: str, commit: str) -> bool:
+    """Return True if HEAD has an amended or rebased copy of a commit. Both keep its author date."""
+    dates = "rev-list", "--format=%at"
+    written = git.run(folder, *dates, "-1", "--end-of-options", commit).split()[-1]
+    return written in git.run(folder, *dates, "--end-of-options", f"{commit}..HEAD").split()
 
 
 def left_behind(agent: AgentRecord, worktree: Repository) -> str:

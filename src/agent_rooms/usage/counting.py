@@ -34,7 +34,8 @@ async def count(
             reading = Reading(position=position, problem=explain(error))
 
     def with_its_requests() -> UsageRecord:
-        if not (requests := _not_counted_by_others(base, agent.name, reading.requests)):
+        new = [request for request in reading.requests if request.time > record.forgotten_until]
+        if not (requests := _not_counted_by_others(base, agent.name, new)):
             return record
         first = max(record.began, min(request.time for request in requests))
         held_at = task_costs.held_since(base, agent, first)

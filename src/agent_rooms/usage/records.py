@@ -45,6 +45,8 @@ class UsageRecord:
     counted_until: int = 0
     # The same for its last conversations, which may go on under another name.
     conversations: dict[str, int] = field(factory=dict)
+    # The same for an earlier agent of this name. No request up to then is counted again.
+    forgotten_until: int = 0
     # Whether its session was still expecting rows. If it has ended, `catch_up` reads those.
     is_open: bool = False
     # Why some tokens were never counted, and between which times.
@@ -144,4 +146,4 @@ def forget_totals(base: Base, name: str) -> None:
         if record.problem:  # The cost of its tasks must stay unknown.
             record = record.with_a_loss(record.problem, now())
         fresh = evolve(record, tokens=Tokens(), spent=Spent(), problem="", loss="", positions={})
-        write(base, name, fresh)
+        write(base, name, evolve(fresh, forgotten_until=record.counted_until))

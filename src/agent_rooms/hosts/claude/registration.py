@@ -88,7 +88,8 @@ def plan(scope: str, *, remove: bool) -> Plan:
         if shutil.which("claude"):
             yield Change(description, partial(_run, arguments))
         elif section(registered(scope), "env", Path(NAME)) and not remove:
-            yield f"claude is not on PATH, so its entry was not updated. Add it. {SETUP}"
+            yield f"claude is not on PATH. Once it is, run: agent-rooms setup --scope {scope}"
+            return
         else:
             yield f"claude is not on PATH. Once it is, {description}"
 
