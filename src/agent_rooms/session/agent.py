@@ -154,7 +154,7 @@ class Agent:
             for room in set(new.rooms) - set(old.rooms):
                 cursors[room] = new.position(room).joined
             self._feed.resubscribe()
-        if (new.rooms, new.stops) != (old.rooms, old.stops):
+        if (new.rooms, new.stops.keys()) != (old.rooms, old.stops.keys()):
             self.tracker.changed()
             self._checks.submitted()  # A room that it has rejoined may have a result to check.
         if new.outdated != old.outdated:
