@@ -72,9 +72,9 @@ def table_line(row):
 def plot(table):
     """Draw each ratio as a share of its target, and return the SVG."""
     rows = TARGETED.findall(table)
-    left, scale, height = 330, 300, 24 * len(rows) + 50
+    left, scale, height = 420, 300, 24 * len(rows) + 50
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="910" height="{height}" '
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<text x="{left + scale}" y="20" text-anchor="middle">target (shorter is better)</text>',
