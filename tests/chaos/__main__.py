@@ -19,7 +19,7 @@ import trio
 from agent_rooms.driver import PROGRAM, ServerGone, open_driver, scratch_environment
 from tests.chaos import power_cuts, teams
 from tests.chaos.last_step import LastStep
-from tests.chaos.verdict import Copy, Life, Record, Send, judge
+from tests.chaos.verdict import Copy, Life, Record, Send, judge, repeats
 from tests.support.rig import hub_pid
 from tests.support.supervising import scratch_folder
 
@@ -87,6 +87,8 @@ class Chaos:
             self.look_at_files(None)
             members.cancel_scope.cancel()
         faults, seen = judge(self.record)
+        for line in repeats(self.record):
+            print(line, file=sys.stderr)
         faults.update(self.trouble)
         return {**self.done, **seen}, faults
 

@@ -6,6 +6,7 @@ before a lagging member got it is not owed to that member.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 
 from attrs import Factory, define, frozen
@@ -71,6 +72,16 @@ def judge(record: Record) -> tuple[Counter, Counter]:
         seen["delivered"] += len(life.pushes)
         faults["repeated"] += len(life.pushes) - len({text for text, _ in life.pushes})
     return faults, seen
+
+
+def repeats(record: Record) -> Iterator[str]:
+    """Describe each push that a member got more than once."""
+    for life in record.lives:
+        for text, times in Counter(text for text, _ in life.pushes).items():
+            if times > 1:
+                arrivals = [arrived for pushed, arrived in life.pushes if pushed == text]
+                stored = record.sends.get(text), record.files.get(text)
+                yield f"{life.name} got {text[:200]!r} at {arrivals}: {stored}"
 
 
 def _judge_life(record, life, texts, position, faults, seen):

@@ -10,6 +10,7 @@ from agent_rooms.common.times import HOUR, SECOND
 from agent_rooms.delivery.mailbox import Mailbox
 from agent_rooms.hub.recent import RecentMessages
 from agent_rooms.session import agent_records
+from agent_rooms.store.base import token
 from tests.delivery.test_last_step import NOTHING, flood, unread
 from tests.session.test_sessions import view
 from tests.support import blocked, message, settled, texts
@@ -35,18 +36,19 @@ async def test_an_id_that_is_used_again_in_an_emptied_room_is_pushed(world, how,
 
 
 @pytest.mark.parametrize(
-    ("hub", "text", "later", "is_copy"),
+    ("is_ours", "hub", "text", "later", "is_copy"),
     [
-        (2, "hi", SECOND, True),
-        (1, "hi", SECOND, False),
-        (2, "ho", 1, False),
-        (2, "hi", HOUR, False),
+        (False, 2, "hi", SECOND, True),
+        (False, 1, "hi", SECOND, False),
+        (True, 1, "hi", SECOND, True),
+        (True, 2, "ho", 1, False),
+        (True, 2, "hi", HOUR, False),
     ],
 )
-def test_only_a_prompt_resend_through_another_hub_is_a_second_copy(hub, text, later, is_copy):
-    recent = RecentMessages()
-    assert not recent.is_duplicate(message(id="x"), 1)
-    assert recent.is_duplicate(message(id="x", text=text, at=1 + later), hub) == is_copy
+def test_only_a_prompt_resend_is_a_second_copy(is_ours, hub, text, later, is_copy):
+    recent, id = RecentMessages(), token() if is_ours else "build-7"
+    assert not recent.is_duplicate(message(id=id), 1)
+    assert recent.is_duplicate(message(id=id, text=text, at=1 + later), hub) == is_copy
 
 
 async def test_a_second_copy_is_not_pushed_and_stays_unread(world, monkeypatch):

@@ -2,14 +2,17 @@
 
 A sender retries when a hub dies before acknowledging. If the room was reset or cleared just then,
 the next hub cannot find the first copy, and stores a second. A duplicate has the same id and
-content, comes from another hub, and follows within a minute. Anything else is new: a script may
-reuse an id after its room has been cleared.
+content, and follows within a minute. Both copies may arrive through that next hub.
+
+A script may reuse an id of its own after its room has been cleared. So unless the id is one of our
+random ones, a duplicate must also come from another hub than the first copy.
 """
 
 from collections import OrderedDict
 
 from agent_rooms.common.times import MINUTE
 from agent_rooms.messages.message import Message
+from agent_rooms.store.base import is_a_token
 
 _KEPT = 2048
 # Longer than a sender waits for a stuck hub before it retries.
@@ -27,4 +30,5 @@ class RecentMessages:
         self._first_copies[content] = hub, message.at
         if len(self._first_copies) > _KEPT:
             self._first_copies.popitem(last=False)
-        return earlier_hub != hub and message.at - earlier_at < _RESENT_WITHIN
+        is_soon = earlier_at > 0 and message.at - earlier_at < _RESENT_WITHIN
+        return is_soon and (earlier_hub != hub or is_a_token(message.id))
