@@ -8,15 +8,17 @@ A script may reuse an id of its own after its room has been cleared. So unless t
 random ones, a duplicate must also come from another hub than the first copy.
 """
 
+import re
 from collections import OrderedDict
 
 from agent_rooms.common.times import MINUTE
 from agent_rooms.messages.message import Message
-from agent_rooms.store.base import is_a_token
 
 _KEPT = 2048
 # Longer than a sender waits for a stuck hub before it retries.
 _RESENT_WITHIN = MINUTE
+# What `store.base.token` returns.
+_RANDOM_ID = re.compile(r"[0-9a-f]{24}")
 
 
 class RecentMessages:
@@ -31,4 +33,4 @@ class RecentMessages:
         if len(self._first_copies) > _KEPT:
             self._first_copies.popitem(last=False)
         is_soon = earlier_at > 0 and message.at - earlier_at < _RESENT_WITHIN
-        return is_soon and (earlier_hub != hub or is_a_token(message.id))
+        return is_soon and (earlier_hub != hub or bool(_RANDOM_ID.fullmatch(message.id)))

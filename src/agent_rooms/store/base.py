@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import os
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,10 +40,6 @@ TICK = 20_000
 
 def token() -> str:
     return os.urandom(12).hex()
-
-
-def is_a_token(text: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{24}", text) is not None
 
 
 class Base:
