@@ -82,3 +82,31 @@ def test_our_other_commands_still_need_permission(stage):
     stage.prompt("go on", stage.host.shell("agent-rooms wait api --timeout 0; touch made"))
     stage.until_agent(activity="blocked")
     assert not (stage.project / "made").exists()
+
+
+@pytest.mark.parametrize("how", ["Escape", "pause"])
+def test_a_wake_up_that_pi_has_queued_outlasts_an_interruption(stage, how):
+    if stage.host.name != "pi":
+        pytest.skip("only pi empties its queue")
+    stage.start("api")
+    stage.model.steps.append(threading.Event())
+    stage.prompt("think hard")
+    stage.run("send", "general", "@api remember the walrus")
+    stage.until_agent(wakes=1)
+    if how == "pause":
+        stage.run("pause", "--now")
+        stage.until_agent(activity="idle")
+        assert "walrus" not in "".join(stage.model.inputs)
+        stage.run("resume")
+    else:
+        stage._tmux("send-keys", how)
+    assert stage.shown("remember the walrus").count("remember the walrus") == 1
+
+
+def test_pi_shows_the_middle_of_a_long_result(stage):
+    if stage.host.name != "pi":
+        pytest.skip("only pi is known to cut a result at 20 KB")
+    stage.run("send", "notes", f"{'x ' * 5500}walrus {'y ' * 5500}the end")
+    stage.start("api")
+    stage.prompt("read the notes", stage.host.ours("read_history", room="notes"))
+    assert "walrus" in stage.shown("the end")

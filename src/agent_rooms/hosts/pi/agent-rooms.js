@@ -21,6 +21,21 @@ export default function (pi) {
   // Counts signs of life. A command's output is none.
   let progress = 0
   const calls = new Map()
+  // The wake-ups that have yet to enter the conversation. pi empties its queue when a turn is aborted.
+  const queued = new Set()
+  let wasPaused = false
+
+  function send(content, triggerTurn) {
+    if (triggerTurn) queued.add(content)
+    pi.sendMessage({ customType: NAME, content, display: true }, { triggerTurn, deliverAs: "steer" })
+  }
+
+  // During a pause they must start no turn. The one that the resume starts will have them.
+  function sendDroppedAgain() {
+    const dropped = [...queued]
+    queued.clear()
+    if (dropped.length) send(dropped.join("\n\n"), !wasPaused)
+  }
 
   function activity() {
     if (dialogs) return { state: "blocked", progress }
@@ -31,14 +46,13 @@ export default function (pi) {
   function answer({ ask, text }) {
     if (ask === "activity") return activity()
     if (ask === "interrupt") {
-      const wasRunning = isRunning
-      if (wasRunning) context.abort()
-      return wasRunning
+      if (!isRunning) return false
+      wasPaused = true
+      context.abort()
+      return true
     }
     if (ask !== "prompt") throw new Error(`this extension cannot answer ${ask}`)
-    if (!text) return
-    const message = { customType: NAME, content: text, display: true }
-    pi.sendMessage(message, { triggerTurn: true, deliverAs: "steer" })
+    if (text) send(text, true)
   }
 
   function serve(connection) {
@@ -65,9 +79,12 @@ export default function (pi) {
     isRunning = false
     calls.clear()
     if (aborted) error = undefined
+    if (!error) sendDroppedAgain()
+    wasPaused = false
   })
   follow("message_update")
-  follow("message_end", ({ message: { role, stopReason, errorMessage } }) => {
+  follow("message_end", ({ message: { role, content, stopReason, errorMessage } }) => {
+    if (role === "custom") queued.delete(content)
     if (role === "assistant") error = stopReason === "error" ? { text: shorten(errorMessage) } : undefined
   })
   follow("tool_execution_start", ({ toolCallId, toolName, args }) => {
@@ -76,6 +93,12 @@ export default function (pi) {
   follow("tool_execution_end", ({ toolCallId }) => calls.delete(toolCallId))
   follow("ui_prompt_start", () => (dialogs += 1))
   follow("ui_prompt_end", () => (dialogs = Math.max(0, dialogs - 1)))
+
+  // pi cuts the middle out of a result over 20 KB, whose messages we would still count as read.
+  pi.on("tool_result", ({ toolName, details, structuredContent }) => {
+    const wasCut = toolName.startsWith("mcp__agent_rooms__") && details?.fullOutputPath
+    if (wasCut) return { content: structuredContent.content, structuredContent }
+  })
 
   pi.on("session_start", (_, current) => {
     context = current
