@@ -99,6 +99,7 @@ async def test_a_command_that_hangs_is_ended_with_its_children(desktop, world, m
     desktop.runs(f"{SLEEP} {10 * WATCHDOG} > {held} & wait")
     await ask(world)
     assert await trio.Path(held).read_bytes() == b""  # It ends when its last writer does.
+    await until(lambda: "an alert failed" in caplog.text)  # It is logged after the kill.
     assert "has been ended" in caplog.text
 
 
