@@ -118,23 +118,28 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Stage:
-    def __init__(self, home, codex):
+    def _prepare(self, home, **variables):
+        """Make the scratch folders and the environment, in a network that has only loopback."""
         assert [name for _, name in socket.if_nameindex()] == ["lo"]
         self.home, self.project = home, home / "project"
-        for folder in (self.project, home / ".codex", home / "bin", home / "tmp"):
+        for folder in (self.project, home / "bin", home / "tmp"):
             folder.mkdir()
-        (home / "bin/codex").symlink_to(codex)
-        if node := shutil.which("node"):  # The program from npm is a Node script.
-            (home / "bin/node").symlink_to(node)
         self.environment = World(home).environment(
             PATH=f"{home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
             LANG="C.UTF-8",
             SHELL="/bin/sh",
             TMPDIR=str(home / "tmp"),
             TMUX_TMPDIR=str(home),
-            SCRIPTED_KEY="made-up",
+            **variables,
         )
         self.execute("ip", "link", "set", "lo", "up")
+
+    def __init__(self, home, codex):
+        self._prepare(home, SCRIPTED_KEY="made-up")
+        (home / ".codex").mkdir()
+        (home / "bin/codex").symlink_to(codex)
+        if node := shutil.which("node"):  # The program from npm is a Node script.
+            (home / "bin/node").symlink_to(node)
         self.model = Model()
         (home / ".codex/config.toml").write_text(CONFIG.format(port=self.model.server_port))
         self.run("setup", "--yes", "--shell", "bash")

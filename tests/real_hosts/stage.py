@@ -2,11 +2,10 @@
 
 import json
 import shutil
-import socket
 
 from tests.real_codex import stage as codex
 from tests.real_opencode.stage import PRICES, Model, tool
-from tests.support import SCRIPT, World
+from tests.support import SCRIPT
 
 
 class Program:
@@ -142,18 +141,7 @@ class Stage(codex.Stage):
     """This is driven and watched as Codex's stage is. Only the set-up differs."""
 
     def __init__(self, home, name, path):
-        assert [name for _, name in socket.if_nameindex()] == ["lo"]
-        self.home, self.project = home, home / "project"
-        for folder in (self.project, home / "bin", home / "tmp"):
-            folder.mkdir()
-        self.environment = World(home).environment(
-            PATH=f"{home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
-            LANG="C.UTF-8",
-            SHELL="/bin/sh",
-            TMPDIR=str(home / "tmp"),
-            TMUX_TMPDIR=str(home),
-        )
-        self.execute("ip", "link", "set", "lo", "up")
+        self._prepare(home)
         self.host = install(home, self.project, name, path)
         self.model = self.host.model
         self.environment |= self.host.variables()

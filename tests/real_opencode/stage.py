@@ -2,14 +2,12 @@
 
 import json
 import os
-import socket
 import threading
 from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.real_codex import stage as codex
-from tests.support import World
 
 USAGE = {
     "prompt_tokens": 1000,
@@ -77,21 +75,10 @@ class Stage(codex.Stage):
     """This is driven and watched as Codex's stage is. Only the set-up differs."""
 
     def __init__(self, home, opencode):
-        assert [name for _, name in socket.if_nameindex()] == ["lo"]
-        self.home, self.project = home, home / "project"
+        self._prepare(home, npm_config_fetch_retries="0")
         self.config = home / ".config/opencode"
-        for folder in (self.project, self.config, home / "bin", home / "tmp"):
-            folder.mkdir(parents=True)
+        self.config.mkdir(parents=True)
         (home / "bin/opencode").symlink_to(opencode)
-        self.environment = World(home).environment(
-            PATH=f"{home}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
-            LANG="C.UTF-8",
-            SHELL="/bin/sh",
-            TMPDIR=str(home / "tmp"),
-            TMUX_TMPDIR=str(home),
-            npm_config_fetch_retries="0",
-        )
-        self.execute("ip", "link", "set", "lo", "up")
         self.model = Model()
         options = {"baseURL": f"http://127.0.0.1:{self.model.server_port}/v1", "apiKey": "made-up"}
         models = {"m": {"cost": PRICES}}

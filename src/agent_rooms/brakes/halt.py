@@ -57,7 +57,8 @@ class Halt:
     def turn_begins(self) -> None:
         """Exempt a turn whose wake-up was sent after the pause, and so came from another room."""
         # This may be the middle of a turn, but no hook says that Esc has ended one.
-        record, self._began_at = self._activity.record, now()
+        self._began_at = now()
+        record = self._activity.record
         if record.state == "idle" and record.woken_at > record.since:
             self._exempt_until = max(self._exempt_until, record.woken_at)
 

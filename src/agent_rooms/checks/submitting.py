@@ -97,10 +97,12 @@ class Submitter:
 
     def _refuse_once_if_elsewhere(self, task: Task, worktree: Repository) -> None:
         """The facts and the check would be about other files than the agent has worked on."""
+        if task.key in self._refused_elsewhere:
+            return
         own = ""
         with suppress(UserError, OSError):
             own = worktree_state.left_behind(self._read_state.record, worktree)
-        if own and task.key not in self._refused_elsewhere:
+        if own:
             self._refused_elsewhere.add(task.key)
             raise UserError(check_words.is_elsewhere(own, worktree.worktree))
 

@@ -35,7 +35,7 @@ class Route:
         self.open = trio.Event()
         # Tool calls in progress. While there is one, the model is certainly in a turn.
         self.open_calls = 0
-        # The setting is shared by all hosts, but one that has no channel still has its own way.
+        # The setting is shared by all hosts, but one that has no channel still uses its waker.
         self._setting = "auto" if setting == "channel" and host.shows_channel == "no" else setting
         self._notify = notify
         self._code: str | None = None

@@ -355,7 +355,7 @@ class Agent:
             await self._identity.try_to_write()
         await self.tracker.shown(passed.in_full + answer)
         if draft.step == CHECKING:
-            await self._be_offered_open_tasks_later()
+            await self._mark_open_tasks_unread()
         if report.followers or still_open or report.message.step in ENDING_STEPS:
             self.outbox.nudge()  # Its own step may have released more than this result shows.
         return Sent(report, must_join, to.replied, to.task, passed, answer, still_open)
@@ -377,8 +377,8 @@ class Agent:
         )  # The others are pushed.
         return task_words.still_open(tasks, self.name, now())
 
-    async def _be_offered_open_tasks_later(self) -> None:
-        """Mark the open tasks as unread. Only those are offered, once its check has ended."""
+    async def _mark_open_tasks_unread(self) -> None:
+        """Once its check has ended, the agent is offered only the open tasks that are unread."""
         with suppress(OSError):
             record = self._read_state.record
             for task in await trio.to_thread.run_sync(

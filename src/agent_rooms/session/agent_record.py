@@ -26,7 +26,7 @@ class MembershipChange:
 
 
 # How an agent is woken: `channel`, `unconfirmed` (an untested channel), `inbox` (the session
-# socket), the name of a host that has its own way, or `pull`, which `locks.reach_of` may show as
+# socket), the name of a host with a waker of its own, or `pull`, which `locks.reach_of` may show as
 # `wait`.
 Reach = str
 

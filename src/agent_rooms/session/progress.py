@@ -14,7 +14,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import dropwhile, groupby, pairwise
+from itertools import dropwhile, groupby
 
 from attrs import frozen
 
@@ -92,16 +92,17 @@ def _only_waits(script: str) -> bool:
     lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|<>\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     try:
-        groups = groupby(lexer, lambda word: bool(_SEPARATOR.fullmatch(word)))
-        parts = [(is_separator, list(words)) for is_separator, words in groups]
+        tokens = list(lexer)
     except ValueError:
         return False
-    commands = [
-        words
-        for (_, before), (is_separator, words) in pairwise([(True, [";"]), *parts])
-        if not (is_separator or _cannot_hang(words, before[0]))
-    ]
-    return bool(commands) and all(map(_is_our_wait, commands))
+    may_hang, separator = [], ""
+    for is_separator, group in groupby(tokens, lambda word: bool(_SEPARATOR.fullmatch(word))):
+        words = list(group)
+        if is_separator:
+            separator = words[0]
+        elif not _cannot_hang(words, separator):
+            may_hang.append(words)
+    return bool(may_hang) and all(map(_is_our_wait, may_hang))
 
 
 def _cannot_hang(words: list[str], separator: str) -> bool:

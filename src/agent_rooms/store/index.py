@@ -124,11 +124,9 @@ def open_work_in(base: Base, rooms: Iterable[str]) -> list[OpenWork]:
 def unanswered(base: Base, room: str, which: Which) -> list[Unanswered]:
     """Return some of the mentions that agents have not answered in a room, oldest first."""
     log = RoomLog(base, room)
-    return _unanswered.get(log, lambda: _compute_unanswered(log, which), which)
-
-
-def _compute_unanswered(log: RoomLog, which: Which) -> list[Unanswered]:
-    return _compute_open_work(log, which).mentions.select(which)
+    return _unanswered.get(
+        log, lambda: _compute_open_work(log, which).mentions.select(which), which
+    )
 
 
 def _compute_open_work(log: RoomLog, which: Which | None = None) -> OpenWork:

@@ -54,14 +54,14 @@ class Qwen(SessionSocket, Host):
         self._record = config_folder(environ) / "sessions" / f"{pid}.json"
         self._turns = session_log.Turns(rows.report_after)
 
-    def _read_record(self) -> Data:
+    def _current_session(self) -> str:
+        """`/clear` and `/resume` keep the server, and change the session's id."""
         with suppress(UserError, OSError):
-            return read_json(self._record)
-        return {}
+            return str(read_json(self._record).get("sessionId") or self.session)
+        return self.session
 
     def called(self, meta: Data) -> str:
-        """`/clear` and `/resume` keep the server, and change the session's id."""
-        self.session = str(self._read_record().get("sessionId") or self.session)
+        self.session = self._current_session()
         self._turns.expected = "usage"
         return ""
 
@@ -83,7 +83,7 @@ class Qwen(SessionSocket, Host):
 
     def _log(self) -> tuple[str, str]:
         """Return the path of the current conversation's log, and its id."""
-        session = str(self._read_record().get("sessionId") or self.session)
+        session = self._current_session()
         folder = self._environ.get("QWEN_CODE_PROJECT_DIR")
         return f"{folder}/chats/{session}.jsonl" if folder else "", session
 
